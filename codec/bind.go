@@ -1,0 +1,176 @@
+package codec
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// Param describes one field of a parameter struct, from these tags:
+//
+//	json      its name
+//	help      what it means; one without help is for jobcar's own clients
+//	required  it may not be empty
+//	default   its value when left out
+//	oneof     the values allowed, separated by spaces
+type Param struct {
+	Name, Help, Default string
+	Required            bool
+	OneOf               []string
+	Type                reflect.Type
+	index               []int
+}
+
+// In returns the parameter's field in params, a pointer to its struct.
+func (p Param) In(params any) reflect.Value {
+	return reflect.ValueOf(params).Elem().FieldByIndex(p.index)
+}
+
+var paramsByType sync.Map
+
+// ParamsOf lists the parameters of params, a pointer to a struct.
+func ParamsOf(params any) []Param {
+	t := reflect.TypeOf(params).Elem()
+	if known, ok := paramsByType.Load(t); ok {
+		return known.([]Param)
+	}
+	var list []Param
+	for _, f := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" && name != "-" {
+			list = append(list, Param{
+				Name: name, Help: f.Tag.Get("help"), Default: f.Tag.Get("default"),
+				Required: f.Tag.Get("required") != "", OneOf: strings.Fields(f.Tag.Get("oneof")),
+				Type: f.Type, index: f.Index,
+			})
+		}
+	}
+	paramsByType.Store(t, list)
+	return list
+}
+
+// Bind decodes a request body of either format into params, and then does what
+// Complete does. Unlike Unpack it is strict, and each error names the parameter.
+func Bind(body []byte, maxDepth int, params any) error {
+	format := Detect(body)
+	fields, err := format.split(body, maxDepth)
+	if err != nil {
+		return InvalidArgument.Errorf("cannot read the request body: %v", err)
+	}
+	known := ParamsOf(params)
+	for _, p := range known {
+		raw, given := fields[p.Name]
+		delete(fields, p.Name)
+		if given && len(raw) > 0 && format.decode(raw, p.In(params).Addr().Interface()) != nil {
+			return InvalidArgument.Errorf("%s must be %s", p.Name, describe(p.Type))
+		}
+	}
+	if len(fields) > 0 {
+		var names []string
+		for _, p := range known {
+			if p.Help != "" {
+				names = append(names, p.Name)
+			}
+		}
+		return InvalidArgument.Errorf("unknown parameter %.64q; this operation takes [%s]",
+			slices.Min(slices.Collect(maps.Keys(fields))), strings.Join(names, ", "))
+	}
+	return Complete(params)
+}
+
+// split cuts a body into its still encoded fields.
+func (f Format) split(body []byte, maxDepth int) (map[string][]byte, error) {
+	if f == MessagePack {
+		if err := checkPacked(body, maxDepth); err != nil {
+			return nil, err
+		}
+		return splitAs[msgpack.RawMessage](f, body)
+	}
+	if body = bytes.TrimSpace(bytes.TrimPrefix(body, byteOrderMark)); len(body) == 0 {
+		return nil, nil
+	}
+	if err := CheckJSONDepth(body, maxDepth); err != nil {
+		return nil, err
+	}
+	return splitAs[json.RawMessage](f, body)
+}
+
+func splitAs[Raw ~[]byte](f Format, body []byte) (map[string][]byte, error) {
+	var raw map[string]Raw
+	if err := f.decode(body, &raw); err != nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			return nil, errors.New("it is not JSON: " + syntax.Error() + " at byte " + strconv.FormatInt(syntax.Offset, 10))
+		}
+		return nil, errors.New("it is not an object of named parameters")
+	}
+	fields := make(map[string][]byte, len(raw))
+	for name, value := range raw {
+		fields[name] = value
+	}
+	return fields, nil
+}
+
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Pointer:
+		return describe(t.Elem())
+	case reflect.Bool:
+		return "true or false"
+	case reflect.String:
+		return "a string"
+	case reflect.Slice:
+		return "an array of strings"
+	case reflect.Map:
+		return "an object of strings"
+	case reflect.Struct:
+		return "an object"
+	default:
+		return "a whole number"
+	}
+}
+
+// Complete fills in the defaults of params and checks it against its tags, and
+// against its own Check method if it has one.
+func Complete(params any) error {
+	for _, p := range ParamsOf(params) {
+		field := p.In(params)
+		if field.IsZero() && p.Default != "" {
+			setDefault(field, p.Default)
+		}
+		switch value := reflect.Indirect(field); {
+		case p.Required && (field.IsZero() || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
+			return InvalidArgument.Errorf("%s is required", p.Name)
+		case value.CanInt() && value.Int() < 0:
+			return InvalidArgument.Errorf("%s must not be negative", p.Name)
+		case len(p.OneOf) > 0 && !slices.Contains(p.OneOf, value.String()):
+			return InvalidArgument.Errorf("%s must be one of %s, not %.64q", p.Name, strings.Join(p.OneOf, ", "), value.String())
+		}
+	}
+	if claimer, ok := params.(interface{ Claimed() *Claim }); ok && len(claimer.Claimed().Holder) > maxHolderBytes {
+		return InvalidArgument.Errorf("holder may have at most %d bytes", maxHolderBytes)
+	}
+	if checked, ok := params.(interface{ Check() error }); ok {
+		return checked.Check()
+	}
+	return nil
+}
+
+func setDefault(field reflect.Value, text string) {
+	if field.Kind() == reflect.Pointer {
+		field.Set(reflect.New(field.Type().Elem()))
+		field = field.Elem()
+	}
+	if field.CanInt() {
+		n, _ := strconv.ParseInt(text, 10, 64)
+		field.SetInt(n)
+	} else {
+		field.SetString(text)
+	}
+}

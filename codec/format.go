@@ -1,0 +1,126 @@
+// Package codec defines what crosses the wire: operations, their parameters and
+// replies, errors, and the two encodings.
+//
+// Every type has one set of field names, its json tags, in both encodings.
+// Decoding bounds depth and declared lengths first, so any bytes may be given.
+package codec
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// Format is an encoding.
+type Format int
+
+// MessagePack is spoken between jobcar's own processes, JSON to whoever asks in it.
+const (
+	MessagePack Format = iota
+	JSON
+)
+
+// MaxDepth is how deeply a body may nest, unless a setting says otherwise.
+const MaxDepth = 64
+
+var byteOrderMark = []byte("\ufeff")
+
+// Detect tells a body's format by its first byte: bodies are maps, and no
+// MessagePack map starts like text. An empty body counts as JSON.
+func Detect(body []byte) Format {
+	if len(body) == 0 || body[0] < 0x80 || bytes.HasPrefix(body, byteOrderMark) {
+		return JSON
+	}
+	return MessagePack
+}
+
+// Encode encodes one of this project's own types. Those always can be, so a
+// failure is a bug, and panics.
+func (f Format) Encode(v any) []byte {
+	var buf bytes.Buffer
+	var err error
+	if f == JSON {
+		enc := json.NewEncoder(&buf)
+		enc.SetEscapeHTML(false)
+		err = enc.Encode(v)
+		buf.Truncate(max(buf.Len()-1, 0))
+	} else {
+		enc := msgpack.GetEncoder()
+		defer msgpack.PutEncoder(enc)
+		buf.Grow(512)
+		enc.Reset(&buf)
+		enc.SetCustomStructTag("json")
+		enc.UseCompactInts(true)
+		err = enc.Encode(v)
+	}
+	if err != nil {
+		panic(fmt.Sprintf("codec: encode %T: %v", v, err))
+	}
+	return buf.Bytes()
+}
+
+// Pack encodes v as MessagePack.
+func Pack(v any) []byte { return MessagePack.Encode(v) }
+
+// Unpack decodes MessagePack into v. It skips fields that v lacks, so that a
+// later version may add some.
+func Unpack(body []byte, v any) error {
+	if err := checkPacked(body, MaxDepth); err != nil {
+		return err
+	}
+	return MessagePack.decode(body, v)
+}
+
+// UnpackVersioned is Unpack for stored data, whose field "v" is its format version.
+func UnpackVersioned(what string, known int, body []byte, v any) error {
+	var head struct {
+		Version int `json:"v"`
+	}
+	err := Unpack(body, &head)
+	if err == nil {
+		if err := CheckVersion(what, head.Version, known); err != nil {
+			return err
+		}
+		err = MessagePack.decode(body, v)
+	}
+	if err != nil {
+		return Internal.Errorf("%s is damaged: %v", what, err)
+	}
+	return nil
+}
+
+// decode takes a body whose bounds have been checked.
+func (f Format) decode(body []byte, v any) error {
+	if f == JSON {
+		return json.Unmarshal(body, v)
+	}
+	dec := msgpack.GetDecoder()
+	defer msgpack.PutDecoder(dec)
+	dec.Reset(bytes.NewReader(body))
+	dec.SetCustomStructTag("json")
+	return dec.Decode(v)
+}
+
+// ToJSON renders any body as JSON.
+func ToJSON(body []byte) ([]byte, error) {
+	if Detect(body) == JSON {
+		body = bytes.TrimSpace(bytes.TrimPrefix(body, byteOrderMark))
+		if len(body) > 0 && !json.Valid(body) {
+			return nil, InvalidArgument.Errorf("the input is neither a MessagePack map nor JSON")
+		}
+		return body, nil
+	}
+	var value any
+	if err := Unpack(body, &value); err != nil {
+		return nil, InvalidArgument.Errorf("cannot decode MessagePack: %v", err)
+	}
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(value); err != nil {
+		return nil, InvalidArgument.Errorf("the input has no JSON form: %v", err)
+	}
+	return bytes.TrimSpace(buf.Bytes()), nil
+}

@@ -1,0 +1,59 @@
+package codec
+
+import (
+	"crypto/rand"
+	"strconv"
+	"strings"
+)
+
+// Prefixes of ids.
+const (
+	JobPrefix      = "job_"
+	DeliveryPrefix = "dlv_"
+)
+
+// originLen characters of base 32 are 60 random bits.
+const originLen = 12
+
+// Series mints ids that share a random origin and count up from it. Any number
+// of them can therefore be remembered as a few ranges, which is how an owner
+// recalls every result that it has consumed. It is not safe for concurrent use.
+type Series struct {
+	prefix, origin string
+	count          uint64
+}
+
+// seriesLen ids share an origin. A new one then lets the old one's gaps expire.
+const seriesLen = 99_999
+
+// NewSeries starts a series that no other process shares.
+func NewSeries(prefix string) *Series { return &Series{prefix: prefix} }
+
+// Next returns an id that was never used before.
+func (s *Series) Next() string {
+	if s.count%seriesLen == 0 {
+		s.origin, s.count = s.prefix+RandomToken(), 0
+	}
+	s.count++
+	return s.origin + strconv.FormatUint(s.count, 10)
+}
+
+// SplitID takes apart an id that Next made. An id that passes is one literal
+// token in a subject and harmless in a path.
+func SplitID(id string) (origin string, n uint64, ok bool) {
+	cut := len(JobPrefix) + originLen
+	if len(id) <= cut || id[cut] == '0' || strings.Trim(id[:cut], "abcdefghijklmnopqrstuvwxyz234567_") != "" {
+		return "", 0, false
+	}
+	n, err := strconv.ParseUint(id[cut:], 10, 63)
+	return id[:cut], n, err == nil
+}
+
+// IsJobID reports whether id has the form of a job's id.
+func IsJobID(id string) bool {
+	_, _, ok := SplitID(id)
+	return ok && strings.HasPrefix(id, JobPrefix)
+}
+
+// RandomToken returns a short unique string of lower-case letters and digits.
+func RandomToken() string { return strings.ToLower(rand.Text()[:originLen]) }

@@ -1,0 +1,96 @@
+package codec
+
+// Status is where a job stands.
+type Status string
+
+// The statuses. The last three are final.
+const (
+	Queued    Status = "queued"
+	Running   Status = "running"
+	Stopping  Status = "stopping"
+	Completed Status = "completed"
+	Failed    Status = "failed"
+	Cancelled Status = "cancelled"
+)
+
+// Ended reports whether the status is final.
+func (s Status) Ended() bool { return s == Completed || s == Failed || s == Cancelled }
+
+// Cause is why a job ended.
+type Cause string
+
+// The causes.
+const (
+	Exited      Cause = "exited"       // the main process exited by itself
+	Signalled   Cause = "signalled"    // by a signal that jobcar did not send
+	Timeout     Cause = "timeout"      // max_duration_ms passed
+	Stopped     Cause = "stopped"      // somebody asked
+	SpawnFailed Cause = "spawn_failed" // it could not be started
+	Lost        Cause = "lost"         // its outcome cannot be known
+)
+
+// Outcome is how a job ended. It alone decides the final status.
+type Outcome struct {
+	Cause    Cause  `json:"cause"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+	Signal   string `json:"signal,omitempty"`
+	Detail   string `json:"detail,omitempty"`
+}
+
+// Status returns the status of a job that ended this way.
+func (o Outcome) Status() Status {
+	switch {
+	case o.Cause == Stopped:
+		return Cancelled
+	case o.Cause == Exited && o.ExitCode != nil && *o.ExitCode == 0:
+		return Completed
+	default:
+		return Failed
+	}
+}
+
+// Job is a job as callers see it. A pointer is nil until its value is known.
+type Job struct {
+	ID          string   `json:"id"`
+	Kind        string   `json:"kind"`
+	SessionID   *string  `json:"session_id"` // the owner; nil for an ownerless job
+	Status      Status   `json:"status"`
+	Description string   `json:"description"`
+	Background  bool     `json:"background"`
+	Command     string   `json:"command"`
+	CommandArgv []string `json:"command_argv"`
+	CommandLine string   `json:"command_line"`
+	WorkingDir  string   `json:"working_dir"`
+	PID         *int     `json:"pid"`
+	PGID        *int     `json:"pgid"`
+	User        string   `json:"user"`
+	StartedAt   *int64   `json:"started_at"`  // Unix ms
+	FinishedAt  *int64   `json:"finished_at"` // Unix ms
+	DurationMS  *int64   `json:"duration_ms"`
+	ExitCode    *int     `json:"exit_code"`
+	Signal      *string  `json:"signal"`
+	Detail      *string  `json:"detail"`
+	Seq         uint64   `json:"seq"`
+	Cause       *Cause   `json:"cause"`
+	Type        string   `json:"type"`
+	AgentID     *string  `json:"agent_id"`
+	Runner      string   `json:"runner"`
+	Epoch       uint64   `json:"epoch"`
+}
+
+// OrNil returns a pointer to v, or nil for the zero value.
+func OrNil[T comparable](v T) *T {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return &v
+}
+
+// OrZero returns what p points to, or the zero value for nil.
+func OrZero[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
+	}
+	return v
+}

@@ -1,0 +1,44 @@
+package codec
+
+// Op declares an operation with parameters P and reply R. Its subject, flags,
+// checks and help all derive from this one declaration.
+type Op[P, R any] struct {
+	Name    string // the last token of its request subject
+	Summary string
+}
+
+// Operations on jobs.
+var (
+	OpStart  = Op[StartParams, StartReply]{"start", "Run a command, now or in the background"}
+	OpList   = Op[ListParams, JobList]{"list", "List this session's jobs, newest first"}
+	OpGet    = Op[JobRef, Job]{"get", "Show one job"}
+	OpOutput = Op[OutputParams, Output]{"output", "Return a job's output from an offset"}
+	OpLogs   = Op[LogsParams, Chunk]{"logs", "Print the exact bytes of a job's output"}
+	OpWait   = Op[WaitParams, WaitReply]{"wait", "Wait for a job to end, and take its result"}
+	OpResult = Op[JobRef, Result]{"result", "Show an ended job's result, without consuming it"}
+	OpRead   = Op[ReadParams, Text]{"read", "Print what a pointer in a notice refers to"}
+	OpStop   = Op[JobRef, StopReply]{"stop", "End a job and everything that it started"}
+	OpForget = Op[JobRef, ForgetReply]{"forget", "Erase an ended job's command, output and dead letter"}
+)
+
+// Operations on delivery.
+var (
+	OpInbox        = Op[InboxParams, Batch]{"inbox", "Take the results that are ready, as one batch"}
+	OpAck          = Op[AckParams, AckReply]{"ack", "Consume a batch that was offered"}
+	OpAdopt        = Op[AdoptParams, AdoptReply]{"adopt", "Bring a running job or dead letter into this conversation"}
+	OpWhy          = Op[JobRef, History]{"why", "Show what has happened to a job's result"}
+	OpDeadList     = Op[DeadListParams, DeadList]{"dead_list", "List results that could not be delivered"}
+	OpSessionNew   = Op[SessionNewParams, EpochReply]{"session_new", "Begin the next conversation"}
+	OpSessionClose = Op[None, Session]{"session_close", "Stop this session's jobs and its sidecar"}
+	OpSessionShow  = Op[None, Session]{"session_show", "Show this session"}
+	OpSessionList  = Op[Paging, SessionList]{"session_list", "List every session"}
+)
+
+// Operations that jobcar's own processes use.
+var (
+	OpHold     = Op[HoldParams, None]{"hold", "Keep or give up what a holder was offered"}
+	OpSubmit   = Op[SubmitParams, Job]{"submit", "Accept a job from its owner's sidecar"}
+	OpReassign = Op[ReassignParams, Job]{"reassign", "Give a job to another owner"}
+	OpMakeRoom = Op[None, None]{"make_room", "Give up disk that another session of the home needs"}
+	OpShutdown = Op[ShutdownParams, None]{"shutdown", "End the sidecar"}
+)

@@ -1,0 +1,161 @@
+package codec
+
+// Page says which part of a list a reply holds.
+type Page struct {
+	Total   int  `json:"total"`
+	Offset  int  `json:"offset"`
+	Limit   int  `json:"limit"`
+	HasMore bool `json:"has_more"`
+}
+
+// Page describes a page of count entries out of total.
+func (p Paging) Page(count, total int) Page {
+	return Page{Total: total, Offset: p.Offset, Limit: p.Limit, HasMore: p.Offset < total-count}
+}
+
+// Cut returns the page of all that p selects.
+func Cut[T any](all []T, p Paging) ([]T, Page) {
+	rest := all[min(p.Offset, len(all)):]
+	page := append([]T{}, rest[:min(p.Limit, len(rest))]...)
+	return page, p.Page(len(page), len(all))
+}
+
+// Taken is the part of a reply that may carry one job's result.
+type Taken struct {
+	OutputTail *string `json:"output_tail,omitempty"` // set once the job has ended
+	// Consumed says that this call was given the result, and no other will be.
+	// It is gone for good once DeliveryID has been acknowledged.
+	Consumed   bool    `json:"consumed"`
+	Result     *Result `json:"result,omitempty"`
+	DeliveryID string  `json:"delivery_id,omitempty"`
+}
+
+// Delivery returns the id to acknowledge, or "".
+func (t *Taken) Delivery() string { return t.DeliveryID }
+
+// Delivery returns the id to acknowledge, or "".
+func (b *Batch) Delivery() string { return b.DeliveryID }
+
+// StartReply is the job: at once in the background, once ended in the foreground.
+type StartReply struct {
+	Job
+	JobID string `json:"job_id"`
+	Taken
+}
+
+// WaitReply is a job that has ended, or the state of one that has not in time.
+type WaitReply struct {
+	Job      Job  `json:"job"`
+	TimedOut bool `json:"timed_out"`
+	Taken
+}
+
+// JobList is a page of jobs, newest first.
+type JobList struct {
+	Jobs []Job `json:"jobs"`
+	Page
+}
+
+// Output is part of a job's output, as text.
+type Output struct {
+	JobID      string `json:"job_id"`
+	Content    string `json:"content"`
+	Offset     int64  `json:"offset"` // the earliest byte that can still be read
+	Size       int64  `json:"size"`   // every byte produced
+	Lossy      bool   `json:"lossy"`  // some were discarded
+	NextOffset int64  `json:"next_offset"`
+}
+
+// Chunk is exact bytes of a job's output or of an artifact.
+type Chunk struct {
+	Data       []byte `json:"data"`
+	Size       int64  `json:"size"`
+	Earliest   int64  `json:"earliest"`
+	NextOffset int64  `json:"next_offset"` // where Data ends
+	Ended      bool   `json:"ended"`       // the job had ended before this was read
+}
+
+// Text is part of an artifact.
+type Text struct {
+	Content    string `json:"content"`
+	Size       int64  `json:"size"`
+	NextOffset int64  `json:"next_offset"`
+}
+
+// StopReply is a job that has ended.
+type StopReply struct {
+	Job    Job    `json:"job"`
+	Detail string `json:"detail"`
+}
+
+// ForgetReply confirms that a job was erased.
+type ForgetReply struct {
+	JobID     string `json:"job_id"`
+	Forgotten bool   `json:"forgotten"`
+}
+
+// AckReply confirms that a batch is consumed.
+type AckReply struct {
+	DeliveryID string `json:"delivery_id"`
+	Consumed   bool   `json:"consumed"` // false if an earlier ack already had
+}
+
+// Session is the state of one session.
+type Session struct {
+	Session   string  `json:"session"`
+	Epoch     uint64  `json:"epoch"`
+	Quiescent bool    `json:"quiescent"`
+	Running   int     `json:"running"`
+	Pending   int     `json:"pending"`
+	Yield     *string `json:"yield"`
+	Live      bool    `json:"live"`
+	Closed    bool    `json:"closed"`
+}
+
+// SessionCard is one line of a list of sessions.
+type SessionCard struct {
+	Session string `json:"session"`
+	Epoch   uint64 `json:"epoch"`
+	Live    bool   `json:"live"`
+	Closed  bool   `json:"closed"`
+	Host    string `json:"host"`
+}
+
+// SessionList is a page of sessions, by name.
+type SessionList struct {
+	Sessions []SessionCard `json:"sessions"`
+	Page
+}
+
+// EpochReply is a session after a change of conversation.
+type EpochReply struct {
+	Session string `json:"session"`
+	Epoch   uint64 `json:"epoch"`
+	Running int    `json:"running"`
+}
+
+// DeadList is a page of dead letters, newest first.
+type DeadList struct {
+	DeadLetters []DeadLetter `json:"dead_letters"`
+	Page
+}
+
+// AdoptReply says where a job now belongs.
+type AdoptReply struct {
+	JobID   string `json:"job_id"`
+	Session string `json:"session"`
+	Epoch   uint64 `json:"epoch"`
+}
+
+// History is what has happened to one result.
+type History struct {
+	JobID  string `json:"job_id"`
+	Events []Step `json:"events"`
+}
+
+// Step is one event of a History.
+type Step struct {
+	At     int64  `json:"at"` // Unix ms
+	Event  string `json:"event"`
+	Detail string `json:"detail"`
+}

@@ -1,0 +1,76 @@
+package epoch
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"slices"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// First is the epoch of a new session.
+const First = 1
+
+// maxKeyed bounds a Generation, which is stored as one message. The results of
+// a conversation that it has forgotten can still be adopted one by one.
+const maxKeyed = 4096
+
+// Generation is a session's current epoch and the conversations behind it.
+type Generation struct {
+	Number uint64  `json:"number"`
+	Closed bool    `json:"closed,omitempty"`
+	Keyed  []Keyed `json:"keyed,omitempty"` // by rising epoch
+}
+
+// Keyed ties an epoch to a conversation.
+type Keyed struct {
+	Epoch uint64 `json:"e"`
+	Key   Key    `json:"k"`
+}
+
+// Key is the digest of a caller's name for a conversation; "" means unnamed.
+type Key string
+
+// KeyOf returns the key of the conversation with the given name.
+func KeyOf(conversation string) Key {
+	if conversation == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(conversation))
+	return Key(base64.RawURLEncoding.EncodeToString(sum[:15]))
+}
+
+// Advance begins the next epoch, and opens a session that was closed.
+func (g *Generation) Advance(key Key) {
+	g.Number++
+	g.Closed = false
+	if key != "" {
+		g.Keyed = append(g.Keyed[max(0, len(g.Keyed)+1-maxKeyed):], Keyed{g.Number, key})
+	}
+}
+
+// In reports whether the session is in the named conversation now.
+func (g *Generation) In(key Key) bool { return key != "" && !g.Closed && g.keyAt(g.Number) == key }
+
+// Admits is the fence: it reports whether a result tagged with epoch belongs to
+// the current conversation.
+func (g *Generation) Admits(epoch uint64) bool {
+	return !g.Closed && (epoch == g.Number || g.In(g.keyAt(epoch)))
+}
+
+// Refusal is the reason that goes with a result which the fence keeps out.
+func (g *Generation) Refusal() codec.Reason {
+	if g.Closed {
+		return codec.OwnerClosed
+	}
+	return codec.StaleEpoch
+}
+
+func (g *Generation) keyAt(epoch uint64) Key {
+	i, found := slices.BinarySearchFunc(g.Keyed, epoch, func(k Keyed, e uint64) int { return cmp.Compare(k.Epoch, e) })
+	if !found {
+		return ""
+	}
+	return g.Keyed[i].Key
+}
