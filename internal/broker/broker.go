@@ -1,0 +1,191 @@
+// Package broker is the embedded NATS server of a home. It listens on loopback
+// only, needs the home's secret, and syncs every write before acknowledging it.
+//
+// Importing the package lets the program be launched as the broker.
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/service"
+)
+
+const (
+	user     = "operator"
+	loopback = "127.0.0.1"
+)
+
+func init() { service.Define(service.Broker, serve) }
+
+func serve(ctx context.Context, p service.Process) error {
+	var spec bus.BrokerSpec
+	if err := json.Unmarshal(p.Spec, &spec); err != nil {
+		return err
+	}
+	handover, cancel := context.WithTimeout(ctx, service.Handover)
+	defer cancel()
+	tenancy, err := p.Slot.Occupy(handover)
+	if err != nil {
+		return err
+	}
+	defer tenancy.Vacate()
+
+	log := newServerLog(p.Log)
+	srv, address, err := start(p.Slot, log)
+	if err != nil {
+		return err
+	}
+	defer srv.WaitForShutdown()
+	defer srv.Shutdown()
+
+	asked := make(chan struct{}, 1)
+	var telling sync.WaitGroup
+	defer telling.Wait()
+	defer func() { _ = tenancy.Close() }()
+	telling.Go(func() { tell(tenancy, address, asked) })
+	p.Ready()
+
+	for unused := false; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-log.failed:
+			// A stream stays shut after a failed write, as on a full disk. Only a
+			// restart reopens it, and the pause keeps restarts from spinning.
+			time.Sleep(time.Second)
+			return err
+		case <-asked:
+			unused = false
+		case <-time.After(spec.IdleAfter / 2):
+			if unused && srv.NumClients() == 0 {
+				return nil
+			}
+			unused = srv.NumClients() == 0
+		}
+	}
+}
+
+// tell gives the address to whoever can reach the socket in the private home.
+func tell(listener net.Listener, address bus.Address, asked chan<- struct{}) {
+	for {
+		conn, err := service.Accept(listener)
+		if err != nil {
+			return
+		}
+		select {
+		case asked <- struct{}{}:
+		default:
+		}
+		_, _ = conn.Write(codec.JSON.Encode(address))
+		_ = conn.Close()
+	}
+}
+
+func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, error) {
+	secret, err := loadSecret(slot.Path("secret"))
+	if err != nil {
+		return nil, bus.Address{}, err
+	}
+	srv, err := server.NewServer(&server.Options{
+		ServerName: "jobcar", Host: loopback, Port: lastPort(slot), NoSigs: true,
+		Username: user, Password: secret,
+		// A sidecar that was suspended as it connected should not be turned away.
+		AuthTimeout: 30,
+		JetStream:   true, StoreDir: slot.Dir, SyncAlways: true, DisableJetStreamBanner: true,
+		// Left to itself the server takes a share of the free space as its limit,
+		// and would refuse its own store on a disk that has filled.
+		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 20,
+	})
+	if err != nil {
+		return nil, bus.Address{}, err
+	}
+	srv.SetLogger(log, false, false)
+	srv.Start()
+	if err := ready(srv, slot, log); err != nil {
+		srv.Shutdown()
+		return nil, bus.Address{}, err
+	}
+	port := strconv.Itoa(srv.Addr().(*net.TCPAddr).Port)
+	_ = os.WriteFile(slot.Path("port"), []byte(port), 0o600) // only a preference
+	return srv, bus.Address{Host: net.JoinHostPort(loopback, port), User: user, Password: secret}, nil
+}
+
+// ready refuses to go on without a stream that is on disk. The server skips one
+// that it cannot read, and a sidecar would then create it anew, empty.
+func ready(srv *server.Server, slot service.Slot, log *serverLog) error {
+	if srv.Addr() == nil || !srv.JetStreamEnabled() {
+		return fmt.Errorf("the broker cannot start: %w", log.last())
+	}
+	dir := filepath.Join(slot.Dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams")
+	report, err := srv.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+	if err != nil {
+		return err
+	}
+	loaded := map[string]bool{}
+	for _, account := range report.AccountDetails {
+		for _, stream := range account.Streams {
+			loaded[stream.Name] = true
+		}
+	}
+	for _, name := range bus.Streams {
+		if !loaded[string(name)] && holdsMessages(filepath.Join(dir, string(name))) {
+			return fmt.Errorf("the broker cannot read %s (%w); restore it, or move %s aside to start with new streams",
+				filepath.Join(dir, string(name)), log.last(), filepath.Join(slot.Dir, server.JetStreamStoreDir))
+		}
+	}
+	return nil
+}
+
+// holdsMessages tells a damaged stream from one whose creation was cut short.
+func holdsMessages(streamDir string) bool {
+	blocks, _ := os.ReadDir(filepath.Join(streamDir, "msgs"))
+	for _, block := range blocks {
+		if stat, err := block.Info(); err == nil && filepath.Ext(block.Name()) == ".blk" && stat.Size() > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func loadSecret(path string) (string, error) {
+	secret, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(secret) == 0 {
+		secret = []byte(rand.Text())
+		err = home.WriteFile(path, secret)
+	}
+	return string(secret), err
+}
+
+// URL returns where the broker of slot last listened.
+func URL(slot service.Slot) string {
+	port, _ := os.ReadFile(slot.Path("port")) // absent while it first starts
+	return bus.Address{Host: net.JoinHostPort(loopback, string(port))}.URL()
+}
+
+// lastPort returns the port of the last run if it is free, so that the output
+// of `jobcar env` stays good.
+func lastPort(slot service.Slot) int {
+	text, _ := os.ReadFile(slot.Path("port"))
+	if port, err := strconv.Atoi(string(text)); err == nil && port > 0 {
+		if probe, err := net.Listen("tcp", net.JoinHostPort(loopback, string(text))); err == nil && probe.Close() == nil {
+			return port
+		}
+	}
+	return server.RANDOM_PORT
+}

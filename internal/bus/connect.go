@@ -1,0 +1,135 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/synadia-io/orbit.go/natscontext"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// brokerPatience allows for a broker that has a large store to recover.
+const brokerPatience = 2 * time.Minute
+
+// Address is what the embedded broker tells whoever connects to its socket.
+type Address struct {
+	Host     string `json:"host"` // with the port
+	User     string `json:"user"`
+	Password string `json:"password"`
+}
+
+// URL returns the address without its credentials.
+func (a Address) URL() string { return "nats://" + a.Host }
+
+// BrokerSpec is what the embedded broker is launched with.
+type BrokerSpec struct {
+	IdleAfter time.Duration `json:"idle_after"`
+}
+
+// ReadAddress reads an Address from the broker's socket, and closes it.
+func ReadAddress(conn net.Conn) (a Address, err error) {
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(brokerPatience))
+	if err := json.NewDecoder(conn).Decode(&a); err != nil {
+		return a, fmt.Errorf("the broker %w (%w)", service.ErrDied, err)
+	}
+	return a, nil
+}
+
+// FindBroker returns the address of the home's broker, which it starts if need be.
+func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Address, error) {
+	launch := service.Launch{Slot: h.Broker(), Spec: codec.JSON.Encode(BrokerSpec{idleAfter})}
+	if err := os.Mkdir(launch.Slot.Dir, 0o700); err != nil && !os.IsExist(err) {
+		return Address{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
+	defer cancel()
+	var address Address
+	err := service.Persist(ctx, func() error {
+		conn, err := launch.Ensure(ctx)
+		if err == nil {
+			address, err = ReadAddress(conn)
+		}
+		return err
+	})
+	return address, err
+}
+
+// Connect connects to the bus that s names, on behalf of session, and goes on
+// reconnecting for as long as it takes, until ctx ends.
+func Connect(ctx context.Context, h home.Home, s settings.Settings, session string) (conn *nats.Conn, err error) {
+	options := []nats.Option{
+		nats.Name("jobcar " + session), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)),
+		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
+		nats.CustomReconnectDelay(func(attempts int) time.Duration { return 5 * time.Millisecond << min(attempts, 9) }),
+		// What matters is retried until acknowledged; the rest would arrive stale.
+		nats.ReconnectBufSize(-1),
+	}
+	if s.Embedded() {
+		return connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options)
+	}
+	if s.Creds != "" {
+		options = append(options, nats.UserCredentials(s.Creds))
+	}
+	if s.Context != "" {
+		conn, _, err = natscontext.Connect(s.Context, options...)
+	} else {
+		conn, err = nats.Connect(s.Server, options...)
+	}
+	if err == nil {
+		return conn, nil
+	}
+	code := codec.Unavailable
+	if strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR) {
+		code = codec.PermissionDenied
+	}
+	if malformed, ok := errors.AsType[*url.Error](err); ok {
+		code, err = codec.InvalidArgument, malformed.Err // the rest repeats the URL, with its secret
+	}
+	return nil, code.Errorf("cannot connect to %s: %v", s.Bus, err)
+}
+
+func connectEmbedded(ctx context.Context, dialer brokerDialer, options []nats.Option) (conn *nats.Conn, err error) {
+	err = service.Persist(ctx, func() error {
+		address, err := FindBroker(ctx, dialer.home, dialer.idleAfter)
+		if err != nil {
+			return err
+		}
+		conn, err = nats.Connect(address.URL(), append(options,
+			nats.UserInfo(address.User, address.Password), nats.SetCustomDialer(dialer), nats.SkipHostLookup())...)
+		if err != nil {
+			return fmt.Errorf("the broker %w (%w)", service.ErrDied, err)
+		}
+		return nil
+	})
+	return conn, err
+}
+
+// brokerDialer asks the home for the address at every dial. That restarts a
+// dead broker, and never trusts a stranger who has taken over its port.
+type brokerDialer struct {
+	ctx       context.Context // nats.CustomDialer passes none
+	home      home.Home
+	idleAfter time.Duration
+}
+
+func (d brokerDialer) Dial(network, _ string) (net.Conn, error) {
+	address, err := FindBroker(d.ctx, d.home, d.idleAfter)
+	if err != nil {
+		return nil, err
+	}
+	return net.Dial(network, address.Host)
+}

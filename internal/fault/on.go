@@ -1,0 +1,33 @@
+//go:build faults
+
+package fault
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// At kills this process if the point is armed. Removing the file disarms it,
+// so that exactly one process dies and its successor gets past.
+func At(p Point) {
+	if dir := os.Getenv(DirVariable); dir != "" && os.Remove(filepath.Join(dir, string(p))) == nil {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
+}
+
+// Armed reports whether At would kill.
+func Armed(p Point) bool { return exists(string(p)) }
+
+// Disabled reports whether the guard has been taken out.
+func Disabled(g Guard) bool { return exists(string(g)) }
+
+func exists(name string) bool {
+	dir := os.Getenv(DirVariable)
+	if dir == "" {
+		return false
+	}
+	_, err := os.Stat(filepath.Join(dir, name))
+	return err == nil
+}

@@ -1,0 +1,160 @@
+// Package home lays out jobcar's directory.
+//
+//	format                      the layout's version
+//	broker/                     the embedded broker: secret, address, JetStream store
+//	sessions/NAME-HASH/         one sidecar and its keeper: settings, job store
+//	sessions/NAME-HASH/jobs/    output and artifacts, by job id
+package home
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/service"
+)
+
+const layoutVersion = 1
+
+// Variables that tell a process which sidecar is its own.
+const (
+	Variable        = "JOBCAR_HOME"
+	SessionVariable = "JOBCAR_SESSION"
+	ParentVariable  = "JOBCAR_PARENT"
+	RunnerVariable  = "JOBCAR_RUNNER"
+)
+
+// WorkspaceDir, in a session's directory, is where jobs from the bus run by default.
+const WorkspaceDir = "workspace"
+
+// Home is the absolute path of a home.
+type Home string
+
+// Locate returns the home at dir, or else the user's. It touches nothing.
+func Locate(dir string) (Home, error) {
+	if dir == "" {
+		dir = os.Getenv(Variable)
+	}
+	if state := os.Getenv("XDG_STATE_HOME"); dir == "" && filepath.IsAbs(state) {
+		dir = filepath.Join(state, "jobcar")
+	}
+	if dir == "" {
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return "", codec.InvalidArgument.Errorf("%v; name a home with --home", err)
+		}
+		dir = filepath.Join(user, stateDir, "jobcar")
+	}
+	dir, err := filepath.Abs(dir)
+	return Home(dir), err
+}
+
+// Prepare creates the home if need be, and makes sure that it is private and
+// of a layout that this version knows.
+func (h Home) Prepare() error {
+	if err := os.MkdirAll(string(h), 0o700); err != nil {
+		return codec.InvalidArgument.Errorf("cannot use the home: %v", err)
+	}
+	stat, err := os.Stat(string(h))
+	if err != nil {
+		return err
+	}
+	if int(stat.Sys().(*syscall.Stat_t).Uid) != os.Getuid() || stat.Mode()&fs.ModeSticky != 0 {
+		return codec.PermissionDenied.Errorf("the home %s is shared or another user's; name one of your own with --home", h)
+	}
+	if stat.Mode().Perm() != 0o700 {
+		if err := os.Chmod(string(h), 0o700); err != nil {
+			return err
+		}
+	}
+	path := filepath.Join(string(h), "format")
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return WriteFile(path, fmt.Appendln(nil, layoutVersion))
+	} else if err != nil {
+		return err
+	}
+	found, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return fmt.Errorf("%s is damaged: it should hold a version number", path)
+	}
+	return codec.CheckVersion("the home "+string(h), found, layoutVersion)
+}
+
+// Broker returns the slot of the embedded broker.
+func (h Home) Broker() service.Slot {
+	return service.Slot{Dir: filepath.Join(string(h), "broker"), Role: service.Broker}
+}
+
+// Session returns the directory of the named session. The hash keeps Alice and
+// alice apart on a file system that ignores case.
+func (h Home) Session(name string) Session {
+	sum := sha256.Sum256([]byte(name))
+	return Session(filepath.Join(string(h), "sessions", fmt.Sprintf("%.24s-%x", name, sum[:6])))
+}
+
+// Sessions returns the directory of every session that was served here.
+func (h Home) Sessions() (all []Session) {
+	parent := filepath.Join(string(h), "sessions")
+	entries, _ := os.ReadDir(parent) // absent until the first session
+	for _, entry := range entries {
+		if entry.IsDir() {
+			all = append(all, Session(filepath.Join(parent, entry.Name())))
+		}
+	}
+	return all
+}
+
+// Session is the directory of one sidecar.
+type Session string
+
+// Create prepares the home, and in it the named session's directory.
+func (h Home) Create(name string) (Session, error) {
+	s := h.Session(name)
+	if err := h.Prepare(); err != nil || s.Name() == name {
+		return s, err
+	}
+	if err := os.MkdirAll(s.Jobs(), 0o700); err != nil {
+		return s, err
+	}
+	return s, errors.Join(WriteFile(s.File("name"), []byte(name)), Sync(filepath.Dir(string(s))), Sync(string(h)))
+}
+
+// Name returns the session's name, or "" if it has not been created.
+func (s Session) Name() string {
+	name, _ := os.ReadFile(s.File("name"))
+	return string(name)
+}
+
+// Sidecar returns the sidecar's slot.
+func (s Session) Sidecar() service.Slot { return service.Slot{Dir: string(s), Role: service.Sidecar} }
+
+// Keeper returns the keeper's slot.
+func (s Session) Keeper() service.Slot { return service.Slot{Dir: string(s), Role: service.Keeper} }
+
+// File returns the path of one of the session's own files.
+func (s Session) File(name string) string { return filepath.Join(string(s), name) }
+
+// Jobs returns the directory of every job's files.
+func (s Session) Jobs() string { return s.File("jobs") }
+
+// Ring returns the file of a job's output.
+func (s Session) Ring(jobID string) string { return filepath.Join(s.Jobs(), jobID+".out") }
+
+// Text returns the file of a job's whole result, where that is too long for a notice.
+func (s Session) Text(jobID string) string { return filepath.Join(s.Jobs(), jobID+".md") }
+
+// Waiting returns the file that holds a queued job's environment until it starts.
+func (s Session) Waiting(jobID string) string { return filepath.Join(s.Jobs(), jobID+".queued") }
+
+// JobFiles returns every path that a job may have.
+func (s Session) JobFiles(jobID string) []string {
+	return []string{s.Ring(jobID), s.Text(jobID), s.Waiting(jobID)}
+}

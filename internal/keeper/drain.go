@@ -1,0 +1,121 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/jobcar/jobcar/internal/ring"
+)
+
+// pipeCapacity is the most that a pipe can hold without privileges.
+const pipeCapacity = 1 << 20
+
+// Buffers are shared, because most jobs are silent most of the time.
+var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+// drain empties a job's pipe into its ring, for as long as anything holds the
+// other end. It goes on when the ring cannot be written, so as not to block the job.
+type drain struct {
+	announce func()
+	pipe     *os.File
+	raw      syscall.RawConn
+
+	mu      sync.Mutex
+	ring    *ring.Writer
+	ended   bool
+	watched bool
+	dropped int64
+	failure error
+}
+
+func newDrain(w *ring.Writer, announce func()) *drain { return &drain{ring: w, announce: announce} }
+
+func (d *drain) open(pipe *os.File) {
+	d.pipe = pipe
+	d.raw, _ = pipe.SyscallConn() // fails only for a nil file
+}
+
+func (d *drain) run() {
+	_ = d.raw.Read(func(fd uintptr) bool {
+		for {
+			if empty, ended := d.pump(fd); empty {
+				return ended
+			}
+		}
+	})
+	_ = d.pipe.Close()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_ = d.ring.Close()
+}
+
+// flush stores all that is in the pipe now, and reports whether that was the end.
+func (d *drain) flush() (ended bool) {
+	if d.raw.Control(func(fd uintptr) { _, ended = d.pump(fd) }) != nil {
+		return true // run has closed it
+	}
+	return ended
+}
+
+// pump moves at most one pipeful, so that a leftover process which never stops
+// writing cannot hold up flush.
+func (d *drain) pump(fd uintptr) (empty, ended bool) {
+	buffer := buffers.Get().(*[256 << 10]byte)
+	defer buffers.Put(buffer)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for moved := 0; moved < pipeCapacity && !d.ended; {
+		n, err := syscall.Read(int(fd), buffer[:])
+		switch {
+		case errors.Is(err, syscall.EAGAIN):
+			return true, false
+		case errors.Is(err, syscall.EINTR):
+		case n <= 0:
+			d.ended = true
+		default:
+			d.store(buffer[:n])
+			moved += n
+		}
+	}
+	return d.ended, d.ended
+}
+
+func (d *drain) store(p []byte) {
+	if n, err := d.ring.Write(p); err != nil {
+		d.dropped, d.failure = d.dropped+int64(len(p)-n), err
+	}
+	if d.watched {
+		d.watched = false
+		go d.announce()
+	}
+}
+
+// watch announces once that the ring has grown past the given size.
+func (d *drain) watch(past int64) {
+	d.mu.Lock()
+	grown := d.ring.Size() > past
+	d.watched = d.watched || !grown
+	d.mu.Unlock()
+	if grown {
+		d.announce()
+	}
+}
+
+func (d *drain) silent() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.ring.Size() == 0
+}
+
+// loss describes output that could not be stored, if there was any.
+func (d *drain) loss() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failure == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d bytes of output could not be stored: %v", d.dropped, d.failure)
+}

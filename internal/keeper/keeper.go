@@ -1,0 +1,251 @@
+package keeper
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/wire"
+)
+
+func init() { service.Define(service.Keeper, serve) }
+
+type keeper struct {
+	dir      home.Session
+	log      *slog.Logger
+	instance string
+	devNull  *os.File
+	// spawning is held for reading during each fork, whose child briefly holds
+	// copies of other jobs' pipes.
+	spawning sync.RWMutex
+	changed  chan struct{}
+
+	mu      sync.Mutex
+	jobs    map[string]*job // started, and not yet ended
+	ends    *ends
+	drains  int // pipes still open, including those of ended jobs
+	sidecar *wire.Conn
+	leaving bool
+	revival *Revival
+	parting Parting // how the last sidecar left; empty if it died
+}
+
+func serve(ctx context.Context, p service.Process) error {
+	handover, cancel := context.WithTimeout(ctx, service.Handover)
+	defer cancel()
+	tenancy, err := p.Slot.Occupy(handover)
+	if err != nil {
+		return err
+	}
+	defer tenancy.Vacate()
+	k := &keeper{
+		dir: home.Session(p.Slot.Dir), log: p.Log, instance: codec.RandomToken(),
+		changed: make(chan struct{}, 1), jobs: map[string]*job{},
+	}
+	if k.devNull, err = os.Open(os.DevNull); err != nil {
+		return err
+	}
+	if k.ends, err = openEnds(p.Slot.Path("journal"), p.Log); err != nil {
+		return err
+	}
+	// The process ends with this function, and takes its goroutines along.
+	go k.accept(tenancy)
+	p.Ready()
+
+	select {
+	case <-k.changed:
+	case <-time.After(service.Handover): // the launcher died before it could attach
+	case <-ctx.Done():
+	}
+	k.supervise(ctx)
+	k.stopAll()
+	return nil
+}
+
+// stopAll ends the jobs that would otherwise be left without a parent. Their
+// statuses stay in the journal for the next keeper to report.
+func (k *keeper) stopAll() {
+	for k.mu.Lock(); len(k.jobs) > 0; k.mu.Lock() {
+		for _, j := range k.jobs {
+			j.stop(codec.Stopped)
+		}
+		k.leaving = true
+		k.mu.Unlock()
+		<-k.changed
+	}
+	// The lock is kept for good: no job may start in a keeper that is leaving.
+}
+
+// supervise returns when the keeper is no longer needed.
+func (k *keeper) supervise(ctx context.Context) {
+	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
+		backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
+	for {
+		revival, leave := k.need()
+		if leave || revival != nil && !k.revive(ctx, revival) {
+			return
+		}
+		// A sidecar that cannot start, or dies at once, is tried ever more slowly.
+		changed, pause := k.changed, (<-chan time.Time)(nil)
+		if revival != nil {
+			changed, pause = nil, time.After(pace.NextBackOff())
+		} else {
+			pace.Reset()
+		}
+		select {
+		case <-changed:
+		case <-pause:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// need says whether to bring the sidecar back, or to leave.
+func (k *keeper) need() (revive *Revival, leave bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.sidecar != nil:
+		return nil, false
+	case k.parting == Dismiss:
+		return nil, true
+	case k.revival != nil && (len(k.ends.reports) > 0 || k.parting == "" && (k.revival.AtOnce || len(k.jobs) > 0)):
+		return k.revival, false
+	}
+	return nil, len(k.jobs) == 0 && k.drains == 0
+}
+
+// revive reports false if the home is gone, and with it any reason to stay.
+func (k *keeper) revive(ctx context.Context, r *Revival) bool {
+	if _, err := os.Stat(string(k.dir)); os.IsNotExist(err) {
+		return false
+	}
+	if _, err := os.Stat(r.Launch.Executable); err != nil {
+		r.Launch.Executable = ""
+	}
+	if conn, err := r.Launch.Ensure(ctx); err != nil {
+		k.log.Warn("cannot bring the sidecar back yet", "error", err)
+	} else {
+		_ = conn.Close()
+	}
+	return true
+}
+
+func (k *keeper) notify() {
+	select {
+	case k.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (k *keeper) accept(listener net.Listener) {
+	for {
+		conn, err := service.Accept(listener)
+		if err != nil {
+			return
+		}
+		k.obey(wire.New(conn))
+		_ = conn.Close()
+	}
+}
+
+// obey serves one sidecar until it is gone.
+func (k *keeper) obey(conn *wire.Conn) {
+	var hello attach
+	if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &hello) != nil {
+		return
+	}
+	k.attach(conn, hello)
+	var parting Parting
+	for {
+		var o order
+		if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &o) != nil {
+			break
+		}
+		k.carryOut(o)
+		parting = o.Parting
+	}
+	k.mu.Lock()
+	k.sidecar, k.parting = nil, parting
+	if parting != "" && k.revival != nil && !k.revival.AtOnce {
+		k.revival = nil // whoever ran it in the foreground has ended it on purpose
+	}
+	k.mu.Unlock()
+	k.notify()
+}
+
+func (k *keeper) attach(conn *wire.Conn, hello attach) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	snapshot := Snapshot{Version: version, Instance: k.instance}
+	for _, j := range k.jobs {
+		snapshot.Jobs = append(snapshot.Jobs, j.report)
+	}
+	for _, report := range k.ends.reports {
+		snapshot.Jobs = append(snapshot.Jobs, report)
+	}
+	k.sidecar, k.revival = conn, hello.Revival
+	k.notify()
+	// Sent under the lock, so that no later report can overtake it.
+	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: codec.Pack(snapshot)})
+}
+
+func (k *keeper) carryOut(o order) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.ends.collect(o.Collected)
+	if o.Spawn != nil {
+		j := newJob(k, *o.Spawn)
+		k.jobs[o.Spawn.ID] = j
+		go j.run()
+	}
+	if j := k.jobs[o.Stop]; j != nil {
+		j.stop(codec.Stopped)
+	}
+	if j := k.jobs[o.Watch]; j != nil {
+		go j.output.watch(o.Past)
+	}
+}
+
+// publish records a job's new state and tells the sidecar, if there is one.
+func (k *keeper) publish(j *job, report Report) {
+	k.mu.Lock()
+	j.report = report
+	if report.Outcome != nil {
+		delete(k.jobs, report.ID)
+		k.ends.add(report)
+	}
+	if k.leaving {
+		k.notify()
+	}
+	k.mu.Unlock()
+	k.tell(kindReport, codec.Pack(report))
+}
+
+func (k *keeper) tell(kind string, body []byte) {
+	k.mu.Lock()
+	sidecar := k.sidecar
+	k.mu.Unlock()
+	if sidecar == nil {
+		k.notify()
+		return
+	}
+	_ = sidecar.Send(wire.Frame{Kind: kind, Body: body}) // its successor gets a snapshot
+}
+
+func (k *keeper) countDrain(change int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.drains += change; k.sidecar == nil {
+		k.notify()
+	}
+}

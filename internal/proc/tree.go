@@ -1,0 +1,106 @@
+package proc
+
+import (
+	"context"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// killPatience bounds the wait for a process that even SIGKILL does not end:
+// one of another user's, or one stuck in the kernel.
+const killPatience = 5 * time.Second
+
+// EndTree ends every process of a job: root, its descendants, their process
+// groups, and whatever carries the job's id in its environment, but never one
+// of jobcar's own services. They get SIGTERM, and SIGKILL after grace. It
+// returns how many are left. The root may be unknown, or long gone.
+func EndTree(ctx context.Context, jobID string, root ID, grace time.Duration) (survivors int) {
+	t := &tree{job: jobID, root: root, members: map[ID]bool{root: true}, groups: map[int]bool{}}
+	warned := map[ID]bool{}
+	polite, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	err := Until(polite, func() bool {
+		first, live := len(warned) == 0, t.survey()
+		for _, p := range live {
+			// A newcomer under a live member may be its clean-up: leave it to finish.
+			if _, tended := live[p.parent]; !warned[p.ID] && (first || !tended) {
+				warned[p.ID] = true
+				p.Signal(syscall.SIGTERM, syscall.SIGCONT)
+			}
+		}
+		return len(live) == 0
+	})
+	if err == nil {
+		return 0
+	}
+	firm, cancel := context.WithTimeout(ctx, killPatience)
+	defer cancel()
+	_ = Until(firm, func() bool { // the count tells of a timeout
+		live := t.survey()
+		for _, p := range live {
+			p.Signal(syscall.SIGKILL)
+		}
+		survivors = len(live)
+		return survivors == 0
+	})
+	return survivors
+}
+
+// tree remembers members between surveys, because the death of a parent erases
+// the only sign that its children belong.
+type tree struct {
+	job     string
+	root    ID
+	members map[ID]bool
+	groups  map[int]bool
+}
+
+// survey returns the live members, by pid.
+func (t *tree) survey() map[int]info {
+	all, found := freshTable(), map[int]info{}
+	for grew := true; grew; {
+		grew = false
+		for _, p := range all {
+			_, known := found[p.PID]
+			_, child := found[p.parent]
+			if known || p.service || !child && !t.members[p.ID] && !t.groups[p.group] && p.job != t.job {
+				continue
+			}
+			found[p.PID], t.members[p.ID], grew = p, true, true
+			// A group's number is a pid and can be reused like one, so only a
+			// sure member vouches for it.
+			if p.group == p.PID || p.group == t.root.PID {
+				t.groups[p.group] = true
+			}
+		}
+	}
+	clear(t.groups)
+	for pid, p := range found {
+		if p.zombie {
+			delete(found, pid)
+		} else if p.group == p.PID || p.group == t.root.PID {
+			t.groups[p.group] = true
+		}
+	}
+	return found
+}
+
+var shared struct {
+	sync.Mutex
+	begun time.Time
+	table []info
+}
+
+// freshTable returns a process table that was read after the call began. Jobs
+// that are stopped together share one reading.
+func freshTable() []info {
+	asked := time.Now()
+	shared.Lock()
+	defer shared.Unlock()
+	if !shared.begun.After(asked) {
+		shared.begun = time.Now()
+		shared.table = table()
+	}
+	return shared.table
+}

@@ -1,0 +1,147 @@
+// Package ring keeps the latest output of a job in a file of bounded size.
+//
+//	header  "JCRG" | version u32 | capacity u64 | size u64 | crc u32 | padding
+//	data    byte n of the output is at n modulo (capacity + slack)
+//
+// One process writes while any number read, and no reader can hold up the
+// writer. The writer stores data and then the size; a reader looks at the size
+// again after reading, and drops whatever may have been written over meanwhile.
+package ring
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+const (
+	magic      = "JCRG"
+	version    = 1
+	headerSize = 32
+	// slack is the most that is written before the header says so. Keeping that
+	// much extra means that a write under way never touches readable bytes.
+	slack = 256 << 10
+)
+
+var order = binary.LittleEndian
+
+type header struct{ capacity, size int64 }
+
+func (h header) earliest() int64 { return max(0, h.size-h.capacity) }
+
+// transfer reads or writes p as the bytes from output offset at.
+func (h header) transfer(do func([]byte, int64) (int, error), p []byte, at int64) error {
+	for span := h.capacity + slack; len(p) > 0; {
+		n := min(int64(len(p)), span-at%span)
+		if _, err := do(p[:n], headerSize+at%span); err != nil {
+			return err
+		}
+		p, at = p[n:], at+n
+	}
+	return nil
+}
+
+// Writer appends to a ring. A job that prints nothing costs no file.
+type Writer struct {
+	header
+	path string
+	file *os.File
+}
+
+// NewWriter returns a writer that keeps the last capacity bytes at path.
+func NewWriter(path string, capacity int64) *Writer {
+	return &Writer{header: header{capacity: capacity}, path: path}
+}
+
+// Size returns how many bytes have been stored, counting those since discarded.
+func (w *Writer) Size() int64 { return w.size }
+
+func (w *Writer) Write(p []byte) (n int, err error) {
+	if w.file == nil {
+		if w.file, err = os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+			return 0, err
+		}
+	}
+	for piece := range slices.Chunk(p, slack) {
+		if err := w.transfer(w.file.WriteAt, piece, w.size); err != nil {
+			return n, err
+		}
+		size := w.size + int64(len(piece))
+		head := order.AppendUint32(append(make([]byte, 0, headerSize), magic...), version)
+		head = order.AppendUint64(order.AppendUint64(head, uint64(w.capacity)), uint64(size))
+		if _, err := w.file.WriteAt(order.AppendUint32(head, crc32.ChecksumIEEE(head)), 0); err != nil {
+			return n, err
+		}
+		w.size, n = size, n+len(piece)
+	}
+	return n, nil
+}
+
+// Close closes the file.
+func (w *Writer) Close() error {
+	if w.file == nil {
+		return nil
+	}
+	return w.file.Close()
+}
+
+// Read returns at most limit bytes from offset, or from the earliest byte still
+// kept if that is later. A missing file is an empty ring.
+func Read(path string, offset, limit int64) (codec.Chunk, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return codec.Chunk{}, nil
+	} else if err != nil {
+		return codec.Chunk{}, err
+	}
+	defer func() { _ = file.Close() }()
+
+	before, err := readHeader(file)
+	if err != nil {
+		return codec.Chunk{}, err
+	}
+	from := min(max(offset, before.earliest()), before.size)
+	data := make([]byte, min(before.size-from, limit))
+	if err := before.transfer(file.ReadAt, data, from); err != nil {
+		return codec.Chunk{}, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	after, err := readHeader(file)
+	if err != nil {
+		return codec.Chunk{}, err
+	}
+	end := from + int64(len(data))
+	return codec.Chunk{
+		Data: data[min(max(0, after.earliest()-from), int64(len(data))):],
+		Size: after.size, Earliest: after.earliest(), NextOffset: max(end, after.earliest()),
+	}, nil
+}
+
+func readHeader(file *os.File) (header, error) {
+	// A read that overlaps the writer's update can see half of each.
+	for range 100 {
+		var raw [28]byte
+		if _, err := file.ReadAt(raw[:], 0); errors.Is(err, io.EOF) || err == nil && raw == [28]byte{} {
+			return header{}, nil // the first write is under way
+		} else if err != nil {
+			return header{}, err
+		}
+		if string(raw[:4]) != magic || crc32.ChecksumIEEE(raw[:24]) != order.Uint32(raw[24:]) {
+			continue
+		}
+		if err := codec.CheckVersion(file.Name(), int(order.Uint32(raw[4:])), version); err != nil {
+			return header{}, err
+		}
+		h := header{capacity: int64(order.Uint64(raw[8:])), size: int64(order.Uint64(raw[16:]))}
+		if stat, err := file.Stat(); err == nil && h.capacity > 0 && h.capacity < 1<<40 && h.size >= 0 && min(h.size, h.capacity) <= stat.Size() {
+			return h, nil
+		}
+	}
+	return header{}, fmt.Errorf("%s is damaged: its header does not describe it", file.Name())
+}

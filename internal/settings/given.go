@@ -1,0 +1,93 @@
+package settings
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+)
+
+const (
+	fileName    = "settings.json"
+	fileVersion = 1
+)
+
+// Given holds the settings that somebody named, as they were typed. Only these
+// are remembered, so a default may change from one version to the next.
+type Given map[string][]string
+
+type file struct {
+	Version  int   `json:"v"`
+	Settings Given `json:"settings"`
+}
+
+// Over returns g laid over base. Naming a bus replaces all of the one before,
+// so that neither its credentials nor the trust in it carry over.
+func (g Given) Over(base Given) Given {
+	merged := Given{}
+	for name, value := range base {
+		if !OfBus(name) || !g.movesFrom(base) {
+			merged[name] = value
+		}
+	}
+	maps.Copy(merged, g)
+	return merged
+}
+
+func (g Given) movesFrom(base Given) bool {
+	for _, name := range []string{"server", "context"} {
+		if value, named := g[name]; named && fmt.Sprint(value) != fmt.Sprint(base[name]) {
+			return true
+		}
+	}
+	return false
+}
+
+// Bus returns the part of g that chooses the bus.
+func (g Given) Bus() Given {
+	bus := maps.Clone(g)
+	maps.DeleteFunc(bus, func(name string, _ []string) bool { return !OfBus(name) })
+	return bus
+}
+
+// Resolve returns the complete settings.
+func (g Given) Resolve() (Settings, error) {
+	var s Settings
+	for _, p := range All() {
+		if texts, named := g[p.Name]; named {
+			if err := parse(p, p.In(&s), texts); err != nil {
+				return s, err
+			}
+		}
+	}
+	return s, s.Complete()
+}
+
+// Remembered returns the settings last saved for a session.
+func Remembered(dir home.Session) (Given, error) {
+	text, err := os.ReadFile(dir.File(fileName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return Given{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var saved file
+	err = json.Unmarshal(text, &saved)
+	if err := codec.CheckVersion(dir.File(fileName), saved.Version, fileVersion); err != nil {
+		return nil, err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); remove it, and give the settings to `jobcar up` again", dir.File(fileName), err)
+	}
+	return saved.Settings, nil
+}
+
+// Remember saves g as the session's settings.
+func (g Given) Remember(dir home.Session) error {
+	return home.WriteFile(dir.File(fileName), codec.JSON.Encode(file{fileVersion, g}))
+}

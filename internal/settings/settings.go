@@ -1,0 +1,152 @@
+// Package settings declares what can be set on a sidecar. Each setting is a
+// flag of `up` and `serve`, a JOBCAR_ variable, and a field for Go programs.
+package settings
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// Bytes is a size, written like 4GiB.
+type Bytes int64
+
+func (b Bytes) String() string { return humanize.IBytes(uint64(b)) }
+
+// Settings are a sidecar's settings. A zero field means its default.
+type Settings struct {
+	Bus
+	Allow     []string `json:"allow" help:"a session that may run jobs here (repeatable)"`
+	Workspace string   `json:"workspace" help:"directory for jobs that come over the bus (default: one in the home)"`
+	PassEnv   []string `json:"pass_env" help:"a variable of the sidecar's to give jobs that come over the bus (repeatable)"`
+	Shell     string   `json:"shell" help:"the shell that runs commands (default: bash, else sh)"`
+
+	IdleAfter     time.Duration `json:"idle_after" default:"30m" help:"leave after this long with nothing to do"`
+	AbsentAfter   time.Duration `json:"absent_after" default:"10m" help:"call an owner absent after this long without a sidecar"`
+	Retention     time.Duration `json:"retention" default:"24h" help:"keep a job this long after its result is consumed (at least 60s)"`
+	DeadRetention time.Duration `json:"dead_retention" default:"168h" help:"keep an unconsumed result or dead letter this long"`
+	StopGrace     time.Duration `json:"stop_grace" default:"5s" help:"time from SIGTERM to SIGKILL"`
+
+	MaxJobs        int   `json:"max_jobs" default:"256" help:"jobs that may run at once"`
+	MaxQueued      int   `json:"max_queued" default:"10000" help:"jobs that may wait for their turn"`
+	MaxCommand     Bytes `json:"max_command" default:"120KiB" help:"size of a command with its args"`
+	MaxDescription Bytes `json:"max_description" default:"1KiB" help:"size of a description"`
+	MaxRequest     Bytes `json:"max_request" default:"512KiB" help:"size of a request body"`
+	MaxDepth       int   `json:"max_depth" default:"64" help:"nesting of a request body"`
+	MaxOutput      Bytes `json:"max_output" default:"10000000" help:"output kept for each job"`
+	MaxDisk        Bytes `json:"max_disk" default:"4GiB" help:"disk for the whole home"`
+}
+
+// All describes every setting.
+func All() []codec.Param { return codec.ParamsOf(&Settings{}) }
+
+// OfBus reports whether the named setting is one of Bus.
+func OfBus(name string) bool {
+	return slices.ContainsFunc(codec.ParamsOf(&Bus{}), func(p codec.Param) bool { return p.Name == name })
+}
+
+// Complete fills in the defaults, and refuses a value that cannot work.
+func (s *Settings) Complete() error {
+	for _, p := range All() {
+		field := p.In(s)
+		if field.IsZero() && p.Default != "" {
+			if err := parse(p, field, []string{p.Default}); err != nil {
+				return err
+			}
+		}
+		if field.CanInt() && field.Int() < 0 {
+			return codec.InvalidArgument.Errorf("%s must be above zero", p.Name)
+		}
+	}
+	for _, name := range s.Allow {
+		if err := subjects.CheckName(name); err != nil {
+			return codec.InvalidArgument.Errorf("allow: %v", err)
+		}
+	}
+	// Both must fit in one message with room to spare.
+	const mostOutput, mostDescription = 128 << 20, 16 << 10
+	switch {
+	case s.Server != "" && s.Context != "":
+		return codec.InvalidArgument.Errorf("give server or context, not both")
+	case s.MaxOutput > mostOutput:
+		return codec.InvalidArgument.Errorf("max_output can be at most %s", Bytes(mostOutput))
+	case s.MaxDescription > mostDescription:
+		return codec.InvalidArgument.Errorf("max_description can be at most %s", Bytes(mostDescription))
+	case s.DeadRetention < time.Second:
+		return codec.InvalidArgument.Errorf("dead_retention must be at least 1s")
+	}
+	return nil
+}
+
+// FindShell returns the absolute path of the shell that runs commands.
+func (s *Settings) FindShell() (path string, err error) {
+	candidates := []string{"bash", "/bin/bash", "sh", "/bin/sh"}
+	if s.Shell != "" {
+		candidates = []string{s.Shell}
+	}
+	for _, name := range candidates {
+		if path, err = exec.LookPath(name); err == nil {
+			return filepath.Abs(path)
+		}
+	}
+	return "", codec.InvalidArgument.Errorf("shell: %v", err)
+}
+
+// CheckDir refuses a path that is not a directory, naming the parameter.
+func CheckDir(param, path string) error {
+	stat, err := os.Stat(path)
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		return codec.InvalidArgument.Errorf("%s %.300q: %v", param, path, cause.Err)
+	} else if !stat.IsDir() {
+		return codec.InvalidArgument.Errorf("%s %.300q is not a directory", param, path)
+	}
+	return nil
+}
+
+// parse sets field from its text: one value, or any number for a list.
+func parse(p codec.Param, field reflect.Value, texts []string) error {
+	text := strings.TrimSpace(strings.Join(texts, ","))
+	var number int64
+	var err error
+	var want string
+	switch target := field.Addr().Interface().(type) {
+	case *string:
+		*target = text
+	case *[]string:
+		if *target = nil; strings.Trim(text, ", ") != "" {
+			*target = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+		}
+	case *bool:
+		*target, err = strconv.ParseBool(strings.ToLower(text))
+		want = "true or false"
+	case *time.Duration:
+		*target, err = time.ParseDuration(text)
+		number, want = int64(*target), "a time above zero, such as 90s or 24h"
+	case *Bytes:
+		var size uint64
+		size, err = humanize.ParseBytes(text)
+		number, want = int64(size), "a size above zero, such as 512KiB"
+	case *int:
+		number, err = strconv.ParseInt(text, 10, 32)
+		want = "a whole number above zero"
+	}
+	if err != nil || field.CanInt() && number <= 0 {
+		return codec.InvalidArgument.Errorf("%s must be %s, not %q", p.Name, want, text)
+	}
+	if field.CanInt() {
+		field.SetInt(number)
+	}
+	return nil
+}

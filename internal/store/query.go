@@ -1,0 +1,144 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// AllStatuses selects jobs of every status.
+const AllStatuses = "all"
+
+// Index names an order in which records can be walked.
+type Index string
+
+// The indexes.
+const (
+	// Unsettled holds the jobs that a new sidecar must pick up, oldest first.
+	Unsettled Index = "u/"
+	// ByExpiry holds settled jobs, the next to expire first.
+	ByExpiry Index = "x/"
+	// Consumed holds settled jobs whose result was consumed, earliest first.
+	Consumed Index = "c/"
+	// DeadWithOutput holds dead letters whose files are still there, oldest first.
+	DeadWithOutput Index = "d/"
+
+	byList    = "l/"
+	byRequest = "r/"
+)
+
+func listKey(owner, status string) string { return byList + owner + "/" + status + "/" }
+
+func indexKeys(r *Record) []string {
+	newestFirst := fmt.Sprintf("%016x", math.MaxUint64-r.Order)
+	keys := []string{listKey(r.Owner, AllStatuses) + newestFirst, listKey(r.Owner, string(r.Status)) + newestFirst}
+	for _, key := range r.Keys {
+		keys = append(keys, byRequest+key)
+	}
+	if !r.Settled() {
+		return append(keys, fmt.Sprintf("%s%016x", Unsettled, r.Order))
+	}
+	if r.ConsumedAt != 0 {
+		keys = append(keys, fmt.Sprintf("%s%012x%x", Consumed, r.ConsumedAt, r.Order))
+	} else if r.Dead && r.FileBytes > 0 {
+		keys = append(keys, fmt.Sprintf("%s%016x", DeadWithOutput, r.Order))
+	}
+	return append(keys, fmt.Sprintf("%s%012x%x", ByExpiry, r.ExpiresAt, r.Order))
+}
+
+// query runs read on an archive that has every change.
+func (s *Store) query(read func(*bolt.Tx) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.archiveFresh() == nil {
+		return s.archive.view(read)
+	}
+	// On a full disk the changes can still be applied in memory, and undone.
+	var outcome error
+	undo := errors.New("undo")
+	if err := s.archive.update(func(tx *bolt.Tx) error {
+		if outcome = s.archive.apply(tx, s.fresh); outcome == nil {
+			outcome = read(tx)
+		}
+		return undo
+	}); !errors.Is(err, undo) {
+		return err
+	}
+	return outcome
+}
+
+// walk visits the records under prefix, after skip, while visit returns true.
+func (s *Store) walk(tx *bolt.Tx, prefix string, skip int, visit func(Record) bool) error {
+	cursor := tx.Bucket([]byte(indexBucket)).Cursor()
+	for key, id := cursor.Seek([]byte(prefix)); bytes.HasPrefix(key, []byte(prefix)); key, id = cursor.Next() {
+		if skip--; skip >= 0 {
+			continue
+		}
+		var r Record
+		if found, err := s.archive.decode(tx, recordsBucket, string(id), &r); err != nil || found && !visit(r) {
+			return err
+		}
+	}
+	return nil
+}
+
+// List returns a page of owner's jobs, newest first, and how many there are.
+func (s *Store) List(owner, status string, p codec.Paging) (page []Record, total int, err error) {
+	err = s.query(func(tx *bolt.Tx) error {
+		total = int(number(tx, listKey(owner, status)))
+		return s.walk(tx, listKey(owner, status), p.Offset, func(r Record) bool {
+			page = append(page, r)
+			return len(page) < p.Limit
+		})
+	})
+	return page, total, err
+}
+
+// Collect returns the records of an index, up to the first that fails while, if
+// that is given. It must not use the store.
+func (s *Store) Collect(index Index, while func(Record) bool) (recs []Record, err error) {
+	err = s.query(func(tx *bolt.Tx) error {
+		return s.walk(tx, string(index), 0, func(r Record) bool {
+			if while != nil && !while(r) {
+				return false
+			}
+			recs = append(recs, r)
+			return true
+		})
+	})
+	return recs, err
+}
+
+// Bus returns the id of the streams on which these jobs' epochs were counted.
+func (s *Store) Bus() (id string, err error) {
+	err = s.archive.view(func(tx *bolt.Tx) error {
+		id = string(tx.Bucket([]byte(metaBucket)).Get([]byte(busKey)))
+		return nil
+	})
+	return id, err
+}
+
+// SetBus records that id, after every change so far.
+func (s *Store) SetBus(id string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.archiveFresh(); err != nil {
+		return err
+	}
+	return s.archive.update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(busKey), []byte(id)) })
+}
+
+// Scrub overwrites what deleted records have left in the files.
+func (s *Store) Scrub() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.archiveFresh(); err != nil {
+		return err
+	}
+	return errors.Join(s.journal.Scrub(), s.archive.scrub())
+}

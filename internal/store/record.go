@@ -1,0 +1,142 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/proc"
+)
+
+// Stage is how far an ended job's result has come, as its runner sees it.
+type Stage int
+
+// The stages.
+const (
+	Unpublished Stage = iota
+	Published         // JetStream has it, but its owner has not been seen
+	Handed            // its owner was seen alive, or it is a dead letter
+)
+
+// Record is all that a sidecar keeps of a job. It never holds an environment.
+type Record struct {
+	ID        string `json:"id"`
+	Owner     string `json:"owner"`
+	Ownerless bool   `json:"ownerless,omitempty"` // Owner is then the runner
+	Epoch     uint64 `json:"epoch"`
+	Adopted   uint64 `json:"adopted,omitempty"` // the epoch that it was brought into since
+	// Keys are those under which a repeated request finds this job.
+	Keys []string `json:"keys,omitempty"`
+	// Order places it among this store's records, Seq among its runner's.
+	Order  uint64 `json:"order"`
+	Seq    uint64 `json:"seq"`
+	Runner string `json:"runner"`
+	Remote bool   `json:"remote,omitempty"` // another sidecar runs it; this is the owner's note
+
+	Description   string   `json:"description"`
+	Command       string   `json:"command"`
+	Args          []string `json:"args,omitempty"`
+	Shell         string   `json:"shell"`
+	RemoteArgv    []string `json:"argv,omitempty"` // in place of Shell and Args
+	Dir           string   `json:"dir"`
+	User          string   `json:"user"`
+	Background    bool     `json:"background,omitempty"`
+	MaxDurationMS int64    `json:"max_ms,omitempty"`
+
+	Status     codec.Status   `json:"status"`
+	WasQueued  bool           `json:"was_queued,omitempty"`
+	Keeper     string         `json:"keeper,omitempty"` // the instance that was to spawn it
+	Process    proc.ID        `json:"process"`
+	AcceptedAt int64          `json:"accepted"` // Unix ms, as are all times here
+	StartedAt  int64          `json:"started,omitempty"`
+	FinishedAt int64          `json:"finished,omitempty"`
+	Outcome    *codec.Outcome `json:"outcome,omitempty"`
+
+	Stage       Stage `json:"stage,omitempty"`
+	PublishedAt int64 `json:"published,omitempty"`
+	ConsumedAt  int64 `json:"consumed,omitempty"`
+	ExpiresAt   int64 `json:"expires,omitempty"`
+	Dead        bool  `json:"dead,omitempty"`    // its result is a dead letter
+	Evicted     bool  `json:"evicted,omitempty"` // its output made way for others'
+	Long        bool  `json:"long,omitempty"`    // its result points to a file
+	FileBytes   int64 `json:"bytes,omitempty"`   // of its output and artifacts
+}
+
+// Text is the part of a result that comes from the job's output.
+type Text struct {
+	Result string `json:"result,omitempty"`
+	Tail   string `json:"tail,omitempty"`
+}
+
+// Script is what the shell is given: the command, then each argument quoted.
+func Script(command string, args []string) string {
+	if len(args) == 0 {
+		return command
+	}
+	// After a final newline the first argument would be run as a command.
+	return strings.TrimRight(command, " \t\r\n") + " " + shellescape.QuoteCommand(args)
+}
+
+// Argv returns the command as executed.
+func (r *Record) Argv() []string {
+	if r.Remote {
+		return append([]string{}, r.RemoteArgv...)
+	}
+	return []string{r.Shell, "-c", Script(r.Command, r.Args)}
+}
+
+// Job returns the record as callers see it.
+func (r *Record) Job() codec.Job {
+	job := codec.Job{
+		ID: r.ID, Kind: "job", Type: "bash", Status: r.Status, Description: r.Description, Background: r.Background,
+		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
+		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
+		StartedAt: codec.OrNil(r.StartedAt), Seq: r.Seq, Runner: r.Runner, Epoch: max(r.Epoch, r.Adopted),
+	}
+	job.CommandLine = shellescape.QuoteCommand(job.CommandArgv)
+	if !r.Ownerless {
+		job.SessionID = new(r.Owner)
+	}
+	if o := r.Outcome; o != nil {
+		job.FinishedAt, job.DurationMS = new(r.FinishedAt), new(r.durationMS())
+		job.Cause, job.ExitCode, job.Signal, job.Detail = new(o.Cause), o.ExitCode, codec.OrNil(o.Signal), codec.OrNil(o.Detail)
+	}
+	return job
+}
+
+// Result returns the result of an ended job.
+func (r *Record) Result(text Text) codec.Result {
+	return codec.Result{
+		JobID: r.ID, Type: "bash", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
+		Status: r.Status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
+		Signal: codec.OrNil(r.Outcome.Signal), Detail: codec.OrNil(r.Outcome.Detail),
+		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt,
+		Result: text.Result, OutputTail: text.Tail, Images: []codec.Image{},
+	}
+}
+
+func (r *Record) durationMS() int64 {
+	if r.StartedAt == 0 {
+		return 0
+	}
+	return max(0, r.FinishedAt-r.StartedAt)
+}
+
+// Steps returns the job's history up to its end.
+func (r *Record) Steps() (steps []codec.Step) {
+	if r.Status == codec.Queued || r.WasQueued {
+		steps = append(steps, codec.Step{At: r.AcceptedAt, Event: "queued", Detail: "on " + r.Runner})
+	}
+	if r.StartedAt != 0 {
+		steps = append(steps, codec.Step{At: r.StartedAt, Event: "started", Detail: fmt.Sprintf("on %s, for %s in epoch %d", r.Runner, r.Owner, r.Epoch)})
+	}
+	if r.Outcome != nil {
+		steps = append(steps, codec.Step{At: r.FinishedAt, Event: "ended", Detail: fmt.Sprintf("%s (%s)", r.Status, r.Outcome.Cause)})
+	}
+	return steps
+}
+
+// Settled reports whether nothing is left to do for the job but keep it.
+func (r *Record) Settled() bool { return r.Status.Ended() && (r.Remote || r.Stage == Handed) }
