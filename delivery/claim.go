@@ -1,0 +1,204 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/fault"
+)
+
+// choice is a decision that has been recorded, and only needs its bodies.
+type choice struct {
+	pick
+	deliveryID string
+	epoch      uint64
+	maxChars   int
+}
+
+// claimBy is the one way in which results are offered. It waits for choose to
+// pick something or to give up, which it does by returning no channel.
+func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek bool, choose func(claim) (pick, <-chan struct{})) (*codec.Batch, error) {
+	ctx, cancel := context.WithDeadline(ctx, until.Add(patience))
+	defer cancel()
+	c.present, c.reserved = in.present, func(jobID string) bool { return in.waits[jobID] != nil }
+	for first := true; ; first = false {
+		var made choice
+		var wake <-chan struct{}
+		decide := func() ([]event, error) {
+			if c.now = now(); first {
+				c.since = in.book.turn
+			}
+			made = choice{epoch: in.book.Generation.Number, maxChars: c.maxChars}
+			if made.pick, wake = choose(c); made.again != nil {
+				made.deliveryID, made.epoch, made.maxChars = made.again.ID, made.again.Epoch, cmp.Or(c.maxChars, made.again.MaxChars)
+			}
+			if peek || len(made.members) == 0 || ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+			e, err := in.book.offering(made.pick, c, in.deliveries.Next)
+			if err != nil {
+				return nil, err
+			}
+			fault.At(fault.OfferDecided)
+			made.deliveryID = e.Delivery
+			return []event{e}, nil
+		}
+		if err := in.change(ctx, decide); err != nil {
+			return nil, err
+		}
+		if len(made.members) > 0 {
+			fault.At(fault.OfferRecorded)
+			return in.batch(ctx, made)
+		}
+		if wake == nil || !time.Now().Before(until) {
+			return in.batch(ctx, made)
+		}
+		select {
+		case <-wake:
+		case <-time.After(time.Until(until)):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-in.life.Done():
+			return nil, context.Cause(in.life)
+		}
+	}
+}
+
+func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
+	results, err := in.bodies(ctx, made.members)
+	if err != nil {
+		return nil, err
+	}
+	for i := range results {
+		results[i].Epoch = made.epoch
+	}
+	batch := &codec.Batch{
+		DeliveryID: made.deliveryID, Owner: in.cfg.Session, Epoch: made.epoch,
+		Redelivered: made.again != nil, More: made.more, Results: results, Messages: []codec.Message{},
+	}
+	if !batch.Empty() {
+		batch.Message = notice.Message(results, made.maxChars)
+	}
+	return batch, nil
+}
+
+// Next offers what is ready as one batch, which may be empty. A call that is
+// waiting when the conversation changes returns empty: it was the old one's.
+func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, error) {
+	c := claim{holder: p.Holder, via: "inbox", retry: p.Retry, maxChars: p.MaxChars}
+	return in.claimBy(ctx, c, time.Now().Add(codec.Millis(p.WaitMS)), p.Peek, func(c claim) (pick, <-chan struct{}) {
+		if p.Epoch = cmp.Or(p.Epoch, in.book.Generation.Number); p.Epoch != in.book.Generation.Number {
+			return pick{}, nil
+		}
+		seen := in.book.offer(p.Seen)
+		if !in.leads(p.Holder, p.Following) || seen != nil && in.book.Generation.Admits(seen.Epoch) {
+			return pick{}, in.changed
+		}
+		return in.book.next(c), in.changed
+	})
+}
+
+// Wait is one caller's wait for a job's result. While it lasts, Next leaves that
+// result alone.
+type Wait struct {
+	in    *Inbox
+	jobID string
+	wait  *wait
+}
+
+type wait struct {
+	callers int
+	changed chan struct{}
+}
+
+func (w *wait) wake() {
+	close(w.changed)
+	w.changed = make(chan struct{})
+}
+
+// Reserve begins a wait, which must be closed.
+func (in *Inbox) Reserve(jobID string) *Wait {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.waits[jobID] == nil {
+		in.waits[jobID] = &wait{changed: make(chan struct{})}
+	}
+	in.waits[jobID].callers++
+	return &Wait{in, jobID, in.waits[jobID]}
+}
+
+// Take offers the result of the ended job, which was tagged with epoch, as soon
+// as it has arrived. The batch is empty if it is not this caller's to take, or
+// has not come by the given time.
+func (w *Wait) Take(ctx context.Context, epoch uint64, holder, via string, until time.Time) (*codec.Batch, error) {
+	return w.in.claimBy(ctx, claim{holder: holder, via: via}, until, false, func(c claim) (pick, <-chan struct{}) {
+		chosen, coming := w.in.book.one(w.jobID, epoch, c)
+		if !coming {
+			return chosen, nil
+		}
+		return chosen, w.wait.changed
+	})
+}
+
+// Close ends the wait.
+func (w *Wait) Close() {
+	w.in.mu.Lock()
+	defer w.in.mu.Unlock()
+	if w.wait.callers--; w.wait.callers == 0 {
+		delete(w.in.waits, w.jobID)
+		if w.in.book.pending[w.jobID] != nil && w.in.book.offerOf[w.jobID] == nil {
+			w.in.wakeInboxes()
+		}
+	}
+}
+
+// Ack consumes a batch, and reports whether this call was the one that did.
+func (in *Inbox) Ack(ctx context.Context, deliveryID string) (first bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	fault.At(fault.AckReceived)
+	late := false
+	err = in.change(ctx, func() ([]event, error) {
+		if o := in.book.offer(deliveryID); o != nil {
+			late = !in.book.Generation.Admits(o.Epoch)
+			in.wakeInboxes()
+		}
+		events, err := in.book.acking(deliveryID)
+		first = len(events) > 0
+		return events, err
+	})
+	fault.At(fault.AckRecorded)
+	if err == nil && late { // its results have become dead letters meanwhile
+		err = in.Tidy(ctx)
+	}
+	return first, err
+}
+
+// Consumed reports whether the job's result has been taken for good.
+func (in *Inbox) Consumed(jobID string) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.book.consumed(jobID)
+}
+
+// Pending returns how many results the current conversation has not consumed.
+func (in *Inbox) Pending() int {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.book.countOwed(now())
+}
+
+func (in *Inbox) wakeInboxes() {
+	close(in.changed)
+	in.changed = make(chan struct{})
+}
+
+func (in *Inbox) wakeAll() {
+	in.wakeInboxes()
+	for _, w := range in.waits {
+		w.wake()
+	}
+}

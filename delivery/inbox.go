@@ -1,0 +1,223 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// ErrFenced is in the cause of an Inbox whose session another sidecar has taken.
+var ErrFenced = errors.New("this sidecar has been replaced")
+
+var errLeft = codec.Unavailable.Errorf("the session's sidecar is leaving")
+
+// Hooks tell the sidecar what becomes of results. They must not call the Inbox.
+type Hooks interface {
+	// Arrived is called before a result can be offered, and may be repeated.
+	Arrived(owner string, r codec.Result)
+	// Consumed is called once the ledger says so.
+	Consumed(runner string, jobIDs []string)
+	// Kept says that a result has been stored anew, for another DeadRetention,
+	// and whether as a dead letter.
+	Kept(jobID string, dead bool)
+}
+
+// Config describes an Inbox.
+type Config struct {
+	Bus           *bus.Bus
+	Session       string
+	DeadRetention time.Duration
+	// Transient marks a session whose name is never used again, such as a job's own.
+	Transient bool
+	// Grace says how long a holder from before this sidecar has to come back.
+	Grace func(holder string) time.Duration
+	Hooks Hooks
+	Log   *slog.Logger
+}
+
+// Inbox holds one session, and hands out its results.
+type Inbox struct {
+	cfg    Config
+	tenant tenant
+	ledger *ledger
+	epoch  atomic.Uint64 // as the ledger has it on disk
+	subs   []*nats.Subscription
+
+	life                       context.Context
+	end                        context.CancelCauseFunc
+	workers                    sync.WaitGroup
+	toWrite, toTidy, toCompact chan struct{}
+	// tidying keeps one goroutine from reviving a letter that another is burying.
+	tidying sync.Mutex
+
+	mu         sync.Mutex
+	book       *book
+	deliveries *codec.Series
+	filling    *commit // takes new events
+	latest     *commit // the last that is not yet on disk
+	holders    map[string]*holder
+	waits      map[string]*wait // by job id
+	changed    chan struct{}    // closed when there may be something new to offer
+	// Every result up to scanned has been received, and so have those in ahead.
+	scanned, scannedLetters uint64
+	ahead                   map[uint64]bool
+}
+
+// Open takes the session, unless a live sidecar holds it. A session that is new
+// or was closed begins its next epoch.
+func Open(ctx context.Context, cfg Config) (*Inbox, error) {
+	host, _ := os.Hostname()
+	in := &Inbox{
+		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
+		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: markRetention(cfg.DeadRetention)},
+		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toCompact: make(chan struct{}, 1),
+		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}),
+		holders: map[string]*holder{}, waits: map[string]*wait{}, ahead: map[uint64]bool{},
+	}
+	in.life, in.end = context.WithCancelCause(context.Background())
+	if err := in.open(ctx); err != nil {
+		in.Abandon()
+		return nil, err
+	}
+	return in, nil
+}
+
+func (in *Inbox) open(ctx context.Context) error {
+	b, link := in.cfg.Bus, in.cfg.Bus.Link()
+	// Of two sidecars that start at once, the loser must find the winner alive.
+	if err := in.keep(bus.Answer(b.Conn, subjects.Instance(in.cfg.Session, in.tenant.Instance))); err != nil {
+		return err
+	}
+	err := bus.ErrConflict
+	for errors.Is(err, bus.ErrConflict) {
+		err = in.takeSession(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	for _, o := range in.book.Offers {
+		if o.Holder != "" {
+			in.Lease(o.Holder, in.cfg.Grace(o.Holder))
+		}
+	}
+	in.workers.Go(in.write)
+	err = errors.Join(
+		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.receive)),
+		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.receiveLetter)),
+		in.keep(bus.Answer(b.Conn, subjects.Presence(in.cfg.Session))))
+	if err != nil {
+		return err
+	}
+	if err := in.settle(ctx); err != nil {
+		return err
+	}
+	in.workers.Go(func() { in.maintain(link) })
+	return nil
+}
+
+func (in *Inbox) keep(sub *nats.Subscription, err error) error {
+	if sub != nil {
+		in.subs = append(in.subs, sub)
+	}
+	return err
+}
+
+func (in *Inbox) takeSession(ctx context.Context) error {
+	s, err := in.ledger.load(ctx)
+	if err != nil {
+		return err
+	}
+	if t := s.Tenant; t != nil && *t != in.tenant {
+		if alive, err := isPresent(ctx, in.cfg.Bus, subjects.Instance(in.cfg.Session, t.Instance)); err != nil {
+			return err
+		} else if alive {
+			return heldBy(in.cfg.Session, *t)
+		}
+	}
+	events := []event{{Kind: opened, At: now(), Tenant: &in.tenant}}
+	if s.Generation.Number == 0 || s.Generation.Closed {
+		events = append(events, event{Kind: advanced, At: now()})
+	}
+	for _, e := range events {
+		s.apply(e)
+	}
+	in.book = newBook(s)
+	in.epoch.Store(s.Generation.Number)
+	return in.append(ctx, events, summarize(in.cfg.Session, s))
+}
+
+func isPresent(ctx context.Context, b *bus.Bus, subject string) (present bool, err error) {
+	err = b.Retry(ctx, "look for a sidecar", func(ctx context.Context) (err error) {
+		present, err = bus.Answers(ctx, b.Conn, subject)
+		return err
+	})
+	return present, err
+}
+
+func heldBy(session string, t tenant) error {
+	return codec.Unavailable.Errorf("session %s is held by pid %d on %s; stop that sidecar, or use another --session", session, t.PID, t.Host)
+}
+
+// maintain does the work that no caller waits for.
+func (in *Inbox) maintain(link context.Context) {
+	for {
+		var err error
+		select {
+		case <-in.life.Done():
+			return
+		case <-link.Done():
+			link = in.cfg.Bus.Link()
+			err = in.resume()
+		case <-in.toTidy:
+			err = in.Tidy(in.life)
+		case <-in.toCompact:
+			err = in.compact(in.life)
+		}
+		if err != nil && in.life.Err() == nil {
+			in.cfg.Log.Error("cannot maintain the inbox", "session", in.cfg.Session, "error", err)
+		}
+	}
+}
+
+// resume makes up for a gap in the connection, during which results may have
+// come, or another sidecar.
+func (in *Inbox) resume() error {
+	if replaced, err := in.cfg.Bus.Replaced(in.life); err != nil {
+		return err
+	} else if replaced {
+		in.end(codec.Unavailable.Errorf("the NATS server has come back without jobcar's streams"))
+		return nil
+	}
+	if err := in.change(in.life, func() ([]event, error) { return []event{{Kind: opened, Tenant: &in.tenant}}, nil }); err != nil {
+		return err
+	}
+	return in.settle(in.life)
+}
+
+// Life returns a context that ends, with the cause, when the inbox does.
+func (in *Inbox) Life() context.Context { return in.life }
+
+// Leave gives the session up, noting how many of its jobs still run.
+func (in *Inbox) Leave(ctx context.Context, running int) error {
+	defer in.Abandon()
+	return in.change(ctx, func() ([]event, error) { return []event{{Kind: left, Running: running}}, nil })
+}
+
+// Abandon stops serving without a word to the ledger, as a crash would.
+func (in *Inbox) Abandon() {
+	in.end(errLeft)
+	for _, sub := range in.subs {
+		_ = sub.Unsubscribe() // fails only if the connection is closed
+	}
+	in.workers.Wait()
+}

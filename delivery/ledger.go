@@ -1,0 +1,167 @@
+package delivery
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// version is that of every message which this package stores.
+const version = 1
+
+// markRetention is how long the ledger and its marks are kept. They must
+// outlive every copy of a result, also that of a runner with other settings.
+func markRetention(deadRetention time.Duration) time.Duration {
+	return 2 * max(deadRetention, 7*24*time.Hour)
+}
+
+// record is one message of a ledger: the events that shared a write.
+type record struct {
+	Version int     `json:"v"`
+	Nonce   string  `json:"nonce"` // lets a writer know its own record
+	Events  []event `json:"events"`
+}
+
+// checkpoint is a ledger's state, which saves reading it from the start.
+type checkpoint struct {
+	Version int    `json:"v"`
+	Seq     uint64 `json:"seq"` // the last record in it
+	State   []byte `json:"state"`
+}
+
+// ledger reads and appends to one session's log.
+type ledger struct {
+	bus   *bus.Bus
+	owner string
+	keep  time.Duration
+	last  uint64 // the sequence of its last record
+}
+
+func (l *ledger) load(ctx context.Context) (*state, error) {
+	// The last record is looked up first: if another comes while the rest is
+	// read, an append is refused, and never made on a state that lacks one.
+	m, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
+	if err != nil {
+		return nil, err
+	}
+	l.last = codec.OrZero(m).Sequence
+
+	var saved checkpoint
+	s := &state{}
+	if m, err = l.bus.Last(ctx, subjects.SessionStream, subjects.Checkpoint(l.owner)); m != nil {
+		if err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &saved); err == nil {
+			err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
+		}
+	}
+	if s.index(); err != nil || l.last <= saved.Seq {
+		return s, err
+	}
+	return s, scanLedger(ctx, l.bus, l.owner, saved.Seq, nil, s.apply)
+}
+
+// scanLedger visits the events after seq, in the records that wanted accepts.
+func scanLedger(ctx context.Context, b *bus.Bus, owner string, seq uint64, wanted func([]byte) bool, visit func(event)) error {
+	return b.Scan(ctx, subjects.LedgerStream, subjects.Ledger(owner), seq, func(m *bus.Stored) error {
+		if wanted != nil && !wanted(m.Data) {
+			return nil
+		}
+		var r record
+		if err := codec.UnpackVersioned("a record in "+m.Subject, version, m.Data, &r); err != nil {
+			return err
+		}
+		for _, e := range r.Events {
+			visit(e)
+		}
+		return nil
+	})
+}
+
+// append returns bus.ErrConflict if the ledger is not as it was last seen.
+func (l *ledger) append(ctx context.Context, events []event) error {
+	body := codec.Pack(record{Version: version, Nonce: codec.RandomToken(), Events: events})
+	seq, err := l.bus.Store(ctx, bus.Write{Subject: subjects.Ledger(l.owner), Body: body, Keep: l.keep, After: new(l.last)})
+	if errors.Is(err, bus.ErrConflict) {
+		// A write whose acknowledgement was lost conflicts with itself when retried.
+		if m, _ := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner)); m != nil && bytes.Equal(m.Data, body) {
+			seq, err = m.Sequence, nil
+		}
+	}
+	if err == nil {
+		l.last = seq
+	}
+	return err
+}
+
+// summary is a state, frozen for saving.
+type summary struct {
+	state []byte
+	card  Card
+}
+
+func summarize(owner string, s *state) *summary {
+	card := Card{Version: version, Session: owner, Epoch: s.Generation.Number, Closed: s.Generation.Closed}
+	card.Host = codec.OrZero(s.Tenant).Host
+	return &summary{codec.Pack(s), card}
+}
+
+// save stores the summary of everything appended so far. A keep of 0 is for good.
+func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error {
+	s.card.Seq, s.card.Transient = l.last, keep != 0
+	return errors.Join(
+		l.replace(ctx, bus.Write{Subject: subjects.Checkpoint(l.owner), Keep: keep, Body: codec.Pack(checkpoint{version, l.last, s.state})}),
+		l.replace(ctx, bus.Write{Subject: subjects.Card(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
+}
+
+// replace leaves a later summary alone, so a fenced sidecar cannot turn it back.
+func (l *ledger) replace(ctx context.Context, w bus.Write) error {
+	for {
+		m, err := l.bus.Last(ctx, subjects.SessionStream, w.Subject)
+		if err != nil {
+			return err
+		}
+		var current struct {
+			Seq uint64 `json:"seq"`
+		}
+		if m != nil && codec.Unpack(m.Data, &current) == nil && current.Seq >= l.last {
+			return nil
+		}
+		w.After = new(codec.OrZero(m).Sequence)
+		if _, err := l.bus.Store(ctx, w); !errors.Is(err, bus.ErrConflict) {
+			return err
+		}
+	}
+}
+
+// Card is what other sessions may know of a session.
+type Card struct {
+	Version int    `json:"v"`
+	Seq     uint64 `json:"seq"` // the ledger record that it follows
+	Session string `json:"session"`
+	Epoch   uint64 `json:"epoch"`
+	Closed  bool   `json:"closed"`
+	Host    string `json:"host"` // empty once its sidecar has left
+	// Transient marks a job's own session, which is not listed once closed.
+	Transient bool `json:"transient,omitempty"`
+
+	written time.Time
+}
+
+// ReadCard returns a session's card. That of one never opened has epoch 0.
+func ReadCard(ctx context.Context, b *bus.Bus, session string) (Card, error) {
+	m, err := b.Last(ctx, subjects.SessionStream, subjects.Card(session))
+	if m == nil {
+		return Card{Session: session}, err
+	}
+	return decodeCard(m)
+}
+
+func decodeCard(m *bus.Stored) (Card, error) {
+	card := Card{written: m.Time}
+	err := codec.UnpackVersioned(m.Subject, version, m.Data, &card)
+	return card, err
+}

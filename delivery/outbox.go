@@ -1,0 +1,196 @@
+package delivery
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/fault"
+)
+
+// Source is a runner's durable record of ended jobs: the outbox proper.
+type Source interface {
+	// Result returns a NotFound error for a job that has been erased.
+	Result(jobID string) (codec.Result, error)
+	// Published notes that JetStream has the result.
+	Published(jobID string)
+	// Handed notes that the runner no longer answers for the result.
+	Handed(jobID string)
+	// Consumed reports whether the owner has said that it took the result.
+	Consumed(jobID string) bool
+	// Kept is as in Hooks.
+	Kept(jobID string, dead bool)
+}
+
+// OutboxConfig describes an Outbox.
+type OutboxConfig struct {
+	Bus    *bus.Bus
+	Runner string
+	Source Source
+	// Local returns the inbox of an owner that this process serves, or nil.
+	Local                      func(owner string) *Inbox
+	AbsentAfter, DeadRetention time.Duration
+	// Busy is called with +1 and -1 around each stretch of work.
+	Busy func(change int)
+	Log  *slog.Logger
+}
+
+// Item is the result of one ended job.
+type Item struct {
+	JobID, Owner string
+	Epoch        uint64
+	PublishedAt  int64 // Unix ms; 0 if it has not been
+}
+
+// Outbox publishes a runner's results, and answers for each until its owner is
+// seen alive or it is a dead letter. No owner can hold up another.
+type Outbox struct {
+	cfg     OutboxConfig
+	life    context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+
+	mu     sync.Mutex
+	lanes  map[string]*lane  // by owner
+	vigils map[string]*vigil // by owner
+}
+
+// lane is the results that wait to be published to one owner.
+type lane struct {
+	queue        []Item
+	posted, sent int
+	progress     chan struct{}
+}
+
+// NewOutbox returns an outbox, which must be closed.
+func NewOutbox(cfg OutboxConfig) *Outbox {
+	o := &Outbox{cfg: cfg, lanes: map[string]*lane{}, vigils: map[string]*vigil{}}
+	o.life, o.end = context.WithCancel(context.Background())
+	return o
+}
+
+// Close stops all work. What is unfinished is still in the Source.
+func (o *Outbox) Close() {
+	o.mu.Lock()
+	o.end()
+	o.mu.Unlock()
+	o.workers.Wait()
+}
+
+// spawn runs work in the background. The caller holds the lock.
+func (o *Outbox) spawn(work func()) {
+	if o.life.Err() == nil {
+		o.cfg.Busy(+1)
+		o.workers.Go(func() {
+			defer o.cfg.Busy(-1)
+			work()
+		})
+	}
+}
+
+// Post takes on a result. It does not block.
+func (o *Outbox) Post(item Item) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if item.PublishedAt != 0 {
+		o.watch(item)
+		return
+	}
+	l := o.lanes[item.Owner]
+	if l == nil {
+		l = &lane{progress: make(chan struct{})}
+		o.lanes[item.Owner] = l
+		o.spawn(func() { o.drain(item.Owner, l) })
+	}
+	l.queue, l.posted = append(l.queue, item), l.posted+1
+}
+
+// Flush waits until what was posted for owner so far is published, or for every
+// owner if that is empty. It gives up when ctx ends or the bus is down.
+func (o *Outbox) Flush(ctx context.Context, owner string) {
+	goals := map[*lane]int{}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for name, l := range o.lanes {
+		if owner == "" || name == owner {
+			goals[l] = l.posted
+		}
+	}
+	for l, goal := range goals {
+		for link := o.cfg.Bus.Link(); l.sent < goal && ctx.Err() == nil && o.cfg.Bus.Conn.IsConnected(); link = o.cfg.Bus.Link() {
+			progress := l.progress
+			o.mu.Unlock()
+			select {
+			case <-progress:
+			case <-link.Done():
+			case <-ctx.Done():
+			}
+			o.mu.Lock()
+		}
+	}
+}
+
+// Unpublished returns how many of owner's results JetStream does not have yet.
+func (o *Outbox) Unpublished(owner string) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(codec.OrZero(o.lanes[owner]).queue)
+}
+
+// drain publishes whatever has piled up while the last write was under way.
+func (o *Outbox) drain(owner string, l *lane) {
+	for sent := 0; o.life.Err() == nil; {
+		o.mu.Lock()
+		l.queue, l.sent = l.queue[sent:], l.sent+sent
+		close(l.progress)
+		l.progress = make(chan struct{})
+		queue := l.queue
+		if len(queue) == 0 {
+			delete(o.lanes, owner)
+		}
+		o.mu.Unlock()
+		if len(queue) == 0 {
+			return
+		}
+		sent = o.publish(queue)
+	}
+}
+
+// publish sends one parcel from the front of queue, and returns how many items it used.
+func (o *Outbox) publish(queue []Item) (used int) {
+	p := &parcel{Owner: queue[0].Owner, Epoch: queue[0].Epoch, Runner: o.cfg.Runner}
+	for ; used < len(queue) && queue[used].Epoch == p.Epoch; used++ {
+		r, err := o.cfg.Source.Result(queue[used].JobID)
+		if err == nil && !p.add(o.cfg.Bus, r) {
+			break
+		} else if err != nil && !codec.NotFound.Is(err) {
+			o.cfg.Log.Error("cannot read a result; it stays unpublished", "job", queue[used].JobID, "error", err)
+		}
+	}
+	if len(p.Results) == 0 {
+		return used
+	}
+	seq, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention, "")
+	if err != nil {
+		o.cfg.Log.Warn("results stay unpublished until the next start", "owner", p.Owner, "error", err)
+		return used
+	}
+	fault.At(fault.BatchPublished)
+	in := o.cfg.Local(p.Owner)
+	if in != nil {
+		// The feed brings it too, but perhaps only after Flush has returned.
+		in.accept(p, seq, time.Now(), time.Now().Add(o.cfg.DeadRetention))
+	}
+	for _, r := range p.Results {
+		if in != nil && !in.Closed() {
+			o.cfg.Source.Handed(r.JobID)
+		} else {
+			o.cfg.Source.Published(r.JobID)
+			o.Post(Item{JobID: r.JobID, Owner: p.Owner, Epoch: p.Epoch, PublishedAt: now()})
+		}
+	}
+	return used
+}

@@ -1,0 +1,75 @@
+package delivery
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// parcel is a message of the result stream: what one runner had ready for one
+// epoch of one owner. The owner regroups results into batches of its own.
+type parcel struct {
+	Version int            `json:"v"`
+	Owner   string         `json:"owner"`
+	Epoch   uint64         `json:"epoch"`
+	Runner  string         `json:"runner"`
+	Results []codec.Result `json:"results"`
+
+	bytes int
+}
+
+// add reports whether r fitted. The first result always does.
+func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
+	const fields, headers = 1024, 4096
+	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(codec.OrZero(r.Detail)) + fields
+	limit := min(codec.MaxBatchBytes, int(b.Conn.MaxPayload())) - headers
+	if len(p.Results) == codec.MaxBatchResults || len(p.Results) > 0 && p.bytes+size > limit {
+		return false
+	}
+	r.Epoch = p.Epoch
+	p.Results, p.bytes = append(p.Results, r), p.bytes+size
+	return true
+}
+
+// publish stores the parcel. Publishing the same jobs again for the same
+// occasion, soon after, stores nothing new.
+func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration, occasion string) (seq uint64, err error) {
+	p.Version = version
+	subject := subjects.Result(p.Owner, p.Epoch, p.Runner)
+	id := sha256.New()
+	id.Write([]byte(subject + " " + occasion))
+	for _, r := range p.Results {
+		id.Write([]byte(" " + r.JobID))
+	}
+	return b.Store(ctx, bus.Write{
+		Subject: subject, Header: nats.Header{subjects.EpochHeader: {strconv.FormatUint(p.Epoch, 10)}},
+		Body: codec.Pack(p), ID: hex.EncodeToString(id.Sum(nil)[:12]), Keep: keep,
+	})
+}
+
+// openParcel refuses a parcel whose body claims more than its subject does.
+// Only the subject is something that the server can vouch for.
+func openParcel(m *bus.Stored) (*parcel, error) {
+	var p parcel
+	if err := codec.UnpackVersioned("a batch in "+m.Subject, version, m.Data, &p); err != nil {
+		return nil, err
+	}
+	if m.Subject != subjects.Result(p.Owner, p.Epoch, p.Runner) ||
+		slices.ContainsFunc(p.Results, func(r codec.Result) bool { return !codec.IsJobID(r.JobID) }) {
+		return nil, codec.Internal.Errorf("a batch in %s does not match its subject, or has a bad job id", m.Subject)
+	}
+	return &p, nil
+}
+
+func (p *parcel) find(jobID string) int {
+	return slices.IndexFunc(p.Results, func(r codec.Result) bool { return r.JobID == jobID })
+}
