@@ -1,0 +1,180 @@
+// Package cli is the jobcar command: a thin front on the operations in codec.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/version"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+// app is one run of the command.
+type app struct {
+	session, home string
+	jsonFlag      bool
+	terminal      bool // stdout is one
+	// evaluated marks output that a shell will run, where an error must not land.
+	evaluated bool
+	parsed    bool // the command line was understood
+	target    local.Target
+}
+
+// exitStatus ends the command with a status, and has nothing more to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+
+// Run runs the command line, and returns the exit status.
+func Run(args []string) int {
+	a := &app{terminal: term.IsTerminal(int(os.Stdout.Fd()))}
+	a.jsonFlag, _ = strconv.ParseBool(os.Getenv(variable("json")))
+	root := a.root()
+	root.SetArgs(joinBooleans(root, args))
+	err := root.ExecuteContext(context.Background())
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	failure := codec.AsError(err)
+	if !a.parsed {
+		failure.Code = codec.InvalidArgument
+		a.jsonFlag = a.jsonFlag || slices.Contains(args, "--json")
+	}
+	asJSON := a.jsonFlag || !a.terminal && !a.evaluated
+	if asJSON {
+		_ = printJSON(codec.Failure{Error: failure}) // stdout may be what failed
+	}
+	if !asJSON || !a.terminal && term.IsTerminal(int(os.Stderr.Fd())) {
+		fmt.Fprintln(os.Stderr, "jobcar:", strings.TrimSpace(screen.Render([]byte(failure.Message))))
+	}
+	return 1
+}
+
+func (a *app) root() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := group("jobcar", "Background jobs for agent sessions")
+	root.Long = "jobcar runs jobs for a session, and delivers each result to that session once.\n" +
+		"Output is JSON with --json, or when it does not go to a terminal."
+	root.Example = "  jobcar run 'go vet ./...' 'go test ./...'\n" +
+		"  jobcar start --background --command 'make test' --description 'run the tests'\n" +
+		"  jobcar inbox --wait_ms 60000"
+	root.Version, root.SilenceErrors, root.SilenceUsage = version.Release, true, true
+	root.PersistentPreRunE = a.prepare
+	root.SetGlobalNormalizationFunc(normalize)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		a.evaluated = cmd.Name() == "env"
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.session, "session", "", `the session to act as (default "default")`)
+	flags.StringVar(&a.home, "home", "", "the state directory (default: jobcar in the user's)")
+	flags.BoolVar(&a.jsonFlag, "json", a.jsonFlag, "print JSON, also on a terminal")
+	addSettings(flags, true)
+
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Jobs:", a.jobCommands()},
+		{"Delivery:", a.deliveryCommands()},
+		{"Sidecar and bus:", a.serviceCommands()},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// group returns a command that only holds others.
+func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		hint := "see `" + cmd.CommandPath() + " --help`"
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			hint = "did you mean " + strings.Join(near, " or ") + "?"
+		}
+		return codec.InvalidArgument.Errorf("unknown command %q; %s", args[0], hint)
+	}
+	for _, sub := range commands {
+		cmd.AddCommand(sub)
+		cmd.Example = cmp.Or(cmd.Example, sub.Example)
+	}
+	return cmd
+}
+
+// prepare works out which session the command is about.
+func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
+	a.parsed, a.evaluated = true, cmd.Name() == "env"
+	for _, name := range []string{"session", "home"} {
+		// An unset shell variable must not quietly mean somebody else's session.
+		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return codec.InvalidArgument.Errorf("--%s must not be empty", name)
+		}
+	}
+	if a.target, err = local.Locate(a.home, a.session); err != nil {
+		return err
+	}
+	if a.target.Given, err = givenSettings(cmd.Flags()); err != nil {
+		return err
+	}
+	_, err = a.target.Given.Resolve()
+	return err
+}
+
+func (a *app) json() bool { return a.jsonFlag || !a.terminal }
+
+// withClient runs use with a client, starting the sidecar if need be.
+func (a *app) withClient(ctx context.Context, use func(*client.Client) error) error {
+	return a.dial(ctx, false, use)
+}
+
+func (a *app) dial(ctx context.Context, noStart bool, use func(*client.Client) error) error {
+	c, err := client.Connect(ctx, client.Options{
+		Session: a.target.Session, Home: string(a.target.Home), Settings: a.target.Given, NoStart: noStart,
+	})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return use(c)
+}
+
+// show prints a reply: as JSON, or laid out by human.
+func show[R any](a *app, reply *R, human func(*R) string) error {
+	if a.json() {
+		return printJSON(reply)
+	}
+	return printText(human(reply))
+}
+
+func printJSON(v any) error {
+	_, err := os.Stdout.Write(append(codec.JSON.Encode(v), '\n'))
+	return err
+}
+
+// printText prints whole lines, with nothing in them that a terminal would act on.
+func printText(text string) error {
+	if text == "" {
+		return nil
+	}
+	_, err := fmt.Println(strings.TrimRight(screen.Render([]byte(text)), "\n"))
+	return err
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"reflect"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+// command builds a command from a parameter struct. Its required parameters can
+// also be given as arguments, in order; a list that follows them takes the rest.
+func command[P any](a *app, name, summary, example string, run func(context.Context, *P) error) *cobra.Command {
+	params := new(P)
+	cmd := &cobra.Command{Use: name, Short: summary, Example: "  " + strings.ReplaceAll(example, "\n", "\n  ")}
+	addParams(cmd, params)
+	var positional []codec.Param
+	for _, p := range codec.ParamsOf(params) {
+		if p.Required {
+			positional = append(positional, p)
+			cmd.Use += " " + strings.ToUpper(p.Name)
+		}
+	}
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	if len(positional) > 0 && strings.HasPrefix(positional[0].Name, "job_id") {
+		cmd.ValidArgsFunction = a.completeJobID
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, p := range positional {
+			for len(args) > 0 && (p.In(params).IsZero() || p.Type.Kind() == reflect.Slice) {
+				_ = paramValue{p.In(params)}.Set(args[0]) // any text is a string
+				args = args[1:]
+			}
+		}
+		if len(args) > 0 {
+			return codec.InvalidArgument.Errorf("unexpected argument %.64q; see `%s --help`", args[0], cmd.CommandPath())
+		}
+		if err := codec.Complete(params); err != nil {
+			return err
+		}
+		return run(cmd.Context(), params)
+	}
+	return cmd
+}
+
+// commandName returns the last word of an operation such as session_new.
+func commandName(op string) string { return op[strings.IndexByte(op, '_')+1:] }
+
+// call builds the command that performs an operation and prints its reply.
+func call[P, R any](a *app, op codec.Op[P, R], example string, human func(*R) string) *cobra.Command {
+	return command(a, commandName(op.Name), op.Summary, example, func(ctx context.Context, params *P) error {
+		return a.withClient(ctx, func(c *client.Client) error {
+			reply, err := client.Call(ctx, c, op, *params)
+			if err != nil {
+				return err
+			}
+			return show(a, reply, human)
+		})
+	})
+}
+
+// acking is part of every command that consumes.
+type acking struct {
+	ManualAck bool `json:"manual_ack" help:"leave the result unconsumed until 'jobcar ack DELIVERY_ID'"`
+}
+
+// after returns what a handler returns once its output has been written.
+func (k acking) after(printed error) error {
+	if printed == nil && k.ManualAck {
+		return client.ErrManualAck
+	}
+	return printed
+}
+
+func (a *app) completeJobID(cmd *cobra.Command, args []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {
+	if len(args) == 0 && a.prepare(cmd, nil) == nil {
+		_ = a.dial(cmd.Context(), true, func(c *client.Client) error { // without a sidecar there is nothing to offer
+			list, err := c.List(cmd.Context(), codec.ListParams{})
+			for _, job := range codec.OrZero(list).Jobs {
+				ids = append(ids, cobra.CompletionWithDesc(job.ID, screen.Line(job.Description)))
+			}
+			return err
+		})
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+}

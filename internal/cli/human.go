@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/screen"
+)
+
+// This file lays replies out for people.
+
+// table aligns rows. Each cell stays on its line, whatever it holds.
+func table(rows [][]any) string {
+	var b strings.Builder
+	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = screen.Line(fmt.Sprint(cell))
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t")) // a Builder never fails
+	}
+	_ = w.Flush()
+	return b.String()
+}
+
+// sheet lists names and values, and leaves out those that are empty.
+func sheet(pairs ...any) string {
+	var rows [][]any
+	for pair := range slices.Chunk(pairs, 2) {
+		if fmt.Sprint(pair[1]) != "" {
+			rows = append(rows, pair)
+		}
+	}
+	return table(rows)
+}
+
+// paged is a table of one page of a list.
+func paged[T any](noun string, page codec.Page, entries []T, heading []any, row func(T) []any) string {
+	if len(entries) == 0 {
+		return "no " + noun
+	}
+	rows := [][]any{heading}
+	for _, entry := range entries {
+		rows = append(rows, row(entry))
+	}
+	if !page.HasMore {
+		return table(rows)
+	}
+	return table(rows) + fmt.Sprintf("%d of %d %s; --offset %d shows the next", len(entries), page.Total, noun, page.Offset+len(entries))
+}
+
+func optional[T any](p *T) string {
+	if p == nil {
+		return ""
+	}
+	return fmt.Sprint(*p)
+}
+
+func ago(unixMS int64) string {
+	if unixMS == 0 {
+		return ""
+	}
+	return humanize.Time(time.UnixMilli(unixMS))
+}
+
+func lasted(ms int64) string {
+	d := codec.Millis(ms)
+	if d >= 10*time.Second {
+		d = d.Round(time.Second)
+	}
+	return d.String()
+}
+
+func elapsed(job *codec.Job) string {
+	switch {
+	case job.DurationMS != nil:
+		return lasted(*job.DurationMS)
+	case job.StartedAt != nil:
+		return lasted(time.Now().UnixMilli() - *job.StartedAt)
+	}
+	return ""
+}
+
+func jobTable(list *codec.JobList) string {
+	const descriptionChars = 48
+	return paged("jobs", list.Page, list.Jobs, []any{"ID", "STATUS", "EXIT", "TIME", "EPOCH", "DESCRIPTION"}, func(job codec.Job) []any {
+		return []any{job.ID, job.Status, optional(job.ExitCode) + optional(job.Signal), elapsed(&job), job.Epoch, screen.Head(job.Description, descriptionChars)}
+	})
+}
+
+func jobSheet(job *codec.Job) string {
+	return sheet("id", job.ID, "description", job.Description, "status", job.Status, "cause", optional(job.Cause),
+		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
+		"command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
+		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", job.Runner)
+}
+
+// ending is the line that follows a job's live output.
+func ending(job *codec.Job, manualAck bool, taken codec.Taken) string {
+	if !job.Status.Ended() {
+		return fmt.Sprintf("%s is still %s; `jobcar wait %s` waits again", job.ID, job.Status, job.ID)
+	}
+	verdict := notice.Verdict(codec.Result{Status: job.Status, Cause: *job.Cause, ExitCode: job.ExitCode, Signal: job.Signal, Detail: job.Detail})
+	line := fmt.Sprintf("%s (%s, %s)", verdict, elapsed(job), job.ID)
+	if manualAck && taken.DeliveryID != "" {
+		line += "\n" + ackHint(taken.DeliveryID)
+	}
+	return line
+}
+
+func ackHint(deliveryID string) string { return "to consume: jobcar ack " + deliveryID }
+
+func outputText(out *codec.Output) string {
+	if out.Lossy {
+		return fmt.Sprintf("[the first %d bytes were discarded]\n%s", out.Offset, out.Content)
+	}
+	return out.Content
+}
+
+// resultText indents the output, so that it cannot pass for a heading.
+func resultText(r *codec.Result) string {
+	text := fmt.Sprintf("%s  %s\n%s (%s)\n", r.JobID, screen.Line(r.Label), notice.Verdict(*r), lasted(r.DurationMS))
+	var b strings.Builder
+	for line := range strings.Lines(screen.Render([]byte(r.Result))) {
+		b.WriteString("    " + strings.TrimSuffix(line, "\n") + "\n")
+	}
+	return text + b.String()
+}
+
+func batchText(batch *codec.Batch, manualAck bool) string {
+	if batch.Empty() {
+		return "nothing in the inbox"
+	}
+	var parts []string
+	for _, r := range batch.Results {
+		parts = append(parts, resultText(&r))
+	}
+	if batch.Redelivered {
+		parts = append(parts, "this batch has been offered before\n")
+	}
+	if batch.More {
+		parts = append(parts, "more results are waiting\n")
+	}
+	if manualAck && batch.DeliveryID != "" {
+		parts = append(parts, ackHint(batch.DeliveryID))
+	}
+	return strings.Join(parts, "\n")
+}
+
+func sessionState(live, closed bool) string {
+	switch {
+	case closed:
+		return "closed"
+	case live:
+		return "live"
+	}
+	return "no sidecar"
+}
+
+func sessionSheet(s *codec.Session) string {
+	return sheet("session", s.Session, "state", sessionState(s.Live, s.Closed), "epoch", s.Epoch,
+		"running", s.Running, "pending", s.Pending, "quiescent", s.Quiescent, "yield", optional(s.Yield))
+}
+
+func sessionTable(list *codec.SessionList) string {
+	return paged("sessions", list.Page, list.Sessions, []any{"SESSION", "EPOCH", "STATE", "HOST"}, func(s codec.SessionCard) []any {
+		return []any{s.Session, s.Epoch, sessionState(s.Live, s.Closed), s.Host}
+	})
+}
+
+func deadTable(list *codec.DeadList) string {
+	return paged("dead letters", list.Page, list.DeadLetters, []any{"JOB", "OWNER", "EPOCH", "REASON", "WHEN", "DESCRIPTION"}, func(d codec.DeadLetter) []any {
+		return []any{d.JobID, d.Owner, d.Epoch, d.Reason, ago(d.At), d.Result.Label}
+	})
+}
+
+func historyTable(h *codec.History) string {
+	rows := [][]any{{"TIME", "EVENT", "DETAIL"}}
+	for _, step := range h.Events {
+		rows = append(rows, []any{time.UnixMilli(step.At).Format("Jan 2 15:04:05.000"), step.Event, step.Detail})
+	}
+	return table(rows)
+}

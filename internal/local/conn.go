@@ -1,0 +1,136 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/wire"
+)
+
+// Why a connection ends.
+var (
+	ErrLost = codec.Unavailable.Errorf("the connection to the sidecar was lost")
+	ErrDown = codec.Unavailable.Errorf("the sidecar was shut down; results are kept for the next command")
+)
+
+// Conn is one connection to a sidecar, for any number of concurrent calls.
+type Conn struct {
+	Welcome Welcome
+	wire    *wire.Conn
+	done    chan struct{}
+	err     error // set before done is closed
+
+	mu    sync.Mutex
+	calls map[uint64]*call
+	count uint64
+}
+
+type call struct {
+	reply   chan wire.Frame
+	started func(jobID string)
+}
+
+func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
+	c := &Conn{wire: wire.New(conn), done: make(chan struct{}), calls: map[uint64]*call{}}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	_ = c.wire.Send(wire.Frame{Kind: KindHello, Body: codec.Pack(hello)}) // Receive reports a failure
+	frame, err := c.wire.Receive()
+	switch {
+	case !stop():
+		err = ctx.Err()
+	case err != nil || frame.Kind == KindDown:
+		err = fmt.Errorf("the sidecar %w", service.ErrDied)
+	case frame.Kind == KindError:
+		err = Failure(frame.Body)
+	default:
+		err = codec.UnpackVersioned("the running sidecar", Version, frame.Body, &c.Welcome)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	go c.receive()
+	return c, nil
+}
+
+func (c *Conn) receive() {
+	defer close(c.done)
+	defer func() { _ = c.wire.Close() }()
+	for {
+		frame, err := c.wire.Receive()
+		if c.err = ErrLost; err != nil {
+			return
+		} else if c.err = ErrDown; frame.Kind == KindDown {
+			return
+		}
+		c.mu.Lock()
+		waiting := c.calls[frame.Call]
+		c.mu.Unlock()
+		switch {
+		case waiting == nil:
+		case frame.Kind != KindStarted:
+			waiting.reply <- frame
+		case waiting.started != nil:
+			waiting.started(string(frame.Body))
+		}
+	}
+}
+
+// Call sends a request and returns the body of its reply. Started may be nil,
+// and must not block.
+func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jobID string)) ([]byte, error) {
+	waiting := &call{reply: make(chan wire.Frame, 1), started: started}
+	c.mu.Lock()
+	c.count++
+	id := c.count
+	c.calls[id] = waiting
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.calls, id)
+	}()
+
+	_ = c.wire.Send(wire.Frame{Call: id, Kind: op, Body: body}) // the receiver reports a failure
+	var frame wire.Frame
+	select {
+	case frame = <-waiting.reply:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-c.done:
+		if len(waiting.reply) == 0 {
+			return nil, c.err
+		}
+		frame = <-waiting.reply
+	}
+	if frame.Kind == KindError {
+		return nil, Failure(frame.Body)
+	}
+	return frame.Body, nil
+}
+
+// Tell sends a request whose reply is of no interest.
+func (c *Conn) Tell(op string, body []byte) { _ = c.wire.Send(wire.Frame{Kind: op, Body: body}) }
+
+// Done is closed when the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Err returns ErrLost or ErrDown once the connection has ended, and nil before.
+func (c *Conn) Err() error {
+	select {
+	case <-c.done:
+		return c.err
+	default:
+		return nil
+	}
+}
+
+// Close ends the connection.
+func (c *Conn) Close() {
+	_ = c.wire.Close()
+	<-c.done
+}

@@ -1,0 +1,70 @@
+// Package local is the way to a sidecar on the same machine: its socket in the
+// private home.
+//
+// The socket carries the same operations and bodies as the request subjects. It
+// exists beside them because it keeps a caller's environment off the bus, works
+// while the broker is down, and tells each side at once when the other dies.
+package local
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/settings"
+)
+
+// Version is that of the frames below.
+const Version = 1
+
+// Kinds of frame. A request's kind is its operation.
+const (
+	KindHello   = "hello"
+	KindReply   = "reply"
+	KindError   = "error"
+	KindStarted = "started" // before the reply to a foreground start: the job's id
+	KindDown    = "down"    // the sidecar was told to end, and is not to be brought back
+)
+
+// Hello opens a connection.
+type Hello struct {
+	Version int    `json:"v"`
+	Session string `json:"session"`
+	// Curious asks for the sidecar's settings.
+	Curious bool `json:"curious,omitempty"`
+}
+
+// Welcome answers a Hello.
+type Welcome struct {
+	Version  int                `json:"v"`
+	Settings *settings.Settings `json:"settings,omitempty"`
+	Build    string             `json:"build,omitempty"`    // see Build
+	Detached bool               `json:"detached,omitempty"` // it was launched, and can be again
+}
+
+// Spec is what a detached sidecar is launched with.
+type Spec struct {
+	Home     string            `json:"home"`
+	Session  string            `json:"session"`
+	Settings settings.Settings `json:"settings"`
+}
+
+// Build identifies this program's file, so that `up` can tell a replaced one.
+func Build() string {
+	path, _ := proc.Executable()
+	stat, err := os.Stat(path)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(stat.Size(), stat.ModTime().UnixNano())
+}
+
+// Failure decodes the body of an error reply.
+func Failure(body []byte) error {
+	var failure codec.Failure
+	if err := codec.Unpack(body, &failure); err != nil || failure.Error == nil {
+		return codec.Internal.Errorf("the sidecar sent an error that cannot be read")
+	}
+	return failure.Error
+}

@@ -1,0 +1,162 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// ErrNotRunning is in the error for a sidecar that was not to be started.
+var ErrNotRunning = codec.Unavailable.Errorf("no sidecar serves this session; `jobcar up` starts one")
+
+// Target is a session, and how to reach it.
+type Target struct {
+	Home    home.Home
+	Session string
+	// Runner is the session whose sidecar serves it: itself, unless it is a job's own.
+	Runner string
+	// Given is used if the sidecar has to be started.
+	Given settings.Given
+	// Passive never starts the sidecar.
+	Passive bool
+	// Managing asks for the sidecar's settings, and accepts whichever it has.
+	Managing bool
+}
+
+// Locate returns the target for a home and a session, either of which may be
+// empty for the default. It touches nothing.
+func Locate(dir, session string) (Target, error) {
+	if session == "" {
+		session = os.Getenv(home.SessionVariable)
+	}
+	if session == "" {
+		session = "default"
+	}
+	if err := subjects.CheckName(session); err != nil {
+		return Target{}, codec.InvalidArgument.Errorf("%v", err)
+	}
+	h, err := home.Locate(dir)
+	t := Target{Home: h, Session: session, Runner: session}
+	if runner := os.Getenv(home.RunnerVariable); runner != "" && session == os.Getenv(proc.JobVariable) && h.Session(runner).Name() == runner {
+		t.Runner = runner
+	}
+	return t, err
+}
+
+// Hosted reports whether the session is a job's own.
+func (t Target) Hosted() bool { return t.Runner != t.Session }
+
+// Dir returns the directory of the sidecar.
+func (t Target) Dir() home.Session { return t.Home.Session(t.Runner) }
+
+// Settings returns what the sidecar would be started with.
+func (t Target) Settings() (settings.Settings, error) {
+	remembered, err := settings.Remembered(t.Dir())
+	if err != nil {
+		return settings.Settings{}, err
+	}
+	return t.Given.Over(remembered).Resolve()
+}
+
+// Connect reaches the sidecar, and starts it if need be.
+func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
+	err = service.Persist(ctx, func() error {
+		conn, err := t.dial(ctx)
+		if err == nil {
+			c, err = greet(ctx, conn, Hello{Version, t.Session, t.Managing || len(t.Given.Bus()) > 0})
+		}
+		return err
+	})
+	if err == nil && !t.Managing && c.Welcome.Settings != nil {
+		if err = t.checkBus(c.Welcome.Settings.Bus); err != nil {
+			c.Close()
+		}
+	}
+	return c, err
+}
+
+// checkBus keeps a command that names one bus from running on another.
+func (t Target) checkBus(serving settings.Bus) error {
+	wanted, err := t.Settings()
+	if err == nil && (wanted.Server != serving.Server || wanted.Context != serving.Context) {
+		return codec.InvalidArgument.Errorf("session %s is being served on %s, not on %s; `jobcar up` with the same flags moves it, or use another --home",
+			t.Session, serving, wanted.Bus)
+	}
+	return err
+}
+
+func (t Target) dial(ctx context.Context) (net.Conn, error) {
+	if t.Passive {
+		if _, served := t.Dir().Sidecar().Holder(); !served {
+			return nil, ErrNotRunning
+		}
+	}
+	if err := t.Home.Prepare(); err != nil {
+		return nil, err
+	}
+	conn, err := t.Dir().Sidecar().Dial()
+	switch {
+	case err == nil:
+		return conn, nil
+	case t.Passive:
+		return nil, fmt.Errorf("%w (%w)", ErrNotRunning, err)
+	}
+	if t.Hosted() { // only the job's keeper knows how its sidecar was started
+		return nil, fmt.Errorf("the sidecar of %s is not running, or %w", t.Runner, service.ErrDied)
+	}
+	s, err := t.Settings()
+	if err == nil {
+		err = s.CheckTrust()
+	}
+	if err != nil {
+		return nil, err
+	}
+	launch, err := Launch(t.Home, t.Runner, s)
+	if err != nil {
+		return nil, err
+	}
+	if conn, err = launch.Ensure(ctx); err != nil {
+		return nil, err
+	}
+	if err := t.rememberBus(); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// rememberBus keeps later commands on the bus where this session's results are.
+func (t Target) rememberBus() error {
+	if len(t.Given.Bus()) == 0 {
+		return nil
+	}
+	remembered, err := settings.Remembered(t.Dir())
+	if err != nil {
+		return err
+	}
+	return t.Given.Bus().Over(remembered).Remember(t.Dir())
+}
+
+// Launch creates a session's directory, and says how to start its sidecar.
+func Launch(h home.Home, session string, s settings.Settings) (service.Launch, error) {
+	dir, err := h.Create(session)
+	if err != nil {
+		return service.Launch{}, err
+	}
+	launch := service.Launch{Slot: dir.Sidecar(), Spec: codec.JSON.Encode(Spec{string(h), session, s}), Env: service.Inherit(s.PassEnv)}
+	if service.Defined(service.Sidecar) {
+		launch.Executable, err = proc.Executable()
+	} else if launch.Executable, err = exec.LookPath("jobcar"); err != nil {
+		err = codec.Unavailable.Errorf("no sidecar serves %s, and there is no jobcar on PATH to start one: install it, or import package sidecar", session)
+	}
+	return launch, err
+}

@@ -1,0 +1,109 @@
+package runner
+
+import (
+	"cmp"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+// An owner keeps a note of each job that another sidecar runs for it, so that
+// it can list it, wait for it, and knows whom to ask about it.
+
+// NoteJob records what a job's runner has said of it.
+func (r *Runner) NoteJob(owner string, job codec.Job, keys []string) (store.Record, error) {
+	rec, err := r.note(owner, job.ID, job.Runner, nil, func(rec *store.Record) {
+		rec.Description, rec.Command, rec.Background, rec.Dir, rec.User = job.Description, job.Command, job.Background, job.WorkingDir, job.User
+		rec.RemoteArgv, rec.Seq, rec.Keys = job.CommandArgv, job.Seq, append(rec.Keys, keys...)
+		rec.Process.PID, rec.StartedAt = codec.OrZero(job.PID), codec.OrZero(job.StartedAt)
+		if rec.Outcome == nil { // which only the result brings
+			if rec.Epoch, rec.Status = job.Epoch, job.Status; job.Status.Ended() {
+				rec.Status = codec.Running
+			}
+		}
+	})
+	signal(r.toSync)
+	return rec, err
+}
+
+// NoteResult records the end of a job that ran elsewhere.
+func (r *Runner) NoteResult(owner string, result codec.Result) {
+	if rec, err := r.store.Get(result.JobID); result.Runner == r.cfg.Name || err == nil && rec.Outcome != nil && rec.Owner == owner {
+		return
+	}
+	_, err := r.note(owner, result.JobID, result.Runner, &store.Text{Result: result.Result, Tail: result.OutputTail}, func(rec *store.Record) {
+		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
+		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
+		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt
+		rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
+	})
+	if err != nil {
+		r.cfg.Log.Warn("cannot note a result; it is still delivered", "job", result.JobID, "error", err)
+	}
+}
+
+func (r *Runner) note(owner, id, runner string, text *store.Text, edit func(*store.Record)) (store.Record, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	rec, err := r.store.Update(id, text, func(rec *store.Record) bool {
+		if rec.Remote {
+			rec.Owner = owner
+			edit(rec)
+		}
+		return rec.Remote
+	})
+	if codec.NotFound.Is(err) {
+		rec = store.Record{ID: id, Owner: owner, Runner: runner, Remote: true, AcceptedAt: now()}
+		edit(&rec)
+		err = r.store.Add(&rec, text)
+	}
+	switch {
+	case !rec.Remote:
+	case rec.Status.Ended():
+		r.untrack(id)
+	case err == nil && r.active[id] == nil:
+		r.track(&rec, elsewhere)
+	}
+	return rec, err
+}
+
+// DropNote forgets a job that its runner no longer has for this owner.
+func (r *Runner) DropNote(id string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.untrack(id)
+	return r.store.Delete(id)
+}
+
+// Reassign gives a job that runs here to another owner. One that has ended can
+// only follow its dead letter, since its result has already been sent.
+func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
+	r.mu.Lock()
+	refusal := store.NoSuchJob(p.JobID)
+	rec, err := r.store.Update(p.JobID, nil, func(rec *store.Record) bool {
+		switch {
+		case rec.Owner == p.To:
+			refusal = nil
+			return false
+		case rec.Owner != p.From:
+			return false
+		case rec.Status.Ended() && !p.Taken:
+			refusal = codec.InvalidArgument.Errorf("job %s has ended and is not a dead letter, so its result stays with %s", p.JobID, p.From)
+			return false
+		}
+		refusal = nil
+		rec.Owner, rec.Ownerless, rec.Epoch, rec.Adopted, rec.Keys, rec.Dead = p.To, false, p.Epoch, 0, nil, false
+		if rec.Status.Ended() {
+			rec.Stage, rec.ExpiresAt = store.Handed, r.expireIn(r.cfg.Settings.DeadRetention+expirySlack)
+		}
+		return true
+	})
+	if a := r.active[p.JobID]; a != nil && err == nil {
+		a.owner = rec.Owner
+	}
+	r.mu.Unlock()
+	if err != nil || refusal != nil {
+		return rec, cmp.Or(err, refusal)
+	}
+	return rec, r.store.Sync()
+}

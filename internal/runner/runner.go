@@ -1,0 +1,243 @@
+// Package runner is a sidecar's table of jobs: it accepts and queues them, has
+// the keeper run them, and turns each end into a stored result.
+//
+// What always holds:
+//
+//   - A start is on disk before its process exists, so no job runs twice.
+//   - Each job ends exactly once. One whose keeper is gone ends as lost, after
+//     what is left of it has been ended.
+//   - The keeper is told to forget an exit status only once the store has it.
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+// Config describes a Runner.
+type Config struct {
+	Name     string
+	Home     home.Home
+	Settings settings.Settings
+	Revival  *keeper.Revival
+	Log      *slog.Logger
+	// Changed is told of each new status of a job that runs here. It is called
+	// under the runner's lock, so it must neither block nor call the runner.
+	Changed func(store.Record)
+	// Unsent is called like Changed, for an ended job that the outbox must take on.
+	Unsent func(store.Record)
+	// Busy is called with +1 and -1 as jobs begin and end.
+	Busy func(change int)
+	// Swept is called after expired jobs have been removed.
+	Swept func()
+	// Crowded asks another live sidecar of the home to make room.
+	Crowded func(context.Context, home.Session)
+}
+
+// Runner is safe for concurrent use.
+type Runner struct {
+	cfg   Config
+	dir   home.Session
+	store *store.Store
+	disk  disk
+	// sweepAt is when the next job expires, in Unix ms.
+	sweepAt atomic.Int64
+
+	life                    context.Context
+	end                     context.CancelFunc
+	workers                 sync.WaitGroup
+	toPump, toSync, toSweep chan struct{}
+	rendering               chan struct{} // bounds the large outputs in memory
+
+	mu       sync.Mutex
+	link     *keeper.Link  // nil while the keeper is being replaced
+	linked   chan struct{} // closed once link is set
+	active   map[string]*active
+	queue    []string
+	running  int
+	refusing bool
+}
+
+// active is a job that has not ended.
+type active struct {
+	owner         string
+	phase         phase
+	ending        bool // its end is being recorded
+	started, done chan struct{}
+	output        chan struct{} // closed when there is more; nil if nobody asks
+}
+
+type phase int
+
+const (
+	queued    phase = iota
+	spawning        // it has a slot, and the keeper has not yet answered
+	running         // here
+	elsewhere       // on another runner
+)
+
+// Open opens the job store. Nothing runs before Resume.
+func Open(cfg Config) (*Runner, error) {
+	r := &Runner{
+		cfg: cfg, dir: cfg.Home.Session(cfg.Name), active: map[string]*active{}, linked: make(chan struct{}),
+		toPump: make(chan struct{}, 1), toSync: make(chan struct{}, 1), toSweep: make(chan struct{}, 1),
+		rendering: make(chan struct{}, 2),
+	}
+	var err error
+	if r.store, err = store.Open(r.dir, service.Handover, cfg.Log); err != nil {
+		return nil, err
+	}
+	r.life, r.end = context.WithCancel(context.Background())
+	return r, nil
+}
+
+// Close leaves the keeper, and returns when all background work has stopped.
+func (r *Runner) Close(how keeper.Parting) error {
+	r.mu.Lock()
+	r.end()
+	link := r.link
+	r.mu.Unlock()
+	if link != nil {
+		_ = r.store.Sync() // Close reports a failure
+		link.Part(how)
+		link.Close()
+	}
+	r.workers.Wait()
+	return r.store.Close()
+}
+
+// spawn runs work in the background. The caller holds the lock.
+func (r *Runner) spawn(work func()) {
+	if r.life.Err() == nil {
+		r.workers.Go(work)
+	}
+}
+
+// track adds a job to the table. The caller holds the lock.
+func (r *Runner) track(rec *store.Record, p phase) *active {
+	a := &active{owner: rec.Owner, phase: p, started: make(chan struct{}), done: make(chan struct{})}
+	r.active[rec.ID] = a
+	if p == spawning {
+		r.running++
+	} else {
+		close(a.started)
+	}
+	if p == queued {
+		r.queue = append(r.queue, rec.ID)
+	}
+	if p != elsewhere {
+		r.cfg.Busy(+1)
+	}
+	return a
+}
+
+// untrack removes a job from the table. The caller holds the lock.
+func (r *Runner) untrack(id string) {
+	a := r.active[id]
+	if a == nil {
+		return
+	}
+	delete(r.active, id)
+	a.markStarted()
+	close(a.done)
+	if a.phase == spawning || a.phase == running {
+		if r.running--; len(r.queue) > 0 {
+			signal(r.toPump)
+		}
+	}
+	if a.phase != elsewhere {
+		r.cfg.Busy(-1)
+	}
+}
+
+func (a *active) markStarted() {
+	select {
+	case <-a.started:
+	default:
+		close(a.started)
+	}
+}
+
+// Get returns a job's record.
+func (r *Runner) Get(id string) (store.Record, error) { return r.store.Get(id) }
+
+// List returns a page of owner's jobs, newest first, and how many there are.
+func (r *Runner) List(owner, status string, p codec.Paging) ([]store.Record, int, error) {
+	return r.store.List(owner, status, p)
+}
+
+// Active returns the ids of owner's jobs that have not ended, or everyone's if
+// owner is empty. Each job that Get showed as ended has been passed to Unsent.
+func (r *Runner) Active(owner string) (ids []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id, a := range r.active {
+		if owner == "" || a.owner == owner {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+var alreadyClosed = func() chan struct{} {
+	ch := make(chan struct{})
+	close(ch)
+	return ch
+}()
+
+// Done returns a channel that is closed once the job has ended.
+func (r *Runner) Done(id string) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if a := r.active[id]; a != nil {
+		return a.done
+	}
+	return alreadyClosed
+}
+
+// syncSoon syncs changes that no caller waits for. An end is published at once
+// and JetStream syncs it, so this only matters while the bus is down.
+func (r *Runner) syncSoon() {
+	const lag = 50 * time.Millisecond
+	for r.await(r.life, r.toSync) == nil {
+		select {
+		case <-time.After(lag):
+		case <-r.life.Done():
+		}
+		if err := r.store.Sync(); err != nil {
+			r.cfg.Log.Error("cannot sync the job store", "error", err)
+		}
+	}
+}
+
+var errLeaving = codec.Unavailable.Errorf("the sidecar is leaving")
+
+func (r *Runner) await(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-r.life.Done():
+		return errLeaving
+	}
+}
+
+func now() int64 { return time.Now().UnixMilli() }
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

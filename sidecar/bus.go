@@ -1,0 +1,95 @@
+package sidecar
+
+import (
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/version"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// serveBus answers the session's request subjects, as a service that `nats micro` finds.
+func (s *Sidecar) serveBus() error {
+	conn := s.bus.Conn
+	consumed, err := conn.Subscribe(subjects.Consumed(s.cfg.Session, subjects.Any), s.noteConsumed)
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() { _ = consumed.Unsubscribe() })
+	// One endpoint for all operations keeps a caller's requests in order.
+	service, err := micro.AddService(conn, micro.Config{
+		Name: subjects.Service, Version: version.Release, Description: "jobcar sidecar of session " + s.cfg.Session,
+		Metadata: map[string]string{"session": s.cfg.Session},
+		Endpoint: &micro.EndpointConfig{
+			Subject: subjects.Request(s.cfg.Session, subjects.Any, subjects.Any), Handler: micro.HandlerFunc(s.serveRequest),
+			Metadata: map[string]string{"operations": s.operations()},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() { _ = service.Stop() }) // fails only if the connection is closed
+
+	// Callers resend what they were waiting for. After a broker's restart they may
+	// be back before this sidecar is, so it arrives then too.
+	announce := func() { _ = conn.Publish(subjects.Arrival(s.cfg.Session), nil) }
+	link := s.bus.Link()
+	announce()
+	s.calls.run(func() {
+		for {
+			select {
+			case <-link.Done():
+				link = s.bus.Link()
+				announce()
+			case <-s.life.Done():
+				return
+			}
+		}
+	})
+	return conn.FlushTimeout(startPatience)
+}
+
+func (s *Sidecar) serveRequest(m micro.Request) {
+	replyTo, format := m.Reply(), codec.Detect(m.Data())
+	if replyTo != "" && !subjects.IsReply(replyTo) {
+		s.log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
+		return
+	}
+	const headers = 1024
+	room := int(s.bus.Conn.MaxPayload()) - headers
+	// Not m.Respond: micro reads what that writes as soon as this handler returns.
+	respond := func(reply any, err error) {
+		body, failed := encodeReply(format, room, reply, err)
+		msg := &nats.Msg{Subject: replyTo, Data: body}
+		if failed != nil {
+			msg.Header = nats.Header{micro.ErrorCodeHeader: {string(failed.Code)}, micro.ErrorHeader: {screen.Head(screen.Line(failed.Message), 200)}}
+		}
+		if replyTo != "" && s.life.Err() == nil {
+			_ = s.bus.Conn.PublishMsg(msg) // a caller that hears nothing asks again
+		}
+	}
+	caller, op, err := subjects.ParseRequest(m.Subject())
+	if err != nil {
+		respond(nil, codec.InvalidArgument.Errorf("%v", err))
+		return
+	}
+	r := &request{op: op, body: m.Data(), owner: caller, room: room, started: func(string) {}}
+	if caller == subjects.Operator {
+		r.owner, r.operator, r.ownerless = s.cfg.Session, true, true
+	}
+	if r.owner == s.cfg.Session {
+		r.session = s.root
+	}
+	s.dispatch(s.life, r, respond)
+}
+
+func (s *Sidecar) noteConsumed(m *nats.Msg) {
+	var jobIDs []string
+	if codec.Unpack(m.Data, &jobIDs) == nil {
+		for _, id := range jobIDs {
+			s.runner.MarkConsumed(id, subjects.ConsumedBy(m.Subject))
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/fault"
+)
+
+// ErrManualAck is returned by a handler or a Sink that has the result, and will
+// call Ack after its own commit. Until then the same batch is offered again.
+var ErrManualAck = errors.New("the host acknowledges by itself")
+
+// ackPatience is how long an acknowledgement is tried through an outage.
+const ackPatience = 2 * time.Minute
+
+// Consume performs an operation whose reply may offer results, and gives the
+// reply to handle, which may be nil. If that succeeds, the results are consumed.
+// Until then they are kept from other callers; after a failure they are not.
+func Consume[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P, handle func(*R) error) (*R, error) {
+	h := c.newHolder(ctx)
+	defer h.close()
+	reply, err := claim(h, op, params)
+	if err != nil {
+		return nil, err
+	}
+	err = h.handOver(reply, true, func() error {
+		if handle == nil {
+			return nil
+		}
+		return handle(reply)
+	})
+	if errors.Is(err, ErrManualAck) {
+		err = nil
+	}
+	return reply, err
+}
+
+// Ack consumes a batch that was left with ErrManualAck. It may be repeated.
+func (c *Client) Ack(ctx context.Context, deliveryID string) (*codec.AckReply, error) {
+	return Call(ctx, c, codec.OpAck, codec.AckParams{DeliveryID: deliveryID})
+}
+
+// holder is one caller's presence at the sidecar.
+type holder struct {
+	client *Client
+	name   string
+	ctx    context.Context // of the call, which the holder does not outlive
+	drop   func()
+	known  bool // the sidecar counts it as present
+}
+
+func (c *Client) newHolder(ctx context.Context) *holder {
+	h := &holder{client: c}
+	h.name, h.ctx, h.drop = c.transport.hold(ctx)
+	return h
+}
+
+func (h *holder) close() {
+	if h.drop(); h.known {
+		h.client.transport.release(h.name)
+	}
+}
+
+type offering interface{ Delivery() string }
+
+func claim[P, R any](h *holder, op codec.Op[P, R], params P) (*R, error) {
+	claimer, ok := any(&params).(interface{ Claimed() *codec.Claim })
+	if !ok {
+		return nil, codec.InvalidArgument.Errorf("%s offers no results; use Call", op.Name)
+	}
+	claimer.Claimed().Holder, h.known = h.name, true
+	reply, err := Call(h.ctx, h.client, op, params)
+	if inbox, _ := any(&params).(*codec.InboxParams); err == nil && codec.OrZero(inbox).Following == 0 {
+		h.known = any(reply).(offering).Delivery() != ""
+	}
+	return reply, err
+}
+
+// handOver runs use, and then acknowledges what reply offers.
+func (h *holder) handOver(reply any, last bool, use func() error) error {
+	ack := codec.AckParams{DeliveryID: reply.(offering).Delivery()}
+	if ack.DeliveryID == "" {
+		return use()
+	}
+	fault.At(fault.ClientReceived)
+	defer h.client.transport.handling(h.name)()
+	if err := use(); err != nil {
+		return err
+	}
+	if last {
+		ack.Release = h.name
+	}
+	// The host has it now, so a caller that has lost interest must still say so.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.ctx), ackPatience)
+	defer cancel()
+	err := backoff.Retry(func() error {
+		if cause := context.Cause(h.ctx); isDown(cause) {
+			return backoff.Permanent(cause)
+		}
+		_, err := Call(ctx, h.client, codec.OpAck, ack)
+		if !passing(err) {
+			return backoff.Permanent(err)
+		}
+		return err
+	}, backoff.WithContext(backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond)), ctx))
+	if codec.NotFound.Is(err) { // its results were forgotten or adopted meanwhile
+		return nil
+	}
+	h.known = h.known && (err != nil || !last)
+	return err
+}
+
+// passing reports whether a call may work if it is simply tried again.
+func passing(err error) bool { return codec.Unavailable.Is(err) && !isDown(err) }

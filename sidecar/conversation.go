@@ -1,0 +1,98 @@
+package sidecar
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/keeper"
+)
+
+func (s *Sidecar) sessionNew(ctx context.Context, r *request, p *codec.SessionNewParams) (*codec.EpochReply, error) {
+	inbox := r.session.inbox
+	s.flush(ctx, r.owner)
+	if err := inbox.Advance(ctx, *p); err != nil {
+		return nil, err
+	}
+	if p.StopJobs {
+		earlier := slices.DeleteFunc(s.runner.Active(r.owner), func(id string) bool {
+			rec, _ := s.runner.Get(id)
+			_, current := inbox.Place(id, max(rec.Epoch, rec.Adopted))
+			return current
+		})
+		if err := s.stopJobs(ctx, earlier); err != nil {
+			return nil, err
+		}
+	}
+	return &codec.EpochReply{Session: r.owner, Epoch: inbox.Epoch(), Running: len(s.runner.Active(r.owner))}, nil
+}
+
+func (s *Sidecar) sessionShow(ctx context.Context, r *request, _ *codec.None) (*codec.Session, error) {
+	// Counted in the order in which a result moves, so that none slips between.
+	running := s.flush(ctx, r.owner)
+	pending := s.outbox.Unpublished(r.owner) + r.session.inbox.Pending()
+	return &codec.Session{
+		Session: r.owner, Epoch: r.session.inbox.Epoch(), Live: true, Closed: r.session.inbox.Closed(),
+		Running: running, Pending: pending, Quiescent: running == 0 && pending == 0,
+	}, nil
+}
+
+func (s *Sidecar) sessionList(ctx context.Context, r *request, p *codec.Paging) (*codec.SessionList, error) {
+	if r.session != s.root {
+		return nil, forOperators(r.op)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	list, err := delivery.Sessions(ctx, s.bus, *p)
+	return &list, err
+}
+
+// sessionClose goes on even if its caller leaves: half closed is of no use.
+func (s *Sidecar) sessionClose(_ context.Context, r *request, _ *codec.None) (*codec.Session, error) {
+	if r.session != s.root {
+		return nil, codec.InvalidArgument.Errorf("a job's session closes when the job ends")
+	}
+	// Closed first, so that the results of the stopped jobs become dead letters.
+	if err := s.root.inbox.Close(s.life); err != nil {
+		return nil, err
+	}
+	defer s.leave(keeper.Dismiss, nil)
+	if err := s.stopEverything(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(s.life, lookPatience)
+	defer cancel()
+	return &codec.Session{Session: r.owner, Epoch: s.root.inbox.Epoch(), Closed: true, Quiescent: true}, s.settle(ctx, r)
+}
+
+// stopEverything stops the jobs that run here, and the session's jobs elsewhere
+// as far as their runners can be reached.
+func (s *Sidecar) stopEverything() error {
+	if err := s.runner.StopAll(s.life); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(s.life, s.cfg.Settings.StopGrace+lookPatience)
+	defer cancel()
+	if err := s.stopJobs(ctx, s.runner.Active("")); err != nil {
+		s.log.Warn("a job on another runner may still be running", "error", err)
+	}
+	return nil
+}
+
+func (s *Sidecar) shutdown(_ context.Context, _ *request, p *codec.ShutdownParams) (*codec.None, error) {
+	how := keeper.Detach
+	if p.StopJobs {
+		if err := s.runner.StopAll(s.life); err != nil {
+			return nil, err
+		}
+		how = keeper.Dismiss
+	}
+	s.leave(how, nil)
+	return &codec.None{}, nil
+}
+
+func (s *Sidecar) makeRoom(context.Context, *request, *codec.None) (*codec.None, error) {
+	s.runner.Yield()
+	return &codec.None{}, nil
+}

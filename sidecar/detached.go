@@ -1,0 +1,41 @@
+package sidecar
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/service"
+)
+
+func init() { service.Define(service.Sidecar, serveDetached) }
+
+// serveDetached is the sidecar that the first command of a session starts.
+func serveDetached(ctx context.Context, p service.Process) error {
+	var spec local.Spec
+	if err := json.Unmarshal(p.Spec, &spec); err != nil {
+		return err
+	}
+	s, err := Start(ctx, Config{Session: spec.Session, Home: spec.Home, Settings: spec.Settings, Succession: true, Logger: p.Log, detached: true})
+	if err != nil {
+		return err
+	}
+	p.Ready()
+	for patience := s.cfg.Settings.IdleAfter; ; {
+		var check <-chan time.Time
+		if len(s.cfg.Settings.Allow) == 0 { // others may come at any time
+			check = time.After(patience)
+		}
+		select {
+		case <-s.Done():
+			return s.Wait()
+		case <-ctx.Done():
+			return s.Detach()
+		case <-check:
+		}
+		if patience = s.cfg.Settings.IdleAfter - s.busy.idleFor(); patience <= 0 {
+			return s.Detach()
+		}
+	}
+}

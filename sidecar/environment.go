@@ -1,0 +1,81 @@
+package sidecar
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+func userName() string {
+	if u, err := user.Current(); err == nil {
+		return u.Username
+	}
+	return strconv.Itoa(os.Getuid())
+}
+
+// workingDir returns the directory for a job: its working_dir, from the caller's
+// directory or else from the workspace.
+func (s *Sidecar) workingDir(p *codec.StartParams) (string, error) {
+	dir := p.WorkingDir
+	switch {
+	case filepath.IsAbs(dir):
+	case p.Caller != nil && p.Caller.Dir == "":
+		return "", codec.InvalidArgument.Errorf("the current directory no longer exists; give an absolute working_dir")
+	case p.Caller != nil:
+		dir = filepath.Join(p.Caller.Dir, dir)
+	default:
+		own := s.home.Session(s.cfg.Session).File(home.WorkspaceDir)
+		if s.cfg.Settings.Workspace == "" {
+			_ = os.Mkdir(own, 0o700) // the check below reports a failure
+		}
+		dir = filepath.Join(cmp.Or(s.cfg.Settings.Workspace, own), dir)
+	}
+	return dir, settings.CheckDir("working_dir", dir)
+}
+
+// environment returns a job's variables, separated by NUL.
+func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
+	inherited := service.Inherit(service.BasicVariables, s.cfg.Settings.PassEnv)
+	if p.Caller != nil {
+		inherited = strings.Split(p.Caller.Env, "\x00")
+	}
+	set := map[string]string{"PWD": rec.Dir, home.Variable: string(s.home)}
+	maps.Copy(set, p.Env)
+	maps.Copy(set, map[string]string{
+		proc.JobVariable: rec.ID, home.SessionVariable: rec.ID, home.ParentVariable: rec.Owner, home.RunnerVariable: s.cfg.Session,
+	})
+	env := slices.DeleteFunc(inherited, func(entry string) bool {
+		name, value, _ := strings.Cut(entry, "=")
+		_, replaced := set[name]
+		return name == "" || replaced || s.isCredential(name, value)
+	})
+	for name, value := range set {
+		env = append(env, name+"="+value)
+	}
+	return strings.Join(env, "\x00")
+}
+
+// isCredential reports whether a variable would let a job onto the bus as more
+// than itself, as those of `jobcar env` would.
+func (s *Sidecar) isCredential(name, value string) bool {
+	bus := s.cfg.Settings.Bus
+	switch name {
+	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", proc.ServiceVariable:
+		return true
+	case "NATS_URL", "NATS_CREDS", "NATS_CONTEXT", "NATS_PASSWORD":
+		return value != "" && slices.Contains([]string{bus.Server, bus.Creds, bus.Context, s.secret}, value)
+	}
+	return false
+}

@@ -1,0 +1,141 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// lookPatience bounds a request that only reads the streams.
+const lookPatience = 20 * time.Second
+
+func (s *Sidecar) inbox(ctx context.Context, r *request, p *codec.InboxParams) (*codec.Batch, error) {
+	s.flush(ctx, r.owner)
+	return r.session.inbox.Next(ctx, *p)
+}
+
+func (s *Sidecar) ack(ctx context.Context, r *request, p *codec.AckParams) (*codec.AckReply, error) {
+	first, err := r.session.inbox.Ack(ctx, p.DeliveryID)
+	return &codec.AckReply{DeliveryID: p.DeliveryID, Consumed: first}, err
+}
+
+// settle makes a session's dead letters reflect every job that has been seen to end.
+func (s *Sidecar) settle(ctx context.Context, r *request) error {
+	s.flush(ctx, r.owner)
+	return r.session.inbox.Tidy(ctx)
+}
+
+func (s *Sidecar) deadList(ctx context.Context, r *request, p *codec.DeadListParams) (*codec.DeadList, error) {
+	owner := r.owner
+	if p.All && !r.operator {
+		return nil, forOperators("all")
+	} else if p.All {
+		owner = subjects.Any
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	if err := s.settle(ctx, r); err != nil {
+		return nil, err
+	}
+	list, err := delivery.DeadLetters(ctx, s.bus, owner, p.Paging)
+	return &list, err
+}
+
+func (s *Sidecar) why(ctx context.Context, r *request, p *codec.JobRef) (*codec.History, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	if err := s.settle(ctx, r); err != nil {
+		return nil, err
+	}
+	owner, rec := r.owner, store.Record{}
+	if known, err := s.runner.Get(p.JobID); err == nil && (known.Owner == r.owner || r.operator) {
+		rec = known
+	}
+	if r.operator && rec.Owner != r.owner {
+		owner = subjects.Any
+	}
+	return delivery.History(ctx, s.bus, owner, p.JobID, rec.Steps())
+}
+
+func (s *Sidecar) adopt(ctx context.Context, r *request, p *codec.AdoptParams) (*codec.AdoptReply, error) {
+	var err error
+	if p.From != "" && p.From != r.owner {
+		err = s.adoptFrom(ctx, r, p)
+	} else {
+		err = s.adoptOwn(ctx, r, p.JobID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	epoch := r.session.inbox.Epoch()
+	s.runner.Adopted(p.JobID, epoch)
+	return &codec.AdoptReply{JobID: p.JobID, Session: r.owner, Epoch: epoch}, nil
+}
+
+func (s *Sidecar) adoptOwn(ctx context.Context, r *request, id string) error {
+	s.flush(ctx, r.owner)
+	rec, err := s.runner.Get(id)
+	if err != nil || rec.Owner != r.owner { // a dead letter can outlive its job's record
+		dead, err := s.letter(ctx, r.owner, id)
+		if dead == nil {
+			return cmp.Or(err, store.NoSuchJob(id))
+		}
+		rec = store.Record{Epoch: dead.Epoch}
+	}
+	return r.session.inbox.Adopt(ctx, id, rec.Epoch)
+}
+
+func (s *Sidecar) letter(ctx context.Context, owner, id string) (*codec.DeadLetter, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	return delivery.Letter(ctx, s.bus, owner, id)
+}
+
+func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParams) error {
+	if !r.operator {
+		return forOperators("from")
+	}
+	move := codec.ReassignParams{JobRef: p.JobRef, From: p.From, To: r.owner, Epoch: r.session.inbox.Epoch()}
+	dead, err := s.letter(ctx, p.From, p.JobID)
+	if err != nil {
+		return err
+	}
+	runner := p.From
+	if move.Taken = dead != nil; move.Taken {
+		if err := r.session.inbox.TakeOver(ctx, *dead); err != nil {
+			return err
+		}
+		runner = dead.Result.Runner
+	}
+	var job *codec.Job
+	if rec, unknown := s.runner.Get(p.JobID); unknown == nil && !rec.Remote {
+		_, err = s.reassign(ctx, r, &move)
+	} else if job, err = ask(ctx, s, runner, subjects.Operator, codec.OpReassign, move); err == nil {
+		_, err = s.runner.NoteJob(r.owner, *job, nil)
+	}
+	switch {
+	case move.Taken: // the result has moved; a runner that is gone has only its output
+		return nil
+	case codec.NotFound.Is(err), codec.Unavailable.Is(err):
+		return codec.NotFound.Errorf("session %s has no dead letter %.64q, and no live sidecar of it runs that job", p.From, p.JobID)
+	}
+	return err
+}
+
+func (s *Sidecar) reassign(ctx context.Context, _ *request, p *codec.ReassignParams) (*codec.Job, error) {
+	rec, err := s.runner.Get(p.JobID)
+	if err == nil && rec.Remote {
+		job, err := ask(ctx, s, rec.Runner, subjects.Operator, codec.OpReassign, *p)
+		if err != nil {
+			return nil, err
+		}
+		return job, s.runner.DropNote(rec.ID)
+	}
+	rec, err = s.runner.Reassign(*p)
+	return new(rec.Job()), err
+}

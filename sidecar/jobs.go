@@ -1,0 +1,209 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+// arrivalPatience is how long a result may take from its job's end to the inbox,
+// before a call that could use it goes on without.
+const arrivalPatience = 5 * time.Second
+
+// find returns one of the caller's jobs. Anybody else's does not exist.
+func (s *Sidecar) find(r *request, id string) (store.Record, error) {
+	rec, err := s.runner.Get(id)
+	if err == nil && rec.Owner != r.owner && !r.ownerless {
+		return store.Record{}, store.NoSuchJob(id)
+	}
+	return rec, err
+}
+
+// view returns a job with the epoch that it now counts as.
+func view(r *request, rec store.Record) codec.Job {
+	job := rec.Job()
+	if r.session != nil && rec.Owner == r.owner {
+		job.Epoch, _ = r.session.inbox.Place(rec.ID, job.Epoch)
+	}
+	return job
+}
+
+func (s *Sidecar) list(_ context.Context, r *request, p *codec.ListParams) (*codec.JobList, error) {
+	recs, total, err := s.runner.List(r.owner, p.Status, p.Paging)
+	list := &codec.JobList{Jobs: make([]codec.Job, len(recs)), Page: p.Page(len(recs), total)}
+	for i, rec := range recs {
+		list.Jobs[i] = view(r, rec)
+	}
+	return list, err
+}
+
+func (s *Sidecar) get(ctx context.Context, r *request, p *codec.JobRef) (*codec.Job, error) {
+	rec, err := s.find(r, p.JobID)
+	if err == nil && rec.Remote && (!rec.Status.Ended() || rec.Command == "") {
+		rec, err = s.refresh(ctx, rec)
+	}
+	return new(view(r, rec)), err
+}
+
+// refresh asks a job's runner how it stands. If that cannot be reached, the
+// owner's own note is the best answer.
+func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, error) {
+	job, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpGet, codec.JobRef{JobID: rec.ID})
+	switch {
+	case codec.NotFound.Is(err) && !rec.Status.Ended():
+		return rec, errors.Join(err, s.runner.DropNote(rec.ID))
+	case err != nil || job.ID != rec.ID:
+		return rec, nil //nolint:nilerr // see above
+	case job.Status.Ended():
+		s.awaitEnd(ctx, rec.ID, arrivalPatience)
+	}
+	return s.runner.NoteJob(rec.Owner, *job, nil)
+}
+
+func (s *Sidecar) awaitEnd(ctx context.Context, id string, timeout time.Duration) {
+	select {
+	case <-s.runner.Done(id):
+	case <-time.After(timeout):
+	case <-ctx.Done():
+	}
+}
+
+func (s *Sidecar) wait(ctx context.Context, r *request, p *codec.WaitParams) (*codec.WaitReply, error) {
+	return s.await(ctx, r, p.JobID, p.Holder, codec.Millis(*p.TimeoutMS))
+}
+
+// await waits for a job's end, and offers its result if the caller may take it.
+func (s *Sidecar) await(ctx context.Context, r *request, id, holder string, timeout time.Duration) (*codec.WaitReply, error) {
+	deadline := time.Now().Add(timeout)
+	rec, err := s.find(r, id)
+	if err != nil {
+		return nil, err
+	}
+	var claim *delivery.Wait
+	if r.session != nil && rec.Owner == r.owner {
+		claim = r.session.inbox.Reserve(id)
+		defer claim.Close()
+	}
+	s.awaitEnd(ctx, id, timeout)
+	if rec, err = s.find(r, id); err != nil || ctx.Err() != nil {
+		return nil, cmp.Or(err, ctx.Err())
+	}
+	reply := &codec.WaitReply{Job: view(r, rec), TimedOut: !rec.Status.Ended()}
+	if reply.TimedOut {
+		return reply, nil
+	}
+	if claim != nil && rec.ConsumedAt == 0 {
+		if least := time.Now().Add(arrivalPatience); deadline.Before(least) {
+			deadline = least
+		}
+		batch, err := claim.Take(ctx, max(rec.Epoch, rec.Adopted), holder, r.op, deadline)
+		if err != nil {
+			return nil, err
+		}
+		if !batch.Empty() {
+			reply.Taken = codec.Taken{OutputTail: &batch.Results[0].OutputTail, Consumed: true, Result: &batch.Results[0], DeliveryID: batch.DeliveryID}
+			return reply, nil
+		}
+	}
+	if claim != nil {
+		if _, current := r.session.inbox.Place(id, max(rec.Epoch, rec.Adopted)); !current {
+			return reply, nil // what it printed was for another conversation
+		}
+	}
+	result, err := s.runner.Result(id)
+	reply.OutputTail = &result.OutputTail
+	return reply, err
+}
+
+func (s *Sidecar) result(ctx context.Context, r *request, p *codec.JobRef) (*codec.Result, error) {
+	job, err := s.get(ctx, r, p)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.runner.Result(p.JobID)
+	result.Epoch = job.Epoch
+	return &result, err
+}
+
+func (s *Sidecar) stop(ctx context.Context, r *request, p *codec.JobRef) (*codec.StopReply, error) {
+	rec, err := s.find(r, p.JobID)
+	if err != nil {
+		return nil, err
+	}
+	wasOver := rec.Status.Ended()
+	if !wasOver {
+		if err := s.stopJobs(ctx, []string{rec.ID}); err != nil {
+			return nil, err
+		}
+		if rec, err = s.find(r, p.JobID); err != nil {
+			return nil, err
+		}
+	}
+	reply := &codec.StopReply{Job: view(r, rec), Detail: codec.OrZero(rec.Outcome).Detail}
+	if wasOver || rec.Status != codec.Cancelled {
+		reply.Detail = fmt.Sprintf("already in terminal state (%s); no action taken", rec.Status)
+	}
+	return reply, nil
+}
+
+// stopJobs returns when the jobs have ended, and those that they started.
+func (s *Sidecar) stopJobs(ctx context.Context, ids []string) error {
+	var stopping errgroup.Group
+	for _, id := range ids {
+		stopping.Go(func() error {
+			s.runner.Stop(id)
+			if rec, err := s.runner.Get(id); err == nil && rec.Remote {
+				if _, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStop, codec.JobRef{JobID: id}); err != nil {
+					return err
+				}
+			}
+			if s.awaitEnd(ctx, id, forever); ctx.Err() != nil {
+				return ctx.Err()
+			}
+			return s.stopJobs(ctx, s.runner.Active(id))
+		})
+	}
+	return stopping.Wait()
+}
+
+func (s *Sidecar) forget(ctx context.Context, r *request, p *codec.JobRef) (*codec.ForgetReply, error) {
+	rec, err := s.find(r, p.JobID)
+	if err != nil {
+		return nil, err
+	}
+	if !rec.Status.Ended() {
+		return nil, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar stop %s` ends it", rec.ID, rec.Status, rec.ID)
+	}
+	// The record goes last, so that a call which is cut short can be repeated.
+	if rec.Remote {
+		if _, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpForget, *p); err != nil && !codec.NotFound.Is(err) {
+			return nil, err
+		}
+	}
+	s.flush(ctx, rec.Owner)
+	if owner := s.served(rec.Owner); owner != nil {
+		if err := owner.inbox.Forget(ctx, rec.ID); err != nil {
+			return nil, err
+		}
+	}
+	return &codec.ForgetReply{JobID: rec.ID, Forgotten: true}, s.runner.Forget(rec.ID)
+}
+
+// flush waits a little for the results of owner's ended jobs to be published,
+// so that a job which was seen to end is not missing from the inbox. It returns
+// how many of owner's jobs had not ended.
+func (s *Sidecar) flush(ctx context.Context, owner string) (running int) {
+	running = len(s.runner.Active(owner))
+	ctx, cancel := context.WithTimeout(ctx, arrivalPatience)
+	defer cancel()
+	s.outbox.Flush(ctx, owner)
+	return running
+}

@@ -1,0 +1,110 @@
+package sidecar
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jobcar/jobcar/internal/keeper"
+)
+
+// leavePatience bounds each thing that a leaving sidecar waits for. All of it
+// can also be done by the next one.
+const leavePatience = 2 * time.Second
+
+// Detach stops serving, and leaves jobs running under their keeper. The
+// session's next sidecar delivers their results.
+func (s *Sidecar) Detach() error {
+	s.leave(keeper.Detach, nil)
+	return s.Wait()
+}
+
+// Shutdown stops every job, and then the sidecar. Results are kept. If ctx ends
+// first, the sidecar detaches, and the keeper finishes the stopping.
+func (s *Sidecar) Shutdown(ctx context.Context) error {
+	if err := s.runner.StopAll(ctx); err != nil {
+		_ = s.Detach() // the first error is the one to report
+		return err
+	}
+	s.leave(keeper.Dismiss, nil)
+	return s.Wait()
+}
+
+// Done is closed once the sidecar has stopped, for whatever reason.
+func (s *Sidecar) Done() <-chan struct{} { return s.done }
+
+// Wait returns once the sidecar has stopped: with nil if it was asked to.
+func (s *Sidecar) Wait() error {
+	<-s.done
+	return s.err
+}
+
+// leave begins the end. It does not wait, so a request's handler may call it.
+func (s *Sidecar) leave(how keeper.Parting, cause error) {
+	s.leaving.Do(func() {
+		s.parting, s.err = how, cause
+		go func() {
+			defer close(s.done)
+			if how == keeper.Dismiss {
+				s.drain()
+			}
+			s.unwind()
+		}()
+	})
+}
+
+// drain gives waiting callers the time to take the results of stopped jobs.
+func (s *Sidecar) drain() {
+	ctx, cancel := context.WithTimeout(s.life, leavePatience)
+	defer cancel()
+	s.outbox.Flush(ctx, "")
+	select {
+	case <-s.root.finishing.idle():
+	case <-ctx.Done():
+	}
+}
+
+func (s *Sidecar) unwind() {
+	for _, undo := range slices.Backward(s.undo) {
+		undo()
+	}
+	s.end()
+}
+
+// leaveSessions runs once no request is being served.
+func (s *Sidecar) leaveSessions() {
+	s.end()
+	s.calls.wait()
+	ctx, cancel := context.WithTimeout(context.Background(), leavePatience)
+	defer cancel()
+	s.outbox.Flush(ctx, "")
+	s.outbox.Close()
+	for _, hosted := range s.hostedSessions() {
+		s.leaveSession(ctx, hosted)
+	}
+	s.leaveSession(ctx, s.root)
+}
+
+// workers is a WaitGroup that takes no more work once it is being waited for.
+type workers struct {
+	mu     sync.Mutex
+	closed bool
+	group  sync.WaitGroup
+}
+
+func (w *workers) run(work func()) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.closed {
+		w.group.Go(work)
+	}
+	return !w.closed
+}
+
+func (w *workers) wait() {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.group.Wait()
+}

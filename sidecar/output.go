@@ -1,0 +1,110 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+// piece is how much of a stream goes in one reply. On the bus it leaves room for
+// what JSON adds.
+func (r *request) piece() int64 {
+	const most = 1 << 20
+	if r.socket != nil {
+		return most
+	}
+	return min(int64(r.room)/4, most)
+}
+
+func (s *Sidecar) logs(ctx context.Context, r *request, p *codec.LogsParams) (*codec.Chunk, error) {
+	rec, err := s.find(r, p.JobID)
+	if err != nil {
+		return nil, err
+	}
+	p.MaxBytes = min(cmp.Or(p.MaxBytes, math.MaxInt64), r.piece())
+	if !s.runner.HasFiles(rec) {
+		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpLogs, *p)
+	}
+	chunk, err := s.runner.Output(rec, p.Offset, p.MaxBytes)
+	if err != nil || chunk.Size > p.Offset || chunk.Ended || p.WaitMS == 0 {
+		return &chunk, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, codec.Millis(p.WaitMS))
+	defer cancel()
+	s.runner.AwaitOutput(waiting, rec.ID, p.Offset)
+	p.WaitMS = 0
+	return s.logs(ctx, r, p)
+}
+
+func (s *Sidecar) output(ctx context.Context, r *request, p *codec.OutputParams) (*codec.Output, error) {
+	rec, err := s.find(r, p.JobID)
+	if err != nil {
+		return nil, err
+	}
+	const fields = 512
+	room := r.room - fields
+	limit := min(cmp.Or(p.MaxBytes, math.MaxInt64), int64(room))
+	// A little more than was asked for lets a limit below one character move on.
+	chunk, err := s.gather(ctx, rec, p.Offset, max(limit, utf8.UTFMax))
+	if err != nil {
+		return nil, err
+	}
+	from, data := chunk.NextOffset-int64(len(chunk.Data)), chunk.Data
+	_, first := utf8.DecodeRune(data)
+	for data = data[:min(int64(len(data)), max(limit, int64(first)))]; ; data = data[:len(data)*3/4] {
+		if from+int64(len(data)) < chunk.Size || !chunk.Ended {
+			data = data[:screen.WholeRunes(data)] // the next call brings the character whole
+		}
+		out := &codec.Output{
+			JobID: rec.ID, Content: string(data), Offset: chunk.Earliest, Size: chunk.Size,
+			Lossy: chunk.Earliest > 0, NextOffset: from + int64(len(data)),
+		}
+		if r.socket != nil || len(codec.JSON.Encode(out.Content)) <= room {
+			return out, nil
+		}
+	}
+}
+
+// gather reads up to limit bytes of a job's output, wherever it is.
+func (s *Sidecar) gather(ctx context.Context, rec store.Record, offset, limit int64) (codec.Chunk, error) {
+	if s.runner.HasFiles(rec) {
+		return s.runner.Output(rec, offset, limit)
+	}
+	var all codec.Chunk
+	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: rec.ID}, Offset: offset, MaxBytes: limit}}
+	for end := int64(math.MaxInt64); p.MaxBytes > 0 && p.Offset < end; {
+		chunk, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpLogs, p)
+		if err != nil {
+			return all, err
+		}
+		if chunk.NextOffset-int64(len(chunk.Data)) == all.NextOffset { // else the ring has moved past what was read
+			chunk.Data = append(all.Data, chunk.Data...)
+		}
+		all, end = *chunk, min(end, chunk.Size)
+		p.Offset, p.MaxBytes = all.NextOffset, limit-int64(len(all.Data))
+	}
+	return all, nil
+}
+
+func (s *Sidecar) read(ctx context.Context, r *request, p *codec.ReadParams) (*codec.Text, error) {
+	id, ok := strings.CutPrefix(p.URI, notice.Scheme)
+	if !ok || id == "" {
+		return nil, codec.InvalidArgument.Errorf("uri must be %sID, not %.64q", notice.Scheme, p.URI)
+	}
+	rec, err := s.find(r, id)
+	if err != nil {
+		return nil, err
+	}
+	if !s.runner.HasFiles(rec) {
+		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpRead, *p)
+	}
+	text, err := s.runner.Text(rec, p.Offset, r.piece())
+	return &text, err
+}

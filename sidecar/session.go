@@ -1,0 +1,123 @@
+package sidecar
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// session is one that this sidecar serves: its own, or that of one of its jobs.
+type session struct {
+	name  string
+	inbox *delivery.Inbox
+	// finishing counts callers that are about to take a result, or to acknowledge one.
+	finishing activity
+
+	mu     sync.Mutex
+	claims map[string]*claimCall // calls under way, by holder
+}
+
+func (s *Sidecar) openSession(ctx context.Context, name string) (*session, error) {
+	inbox, err := delivery.Open(ctx, delivery.Config{
+		Bus: s.bus, Session: name, DeadRetention: s.cfg.Settings.DeadRetention, Transient: name != s.cfg.Session,
+		Grace: holderGrace, Hooks: hooks{s, name}, Log: s.log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &session{name: name, inbox: inbox, claims: map[string]*claimCall{}}, nil
+}
+
+// holderGrace is how long a holder of the last sidecar has to find this one.
+// A local holder's name starts with its pid.
+func holderGrace(holder string) time.Duration {
+	text, _, _ := strings.Cut(holder, ".")
+	if pid, err := strconv.Atoi(text); err == nil && !proc.Identify(pid).Alive() {
+		return 0
+	}
+	return 2 * codec.HolderLease
+}
+
+func (s *Sidecar) leaveSession(ctx context.Context, leaving *session) {
+	if !s.bus.Conn.IsConnected() || leaving.inbox.Life().Err() != nil {
+		leaving.inbox.Abandon()
+	} else if err := leaving.inbox.Leave(ctx, len(s.runner.Active(leaving.name))); err != nil {
+		s.log.Warn("left a session without saying so", "name", leaving.name, "error", err)
+	}
+}
+
+// served returns the named session if it is open here.
+func (s *Sidecar) served(name string) *session {
+	if name == s.cfg.Session {
+		return s.root
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hosted[name]
+}
+
+func (s *Sidecar) hostedSessions() []*session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.hosted))
+}
+
+func (s *Sidecar) localInbox(owner string) *delivery.Inbox {
+	if open := s.served(owner); open != nil {
+		return open.inbox
+	}
+	return nil
+}
+
+// post hands an ended job to the outbox.
+func (s *Sidecar) post(rec store.Record) {
+	s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt})
+}
+
+func (s *Sidecar) jobChanged(rec store.Record) {
+	_ = s.bus.Conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status)), codec.Pack(rec.Job())) // for watching only
+	if rec.Status.Ended() {
+		s.jobEnded(rec)
+	}
+}
+
+// hooks tell the runner what becomes of one session's results.
+type hooks struct {
+	*Sidecar
+	owner string
+}
+
+func (h hooks) Arrived(owner string, r codec.Result) { h.runner.NoteResult(owner, r) }
+func (h hooks) Kept(jobID string, dead bool)         { h.runner.Kept(jobID, dead) }
+
+func (h hooks) Consumed(runner string, jobIDs []string) {
+	for _, id := range jobIDs {
+		h.runner.MarkConsumed(id, h.owner)
+	}
+	if runner != h.cfg.Session && subjects.CheckName(runner) == nil {
+		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.owner), codec.Pack(jobIDs)) // if lost, they are kept longer
+	}
+}
+
+func askForRoom(h home.Home) func(context.Context, home.Session) {
+	return func(ctx context.Context, dir home.Session) {
+		ctx, cancel := context.WithTimeout(ctx, leavePatience)
+		defer cancel()
+		if conn, err := (local.Target{Home: h, Session: dir.Name(), Runner: dir.Name(), Passive: true}).Connect(ctx); err == nil {
+			_, _ = conn.Call(ctx, codec.OpMakeRoom.Name, nil, nil) // measuring shows whether it did
+			conn.Close()
+		}
+	}
+}

@@ -1,0 +1,211 @@
+// Package sidecar serves one session: it runs jobs, publishes their results
+// through JetStream, and hands the session its own, once each.
+//
+// The jobcar command starts sidecars as detached processes. A hub can run any
+// number of them in its own process with Start.
+//
+// Jobs still run under a keeper process, so that they outlive the hub. To start
+// a keeper or a broker, the program runs itself again, and this package's
+// initialisation takes over before main. It needs no other binary.
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	_ "github.com/jobcar/jobcar/internal/broker" // so that this program can be the broker
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+type (
+	// Settings are the flags of `jobcar up`. A zero field means its default.
+	Settings = settings.Settings
+	// Bus is the part of Settings that chooses the NATS server.
+	Bus = settings.Bus
+)
+
+// Config describes a sidecar.
+type Config struct {
+	Session string
+	// Home is the state directory; by default that of the jobcar command.
+	Home string
+	// Conn, if set, is used in place of the bus in Settings, and is left open.
+	// It needs Settings.TrustedBus.
+	Conn     *nats.Conn
+	Settings Settings
+	// Succession lets the keeper start a detached sidecar if this process dies
+	// while jobs run. Otherwise their results wait for the next Start.
+	Succession bool
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+
+	detached bool
+}
+
+// Sidecar is a running sidecar.
+type Sidecar struct {
+	cfg      Config
+	home     home.Home
+	log      *slog.Logger
+	build    string
+	shell    string
+	user     string
+	handlers map[string]handler
+	busy     activity
+	serving  atomic.Int64
+	secret   string // the embedded broker's
+
+	bus    *bus.Bus
+	runner *runner.Runner
+	outbox *delivery.Outbox
+	root   *session
+
+	life    context.Context
+	end     context.CancelFunc
+	calls   workers // requests being served
+	undo    []func()
+	leaving sync.Once
+	parting keeper.Parting
+	done    chan struct{}
+	err     error
+
+	hosting sync.Mutex // held while a job's session is being opened
+	mu      sync.Mutex
+	hosted  map[string]*session // the sessions of jobs, by job id
+	series  map[string]*codec.Series
+	sockets map[*socketConn]bool
+}
+
+// startPatience bounds a start on a bus that connects but does not answer.
+const startPatience = 30 * time.Second
+
+// Start serves a session until Detach or Shutdown. It fails, saying who, if
+// another sidecar holds the session. The context bounds the start only.
+func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
+	if err := subjects.CheckName(cfg.Session); err != nil {
+		return nil, codec.InvalidArgument.Errorf("%v", err)
+	}
+	if cfg.Conn != nil {
+		cfg.Settings.Server, cfg.Settings.Context, cfg.Succession = cmp.Or(cfg.Conn.ConnectedUrlRedacted(), "the given connection"), "", false
+	}
+	if err := cmp.Or(cfg.Settings.Complete(), cfg.Settings.CheckTrust()); err != nil {
+		return nil, err
+	}
+	s := &Sidecar{
+		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
+		parting: keeper.Detach, done: make(chan struct{}),
+		hosted: map[string]*session{}, series: map[string]*codec.Series{}, sockets: map[*socketConn]bool{},
+	}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.handlers, s.busy.since = s.routes(), time.Now()
+	if err := s.open(ctx); err != nil {
+		s.unwind()
+		return nil, err
+	}
+	return s, nil
+}
+
+// open pushes onto undo what each step needs undone, for a failure and for the end alike.
+func (s *Sidecar) open(ctx context.Context) (err error) {
+	if s.shell, err = s.cfg.Settings.FindShell(); err != nil {
+		return err
+	}
+	tenancy, err := s.occupy(ctx)
+	if err != nil {
+		return err
+	}
+	s.undo = append(s.undo, tenancy.Vacate)
+	conn := s.cfg.Conn
+	if conn == nil {
+		if conn, err = bus.Connect(s.life, s.home, s.cfg.Settings, s.cfg.Session); err != nil {
+			return err
+		}
+		s.undo, s.secret = append(s.undo, conn.Close), conn.Opts.Password
+	}
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	if s.bus, err = bus.Open(ctx, conn, s.log); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.bus.Close)
+	if err := s.openJobs(ctx); err != nil {
+		return err
+	}
+	if err := s.serveBus(); err != nil {
+		return err
+	}
+	s.serveSocket(tenancy)
+	context.AfterFunc(s.root.inbox.Life(), func() { s.leave(keeper.Detach, context.Cause(s.root.inbox.Life())) })
+	return nil
+}
+
+func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err error) {
+	if s.home, err = home.Locate(s.cfg.Home); err != nil {
+		return nil, err
+	}
+	dir, err := s.home.Create(s.cfg.Session)
+	if err != nil {
+		return nil, err
+	}
+	// A detached sidecar is launched when the socket has stopped answering, so
+	// whoever still has the lock is on the way out.
+	var patience time.Duration
+	if s.cfg.detached {
+		patience = service.Handover
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	tenancy, err = dir.Sidecar().Occupy(ctx)
+	if holder, held := dir.Sidecar().Holder(); err != nil && held {
+		return nil, codec.Unavailable.Errorf("session %s is held by pid %d on this machine; stop that sidecar, or use another --session", s.cfg.Session, holder.PID)
+	}
+	return tenancy, err
+}
+
+func (s *Sidecar) openJobs(ctx context.Context) (err error) {
+	var revival *keeper.Revival
+	if s.cfg.Succession {
+		revival = &keeper.Revival{AtOnce: s.cfg.detached}
+		if revival.Launch, err = local.Launch(s.home, s.cfg.Session, s.cfg.Settings); err != nil {
+			return err
+		}
+	}
+	if s.runner, err = runner.Open(runner.Config{
+		Name: s.cfg.Session, Home: s.home, Settings: s.cfg.Settings, Revival: revival, Log: s.log,
+		Changed: s.jobChanged, Unsent: s.post, Busy: s.busy.add, Swept: func() { s.root.inbox.Compact() }, Crowded: askForRoom(s.home),
+	}); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() { s.err = errors.Join(s.err, s.runner.Close(s.parting)) })
+	if s.root, err = s.openSession(ctx, s.cfg.Session); err != nil {
+		return err
+	}
+	s.outbox = delivery.NewOutbox(delivery.OutboxConfig{
+		Bus: s.bus, Runner: s.cfg.Session, Source: s.runner, Local: s.localInbox, Busy: s.busy.add, Log: s.log,
+		AbsentAfter: s.cfg.Settings.AbsentAfter, DeadRetention: s.cfg.Settings.DeadRetention,
+	})
+	s.undo = append(s.undo, s.leaveSessions)
+	return s.runner.Resume(ctx, s.bus.ID)
+}
+
+// Client returns a client of this sidecar, which the caller closes.
+func (s *Sidecar) Client(ctx context.Context) (*client.Client, error) {
+	return client.Connect(ctx, client.Options{Session: s.cfg.Session, Home: string(s.home), NoStart: true})
+}
