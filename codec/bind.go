@@ -60,6 +60,10 @@ func ParamsOf(params any) []Param {
 // Complete does. Unlike Unpack it is strict, and each error names the parameter.
 func Bind(body []byte, maxDepth int, params any) error {
 	format := Detect(body)
+	if format == MessagePack && checkPacked(body, maxDepth) == nil && decodePacked(body, params, true) == nil {
+		return Complete(params)
+	}
+	// Field by field is slower, but can say which one is at fault.
 	fields, err := format.split(body, maxDepth)
 	if err != nil {
 		return InvalidArgument.Errorf("cannot read the request body: %v", err)

@@ -96,10 +96,15 @@ func (f Format) decode(body []byte, v any) error {
 	if f == JSON {
 		return json.Unmarshal(body, v)
 	}
+	return decodePacked(body, v, false)
+}
+
+func decodePacked(body []byte, v any, strict bool) error {
 	dec := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(dec)
 	dec.Reset(bytes.NewReader(body))
 	dec.SetCustomStructTag("json")
+	dec.DisallowUnknownFields(strict)
 	return dec.Decode(v)
 }
 

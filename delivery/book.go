@@ -157,9 +157,12 @@ func (b *book) next(c claim) (chosen pick) {
 }
 
 func (b *book) free(o *offer, c claim) bool {
-	if o.Holder == "" {
+	switch {
+	case o.fresh && c.reserved(o.Jobs[0]):
+		return false
+	case o.Holder == "":
 		// Callers that were waiting side by side must not all be given it.
-		return o.turn <= c.since
+		return o.fresh || o.turn <= c.since
 	}
 	return o.Holder == c.holder || !c.present(o.Holder)
 }
@@ -189,7 +192,7 @@ func (b *book) one(jobID string, tagged uint64, c claim) (chosen pick, coming bo
 	switch {
 	case b.consumed(jobID) || !b.admits(jobID, tagged):
 		return pick{}, false
-	case o != nil && (c.holder == "" || o.Holder != c.holder):
+	case o != nil && (len(o.Jobs) > 1 || !o.fresh && (c.holder == "" || o.Holder != c.holder)):
 		return pick{}, false
 	case p == nil:
 		return pick{}, true
@@ -199,10 +202,13 @@ func (b *book) one(jobID string, tagged uint64, c claim) (chosen pick, coming bo
 	return pick{members: []*pending{p}, again: o}, false
 }
 
-// offering returns the event that gives chosen to c.
-func (b *book) offering(chosen pick, c claim, newID func() string) (event, error) {
-	if chosen.again != nil {
-		return event{Kind: reoffered, Delivery: chosen.again.ID, Holder: c.holder, Via: c.via, Detail: screen.Head(c.retry, maxDetail)}, nil
+// offering returns the id under which chosen goes to c, and the events for that.
+func (b *book) offering(chosen pick, c claim, newID func() string) (string, []event, error) {
+	if o := chosen.again; o != nil && o.fresh && o.Holder == c.holder {
+		o.fresh, o.turn = false, b.tick()
+		return o.ID, nil, nil
+	} else if o != nil {
+		return o.ID, append(b.logging(o), event{Kind: reoffered, Delivery: o.ID, Holder: c.holder, Via: c.via, Detail: screen.Head(c.retry, maxDetail)}), nil
 	}
 	open := 0
 	for _, o := range b.Offers {
@@ -211,11 +217,11 @@ func (b *book) offering(chosen pick, c claim, newID func() string) (event, error
 		}
 	}
 	if open >= maxOffers {
-		return event{}, codec.ResourceExhausted.Errorf("%d batches await acknowledgement, which is the limit; take them with `jobcar inbox`", open)
+		return "", nil, codec.ResourceExhausted.Errorf("%d batches await acknowledgement, which is the limit; take them with `jobcar inbox`", open)
 	}
 	e := about(offered, chosen.members)
 	e.Delivery, e.Holder, e.MaxChars, e.Epoch, e.Via = newID(), c.holder, c.maxChars, b.Generation.Number, c.via
-	return e, nil
+	return e.Delivery, []event{e}, nil
 }
 
 func about(kind eventKind, results []*pending) event {
@@ -229,7 +235,7 @@ func about(kind eventKind, results []*pending) event {
 // acking returns the event that consumes a batch, or none if it already is.
 func (b *book) acking(deliveryID string) ([]event, error) {
 	if o := b.offer(deliveryID); o != nil {
-		return []event{{Kind: acked, Delivery: o.ID, Jobs: slices.Clone(o.Jobs)}}, nil
+		return append(b.logging(o), event{Kind: acked, Delivery: o.ID, Jobs: slices.Clone(o.Jobs)}), nil
 	}
 	if codec.IsJobID(deliveryID) || !b.Consumed.has(deliveryID) {
 		return nil, codec.NotFound.Errorf("this session has no open batch %.64q; `jobcar inbox --manual_ack` gives its delivery_id", deliveryID)

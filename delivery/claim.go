@@ -3,6 +3,7 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -16,6 +17,7 @@ type choice struct {
 	deliveryID string
 	epoch      uint64
 	maxChars   int
+	repeat     bool
 }
 
 // claimBy is the one way in which results are offered. It waits for choose to
@@ -27,24 +29,21 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 	for first := true; ; first = false {
 		var made choice
 		var wake <-chan struct{}
-		decide := func() ([]event, error) {
+		decide := func() (events []event, err error) {
 			if c.now = now(); first {
 				c.since = in.book.turn
 			}
 			made = choice{epoch: in.book.Generation.Number, maxChars: c.maxChars}
 			if made.pick, wake = choose(c); made.again != nil {
 				made.deliveryID, made.epoch, made.maxChars = made.again.ID, made.again.Epoch, cmp.Or(c.maxChars, made.again.MaxChars)
+				made.repeat = !made.again.fresh
 			}
 			if peek || len(made.members) == 0 || ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
-			e, err := in.book.offering(made.pick, c, in.deliveries.Next)
-			if err != nil {
-				return nil, err
-			}
+			made.deliveryID, events, err = in.book.offering(made.pick, c, in.deliveries.Next)
 			fault.At(fault.OfferDecided)
-			made.deliveryID = e.Delivery
-			return []event{e}, nil
+			return events, err
 		}
 		if err := in.change(ctx, decide); err != nil {
 			return nil, err
@@ -77,7 +76,7 @@ func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
 	}
 	batch := &codec.Batch{
 		DeliveryID: made.deliveryID, Owner: in.cfg.Session, Epoch: made.epoch,
-		Redelivered: made.again != nil, More: made.more, Results: results, Messages: []codec.Message{},
+		Redelivered: made.repeat, More: made.more, Results: results, Messages: []codec.Message{},
 	}
 	if !batch.Empty() {
 		batch.Message = notice.Message(results, made.maxChars)
@@ -89,7 +88,15 @@ func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
 // waiting when the conversation changes returns empty: it was the old one's.
 func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, error) {
 	c := claim{holder: p.Holder, via: "inbox", retry: p.Retry, maxChars: p.MaxChars}
+	var asking *asker
+	stopAsking := func() { in.askers = slices.DeleteFunc(in.askers, func(a *asker) bool { return a == asking }) }
+	defer func() {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		stopAsking()
+	}()
 	return in.claimBy(ctx, c, time.Now().Add(codec.Millis(p.WaitMS)), p.Peek, func(c claim) (pick, <-chan struct{}) {
+		stopAsking()
 		if p.Epoch = cmp.Or(p.Epoch, in.book.Generation.Number); p.Epoch != in.book.Generation.Number {
 			return pick{}, nil
 		}
@@ -97,7 +104,12 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 		if !in.leads(p.Holder, p.Following) || seen != nil && in.book.Generation.Admits(seen.Epoch) {
 			return pick{}, in.changed
 		}
-		return in.book.next(c), in.changed
+		chosen := in.book.next(c)
+		if len(chosen.members) == 0 && p.WaitMS > 0 && !p.Peek && p.MaxChars == 0 {
+			asking = &asker{holder: p.Holder}
+			in.askers = append(in.askers, asking)
+		}
+		return chosen, in.changed
 	})
 }
 
@@ -106,12 +118,14 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 type Wait struct {
 	in    *Inbox
 	jobID string
+	claim claim
 	wait  *wait
 }
 
 type wait struct {
-	callers int
-	changed chan struct{}
+	callers     int
+	holder, via string // of the first
+	changed     chan struct{}
 }
 
 func (w *wait) wake() {
@@ -119,22 +133,22 @@ func (w *wait) wake() {
 	w.changed = make(chan struct{})
 }
 
-// Reserve begins a wait, which must be closed.
-func (in *Inbox) Reserve(jobID string) *Wait {
+// Reserve begins a wait, which must be closed. Via names the command, for `why`.
+func (in *Inbox) Reserve(jobID, holder, via string) *Wait {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.waits[jobID] == nil {
-		in.waits[jobID] = &wait{changed: make(chan struct{})}
+		in.waits[jobID] = &wait{holder: holder, via: via, changed: make(chan struct{})}
 	}
 	in.waits[jobID].callers++
-	return &Wait{in, jobID, in.waits[jobID]}
+	return &Wait{in, jobID, claim{holder: holder, via: via}, in.waits[jobID]}
 }
 
 // Take offers the result of the ended job, which was tagged with epoch, as soon
 // as it has arrived. The batch is empty if it is not this caller's to take, or
 // has not come by the given time.
-func (w *Wait) Take(ctx context.Context, epoch uint64, holder, via string, until time.Time) (*codec.Batch, error) {
-	return w.in.claimBy(ctx, claim{holder: holder, via: via}, until, false, func(c claim) (pick, <-chan struct{}) {
+func (w *Wait) Take(ctx context.Context, epoch uint64, until time.Time) (*codec.Batch, error) {
+	return w.in.claimBy(ctx, w.claim, until, false, func(c claim) (pick, <-chan struct{}) {
 		chosen, coming := w.in.book.one(w.jobID, epoch, c)
 		if !coming {
 			return chosen, nil
@@ -149,7 +163,7 @@ func (w *Wait) Close() {
 	defer w.in.mu.Unlock()
 	if w.wait.callers--; w.wait.callers == 0 {
 		delete(w.in.waits, w.jobID)
-		if w.in.book.pending[w.jobID] != nil && w.in.book.offerOf[w.jobID] == nil {
+		if o := w.in.book.offerOf[w.jobID]; w.in.book.pending[w.jobID] != nil && (o == nil || o.fresh) {
 			w.in.wakeInboxes()
 		}
 	}

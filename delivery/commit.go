@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,7 @@ func (in *Inbox) change(ctx context.Context, decide func() ([]event, error)) err
 }
 
 func (in *Inbox) enqueue(e event) {
-	e.At = now()
+	e.At = cmp.Or(e.At, now())
 	in.book.apply(e)
 	if in.filling == nil {
 		in.filling = &commit{done: make(chan struct{})}
@@ -176,7 +177,14 @@ func (in *Inbox) reload(failed *commit) error {
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	installed := in.book.logAll()
+	for _, c := range []*commit{failed, in.filling} {
+		installed = append(installed, slices.DeleteFunc(codec.OrZero(c).events, func(e event) bool { return e.Kind != offered })...)
+	}
 	in.book.state = s
+	for _, e := range installed { // some may have gone out, and only their parcels know
+		in.book.install(e, false)
+	}
 	for _, p := range in.book.pending {
 		if s.consumed(p.id) {
 			in.book.drop(p)

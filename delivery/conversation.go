@@ -72,7 +72,8 @@ func (in *Inbox) turn(ctx context.Context, decide func() ([]event, error)) error
 		events, err := decide()
 		adopting = len(events) > 0 && events[0].Kind == adopted
 		in.wakeAll()
-		return events, err
+		// What follows may remove the parcels that offers were promised in.
+		return append(in.book.logAll(), events...), err
 	})
 	if err != nil {
 		return err

@@ -9,7 +9,8 @@
 //
 // What always holds:
 //
-//   - Nobody is told of a step before the ledger has it on disk.
+//   - Nobody is told of a step before JetStream has it on disk: in the ledger,
+//     or, for a first offer, in the result's own message (see promise.go).
 //   - The ledger is appended to by compare-and-set, so a decision made on an
 //     outdated state is never recorded. That fences a second sidecar.
 //   - A result is in at most one offer, and an offer keeps its id and members

@@ -36,6 +36,17 @@ func (in *Inbox) hold(name string) *holder {
 func (in *Inbox) Lease(name string, d time.Duration) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	in.lease(name, d)
+}
+
+// expect gives the holder of an earlier sidecar's offer the time to come back.
+func (in *Inbox) expect(name string) {
+	if name != "" && !in.present(name) {
+		in.lease(name, in.cfg.Grace(name))
+	}
+}
+
+func (in *Inbox) lease(name string, d time.Duration) {
 	if d <= 0 {
 		in.release(name)
 		return

@@ -25,7 +25,7 @@ var errLeft = codec.Unavailable.Errorf("the session's sidecar is leaving")
 type Hooks interface {
 	// Arrived is called before a result can be offered, and may be repeated.
 	Arrived(owner string, r codec.Result)
-	// Consumed is called once the ledger says so.
+	// Consumed is called once the ledger says so, and may be repeated.
 	Consumed(runner string, jobIDs []string)
 	// Kept says that a result has been stored anew, for another DeadRetention,
 	// and whether as a dead letter.
@@ -67,7 +67,8 @@ type Inbox struct {
 	latest     *commit // the last that is not yet on disk
 	holders    map[string]*holder
 	waits      map[string]*wait // by job id
-	changed    chan struct{}    // closed when there may be something new to offer
+	askers     []*asker
+	changed    chan struct{} // closed when there may be something new to offer
 	// Every result up to scanned has been received, and so have those in ahead.
 	scanned, scannedLetters uint64
 	ahead                   map[uint64]bool
@@ -105,15 +106,16 @@ func (in *Inbox) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	in.mu.Lock()
 	for _, o := range in.book.Offers {
-		if o.Holder != "" {
-			in.Lease(o.Holder, in.cfg.Grace(o.Holder))
-		}
+		in.expect(o.Holder)
 	}
+	in.mu.Unlock()
 	in.workers.Go(in.write)
 	err = errors.Join(
 		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.receive)),
 		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.receiveLetter)),
+		in.keep(b.Conn.Subscribe(subjects.Arrival(in.cfg.Session), in.noteArrival)),
 		in.keep(bus.Answer(b.Conn, subjects.Presence(in.cfg.Session))))
 	if err != nil {
 		return err
@@ -168,6 +170,21 @@ func heldBy(session string, t tenant) error {
 	return codec.Unavailable.Errorf("session %s is held by pid %d on %s; stop that sidecar, or use another --session", session, t.PID, t.Host)
 }
 
+// Announce tells callers that this sidecar serves the session now, so that they
+// send again what they were waiting for.
+func (in *Inbox) Announce() {
+	_ = in.cfg.Bus.Conn.Publish(subjects.Arrival(in.cfg.Session), []byte(in.tenant.Instance)) // again after a reconnect
+}
+
+// noteArrival makes a sidecar that was replaced while suspended find out at once.
+func (in *Inbox) noteArrival(m *nats.Msg) {
+	if string(m.Data) != in.tenant.Instance {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.enqueue(event{Kind: opened, Tenant: &in.tenant})
+	}
+}
+
 // maintain does the work that no caller waits for.
 func (in *Inbox) maintain(link context.Context) {
 	for {
@@ -201,6 +218,7 @@ func (in *Inbox) resume() error {
 	if err := in.change(in.life, func() ([]event, error) { return []event{{Kind: opened, Tenant: &in.tenant}}, nil }); err != nil {
 		return err
 	}
+	defer in.Announce()
 	return in.settle(in.life)
 }
 

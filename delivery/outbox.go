@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,6 +44,8 @@ type Item struct {
 	JobID, Owner string
 	Epoch        uint64
 	PublishedAt  int64 // Unix ms; 0 if it has not been
+	// New says that the job has only just ended, so no copy of its result exists.
+	New bool
 }
 
 // Outbox publishes a runner's results, and answers for each until its owner is
@@ -173,13 +176,16 @@ func (o *Outbox) publish(queue []Item) (used int) {
 	if len(p.Results) == 0 {
 		return used
 	}
+	in := o.cfg.Local(p.Owner)
+	if in != nil && !slices.ContainsFunc(queue[:used], func(item Item) bool { return !item.New }) {
+		p.Offers, p.Tenant = in.promise(p), in.tenant.Instance
+	}
 	seq, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention, "")
 	if err != nil {
 		o.cfg.Log.Warn("results stay unpublished until the next start", "owner", p.Owner, "error", err)
 		return used
 	}
 	fault.At(fault.BatchPublished)
-	in := o.cfg.Local(p.Owner)
 	if in != nil {
 		// The feed brings it too, but perhaps only after Flush has returned.
 		in.accept(p, seq, time.Now(), time.Now().Add(o.cfg.DeadRetention))

@@ -23,6 +23,9 @@ type parcel struct {
 	Epoch   uint64         `json:"epoch"`
 	Runner  string         `json:"runner"`
 	Results []codec.Result `json:"results"`
+	// Offers were promised by the sidecar run named in Tenant. See promise.go.
+	Offers []event `json:"offers,omitempty"`
+	Tenant string  `json:"tenant,omitempty"`
 
 	bytes int
 }

@@ -33,6 +33,13 @@ func (in *Inbox) has(seq uint64) bool {
 	return seq <= in.scanned || in.ahead[seq]
 }
 
+// taken is Consumed, but not while that may still be on its way to the disk.
+func (in *Inbox) taken(jobID string) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.book.pending[jobID] == nil && in.book.consumed(jobID)
+}
+
 // accept makes the results of a stored parcel pending.
 func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 	if in.has(seq) {
@@ -40,14 +47,16 @@ func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 	}
 	arrivals := make([]pending, 0, len(p.Results))
 	for _, r := range p.Results {
-		if !in.Consumed(r.JobID) {
-			r.Epoch = p.Epoch
-			in.cfg.Hooks.Arrived(p.Owner, r)
-			arrivals = append(arrivals, pending{
-				id: r.JobID, runner: r.Runner, epoch: p.Epoch, seq: seq, body: &r, cost: notice.CostOf(r), lost: r.Cause == codec.Lost,
-				finishedAt: r.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
-			})
+		if in.taken(r.JobID) {
+			in.cfg.Hooks.Consumed(r.Runner, []string{r.JobID}) // its runner may have missed that
+			continue
 		}
+		r.Epoch = p.Epoch
+		in.cfg.Hooks.Arrived(p.Owner, r)
+		arrivals = append(arrivals, pending{
+			id: r.JobID, runner: r.Runner, epoch: p.Epoch, seq: seq, body: &r, cost: notice.CostOf(r), lost: r.Cause == codec.Lost,
+			finishedAt: r.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
+		})
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -62,6 +71,12 @@ func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 		}
 		if !in.book.admits(arrival.id, arrival.epoch) {
 			signal(in.toTidy)
+		}
+	}
+	for _, e := range p.Offers {
+		ours := p.Tenant == in.tenant.Instance
+		if in.book.install(e, ours); !ours && in.book.offer(e.Delivery) != nil {
+			in.expect(in.book.offer(e.Delivery).Holder)
 		}
 	}
 	in.wakeInboxes()
@@ -127,7 +142,7 @@ func (in *Inbox) compact(ctx context.Context) error {
 	var floor uint64
 	err := in.change(ctx, func() ([]event, error) {
 		floor = in.book.floor(in.scanned, now())
-		return []event{{Kind: expired, Before: now() - in.ledger.keep.Milliseconds()}}, nil
+		return append(in.book.logAll(), event{Kind: expired, Before: now() - in.ledger.keep.Milliseconds()}), nil
 	})
 	if err != nil {
 		return err

@@ -62,7 +62,11 @@ type offer struct {
 	Holder   string   `json:"holder,omitempty"`
 	MaxChars int      `json:"max_chars,omitempty"`
 	At       int64    `json:"at"`
-	turn     uint64   // the state's turn when it last went out
+	// Unlogged is the command that it was promised to, until the ledger has it.
+	Unlogged string `json:"unlogged,omitempty"`
+
+	fresh bool   // it was promised, and has not gone out
+	turn  uint64 // the state's turn when it last went out
 }
 
 // transfer is a job's move to an epoch, or to another session.
@@ -107,7 +111,7 @@ func (s *state) index() *state {
 
 // apply is the only way in which a state changes.
 func (s *state) apply(e event) {
-	s.turn++
+	s.tick()
 	switch e.Kind {
 	case opened, left:
 		s.Tenant, s.Running = e.Tenant, e.Running
@@ -118,6 +122,10 @@ func (s *state) apply(e event) {
 	case closed:
 		s.Generation.Closed = true
 	case offered:
+		if o := s.offer(e.Delivery); o != nil {
+			o.Unlogged = ""
+			return
+		}
 		o := &offer{ID: e.Delivery, Jobs: slices.Clone(e.Jobs), Epoch: e.Epoch, Holder: e.Holder, MaxChars: e.MaxChars, At: e.At, turn: s.turn}
 		s.Offers = append(s.Offers, o)
 		for _, id := range o.Jobs {
@@ -125,7 +133,7 @@ func (s *state) apply(e event) {
 		}
 	case reoffered:
 		if o := s.offer(e.Delivery); o != nil {
-			o.Holder, o.At, o.turn = e.Holder, e.At, s.turn
+			o.Holder, o.At, o.turn, o.fresh = e.Holder, e.At, s.turn, false
 		}
 	case acked, forgotten, moved:
 		s.Consumed.add(e.Delivery, e.At)
@@ -144,6 +152,11 @@ func (s *state) apply(e event) {
 		s.index()
 	case buried:
 	}
+}
+
+func (s *state) tick() uint64 {
+	s.turn++
+	return s.turn
 }
 
 // transfer takes a job out of its offer, and notes where e sends it, if anywhere.

@@ -68,12 +68,7 @@ func (in *Inbox) Forget(ctx context.Context, jobID string) error {
 	in.tidying.Lock()
 	defer in.tidying.Unlock()
 	return scanCopies(ctx, in.cfg.Bus, in.cfg.Session, jobID, func(m *bus.Stored, p *parcel) error {
-		// A mark that is not yet on disk may be lost, so only a dropped result counts.
-		others := slices.DeleteFunc(p.Results, func(r codec.Result) bool {
-			in.mu.Lock()
-			defer in.mu.Unlock()
-			return r.JobID == jobID || in.book.pending[r.JobID] == nil && in.book.consumed(r.JobID)
-		})
+		others := slices.DeleteFunc(p.Results, func(r codec.Result) bool { return r.JobID == jobID || in.taken(r.JobID) })
 		if err := in.republish(ctx, p.Epoch, others); err != nil {
 			return err
 		}

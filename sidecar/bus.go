@@ -32,22 +32,7 @@ func (s *Sidecar) serveBus() error {
 	}
 	s.undo = append(s.undo, func() { _ = service.Stop() }) // fails only if the connection is closed
 
-	// Callers resend what they were waiting for. After a broker's restart they may
-	// be back before this sidecar is, so it arrives then too.
-	announce := func() { _ = conn.Publish(subjects.Arrival(s.cfg.Session), nil) }
-	link := s.bus.Link()
-	announce()
-	s.calls.run(func() {
-		for {
-			select {
-			case <-link.Done():
-				link = s.bus.Link()
-				announce()
-			case <-s.life.Done():
-				return
-			}
-		}
-	})
+	s.root.inbox.Announce()
 	return conn.FlushTimeout(startPatience)
 }
 

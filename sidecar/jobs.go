@@ -89,7 +89,7 @@ func (s *Sidecar) await(ctx context.Context, r *request, id, holder string, time
 	}
 	var claim *delivery.Wait
 	if r.session != nil && rec.Owner == r.owner {
-		claim = r.session.inbox.Reserve(id)
+		claim = r.session.inbox.Reserve(id, holder, r.op)
 		defer claim.Close()
 	}
 	s.awaitEnd(ctx, id, timeout)
@@ -104,7 +104,7 @@ func (s *Sidecar) await(ctx context.Context, r *request, id, holder string, time
 		if least := time.Now().Add(arrivalPatience); deadline.Before(least) {
 			deadline = least
 		}
-		batch, err := claim.Take(ctx, max(rec.Epoch, rec.Adopted), holder, r.op, deadline)
+		batch, err := claim.Take(ctx, max(rec.Epoch, rec.Adopted), deadline)
 		if err != nil {
 			return nil, err
 		}

@@ -3,7 +3,6 @@ package sidecar
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/internal/keeper"
@@ -84,27 +83,4 @@ func (s *Sidecar) leaveSessions() {
 		s.leaveSession(ctx, hosted)
 	}
 	s.leaveSession(ctx, s.root)
-}
-
-// workers is a WaitGroup that takes no more work once it is being waited for.
-type workers struct {
-	mu     sync.Mutex
-	closed bool
-	group  sync.WaitGroup
-}
-
-func (w *workers) run(work func()) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.closed {
-		w.group.Go(work)
-	}
-	return !w.closed
-}
-
-func (w *workers) wait() {
-	w.mu.Lock()
-	w.closed = true
-	w.mu.Unlock()
-	w.group.Wait()
 }

@@ -82,13 +82,12 @@ func (s *Sidecar) localInbox(owner string) *delivery.Inbox {
 }
 
 // post hands an ended job to the outbox.
-func (s *Sidecar) post(rec store.Record) {
-	s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt})
+func (s *Sidecar) post(rec store.Record, justEnded bool) {
+	s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt, New: justEnded})
 }
 
 func (s *Sidecar) jobChanged(rec store.Record) {
-	_ = s.bus.Conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status)), codec.Pack(rec.Job())) // for watching only
-	if rec.Status.Ended() {
+	if s.events.add(rec); rec.Status.Ended() {
 		s.jobEnded(rec)
 	}
 }

@@ -69,6 +69,7 @@ type Sidecar struct {
 	user     string
 	handlers map[string]handler
 	busy     activity
+	events   events
 	serving  atomic.Int64
 	secret   string // the embedded broker's
 
@@ -79,7 +80,7 @@ type Sidecar struct {
 
 	life    context.Context
 	end     context.CancelFunc
-	calls   workers // requests being served
+	calls   *workers // requests being served
 	undo    []func()
 	leaving sync.Once
 	parting keeper.Parting
@@ -110,7 +111,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	}
 	s := &Sidecar{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
-		parting: keeper.Detach, done: make(chan struct{}),
+		calls: newWorkers(), parting: keeper.Detach, done: make(chan struct{}),
 		hosted: map[string]*session{}, series: map[string]*codec.Series{}, sockets: map[*socketConn]bool{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
@@ -144,7 +145,8 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.bus, err = bus.Open(ctx, conn, s.log); err != nil {
 		return err
 	}
-	s.undo = append(s.undo, s.bus.Close)
+	s.events.conn = conn
+	s.undo = append(s.undo, s.bus.Close, s.events.send)
 	if err := s.openJobs(ctx); err != nil {
 		return err
 	}

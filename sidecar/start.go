@@ -23,7 +23,7 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 	id := s.newJobID(r.owner)
 	if !p.Background && r.session != nil {
 		// From before the job exists, or a follower could be given its result first.
-		defer r.session.inbox.Reserve(id).Close()
+		defer r.session.inbox.Reserve(id, p.Holder, r.op).Close()
 	}
 	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: *p, JobID: id, Epoch: tag})
 	if err != nil {

@@ -48,7 +48,7 @@ func (j *job) run() {
 		report.Outcome, report.Silent = &codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}, true
 	} else {
 		fault.At(fault.KeeperSpawned)
-		report.Process = proc.Identify(process.Pid)
+		report.Process = proc.Identify(process.pid)
 		if j.spawn.MaxDuration > 0 {
 			defer time.AfterFunc(j.spawn.MaxDuration, func() { j.stop(codec.Timeout) }).Stop()
 		}
@@ -60,27 +60,24 @@ func (j *job) run() {
 	j.keeper.publish(j, report)
 }
 
-func (j *job) start() (*os.Process, error) {
+func (j *job) start() (child, error) {
 	j.keeper.spawning.RLock()
 	defer j.keeper.spawning.RUnlock()
 	// One pipe for both streams keeps them in the order written.
 	reader, writer, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		return child{}, err
 	}
 	defer func() { _ = writer.Close() }()
-	process, err := os.StartProcess(j.spawn.Argv[0], j.spawn.Argv, &os.ProcAttr{
-		Dir: j.spawn.Dir, Env: strings.Split(j.spawn.Env, "\x00"),
-		Files: []*os.File{j.keeper.devNull, writer, writer},
-		Sys:   &syscall.SysProcAttr{Setsid: true},
-	})
+	output := writer.Fd()
+	process, err := startChild(j.spawn.Argv, strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{j.keeper.devNull.Fd(), output, output})
 	j.spawn.Env = ""
 	if err != nil {
 		_ = reader.Close()
 		if _, missing := os.Stat(j.spawn.Dir); missing != nil {
 			err = missing // which the kernel's error would pin on the shell
 		}
-		return nil, err
+		return child{}, err
 	}
 	j.output.open(reader)
 	j.keeper.countDrain(+1)
@@ -93,7 +90,7 @@ func (j *job) start() (*os.Process, error) {
 
 // await returns when the main process has ended and, if it was told to, the
 // rest of its tree as well.
-func (j *job) await(process *os.Process, started Report) *codec.Outcome {
+func (j *job) await(process child, started Report) *codec.Outcome {
 	reaped, imposed := make(chan struct{}), make(chan codec.Outcome, 1)
 	go func() {
 		select {
@@ -104,7 +101,7 @@ func (j *job) await(process *os.Process, started Report) *codec.Outcome {
 		}
 	}()
 	j.keeper.publish(j, started)
-	state, err := process.Wait()
+	status, err := process.wait()
 	close(reaped)
 	outcome := <-imposed
 	if err != nil {
@@ -112,7 +109,7 @@ func (j *job) await(process *os.Process, started Report) *codec.Outcome {
 	}
 
 	own := codec.Exited
-	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
+	if status.Signaled() {
 		own, outcome.Signal = codec.Signalled, signalName(status.Signal())
 	} else {
 		outcome.ExitCode = new(status.ExitStatus())

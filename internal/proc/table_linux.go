@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // Start times count from boot, so they name a process only with the boot's id.
@@ -15,7 +16,15 @@ var bootID = sync.OnceValue(func() string {
 })
 
 func stat(pid int) (info, bool) {
-	line, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// Read for every job. os.ReadFile takes twice the system calls.
+	fd, err := syscall.Open("/proc/"+strconv.Itoa(pid)+"/stat", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return info{}, false
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	line := make([]byte, 512)
+	n, err := syscall.Read(fd, line)
+	line = line[:max(n, 0)]
 	// The fields follow the name, which may itself hold spaces and brackets.
 	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
 	const state, parent, group, threads, start = 0, 1, 2, 17, 19

@@ -130,7 +130,7 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 	}
 	signal(r.toSync)
 	r.disk.grow(output.fileBytes)
-	r.cfg.Unsent(rec)
+	r.cfg.Unsent(rec, !r.active[rec.ID].inherited)
 	r.cfg.Changed(rec)
 	r.untrack(rec.ID)
 	return nil

@@ -8,7 +8,7 @@ import (
 )
 
 // These follow a result on its way, and move its job's expiry to match. None is
-// synced or retried: without it a result is sent again, or a job kept longer.
+// waited for: without it a result is sent again, or a job kept longer.
 
 const (
 	// leastRetention is how long a pointer works after its result is consumed.
@@ -57,11 +57,11 @@ func (r *Runner) Consumed(id string) bool {
 }
 
 func (r *Runner) advance(id string, edit func(*store.Record)) {
-	_, err := r.store.Update(id, nil, func(rec *store.Record) bool {
+	defer signal(r.toSync)
+	err := r.store.Amend(id, func(rec *store.Record) {
 		if edit(rec); rec.ConsumedAt == 0 {
 			rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
 		}
-		return true
 	})
 	if err != nil && !codec.NotFound.Is(err) {
 		r.cfg.Log.Warn("cannot note a result's progress", "job", id, "error", err)

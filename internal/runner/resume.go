@@ -32,13 +32,13 @@ func (r *Runner) Resume(ctx context.Context, busID string) error {
 	for _, rec := range unsettled {
 		switch {
 		case rec.Status.Ended():
-			r.cfg.Unsent(rec)
+			r.cfg.Unsent(rec, false)
 		case rec.Remote:
 			r.track(&rec, elsewhere)
 		case rec.Status == codec.Queued:
 			r.track(&rec, queued)
 		default:
-			r.track(&rec, spawning)
+			r.track(&rec, spawning).inherited = true
 		}
 	}
 	r.reconcile(link)

@@ -35,7 +35,8 @@ type Config struct {
 	// under the runner's lock, so it must neither block nor call the runner.
 	Changed func(store.Record)
 	// Unsent is called like Changed, for an ended job that the outbox must take on.
-	Unsent func(store.Record)
+	// Of one that did not end under this sidecar, a result may already be out.
+	Unsent func(rec store.Record, justEnded bool)
 	// Busy is called with +1 and -1 as jobs begin and end.
 	Busy func(change int)
 	// Swept is called after expired jobs have been removed.
@@ -72,6 +73,7 @@ type Runner struct {
 type active struct {
 	owner         string
 	phase         phase
+	inherited     bool // from an earlier sidecar
 	ending        bool // its end is being recorded
 	started, done chan struct{}
 	output        chan struct{} // closed when there is more; nil if nobody asks
@@ -214,7 +216,7 @@ func (r *Runner) syncSoon() {
 		case <-time.After(lag):
 		case <-r.life.Done():
 		}
-		if err := r.store.Sync(); err != nil {
+		if err := r.store.Flush(); err != nil {
 			r.cfg.Log.Error("cannot sync the job store", "error", err)
 		}
 	}

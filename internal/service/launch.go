@@ -21,6 +21,10 @@ import (
 
 const specVariable = "JOBCAR_SERVICE_SPEC"
 
+// timerSlack calms the Go runtime's monitor thread, which otherwise wakes every
+// 20 µs whenever a service has work. That was a sixth of a short job's cost.
+const timerSlack = time.Millisecond
+
 // BasicVariables are the whole environment of a job that has no caller's, and
 // most of a service's.
 var BasicVariables = []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"}
@@ -116,7 +120,7 @@ func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 	cmd.Env = append(Inherit(BasicVariables, serviceVariables), l.Env...)
 	cmd.Env = append(cmd.Env, proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	err = cmd.Run()
+	proc.WithTimerSlack(timerSlack, func() { err = cmd.Run() })
 	if _ = reporter.Close(); err != nil {
 		return fmt.Errorf("start the %s: %w", l.Slot.Role, err)
 	}

@@ -48,6 +48,7 @@ type Store struct {
 	mu        sync.Mutex
 	archive   *archive
 	fresh     map[string]change // not yet in the archive
+	amended   map[string]bool   // fresh, and not yet in the journal
 	requests  map[string]string // job ids of fresh records, by request key
 	lastOrder uint64
 	retryAt   int64 // the journal size at which to archive after a failure
@@ -60,7 +61,7 @@ func Open(dir home.Session, patience time.Duration, log *slog.Logger) (*Store, e
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{log: log, archive: a, fresh: map[string]change{}, requests: map[string]string{}, lastOrder: a.lastOrder}
+	s := &Store{log: log, archive: a, fresh: map[string]change{}, amended: map[string]bool{}, requests: map[string]string{}, lastOrder: a.lastOrder}
 	if s.journal, err = journal.Open(dir.File(JournalFile)); err != nil {
 		return nil, errors.Join(err, a.db.Close())
 	}
@@ -128,6 +129,32 @@ func (s *Store) Update(id string, text *Text, edit func(*Record) bool) (Record, 
 	return r, s.write(change{ID: id, Record: new(r), Text: text})
 }
 
+// Amend changes a record in memory only, until Flush. That suits a note which
+// can be lost, and which the next one may soon replace.
+func (s *Store) Amend(id string, edit func(*Record)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, err := s.get(id)
+	if err == nil {
+		edit(&r)
+		s.note(change{ID: id, Record: &r})
+		s.amended[id] = true
+	}
+	return err
+}
+
+// Flush writes what has been amended, and syncs.
+func (s *Store) Flush() (err error) {
+	s.mu.Lock()
+	for id := range s.amended {
+		if err = s.write(change{ID: id, Record: s.fresh[id].Record}); err != nil {
+			break
+		}
+	}
+	s.mu.Unlock()
+	return errors.Join(err, s.Sync())
+}
+
 // Delete removes a record.
 func (s *Store) Delete(id string) error {
 	s.mu.Lock()
@@ -143,6 +170,7 @@ func (s *Store) write(c change) error {
 		return err
 	}
 	s.note(c)
+	delete(s.amended, c.ID)
 	if s.journal.Size() > max(archiveAt, s.retryAt) {
 		s.archiveOrLog()
 	}
@@ -179,6 +207,7 @@ func (s *Store) archiveFresh() error {
 	fault.At(fault.StoreCommitted)
 	clear(s.fresh)
 	clear(s.requests)
+	clear(s.amended)
 	s.retryAt = 0
 	return s.journal.Reset()
 }

@@ -1,0 +1,6 @@
+package proc
+
+import "time"
+
+// WithTimerSlack runs spawn. macOS coalesces timers by itself.
+func WithTimerSlack(_ time.Duration, spawn func()) { spawn() }
