@@ -103,7 +103,7 @@ func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, erro
 		return nil, bus.Address{}, err
 	}
 	srv, err := server.NewServer(&server.Options{
-		ServerName: "jobcar", Host: loopback, Port: lastPort(slot), NoSigs: true,
+		ServerName: "jobcar", Host: loopback, Port: lastPort(slot), NoSigs: true, NoSystemAccount: true,
 		Username: user, Password: secret,
 		// A sidecar that was suspended as it connected should not be turned away.
 		AuthTimeout: 30,

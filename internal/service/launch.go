@@ -21,9 +21,11 @@ import (
 
 const specVariable = "JOBCAR_SERVICE_SPEC"
 
-// timerSlack calms the Go runtime's monitor thread, which otherwise wakes every
-// 20 µs whenever a service has work. That was a sixth of a short job's cost.
-const timerSlack = time.Millisecond
+// timerSlack is how late a service's timers may fire; its sockets wake it at
+// once. It calms the Go runtime's monitor thread, which otherwise wakes every
+// 20 µs while there is work, and took a sixth of a short job's cost. The NATS
+// server also ticks ten times a second when idle, and needs no punctual timer.
+var timerSlack = map[Role]time.Duration{Sidecar: time.Millisecond, Keeper: time.Millisecond, Broker: 250 * time.Millisecond}
 
 // BasicVariables are the whole environment of a job that has no caller's, and
 // most of a service's.
@@ -118,9 +120,10 @@ func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 	cmd := exec.Command("/bin/sh", "-c", `"$@" &`, "sh", l.Executable, "service", string(l.Slot.Role), l.Slot.Dir)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", log, log, []*os.File{reporter, turn}
 	cmd.Env = append(Inherit(BasicVariables, serviceVariables), l.Env...)
-	cmd.Env = append(cmd.Env, proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))
+	// A service mostly passes messages. A second processor would only be woken for each.
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=1", proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	proc.WithTimerSlack(timerSlack, func() { err = cmd.Run() })
+	proc.WithTimerSlack(timerSlack[l.Slot.Role], func() { err = cmd.Run() })
 	if _ = reporter.Close(); err != nil {
 		return fmt.Errorf("start the %s: %w", l.Slot.Role, err)
 	}
