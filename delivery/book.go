@@ -158,11 +158,11 @@ func (b *book) next(c claim) (chosen pick) {
 
 func (b *book) free(o *offer, c claim) bool {
 	switch {
-	case o.fresh && c.reserved(o.Jobs[0]):
-		return false
+	case o.fresh: // nobody has seen it, so any caller will do
+		return len(o.Jobs) > 1 || !c.reserved(o.Jobs[0])
 	case o.Holder == "":
 		// Callers that were waiting side by side must not all be given it.
-		return o.fresh || o.turn <= c.since
+		return o.turn <= c.since
 	}
 	return o.Holder == c.holder || !c.present(o.Holder)
 }

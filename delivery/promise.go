@@ -19,8 +19,9 @@ import (
 
 // asker is an inbox call that is waiting with nothing to take.
 type asker struct {
-	holder   string
-	promised bool
+	holder    string
+	following int64
+	promised  bool
 }
 
 // promise returns offers of p's results to the callers that are waiting for them.
@@ -41,7 +42,7 @@ func (in *Inbox) promise(p *parcel) (offers []event) {
 			rest = append(rest, r.JobID)
 		}
 	}
-	at := slices.IndexFunc(in.askers, func(a *asker) bool { return !a.promised })
+	at := slices.IndexFunc(in.askers, func(a *asker) bool { return !a.promised && in.leads(a.holder, a.following) })
 	if at >= 0 && len(rest) > 0 && fitsOneBatch(p.Results) {
 		in.askers[at].promised = true
 		offer(in.askers[at].holder, "inbox", rest...)

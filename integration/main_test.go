@@ -1,0 +1,77 @@
+package integration
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+// binDir holds the binary under test, away from the checkout.
+var binDir string
+
+func TestMain(m *testing.M) {
+	var err error
+	if binDir, err = os.MkdirTemp("", "jobcar-bin"); err != nil {
+		log.Fatal(err)
+	}
+	build := []string{"build", "-tags", "faults", "-o", binary()}
+	if raceEnabled() {
+		build = append(build, "-race")
+	}
+	if out, err := exec.Command("go", append(build, "../cmd/jobcar")...).CombinedOutput(); err != nil {
+		log.Fatalf("%v\n%s", err, out)
+	}
+	// The tests may themselves be running as a job.
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "JOBCAR_") || strings.HasPrefix(name, "NATS_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
+		_ = os.RemoveAll(binDir)
+		os.Exit(status)
+	}))
+}
+
+func binary() string { return filepath.Join(binDir, "jobcar") }
+
+func raceEnabled() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+var (
+	natsCLI    = tool("nats", "github.com/nats-io/natscli/nats", "v0.5.0")
+	natsServer = tool("nats-server", "github.com/nats-io/nats-server/v2", "v2.15.3")
+)
+
+// tool installs a Go program into the user's cache, the first time it is needed.
+func tool(name, pkg, version string) func(*testing.T) string {
+	install := sync.OnceValues(func() (string, error) {
+		cache, err := os.UserCacheDir()
+		dir := filepath.Join(cache, "jobcar-test-tools", name+"-"+version)
+		if _, missing := os.Stat(filepath.Join(dir, name)); err == nil && missing != nil {
+			cmd := exec.Command("go", "install", pkg+"@"+version)
+			cmd.Env = append(os.Environ(), "GOBIN="+dir)
+			if out, err := cmd.CombinedOutput(); err != nil {
+				return "", fmt.Errorf("install %s: %w\n%s", name, err, out)
+			}
+		}
+		return filepath.Join(dir, name), err
+	})
+	return func(t *testing.T) string {
+		t.Helper()
+		path, err := install()
+		check(t, err)
+		return path
+	}
+}

@@ -1,0 +1,107 @@
+package journal
+
+import (
+	"bytes"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var entries = []string{"one", "", "three, which is longer"}
+
+// written returns a journal's bytes, up to the end of its last entry.
+func written(t testing.TB) []byte {
+	path := filepath.Join(t.TempDir(), "journal")
+	j, _, _, err := reopen(path)
+	for _, payload := range slices.Concat([]string{"before the reset"}, entries) {
+		if err == nil {
+			err = j.Append([]byte(payload))
+		}
+		if err == nil && payload == "before the reset" {
+			err = j.Reset()
+		}
+	}
+	if err != nil || j.Close() != nil {
+		t.Fatal(err)
+	}
+	file, _ := os.ReadFile(path)
+	return file[:j.end]
+}
+
+func reopen(path string) (j *Journal, payloads []string, skipped int, err error) {
+	if j, err = Open(path); err == nil {
+		skipped, err = j.Replay(func(payload []byte) error {
+			payloads = append(payloads, string(payload))
+			return nil
+		})
+	}
+	return j, payloads, skipped, err
+}
+
+// replay opens a journal with the given bytes, and checks that it can be added to.
+func replay(t *testing.T, path string, file []byte) ([]string, int, error) {
+	t.Helper()
+	if err := os.WriteFile(path, file, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	j, payloads, skipped, err := reopen(path)
+	defer func() { _ = j.file.Close() }()
+	if err != nil {
+		if kept, _ := os.ReadFile(path); !bytes.Equal(kept, file) {
+			t.Fatal("a journal that could not be read was changed")
+		}
+		return nil, 0, err
+	}
+	if err := j.Append([]byte("next")); err != nil {
+		t.Fatal(err)
+	}
+	again, after, _, err := reopen(path)
+	if _ = again.file.Close(); err != nil || !slices.Equal(after, append(slices.Clone(payloads), "next")) {
+		t.Fatalf("%q became %q, %v", payloads, after, err)
+	}
+	return payloads, skipped, nil
+}
+
+func TestTornWriteLosesOnlyItself(t *testing.T) {
+	file, path := written(t), filepath.Join(t.TempDir(), "journal")
+	for cut := headerSize; cut <= len(file); cut++ {
+		whole := 0
+		for end := headerSize; whole < len(entries) && end+entryHead+len(entries[whole]) <= cut; whole++ {
+			end += entryHead + len(entries[whole])
+		}
+		if got, skipped, err := replay(t, path, file[:cut]); err != nil || skipped != 0 || !slices.Equal(got, entries[:whole]) {
+			t.Fatalf("cut at %d: %q, %d, %v", cut, got, skipped, err)
+		}
+	}
+}
+
+func TestDamageLosesOneEntryOrIsRefused(t *testing.T) {
+	file, path := written(t), filepath.Join(t.TempDir(), "journal")
+	for at := range file {
+		damaged := slices.Clone(file)
+		damaged[at] ^= 0x10
+		got, skipped, err := replay(t, path, damaged)
+		inLast := at >= len(file)-entryHead-len(entries[2])
+		if at < headerSize && err == nil || at >= headerSize && (len(got) != 2 || skipped == 0 != inLast) {
+			t.Fatalf("damage at %d: %q, %d, %v", at, got, skipped, err)
+		}
+	}
+}
+
+func TestNewerVersionIsRefused(t *testing.T) {
+	file := written(t)
+	order.PutUint32(file[4:], version+1)
+	order.PutUint32(file[16:], crc32.ChecksumIEEE(file[:16]))
+	if _, _, err := replay(t, filepath.Join(t.TempDir(), "journal"), file); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzReplay(f *testing.F) {
+	f.Add(written(f))
+	path := filepath.Join(f.TempDir(), "journal")
+	f.Fuzz(func(t *testing.T, file []byte) { _, _, _ = replay(t, path, file) })
+}

@@ -1,0 +1,52 @@
+package settings
+
+import (
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jobcar/jobcar/internal/home"
+)
+
+func TestDefaults(t *testing.T) {
+	got, err := Given{}.Resolve()
+	want := Settings{
+		IdleAfter: 30 * time.Minute, AbsentAfter: 10 * time.Minute, Retention: 24 * time.Hour, DeadRetention: 168 * time.Hour, StopGrace: 5 * time.Second,
+		MaxJobs: 256, MaxQueued: 10_000, MaxCommand: 120 << 10, MaxDescription: 1 << 10, MaxRequest: 512 << 10, MaxDepth: 64,
+		MaxOutput: 10_000_000, MaxDisk: 4 << 30,
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestBadValuesAreNamed(t *testing.T) {
+	for name, text := range map[string]string{"retention": "24", "max_jobs": "-1", "max_disk": "lots", "trusted_bus": "maybe", "allow": "a.b", "max_output": "1TB"} {
+		if _, err := (Given{name: {text}}).Resolve(); err == nil || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s=%s: %v", name, text, err)
+		}
+	}
+}
+
+func TestTrustDoesNotFollowToAnotherServer(t *testing.T) {
+	base := Given{"server": {"a"}, "trusted_bus": {"true"}, "creds": {"/c"}, "allow": {"x, y", "z"}}
+	same, _ := Given{"server": {"a"}}.Over(base).Resolve()
+	moved, _ := Given{"server": {"b"}}.Over(base).Resolve()
+	if same.Bus != (Bus{Server: "a", Creds: "/c", TrustedBus: true}) || moved.Bus != (Bus{Server: "b"}) || len(moved.Allow) != 3 {
+		t.Errorf("got %+v and %+v", same, moved)
+	}
+}
+
+func TestUnreadableFileIsRefused(t *testing.T) {
+	dir := home.Session(t.TempDir())
+	for text, want := range map[string]string{`{"v":2,"settings":7}`: "upgrade", `{"v":1,`: "damaged"} {
+		if err := os.WriteFile(dir.File(fileName), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := Remembered(dir); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}
