@@ -25,15 +25,21 @@ func (in *Inbox) Place(jobID string, tagged uint64) (epoch uint64, current bool)
 }
 
 // Advance begins the next epoch, unless the session is already in the named
-// conversation. When it returns, the dead letters are in line.
-func (in *Inbox) Advance(ctx context.Context, p codec.SessionNewParams) error {
+// conversation, and returns it. By then the dead letters are in line.
+func (in *Inbox) Advance(ctx context.Context, p codec.SessionNewParams) (number uint64, err error) {
 	request, key := cmp.Or(p.RequestID, codec.RandomToken()), epoch.KeyOf(p.Conversation)
-	return in.turn(ctx, func() ([]event, error) {
-		if in.book.Generation.In(key) || slices.Contains(in.book.Advances, request) {
+	err = in.turn(ctx, func() ([]event, error) {
+		if number = in.book.Generation.Number; in.book.Generation.In(key) {
 			return nil, nil
 		}
+		if at := slices.Index(in.book.Advances, request); at >= 0 {
+			number -= uint64(len(in.book.Advances) - 1 - at)
+			return nil, nil
+		}
+		number++
 		return []event{{Kind: advanced, Key: key, Request: request, Detail: p.Reason}}, nil
 	})
+	return number, err
 }
 
 // Close closes the session: from now on its results become dead letters.

@@ -1,6 +1,9 @@
 package sidecar
 
 import (
+	"runtime"
+	"runtime/metrics"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
@@ -21,7 +24,8 @@ func (s *Sidecar) serveBus() error {
 	// One endpoint for all operations keeps a caller's requests in order.
 	service, err := micro.AddService(conn, micro.Config{
 		Name: subjects.Service, Version: version.Release, Description: "jobcar sidecar of session " + s.cfg.Session,
-		Metadata: map[string]string{"session": s.cfg.Session},
+		Metadata:     map[string]string{"session": s.cfg.Session},
+		StatsHandler: func(*micro.Endpoint) any { return s.stats() },
 		Endpoint: &micro.EndpointConfig{
 			Subject: subjects.Request(s.cfg.Session, subjects.Any, subjects.Any), Handler: micro.HandlerFunc(s.serveRequest),
 			Metadata: map[string]string{"operations": s.operations()},
@@ -34,6 +38,16 @@ func (s *Sidecar) serveBus() error {
 
 	s.root.inbox.Announce()
 	return conn.FlushTimeout(startPatience)
+}
+
+// stats is what `nats micro stats` shows. The last two are of the whole process.
+func (s *Sidecar) stats() any {
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(heap)
+	return map[string]any{
+		"running": len(s.runner.Active("")), "pending": s.root.inbox.Pending(),
+		"goroutines": runtime.NumGoroutine(), "heap_bytes": heap[0].Value.Uint64(),
+	}
 }
 
 func (s *Sidecar) serveRequest(m micro.Request) {

@@ -12,7 +12,8 @@ import (
 func (s *Sidecar) sessionNew(ctx context.Context, r *request, p *codec.SessionNewParams) (*codec.EpochReply, error) {
 	inbox := r.session.inbox
 	s.flush(ctx, r.owner)
-	if err := inbox.Advance(ctx, *p); err != nil {
+	epoch, err := inbox.Advance(ctx, *p)
+	if err != nil {
 		return nil, err
 	}
 	if p.StopJobs {
@@ -25,7 +26,7 @@ func (s *Sidecar) sessionNew(ctx context.Context, r *request, p *codec.SessionNe
 			return nil, err
 		}
 	}
-	return &codec.EpochReply{Session: r.owner, Epoch: inbox.Epoch(), Running: len(s.runner.Active(r.owner))}, nil
+	return &codec.EpochReply{Session: r.owner, Epoch: epoch, Running: len(s.runner.Active(r.owner))}, nil
 }
 
 func (s *Sidecar) sessionShow(ctx context.Context, r *request, _ *codec.None) (*codec.Session, error) {

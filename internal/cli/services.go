@@ -35,6 +35,7 @@ func (a *app) serviceCommands() []*cobra.Command {
 		up, serve,
 		command(a, "status", "Show which of jobcar's processes are running", "jobcar status", a.status),
 		command(a, "down", "Stop every job and process of this home", "jobcar down", a.down),
+		command(a, "doctor", "Check the home, the bus and the sidecar, and send a job round", "jobcar doctor", a.doctor),
 		command(a, "env", "Print the variables that let the nats CLI onto the bus", `eval "$(jobcar env)" && nats micro ls`, a.env),
 		command(a, "decode", "Turn a message on stdin into JSON", "nats sub 'jobcar.>' --translate 'jobcar decode'", decode),
 		command(a, "version", "Print the version", "jobcar version", a.version),

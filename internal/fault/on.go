@@ -21,7 +21,9 @@ func At(p Point) {
 func Armed(p Point) bool { return exists(string(p)) }
 
 // Disabled reports whether the guard has been taken out.
-func Disabled(g Guard) bool { return exists(string(g)) }
+func Disabled(g Guard) bool { return disabled[g] }
+
+var disabled = map[Guard]bool{Deduplication: exists(string(Deduplication)), EpochFence: exists(string(EpochFence))}
 
 func exists(name string) bool {
 	dir := os.Getenv(DirVariable)

@@ -7,6 +7,7 @@
 package home
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -86,6 +87,36 @@ func (h Home) Prepare() error {
 		return fmt.Errorf("%s is damaged: it should hold a version number", path)
 	}
 	return codec.CheckVersion("the home "+string(h), found, layoutVersion)
+}
+
+// Size returns the bytes in the home. It visits every file, until ctx ends.
+func (h Home) Size(ctx context.Context) (total int64) {
+	_ = filepath.WalkDir(string(h)+"/", func(_ string, entry fs.DirEntry, err error) error {
+		switch {
+		case ctx.Err() != nil:
+			return fs.SkipAll
+		case err != nil: // files come and go meanwhile
+		case entry.IsDir() && entry.Name() == WorkspaceDir:
+			return fs.SkipDir // what jobs put there is not jobcar's to count
+		default:
+			if stat, err := entry.Info(); err == nil {
+				total += stat.Size()
+			}
+		}
+		return nil
+	})
+	return total
+}
+
+// LeastFree is the room on the disk below which no job is started, since its
+// result might find none.
+const LeastFree = 1 << 20
+
+// Free returns the bytes left on the home's disk.
+func (h Home) Free() (int64, error) {
+	var volume syscall.Statfs_t
+	err := syscall.Statfs(string(h), &volume)
+	return int64(volume.Bavail * uint64(volume.Bsize)), err
 }
 
 // Broker returns the slot of the embedded broker.

@@ -2,8 +2,6 @@ package runner
 
 import (
 	"context"
-	"io/fs"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +30,9 @@ func (d *disk) estimate() int64 { return d.measured.Load() + d.grown.Load() }
 
 // checkRoom refuses when the home is over its cap and nothing more can go.
 func (r *Runner) checkRoom(ctx context.Context) error {
+	if free, err := r.cfg.Home.Free(); err == nil && free < home.LeastFree {
+		return codec.ResourceExhausted.Errorf("the disk is full: %s has %s left; free some space, as with `jobcar forget`", r.cfg.Home, settings.Bytes(free))
+	}
 	limit, d := int64(r.cfg.Settings.MaxDisk), &r.disk
 	if d.estimate() > limit || d.grown.Load() > limit/8 {
 		r.makeRoom(ctx, false)
@@ -87,22 +88,8 @@ func (r *Runner) Yield() {
 
 // measure returns how far the home is over its cap.
 func (r *Runner) measure() int64 {
-	var total int64
 	grown := r.disk.grown.Load()
-	_ = filepath.WalkDir(string(r.cfg.Home)+"/", func(_ string, entry fs.DirEntry, err error) error {
-		switch {
-		case r.life.Err() != nil:
-			return fs.SkipAll
-		case err != nil: // files come and go meanwhile
-		case entry.IsDir() && entry.Name() == home.WorkspaceDir:
-			return fs.SkipDir // what jobs put there is not jobcar's to count
-		default:
-			if stat, err := entry.Info(); err == nil {
-				total += stat.Size()
-			}
-		}
-		return nil
-	})
+	total := r.cfg.Home.Size(r.life)
 	r.disk.measured.Store(total)
 	r.disk.grown.Add(-grown)
 	return total - int64(r.cfg.Settings.MaxDisk)

@@ -1,0 +1,328 @@
+package delivery
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/epoch"
+)
+
+// machine drives a book with random steps, beside a plain account of what its
+// callers have been told.
+type machine struct {
+	t      *testing.T
+	random *rand.Rand
+	book   *book
+	jobIDs *codec.Series
+	ids    *codec.Series
+
+	// What JetStream holds.
+	saved   []byte
+	log     []event
+	stream  []stored
+	seq     uint64
+	letters map[string]letter
+
+	// The account.
+	conversation string
+	jobs         map[string]*modelJob
+	order        []string
+	batches      map[string]*modelBatch
+	present      map[string]bool
+}
+
+type stored struct {
+	pending
+	offer *event
+}
+
+type modelJob struct {
+	epoch        uint64
+	conversation string
+	published    bool
+	consumed     bool
+	batch        string // that it was last seen in
+}
+
+type modelBatch struct{ holder, conversation string }
+
+func TestClaimsAgainstAModel(t *testing.T) {
+	consumed := 0
+	for seed := range uint64(300) {
+		m := &machine{
+			t: t, random: rand.New(rand.NewPCG(seed, 0)), book: newBook((&state{}).index()),
+			jobIDs: codec.NewSeries(codec.JobPrefix), ids: codec.NewSeries(codec.DeliveryPrefix),
+			letters: map[string]letter{}, jobs: map[string]*modelJob{}, batches: map[string]*modelBatch{}, present: map[string]bool{},
+		}
+		t.Run(strconv.Itoa(int(seed)), func(t *testing.T) {
+			m.t = t
+			m.advance()
+			steps := []func(){
+				m.start, m.start, m.start, m.publish, m.publish, m.publish, m.publish, m.inbox, m.inbox, m.wait, m.ack, m.ack,
+				m.leave, m.advance, m.adopt, m.tidy, m.compact, m.crash,
+			}
+			for range 300 {
+				steps[m.random.IntN(len(steps))]()
+			}
+			consumed += m.finish()
+		})
+	}
+	if consumed < 3000 {
+		t.Errorf("only %d results were consumed in all", consumed)
+	}
+}
+
+func (m *machine) record(events ...event) {
+	for _, e := range events {
+		m.book.apply(e)
+		if m.log = append(m.log, e); e.Kind == acked {
+			for _, id := range e.Jobs {
+				m.book.drop(m.book.pending[id])
+			}
+		}
+	}
+}
+
+func (m *machine) someJob() (string, *modelJob) {
+	if len(m.order) == 0 {
+		m.start()
+	}
+	id := m.order[max(0, len(m.order)-1-m.random.IntN(12))]
+	return id, m.jobs[id]
+}
+
+func (m *machine) claim() claim {
+	holder := []string{"", "a", "b", "c"}[m.random.IntN(4)]
+	m.present[holder] = holder != ""
+	return claim{holder: holder, via: "test", since: m.book.turn, present: func(h string) bool { return m.present[h] }, reserved: func(string) bool { return false }}
+}
+
+func (m *machine) start() {
+	id := m.jobIDs.Next()
+	m.order, m.jobs[id] = append(m.order, id), &modelJob{epoch: m.book.Generation.Number, conversation: m.conversation}
+}
+
+// publish stores a result, also one that has been stored before.
+func (m *machine) publish() {
+	id, job := m.someJob()
+	var promise *event
+	if !job.published && job.epoch == m.book.Generation.Number && m.random.IntN(3) == 0 {
+		promise = &event{Kind: offered, Delivery: m.ids.Next(), Epoch: job.epoch, Holder: m.claim().holder, Via: "test", Jobs: []string{id}}
+	}
+	job.published = true
+	m.store(id, job.epoch, promise)
+}
+
+func (m *machine) store(id string, epoch uint64, promise *event) {
+	m.seq++
+	m.stream = append(m.stream, stored{pending{id: id, epoch: epoch, seq: m.seq, finishedAt: m.random.Int64N(99), expiresAt: math.MaxInt64}, promise})
+	m.read(m.stream[len(m.stream)-1], true)
+}
+
+func (m *machine) read(s stored, fresh bool) {
+	if m.book.receive(s.pending); s.offer != nil {
+		m.book.install(*s.offer, fresh)
+	}
+}
+
+func (m *machine) inbox() {
+	c := m.claim()
+	m.give(m.book.next(c), c)
+}
+
+func (m *machine) wait() {
+	id, job := m.someJob()
+	c := m.claim()
+	chosen, _ := m.book.one(id, job.epoch, c)
+	m.give(chosen, c)
+}
+
+// give holds what a caller is handed against the account.
+func (m *machine) give(chosen pick, c claim) string {
+	if len(chosen.members) == 0 {
+		return ""
+	}
+	marked := chosen.again != nil && !chosen.again.fresh
+	deliveryID, events, err := m.book.offering(chosen, c, m.ids.Next)
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	m.record(events...)
+	got, before := about(offered, chosen.members).Jobs, m.batches[deliveryID]
+	if before != nil && (!marked || before.holder != c.holder && m.present[before.holder]) {
+		m.t.Fatalf("%s goes out again (marked: %v) while %q has it", deliveryID, marked, before.holder)
+	}
+	if want := m.membersOf(deliveryID); before != nil && !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+		m.t.Fatalf("%s was %v and is now %v", deliveryID, want, got)
+	}
+	for _, id := range got {
+		job := m.jobs[id]
+		if job.consumed || job.conversation != m.conversation || job.batch != "" && job.batch != deliveryID {
+			m.t.Fatalf("%s is offered in %q as %s, but is %+v", id, m.conversation, deliveryID, job)
+		}
+		job.batch = deliveryID
+	}
+	m.batches[deliveryID] = &modelBatch{c.holder, m.conversation}
+	return deliveryID
+}
+
+func (m *machine) membersOf(deliveryID string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.jobs)), func(id string) bool { return m.jobs[id].batch != deliveryID })
+}
+
+func (m *machine) ack() {
+	if _, job := m.someJob(); job.batch != "" {
+		m.consume(job.batch)
+	}
+}
+
+func (m *machine) consume(deliveryID string) {
+	members := m.membersOf(deliveryID)
+	events, err := m.book.acking(deliveryID)
+	if err != nil || len(events) > 0 == m.jobs[members[0]].consumed {
+		m.t.Fatalf("ack of %s: %v, %v", deliveryID, events, err)
+	}
+	m.record(events...)
+	for _, id := range members {
+		m.jobs[id].consumed = true
+	}
+}
+
+func (m *machine) leave() { delete(m.present, m.claim().holder) }
+
+func (m *machine) advance() {
+	name := []string{"", "A", "B"}[m.random.IntN(3)]
+	m.record(append(m.book.logAll(), event{Kind: advanced, Key: epoch.KeyOf(name)})...)
+	if m.conversation = name; name == "" {
+		m.conversation = fmt.Sprint("unnamed ", m.book.Generation.Number)
+	}
+}
+
+func (m *machine) adopt() {
+	if id, job := m.someJob(); !job.consumed && job.conversation != m.conversation {
+		m.record(append(m.book.logAll(), event{Kind: adopted, Jobs: []string{id}, Epoch: m.book.Generation.Number})...)
+		job.conversation, job.batch = m.conversation, ""
+	}
+}
+
+func (m *machine) tidy() {
+	todo := m.book.chores()
+	for _, p := range todo.bury {
+		if _, exists := m.letters[p.id]; !exists {
+			m.letters[p.id] = letter{id: p.id, epoch: m.book.epochOf(p.id, p.epoch)}
+		}
+		m.book.drop(p)
+	}
+	for _, l := range todo.revive {
+		m.store(l.id, m.book.Generation.Number, nil)
+	}
+	for _, l := range slices.Concat(todo.revive, todo.erase) {
+		delete(m.letters, l.id)
+	}
+	m.book.letters = maps.Clone(m.letters)
+}
+
+func (m *machine) compact() {
+	floor := m.book.floor(m.seq, 0)
+	m.record(m.book.logAll()...)
+	m.saved, m.log = codec.Pack(m.book.state), nil
+	m.stream = slices.DeleteFunc(m.stream, func(s stored) bool { return s.seq < floor })
+}
+
+// crash keeps only what JetStream holds.
+func (m *machine) crash() {
+	s := &state{}
+	if m.saved != nil {
+		if err := codec.Unpack(m.saved, s); err != nil {
+			m.t.Fatal(err)
+		}
+	}
+	m.book = newBook(s.index())
+	for _, e := range m.log {
+		s.apply(e)
+	}
+	m.book.letters = maps.Clone(m.letters)
+	for _, each := range m.stream {
+		m.read(each, false)
+	}
+}
+
+// finish drains the inbox, after which no result may be missing.
+func (m *machine) finish() (consumed int) {
+	m.tidy()
+	for {
+		clear(m.present)
+		c := m.claim()
+		deliveryID := m.give(m.book.next(c), c)
+		if deliveryID == "" {
+			break
+		}
+		m.consume(deliveryID)
+	}
+	for id, job := range m.jobs {
+		_, dead := m.letters[id]
+		if job.published && (job.consumed == dead || dead && job.conversation == m.conversation) {
+			m.t.Fatalf("in %q, %s is %+v (dead: %v)", m.conversation, id, job, dead)
+		}
+		if job.consumed {
+			consumed++
+		}
+	}
+	return consumed
+}
+
+func TestMarksAreASet(t *testing.T) {
+	random, series := rand.New(rand.NewPCG(6, 6)), codec.NewSeries(codec.JobPrefix)
+	ids, set, m := make([]string, 200), map[string]bool{}, marks{}
+	for i := range ids {
+		ids[i] = series.Next()
+	}
+	for len(set) < len(ids) {
+		added := ids[random.IntN(len(ids))]
+		m.add(added, 0)
+		set[added] = true
+		for _, id := range ids {
+			if m.has(id) != set[id] {
+				t.Fatalf("has(%s) is %v", id, m.has(id))
+			}
+		}
+	}
+	if origin, _, _ := codec.SplitID(ids[0]); len(m[origin].Spans) != 1 {
+		t.Errorf("one range is kept as %v", m[origin].Spans)
+	}
+}
+
+// FuzzStoredState feeds a checkpoint and a ledger record of any shape to a book.
+func FuzzStoredState(f *testing.F) {
+	const job, delivery = "job_aaaaaaaaaaaa1", "dlv_aaaaaaaaaaaa1"
+	s := (&state{}).index()
+	events := []event{{Kind: advanced, Key: "k"}, {Kind: offered, Delivery: delivery, Jobs: []string{job}, Epoch: 1}, {Kind: forgotten, Jobs: []string{job + "0"}}}
+	for _, e := range events {
+		s.apply(e)
+	}
+	f.Add(codec.Pack(s), codec.Pack(record{Events: append(events, event{Kind: acked, Delivery: delivery, Jobs: []string{job}})}))
+	f.Fuzz(func(t *testing.T, saved, logged []byte) {
+		var r record
+		b := newBook(&state{})
+		if codec.Unpack(saved, b.state) != nil || codec.Unpack(logged, &r) != nil {
+			return
+		}
+		b.index()
+		b.receive(pending{id: job, epoch: 1, expiresAt: 1})
+		for _, e := range r.Events {
+			b.apply(e)
+		}
+		for _, p := range b.next(claim{present: func(string) bool { return false }, reserved: func(string) bool { return false }}).members {
+			if b.consumed(p.id) {
+				t.Fatal("a consumed result is offered")
+			}
+		}
+		b.chores()
+	})
+}

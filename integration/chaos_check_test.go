@@ -1,0 +1,185 @@
+package integration
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// The checker believes only the hosts' own notes, the transcripts, the file that
+// each job wrote to, and the list of dead letters.
+
+// acceptedJob is a host's note of a start that was answered.
+type acceptedJob struct {
+	id, token, owner, runner, conversation string
+	exitCode                               int
+}
+
+// Kinds of fault.
+const (
+	missing      = "lost"
+	repeated     = "repeated"
+	misdelivered = "misdelivered"
+	wrong        = "wrong"
+	ranTwice     = "ran twice"
+	grew         = "grew"
+)
+
+type verdict struct {
+	tally   map[string]int
+	faults  map[string][]string
+	samples []sample
+}
+
+func (v verdict) note(kind, format string, args ...any) {
+	v.faults[kind] = append(v.faults[kind], fmt.Sprintf(format, args...))
+}
+
+func (v verdict) String() string {
+	var b strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(v.tally)) {
+		if !strings.HasPrefix(name, "keeper of") {
+			fmt.Fprintf(&b, "\n%7d %s", v.tally[name], name)
+		}
+	}
+	for _, kind := range []string{missing, repeated, misdelivered, wrong, ranTwice, grew} {
+		fmt.Fprintf(&b, "\n%7d %s %s", len(v.faults[kind]), kind, strings.Join(v.faults[kind][:min(3, len(v.faults[kind]))], "; "))
+	}
+	for _, s := range v.samples {
+		fmt.Fprintf(&b, "\n%+v", s)
+	}
+	return b.String()
+}
+
+type sighting struct {
+	transcript string
+	result     codec.Result
+}
+
+func (c *chaos) judge(samples []sample) verdict {
+	v := verdict{tally: c.tally, faults: map[string][]string{}, samples: samples}
+	runs, sightings := map[string]int{}, map[string][]sighting{}
+	for _, token := range strings.Fields(readFile(c.t, c.path("ran"))) {
+		runs[token]++
+	}
+	for path, text := range filesUnder(c.t, c.path("transcripts")) {
+		for line := range strings.Lines(string(text)) {
+			var batch codec.Batch
+			if json.Unmarshal([]byte(line), &batch) != nil && strings.HasSuffix(line, "\n") { // a last line may be torn
+				v.note(wrong, "%s has the line %.80q", path, line)
+			}
+			for _, r := range batch.Results {
+				sightings[r.JobID] = append(sightings[r.JobID], sighting{filepath.Base(path), r})
+			}
+		}
+	}
+	for _, a := range c.agents {
+		letters := map[string]codec.DeadLetter{}
+		for _, d := range reply[codec.DeadList](a.world, "dead", "list", "--limit", "1000000").DeadLetters {
+			letters[d.JobID] = d
+		}
+		for _, job := range a.jobs {
+			letter, dead := letters[job.id]
+			if dead && (letter.Reason != codec.StaleEpoch || job.conversation == a.now.Load().key) {
+				v.note(wrong, "%+v is dead as %s", job, letter.Reason)
+			}
+			v.judgeJob(job, runs[job.token], sightings[job.id], dead, letter.Result)
+			delete(sightings, job.id)
+		}
+	}
+	for id, seen := range sightings {
+		v.note(repeated, "%s, which nobody was told of, has the result of %s", id, seen[0].result.Label)
+	}
+	v.judgeGrowth()
+	return v
+}
+
+func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool, result codec.Result) {
+	v.tally["jobs"]++
+	switch {
+	case len(seen) == 0 && !dead:
+		v.note(missing, "%+v", job)
+		return
+	case len(seen) == 0:
+		v.tally["dead letters"]++
+	case len(seen) > 1:
+		v.note(repeated, "%+v", job)
+	case dead: // written, and the conversation changed before it could be acknowledged
+		v.tally["in a transcript and a dead letter"]++
+	default:
+		v.tally["in a transcript"]++
+	}
+	for _, s := range seen {
+		if result = s.result; s.transcript != job.owner+"."+job.conversation {
+			v.note(misdelivered, "%+v is in %s", job, s.transcript)
+		}
+	}
+	if runs > 1 {
+		v.note(ranTwice, "%+v", job)
+	}
+	if result.Cause == codec.Lost && v.tally["keeper of "+job.runner] > 0 {
+		v.tally["of them with cause lost, their keeper killed"]++
+	} else if result.Cause != codec.Exited || *result.ExitCode != job.exitCode || result.Result != job.token || runs == 0 {
+		v.note(wrong, "%+v ran %d times, and gave %s", job, runs, codec.JSON.Encode(result))
+	}
+}
+
+// sample is the size of the sidecar and keeper that are never killed.
+type sample struct{ Jobs, Goroutines, HeapKiB, SidecarFDs, SidecarKiB, KeeperFDs, KeeperKiB int }
+
+func (c *chaos) sample() sample {
+	var stats struct {
+		Metadata  struct{ Session string }
+		Endpoints []struct {
+			Data struct {
+				Goroutines int
+				Heap       int `json:"heap_bytes"`
+			}
+		}
+	}
+	eventually(c.t, "the steady sidecar answers", func() bool {
+		env := c.steady.operator()
+		conn, err := nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]), nats.NoReconnect())
+		if err != nil {
+			return false
+		}
+		defer conn.Close()
+		answers, err := conn.SubscribeSync(nats.NewInbox())
+		for err = cmp.Or(err, conn.PublishRequest("$SRV.STATS.jobcar", answers.Subject, nil)); err == nil && stats.Metadata.Session != c.steady.session; {
+			var m *nats.Msg
+			if m, err = answers.NextMsg(time.Second); err == nil {
+				err = json.Unmarshal(m.Data, &stats)
+			}
+		}
+		return err == nil
+	})
+	sidecar, keeper, data := c.steady.service("sidecar"), c.steady.service("keeper"), stats.Endpoints[0].Data
+	return sample{
+		int(c.accepted.Load()), data.Goroutines, data.Heap >> 10,
+		descriptors(c.t, sidecar), residentBytes(c.t, sidecar) >> 10, descriptors(c.t, keeper), residentBytes(c.t, keeper) >> 10,
+	}
+}
+
+// judgeGrowth compares the end with the first fifth of the run. One goroutine or
+// descriptor leaked for each job would be far over these margins.
+func (v verdict) judgeGrowth() {
+	first, last := v.samples[0], v.samples[len(v.samples)-1]
+	for name, over := range map[string]bool{
+		"goroutines":  last.Goroutines > first.Goroutines+30,
+		"descriptors": last.SidecarFDs > first.SidecarFDs+10 || last.KeeperFDs > first.KeeperFDs+10,
+		"memory":      last.HeapKiB > first.HeapKiB+8<<10 || last.KeeperKiB > 2*first.KeeperKiB+8<<10,
+	} {
+		if over {
+			v.note(grew, "%s", name)
+		}
+	}
+}
