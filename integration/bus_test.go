@@ -57,7 +57,7 @@ func TestBadRequestsOnTheBus(t *testing.T) {
 		{"start", start(`"background":"yes"`), codec.InvalidArgument, "background must be true or false"},
 		{"start", start(`"args":"a"`), codec.InvalidArgument, "args must be an array"},
 		{"start", start(`"max_duration_ms":1.5`), codec.InvalidArgument, "max_duration_ms must be a whole number"},
-		{"start", start(`"backgroud":true`), codec.InvalidArgument, `"backgroud"`},
+		{"start", start(`"in_background":true`), codec.InvalidArgument, `"in_background"`},
 		{"start", start(`"env":{"A=B":"c"}`), codec.InvalidArgument, "env"},
 		{"start", start(`"args":["\u0000"]`), codec.InvalidArgument, "NUL"},
 		{"start", start(`"caller":{"dir":"/"}`), codec.InvalidArgument, "caller"},

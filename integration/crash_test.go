@@ -20,15 +20,15 @@ func transcriptOf(t *testing.T, path string) (results []codec.Result) {
 	return results
 }
 
-// drainInto fills a transcript until the session is quiescent, through any kill.
-func (w *world) drainInto(file string) []codec.Result {
+// drain fills the transcript "t" until the session is quiescent, through any kill.
+func (w *world) drain() []codec.Result {
 	w.t.Helper()
 	eventually(w.t, "the session is quiescent", func() bool {
-		_, _ = w.try("inbox", "--transcript", file, "--wait_ms", "100")
+		_, _ = w.try("inbox", "--transcript", "t", "--wait_ms", "100")
 		shown, err := w.try("session", "show")
 		return err == nil && strings.Contains(shown, `"quiescent":true`) && strings.Contains(shown, `"live":true`)
 	})
-	return transcriptOf(w.t, w.path(file))
+	return transcriptOf(w.t, w.path("t"))
 }
 
 // TestDeathAtEveryStep kills whichever process reaches each point of a result's way.
@@ -47,7 +47,7 @@ func TestDeathAtEveryStep(t *testing.T) {
 				if way == "waiting" {
 					w.spawn("inbox", "--follow", "--transcript", "t")
 				}
-				w.drainInto("t")
+				w.drain()
 				if way == "queued" {
 					before = w.start(g.wait(), "--request_id", "blocker")
 				} else {
@@ -59,7 +59,7 @@ func TestDeathAtEveryStep(t *testing.T) {
 					w.arm(point)
 					open()
 				}
-				w.drainInto("t")
+				w.drain()
 				w.ok("list")
 				if point != fault.StartReceived || way != "queued" {
 					equal(t, w.fired(point), true)
@@ -67,7 +67,7 @@ func TestDeathAtEveryStep(t *testing.T) {
 
 				w.ok("down")
 				seen := map[string]int{}
-				for _, r := range w.drainInto("t") {
+				for _, r := range w.drain() {
 					seen[r.JobID]++
 					// Only there does the keeper take an exit status with it.
 					if lost := r.Cause == codec.Lost && (point == fault.KeeperSpawned || point == fault.KeeperReaped || point == fault.KeeperRecorded && way == "queued"); r.JobID == id && !lost {

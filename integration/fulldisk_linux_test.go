@@ -42,7 +42,7 @@ func TestFullDisk(t *testing.T) {
 	w.kill("sidecar", "broker")
 	check(t, os.Remove(filler))
 	after := w.start("echo after")
-	results := w.drainInto("t")
+	results := w.drain()
 	equal(t, jobsOf(codec.Batch{Results: results}), []string{before, across, after})
 	equal(t, *results[1].ExitCode, 7)
 	contains(t, *results[1].Detail, "could not be stored", "no space")

@@ -32,7 +32,7 @@ const (
 	RunnerVariable  = "JOBCAR_RUNNER"
 )
 
-// WorkspaceDir, in a session's directory, is where jobs from the bus run by default.
+// WorkspaceDir is the place in a session's directory where jobs from the bus run by default.
 const WorkspaceDir = "workspace"
 
 // Home is the absolute path of a home.
@@ -91,11 +91,11 @@ func (h Home) Prepare() error {
 
 // Size returns the bytes in the home. It visits every file, until ctx ends.
 func (h Home) Size(ctx context.Context) (total int64) {
-	_ = filepath.WalkDir(string(h)+"/", func(_ string, entry fs.DirEntry, err error) error {
+	_ = filepath.WalkDir(string(h)+"/", func(_ string, entry fs.DirEntry, _ error) error {
 		switch {
 		case ctx.Err() != nil:
 			return fs.SkipAll
-		case err != nil: // files come and go meanwhile
+		case entry == nil: // files come and go meanwhile
 		case entry.IsDir() && entry.Name() == WorkspaceDir:
 			return fs.SkipDir // what jobs put there is not jobcar's to count
 		default:

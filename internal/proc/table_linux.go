@@ -63,7 +63,7 @@ func table() []info {
 // Executable returns a path that runs this program, even if its file is gone.
 func Executable() (string, error) {
 	path, err := os.Executable()
-	if _, missing := os.Stat(path); err == nil && missing != nil {
+	if _, missing := os.Stat(path); err == nil && os.IsNotExist(missing) {
 		return "/proc/" + strconv.Itoa(os.Getpid()) + "/exe", nil
 	}
 	return path, err

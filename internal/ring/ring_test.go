@@ -53,8 +53,7 @@ func TestReaderNeverSeesOverwrittenBytes(t *testing.T) {
 	for expected := stream(0, 1<<20+251); ; {
 		got, err := Read(path, 0, math.MaxInt64)
 		if from := got.NextOffset - int64(len(got.Data)); err != nil || !bytes.HasPrefix(expected[from%251:], got.Data) {
-			t.Errorf("bytes from %d are wrong (%v)", from, err)
-			<-done
+			t.Errorf("bytes from %d are wrong (%v, %v)", from, err, <-done)
 			return
 		}
 		select {
