@@ -21,12 +21,14 @@ import (
 //	required  it may not be empty
 //	default   its value when left out
 //	oneof     the values allowed, separated by spaces
+//	rest      a list that takes a command's remaining arguments
+//	file      a command takes the name of a file with this content
 type Param struct {
-	Name, Help, Default string
-	Required            bool
-	OneOf               []string
-	Type                reflect.Type
-	index               []int
+	Name, Help, Default  string
+	Required, Rest, File bool
+	OneOf                []string
+	Type                 reflect.Type
+	index                []int
 }
 
 // In returns the parameter's field in params, a pointer to its struct.
@@ -48,7 +50,7 @@ func ParamsOf(params any) []Param {
 			list = append(list, Param{
 				Name: name, Help: f.Tag.Get("help"), Default: f.Tag.Get("default"),
 				Required: f.Tag.Get("required") != "", OneOf: strings.Fields(f.Tag.Get("oneof")),
-				Type: f.Type, index: f.Index,
+				Rest: f.Tag.Get("rest") != "", File: f.Tag.Get("file") != "", Type: f.Type, index: f.Index,
 			})
 		}
 	}
@@ -149,7 +151,7 @@ func Complete(params any) error {
 			setDefault(field, p.Default)
 		}
 		switch value := reflect.Indirect(field); {
-		case p.Required && (field.IsZero() || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
+		case p.Required && (field.IsZero() || value.Kind() == reflect.Slice && value.Len() == 0 || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
 			return InvalidArgument.Errorf("%s is required", p.Name)
 		case value.CanInt() && value.Int() < 0:
 			return InvalidArgument.Errorf("%s must not be negative", p.Name)

@@ -10,7 +10,8 @@ import (
 )
 
 func TestBindAgreesAcrossFormats(t *testing.T) {
-	want := StartParams{Command: "make", Description: "é <b>", Background: true, Args: []string{"", "a b"}, Env: map[string]string{"A": "b"}, MaxDurationMS: 1 << 40}
+	want := StartParams{Command: "make", Description: "é <b>", Background: true, Args: []string{"", "a b"}, Env: map[string]string{"A": "b"}, MaxDurationMS: 1 << 40,
+		Type: "task", SchemaMode: "strict", Schema: `{"const":12345678901234567890}`}
 	clean := JSON.Encode(want)
 	for name, body := range map[string][]byte{
 		"MessagePack": Pack(want), "JSON": clean,

@@ -9,6 +9,7 @@ import (
 // Prefixes of ids.
 const (
 	JobPrefix      = "job_"
+	MessagePrefix  = "msg_"
 	DeliveryPrefix = "dlv_"
 )
 
@@ -50,9 +51,17 @@ func SplitID(id string) (origin string, n uint64, ok bool) {
 }
 
 // IsJobID reports whether id has the form of a job's id.
-func IsJobID(id string) bool {
+func IsJobID(id string) bool { return hasForm(id, JobPrefix) }
+
+// IsMessageID reports whether id has the form of a message's id.
+func IsMessageID(id string) bool { return hasForm(id, MessagePrefix) }
+
+// IsItemID reports whether id can be that of something to deliver.
+func IsItemID(id string) bool { return IsJobID(id) || IsMessageID(id) }
+
+func hasForm(id, prefix string) bool {
 	_, _, ok := SplitID(id)
-	return ok && strings.HasPrefix(id, JobPrefix)
+	return ok && strings.HasPrefix(id, prefix)
 }
 
 // RandomToken returns a short unique string of lower-case letters and digits.

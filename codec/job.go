@@ -26,6 +26,7 @@ const (
 	Timeout     Cause = "timeout"      // max_duration_ms passed
 	Stopped     Cause = "stopped"      // somebody asked
 	SpawnFailed Cause = "spawn_failed" // it could not be started
+	Schema      Cause = "schema"       // a strict schema was not met
 	Lost        Cause = "lost"         // its outcome cannot be known
 )
 

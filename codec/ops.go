@@ -34,9 +34,20 @@ var (
 	OpSessionList  = Op[Paging, SessionList]{"session_list", "List every session"}
 )
 
+// Operations of a hub and its subagents.
+var (
+	OpHubJobs   = Op[HubJobsParams, Snapshot]{"hub_jobs", "Show what is running, and take the results of what has ended"}
+	OpHubWait   = Op[HubWaitParams, HubWaitReply]{"hub_wait", "Wait for the first result or message, and take it"}
+	OpHubCancel = Op[HubCancelParams, HubCancelReply]{"hub_cancel", "Cancel jobs, and take their results"}
+	OpHubSend   = Op[HubSendParams, HubSendReply]{"hub_send", "Send a message to a session or agent"}
+	OpHubPeers  = Op[Paging, PeerList]{"hub_peers", "List who can be sent a message"}
+	OpYield     = Op[YieldParams, YieldReply]{"yield", "Hand back an answer, which is final if nothing is outstanding"}
+)
+
 // Operations that jobcar's own processes use.
 var (
 	OpHold     = Op[HoldParams, None]{"hold", "Keep or give up what a holder was offered"}
+	OpUpload   = Op[UploadParams, None]{"upload", "Accept a piece of a large stdin_file"}
 	OpSubmit   = Op[SubmitParams, Job]{"submit", "Accept a job from its owner's sidecar"}
 	OpReassign = Op[ReassignParams, Job]{"reassign", "Give a job to another owner"}
 	OpMakeRoom = Op[None, None]{"make_room", "Give up disk that another session of the home needs"}

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -63,6 +64,13 @@ type StartParams struct {
 	MaxDurationMS int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`
 	RequestID     string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
 	On            string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
+	Type          string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
+	AgentID       string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
+	Schema        RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
+	SchemaMode    string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
+	StdinFile     string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
+	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
+	StdinUpload string `json:"stdin_upload,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
 	Caller *Caller `json:"caller,omitempty"`
 	Claim
@@ -94,7 +102,21 @@ func (p *StartParams) Check() error {
 	if err := checkKey("request_id", p.RequestID); err != nil {
 		return err
 	}
-	return checkSession("on", p.On)
+	if p.AgentID == Everyone || IsItemID(p.AgentID) {
+		return InvalidArgument.Errorf("agent_id must not be %q, which means something else", p.AgentID)
+	}
+	if p.SchemaMode == "strict" && p.Schema == "" {
+		return InvalidArgument.Errorf("schema_mode strict needs a schema")
+	}
+	return cmp.Or(checkSession("agent_id", p.AgentID), checkSession("on", p.On))
+}
+
+// UploadParams sends one piece of a large stdin_file ahead of its start.
+type UploadParams struct {
+	Upload string `json:"upload" required:"true"` // a key that the caller makes up
+	Size   int64  `json:"size"`                   // of the whole
+	Offset int64  `json:"offset"`
+	Data   []byte `json:"data"`
 }
 
 // SubmitParams hands a job from its owner's sidecar to a runner.
@@ -132,7 +154,7 @@ type WaitParams struct {
 
 // ReadParams names an artifact.
 type ReadParams struct {
-	URI    string `json:"uri" required:"true" help:"what to read: agent://ID"`
+	URI    string `json:"uri" required:"true" help:"agent://ID, with ?q=.a.b or /a/b; history://ID; or history://"`
 	Offset int64  `json:"offset,omitempty"`
 }
 
@@ -151,7 +173,7 @@ type InboxParams struct {
 	Claim
 }
 
-// MinChars is the smallest max_chars: one job's heading, cause and pointer fit in it.
+// MinChars is the smallest max_chars: a job's id, cause and pointers fit in it.
 const MinChars = 400
 
 // Check refuses a budget that no notice fits.

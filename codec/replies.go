@@ -33,6 +33,14 @@ type Taken struct {
 // Delivery returns the id to acknowledge, or "".
 func (t *Taken) Delivery() string { return t.DeliveryID }
 
+// Carried returns the result in the reply, if there is one.
+func (t *Taken) Carried() []Result {
+	if t.Result == nil {
+		return nil
+	}
+	return t.Result.Carried()
+}
+
 // Delivery returns the id to acknowledge, or "".
 func (b *Batch) Delivery() string { return b.DeliveryID }
 
@@ -75,9 +83,10 @@ type Chunk struct {
 	Ended      bool   `json:"ended"`       // the job had ended before this was read
 }
 
-// Text is part of an artifact.
+// Text is part of an artifact: Content of a text, or Data of an image.
 type Text struct {
 	Content    string `json:"content"`
+	Data       []byte `json:"data,omitempty"`
 	Size       int64  `json:"size"`
 	NextOffset int64  `json:"next_offset"`
 }
@@ -102,14 +111,15 @@ type AckReply struct {
 
 // Session is the state of one session.
 type Session struct {
-	Session   string  `json:"session"`
-	Epoch     uint64  `json:"epoch"`
-	Quiescent bool    `json:"quiescent"`
-	Running   int     `json:"running"`
-	Pending   int     `json:"pending"`
-	Yield     *string `json:"yield"`
-	Live      bool    `json:"live"`
-	Closed    bool    `json:"closed"`
+	Session   string      `json:"session"`
+	Epoch     uint64      `json:"epoch"`
+	Quiescent bool        `json:"quiescent"`
+	Running   int         `json:"running"`
+	Pending   int         `json:"pending"`
+	Messages  int         `json:"messages"` // how many of those pending are messages
+	Yield     *YieldState `json:"yield"`
+	Live      bool        `json:"live"`
+	Closed    bool        `json:"closed"`
 }
 
 // SessionCard is one line of a list of sessions.

@@ -1,7 +1,5 @@
 package codec
 
-import "encoding/json"
-
 // Result is what an ended job hands its owner.
 type Result struct {
 	JobID      string      `json:"job_id"`
@@ -21,25 +19,57 @@ type Result struct {
 	Detail     *string     `json:"detail"`
 	Runner     string      `json:"runner"`
 	FinishedAt int64       `json:"finished_at"` // Unix ms
+	// Omitted says which of the job's artifacts could not be kept, and why.
+	Omitted string `json:"omitted,omitempty"`
+	// Moved says that it has left its own epoch, so its pointers use JobID.
+	Moved bool `json:"moved,omitempty"`
+	// Sender is set if this is a message on its way, or a dead one. See Batch.Items.
+	Sender *Sender `json:"sender,omitempty"`
 }
+
+// Carried returns the result itself.
+func (r *Result) Carried() []Result { return []Result{*r} }
+
+// SchemaStatus is the verdict on a job's structured output.
+type SchemaStatus string
+
+// The verdicts.
+const (
+	Valid   SchemaStatus = "valid"
+	Invalid SchemaStatus = "invalid"
+	NoData  SchemaStatus = "unavailable" // there is a schema, and nothing was written
+)
 
 // Structured is the JSON that a job wrote, and the verdict of its schema.
 type Structured struct {
-	Status string          `json:"status"`
-	Error  *string         `json:"error"`
-	Data   json.RawMessage `json:"data"`
+	Status SchemaStatus `json:"status"`
+	Error  *string      `json:"error"`
+	Data   RawJSON      `json:"data"`
+	// DataURI is set for data too large to travel with the result. The client
+	// fetches it into Data, or says in DataError why it could not.
+	DataURI   string `json:"data_uri,omitempty"`
+	DataError string `json:"data_error,omitempty"`
+	Kept      bool   `json:"kept,omitempty"`    // what the job wrote can be read at its pointer
+	Size      int    `json:"size,omitempty"`    // of the data at DataURI
+	Preview   string `json:"preview,omitempty"` // of data that is not valid
 }
 
-// Image is a picture that a job made.
+// Image is a picture that a job made. It travels by reference, as large data does.
 type Image struct {
-	MIMEType string `json:"mime_type"`
-	DataURI  string `json:"data_uri"`
+	Name      string `json:"name"`
+	MIMEType  string `json:"mime_type"`
+	DataURI   string `json:"data_uri"`
+	Size      int    `json:"size"`
+	Data      []byte `json:"data,omitempty"`
+	DataError string `json:"data_error,omitempty"`
 }
 
 // Limits of a batch, whose size is that of its JSON.
 const (
 	MaxBatchResults = 64
 	MaxBatchBytes   = 512 << 10
+	// MaxBatchFetch bounds what it refers to, which a client fetches into memory.
+	MaxBatchFetch = 64 << 20
 )
 
 // Batch is one delivery. With nothing to deliver it has no DeliveryID.
@@ -64,37 +94,6 @@ func (b Batch) MarshalJSON() ([]byte, error) {
 	}
 	type fields Batch
 	return JSON.Encode(fields(b)), nil
-}
-
-// Message is text from one session to another.
-type Message struct {
-	ID      string  `json:"id"`
-	From    string  `json:"from"`
-	Text    string  `json:"text"`
-	ReplyTo *string `json:"reply_to"`
-}
-
-// AsyncResult is a batch as one message of a conversation.
-type AsyncResult struct {
-	Role        string       `json:"role"`
-	CustomType  string       `json:"customType"`
-	Display     bool         `json:"display"`
-	Attribution string       `json:"attribution"`
-	Content     string       `json:"content"`
-	Details     AsyncDetails `json:"details"`
-}
-
-// AsyncDetails is what a harness shows of an AsyncResult.
-type AsyncDetails struct {
-	Jobs []AsyncJob `json:"jobs"`
-}
-
-// AsyncJob is one job of an AsyncResult.
-type AsyncJob struct {
-	JobID      string `json:"jobId"`
-	Type       string `json:"type"`
-	Label      string `json:"label"`
-	DurationMS int64  `json:"durationMs"`
 }
 
 // Reason is why a result is a dead letter.

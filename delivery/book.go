@@ -24,6 +24,7 @@ type pending struct {
 	epoch, seq                         uint64
 	finishedAt, publishedAt, expiresAt int64
 	lost                               bool
+	sender                             *codec.Sender // of a message
 	cost                               notice.Cost
 	body                               *codec.Result // nil if not cached
 }
@@ -101,13 +102,16 @@ func (b *book) owed(p *pending, now int64) bool {
 	return !b.gone(p) && now < p.expiresAt && !b.consumed(p.id) && b.admits(p.id, p.epoch)
 }
 
-func (b *book) countOwed(now int64) (n int) {
+func (b *book) countOwed(now int64) (all, messages int) {
 	for _, p := range b.pending {
-		if b.owed(p, now) {
-			n++
+		if !b.owed(p, now) {
+			continue
+		}
+		if all++; p.sender != nil {
+			messages++
 		}
 	}
-	return n
+	return all, messages
 }
 
 // claim is one caller's request for results.
@@ -119,7 +123,9 @@ type claim struct {
 	since    uint64 // the state's turn when the caller came
 	now      int64
 	present  func(holder string) bool
-	reserved func(jobID string) bool
+	// wants says what the caller may be given. What another waits for is not.
+	wants func(*pending) bool
+	alone bool // one item at most
 }
 
 // pick is what a claim can be given.
@@ -133,7 +139,7 @@ type pick struct {
 // that are in none.
 func (b *book) next(c claim) (chosen pick) {
 	for _, o := range b.Offers {
-		if members := b.members(o, c.now); len(members) > 0 && b.free(o, c) {
+		if members := b.members(o, c.now); len(members) > 0 && b.free(o, members, c) {
 			if chosen.again != nil {
 				chosen.more = true
 				return chosen
@@ -143,11 +149,11 @@ func (b *book) next(c claim) (chosen pick) {
 	}
 	cost := notice.Envelope
 	for _, p := range b.order {
-		if !b.owed(p, c.now) || b.offerOf[p.id] != nil || c.reserved(p.id) {
+		if !b.owed(p, c.now) || b.offerOf[p.id] != nil || !c.wants(p) {
 			continue
 		}
 		cost = cost.Plus(p.cost)
-		full := len(chosen.members) == codec.MaxBatchResults || cost.Bytes > codec.MaxBatchBytes || c.maxChars > 0 && cost.Chars > c.maxChars
+		full := c.alone || len(chosen.members) == codec.MaxBatchResults || !cost.Fits(c.maxChars)
 		if chosen.more = chosen.again != nil || full && len(chosen.members) > 0; chosen.more {
 			break
 		}
@@ -156,10 +162,12 @@ func (b *book) next(c claim) (chosen pick) {
 	return chosen
 }
 
-func (b *book) free(o *offer, c claim) bool {
+func (b *book) free(o *offer, members []*pending, c claim) bool {
 	switch {
+	case c.alone && len(members) > 1, slices.ContainsFunc(members, func(p *pending) bool { return !c.wants(p) }):
+		return false // a batch goes out whole or not at all
 	case o.fresh: // nobody has seen it, so any caller will do
-		return len(o.Jobs) > 1 || !c.reserved(o.Jobs[0])
+		return true
 	case o.Holder == "":
 		// Callers that were waiting side by side must not all be given it.
 		return o.turn <= c.since
@@ -237,7 +245,7 @@ func (b *book) acking(deliveryID string) ([]event, error) {
 	if o := b.offer(deliveryID); o != nil {
 		return append(b.logging(o), event{Kind: acked, Delivery: o.ID, Jobs: slices.Clone(o.Jobs)}), nil
 	}
-	if codec.IsJobID(deliveryID) || !b.Consumed.has(deliveryID) {
+	if codec.IsItemID(deliveryID) || !b.Consumed.has(deliveryID) {
 		return nil, codec.NotFound.Errorf("this session has no open batch %.64q; `jobcar inbox --manual_ack` gives its delivery_id", deliveryID)
 	}
 	return nil, nil

@@ -25,7 +25,7 @@ type choice struct {
 func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek bool, choose func(claim) (pick, <-chan struct{})) (*codec.Batch, error) {
 	ctx, cancel := context.WithDeadline(ctx, until.Add(patience))
 	defer cancel()
-	c.present, c.reserved = in.present, func(jobID string) bool { return in.waits[jobID] != nil }
+	c.present = in.present
 	for first := true; ; first = false {
 		var made choice
 		var wake <-chan struct{}
@@ -49,7 +49,9 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 			return nil, err
 		}
 		if len(made.members) > 0 {
-			fault.At(fault.OfferRecorded)
+			if fault.At(fault.OfferRecorded); !peek && slices.ContainsFunc(about(offered, made.members).Jobs, codec.IsJobID) {
+				in.cfg.Hooks.Delivering()
+			}
 			return in.batch(ctx, made)
 		}
 		if wake == nil || !time.Now().Before(until) {
@@ -72,13 +74,13 @@ func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
 		return nil, err
 	}
 	for i := range results {
-		results[i].Epoch = made.epoch
+		results[i] = notice.InEpoch(results[i], made.epoch)
 	}
 	batch := &codec.Batch{
 		DeliveryID: made.deliveryID, Owner: in.cfg.Session, Epoch: made.epoch,
-		Redelivered: made.repeat, More: made.more, Results: results, Messages: []codec.Message{},
+		Redelivered: made.repeat, More: made.more,
 	}
-	if !batch.Empty() {
+	if batch.SetItems(results); !batch.Empty() {
 		batch.Message = notice.Message(results, made.maxChars)
 	}
 	return batch, nil
@@ -87,7 +89,7 @@ func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
 // Next offers what is ready as one batch, which may be empty. A call that is
 // waiting when the conversation changes returns empty: it was the old one's.
 func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, error) {
-	c := claim{holder: p.Holder, via: "inbox", retry: p.Retry, maxChars: p.MaxChars}
+	c := claim{holder: p.Holder, via: "inbox", retry: p.Retry, maxChars: p.MaxChars, wants: in.unreserved}
 	var asking *asker
 	stopAsking := func() { in.askers = slices.DeleteFunc(in.askers, func(a *asker) bool { return a == asking }) }
 	defer func() {
@@ -113,67 +115,17 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 	})
 }
 
-// Wait is one caller's wait for a job's result. While it lasts, Next leaves that
-// result alone.
-type Wait struct {
-	in    *Inbox
-	jobID string
-	claim claim
-	wait  *wait
-}
-
-type wait struct {
-	callers     int
-	holder, via string // of the first
-	changed     chan struct{}
-}
-
-func (w *wait) wake() {
-	close(w.changed)
-	w.changed = make(chan struct{})
-}
-
-// Reserve begins a wait, which must be closed. Via names the command, for `why`.
-func (in *Inbox) Reserve(jobID, holder, via string) *Wait {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.waits[jobID] == nil {
-		in.waits[jobID] = &wait{holder: holder, via: via, changed: make(chan struct{})}
-	}
-	in.waits[jobID].callers++
-	return &Wait{in, jobID, claim{holder: holder, via: via}, in.waits[jobID]}
-}
-
-// Take offers the result of the ended job, which was tagged with epoch, as soon
-// as it has arrived. The batch is empty if it is not this caller's to take, or
-// has not come by the given time.
-func (w *Wait) Take(ctx context.Context, epoch uint64, until time.Time) (*codec.Batch, error) {
-	return w.in.claimBy(ctx, w.claim, until, false, func(c claim) (pick, <-chan struct{}) {
-		chosen, coming := w.in.book.one(w.jobID, epoch, c)
-		if !coming {
-			return chosen, nil
-		}
-		return chosen, w.wait.changed
-	})
-}
-
-// Close ends the wait.
-func (w *Wait) Close() {
-	w.in.mu.Lock()
-	defer w.in.mu.Unlock()
-	if w.wait.callers--; w.wait.callers == 0 {
-		delete(w.in.waits, w.jobID)
-		if o := w.in.book.offerOf[w.jobID]; w.in.book.pending[w.jobID] != nil && (o == nil || o.fresh) {
-			w.in.wakeInboxes()
-		}
-	}
-}
-
 // Ack consumes a batch, and reports whether this call was the one that did.
 func (in *Inbox) Ack(ctx context.Context, deliveryID string) (first bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	fault.At(fault.AckReceived)
+	in.mu.Lock()
+	hasResults := slices.ContainsFunc(codec.OrZero(in.book.offer(deliveryID)).Jobs, codec.IsJobID)
+	in.mu.Unlock()
+	if hasResults {
+		in.cfg.Hooks.Delivering()
+	}
 	late := false
 	err = in.change(ctx, func() ([]event, error) {
 		if o := in.book.offer(deliveryID); o != nil {
@@ -198,8 +150,9 @@ func (in *Inbox) Consumed(jobID string) bool {
 	return in.book.consumed(jobID)
 }
 
-// Pending returns how many results the current conversation has not consumed.
-func (in *Inbox) Pending() int {
+// Pending returns how many items the current conversation has not consumed, and
+// how many of them are messages.
+func (in *Inbox) Pending() (all, messages int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.book.countOwed(now())

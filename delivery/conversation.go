@@ -13,6 +13,13 @@ import (
 // Epoch returns the epoch with which a new job is tagged.
 func (in *Inbox) Epoch() uint64 { return in.epoch.Load() }
 
+// Epochs returns those of the current conversation, the latest first.
+func (in *Inbox) Epochs() []uint64 {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.book.Generation.Admitted()
+}
+
 // Place returns the epoch that a job tagged with the given one now counts as,
 // and whether that is the current conversation.
 func (in *Inbox) Place(jobID string, tagged uint64) (epoch uint64, current bool) {

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/subjects"
@@ -26,7 +27,7 @@ func writeLetter(ctx context.Context, b *bus.Bus, owner string, r codec.Result, 
 	seq, err := b.Store(ctx, bus.Write{
 		Subject: subjects.DeadLetter(owner, r.JobID), Keep: keep, After: new(uint64),
 		Header: nats.Header{subjects.ReasonHeader: {string(reason)}, subjects.EpochHeader: {strconv.FormatUint(r.Epoch, 10)}},
-		Body:   codec.Pack(storedLetter{version, codec.DeadLetter{JobID: r.JobID, Owner: owner, Epoch: r.Epoch, Reason: reason, At: now(), Result: r}}),
+		Body:   codec.Pack(storedLetter{version, codec.DeadLetter{JobID: r.JobID, Owner: owner, Epoch: r.Epoch, Reason: reason, At: now(), Result: notice.Move(r)}}),
 	})
 	fault.At(fault.LetterWritten)
 	return seq, err
@@ -35,7 +36,7 @@ func writeLetter(ctx context.Context, b *bus.Bus, owner string, r codec.Result, 
 func openLetter(m *bus.Stored) (codec.DeadLetter, error) {
 	var l storedLetter
 	err := codec.UnpackVersioned(m.Subject, version, m.Data, &l)
-	if err == nil && (m.Subject != subjects.DeadLetter(l.Owner, l.JobID) || l.Result.JobID != l.JobID || !codec.IsJobID(l.JobID)) {
+	if err == nil && (m.Subject != subjects.DeadLetter(l.Owner, l.JobID) || l.Result.JobID != l.JobID || !codec.IsItemID(l.JobID)) {
 		err = codec.Internal.Errorf("the dead letter in %s does not match its subject", m.Subject)
 	}
 	return l.DeadLetter, err
@@ -43,7 +44,7 @@ func openLetter(m *bus.Stored) (codec.DeadLetter, error) {
 
 // readLetter returns a sequence of 0 if the job has no dead letter.
 func readLetter(ctx context.Context, b *bus.Bus, owner, jobID string) (codec.DeadLetter, uint64, error) {
-	if !codec.IsJobID(jobID) {
+	if !codec.IsItemID(jobID) {
 		return codec.DeadLetter{}, 0, nil
 	}
 	m, err := b.Last(ctx, subjects.DeadStream, subjects.DeadLetter(owner, jobID))

@@ -25,6 +25,9 @@ var errLeft = codec.Unavailable.Errorf("the session's sidecar is leaving")
 type Hooks interface {
 	// Arrived is called before a result can be offered, and may be repeated.
 	Arrived(owner string, r codec.Result)
+	// Delivering is called before results, and not only messages, are handed over
+	// or acknowledged.
+	Delivering()
 	// Consumed is called once the ledger says so, and may be repeated.
 	Consumed(runner string, jobIDs []string)
 	// Kept says that a result has been stored anew, for another DeadRetention,
@@ -68,7 +71,8 @@ type Inbox struct {
 	holders    map[string]*holder
 	waits      map[string]*wait // by job id
 	askers     []*asker
-	changed    chan struct{} // closed when there may be something new to offer
+	awaited    map[string]int // messages whose replies are reserved
+	changed    chan struct{}  // closed when there may be something new to offer
 	// Every result up to scanned has been received, and so have those in ahead.
 	scanned, scannedLetters uint64
 	ahead                   map[uint64]bool
@@ -83,7 +87,7 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: markRetention(cfg.DeadRetention)},
 		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toCompact: make(chan struct{}, 1),
 		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}),
-		holders: map[string]*holder{}, waits: map[string]*wait{}, ahead: map[uint64]bool{},
+		holders: map[string]*holder{}, waits: map[string]*wait{}, ahead: map[uint64]bool{}, awaited: map[string]int{},
 	}
 	in.life, in.end = context.WithCancelCause(context.Background())
 	if err := in.open(ctx); err != nil {

@@ -73,19 +73,21 @@ func Describe(ctx context.Context, b *bus.Bus, session string) (codec.Session, e
 	if s.Generation.Number == 0 { // as it will be when first opened
 		s.Generation.Advance("")
 	}
-	owed := map[string]bool{}
+	owed, messages := map[string]bool{}, map[string]bool{}
 	err = b.Scan(ctx, subjects.ResultStream, subjects.Results(session), 0, func(m *bus.Stored) error {
 		p, _ := openParcel(m) // one that cannot be read is not delivered either
 		for _, r := range codec.OrZero(p).Results {
 			if !s.consumed(r.JobID) && s.admits(r.JobID, p.Epoch) {
-				owed[r.JobID] = true
+				if owed[r.JobID] = true; r.Sender != nil {
+					messages[r.JobID] = true
+				}
 			}
 		}
 		return nil
 	})
 	return codec.Session{
 		Session: session, Epoch: s.Generation.Number, Closed: s.Generation.Closed,
-		Running: s.Running, Pending: len(owed), Quiescent: s.Running == 0 && len(owed) == 0,
+		Running: s.Running, Pending: len(owed), Messages: len(messages), Quiescent: s.Running == 0 && len(owed) == 0,
 	}, err
 }
 
@@ -112,7 +114,7 @@ func History(ctx context.Context, b *bus.Bus, owner, jobID string, before []code
 }
 
 func traces(ctx context.Context, b *bus.Bus, owner, jobID string) ([]codec.Step, error) {
-	if !codec.IsJobID(jobID) {
+	if !codec.IsItemID(jobID) {
 		return nil, nil
 	}
 	h := &history{jobID: jobID, takers: map[string]string{}}

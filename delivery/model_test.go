@@ -100,7 +100,7 @@ func (m *machine) someJob() (string, *modelJob) {
 func (m *machine) claim() claim {
 	holder := []string{"", "a", "b", "c"}[m.random.IntN(4)]
 	m.present[holder] = holder != ""
-	return claim{holder: holder, via: "test", since: m.book.turn, present: func(h string) bool { return m.present[h] }, reserved: func(string) bool { return false }}
+	return claim{holder: holder, via: "test", since: m.book.turn, present: func(h string) bool { return m.present[h] }, wants: func(*pending) bool { return true }}
 }
 
 func (m *machine) start() {
@@ -318,7 +318,7 @@ func FuzzStoredState(f *testing.F) {
 		for _, e := range r.Events {
 			b.apply(e)
 		}
-		for _, p := range b.next(claim{present: func(string) bool { return false }, reserved: func(string) bool { return false }}).members {
+		for _, p := range b.next(claim{present: func(string) bool { return false }, wants: func(*pending) bool { return true }}).members {
 			if b.consumed(p.id) {
 				t.Fatal("a consumed result is offered")
 			}

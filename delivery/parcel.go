@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -33,13 +35,13 @@ type parcel struct {
 // add reports whether r fitted. The first result always does.
 func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 	const fields, headers = 1024, 4096
-	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(codec.OrZero(r.Detail)) + fields
+	s := codec.OrZero(r.Structured)
+	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(r.Omitted) + len(s.Data) + len(s.Preview) + (2+len(r.Images))*fields
 	limit := min(codec.MaxBatchBytes, int(b.Conn.MaxPayload())) - headers
 	if len(p.Results) == codec.MaxBatchResults || len(p.Results) > 0 && p.bytes+size > limit {
 		return false
 	}
-	r.Epoch = p.Epoch
-	p.Results, p.bytes = append(p.Results, r), p.bytes+size
+	p.Results, p.bytes = append(p.Results, notice.InEpoch(r, p.Epoch)), p.bytes+size
 	return true
 }
 
@@ -66,11 +68,22 @@ func openParcel(m *bus.Stored) (*parcel, error) {
 	if err := codec.UnpackVersioned("a batch in "+m.Subject, version, m.Data, &p); err != nil {
 		return nil, err
 	}
-	if m.Subject != subjects.Result(p.Owner, p.Epoch, p.Runner) ||
-		slices.ContainsFunc(p.Results, func(r codec.Result) bool { return !codec.IsJobID(r.JobID) }) {
-		return nil, codec.Internal.Errorf("a batch in %s does not match its subject, or has a bad job id", m.Subject)
+	if m.Subject != subjects.Result(p.Owner, p.Epoch, p.Runner) || slices.ContainsFunc(p.Results, p.spurious) {
+		return nil, codec.Internal.Errorf("a batch in %s does not match its subject, or is malformed", m.Subject)
 	}
 	return &p, nil
+}
+
+// spurious reports whether the parcel's runner had no right to send r. It speaks
+// for itself and its jobs; an owner also stores again what it was sent.
+func (p *parcel) spurious(r codec.Result) bool {
+	if subjects.CheckName(r.Runner) != nil {
+		return true
+	}
+	if s := r.Sender; s != nil {
+		return !codec.IsMessageID(r.JobID) || s.From != p.Runner && p.Runner != p.Owner && !codec.IsJobID(s.From)
+	}
+	return !codec.IsJobID(r.JobID) || r.Structured != nil && r.Structured.Data != "" && !json.Valid([]byte(r.Structured.Data))
 }
 
 func (p *parcel) find(jobID string) int {

@@ -36,9 +36,9 @@ func (in *Inbox) promise(p *parcel) (offers []event) {
 	}
 	var rest []string
 	for _, r := range p.Results {
-		if w := in.waits[r.JobID]; w != nil {
+		if w := in.waits[r.JobID]; w != nil && w.via != "" {
 			offer(w.holder, w.via, r.JobID)
-		} else {
+		} else if w == nil && !in.isAwaited(r.Sender) {
 			rest = append(rest, r.JobID)
 		}
 	}
@@ -55,7 +55,7 @@ func fitsOneBatch(results []codec.Result) bool {
 	for _, r := range results {
 		cost = cost.Plus(notice.CostOf(r))
 	}
-	return cost.Bytes <= codec.MaxBatchBytes
+	return cost.Fits(0)
 }
 
 // install adds an offer from a parcel, for those of its jobs about which the

@@ -51,10 +51,9 @@ func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 			in.cfg.Hooks.Consumed(r.Runner, []string{r.JobID}) // its runner may have missed that
 			continue
 		}
-		r.Epoch = p.Epoch
-		in.cfg.Hooks.Arrived(p.Owner, r)
+		r = notice.InEpoch(r, p.Epoch)
 		arrivals = append(arrivals, pending{
-			id: r.JobID, runner: r.Runner, epoch: p.Epoch, seq: seq, body: &r, cost: notice.CostOf(r), lost: r.Cause == codec.Lost,
+			id: r.JobID, runner: r.Runner, epoch: p.Epoch, seq: seq, body: &r, cost: notice.CostOf(r), lost: r.Cause == codec.Lost, sender: r.Sender,
 			finishedAt: r.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
 		})
 	}
@@ -65,6 +64,8 @@ func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 	}
 	in.ahead[seq] = true
 	for _, arrival := range arrivals {
+		// Under the lock, so that whoever sees the job end also finds its result.
+		in.cfg.Hooks.Arrived(p.Owner, *arrival.body)
 		in.book.receive(arrival)
 		if w := in.waits[arrival.id]; w != nil {
 			w.wake()

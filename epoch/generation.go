@@ -59,6 +59,17 @@ func (g *Generation) Admits(epoch uint64) bool {
 	return !g.Closed && (epoch == g.Number || g.In(g.keyAt(epoch)))
 }
 
+// Admitted returns the epochs of the current conversation, the latest first.
+func (g *Generation) Admitted() []uint64 {
+	epochs, current := []uint64{g.Number}, g.keyAt(g.Number)
+	for _, k := range slices.Backward(g.Keyed) {
+		if k.Key == current && k.Epoch != g.Number {
+			epochs = append(epochs, k.Epoch)
+		}
+	}
+	return epochs
+}
+
 // Refusal is the reason that goes with a result which the fence keeps out.
 func (g *Generation) Refusal() codec.Reason {
 	if g.Closed {

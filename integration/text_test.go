@@ -39,7 +39,7 @@ func TestLongResult(t *testing.T) {
 	w := newWorld(t)
 	id := w.finished("echo first; yes 123456789 | head -n 5000; echo 'error: the cause'; exit 1")
 	batch := w.receives(id)
-	contains(t, batch.Message.Content, "first\n", "error: the cause\n", "agent://"+id)
+	contains(t, batch.Message.Content.Text, "first\n", "error: the cause\n", "agent://"+id)
 	if r := batch.Results[0]; len([]rune(r.Result)) > 4000 || len(r.OutputTail) != 4096 {
 		t.Errorf("the preview has %d characters, the tail %d bytes", len([]rune(r.Result)), len(r.OutputTail))
 	}

@@ -44,8 +44,9 @@ func (s *Sidecar) serveBus() error {
 func (s *Sidecar) stats() any {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(heap)
+	pending, _ := s.root.inbox.Pending()
 	return map[string]any{
-		"running": len(s.runner.Active("")), "pending": s.root.inbox.Pending(),
+		"running": len(s.runner.Active("")), "pending": pending,
 		"goroutines": runtime.NumGoroutine(), "heap_bytes": heap[0].Value.Uint64(),
 	}
 }

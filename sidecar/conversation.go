@@ -19,8 +19,7 @@ func (s *Sidecar) sessionNew(ctx context.Context, r *request, p *codec.SessionNe
 	if p.StopJobs {
 		earlier := slices.DeleteFunc(s.runner.Active(r.owner), func(id string) bool {
 			rec, _ := s.runner.Get(id)
-			_, current := inbox.Place(id, max(rec.Epoch, rec.Adopted))
-			return current
+			return r.current(rec)
 		})
 		if err := s.stopJobs(ctx, earlier); err != nil {
 			return nil, err
@@ -30,13 +29,19 @@ func (s *Sidecar) sessionNew(ctx context.Context, r *request, p *codec.SessionNe
 }
 
 func (s *Sidecar) sessionShow(ctx context.Context, r *request, _ *codec.None) (*codec.Session, error) {
-	// Counted in the order in which a result moves, so that none slips between.
-	running := s.flush(ctx, r.owner)
-	pending := s.outbox.Unpublished(r.owner) + r.session.inbox.Pending()
-	return &codec.Session{
+	state := s.state(ctx, r)
+	state.Yield = r.session.lastYield()
+	return &state, nil
+}
+
+// state counts in the order in which a result moves, so that none slips between.
+func (s *Sidecar) state(ctx context.Context, r *request) codec.Session {
+	running, unpublished := s.flush(ctx, r.owner), s.outbox.Unpublished(r.owner)
+	pending, messages := r.session.inbox.Pending()
+	return codec.Session{
 		Session: r.owner, Epoch: r.session.inbox.Epoch(), Live: true, Closed: r.session.inbox.Closed(),
-		Running: running, Pending: pending, Quiescent: running == 0 && pending == 0,
-	}, nil
+		Running: running, Pending: unpublished + pending, Messages: messages, Quiescent: running+unpublished+pending == 0,
+	}
 }
 
 func (s *Sidecar) sessionList(ctx context.Context, r *request, p *codec.Paging) (*codec.SessionList, error) {
@@ -94,6 +99,6 @@ func (s *Sidecar) shutdown(_ context.Context, _ *request, p *codec.ShutdownParam
 }
 
 func (s *Sidecar) makeRoom(context.Context, *request, *codec.None) (*codec.None, error) {
-	s.runner.Yield()
+	s.runner.MakeWay()
 	return &codec.None{}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
@@ -27,6 +28,8 @@ type request struct {
 	room int
 	// started tells a foreground caller its job's id, where the way allows.
 	started func(jobID string)
+	// function is the body of a job that the embedding program starts.
+	function runner.Function
 }
 
 // reach says who may call an operation.
@@ -87,6 +90,13 @@ func (s *Sidecar) routes() map[string]handler {
 	route(s, routes, codec.OpSessionShow, served, s.sessionShow)
 	route(s, routes, codec.OpSessionClose, served, s.sessionClose)
 	route(s, routes, codec.OpSessionList, served, s.sessionList)
+	route(s, routes, codec.OpUpload, allowed, s.upload)
+	route(s, routes, codec.OpHubJobs, served, s.hubJobs)
+	route(s, routes, codec.OpHubWait, served, s.hubWait)
+	route(s, routes, codec.OpHubCancel, served, s.hubCancel)
+	route(s, routes, codec.OpHubSend, served, s.hubSend)
+	route(s, routes, codec.OpHubPeers, served, s.hubPeers)
+	route(s, routes, codec.OpYield, served, s.yield)
 	route(s, routes, codec.OpReassign, operators, s.reassign)
 	route(s, routes, codec.OpMakeRoom, operators, s.makeRoom)
 	route(s, routes, codec.OpShutdown, operators, s.shutdown)

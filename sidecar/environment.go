@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/service"
@@ -53,8 +54,11 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	}
 	set := map[string]string{"PWD": rec.Dir, home.Variable: string(s.home)}
 	maps.Copy(set, p.Env)
+	files := s.runner.Files(*rec)
 	maps.Copy(set, map[string]string{
-		proc.JobVariable: rec.ID, home.SessionVariable: rec.ID, home.ParentVariable: rec.Owner, home.RunnerVariable: s.cfg.Session,
+		artifact.ResultVariable: files.Scratch(home.ResultFile), artifact.ArtifactsVariable: files.Scratch(home.ArtifactsDir),
+		artifact.HistoryVariable: files.Scratch(home.HistoryFile),
+		proc.JobVariable:         rec.ID, home.SessionVariable: rec.ID, home.ParentVariable: rec.Owner, home.RunnerVariable: s.cfg.Session,
 	})
 	env := slices.DeleteFunc(inherited, func(entry string) bool {
 		name, value, _ := strings.Cut(entry, "=")

@@ -53,11 +53,13 @@ func (s *Sidecar) why(ctx context.Context, r *request, p *codec.JobRef) (*codec.
 		return nil, err
 	}
 	owner, rec := r.owner, store.Record{}
-	if known, err := s.runner.Get(p.JobID); err == nil && (known.Owner == r.owner || r.operator) {
+	if known, err := s.runner.Get(p.JobID); err == nil && (known.Owner == r.owner || r.operator || codec.OrZero(known.Sender).From == r.owner) {
 		rec = known
 	}
 	if r.operator && rec.Owner != r.owner {
 		owner = subjects.Any
+	} else if rec.Sender != nil {
+		owner = rec.Owner
 	}
 	return delivery.History(ctx, s.bus, owner, p.JobID, rec.Steps())
 }
@@ -116,7 +118,7 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 	if rec, unknown := s.runner.Get(p.JobID); unknown == nil && !rec.Remote {
 		_, err = s.reassign(ctx, r, &move)
 	} else if job, err = ask(ctx, s, runner, subjects.Operator, codec.OpReassign, move); err == nil {
-		_, err = s.runner.NoteJob(r.owner, *job, nil)
+		_, err = s.runner.NoteJob(r.owner, *job, nil, true)
 	}
 	switch {
 	case move.Taken: // the result has moved; a runner that is gone has only its output

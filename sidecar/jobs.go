@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -21,7 +22,7 @@ const arrivalPatience = 5 * time.Second
 // find returns one of the caller's jobs. Anybody else's does not exist.
 func (s *Sidecar) find(r *request, id string) (store.Record, error) {
 	rec, err := s.runner.Get(id)
-	if err == nil && rec.Owner != r.owner && !r.ownerless {
+	if err == nil && (rec.Owner != r.owner && !r.ownerless || rec.Sender != nil) {
 		return store.Record{}, store.NoSuchJob(id)
 	}
 	return rec, err
@@ -65,7 +66,7 @@ func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, 
 	case job.Status.Ended():
 		s.awaitEnd(ctx, rec.ID, arrivalPatience)
 	}
-	return s.runner.NoteJob(rec.Owner, *job, nil)
+	return s.runner.NoteJob(rec.Owner, *job, nil, false)
 }
 
 func (s *Sidecar) awaitEnd(ctx context.Context, id string, timeout time.Duration) {
@@ -113,10 +114,8 @@ func (s *Sidecar) await(ctx context.Context, r *request, id, holder string, time
 			return reply, nil
 		}
 	}
-	if claim != nil {
-		if _, current := r.session.inbox.Place(id, max(rec.Epoch, rec.Adopted)); !current {
-			return reply, nil // what it printed was for another conversation
-		}
+	if claim != nil && !r.current(rec) {
+		return reply, nil // what it printed was for another conversation
 	}
 	result, err := s.runner.Result(id)
 	reply.OutputTail = &result.OutputTail
@@ -129,6 +128,9 @@ func (s *Sidecar) result(ctx context.Context, r *request, p *codec.JobRef) (*cod
 		return nil, err
 	}
 	result, err := s.runner.Result(p.JobID)
+	if r.session != nil && result.Epoch != r.session.inbox.Epoch() {
+		result = notice.Move(result)
+	}
 	result.Epoch = job.Epoch
 	return &result, err
 }

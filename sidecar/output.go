@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -91,20 +89,4 @@ func (s *Sidecar) gather(ctx context.Context, rec store.Record, offset, limit in
 		p.Offset, p.MaxBytes = all.NextOffset, limit-int64(len(all.Data))
 	}
 	return all, nil
-}
-
-func (s *Sidecar) read(ctx context.Context, r *request, p *codec.ReadParams) (*codec.Text, error) {
-	id, ok := strings.CutPrefix(p.URI, notice.Scheme)
-	if !ok || id == "" {
-		return nil, codec.InvalidArgument.Errorf("uri must be %sID, not %.64q", notice.Scheme, p.URI)
-	}
-	rec, err := s.find(r, id)
-	if err != nil {
-		return nil, err
-	}
-	if !s.runner.HasFiles(rec) {
-		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpRead, *p)
-	}
-	text, err := s.runner.Text(rec, p.Offset, r.piece())
-	return &text, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -27,17 +28,18 @@ type session struct {
 
 	mu     sync.Mutex
 	claims map[string]*claimCall // calls under way, by holder
+
+	yielding sync.Mutex
+	yield    runner.Yield
 }
 
-func (s *Sidecar) openSession(ctx context.Context, name string) (*session, error) {
-	inbox, err := delivery.Open(ctx, delivery.Config{
+func (s *Sidecar) openSession(ctx context.Context, name string) (opened *session, err error) {
+	opened = &session{name: name, claims: map[string]*claimCall{}, yield: s.runner.LastYield(name)}
+	opened.inbox, err = delivery.Open(ctx, delivery.Config{
 		Bus: s.bus, Session: name, DeadRetention: s.cfg.Settings.DeadRetention, Transient: name != s.cfg.Session,
-		Grace: holderGrace, Hooks: hooks{s, name}, Log: s.log,
+		Grace: holderGrace, Hooks: hooks{s, opened}, Log: s.log,
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &session{name: name, inbox: inbox, claims: map[string]*claimCall{}}, nil
+	return opened, err
 }
 
 // holderGrace is how long a holder of the last sidecar has to find this one.
@@ -86,16 +88,10 @@ func (s *Sidecar) post(rec store.Record, justEnded bool) {
 	s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt, New: justEnded})
 }
 
-func (s *Sidecar) jobChanged(rec store.Record) {
-	if s.events.add(rec); rec.Status.Ended() {
-		s.jobEnded(rec)
-	}
-}
-
 // hooks tell the runner what becomes of one session's results.
 type hooks struct {
 	*Sidecar
-	owner string
+	session *session
 }
 
 func (h hooks) Arrived(owner string, r codec.Result) { h.runner.NoteResult(owner, r) }
@@ -103,10 +99,10 @@ func (h hooks) Kept(jobID string, dead bool)         { h.runner.Kept(jobID, dead
 
 func (h hooks) Consumed(runner string, jobIDs []string) {
 	for _, id := range jobIDs {
-		h.runner.MarkConsumed(id, h.owner)
+		h.runner.MarkConsumed(id, h.session.name)
 	}
 	if runner != h.cfg.Session && subjects.CheckName(runner) == nil {
-		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.owner), codec.Pack(jobIDs)) // if lost, they are kept longer
+		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.session.name), codec.Pack(jobIDs)) // if lost, they are kept longer
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
@@ -87,11 +88,14 @@ type Sidecar struct {
 	done    chan struct{}
 	err     error
 
-	hosting sync.Mutex // held while a job's session is being opened
-	mu      sync.Mutex
-	hosted  map[string]*session // the sessions of jobs, by job id
-	series  map[string]*codec.Series
-	sockets map[*socketConn]bool
+	answers answers
+	hosting singleflight.Group
+
+	mu         sync.Mutex
+	hosted     map[string]*session // the sessions of jobs, by job id
+	series     map[seriesKey]*codec.Series
+	unreadRoom map[string]int // messages that a session elsewhere can still be sent
+	sockets    map[*socketConn]bool
 }
 
 // startPatience bounds a start on a bus that connects but does not answer.
@@ -112,7 +116,8 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	s := &Sidecar{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
 		calls: newWorkers(), parting: keeper.Detach, done: make(chan struct{}),
-		hosted: map[string]*session{}, series: map[string]*codec.Series{}, sockets: map[*socketConn]bool{},
+		hosted: map[string]*session{}, series: map[seriesKey]*codec.Series{}, unreadRoom: map[string]int{},
+		answers: answers{open: map[string]*answer{}}, sockets: map[*socketConn]bool{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.handlers, s.busy.since = s.routes(), time.Now()
@@ -191,7 +196,7 @@ func (s *Sidecar) openJobs(ctx context.Context) (err error) {
 	}
 	if s.runner, err = runner.Open(runner.Config{
 		Name: s.cfg.Session, Home: s.home, Settings: s.cfg.Settings, Revival: revival, Log: s.log,
-		Changed: s.jobChanged, Unsent: s.post, Busy: s.busy.add, Swept: func() { s.root.inbox.Compact() }, Crowded: askForRoom(s.home),
+		Changed: s.events.add, Hosting: s.rehost, Unsent: s.post, Busy: s.busy.add, Swept: func() { s.root.inbox.Compact() }, Crowded: askForRoom(s.home),
 	}); err != nil {
 		return err
 	}

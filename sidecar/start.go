@@ -3,11 +3,13 @@ package sidecar
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -20,7 +22,7 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 	if err != nil {
 		return nil, err
 	}
-	id := s.newJobID(r.owner)
+	id := s.newID(codec.JobPrefix, r.owner)
 	if !p.Background && r.session != nil {
 		// From before the job exists, or a follower could be given its result first.
 		defer r.session.inbox.Reserve(id, p.Holder, r.op).Close()
@@ -66,53 +68,69 @@ func (s *Sidecar) epochOf(ctx context.Context, r *request) (uint64, error) {
 	return max(card.Epoch, epoch.First), err
 }
 
-// newJobID keeps a series for each owner, so that the ids which it sees have no gaps.
-func (s *Sidecar) newJobID(owner string) string {
+type seriesKey struct{ prefix, owner string }
+
+// newID keeps a series for each owner, so that the ids which it sees have no gaps.
+func (s *Sidecar) newID(prefix, owner string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.series[owner] == nil {
-		s.series[owner] = codec.NewSeries(codec.JobPrefix)
+	key := seriesKey{prefix, owner}
+	if s.series[key] == nil {
+		s.series[key] = codec.NewSeries(prefix)
 	}
-	return s.series[owner].Next()
+	return s.series[key].Next()
 }
 
 func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams) (store.Record, error) {
-	limits := s.cfg.Settings
-	switch size := len(store.Script(p.Command, p.Args)); {
-	case size > int(limits.MaxCommand):
-		return store.Record{}, overLimit("the command with its args", size, limits.MaxCommand, "max_command")
-	case len(p.Description) > int(limits.MaxDescription):
-		return store.Record{}, overLimit("the description", len(p.Description), limits.MaxDescription, "max_description")
-	case p.Caller != nil && r.socket == nil:
-		return store.Record{}, codec.InvalidArgument.Errorf(`unknown parameter "caller"`)
+	if upload := p.StdinUpload; upload != "" {
+		defer func() {
+			if ctx.Err() == nil { // else the client may be about to ask again
+				_ = os.Remove(s.uploadFile(r, upload))
+			}
+		}()
 	}
-	keys := requestKeys(r.owner, p)
+	keys := requestKeys(r.owner, p.Epoch, p.RequestID, p.Holder)
 	if known, found, err := s.runner.Known(ctx, keys); found || err != nil {
 		return known, err
 	}
-	if p.On != "" && p.On != s.cfg.Session {
-		return s.send(ctx, r, *p, keys)
-	}
-	dir, err := s.workingDir(&p.StartParams)
-	if err != nil {
+	if err := s.checkInput(r, &p.StartParams); err != nil {
 		return store.Record{}, err
 	}
 	rec := store.Record{
 		ID: p.JobID, Owner: r.owner, Ownerless: r.ownerless, Epoch: p.Epoch, Keys: keys, Runner: s.cfg.Session,
-		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, Dir: dir, User: s.user,
-		Background: p.Background, MaxDurationMS: p.MaxDurationMS,
+		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, User: s.user,
+		Background: p.Background, MaxDurationMS: p.MaxDurationMS, Type: p.Type, AgentID: p.AgentID, Strict: p.SchemaMode == "strict",
 	}
-	return s.runner.Start(ctx, rec, s.environment(&rec, &p.StartParams))
+	if above := s.ownJob(r); above.Status.Ended() {
+		return rec, sessionEnded(r.owner)
+	} else if above.ID != "" {
+		rec.Depth = above.Depth + 1
+	}
+	if limit := s.cfg.Settings.MaxNesting; rec.Depth >= limit {
+		return rec, codec.ResourceExhausted.Errorf("jobs are nested %d deep, which is the limit (max_nesting)", limit)
+	}
+	if p.On != "" && p.On != s.cfg.Session {
+		return s.send(ctx, r, *p, keys)
+	}
+	input := runner.Input{Stdin: p.StdinFile, Schema: string(p.Schema), Function: r.function}
+	if r.function == nil {
+		var err error
+		if rec.Dir, err = s.workingDir(&p.StartParams); err != nil {
+			return rec, err
+		}
+		input.Env = s.environment(&rec, &p.StartParams)
+	}
+	return s.runner.Start(ctx, rec, input)
 }
 
-// requestKeys returns the keys by which a repeat finds the job. A request_id
+// requestKeys returns the keys by which a repeat finds what it made. A request_id
 // holds within its epoch. A holder names one call, whenever it is sent again.
-func requestKeys(owner string, p *codec.SubmitParams) (keys []string) {
-	if p.RequestID != "" {
-		keys = append(keys, fmt.Sprintf("%s/%d/%s", owner, p.Epoch, p.RequestID))
+func requestKeys(owner string, epoch uint64, requestID, holder string) (keys []string) {
+	if requestID != "" {
+		keys = append(keys, fmt.Sprintf("%s/%d/%s", owner, epoch, requestID))
 	}
-	if p.Holder != "" {
-		keys = append(keys, owner+"/call/"+p.Holder)
+	if holder != "" {
+		keys = append(keys, owner+"/call/"+holder)
 	}
 	return keys
 }
@@ -121,6 +139,10 @@ func requestKeys(owner string, p *codec.SubmitParams) (keys []string) {
 func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, keys []string) (store.Record, error) {
 	if r.session == nil {
 		return store.Record{}, codec.InvalidArgument.Errorf("on: send the request to %s itself", p.On)
+	}
+	// The runner knows whether a job of its own with this agent id is a repeat.
+	if other, taken := s.agent(r.owner, []uint64{p.Epoch}, p.AgentID); taken && other.Runner != p.On {
+		return store.Record{}, s.runner.CheckAgentID(r.owner, p.Epoch, p.AgentID)
 	}
 	runner := p.On
 	if p.RequestID == "" && p.Holder != "" { // so that the runner knows a repeat by this sidecar's successor
@@ -134,7 +156,7 @@ func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, ke
 	if job.Runner != runner || !codec.IsJobID(job.ID) {
 		return store.Record{}, codec.Internal.Errorf("%s answered with a job that is not its own", runner)
 	}
-	return s.runner.NoteJob(r.owner, *job, keys)
+	return s.runner.NoteJob(r.owner, *job, keys, false)
 }
 
 // ask calls another runner on behalf of caller.

@@ -12,15 +12,15 @@ const Operator = "_"
 // one literal token in a subject and harmless in a path.
 func CheckName(name string) error {
 	if name == "" || len(name) > MaxNameLen {
-		return fmt.Errorf("a session name has 1 to %d characters, not %d", MaxNameLen, len(name))
+		return fmt.Errorf("a name has 1 to %d characters, not %d", MaxNameLen, len(name))
 	}
 	for i, r := range name {
 		switch {
 		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9':
 		case r != '_' && r != '-':
-			return fmt.Errorf("session name %q holds %q; use A-Z, a-z, 0-9, _ and -", name, r)
+			return fmt.Errorf("the name %q holds %q; use A-Z, a-z, 0-9, _ and -", name, r)
 		case i == 0:
-			return fmt.Errorf("session name %q must start with a letter or digit", name)
+			return fmt.Errorf("the name %q must start with a letter or digit", name)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ package notice
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -15,48 +16,74 @@ import (
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
-// Message returns results as one message of a conversation.
-func Message(results []codec.Result, maxChars int) *codec.AsyncResult {
+// Message returns a batch's items as one message of a conversation.
+func Message(items []codec.Result, maxChars int) *codec.AsyncResult {
 	message := &codec.AsyncResult{
 		Role: "custom", CustomType: "async-result", Display: true, Attribution: "agent",
-		Content: Notice(results, maxChars),
+		Content: codec.Content{Text: Notice(items, maxChars)},
 	}
-	for _, r := range results {
-		message.Details.Jobs = append(message.Details.Jobs, codec.AsyncJob{JobID: r.JobID, Type: r.Type, Label: r.Label, DurationMS: r.DurationMS})
-	}
+	Attach(message, items)
 	return message
 }
 
-// Notice returns one notice for all the results. A maxChars above zero shortens
-// their texts to fit; Cost says how many results can share it.
-func Notice(results []codec.Result, maxChars int) string {
-	texts := make([]string, len(results))
-	for i, r := range results {
-		texts[i] = body(r)
+// Attach fills in the details and images of a message, from its batch's items.
+func Attach(message *codec.AsyncResult, items []codec.Result) {
+	message.Details.Jobs, message.Content.Images = []codec.AsyncJob{}, nil
+	for _, r := range items {
+		if r.Sender == nil {
+			schema := r.Structured
+			if schema != nil && schema.DataURI != "" { // too large to have twice
+				schema = new(*schema)
+				schema.Data = ""
+			}
+			message.Content.Images = append(message.Content.Images, slices.DeleteFunc(slices.Clone(r.Images), isGone)...)
+			message.Details.Jobs = append(message.Details.Jobs, codec.AsyncJob{
+				JobID: r.JobID, Type: r.Type, Label: r.Label, DurationMS: r.DurationMS, AgentID: codec.OrZero(r.AgentID), Schema: schema,
+			})
+		}
 	}
-	if maxChars > 0 {
-		fit(results, texts, maxChars-length(assemble(results, make([]string, len(results)))))
-	}
-	return assemble(results, texts)
 }
 
-func assemble(results []codec.Result, texts []string) string {
-	var b strings.Builder
-	b.WriteString("<system-notice>\n")
-	if len(results) == 1 {
-		fmt.Fprintf(&b, "Background job %s %s. Resume your work using the result below.\n", inline(results[0].JobID), verb(results[0].Status))
-	} else {
-		fmt.Fprintf(&b, "%d background jobs have completed. Resume your work using the results below.\n", len(results))
+func isGone(image codec.Image) bool { return image.DataError != "" }
+
+// Notice returns one notice for a batch's items: its results, then its messages.
+// A maxChars above zero shortens texts to fit; Cost says how many can share it.
+func Notice(items []codec.Result, maxChars int) string {
+	var batch codec.Batch
+	batch.SetItems(items)
+	pieces := []piece{{text: "<system-notice>\n" + introduction(batch)}}
+	for _, r := range batch.Items() {
+		pieces = append(pieces, section(r, r.Sender != nil || len(batch.Results) > 1)...)
 	}
-	for i, r := range results {
-		b.WriteByte('\n')
-		if len(results) > 1 {
-			b.WriteString(heading(r))
-		}
-		b.WriteString(opening(r) + texts[i] + "\n")
+	pieces = append(pieces, piece{text: "</system-notice>"})
+	if maxChars > 0 {
+		fit(pieces, maxChars)
 	}
-	b.WriteString("</system-notice>")
-	return b.String()
+	return join(pieces)
+}
+
+func introduction(batch codec.Batch) string {
+	switch results := batch.Results; {
+	case len(results) > 1:
+		return fmt.Sprintf("%d background jobs have completed. Resume your work using the results below.\n", len(results))
+	case len(results) == 1:
+		return fmt.Sprintf("Background job %s %s. Resume your work using the result below.\n", inline(results[0].JobID), verb(results[0].Status))
+	case len(batch.Messages) > 1:
+		return fmt.Sprintf("%d messages have arrived.\n", len(batch.Messages))
+	}
+	return "A message has arrived.\n"
+}
+
+func section(r codec.Result, headed bool) []piece {
+	top := "\n"
+	if headed {
+		top += heading(r)
+	}
+	pieces := []piece{{text: top + opening(r)}, {text: body(r), elastic: true, hint: "; see " + TextPointer(r)}}
+	if r.Omitted != "" {
+		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), elastic: true, oneLine: true})
+	}
+	return append(append(pieces, verdictLine(r)...), piece{text: "\n"})
 }
 
 func verb(status codec.Status) string {
@@ -71,6 +98,16 @@ func verb(status codec.Status) string {
 }
 
 func heading(r codec.Result) string {
+	if s := r.Sender; s != nil {
+		text := "── Message " + inline(r.JobID) + " from " + inline(s.From)
+		if s.AgentID != nil {
+			text += " (agent " + inline(*s.AgentID) + ")"
+		}
+		if s.ReplyTo != nil {
+			text += ", in reply to " + inline(*s.ReplyTo)
+		}
+		return text + " ──\n"
+	}
 	return "── Job " + inline(r.JobID) + " (" + inline(r.Label) + ") ──\n"
 }
 
@@ -98,6 +135,8 @@ func Verdict(r codec.Result) string {
 		return "Cancelled: " + detail
 	case codec.SpawnFailed:
 		return "Failed: could not be started: " + detail
+	case codec.Schema:
+		return "Failed: its output does not meet its strict schema"
 	case codec.Lost:
 		return "Failed: lost: " + detail
 	default:
@@ -108,6 +147,9 @@ func Verdict(r codec.Result) string {
 func body(r codec.Result) string {
 	// The result may come from another machine's runner, so it is cleaned again.
 	text := strings.TrimRight(screen.Render([]byte(r.Result)), "\n")
+	if r.Sender != nil {
+		text, _ = Summarize(TextPointer(r), text, 0)
+	}
 	if strings.TrimSpace(text) == "" {
 		return "(no output)"
 	}
@@ -120,13 +162,13 @@ func inline(text string) string { return strings.ReplaceAll(defuse(screen.Line(t
 const gap = `[\s\p{Z}\p{Cf}]*`
 
 var markers = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `job`)
+	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `(job|message)|structured` + gap + `output` + gap + `:` + gap + `schema`)
 })
 
 // defuse rewrites what looks like the notice's own structure.
 func defuse(text string) string {
-	if !strings.ContainsAny(text, "<─") {
+	if !strings.ContainsAny(text, "<─") && !strings.Contains(strings.ToLower(text), "schema") {
 		return text
 	}
-	return markers().ReplaceAllStringFunc(text, strings.NewReplacer("<", "&lt;", "─", "-").Replace)
+	return markers().ReplaceAllStringFunc(text, strings.NewReplacer("<", "&lt;", "─", "-", ":", " -").Replace)
 }

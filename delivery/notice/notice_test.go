@@ -61,15 +61,15 @@ func FuzzTextStaysText(f *testing.F) {
 
 func TestSummarize(t *testing.T) {
 	whole := strings.Repeat("é", InlineChars)
-	if text, points := Summarize("job_a", whole, 0); text != whole || points {
+	if text, points := Summarize("agent://job_a", whole, 0); text != whole || points {
 		t.Error("a result at the limit was cut")
 	}
-	text, points := Summarize("job_a", "first"+whole+"last\n", 0)
+	text, points := Summarize("agent://job_a", "first"+whole+"last\n", 0)
 	if !points || length(text) > PreviewChars || !strings.HasPrefix(text, "first") || !strings.HasSuffix(text, "last\nFull output: agent://job_a") {
 		t.Errorf("got %d characters: %s", length(text), text)
 	}
 	for _, output := range []string{"short", whole + "!"} {
-		if text, _ := Summarize("job_a", output, 5); !strings.Contains(text, "first 5 bytes") || strings.Contains(strings.ToLower(text), "full") {
+		if text, _ := Summarize("agent://job_a", output, 5); !strings.Contains(text, "first 5 bytes") || strings.Contains(strings.ToLower(text), "full") {
 			t.Errorf("got %s", text)
 		}
 	}

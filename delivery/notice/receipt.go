@@ -8,34 +8,45 @@ import (
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
-// Receipt returns one XML element for each result. A maxChars above zero
-// shortens the tails to fit, as far as that can.
-func Receipt(results []codec.Result, maxChars int) string {
+// Receipt returns one XML element for each of a batch's items. A maxChars above
+// zero shortens the tails to fit, as far as that can.
+func Receipt(items []codec.Result, maxChars int) string {
 	for tail := TailBytes; ; tail = tail * 3 / 4 {
-		if text := receipts(results, tail); maxChars <= 0 || tail == 0 || length(text) <= maxChars {
+		elements := make([]string, len(items))
+		for i, r := range items {
+			elements[i] = receipt(r, tail)
+		}
+		if text := strings.Join(elements, "\n"); maxChars <= 0 || tail == 0 || length(text) <= maxChars {
 			return text
 		}
 	}
 }
 
-func receipts(results []codec.Result, tailBytes int) string {
+func receipt(r codec.Result, tailBytes int) string {
+	if s := r.Sender; s != nil {
+		text := r.Result
+		if tailBytes < TailBytes {
+			text = cutMiddle(text, max(tailBytes, leastChars), "; see "+TextPointer(r))
+		}
+		return element("Message", [][2]string{{"id", r.JobID}, {"from", s.From}, {"reply_to", codec.OrZero(s.ReplyTo)}, {"text", text}})
+	}
+	exitCode := ""
+	if r.ExitCode != nil {
+		exitCode = strconv.Itoa(*r.ExitCode)
+	}
+	return element("BackgroundJobReceipt", [][2]string{
+		{"job_id", r.JobID}, {"description", r.Label}, {"status", string(r.Status)}, {"exit_code", exitCode},
+		{"cause", string(r.Cause)}, {"duration_ms", strconv.FormatInt(r.DurationMS, 10)},
+		{"output_tail", screen.TailBytes(r.OutputTail, tailBytes)},
+	})
+}
+
+func element(name string, children [][2]string) string {
 	// Unlike encoding/xml, this leaves line breaks readable.
 	escape := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
-	elements := make([]string, len(results))
-	for i, r := range results {
-		exitCode := ""
-		if r.ExitCode != nil {
-			exitCode = strconv.Itoa(*r.ExitCode)
-		}
-		var b strings.Builder
-		for _, child := range [][2]string{
-			{"job_id", r.JobID}, {"description", r.Label}, {"status", string(r.Status)}, {"exit_code", exitCode},
-			{"cause", string(r.Cause)}, {"duration_ms", strconv.FormatInt(r.DurationMS, 10)},
-			{"output_tail", screen.TailBytes(r.OutputTail, tailBytes)},
-		} {
-			b.WriteString("  <" + child[0] + ">" + escape.Replace(screen.Render([]byte(child[1]))) + "</" + child[0] + ">\n")
-		}
-		elements[i] = "<BackgroundJobReceipt>\n" + b.String() + "</BackgroundJobReceipt>"
+	var b strings.Builder
+	for _, child := range children {
+		b.WriteString("  <" + child[0] + ">" + escape.Replace(screen.Render([]byte(child[1]))) + "</" + child[0] + ">\n")
 	}
-	return strings.Join(elements, "\n")
+	return "<" + name + ">\n" + b.String() + "</" + name + ">"
 }

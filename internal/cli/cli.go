@@ -48,7 +48,7 @@ func Run(args []string) int {
 		return int(status)
 	}
 	failure := codec.AsError(err)
-	if !a.parsed {
+	if !a.parsed && failure.Code == codec.Internal {
 		failure.Code = codec.InvalidArgument
 		a.jsonFlag = a.jsonFlag || slices.Contains(args, "--json")
 	}
@@ -89,6 +89,7 @@ func (a *app) root() *cobra.Command {
 	}{
 		{"Jobs:", a.jobCommands()},
 		{"Delivery:", a.deliveryCommands()},
+		{"Subagents:", a.hubCommands()},
 		{"Sidecar and bus:", a.serviceCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})

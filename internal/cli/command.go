@@ -23,10 +23,13 @@ func command[P any](a *app, name, summary, example string, run func(context.Cont
 		if p.Required {
 			positional = append(positional, p)
 			cmd.Use += " " + strings.ToUpper(p.Name)
+		} else if p.Rest {
+			positional = append(positional, p)
+			cmd.Use += " [" + strings.ToUpper(p.Name) + "]"
 		}
 	}
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	if len(positional) > 0 && strings.HasPrefix(positional[0].Name, "job_id") {
+	if len(positional) > 0 && (positional[0].Name == "job_id" || positional[0].Name == "ids") {
 		cmd.ValidArgsFunction = a.completeJobID
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

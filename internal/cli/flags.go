@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -36,7 +37,11 @@ func addParams(cmd *cobra.Command, params any) {
 		if len(p.OneOf) > 0 {
 			help += ": " + strings.Join(p.OneOf, ", ")
 		}
-		if addFlag(cmd.Flags(), p, paramValue{p.In(params)}, help); len(p.OneOf) > 0 {
+		var value pflag.Value = paramValue{p.In(params)}
+		if p.File {
+			value, help = fileValue{p.In(params)}, help+" (- is stdin)"
+		}
+		if addFlag(cmd.Flags(), p, value, help); len(p.OneOf) > 0 {
 			_ = cmd.RegisterFlagCompletionFunc(p.Name, cobra.FixedCompletions(p.OneOf, cobra.ShellCompDirectiveNoFileComp))
 		}
 	}
@@ -64,6 +69,10 @@ func (v paramValue) Set(text string) error {
 	switch target := field.Addr().Interface().(type) {
 	case *string:
 		*target = text
+	case *codec.RawJSON:
+		if *target = codec.RawJSON(text); text == "" {
+			return errors.New("it must be JSON")
+		}
 	case *[]string:
 		*target = append(*target, text)
 	case *map[string]string:
@@ -88,6 +97,32 @@ func (v paramValue) Set(text string) error {
 		field.Set(reflect.ValueOf(n).Convert(field.Type()))
 	}
 	return nil
+}
+
+// fileValue sets a parameter's field to the content of a file.
+type fileValue struct{ field reflect.Value }
+
+func (fileValue) String() string { return "" }
+func (fileValue) Type() string   { return "file" }
+
+func (v fileValue) Set(path string) (err error) {
+	const most = 128 << 20 // far over any default limit, which the sidecar names
+	file := os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }()
+	}
+	var content strings.Builder
+	n, err := io.Copy(&content, io.LimitReader(file, most+1))
+	switch v.field.SetString(content.String()); {
+	case n > most:
+		return codec.ResourceExhausted.Errorf("it has over %s, which is more than any limit (max_stdin)", settings.Bytes(most))
+	case n == 0 && err == nil && v.field.Type() == reflect.TypeFor[codec.RawJSON]():
+		return errors.New("it is empty")
+	}
+	return err
 }
 
 func typeName(t reflect.Type) string {

@@ -97,7 +97,7 @@ func jobTable(list *codec.JobList) string {
 }
 
 func jobSheet(job *codec.Job) string {
-	return sheet("id", job.ID, "description", job.Description, "status", job.Status, "cause", optional(job.Cause),
+	return sheet("id", job.ID, "description", job.Description, "type", job.Type, "agent", optional(job.AgentID), "status", job.Status, "cause", optional(job.Cause),
 		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
 		"command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
 		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", job.Runner)
@@ -110,6 +110,9 @@ func ending(job *codec.Job, manualAck bool, taken codec.Taken) string {
 	}
 	verdict := notice.Verdict(codec.Result{Status: job.Status, Cause: *job.Cause, ExitCode: job.ExitCode, Signal: job.Signal, Detail: job.Detail})
 	line := fmt.Sprintf("%s (%s, %s)", verdict, elapsed(job), job.ID)
+	if taken.Result != nil {
+		line = leavings(taken.Result) + line
+	}
 	if manualAck && taken.DeliveryID != "" {
 		line += "\n" + ackHint(taken.DeliveryID)
 	}
@@ -125,34 +128,58 @@ func outputText(out *codec.Output) string {
 	return out.Content
 }
 
-// resultText indents the output, so that it cannot pass for a heading.
+// resultText indents what a job or sender wrote, so that it cannot pass for a heading.
 func resultText(r *codec.Result) string {
-	text := fmt.Sprintf("%s  %s\n%s (%s)\n", r.JobID, screen.Line(r.Label), notice.Verdict(*r), lasted(r.DurationMS))
 	var b strings.Builder
+	if r.Sender != nil {
+		fmt.Fprintf(&b, "%s  from %s\n", r.JobID, screen.Line(r.Sender.From+" "+optional(r.Sender.AgentID)))
+	} else {
+		fmt.Fprintf(&b, "%s  %s\n%s (%s)\n", r.JobID, screen.Line(r.Label), notice.Verdict(*r), lasted(r.DurationMS))
+	}
 	for line := range strings.Lines(screen.Render([]byte(r.Result))) {
 		b.WriteString("    " + strings.TrimSuffix(line, "\n") + "\n")
 	}
-	return text + b.String()
+	return b.String() + leavings(r)
+}
+
+// leavings lists what a job has left besides its text.
+func leavings(r *codec.Result) string {
+	pairs := []any{"not kept", r.Omitted}
+	if s := r.Structured; s != nil {
+		verdict := string(s.Status) + " " + optional(s.Error)
+		if s.Kept {
+			verdict += " (jobcar read " + notice.Pointer(*r) + ")"
+		}
+		pairs = append(pairs, "structured output", verdict)
+	}
+	for _, image := range r.Images {
+		pairs = append(pairs, "image", image.Name+" (jobcar read "+image.DataURI+")")
+	}
+	return sheet(pairs...)
+}
+
+// itemsText ends with a blank line, unless it is empty.
+func itemsText(batch *codec.Batch) (text string) {
+	for _, r := range batch.Items() {
+		text += resultText(&r) + "\n"
+	}
+	if batch.Redelivered {
+		text += "this batch has been offered before\n\n"
+	}
+	if batch.More {
+		text += "more are waiting\n\n"
+	}
+	return text
 }
 
 func batchText(batch *codec.Batch, manualAck bool) string {
-	if batch.Empty() {
+	switch {
+	case batch.Empty():
 		return "nothing in the inbox"
+	case manualAck && batch.DeliveryID != "":
+		return itemsText(batch) + ackHint(batch.DeliveryID)
 	}
-	var parts []string
-	for _, r := range batch.Results {
-		parts = append(parts, resultText(&r))
-	}
-	if batch.Redelivered {
-		parts = append(parts, "this batch has been offered before\n")
-	}
-	if batch.More {
-		parts = append(parts, "more results are waiting\n")
-	}
-	if manualAck && batch.DeliveryID != "" {
-		parts = append(parts, ackHint(batch.DeliveryID))
-	}
-	return strings.Join(parts, "\n")
+	return itemsText(batch)
 }
 
 func sessionState(live, closed bool) string {

@@ -41,9 +41,9 @@ func (f *inboxFlags) Check() error {
 func (f *inboxFlags) render(batch *codec.Batch) []byte {
 	switch f.Format {
 	case "notice":
-		return []byte(codec.OrZero(batch.Message).Content)
+		return []byte(codec.OrZero(batch.Message).Content.Text)
 	case "receipt":
-		return []byte(notice.Receipt(batch.Results, f.MaxChars))
+		return []byte(notice.Receipt(batch.Items(), f.MaxChars))
 	}
 	return codec.JSON.Encode(batch)
 }

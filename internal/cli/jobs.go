@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -20,14 +23,15 @@ func (a *app) jobCommands() []*cobra.Command {
 			"jobcar run 'go vet ./...' 'go test ./...'", a.run),
 		command(a, codec.OpStart.Name, codec.OpStart.Summary,
 			"jobcar start --background --command 'make test' --description 'run the tests'\n"+
-				"jobcar start 'grep -rn' 'find the callers' --args 'a b' --max_duration_ms 5000", a.start),
+				"jobcar start 'grep -rn' 'find the callers' --args 'a b' --max_duration_ms 5000\n"+
+				"jobcar start --background ./review.sh 'review the diff' --type task --agent_id reviewer --schema findings.json", a.start),
 		call(a, codec.OpList, "jobcar list --status running", jobTable),
 		call(a, codec.OpGet, "jobcar get "+exampleID, jobSheet),
 		command(a, codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout_ms 300000", a.wait),
 		call(a, codec.OpOutput, "jobcar output "+exampleID+" --offset 4096", outputText),
 		command(a, codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", a.logs),
 		call(a, codec.OpResult, "jobcar result "+exampleID, resultText),
-		command(a, codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID, a.read),
+		command(a, codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer", a.read),
 		call(a, codec.OpStop, "jobcar stop "+exampleID, func(r *codec.StopReply) string { return r.Job.ID + " " + string(r.Job.Status) + ": " + r.Detail }),
 		call(a, codec.OpForget, "jobcar forget "+exampleID, func(r *codec.ForgetReply) string { return r.JobID + " is erased" }),
 	}
@@ -85,7 +89,16 @@ func (a *app) wait(ctx context.Context, f *waitFlags) error {
 }
 
 func (a *app) read(ctx context.Context, p *codec.ReadParams) error {
-	return a.withClient(ctx, func(c *client.Client) error { return c.Read(ctx, p.URI, os.Stdout) })
+	return a.withClient(ctx, func(c *client.Client) error {
+		if !a.terminal {
+			return c.Read(ctx, p.URI, os.Stdout)
+		}
+		if strings.HasPrefix(p.URI, notice.ImageScheme) {
+			return codec.InvalidArgument.Errorf("that is an image; send it to a file")
+		}
+		var text strings.Builder
+		return cmp.Or(c.Read(ctx, p.URI, &text), printText(text.String()))
+	})
 }
 
 // stopper stops jobs on Ctrl-C. A second Ctrl-C ends the command at once, and

@@ -175,17 +175,3 @@ func (s Session) File(name string) string { return filepath.Join(string(s), name
 
 // Jobs returns the directory of every job's files.
 func (s Session) Jobs() string { return s.File("jobs") }
-
-// Ring returns the file of a job's output.
-func (s Session) Ring(jobID string) string { return filepath.Join(s.Jobs(), jobID+".out") }
-
-// Text returns the file of a job's whole result, where that is too long for a notice.
-func (s Session) Text(jobID string) string { return filepath.Join(s.Jobs(), jobID+".md") }
-
-// Waiting returns the file that holds a queued job's environment until it starts.
-func (s Session) Waiting(jobID string) string { return filepath.Join(s.Jobs(), jobID+".queued") }
-
-// JobFiles returns every path that a job may have.
-func (s Session) JobFiles(jobID string) []string {
-	return []string{s.Ring(jobID), s.Text(jobID), s.Waiting(jobID)}
-}

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -28,7 +29,7 @@ type job struct {
 func newJob(k *keeper, s Spawn) *job {
 	return &job{
 		keeper: k, spawn: s, stops: make(chan codec.Cause, 1), report: Report{ID: s.ID},
-		output: newDrain(ring.NewWriter(k.dir.Ring(s.ID), s.MaxOutput), func() { k.tell(kindOutput, []byte(s.ID)) }),
+		output: newDrain(ring.NewWriter(k.dir.Job(s.ID).Ring(), s.MaxOutput), func() { k.tell(kindOutput, []byte(s.ID)) }),
 	}
 }
 
@@ -69,8 +70,14 @@ func (j *job) start() (child, error) {
 		return child{}, err
 	}
 	defer func() { _ = writer.Close() }()
-	output := writer.Fd()
-	process, err := startChild(j.spawn.Argv, strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{j.keeper.devNull.Fd(), output, output})
+	stdin, output := j.keeper.devNull, writer.Fd()
+	if j.spawn.Stdin != "" {
+		if stdin, err = os.Open(j.spawn.Stdin); err != nil {
+			return child{}, errors.Join(err, reader.Close())
+		}
+		defer func() { _ = stdin.Close() }()
+	}
+	process, err := startChild(j.spawn.Argv, strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{stdin.Fd(), output, output})
 	j.spawn.Env = ""
 	if err != nil {
 		_ = reader.Close()

@@ -46,6 +46,7 @@ type Spawn struct {
 	Argv        []string      `json:"argv"`
 	Env         string        `json:"env"` // NAME=value, separated by NUL
 	Dir         string        `json:"dir"`
+	Stdin       string        `json:"stdin,omitempty"` // a file; none if empty
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
 	MaxOutput   int64         `json:"max_output"`
 	Grace       time.Duration `json:"grace"`

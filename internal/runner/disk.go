@@ -28,6 +28,15 @@ func (d *disk) grow(fileBytes int64) {
 
 func (d *disk) estimate() int64 { return d.measured.Load() + d.grown.Load() }
 
+// MakeRoomFor counts bytes that are about to be stored, unless there is no room.
+func (r *Runner) MakeRoomFor(ctx context.Context, bytes int64) error {
+	err := r.checkRoom(ctx)
+	if err == nil {
+		r.disk.grown.Add(bytes)
+	}
+	return err
+}
+
 // checkRoom refuses when the home is over its cap and nothing more can go.
 func (r *Runner) checkRoom(ctx context.Context) error {
 	if free, err := r.cfg.Home.Free(); err == nil && free < home.LeastFree {
@@ -77,8 +86,8 @@ func (r *Runner) makeRoom(ctx context.Context, force bool) {
 	}
 }
 
-// Yield evicts this session's jobs for the sake of another of the home.
-func (r *Runner) Yield() {
+// MakeWay evicts this session's jobs for the sake of another of the home.
+func (r *Runner) MakeWay() {
 	for _, index := range []store.Index{store.Consumed, store.DeadWithOutput} {
 		if r.measure() > 0 {
 			r.evict(shelf{r.dir, r.store}, index)

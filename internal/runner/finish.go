@@ -1,22 +1,18 @@
 package runner
 
 import (
-	"fmt"
-	"math"
+	"errors"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/ring"
-	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -51,7 +47,7 @@ func (r *Runner) spawned(link *keeper.Link, a *active, report keeper.Report) {
 	a.wakeReaders()
 	r.cfg.Changed(rec)
 	if rec.WasQueued {
-		_ = os.Remove(r.dir.Waiting(rec.ID))
+		_ = os.Remove(r.dir.Job(rec.ID).Scratch(home.WaitingFile))
 	}
 	if rec.Status == codec.Stopping {
 		r.spawn(func() { link.Stop(rec.ID) })
@@ -79,17 +75,11 @@ func (r *Runner) finish(a *active, report keeper.Report, first func()) {
 	if report.FinishedAt == 0 {
 		report.FinishedAt = now()
 	}
-	if report.Silent && first == nil && r.record(report, rendered{}) == nil {
-		return
-	}
 	r.spawn(func() {
 		if first != nil {
 			first()
 		}
-		var output rendered
-		if !report.Silent {
-			output = r.render(report.ID)
-		}
+		output := r.render(report.ID, report.Silent)
 		// On a full disk the keeper keeps the status until this works.
 		pace := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
 		_ = backoff.Retry(func() error {
@@ -105,14 +95,11 @@ func (r *Runner) finish(a *active, report keeper.Report, first func()) {
 
 // record stores a job's end. The caller holds the lock.
 func (r *Runner) record(report keeper.Report, output rendered) error {
-	outcome := *report.Outcome
-	if output.trouble != nil {
-		outcome.Detail = strings.TrimPrefix(outcome.Detail+"; "+output.trouble.Error(), "; ")
-	}
 	rec, err := r.store.Update(report.ID, &output.text, func(rec *store.Record) bool {
 		if report.Process.PID != 0 {
 			rec.Process, rec.StartedAt = report.Process, report.StartedAt
 		}
+		outcome := output.conclude(*report.Outcome, rec.Strict)
 		rec.Status, rec.Outcome, rec.FinishedAt = outcome.Status(), &outcome, report.FinishedAt
 		rec.Long, rec.FileBytes = output.long, output.fileBytes
 		return true
@@ -122,8 +109,8 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 		return err
 	}
 	fault.At(fault.EndRecorded)
-	if rec.WasQueued || rec.Keeper == "" {
-		_ = os.Remove(r.dir.Waiting(rec.ID))
+	if output.littered {
+		r.spawn(func() { r.clear(rec.ID) })
 	}
 	if r.link != nil {
 		r.link.Collect(rec.ID)
@@ -136,36 +123,10 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 	return nil
 }
 
-// rendered is a job's output, made ready for a model.
-type rendered struct {
-	text      store.Text
-	long      bool
-	fileBytes int64
-	trouble   error
-}
-
-func (r *Runner) render(id string) (out rendered) {
-	const large = 256 << 10
-	if stat, err := os.Stat(r.dir.Ring(id)); err == nil {
-		if out.fileBytes = stat.Size(); out.fileBytes > large {
-			r.rendering <- struct{}{}
-			defer func() { <-r.rendering }()
-		}
+// clear removes a job's scratch files once its end is on disk. Until then a
+// successor would need them, to come to the same result.
+func (r *Runner) clear(id string) {
+	if err := errors.Join(r.store.Sync(), artifact.Clear(r.dir.Job(id))); err != nil {
+		r.cfg.Log.Warn("cannot clean up after a job", "job", id, "error", err)
 	}
-	chunk, err := ring.Read(r.dir.Ring(id), 0, math.MaxInt64)
-	if err != nil {
-		out.trouble = fmt.Errorf("its output cannot be read: %w", err)
-		return out
-	}
-	visible := screen.Render(chunk.Data)
-	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
-	if out.text.Result, out.long = notice.Summarize(id, visible, chunk.Earliest); out.long {
-		// Synced before the result goes out, so that its pointer never dangles.
-		if err := home.WriteFile(r.dir.Text(id), []byte(visible)); err != nil {
-			r.cfg.Log.Warn("a long result will be read from the job's output", "job", id, "error", err)
-		} else {
-			out.fileBytes += int64(len(visible))
-		}
-	}
-	return out
 }

@@ -2,16 +2,10 @@ package runner
 
 import (
 	"context"
-	"errors"
-	"io"
-	"io/fs"
-	"math"
 	"os"
-	"strings"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/ring"
-	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -21,8 +15,9 @@ func (r *Runner) HasFiles(rec store.Record) bool {
 	if !rec.Remote {
 		return true
 	}
-	_, err := os.Stat(r.cfg.Home.Session(rec.Runner).Ring(rec.ID))
-	return err == nil && rec.Status.Ended()
+	_, noRing := os.Stat(r.Files(rec).Ring())
+	_, nothingKept := os.Stat(r.Files(rec).Kept())
+	return rec.Status.Ended() && (noRing == nil || nothingKept == nil)
 }
 
 // Output returns part of a job's output.
@@ -30,7 +25,7 @@ func (r *Runner) Output(rec store.Record, offset, limit int64) (codec.Chunk, err
 	if rec.Evicted {
 		return codec.Chunk{}, evicted(rec.ID)
 	}
-	chunk, err := ring.Read(r.cfg.Home.Session(rec.Runner).Ring(rec.ID), offset, limit)
+	chunk, err := ring.Read(r.Files(rec).Ring(), offset, limit)
 	chunk.Ended = rec.Status.Ended()
 	return chunk, err
 }
@@ -55,6 +50,8 @@ func (r *Runner) AwaitOutput(ctx context.Context, id string, past int64) {
 	r.mu.Unlock()
 	if watch {
 		link.Watch(id, past)
+	} else if chunk, _ := ring.Read(r.dir.Job(id).Ring(), 0, 0); chunk.Size > past {
+		return // a function wrote just before this began to listen
 	}
 	select {
 	case <-grown:
@@ -76,45 +73,4 @@ func (a *active) wakeReaders() {
 		close(a.output)
 		a.output = nil
 	}
-}
-
-// Text returns part of an ended job's whole result.
-func (r *Runner) Text(rec store.Record, offset, limit int64) (codec.Text, error) {
-	if rec.Evicted && rec.Long {
-		return codec.Text{}, evicted(rec.ID)
-	}
-	dir := r.cfg.Home.Session(rec.Runner)
-	file, err := os.Open(dir.Text(rec.ID))
-	if err == nil {
-		defer func() { _ = file.Close() }()
-		stat, err := file.Stat()
-		if err != nil {
-			return codec.Text{}, err
-		}
-		return part(file, stat.Size(), offset, limit)
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return codec.Text{}, err
-	}
-	result, err := r.store.Result(rec.ID)
-	if rec.Long && err == nil { // the disk had no room for the file
-		var chunk codec.Chunk
-		chunk, err = ring.Read(dir.Ring(rec.ID), 0, math.MaxInt64)
-		result.Result = screen.Render(chunk.Data)
-	}
-	if err != nil {
-		return codec.Text{}, err
-	}
-	return part(strings.NewReader(result.Result), int64(len(result.Result)), offset, limit)
-}
-
-func part(text io.ReaderAt, size, offset, limit int64) (codec.Text, error) {
-	offset = min(offset, size)
-	data := make([]byte, min(limit, size-offset))
-	if n, err := text.ReadAt(data, offset); n < len(data) {
-		return codec.Text{}, err
-	}
-	if offset+int64(len(data)) < size {
-		data = data[:screen.WholeRunes(data)]
-	}
-	return codec.Text{Content: string(data), Size: size, NextOffset: offset + int64(len(data))}, nil
 }

@@ -5,15 +5,19 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // An owner keeps a note of each job that another sidecar runs for it, so that
 // it can list it, wait for it, and knows whom to ask about it.
 
 // NoteJob records what a job's runner has said of it.
-func (r *Runner) NoteJob(owner string, job codec.Job, keys []string) (store.Record, error) {
+// An adopted one does not bring its agent id along as a name.
+func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted bool) (store.Record, error) {
 	rec, err := r.note(owner, job.ID, job.Runner, nil, func(rec *store.Record) {
+		rec.Moved = rec.Moved || adopted
 		rec.Description, rec.Command, rec.Background, rec.Dir, rec.User = job.Description, job.Command, job.Background, job.WorkingDir, job.User
+		rec.Type, rec.AgentID = job.Type, codec.OrZero(job.AgentID)
 		rec.RemoteArgv, rec.Seq, rec.Keys = job.CommandArgv, job.Seq, append(rec.Keys, keys...)
 		rec.Process.PID, rec.StartedAt = codec.OrZero(job.PID), codec.OrZero(job.StartedAt)
 		if rec.Outcome == nil { // which only the result brings
@@ -28,10 +32,15 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string) (store.Reco
 
 // NoteResult records the end of a job that ran elsewhere.
 func (r *Runner) NoteResult(owner string, result codec.Result) {
-	if rec, err := r.store.Get(result.JobID); result.Runner == r.cfg.Name || err == nil && rec.Outcome != nil && rec.Owner == owner {
+	if result.Runner == r.cfg.Name {
 		return
 	}
-	_, err := r.note(owner, result.JobID, result.Runner, &store.Text{Result: result.Result, Tail: result.OutputTail}, func(rec *store.Record) {
+	if rec, err := r.store.Get(result.JobID); err == nil && rec.Outcome != nil && rec.Owner == owner {
+		return
+	}
+	text := &store.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
+	_, err := r.note(owner, result.JobID, result.Runner, text, func(rec *store.Record) {
+		rec.Type, rec.AgentID, rec.Moved, rec.Sender = result.Type, codec.OrZero(result.AgentID), result.Moved, result.Sender
 		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
 		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
 		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt
@@ -42,7 +51,13 @@ func (r *Runner) NoteResult(owner string, result codec.Result) {
 	}
 }
 
-func (r *Runner) note(owner, id, runner string, text *store.Text, edit func(*store.Record)) (store.Record, error) {
+// note drops an agent id that is no name, since a runner's word becomes a path.
+func (r *Runner) note(owner, id, runner string, text *store.Text, change func(*store.Record)) (store.Record, error) {
+	edit := func(rec *store.Record) {
+		if change(rec); subjects.CheckName(rec.AgentID) != nil {
+			rec.AgentID = ""
+		}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rec, err := r.store.Update(id, text, func(rec *store.Record) bool {
@@ -91,7 +106,7 @@ func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
 			refusal = codec.InvalidArgument.Errorf("job %s has ended and is not a dead letter, so its result stays with %s", p.JobID, p.From)
 			return false
 		}
-		refusal = nil
+		refusal, rec.Moved = nil, true
 		rec.Owner, rec.Ownerless, rec.Epoch, rec.Adopted, rec.Keys, rec.Dead = p.To, false, p.Epoch, 0, nil, false
 		if rec.Status.Ended() {
 			rec.Stage, rec.ExpiresAt = store.Handed, r.expireIn(r.cfg.Settings.DeadRetention+expirySlack)
@@ -99,6 +114,10 @@ func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
 		return true
 	})
 	if a := r.active[p.JobID]; a != nil && err == nil {
+		if a.phase == spawning || a.phase == running {
+			r.occupy(a.owner, -1)
+			r.occupy(rec.Owner, +1)
+		}
 		a.owner = rec.Owner
 	}
 	r.mu.Unlock()

@@ -32,13 +32,18 @@ func (r *Runner) Resume(ctx context.Context, busID string) error {
 	for _, rec := range unsettled {
 		switch {
 		case rec.Status.Ended():
-			r.cfg.Unsent(rec, false)
+			if r.spawn(func() { r.clear(rec.ID) }); rec.Stage != store.Handed && !rec.Remote {
+				r.cfg.Unsent(rec, false)
+			}
 		case rec.Remote:
 			r.track(&rec, elsewhere)
 		case rec.Status == codec.Queued:
 			r.track(&rec, queued)
 		default:
 			r.track(&rec, spawning).inherited = true
+		}
+		if rec.Hosted {
+			r.cfg.Hosting(rec.ID)
 		}
 	}
 	r.reconcile(link)
@@ -84,14 +89,16 @@ func (r *Runner) reconcile(link *keeper.Link) {
 		r.report(link, report)
 	}
 	for id, a := range r.active {
-		if known[id] || a.ending || a.phase == queued || a.phase == elsewhere {
+		if known[id] || a.ending || a.phase != spawning && a.phase != running {
 			continue
 		}
 		if rec, _ := r.store.Get(id); rec.Keeper == link.Instance && rec.Process.PID == 0 {
 			r.neverSpawned(a, rec)
 		} else {
 			lost := &codec.Outcome{Cause: codec.Lost, Detail: "its keeper died, so its outcome is unknown; it was not run again"}
-			a.markStarted()
+			if a.markStarted(); rec.Function {
+				lost.Detail = "the process that ran it ended first; it was not run again"
+			}
 			r.finish(a, keeper.Report{ID: id, Outcome: lost}, func() { proc.EndTree(r.life, id, rec.Process, r.cfg.Settings.StopGrace) })
 		}
 	}
@@ -112,13 +119,15 @@ func (r *Runner) neverSpawned(a *active, rec store.Record) {
 			return true
 		}); err == nil {
 			a.markStarted()
-			a.phase, r.running, r.queue = queued, r.running-1, slices.Insert(r.queue, 0, rec.ID)
+			a.phase, r.queue, r.nested = queued, slices.Insert(r.queue, 0, rec.ID), append(r.nested, rec.ID)
+			r.occupy(a.owner, -1)
 		}
 	default:
 		// Its caller was never answered, and its environment went with the sidecar.
 		// With the record gone, the caller's retry starts it afresh.
 		if err = r.store.Delete(rec.ID); err == nil {
 			r.untrack(rec.ID)
+			r.spawn(func() { r.clear(rec.ID) })
 		}
 	}
 	if err != nil {

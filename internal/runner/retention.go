@@ -2,12 +2,14 @@ package runner
 
 import (
 	"errors"
-	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -43,6 +45,9 @@ func (r *Runner) sweepForever() {
 		case <-visit:
 			visit = time.After(visitEvery)
 			r.eachDormant(func(s shelf) { r.sweep(s) })
+			if err := (shelf{r.dir, r.store}).removeStrays(); err != nil {
+				r.cfg.Log.Warn("cannot remove stray files", "error", err)
+			}
 		case <-time.After(max(leastGap, codec.Millis(r.sweepAt.Load()-now()))):
 			r.sweepAt.Store(math.MaxInt64)
 			next, removed := r.sweep(shelf{r.dir, r.store})
@@ -90,12 +95,24 @@ func (s shelf) remove(id string) error {
 }
 
 func (s shelf) removeFiles(id string) error {
-	for _, path := range s.dir.JobFiles(id) {
-		if err := os.RemoveAll(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+	job := s.dir.Job(id)
+	return errors.Join(os.RemoveAll(job.Ring()), os.RemoveAll(job.Kept()), artifact.Clear(job))
+}
+
+// removeStrays removes old files that belong to no job: those of a start or an
+// upload that was cut short, or that a leftover process wrote too late.
+func (s shelf) removeStrays() error {
+	const age = time.Hour
+	entries, err := os.ReadDir(s.dir.Jobs())
+	for _, entry := range entries {
+		id, _, _ := strings.Cut(entry.Name(), ".")
+		if _, unknown := s.store.Get(id); codec.NotFound.Is(unknown) {
+			if stat, _ := entry.Info(); stat != nil && time.Since(stat.ModTime()) > age {
+				err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir.Jobs(), entry.Name())))
+			}
 		}
 	}
-	return nil
+	return err
 }
 
 // eachDormant visits the other sessions of the home whose sidecars are not running.

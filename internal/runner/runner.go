@@ -37,6 +37,8 @@ type Config struct {
 	// Unsent is called like Changed, for an ended job that the outbox must take on.
 	// Of one that did not end under this sidecar, a result may already be out.
 	Unsent func(rec store.Record, justEnded bool)
+	// Hosting is called like Changed, for a job whose own session an earlier sidecar left open.
+	Hosting func(jobID string)
 	// Busy is called with +1 and -1 as jobs begin and end.
 	Busy func(change int)
 	// Swept is called after expired jobs have been removed.
@@ -65,6 +67,8 @@ type Runner struct {
 	linked   chan struct{} // closed once link is set
 	active   map[string]*active
 	queue    []string
+	nested   []string       // those of the queue that jobs started, and some that have left it
+	slots    map[string]int // running, by owner
 	running  int
 	refusing bool
 }
@@ -77,6 +81,9 @@ type active struct {
 	ending        bool // its end is being recorded
 	started, done chan struct{}
 	output        chan struct{} // closed when there is more; nil if nobody asks
+	// function is the context of a job that runs in this process.
+	function context.Context
+	cancel   context.CancelCauseFunc
 }
 
 type phase int
@@ -85,13 +92,14 @@ const (
 	queued    phase = iota
 	spawning        // it has a slot, and the keeper has not yet answered
 	running         // here
+	inProcess       // a function
 	elsewhere       // on another runner
 )
 
 // Open opens the job store. Nothing runs before Resume.
 func Open(cfg Config) (*Runner, error) {
 	r := &Runner{
-		cfg: cfg, dir: cfg.Home.Session(cfg.Name), active: map[string]*active{}, linked: make(chan struct{}),
+		cfg: cfg, dir: cfg.Home.Session(cfg.Name), active: map[string]*active{}, slots: map[string]int{}, linked: make(chan struct{}),
 		toPump: make(chan struct{}, 1), toSync: make(chan struct{}, 1), toSweep: make(chan struct{}, 1),
 		rendering: make(chan struct{}, 2),
 	}
@@ -129,13 +137,18 @@ func (r *Runner) spawn(work func()) {
 func (r *Runner) track(rec *store.Record, p phase) *active {
 	a := &active{owner: rec.Owner, phase: p, started: make(chan struct{}), done: make(chan struct{})}
 	r.active[rec.ID] = a
-	if p == spawning {
-		r.running++
-	} else {
+	switch p {
+	case spawning:
+		r.occupy(rec.Owner, +1)
+	case inProcess:
+		a.function, a.cancel = context.WithCancelCause(r.life)
+	default:
 		close(a.started)
 	}
 	if p == queued {
-		r.queue = append(r.queue, rec.ID)
+		if r.queue = append(r.queue, rec.ID); rec.Depth > 0 {
+			r.nested = append(r.nested, rec.ID)
+		}
 	}
 	if p != elsewhere {
 		r.cfg.Busy(+1)
@@ -153,9 +166,11 @@ func (r *Runner) untrack(id string) {
 	a.markStarted()
 	close(a.done)
 	if a.phase == spawning || a.phase == running {
-		if r.running--; len(r.queue) > 0 {
+		if r.occupy(a.owner, -1); len(r.queue) > 0 {
 			signal(r.toPump)
 		}
+	} else if a.phase == inProcess {
+		a.cancel(nil)
 	}
 	if a.phase != elsewhere {
 		r.cfg.Busy(-1)

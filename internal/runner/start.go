@@ -3,56 +3,75 @@ package runner
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
+// Input is what a job is given besides its record. None of it is kept past its end.
+type Input struct {
+	Env           string // NAME=value, separated by NUL
+	Stdin, Schema string
+	Function      Function // in place of a process
+}
+
 // Start accepts a job, and returns its record once it is running or queued.
 // If a job has one of its keys, Start returns that one and runs nothing.
-// The environment is NAME=value, separated by NUL.
-func (r *Runner) Start(ctx context.Context, rec store.Record, env string) (store.Record, error) {
+func (r *Runner) Start(ctx context.Context, rec store.Record, in Input) (store.Record, error) {
 	fault.At(fault.StartReceived)
-	if err := r.checkRoom(ctx); err != nil {
+	if err := r.MakeRoomFor(ctx, int64(len(in.Stdin))); err != nil {
 		return rec, err
 	}
-	for parked := false; ; {
-		step, err := r.admit(ctx, &rec, parked)
-		if parked && (err != nil || step.repeat) {
-			_ = os.Remove(r.dir.Waiting(rec.ID))
-		}
-		switch {
-		case err != nil:
-			return rec, err
-		case step.repeat:
-			known, _, err := r.Known(ctx, rec.Keys)
-			return known, err
-		case step.park:
-			if err := home.WriteFile(r.dir.Waiting(rec.ID), codec.Pack(waiting{waitingVersion, env})); err != nil {
-				return rec, fmt.Errorf("cannot queue the job: %w", err)
+	rec.HasStdin, rec.HasSchema, rec.Function = in.Stdin != "" && in.Function == nil, in.Schema != "", in.Function != nil
+	step, err := r.enter(ctx, &rec, in)
+	if _, unknown := r.store.Get(rec.ID); unknown != nil {
+		_ = artifact.Clear(r.dir.Job(rec.ID)) // or else a later sweep does
+	}
+	switch {
+	case err != nil:
+		return rec, err
+	case step.repeat:
+		known, _, err := r.Known(ctx, rec.Keys)
+		return known, err
+	case rec.Function:
+		r.call(rec, in.Function)
+	case step.link == nil:
+		return rec, r.store.Sync()
+	default:
+		r.launch(step.link, []store.Record{rec}, []string{in.Env})
+	}
+	return r.started(ctx, rec.ID)
+}
+
+// enter puts on disk what the job will need, and then has it admitted.
+func (r *Runner) enter(ctx context.Context, rec *store.Record, in Input) (step admission, err error) {
+	save := func(needed bool, kind string, data []byte) {
+		if needed && err == nil {
+			if err = home.WriteFile(r.dir.Job(rec.ID).Scratch(kind), data); err != nil {
+				err = fmt.Errorf("cannot record the job: %w", err)
 			}
-			parked = true
-		case step.link == nil:
-			return rec, r.store.Sync()
-		default:
-			r.launch(step.link, []store.Record{rec}, []string{env})
-			return r.started(ctx, rec.ID)
 		}
 	}
+	save(rec.HasStdin, home.StdinFile, []byte(in.Stdin))
+	if save(rec.HasSchema, home.SchemaFile, []byte(in.Schema)); err != nil {
+		return step, err
+	}
+	if step, err = r.admit(ctx, rec, false); !step.park {
+		return step, err
+	}
+	if save(true, home.WaitingFile, codec.Pack(waiting{waitingVersion, in.Env})); err != nil {
+		return step, err
+	}
+	return r.admit(ctx, rec, true)
 }
 
-// waiting is the file that keeps a queued job's environment out of the store.
-type waiting struct {
-	Version int    `json:"v"`
-	Env     string `json:"env"`
-}
-
-const waitingVersion = 1
+// ByKey returns the record that has one of the keys.
+func (r *Runner) ByKey(keys []string) (store.Record, bool, error) { return r.store.ByKey(keys) }
 
 // Known returns the job that has one of the keys.
 func (r *Runner) Known(ctx context.Context, keys []string) (store.Record, bool, error) {
@@ -90,13 +109,16 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	}
 	defer r.mu.Unlock()
 	_, repeat, err := r.store.ByKey(rec.Keys)
-	mustQueue := parked || r.running >= r.cfg.Settings.MaxJobs || len(r.queue) > 0
+	mustQueue := parked || !rec.Function && !r.borrows(rec.Owner) && (r.running >= r.cfg.Settings.MaxJobs || len(r.queue) > 0)
+	if !repeat && err == nil {
+		err = r.CheckAgentID(rec.Owner, rec.Epoch, rec.AgentID)
+	}
 	switch {
 	case repeat || err != nil:
 		return admission{repeat: repeat}, err
 	case r.refusing:
 		return admission{}, errLeaving
-	case len(r.queue) >= r.cfg.Settings.MaxQueued:
+	case mustQueue && len(r.queue) >= r.cfg.Settings.MaxQueued:
 		return admission{}, codec.ResourceExhausted.Errorf("%d jobs are running and %d are queued, which is the limit (max_queued)", r.running, len(r.queue))
 	case mustQueue && !parked:
 		return admission{park: true}, nil
@@ -105,6 +127,8 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	rec.AcceptedAt, rec.Status, rec.Keeper = now(), codec.Running, link.Instance
 	if mustQueue {
 		p, link, rec.Status, rec.Keeper = queued, nil, codec.Queued, ""
+	} else if rec.Function {
+		p, rec.Keeper, rec.StartedAt = inProcess, "", now()
 	}
 	if err := r.store.Add(rec, nil); err != nil {
 		return admission{}, fmt.Errorf("cannot record the job: %w", err)
@@ -114,6 +138,18 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 		signal(r.toPump)
 	}
 	return admission{link: link}, nil
+}
+
+// CheckAgentID refuses an agent id that the owner has already used in the epoch.
+func (r *Runner) CheckAgentID(owner string, epoch uint64, agentID string) error {
+	if agentID == "" {
+		return nil
+	}
+	other, taken, err := r.store.ByKey([]string{store.AgentKey(owner, epoch, agentID)})
+	if taken {
+		return codec.InvalidArgument.Errorf("agent_id %s already names %s in this conversation", agentID, other.ID)
+	}
+	return err
 }
 
 // lockLinked takes the lock at a time when there is a keeper.
@@ -142,66 +178,14 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
 			r.fail(rec.ID, codec.SpawnFailed, "its start could not be recorded: "+err.Error())
 			continue
 		}
+		var stdin string
+		if r.makeArtifactsDir(rec.ID); rec.HasStdin {
+			stdin = r.dir.Job(rec.ID).Scratch(home.StdinFile)
+		}
 		link.Spawn(keeper.Spawn{
-			ID: rec.ID, Argv: rec.Argv(), Env: envs[i], Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
+			ID: rec.ID, Stdin: stdin, Argv: rec.Argv(), Env: envs[i], Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
 			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace,
 		})
 		fault.At(fault.SpawnSent)
 	}
-}
-
-// pump starts queued jobs, in order, as slots come free.
-func (r *Runner) pump() {
-	var retry <-chan time.Time
-	for {
-		select {
-		case <-r.life.Done():
-			return
-		case <-r.toPump:
-		case <-retry:
-		}
-		if retry = nil; r.dequeue() != nil { // no event tells of room on a disk
-			retry = time.After(time.Second)
-		}
-	}
-}
-
-func (r *Runner) dequeue() error {
-	if err := r.checkRoom(r.life); err != nil {
-		return err
-	}
-	link, err := r.lockLinked(r.life)
-	if err != nil {
-		return err
-	}
-	var taken []store.Record
-	for len(r.queue) > 0 && r.running < r.cfg.Settings.MaxJobs && !r.refusing {
-		var rec store.Record
-		if rec, err = r.store.Update(r.queue[0], nil, func(rec *store.Record) bool {
-			rec.Status, rec.Keeper, rec.WasQueued = codec.Running, link.Instance, true
-			return true
-		}); err != nil {
-			break
-		}
-		r.queue, r.active[rec.ID].phase, r.running = r.queue[1:], spawning, r.running+1
-		taken = append(taken, rec)
-	}
-	r.mu.Unlock()
-
-	var recs []store.Record
-	var envs []string
-	for _, rec := range taken {
-		var saved waiting
-		data, err := os.ReadFile(r.dir.Waiting(rec.ID))
-		if err == nil {
-			err = codec.UnpackVersioned(r.dir.Waiting(rec.ID), waitingVersion, data, &saved)
-		}
-		if err != nil {
-			r.fail(rec.ID, codec.SpawnFailed, "its environment cannot be read: "+err.Error())
-			continue
-		}
-		recs, envs = append(recs, rec), append(envs, saved.Env)
-	}
-	r.launch(link, recs, envs)
-	return err
 }

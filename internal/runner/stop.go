@@ -27,7 +27,9 @@ func (r *Runner) Stop(id string) {
 	if err != nil { // a full disk is a likely reason to stop a job
 		r.cfg.Log.Warn("cannot record a stop", "job", id, "error", err)
 	}
-	r.cfg.Changed(rec)
+	if r.cfg.Changed(rec); a.phase == inProcess {
+		a.cancel(errStopped)
+	}
 	// An order for a job that is still spawning could overtake the spawn. That
 	// one is sent when the keeper answers.
 	if link := r.link; link != nil && a.phase == running {

@@ -44,8 +44,15 @@ type Settings struct {
 	MaxCommand     Bytes `json:"max_command" default:"120KiB" help:"size of a command with its args"`
 	MaxDescription Bytes `json:"max_description" default:"1KiB" help:"size of a description"`
 	MaxRequest     Bytes `json:"max_request" default:"512KiB" help:"size of a request body"`
-	MaxDepth       int   `json:"max_depth" default:"64" help:"nesting of a request body"`
+	MaxDepth       int   `json:"max_depth" default:"64" help:"nesting of a request body, a schema or structured output"`
 	MaxOutput      Bytes `json:"max_output" default:"10000000" help:"output kept for each job"`
+	MaxStdin       Bytes `json:"max_stdin" default:"16MiB" help:"size of a stdin_file"`
+	MaxResult      Bytes `json:"max_result" default:"16MiB" help:"size of a job's structured output"`
+	MaxImage       Bytes `json:"max_image" default:"8MiB" help:"size of one image"`
+	MaxArtifacts   Bytes `json:"max_artifacts" default:"64MiB" help:"size of a job's JSON, transcript and images in all"`
+	MaxMessage     Bytes `json:"max_message" default:"64KiB" help:"size of a message"`
+	MaxUnread      int   `json:"max_unread" default:"1000" help:"unconsumed messages past which a session is sent no more"`
+	MaxNesting     int   `json:"max_nesting" default:"16" help:"levels of jobs that start jobs"`
 	MaxDisk        Bytes `json:"max_disk" default:"4GiB" help:"disk for the whole home"`
 }
 
@@ -75,8 +82,8 @@ func (s *Settings) Complete() error {
 			return codec.InvalidArgument.Errorf("allow: %v", err)
 		}
 	}
-	// Both must fit in one message with room to spare.
-	const mostOutput, mostDescription = 128 << 20, 16 << 10
+	// Each must fit in one message with room to spare.
+	const mostOutput, mostDescription, mostMessage = 128 << 20, 16 << 10, 64 << 10
 	switch {
 	case s.Server != "" && s.Context != "":
 		return codec.InvalidArgument.Errorf("give server or context, not both")
@@ -84,6 +91,8 @@ func (s *Settings) Complete() error {
 		return codec.InvalidArgument.Errorf("max_output can be at most %s", Bytes(mostOutput))
 	case s.MaxDescription > mostDescription:
 		return codec.InvalidArgument.Errorf("max_description can be at most %s", Bytes(mostDescription))
+	case s.MaxMessage > mostMessage:
+		return codec.InvalidArgument.Errorf("max_message can be at most %s", Bytes(mostMessage))
 	case s.DeadRetention < time.Second:
 		return codec.InvalidArgument.Errorf("dead_retention must be at least 1s")
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"reflect"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -168,22 +169,24 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			for _, k := range indexKeys(&old) {
 				note(index.Delete([]byte(k)))
 			}
-			growth[listKey(old.Owner, AllStatuses)]--
-			growth[listKey(old.Owner, string(old.Status))]--
+			for _, list := range listsOf(&old) {
+				growth[list]--
+			}
 		}
 		if c.Record == nil {
 			note(records.Delete(key), texts.Delete(key))
 			continue
 		}
 		note(records.Put(key, codec.Pack(c.Record)))
-		if c.Text != nil && *c.Text != (Text{}) {
+		if c.Text != nil && !reflect.ValueOf(*c.Text).IsZero() {
 			note(texts.Put(key, codec.Pack(c.Text)))
 		}
 		for _, k := range indexKeys(c.Record) {
 			note(index.Put([]byte(k), key))
 		}
-		growth[listKey(c.Record.Owner, AllStatuses)]++
-		growth[listKey(c.Record.Owner, string(c.Record.Status))]++
+		for _, list := range listsOf(c.Record) {
+			growth[list]++
+		}
 	}
 	for list, n := range growth {
 		note(setNumber(tx, list, number(tx, list)+n))

@@ -11,8 +11,11 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// AllStatuses selects jobs of every status.
-const AllStatuses = "all"
+// Lists that can be asked for in place of a status.
+const (
+	AllStatuses = "all"
+	Agents      = "agents" // tasks, and jobs with an agent id
+)
 
 // Index names an order in which records can be walked.
 type Index string
@@ -34,10 +37,22 @@ const (
 
 func listKey(owner, status string) string { return byList + owner + "/" + status + "/" }
 
-func indexKeys(r *Record) []string {
-	newestFirst := fmt.Sprintf("%016x", math.MaxUint64-r.Order)
-	keys := []string{listKey(r.Owner, AllStatuses) + newestFirst, listKey(r.Owner, string(r.Status)) + newestFirst}
-	for _, key := range r.Keys {
+func listsOf(r *Record) []string {
+	if r.Sender != nil {
+		return nil
+	}
+	lists := []string{listKey(r.Owner, AllStatuses), listKey(r.Owner, string(r.Status))}
+	if r.AgentID != "" || r.Type == "task" {
+		lists = append(lists, listKey(r.Owner, Agents))
+	}
+	return lists
+}
+
+func indexKeys(r *Record) (keys []string) {
+	for _, list := range listsOf(r) {
+		keys = append(keys, fmt.Sprintf("%s%016x", list, math.MaxUint64-r.Order)) // newest first
+	}
+	for _, key := range r.allKeys() {
 		keys = append(keys, byRequest+key)
 	}
 	if !r.Settled() {

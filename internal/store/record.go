@@ -45,6 +45,18 @@ type Record struct {
 	Background    bool     `json:"background,omitempty"`
 	MaxDurationMS int64    `json:"max_ms,omitempty"`
 
+	Type      string `json:"type,omitempty"`
+	AgentID   string `json:"agent,omitempty"`
+	HasSchema bool   `json:"schema,omitempty"`
+	Strict    bool   `json:"strict,omitempty"`
+	HasStdin  bool   `json:"stdin,omitempty"`
+	Moved     bool   `json:"moved,omitempty"`    // to another owner, for whom its agent id is no name
+	Depth     int    `json:"depth,omitempty"`    // how many jobs are above it
+	Function  bool   `json:"function,omitempty"` // it runs in the sidecar's process
+	Hosted    bool   `json:"hosted,omitempty"`   // its own session is open
+	// Sender marks a message, which is delivered as an ended job's result is.
+	Sender *codec.Sender `json:"sender,omitempty"`
+
 	Status     codec.Status   `json:"status"`
 	WasQueued  bool           `json:"was_queued,omitempty"`
 	Keeper     string         `json:"keeper,omitempty"` // the instance that was to spawn it
@@ -64,10 +76,26 @@ type Record struct {
 	FileBytes   int64 `json:"bytes,omitempty"`   // of its output and artifacts
 }
 
-// Text is the part of a result that comes from the job's output.
+// Text is the part of a result that comes from the job's output and artifacts.
 type Text struct {
 	Result string `json:"result,omitempty"`
 	Tail   string `json:"tail,omitempty"`
+
+	Structured *codec.Structured `json:"structured,omitempty"`
+	Images     []codec.Image     `json:"images,omitempty"`
+	Omitted    string            `json:"omitted,omitempty"`
+}
+
+// AgentKey is the key under which an agent id finds its job.
+func AgentKey(owner string, epoch uint64, agentID string) string {
+	return fmt.Sprintf("%s/agent/%d/%s", owner, epoch, agentID)
+}
+
+func (r *Record) allKeys() []string {
+	if r.AgentID == "" || r.Moved {
+		return r.Keys
+	}
+	return append([]string{AgentKey(r.Owner, r.Epoch, r.AgentID)}, r.Keys...)
 }
 
 // Script is what the shell is given: the command, then each argument quoted.
@@ -81,7 +109,7 @@ func Script(command string, args []string) string {
 
 // Argv returns the command as executed.
 func (r *Record) Argv() []string {
-	if r.Remote {
+	if r.Remote || r.Function {
 		return append([]string{}, r.RemoteArgv...)
 	}
 	return []string{r.Shell, "-c", Script(r.Command, r.Args)}
@@ -90,7 +118,7 @@ func (r *Record) Argv() []string {
 // Job returns the record as callers see it.
 func (r *Record) Job() codec.Job {
 	job := codec.Job{
-		ID: r.ID, Kind: "job", Type: "bash", Status: r.Status, Description: r.Description, Background: r.Background,
+		ID: r.ID, Kind: "job", Type: r.Type, AgentID: codec.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
 		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
 		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
 		StartedAt: codec.OrNil(r.StartedAt), Seq: r.Seq, Runner: r.Runner, Epoch: max(r.Epoch, r.Adopted),
@@ -109,11 +137,11 @@ func (r *Record) Job() codec.Job {
 // Result returns the result of an ended job.
 func (r *Record) Result(text Text) codec.Result {
 	return codec.Result{
-		JobID: r.ID, Type: "bash", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
+		JobID: r.ID, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Sender: r.Sender, Moved: r.Moved && r.AgentID != "", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
 		Status: r.Status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
 		Signal: codec.OrNil(r.Outcome.Signal), Detail: codec.OrNil(r.Outcome.Detail),
 		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt,
-		Result: text.Result, OutputTail: text.Tail, Images: []codec.Image{},
+		Result: text.Result, OutputTail: text.Tail, Structured: text.Structured, Images: append([]codec.Image{}, text.Images...), Omitted: text.Omitted,
 	}
 }
 
@@ -126,6 +154,9 @@ func (r *Record) durationMS() int64 {
 
 // Steps returns the job's history up to its end.
 func (r *Record) Steps() (steps []codec.Step) {
+	if r.Sender != nil {
+		return []codec.Step{{At: r.FinishedAt, Event: "sent", Detail: fmt.Sprintf("by %s, to %s in epoch %d", r.Sender.From, r.Owner, r.Epoch)}}
+	}
 	if r.Status == codec.Queued || r.WasQueued {
 		steps = append(steps, codec.Step{At: r.AcceptedAt, Event: "queued", Detail: "on " + r.Runner})
 	}
@@ -139,4 +170,6 @@ func (r *Record) Steps() (steps []codec.Step) {
 }
 
 // Settled reports whether nothing is left to do for the job but keep it.
-func (r *Record) Settled() bool { return r.Status.Ended() && (r.Remote || r.Stage == Handed) }
+func (r *Record) Settled() bool {
+	return r.Status.Ended() && !r.Hosted && (r.Remote || r.Stage == Handed)
+}

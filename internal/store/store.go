@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -182,7 +183,7 @@ func (s *Store) note(c change) {
 		if c.Text == nil {
 			c.Text = s.fresh[c.ID].Text
 		}
-		for _, key := range c.Record.Keys {
+		for _, key := range c.Record.allKeys() {
 			s.requests[key] = c.ID
 		}
 		s.lastOrder = max(s.lastOrder, c.Record.Order)
@@ -269,8 +270,10 @@ func (s *Store) ByKey(keys []string) (r Record, found bool, err error) {
 		if id == "" {
 			continue
 		}
-		if r, err = s.get(id); !codec.NotFound.Is(err) {
-			return r, err == nil, err
+		if r, err = s.get(id); err == nil && slices.Contains(r.allKeys(), key) {
+			return r, true, nil
+		} else if err != nil && !codec.NotFound.Is(err) {
+			return r, false, err
 		}
 	}
 	return r, false, nil

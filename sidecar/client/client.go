@@ -8,6 +8,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"strings"
@@ -38,12 +39,33 @@ func (c *Client) Close() { c.transport.close() }
 
 // Call performs any operation. A result in its reply is only offered: see Consume.
 func Call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P) (*R, error) {
-	if start, ok := any(&params).(*codec.StartParams); ok && start.Caller == nil && c.transport.local() && start.On == "" {
-		dir, _ := os.Getwd() // if it is gone, the sidecar says so
-		start.Caller = &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
+	reply, err := call(ctx, c, op, params)
+	if err == nil {
+		err = c.fetch(ctx, reply)
 	}
-	if turn, ok := any(&params).(*codec.SessionNewParams); ok && turn.RequestID == "" {
-		turn.RequestID = codec.RandomToken()
+	return reply, err
+}
+
+// complete adds to a request what only the client knows.
+func (c *Client) complete(ctx context.Context, params any) error {
+	switch p := params.(type) {
+	case *codec.StartParams:
+		if p.Caller == nil && c.transport.local() {
+			dir, _ := os.Getwd() // if it is gone, the sidecar says so
+			p.Caller = &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
+		}
+		return c.upload(ctx, p)
+	case *codec.SubmitParams:
+		return c.upload(ctx, &p.StartParams)
+	case *codec.SessionNewParams:
+		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
+	}
+	return nil
+}
+
+func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P) (*R, error) {
+	if err := c.complete(ctx, &params); err != nil {
+		return nil, err
 	}
 	body, err := c.transport.call(ctx, op.Name, codec.Pack(&params))
 	if err != nil {

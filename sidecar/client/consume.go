@@ -74,7 +74,7 @@ func claim[P, R any](h *holder, op codec.Op[P, R], params P) (*R, error) {
 		return nil, codec.InvalidArgument.Errorf("%s offers no results; use Call", op.Name)
 	}
 	claimer.Claimed().Holder, h.known = h.name, true
-	reply, err := Call(h.ctx, h.client, op, params)
+	reply, err := call(h.ctx, h.client, op, params)
 	if inbox, _ := any(&params).(*codec.InboxParams); err == nil && codec.OrZero(inbox).Following == 0 {
 		h.known = any(reply).(offering).Delivery() != ""
 	}
@@ -89,6 +89,9 @@ func (h *holder) handOver(reply any, last bool, use func() error) error {
 	}
 	fault.At(fault.ClientReceived)
 	defer h.client.transport.handling(h.name)()
+	if err := h.client.fetch(h.ctx, reply); err != nil {
+		return err
+	}
 	if err := use(); err != nil {
 		return err
 	}

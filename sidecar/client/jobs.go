@@ -91,7 +91,7 @@ func (c *Client) Read(ctx context.Context, uri string, to io.Writer) error {
 		if err != nil {
 			return err
 		}
-		if _, err := io.WriteString(to, text.Content); err != nil || text.NextOffset >= text.Size {
+		if _, err := to.Write(append(text.Data, text.Content...)); err != nil || text.NextOffset >= text.Size {
 			return err
 		}
 		p.Offset = text.NextOffset

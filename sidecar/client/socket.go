@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 type Options struct {
 	Session string
 	Home    string
+	// Runner names the sidecar of a job's own session. In a job it is found without.
+	Runner string
 	// Settings are flags of `jobcar up` by name, for when the sidecar has to be started.
 	Settings map[string][]string
 	// NoStart makes a call fail with ErrNotRunning in place of starting the sidecar.
@@ -41,7 +44,7 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	target.Given, target.Passive = o.Settings, o.NoStart
+	target.Given, target.Passive, target.Runner = o.Settings, o.NoStart, cmp.Or(o.Runner, target.Runner)
 	s := &socket{target: target, dialing: make(chan struct{}, 1), holders: map[string]context.CancelCauseFunc{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	if _, err := s.connect(ctx); err != nil {

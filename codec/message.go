@@ -1,0 +1,109 @@
+package codec
+
+import "encoding/json"
+
+// Message is text from one session to another.
+type Message struct {
+	ID string `json:"id"`
+	Sender
+	Text string `json:"text"`
+}
+
+// Sender is what the sending sidecar vouches for of a message.
+type Sender struct {
+	From    string  `json:"from"`       // a session; a job's own is named by its id
+	Epoch   uint64  `json:"from_epoch"` // its conversation, to which replies go
+	AgentID *string `json:"agent_id"`   // what its parent calls that job
+	ReplyTo *string `json:"reply_to"`
+}
+
+// Items returns a batch's results and messages in the one form in which both are
+// stored: a message is a Result that has a Sender.
+func (b *Batch) Items() []Result {
+	items := append([]Result{}, b.Results...)
+	for _, m := range b.Messages {
+		items = append(items, Result{JobID: m.ID, Status: Completed, Result: m.Text, Sender: &m.Sender})
+	}
+	return items
+}
+
+// Carried returns the results in the batch.
+func (b *Batch) Carried() []Result { return b.Results }
+
+// SetItems is the reverse of Items.
+func (b *Batch) SetItems(items []Result) {
+	b.Results, b.Messages = []Result{}, []Message{}
+	for _, item := range items {
+		if item.Sender == nil {
+			b.Results = append(b.Results, item)
+		} else {
+			b.Messages = append(b.Messages, Message{ID: item.JobID, Sender: *item.Sender, Text: item.Result})
+		}
+	}
+}
+
+// AsyncResult is a batch as one message of a conversation.
+type AsyncResult struct {
+	Role        string       `json:"role"`
+	CustomType  string       `json:"customType"`
+	Display     bool         `json:"display"`
+	Attribution string       `json:"attribution"`
+	Content     Content      `json:"content"`
+	Details     AsyncDetails `json:"details"`
+}
+
+// Content is a notice and its images. In JSON it is a string, or with images a
+// list of blocks: the text, and then one for each image.
+type Content struct {
+	Text   string  `json:"text"`
+	Images []Image `json:"images,omitempty"`
+}
+
+type block struct {
+	Type     string `json:"type"`
+	Text     string `json:"text,omitempty"`
+	Data     []byte `json:"data,omitempty"`
+	MIMEType string `json:"mimeType,omitempty"`
+	DataURI  string `json:"data_uri,omitempty"`
+}
+
+// MarshalJSON writes a string or blocks.
+func (c Content) MarshalJSON() ([]byte, error) {
+	if len(c.Images) == 0 {
+		return JSON.Encode(c.Text), nil
+	}
+	blocks := []block{{Type: "text", Text: c.Text}}
+	for _, image := range c.Images {
+		blocks = append(blocks, block{Type: "image", Data: image.Data, MIMEType: image.MIMEType, DataURI: image.DataURI})
+	}
+	return JSON.Encode(blocks), nil
+}
+
+// UnmarshalJSON reads a string or blocks.
+func (c *Content) UnmarshalJSON(text []byte) error {
+	var blocks []block
+	if json.Unmarshal(text, &blocks) != nil {
+		return json.Unmarshal(text, &c.Text)
+	}
+	for _, b := range blocks {
+		if c.Text += b.Text; b.Type == "image" {
+			c.Images = append(c.Images, Image{MIMEType: b.MIMEType, DataURI: b.DataURI, Data: b.Data})
+		}
+	}
+	return nil
+}
+
+// AsyncDetails is what a harness shows of an AsyncResult.
+type AsyncDetails struct {
+	Jobs []AsyncJob `json:"jobs"`
+}
+
+// AsyncJob is one job of an AsyncResult.
+type AsyncJob struct {
+	JobID      string      `json:"jobId"`
+	Type       string      `json:"type"`
+	Label      string      `json:"label"`
+	DurationMS int64       `json:"durationMs"`
+	AgentID    string      `json:"agentId,omitempty"`
+	Schema     *Structured `json:"schema,omitempty"`
+}

@@ -1,0 +1,47 @@
+package codec
+
+import (
+	"encoding/json"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// RawJSON is JSON kept as its text, so that numbers keep every digit. In JSON it
+// stands as the value itself, and in MessagePack as a string. Empty means none.
+type RawJSON string
+
+// MarshalJSON writes the text as it is.
+func (r RawJSON) MarshalJSON() ([]byte, error) {
+	if r == "" {
+		return []byte("null"), nil
+	}
+	return []byte(r), nil
+}
+
+// UnmarshalJSON keeps the text as it is.
+func (r *RawJSON) UnmarshalJSON(text []byte) error {
+	if *r = RawJSON(text); *r == "null" {
+		*r = ""
+	}
+	return nil
+}
+
+// DecodeMsgpack also takes a map or a list, from a client that sends the value itself.
+func (r *RawJSON) DecodeMsgpack(dec *msgpack.Decoder) error {
+	value, err := dec.DecodeInterfaceLoose()
+	if text, isText := value.(string); isText || value == nil || err != nil {
+		*r = RawJSON(text)
+		return err
+	}
+	text, err := json.Marshal(value)
+	*r = RawJSON(text)
+	return err
+}
+
+// DecodeText returns a text file's content as UTF-8, without a byte order mark.
+func DecodeText(file []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // neither decoder fails
+	return text
+}

@@ -1,0 +1,53 @@
+// Package artifact takes over what a job has left for its owner: JSON, images
+// and a transcript.
+//
+// The job controls those paths, so only a regular file with no other name is
+// read: never a link, a FIFO or a device. What is kept is a private copy, which
+// a leftover process cannot change.
+package artifact
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/jobcar/jobcar/internal/settings"
+)
+
+// Variables that tell a job where to write.
+const (
+	ResultVariable    = "JOBCAR_RESULT"
+	ArtifactsVariable = "JOBCAR_ARTIFACTS"
+	HistoryVariable   = "JOBCAR_HISTORY"
+)
+
+// ReadFile reads a file that a job wrote, if it is within the named limit.
+// A missing file is empty.
+func ReadFile(path string, limit settings.Bytes, setting string) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if errors.Is(err, syscall.ELOOP) {
+		return nil, errors.New("is a link, and was not read")
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
+	}
+	defer func() { _ = file.Close() }()
+	stat, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !stat.Mode().IsRegular():
+		return nil, errors.New("is not a regular file, and was not read")
+	case stat.Sys().(*syscall.Stat_t).Nlink > 1:
+		return nil, errors.New("is a link, and was not read")
+	case stat.Size() > int64(limit):
+		return nil, fmt.Errorf("has %d bytes, over the limit (%s)", stat.Size(), setting)
+	}
+	data := make([]byte, stat.Size())
+	n, _ := io.ReadFull(file, data) // a leftover process may have shortened it
+	return data[:n], nil
+}

@@ -1,0 +1,180 @@
+package artifact
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/structured"
+)
+
+const (
+	// inlineBytes of JSON travel with the result. More goes by reference.
+	inlineBytes = 32 << 10
+	maxImages   = 100
+	errorChars  = 400
+)
+
+// Haul is what was kept of one job.
+type Haul struct {
+	Structured *codec.Structured
+	Images     []codec.Image
+	Bytes      int64    // on disk
+	Notes      []string // on what could not be kept
+	// Littered says that the job has files which Clear must remove.
+	Littered bool
+
+	job    home.Job
+	limits settings.Settings
+}
+
+// Collect keeps a job's artifacts, durably. Yielded, if not nil, stands in for
+// the result file. It can be repeated until Clear.
+func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Haul {
+	h := &Haul{job: job, limits: limits, Littered: hasSchema}
+	h.collectJSON(hasSchema, yielded)
+	if history, err := h.read(job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
+		h.note("$%s %v", HistoryVariable, err)
+	} else if len(history) > 0 {
+		h.Keep(job.History(), history)
+	}
+	// Most jobs leave the folder empty, and this both tells so and removes it.
+	if err := syscall.Rmdir(job.Scratch(home.ArtifactsDir)); err != nil && !errors.Is(err, syscall.ENOENT) {
+		h.Littered = true
+		h.collectImages(job.Scratch(home.ArtifactsDir))
+	}
+	return h
+}
+
+func (h *Haul) note(format string, args ...any) {
+	const maxNotes = 5
+	if len(h.Notes) < maxNotes {
+		h.Notes = append(h.Notes, screen.Head(fmt.Sprintf(format, args...), errorChars))
+	}
+}
+
+// read also holds all of a job's files to their joint limit.
+func (h *Haul) read(path string, limit settings.Bytes, setting string) ([]byte, error) {
+	if left := h.limits.MaxArtifacts - settings.Bytes(h.Bytes); left < limit {
+		limit, setting = left, "max_artifacts"
+	}
+	data, err := ReadFile(path, limit, setting)
+	h.Littered = h.Littered || data != nil || err != nil
+	return data, err
+}
+
+// Keep stores a file of the job's, and reports whether it could.
+func (h *Haul) Keep(path string, data []byte) bool {
+	err := os.Mkdir(filepath.Dir(path), 0o700)
+	if err == nil {
+		err = home.Sync(filepath.Dir(filepath.Dir(path)))
+	}
+	if err == nil || os.IsExist(err) {
+		err = home.WriteFile(path, data)
+	}
+	if err != nil {
+		h.note("%s could not be stored: %v", filepath.Base(path), cmp.Or(errors.Unwrap(err), err))
+		return false
+	}
+	h.Bytes += int64(len(data))
+	return true
+}
+
+func (h *Haul) collectJSON(hasSchema bool, yielded []byte) {
+	text, err := h.read(h.job.Scratch(home.ResultFile), h.limits.MaxResult, "max_result")
+	if yielded != nil {
+		text, err = yielded, nil
+	}
+	switch text = codec.DecodeText(text); {
+	case err != nil:
+		h.Structured = &codec.Structured{Status: codec.Invalid, Error: new(fmt.Sprintf("$%s %v", ResultVariable, err))}
+		return
+	case len(bytes.TrimSpace(text)) == 0:
+		if hasSchema {
+			h.Structured = &codec.Structured{Status: codec.NoData}
+		}
+		return
+	}
+	h.Structured = &codec.Structured{Status: codec.Valid}
+	data, err := structured.Parse(text, h.limits.MaxDepth)
+	isJSON := err == nil
+	if isJSON && hasSchema {
+		err = h.validate(data)
+	}
+	if err != nil {
+		shown := screen.Render(text)
+		if isJSON {
+			shown = structured.Indent(data)
+		}
+		h.Structured.Status, h.Structured.Error = codec.Invalid, new(notice.Shorten(screen.Line(err.Error()), errorChars))
+		h.Structured.Preview = notice.Shorten(strings.TrimSpace(shown), notice.PreviewChars)
+	}
+	if isJSON {
+		text = data
+	}
+	if isJSON && len(data) <= inlineBytes {
+		h.Structured.Data = codec.RawJSON(data)
+	}
+	if h.Structured.Kept = h.Keep(h.job.JSON(), text); h.Structured.Kept && isJSON && h.Structured.Data == "" {
+		h.Structured.DataURI, h.Structured.Size = notice.Scheme+h.job.ID, len(data)
+	}
+}
+
+func (h *Haul) validate(data []byte) error {
+	text, err := os.ReadFile(h.job.Scratch(home.SchemaFile))
+	if err != nil {
+		return fmt.Errorf("its schema cannot be read: %w", err)
+	}
+	schema, err := structured.Compile(text, h.limits.MaxDepth)
+	if err != nil {
+		return err
+	}
+	return schema.Validate(data)
+}
+
+func (h *Haul) collectImages(dir string) {
+	if stat, err := os.Lstat(dir); err != nil || !stat.IsDir() {
+		h.note("$%s is no longer a folder, and was not read", ArtifactsVariable)
+		return
+	}
+	entries, _ := os.ReadDir(dir) // by name, and as many as can be read
+	for _, entry := range entries {
+		if len(h.Images) == maxImages {
+			h.note("only the first %d images were kept", maxImages)
+			return
+		}
+		data, err := h.read(filepath.Join(dir, entry.Name()), h.limits.MaxImage, "max_image")
+		kind, n := http.DetectContentType(data), len(h.Images)+1
+		switch {
+		case err != nil:
+			h.note("artifact %q %v", entry.Name(), err)
+		case !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind):
+			h.note("artifact %q is not a PNG, JPEG, GIF or WebP image, and was not kept", entry.Name())
+		case h.Keep(h.job.Image(n), data):
+			h.Images = append(h.Images, codec.Image{
+				Name: screen.Line(entry.Name()), MIMEType: kind, Size: len(data), DataURI: fmt.Sprintf("%s%s/%d", notice.ImageScheme, h.job.ID, n),
+			})
+		}
+	}
+}
+
+// Clear removes what the job itself wrote, and what it was given.
+func Clear(job home.Job) error {
+	var failures []error
+	for _, kind := range home.ScratchKinds {
+		failures = append(failures, os.RemoveAll(job.Scratch(kind)))
+	}
+	return errors.Join(failures...)
+}

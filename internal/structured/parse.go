@@ -1,0 +1,50 @@
+// Package structured reads the JSON that a job hands back: it parses it, holds
+// it against a schema, and answers queries into it. Numbers keep every digit.
+package structured
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// Parse returns the one JSON value in text, without spaces. An error says where
+// the text stops being JSON.
+func Parse(text []byte, maxDepth int) ([]byte, error) {
+	if err := codec.CheckJSONDepth(text, maxDepth); err != nil {
+		return nil, err
+	}
+	if !utf8.Valid(text) {
+		at := 0
+		for r, size := utf8.DecodeRune(text); r != utf8.RuneError || size > 1; r, size = utf8.DecodeRune(text[at:]) {
+			at += size
+		}
+		return nil, notJSON(text, at, "a byte that is not UTF-8")
+	}
+	var compact bytes.Buffer
+	if json.Compact(&compact, text) == nil {
+		return compact.Bytes(), nil
+	}
+	err := json.Unmarshal(text, new(json.RawMessage)) // which, unlike Compact, says where
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, notJSON(text, max(0, int(syntax.Offset)-1), syntax.Error())
+	}
+	return nil, err
+}
+
+func notJSON(text []byte, at int, cause string) error {
+	before := text[:at]
+	line, column := 1+bytes.Count(before, []byte("\n")), 1+utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
+	return fmt.Errorf("not JSON at line %d, column %d: %s", line, column, cause)
+}
+
+// Indent lays out JSON that Parse returned, two spaces to a level.
+func Indent(data []byte) string {
+	var indented bytes.Buffer
+	_ = json.Indent(&indented, data, "", "  ") // it is valid
+	return indented.String()
+}

@@ -1,0 +1,86 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+// Func is the body of a job that runs in this process. Its context ends when
+// the job is stopped or times out. An error fails the job with exit code 1, and
+// a panic with 2; either is added to its output.
+type Func func(ctx context.Context, task *Task) error
+
+// Task is what a Func has in place of a process's files and variables.
+type Task struct {
+	ID     string // the job's, which also names its own session
+	Parent string // its owner
+	Stdin  io.Reader
+	Output io.Writer
+	// Artifacts and History are $JOBCAR_ARTIFACTS and $JOBCAR_HISTORY.
+	Artifacts, History string
+
+	sidecar *Sidecar
+	files   home.Job
+}
+
+// Go starts a function as a background job of the session, with the same
+// delivery as a process. If this process ends first, the job is lost. It does
+// not count towards max_jobs. Command is only shown, and may be left out.
+func (s *Sidecar) Go(ctx context.Context, p codec.StartParams, f Func) (*codec.Job, error) {
+	return s.goAs(ctx, s.root, p, f)
+}
+
+func (s *Sidecar) goAs(ctx context.Context, owner *session, p codec.StartParams, f Func) (*codec.Job, error) {
+	p.Command, p.Type, p.Background = cmp.Or(p.Command, "(a Go function)"), cmp.Or(p.Type, "task"), true
+	if err := codec.Complete(&p); err != nil {
+		return nil, err
+	}
+	if p.On != "" || p.WorkingDir != "" || len(p.Args)+len(p.Env) > 0 {
+		return nil, codec.InvalidArgument.Errorf("on, working_dir, args and env mean nothing to a function")
+	}
+	id := s.newID(codec.JobPrefix, owner.name)
+	files := s.home.Session(s.cfg.Session).Job(id)
+	r := &request{owner: owner.name, session: owner, function: func(ctx context.Context, output io.Writer) error {
+		return f(ctx, &Task{
+			ID: id, Parent: owner.name, Stdin: strings.NewReader(p.StdinFile), Output: output,
+			Artifacts: files.Scratch(home.ArtifactsDir), History: files.Scratch(home.HistoryFile), sidecar: s, files: files,
+		})
+	}}
+	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: p, JobID: id, Epoch: owner.inbox.Epoch()})
+	if err != nil {
+		return nil, err
+	}
+	return new(view(r, rec)), nil
+}
+
+// SetResult makes v, as JSON, the job's structured output.
+func (t *Task) SetResult(v any) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(t.files.Scratch(home.ResultFile), data, 0o600)
+}
+
+// Client returns a client of the job's own session, which the caller closes.
+// What it starts reports to this job.
+func (t *Task) Client(ctx context.Context) (*client.Client, error) {
+	return client.Connect(ctx, client.Options{Session: t.ID, Runner: t.sidecar.cfg.Session, Home: string(t.sidecar.home), NoStart: true})
+}
+
+// Go is Sidecar.Go in the job's own session.
+func (t *Task) Go(ctx context.Context, p codec.StartParams, f Func) (*codec.Job, error) {
+	own, err := t.sidecar.host(t.ID)
+	if err != nil {
+		return nil, err
+	}
+	return t.sidecar.goAs(ctx, own, p, f)
+}

@@ -1,0 +1,151 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/epoch"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParams) (*codec.HubSendReply, error) {
+	deadline := time.Now().Add(codec.Millis(*p.TimeoutMS))
+	if limit := s.cfg.Settings.MaxMessage; len(p.Message) > int(limit) {
+		return nil, overLimit("the message", len(p.Message), limit, "max_message")
+	}
+	// The sender is the session that the request came from, never a parameter.
+	sender := codec.Sender{From: r.owner, Epoch: r.session.inbox.Epoch(), AgentID: codec.OrNil(s.ownJob(r).AgentID), ReplyTo: codec.OrNil(p.ReplyTo)}
+	// Every copy is addressed before any is sent, so that a refusal sends none.
+	copies, err := s.address(ctx, r, p, &sender)
+	if err != nil {
+		return nil, err
+	}
+	reply := &codec.HubSendReply{Message: codec.Message{Sender: sender, Text: p.Message}, Recipients: []codec.Recipient{}}
+	sent := map[string]bool{}
+	for _, rec := range copies {
+		if p.Await { // from before the reply can exist, or a follower could be given it
+			defer r.session.inbox.ReserveReplies(rec.ID)()
+		}
+		if rec, err = s.runner.Send(ctx, rec, p.Message); err != nil {
+			return nil, err
+		}
+		reply.ID, reply.Recipients, sent[rec.ID] = cmp.Or(reply.ID, rec.ID), append(reply.Recipients, codec.Recipient{Session: rec.Owner, ID: rec.ID}), true
+	}
+	for _, rec := range copies {
+		s.flush(ctx, rec.Owner)
+	}
+	if !p.Await || len(copies) == 0 {
+		return reply, nil
+	}
+	batch, err := r.session.inbox.Reply(ctx, p.Holder, sent, deadline)
+	if err != nil {
+		return nil, err
+	}
+	if reply.TimedOut = batch.Empty(); !reply.TimedOut {
+		reply.Reply, reply.DeliveryID = &batch.Messages[0], batch.DeliveryID
+	}
+	return reply, nil
+}
+
+// address returns a record for each recipient of a message.
+func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParams, sender *codec.Sender) (copies []store.Record, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	keys := func(to string) (keys []string) {
+		for _, key := range requestKeys(r.owner, sender.Epoch, p.RequestID, p.Holder) {
+			keys = append(keys, "message/"+to+"/"+key)
+		}
+		return keys
+	}
+	// A repeat must work even if its recipient has read the first and ended.
+	if known, repeat, err := s.runner.ByKey(keys(p.To)); repeat || err != nil {
+		return []store.Record{known}, err
+	}
+	peers := s.family(r)
+	if p.To != codec.Everyone {
+		peer, err := s.findPeer(ctx, r, p.To, peers)
+		if peers = []codec.Peer{peer}; err != nil {
+			return nil, err
+		}
+	}
+	for _, peer := range peers {
+		rec := store.Record{Owner: peer.Session, Sender: sender, Keys: keys(p.To)}
+		if p.To == codec.Everyone {
+			rec.Keys = keys(peer.Session)
+		}
+		if known, repeat, _ := s.runner.ByKey(rec.Keys); repeat {
+			copies = append(copies, known)
+			continue
+		}
+		if rec.Epoch, err = s.epochFor(ctx, r, peer, p.ReplyTo); p.To == codec.Everyone && codec.NotFound.Is(err) {
+			continue // it has just ended
+		} else if err == nil {
+			err = s.checkUnread(ctx, peer.Session)
+		}
+		if err != nil {
+			return nil, err
+		}
+		rec.ID = s.newID(codec.MessagePrefix, peer.Session)
+		copies = append(copies, rec)
+	}
+	return copies, nil
+}
+
+// epochFor returns the conversation of a peer that a message is meant for: the
+// one that asked, or that started the sender, and otherwise its current one.
+func (s *Sidecar) epochFor(ctx context.Context, r *request, peer codec.Peer, replyTo string) (uint64, error) {
+	if job, err := s.runner.Get(peer.Session); err == nil && !job.Remote {
+		if _, err := s.host(peer.Session); err != nil {
+			return 0, err
+		}
+	}
+	open := s.served(peer.Session)
+	if own := s.ownJob(r); peer.Relation == parent {
+		return max(own.Epoch, own.Adopted), nil
+	}
+	if asked, err := s.runner.Get(replyTo); err == nil && asked.Owner == r.owner && codec.OrZero(asked.Sender).From == peer.Session {
+		return asked.Sender.Epoch, nil
+	}
+	if open != nil {
+		return open.inbox.Epoch(), nil
+	}
+	card, err := delivery.ReadCard(ctx, s.bus, peer.Session)
+	return max(card.Epoch, epoch.First), err
+}
+
+// checkUnread refuses a message for a session that has too many. Counting another
+// sidecar's inbox is slow, so that waits until the room last seen in it is used up.
+func (s *Sidecar) checkUnread(ctx context.Context, to string) error {
+	s.mu.Lock()
+	room := s.unreadRoom[to]
+	if room > 0 {
+		s.unreadRoom[to]--
+	}
+	s.mu.Unlock()
+	if room > 0 {
+		return nil
+	}
+	s.flush(ctx, to)
+	unread, err := s.unread(ctx, to)
+	if room = s.cfg.Settings.MaxUnread - unread - s.outbox.Unpublished(to); err == nil && room <= 0 {
+		return codec.ResourceExhausted.Errorf("%s has %d unread messages, which is the limit (max_unread)", to, unread)
+	}
+	if err == nil && s.served(to) == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.unreadRoom[to] = room - 1
+	}
+	return err
+}
+
+func (s *Sidecar) unread(ctx context.Context, name string) (int, error) {
+	if open := s.served(name); open != nil {
+		_, messages := open.inbox.Pending()
+		return messages, nil
+	}
+	described, err := delivery.Describe(ctx, s.bus, name)
+	return described.Messages, err
+}
