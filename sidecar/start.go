@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -47,13 +48,13 @@ func (s *Sidecar) submit(ctx context.Context, r *request, p *codec.SubmitParams)
 	if r.session != nil || p.On != "" || !codec.IsJobID(p.JobID) {
 		return nil, codec.InvalidArgument.Errorf("submit is for another session's sidecar; use start")
 	}
-	rec, err := s.runner.Get(p.JobID)
-	if codec.NotFound.Is(err) {
-		p.Holder = p.JobID // a repeat of this request then finds the same job
-		rec, err = s.accept(ctx, r, p)
-	} else if rec.Owner != r.owner {
-		err = codec.InvalidArgument.Errorf("job_id %s is taken", p.JobID)
+	// A repeat finds the same job by this key, and like the first is answered only
+	// once the job has started. Until then a crash would undo it.
+	p.Holder = p.JobID
+	if rec, err := s.runner.Get(p.JobID); err == nil && !slices.Contains(rec.Keys, requestKeys(r.owner, 0, "", p.Holder)[0]) {
+		return nil, codec.InvalidArgument.Errorf("job_id %s is taken", p.JobID)
 	}
+	rec, err := s.accept(ctx, r, p)
 	return new(rec.Job()), err
 }
 

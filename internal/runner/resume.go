@@ -19,16 +19,20 @@ func (r *Runner) Resume(ctx context.Context, busID string) error {
 	if err := r.moveTo(busID); err != nil {
 		return err
 	}
-	unsettled, err := r.store.Collect(store.Unsettled, nil)
-	if err != nil {
-		return err
-	}
 	link, err := keeper.Attach(ctx, r.dir.Keeper(), r.cfg.Revival)
 	if err != nil {
 		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// Read under the lock: the inbox is already open, and a result that it notes
+	// in between would leave its job in the table for ever.
+	unsettled, err := r.store.Collect(store.Unsettled, nil)
+	if err != nil {
+		link.Part(keeper.Detach)
+		link.Close()
+		return err
+	}
 	for _, rec := range unsettled {
 		switch {
 		case rec.Status.Ended():
