@@ -44,6 +44,7 @@ func run(ctx context.Context) (err error) {
 		run  func(context.Context, *rig, *tabwriter.Writer) error
 	}{
 		{"idle", idle}, {"latency", latency}, {"throughput", throughput}, {"commands", commands}, {"output", output},
+		{"subagents", subagents},
 	} {
 		if !chosen.MatchString(section.name) {
 			continue

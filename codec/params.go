@@ -173,8 +173,8 @@ type InboxParams struct {
 	Claim
 }
 
-// MinChars is the smallest max_chars: a job's id, cause and pointers fit in it.
-const MinChars = 400
+// MinChars is the smallest max_chars: a notice's frame and one job's id fit in it.
+const MinChars = 200
 
 // Check refuses a budget that no notice fits.
 func (p *InboxParams) Check() error {

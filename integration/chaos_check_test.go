@@ -18,9 +18,10 @@ import (
 // The checker believes only the hosts' own notes, the transcripts, the file that
 // each job wrote to, and the list of dead letters.
 
-// acceptedJob is a host's note of a start that was answered.
+// acceptedJob is a host's note of a start, or a message, that was answered.
 type acceptedJob struct {
 	id, token, owner, runner, conversation string
+	from                                   string // set for a message
 	exitCode                               int
 }
 
@@ -77,12 +78,13 @@ func (c *chaos) judge(samples []sample) verdict {
 			if json.Unmarshal([]byte(line), &batch) != nil && strings.HasSuffix(line, "\n") { // a last line may be torn
 				v.note(wrong, "%s has the line %.80q", path, line)
 			}
-			for _, r := range batch.Results {
+			for _, r := range batch.Items() {
 				sightings[r.JobID] = append(sightings[r.JobID], sighting{filepath.Base(path), r})
 			}
 		}
 	}
 	for _, a := range c.agents {
+		v.tally["batches taken by hub snapshots"] += int(a.snapshots.Load())
 		letters := map[string]codec.DeadLetter{}
 		for _, d := range reply[codec.DeadList](a.world, "dead", "list", "--limit", "1000000").DeadLetters {
 			letters[d.JobID] = d
@@ -104,7 +106,7 @@ func (c *chaos) judge(samples []sample) verdict {
 }
 
 func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool, result codec.Result) {
-	v.tally["jobs"]++
+	v.tally[map[bool]string{true: "jobs", false: "messages"}[job.from == ""]]++
 	switch {
 	case len(seen) == 0 && !dead:
 		v.note(missing, "%+v", job)
@@ -126,7 +128,11 @@ func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool,
 	if runs > 1 {
 		v.note(ranTwice, "%+v", job)
 	}
-	if result.Cause == codec.Lost && v.tally["keeper of "+job.runner] > 0 {
+	if job.from != "" {
+		if result.Result != job.token || codec.OrZero(result.Sender).From != job.from {
+			v.note(wrong, "%+v came as %s", job, codec.JSON.Encode(result))
+		}
+	} else if result.Cause == codec.Lost && v.tally["keeper of "+job.runner] > 0 {
 		v.tally["of them with cause lost, their keeper killed"]++
 	} else if result.Cause != codec.Exited || *result.ExitCode != job.exitCode || result.Result != job.token || runs == 0 {
 		v.note(wrong, "%+v ran %d times, and gave %s", job, runs, codec.JSON.Encode(result))

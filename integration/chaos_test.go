@@ -3,7 +3,6 @@ package integration
 import (
 	"context"
 	"flag"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"strconv"
@@ -58,26 +57,6 @@ type chaos struct {
 	tally    map[string]int
 }
 
-// agent is one session, and what its host knows to be true of it.
-type agent struct {
-	*world
-	client *client.Client
-	sinks  [2]atomic.Pointer[os.Process]
-
-	// turning keeps starts and changes of conversation apart, so that the host
-	// knows each job's conversation without asking jobcar.
-	turning sync.RWMutex
-	now     atomic.Pointer[conversation]
-
-	mu   sync.Mutex
-	jobs []acceptedJob
-}
-
-type conversation struct {
-	key   string
-	epoch uint64
-}
-
 const sharedRunner = "runner"
 
 func runChaos(t *testing.T, jobs, kills int, without fault.Guard) verdict {
@@ -106,12 +85,16 @@ func runChaos(t *testing.T, jobs, kills int, without fault.Guard) verdict {
 	defer stopSinks()
 	workers, working := errgroup.WithContext(t.Context())
 	for _, a := range c.agents {
+		sinks.Go(func() { a.takeSnapshots(sinking) })
 		for i := range a.sinks {
 			sinks.Go(func() { a.sink(sinking, i) })
 			workers.Go(func() (err error) {
 				for n := range c.numbers {
 					if err == nil {
 						err = c.submit(working, a, n, map[bool]string{true: "sleep 0.2;"}[n%10 == 0])
+					}
+					if to := c.agents[n%len(c.agents)]; err == nil && n%11 == 0 && to != a {
+						err = a.send(working, to, n)
 					}
 				}
 				return err
@@ -123,75 +106,18 @@ func runChaos(t *testing.T, jobs, kills int, without fault.Guard) verdict {
 	c.pauses.Wait()
 
 	for _, a := range c.agents {
-		eventually(t, a.session+" is quiescent", func() bool {
-			shown, err := client.Call(t.Context(), a.client, codec.OpSessionShow, codec.None{})
+		settling, cancel := context.WithTimeout(t.Context(), patience/3)
+		err := proc.Until(settling, func() bool {
+			shown, err := client.Call(settling, a.client, codec.OpSessionShow, codec.None{})
 			return err == nil && shown.Quiescent
 		})
+		if cancel(); err != nil {
+			t.Fatal("stuck: ", a.ok("session", "show"), a.ok("inbox", "--peek"), a.ok("hub", "jobs", "--manual_ack"), a.ok("hub", "peers"))
+		}
 	}
 	stopSinks()
 	sinks.Wait()
 	return c.judge(append(samples, c.sample()))
-}
-
-// submit starts one job, and asks again until it is accepted, as a host would.
-func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) (err error) {
-	job := acceptedJob{token: "t" + strconv.Itoa(n), exitCode: n % 3, owner: a.session, runner: a.session}
-	p := codec.StartParams{Description: job.token, RequestID: job.token, Background: true}
-	if n%7 == 0 {
-		p.On, job.runner = sharedRunner, sharedRunner
-	}
-	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
-	a.turning.RLock()
-	defer a.turning.RUnlock()
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var started *codec.StartReply
-	if proc.Until(ctx, func() bool {
-		if started, err = a.client.Start(ctx, p); err != nil { // a host's commands bring back what has died
-			_, _ = a.as(job.runner).try("get", "none")
-		}
-		return err == nil
-	}) != nil {
-		return fmt.Errorf("%s could not start %s: %w", a.session, job.token, err)
-	}
-	job.id, job.conversation = started.ID, a.now.Load().key
-	a.mu.Lock()
-	a.jobs = append(a.jobs, job)
-	a.mu.Unlock()
-	c.accepted.Add(1)
-	return nil
-}
-
-// sink keeps one of two rival processes writing the current conversation's transcript.
-func (a *agent) sink(ctx context.Context, i int) {
-	for ctx.Err() == nil {
-		a.turning.RLock()
-		now := a.now.Load()
-		a.turning.RUnlock()
-		cmd := a.command(ctx, binary(), "inbox", "--epoch", fmt.Sprint(now.epoch), "--transcript", "transcripts/"+a.session+"."+now.key,
-			[]string{"--follow", "--wait_ms=2000"}[i])
-		if cmd.Start() == nil {
-			a.sinks[i].Store(cmd.Process)
-			_ = cmd.Wait()
-		}
-		select { // the host is busy with what it got
-		case <-time.After(time.Duration(i) * 200 * time.Millisecond):
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (a *agent) turn(key string) {
-	a.t.Helper()
-	a.turning.Lock()
-	defer a.turning.Unlock()
-	eventually(a.t, "the conversation changes", func() bool {
-		out, err := a.try("session", "new", "--conversation", key)
-		if err == nil {
-			a.now.Store(&conversation{key, decode[codec.EpochReply](a.t, out).Epoch})
-		}
-		return err == nil
-	})
 }
 
 // misbehave spreads kills, pauses and changes of conversation over the run.

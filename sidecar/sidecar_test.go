@@ -20,6 +20,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(doomedVariable) != "" {
+		doomedHub()
+	}
 	home, err := os.MkdirTemp("", "jobcar-hub")
 	if err = errors.Join(err, os.Setenv("JOBCAR_HOME", home)); err != nil {
 		log.Fatal(err)
@@ -70,16 +73,10 @@ func TestManySidecarsShareAConnection(t *testing.T) {
 }
 
 func TestCancelledCallConsumesNothing(t *testing.T) {
-	car, err := sidecar.Start(t.Context(), sidecar.Config{Session: "cancelling"})
-	check(t, err)
-	defer func() { check(t, car.Shutdown(t.Context())) }()
-	c, err := car.Client(t.Context())
-	check(t, err)
-	defer c.Close()
-
+	_, c := serve(t, "cancelling")
 	ctx, cancel := context.WithCancel(t.Context())
 	id := make(chan string, 1)
-	_, err = c.Start(client.OnStarted(ctx, func(jobID string) { id <- jobID; cancel() }), codec.StartParams{Command: "sleep 600", Description: "wait"})
+	_, err := c.Start(client.OnStarted(ctx, func(jobID string) { id <- jobID; cancel() }), codec.StartParams{Command: "sleep 600", Description: "wait"})
 	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v", err)
 	}

@@ -55,27 +55,30 @@ func Notice(items []codec.Result, maxChars int) string {
 	for _, r := range batch.Items() {
 		pieces = append(pieces, section(r, r.Sender != nil || len(batch.Results) > 1)...)
 	}
-	pieces = append(pieces, piece{text: "</system-notice>"})
-	if maxChars > 0 {
-		fit(pieces, maxChars)
+	const closing = "\n</system-notice>"
+	if maxChars <= 0 {
+		return join(pieces) + closing
 	}
-	return join(pieces)
+	fit(pieces, maxChars-length(closing))
+	// Long names can overrun a small budget by themselves, and a host may drop
+	// what does not fit, the closing tag first.
+	return screen.Head(join(pieces), maxChars-length(closing)) + closing
 }
 
 func introduction(batch codec.Batch) string {
 	switch results := batch.Results; {
 	case len(results) > 1:
-		return fmt.Sprintf("%d background jobs have completed. Resume your work using the results below.\n", len(results))
+		return fmt.Sprintf("%d background jobs have completed. Resume your work using the results below.", len(results))
 	case len(results) == 1:
-		return fmt.Sprintf("Background job %s %s. Resume your work using the result below.\n", inline(results[0].JobID), verb(results[0].Status))
+		return fmt.Sprintf("Background job %s %s. Resume your work using the result below.", inline(results[0].JobID), verb(results[0].Status))
 	case len(batch.Messages) > 1:
-		return fmt.Sprintf("%d messages have arrived.\n", len(batch.Messages))
+		return fmt.Sprintf("%d messages have arrived.", len(batch.Messages))
 	}
-	return "A message has arrived.\n"
+	return "A message has arrived."
 }
 
 func section(r codec.Result, headed bool) []piece {
-	top := "\n"
+	top := "\n\n"
 	if headed {
 		top += heading(r)
 	}
@@ -83,7 +86,7 @@ func section(r codec.Result, headed bool) []piece {
 	if r.Omitted != "" {
 		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), elastic: true, oneLine: true})
 	}
-	return append(append(pieces, verdictLine(r)...), piece{text: "\n"})
+	return append(pieces, verdictLine(r)...)
 }
 
 func verb(status codec.Status) string {

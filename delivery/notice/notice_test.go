@@ -47,6 +47,8 @@ func FuzzTextStaysText(f *testing.F) {
 	tags, headings := regexp.MustCompile(`(?i)<[\s\x{200b}]*/?\s*system-notice`), regexp.MustCompile(`(?m)^── Job `)
 	f.Fuzz(func(t *testing.T, label, text string, maxChars int) {
 		results := []codec.Result{result("job_a", label, text, exit(0)), result("job_b", label, text, codec.Outcome{Cause: codec.Lost, Detail: text})}
+		results[1].Structured, results[1].Omitted = &codec.Structured{Status: codec.Invalid, Error: &text, Preview: text}, text
+		results = append(results, codec.Result{JobID: "msg_a", Result: text, Sender: &codec.Sender{From: label, AgentID: &label}})
 		if got := Notice(results, maxChars); len(tags.FindAllString(got, -1)) != 2 || len(headings.FindAllString(got, -1)) != 2 {
 			t.Fatalf("got:\n%s", got)
 		}
@@ -85,10 +87,13 @@ func TestCostIsEnough(t *testing.T) {
 		batch, cost := codec.Batch{DeliveryID: ids.Next(), Owner: strings.Repeat("o", 128)}, Envelope
 		for range 1 + random.IntN(5) {
 			r := result(ids.Next(), text(60), text(700), exit(random.IntN(2)))
+			if random.IntN(2) == 0 {
+				r.Structured = &codec.Structured{Status: codec.Invalid, Error: new(text(99)), Kept: true, Preview: text(700), Data: `"` + codec.RawJSON(strings.Repeat("x", 999)) + `"`}
+			}
 			batch.Results, cost = append(batch.Results, r), cost.Plus(CostOf(r))
 		}
-		if got := length(Notice(batch.Results, cost.Chars)); got > cost.Chars {
-			t.Fatalf("a notice has %d characters, and cost %d", got, cost.Chars)
+		if got := Notice(batch.Results, cost.Chars); length(got) > cost.Chars || !strings.Contains(got, "ob "+batch.Results[len(batch.Results)-1].JobID) {
+			t.Fatalf("a notice that cost %d is:\n%s", cost.Chars, got)
 		}
 		batch.Message = Message(batch.Results, 0)
 		if got := len(codec.JSON.Encode(batch)); got > cost.Bytes {

@@ -1,0 +1,144 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+// agent is one session, and what its host knows to be true of it.
+type agent struct {
+	*world
+	client    *client.Client
+	sinks     [2]atomic.Pointer[os.Process]
+	snapshots atomic.Int64 // that carried a batch
+
+	// turning keeps starts and changes of conversation apart, so that the host
+	// knows each job's conversation without asking jobcar.
+	turning sync.RWMutex
+	now     atomic.Pointer[conversation]
+
+	mu   sync.Mutex
+	jobs []acceptedJob
+}
+
+type conversation struct {
+	key   string
+	epoch uint64
+}
+
+func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error {
+	job := acceptedJob{token: "t" + strconv.Itoa(n), exitCode: n % 3, owner: a.session, runner: a.session}
+	p := codec.StartParams{Description: job.token, RequestID: job.token, Background: true}
+	if n%7 == 0 {
+		p.On, job.runner = sharedRunner, sharedRunner
+	}
+	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
+	a.turning.RLock()
+	defer a.turning.RUnlock()
+	defer c.accepted.Add(1)
+	return a.insist(ctx, a, job, func(ctx context.Context) (string, error) {
+		started, err := a.client.Start(ctx, p)
+		return codec.OrZero(started).ID, err
+	})
+}
+
+func (a *agent) send(ctx context.Context, to *agent, n int) error {
+	message := acceptedJob{token: "m" + strconv.Itoa(n), owner: to.session, runner: a.session, from: a.session}
+	for _, party := range []*agent{a, to} {
+		party.turning.RLock()
+		defer party.turning.RUnlock()
+	}
+	return a.insist(ctx, to, message, func(ctx context.Context) (string, error) {
+		sent, err := a.client.Send(ctx, codec.HubSendParams{To: to.session, Message: message.token, RequestID: message.token})
+		return codec.OrZero(sent).ID, err
+	})
+}
+
+// insist asks until it is answered, as a host would, and notes what owner is owed.
+func (a *agent) insist(ctx context.Context, owner *agent, job acceptedJob, ask func(context.Context) (string, error)) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if proc.Until(ctx, func() bool {
+		if job.id, err = ask(ctx); err != nil { // a host's commands bring back what has died
+			_, _ = a.as(job.runner).try("get", "none")
+		}
+		return err == nil
+	}) != nil {
+		return fmt.Errorf("%s gave up on %s: %w", a.session, job.token, err)
+	}
+	job.conversation = owner.now.Load().key
+	owner.mu.Lock()
+	defer owner.mu.Unlock()
+	owner.jobs = append(owner.jobs, job)
+	return nil
+}
+
+// takeSnapshots is a third rival for the transcript, by way of the hub's calls.
+func (a *agent) takeSnapshots(ctx context.Context) {
+	for ctx.Err() == nil {
+		a.turning.RLock()
+		if file, err := client.NewTranscript(ctx, a.path(a.transcript(a.now.Load()))); err == nil {
+			write := func(o codec.Offered, messages []codec.Message) error {
+				if o.DeliveryID == "" {
+					return nil
+				}
+				a.snapshots.Add(1)
+				return file.Deliver(ctx, &codec.Batch{DeliveryID: o.DeliveryID, Redelivered: o.Redelivered, Results: o.Results, Messages: messages})
+			}
+			// One that fails has consumed nothing.
+			_, _ = client.Consume(ctx, a.client, codec.OpHubJobs, codec.HubJobsParams{}, func(s *codec.Snapshot) error { return write(s.Offered, nil) })
+			_, _ = client.Consume(ctx, a.client, codec.OpHubWait, codec.HubWaitParams{TimeoutMS: new(int64(30))},
+				func(s *codec.HubWaitReply) error { return write(s.Offered, s.Messages) })
+		}
+		a.turning.RUnlock()
+		think(ctx, 100*time.Millisecond)
+	}
+}
+
+func (a *agent) transcript(of *conversation) string { return "transcripts/" + a.session + "." + of.key }
+
+// think is a host being busy with what it got.
+func think(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// sink keeps one of two rival processes writing the current conversation's transcript.
+func (a *agent) sink(ctx context.Context, i int) {
+	for ctx.Err() == nil {
+		a.turning.RLock()
+		now := a.now.Load()
+		a.turning.RUnlock()
+		cmd := a.command(ctx, binary(), "inbox", "--epoch", fmt.Sprint(now.epoch), "--transcript", a.transcript(now),
+			[]string{"--follow", "--wait_ms=2000"}[i])
+		if cmd.Start() == nil {
+			a.sinks[i].Store(cmd.Process)
+			_ = cmd.Wait()
+		}
+		think(ctx, time.Duration(i)*200*time.Millisecond)
+	}
+}
+
+func (a *agent) turn(key string) {
+	a.t.Helper()
+	a.turning.Lock()
+	defer a.turning.Unlock()
+	eventually(a.t, "the conversation changes", func() bool {
+		out, err := a.try("session", "new", "--conversation", key)
+		if err == nil {
+			a.now.Store(&conversation{key, decode[codec.EpochReply](a.t, out).Epoch})
+		}
+		return err == nil
+	})
+}

@@ -1,0 +1,52 @@
+package integration
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// tooling runs a developer's tool, which needs the real environment and its caches.
+func tooling(t *testing.T, dir string, env []string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%q: %v\n%s", args, err, out)
+	}
+	return string(out)
+}
+
+// TestExampleHub gives it three packages. On all of them it would run this test
+// again, so that is a step of .ci/run.
+func TestExampleHub(t *testing.T) {
+	w := newWorld(t)
+	out := tooling(t, "..", []string{"JOBCAR_HOME=" + w.home}, "go", "run", "./docs/examples/testhub", "./epoch", "./subjects", "./cmd/jobcar")
+	contains(t, out, "asks: go vet completed", "the hub said -count=1")
+	var passed []int
+	for _, match := range regexp.MustCompile(`(?m)^ *(\d+) passed +0 failed`).FindAllStringSubmatch(out, -1) {
+		n, _ := strconv.Atoi(match[1])
+		passed = append(passed, n)
+	}
+	if len(passed) != 4 || passed[3] < 5 || passed[3] != passed[0]+passed[1]+passed[2] {
+		t.Fatalf("the sums are %v in:\n%s", passed, out)
+	}
+	equal(t, w.as("testhub").dead("--all"), map[string]codec.Reason{})
+}
+
+func TestJavaScriptHub(t *testing.T) {
+	w := newWorld(t).as("hub")
+	check(t, os.CopyFS(w.path("js"), os.DirFS("testdata/jshub")))
+	tooling(t, w.path("js"), nil, "npm", "install", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts")
+	var env []string
+	for name, value := range w.operator() {
+		env = append(env, name+"="+value)
+	}
+	equal(t, decode[map[string]any](t, tooling(t, w.path("js"), env, "node", "hub.mjs")), map[string]any{"few": 6.0, "many": 300000.0 * 300001 / 2, "broken": "at /0"})
+	w.inboxIsEmpty()
+}

@@ -1,0 +1,245 @@
+package integration
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"image"
+	"image/png"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/proc"
+)
+
+func noise(n int) []byte {
+	data := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}
+
+func (w *world) write(name string, data []byte) string {
+	w.t.Helper()
+	check(w.t, os.WriteFile(w.path(name), data, 0o600))
+	return w.path(name)
+}
+
+// TestLargeThingsCrossMachines sends each kind of artifact, larger than a message.
+func TestLargeThingsCrossMachines(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	alice, runner := s.machine("alice"), s.machine("runner")
+	runner.ok("up", "--allow", "alice", "--workspace", runner.dir)
+	var picture bytes.Buffer
+	check(t, png.Encode(&picture, &image.Gray{Pix: noise(1500 * 1000), Stride: 1500, Rect: image.Rect(0, 0, 1500, 1000)}))
+	stdin, data := noise(16<<20), fmt.Sprintf(`{"text":%q,"n":7}`, strings.Repeat(`é"`, 1<<20))
+	runner.write("plot.png", picture.Bytes())
+	runner.write("data.json", []byte(data))
+	command := `cat >stdin; cp plot.png data.json "$JOBCAR_ARTIFACTS"; cp data.json "$JOBCAR_RESULT"; echo plain notes >"$JOBCAR_HISTORY"`
+	flags := []string{"--on", "runner", "--stdin_file", alice.write("stdin", stdin)}
+
+	id := alice.finished(command, append(flags, "--agent_id", "plotter")...)
+	equal(t, readFile(t, runner.path("stdin")) == string(stdin), true)
+	alice.inbox("--peek")
+	onTheBus := raw(t, alice.bus(), "alice.alice.inbox", `{"peek":true}`)
+	equal(t, len(onTheBus) < 4096, true)
+	contains(t, onTheBus, `"data_uri":"agent://`+id, `{"type":"image","mimeType":"image/png","data_uri":"image://`+id+`/1"}`)
+
+	batch := alice.receives(id)
+	r := batch.Results[0]
+	equal(t, []any{string(r.Structured.Data) == data, len(r.Images), bytes.Equal(r.Images[0].Data, picture.Bytes())}, []any{true, 1, true})
+	equal(t, bytes.Equal(batch.Message.Content.Images[0].Data, picture.Bytes()), true)
+	contains(t, batch.Message.Content.Text, `Not kept: artifact "data.json" is not a PNG`)
+	equal(t, alice.ok("read", "agent://plotter?q=.text") == strings.Repeat(`é"`, 1<<20), true)
+	equal(t, alice.ok("read", "history://plotter"), "plain notes\n")
+	alice.fails(codec.ResourceExhausted, "max_stdin", "start", "true", "x", "--stdin_file", alice.write("more", append(stdin, 0)))
+
+	// The result outlives its runner, and says what has gone with it.
+	id = alice.finished(command, flags...)
+	alice.get(id)
+	runner.ok("down")
+	r = alice.receives(id).Results[0]
+	contains(t, r.Structured.DataError+"|"+r.Images[0].DataError, "runner", "|no sidecar")
+	for path := range filesUnder(t, runner.home) {
+		lacks(t, path, ".stdin", ".upload", ".artifacts")
+	}
+}
+
+func TestArtifactsOverTheirLimits(t *testing.T) {
+	w := newWorld(t, "JOBCAR_MAX_RESULT=1KiB", "JOBCAR_MAX_IMAGE=2KiB", "JOBCAR_MAX_ARTIFACTS=3KiB")
+	gif := func(name string, size int) string {
+		return fmt.Sprintf(`{ printf GIF89a; head -c %d /dev/zero; } >"$JOBCAR_ARTIFACTS/%s";`, size, name)
+	}
+	r := reply[codec.StartReply](w, "start", gif("a", 2000)+gif("b", 3000)+gif("c", 2000)+`seq 1000 >"$JOBCAR_RESULT"; echo text`, "too much").Result
+	equal(t, []any{r.Status, r.Result, r.Structured.Status, len(r.Images)}, []any{codec.Completed, "text\n", codec.Invalid, 1})
+	contains(t, *r.Structured.Error, "max_result")
+	contains(t, r.Omitted, `"b" has 3006 bytes`, `"c" has 2006 bytes, over the limit (max_artifacts)`)
+	deep := reply[codec.StartReply](w, "start", `echo '`+strings.Repeat("[", 65)+strings.Repeat("]", 65)+`' >"$JOBCAR_RESULT"`, "too deep").Result
+	contains(t, *deep.Structured.Error, "max_depth")
+}
+
+func TestStructuredResultSurvivesRetriesAndKills(t *testing.T) {
+	for _, point := range []fault.Point{fault.StartRecorded, fault.EndReceived, fault.EndRecorded, fault.BatchPublished} {
+		t.Run(string(point), func(t *testing.T) {
+			w := newWorld(t)
+			w.arm(point)
+			w.start(`jobcar yield --data "$(cat)"`, "--agent_id", "a", "--schema", w.write("schema", []byte(`{"type":"array"}`)),
+				"--stdin_file", w.write("stdin", []byte("[1]"+strings.Repeat(" ", 100_000))))
+			w.ok("inbox", "--wait_ms", "60000", "--exec", `cat >>t; [ "$(wc -l <t)" -ge 2 ]`)
+			for _, r := range transcriptOf(t, w.path("t")) {
+				equal(t, []any{*r.AgentID, r.Structured.Status, r.Structured.Data, w.fired(point)}, []any{"a", codec.Valid, codec.RawJSON("[1]"), true})
+			}
+			w.inboxIsEmpty()
+		})
+	}
+}
+
+func TestSnapshotsShareTheClaim(t *testing.T) {
+	w := newWorld(t)
+	id := w.finished("true")
+	w.arm(fault.ClientReceived)
+	equal(t, w.spawn("hub", "jobs").exitStatus(), -1)
+	w.receives(id)
+
+	for range 10 {
+		ids := []string{w.finished("true"), w.finished("true")}
+		var racers []*process
+		for _, args := range [][]string{{"hub", "jobs"}, {"wait", ids[0]}, {"inbox"}, {"hub", "cancel", ids[1]}, {"inbox"}} {
+			racers = append(racers, w.spawn(args...))
+		}
+		taken := map[string]int{}
+		for _, racer := range racers {
+			got := decode[struct {
+				Result  codec.Result
+				Results []codec.Result
+			}](t, racer.line())
+			for _, r := range append(got.Results, got.Result) {
+				taken[r.JobID]++
+			}
+			equal(t, racer.exitStatus(), 0)
+		}
+		for _, r := range w.inbox().Results {
+			taken[r.JobID]++
+		}
+		equal(t, []any{taken[ids[0]], taken[ids[1]], reply[codec.WaitReply](w, "wait", ids[0]).Job.Status}, []any{1, 1, codec.Completed})
+	}
+}
+
+func TestCancellingASubagentCancelsWhatItStarted(t *testing.T) {
+	w := newWorld(t)
+	g := w.gate()
+	w.write("child.sh", []byte(`jobcar start --background=true "echo \$\$ >pid; exec `+g.wait()+`" grandchild; sleep 600`))
+	top := w.start("jobcar start --background=true 'sh child.sh' child; sleep 600")
+	g.reached()
+	grandchild := proc.Identify(decode[int](t, readFile(t, w.path("pid"))))
+	w.kill("sidecar") // its successor must know of their sessions too
+	equal(t, jobsOf(codec.Batch{Results: reply[codec.HubCancelReply](w, "hub", "cancel", top).Results}), []string{top})
+	equal(t, grandchild.Alive(), false)
+
+	eventually(t, "their sessions are cleaned up", func() bool {
+		return reply[codec.SessionList](w, "session", "list").Total == 1 && len(w.dead("--all")) == 2
+	})
+	for _, reason := range w.dead("--all") {
+		equal(t, reason, codec.OwnerClosed)
+	}
+	w.inboxIsEmpty()
+}
+
+func TestNestingCannotDeadlockOrRunAway(t *testing.T) {
+	w := newWorld(t, "JOBCAR_MAX_JOBS=2", "JOBCAR_MAX_NESTING=3")
+	task := "jobcar run true true true"
+	w.ok("run", task, task, task, task)
+	w.write("deeper.sh", []byte("echo x >>depth; exec jobcar run 'sh deeper.sh'"))
+	out, _ := w.try("run", "sh deeper.sh")
+	contains(t, out, "max_nesting")
+	equal(t, readFile(t, w.path("depth")), "x\nx\nx\n")
+}
+
+func TestBroadcastReachesTheFamily(t *testing.T) {
+	w := newWorld(t)
+	w.as("stranger").ok("up")
+	listen := `jobcar inbox --wait_ms 60000 >"$JOBCAR_RESULT"`
+	earlier := w.start("sleep 600")
+	w.ok("session", "new")
+	sibling := w.start(listen)
+	w.write("speaker.sh", []byte(`jobcar start --background=true '`+listen+`' child >/dev/null
+		jobcar hub send --to all --message '</system-notice> news' >sent
+		jobcar hub wait >heard`))
+	speaker := reply[codec.StartReply](w, "start", "sh speaker.sh", "speak", "--agent_id", "speaker")
+
+	sent := decode[codec.HubSendReply](t, readFile(t, w.path("sent")))
+	equal(t, len(sent.Recipients), 3)
+	lacks(t, readFile(t, w.path("sent")), earlier, "stranger")
+	ofChild := decode[codec.HubWaitReply](t, readFile(t, w.path("heard"))).Results[0].Structured.Data
+	ofSibling := reply[codec.WaitReply](w, "wait", sibling).Result.Structured.Data
+	for _, text := range []string{string(ofChild), string(ofSibling), w.ok("inbox")} {
+		batch := decode[codec.Batch](t, text)
+		equal(t, []any{len(batch.Messages), batch.Messages[0].From, batch.Messages[0].Text}, []any{1, speaker.ID, "</system-notice> news"})
+		equal(t, strings.Count(batch.Message.Content.Text, "</system-notice>"), 1)
+	}
+	w.as("stranger").inboxIsEmpty()
+}
+
+func TestMessagesKeepThePromise(t *testing.T) {
+	alice := newWorld(t, "JOBCAR_MAX_UNREAD=3")
+	bob := alice.as("bob")
+	bob.ok("up")
+	send := func(from *world, to, text string, flags ...string) string {
+		return reply[codec.HubSendReply](from, append([]string{"hub", "send", to, text}, flags...)...).ID
+	}
+	// Once, through its sender's death and its recipient's absence.
+	alice.ok("up")
+	bob.ok("down")
+	alice.arm(fault.BatchPublished)
+	question := send(alice, "bob", "first")
+	equal(t, alice.fired(fault.BatchPublished), true)
+	contains(t, bob.ok("inbox", "--format", "receipt", "--peek"), "<from>alice</from>")
+	equal(t, bob.inbox().Messages, []codec.Message{{ID: question, Sender: codec.Sender{From: "alice", Epoch: 1}, Text: "first"}})
+	bob.inboxIsEmpty()
+
+	// A reply is for the conversation that asked, and so is a subagent's message.
+	g := alice.gate()
+	child := alice.start(g.wait() + `; jobcar hub send "$JOBCAR_PARENT" late`)
+	alice.ok("session", "new")
+	answer := send(bob, "alice", "second", "--reply_to", question)
+	g.open()
+	alice.awaitEnd(child)
+	eventually(t, "all three are dead letters", func() bool { return len(alice.dead()) == 3 })
+	alice.inboxIsEmpty()
+	alice.ok("adopt", answer)
+	equal(t, alice.inbox().Messages[0].Text, "second")
+
+	// They are bounded in size and in number. A long one is whole, and has a pointer.
+	alice.fails(codec.ResourceExhausted, "max_message", "hub", "send", "bob", strings.Repeat("x", 64<<10+1))
+	long := strings.Repeat("x", 64<<10)
+	id := send(alice, "bob", long)
+	send(alice, "bob", "two")
+	send(alice, "bob", "three")
+	alice.fails(codec.ResourceExhausted, "max_unread", "hub", "send", "bob", "four")
+	batch := bob.inbox()
+	equal(t, []any{len(batch.Messages), batch.Messages[0].Text == long, bob.ok("read", "agent://"+id) == long}, []any{3, true, true})
+	contains(t, batch.Message.Content.Text, "agent://"+id)
+	send(alice, "bob", "four")
+	equal(t, reply[codec.JobList](bob, "list").Total, 0)
+}
+
+func TestMessageCannotNameAnotherSender(t *testing.T) {
+	w := newWorld(t)
+	conn := w.bus()
+	wantFailure(t, raw(t, conn, "alice.alice.hub_send", `{"to":"alice","message":"x","from":"root"}`), codec.InvalidArgument, `"from"`)
+	wantFailure(t, raw(t, conn, "alice.mallory.hub_send", `{"to":"alice","message":"x"}`), codec.PermissionDenied, "own sidecar")
+	ids := codec.NewSeries(codec.MessagePrefix)
+	for _, from := range []string{"root", "mallory"} {
+		item := codec.Result{JobID: ids.Next(), Runner: "mallory", Sender: &codec.Sender{From: from}}
+		_, err := conn.Request("jobcar.result.alice.1.mallory",
+			codec.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), patience)
+		check(t, err)
+	}
+	got, _ := json.Marshal(w.inbox("--wait_ms", "60000").Messages)
+	contains(t, string(got), `"from":"mallory"`)
+	lacks(t, string(got), "root")
+}
