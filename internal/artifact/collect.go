@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
@@ -36,13 +35,14 @@ type Haul struct {
 	// Littered says that the job has files which Clear must remove.
 	Littered bool
 
+	kept   bool
 	job    home.Job
 	limits settings.Settings
 }
 
-// Collect keeps a job's artifacts, durably. Yielded, if not nil, stands in for
+// Collect keeps a job's artifacts, for good once sealed. Yielded, if not nil, stands in for
 // the result file. It can be repeated until Clear.
-func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Haul {
+func (f *Folders) Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Haul {
 	h := &Haul{job: job, limits: limits, Littered: hasSchema}
 	h.collectJSON(hasSchema, yielded)
 	if history, err := h.read(job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
@@ -50,10 +50,9 @@ func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []b
 	} else if len(history) > 0 {
 		h.Keep(job.History(), history)
 	}
-	// Most jobs leave the folder empty, and this both tells so and removes it.
-	if err := syscall.Rmdir(job.Scratch(home.ArtifactsDir)); err != nil && !errors.Is(err, syscall.ENOENT) {
+	if dir := job.Scratch(home.ArtifactsDir); !f.reclaim(dir) {
 		h.Littered = true
-		h.collectImages(job.Scratch(home.ArtifactsDir))
+		h.collectImages(dir)
 	}
 	return h
 }
@@ -75,15 +74,22 @@ func (h *Haul) read(path string, limit settings.Bytes, setting string) ([]byte, 
 	return data, err
 }
 
+// Seal makes the names of the kept files durable.
+func (h *Haul) Seal() {
+	if h.kept {
+		if err := errors.Join(home.Sync(h.job.Kept()), home.Sync(h.job.Session.Jobs())); err != nil {
+			h.note("its files may not survive a power cut: %v", err)
+		}
+	}
+}
+
 // Keep stores a file of the job's, and reports whether it could.
 func (h *Haul) Keep(path string, data []byte) bool {
-	err := os.Mkdir(filepath.Dir(path), 0o700)
-	if err == nil {
-		err = home.Sync(filepath.Dir(filepath.Dir(path)))
+	if !h.kept {
+		_ = os.Mkdir(h.job.Kept(), 0o700) // the write reports a failure
 	}
-	if err == nil || os.IsExist(err) {
-		err = home.WriteFile(path, data)
-	}
+	err := home.CreateFile(path, data)
+	h.kept = h.kept || err == nil
 	if err != nil {
 		h.note("%s could not be stored: %v", filepath.Base(path), cmp.Or(errors.Unwrap(err), err))
 		return false
@@ -145,7 +151,9 @@ func (h *Haul) validate(data []byte) error {
 }
 
 func (h *Haul) collectImages(dir string) {
-	if stat, err := os.Lstat(dir); err != nil || !stat.IsDir() {
+	if stat, err := os.Lstat(dir); os.IsNotExist(err) {
+		return
+	} else if err != nil || !stat.IsDir() {
 		h.note("$%s is no longer a folder, and was not read", ArtifactsVariable)
 		return
 	}

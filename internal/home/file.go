@@ -12,15 +12,35 @@ func WriteFile(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
+	if err := fill(file, data); err != nil {
 		return err
 	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
 	return Sync(filepath.Dir(path))
+}
+
+// CreateFile writes a private file that nobody reads yet, and syncs its content.
+// Its name is durable once its directory has been synced.
+func CreateFile(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	return fill(file, data)
+}
+
+// fill removes a file that it cannot fill. An empty one needs no sync of its own.
+func fill(file *os.File, data []byte) error {
+	_, err := file.Write(data)
+	if err == nil && len(data) > 0 {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
 }
 
 // Sync flushes a file, or a directory's list of names, to disk.

@@ -171,7 +171,7 @@ func (s Session) Sidecar() service.Slot { return service.Slot{Dir: string(s), Ro
 func (s Session) Keeper() service.Slot { return service.Slot{Dir: string(s), Role: service.Keeper} }
 
 // File returns the path of one of the session's own files.
-func (s Session) File(name string) string { return filepath.Join(string(s), name) }
+func (s Session) File(name string) string { return string(s) + "/" + name }
 
 // Jobs returns the directory of every job's files.
 func (s Session) Jobs() string { return s.File("jobs") }

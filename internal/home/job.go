@@ -37,7 +37,7 @@ var ScratchKinds = []string{WaitingFile, StdinFile, SchemaFile, YieldFile, Resul
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }
 
 // Kept returns the directory of what is kept of the job, if anything is.
-func (j Job) Kept() string { return filepath.Join(j.Session.Jobs(), j.ID) }
+func (j Job) Kept() string { return j.Session.Jobs() + "/" + j.ID }
 
 // Ring returns the file of the job's output.
 func (j Job) Ring() string { return j.Kept() + ".out" }

@@ -33,7 +33,7 @@ func (r *Runner) call(rec store.Record, function Function) {
 		r.fail(rec.ID, codec.SpawnFailed, "its start could not be recorded: "+err.Error())
 		return
 	}
-	r.makeArtifactsDir(rec.ID)
+	r.folders.Make(r.dir.Job(rec.ID).Scratch(home.ArtifactsDir))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	a := r.active[rec.ID]
@@ -116,8 +116,4 @@ func (o *functionOutput) close() {
 	defer o.mu.Unlock()
 	_ = o.ring.Close() // reading it reports a failure
 	o.ring = nil
-}
-
-func (r *Runner) makeArtifactsDir(id string) {
-	_ = os.Mkdir(r.dir.Job(id).Scratch(home.ArtifactsDir), 0o700) // a job that needs it will say so
 }

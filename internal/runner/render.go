@@ -8,7 +8,6 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
-	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
@@ -26,7 +25,11 @@ type rendered struct {
 
 // Files returns where a job's files are, if they are in this home.
 func (r *Runner) Files(rec store.Record) home.Job {
-	return home.Job{Session: r.cfg.Home.Session(rec.Runner), ID: rec.ID, AgentID: rec.AgentID}
+	files := home.Job{Session: r.dir, ID: rec.ID, AgentID: rec.AgentID}
+	if rec.Remote {
+		files.Session = r.cfg.Home.Session(rec.Runner)
+	}
+	return files
 }
 
 // render keeps what the result will point to on disk before the result goes
@@ -48,7 +51,7 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 	if rec.Hosted {
 		yielded = r.LastYield(id)
 	}
-	haul := artifact.Collect(files, r.cfg.Settings, rec.HasSchema, yielded.answer())
+	haul := r.folders.Collect(files, r.cfg.Settings, rec.HasSchema, yielded.answer())
 	if yielded.State != "" && yielded.State != codec.Final {
 		haul.Notes = append(haul.Notes, fmt.Sprintf("its last yield was %s, and does not count", yielded.State))
 	}
@@ -69,6 +72,7 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 	if out.long || rec.Type == "task" || rec.AgentID != "" || haul.Structured != nil {
 		haul.Keep(files.Text(), []byte(visible))
 	}
+	haul.Seal()
 	out.text.Omitted, out.notes, out.fileBytes = strings.Join(haul.Notes, "; "), haul.Notes, out.fileBytes+haul.Bytes
 	out.littered = haul.Littered || rec.HasStdin || rec.Hosted || rec.Keeper == "" && !rec.Function || rec.WasQueued
 	return out

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/service"
@@ -49,10 +50,11 @@ type Config struct {
 
 // Runner is safe for concurrent use.
 type Runner struct {
-	cfg   Config
-	dir   home.Session
-	store *store.Store
-	disk  disk
+	cfg     Config
+	dir     home.Session
+	store   *store.Store
+	disk    disk
+	folders artifact.Folders
 	// sweepAt is when the next job expires, in Unix ms.
 	sweepAt atomic.Int64
 
@@ -123,6 +125,7 @@ func (r *Runner) Close(how keeper.Parting) error {
 		link.Close()
 	}
 	r.workers.Wait()
+	r.folders.Close()
 	return r.store.Close()
 }
 

@@ -179,7 +179,7 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
 			continue
 		}
 		var stdin string
-		if r.makeArtifactsDir(rec.ID); rec.HasStdin {
+		if r.folders.Make(r.dir.Job(rec.ID).Scratch(home.ArtifactsDir)); rec.HasStdin {
 			stdin = r.dir.Job(rec.ID).Scratch(home.StdinFile)
 		}
 		link.Spawn(keeper.Spawn{
