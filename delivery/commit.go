@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -81,6 +82,7 @@ func (in *Inbox) write() {
 		if c == nil {
 			select {
 			case <-in.toWrite:
+				runtime.Gosched() // whoever is about to decide can share the write
 				continue
 			case <-in.life.Done():
 				return

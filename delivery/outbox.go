@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -146,6 +147,7 @@ func (o *Outbox) Unpublished(owner string) int {
 // drain publishes whatever has piled up while the last write was under way.
 func (o *Outbox) drain(owner string, l *lane) {
 	for sent := 0; o.life.Err() == nil; {
+		runtime.Gosched() // a job that is about to be posted can share the write
 		o.mu.Lock()
 		l.queue, l.sent = l.queue[sent:], l.sent+sent
 		close(l.progress)

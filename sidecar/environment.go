@@ -48,33 +48,44 @@ func (s *Sidecar) workingDir(p *codec.StartParams) (string, error) {
 
 // environment returns a job's variables, separated by NUL.
 func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
-	inherited := service.Inherit(service.BasicVariables, s.cfg.Settings.PassEnv)
+	var inherited string
 	if p.Caller != nil {
-		inherited = strings.Split(p.Caller.Env, "\x00")
+		inherited = p.Caller.Env
+	} else {
+		inherited = strings.Join(service.Inherit(service.BasicVariables, s.cfg.Settings.PassEnv), "\x00")
 	}
-	set := map[string]string{"PWD": rec.Dir, home.Variable: string(s.home)}
-	maps.Copy(set, p.Env)
 	files := s.runner.Files(*rec)
-	maps.Copy(set, map[string]string{
-		artifact.ResultVariable: files.Scratch(home.ResultFile), artifact.ArtifactsVariable: files.Scratch(home.ArtifactsDir),
-		artifact.HistoryVariable: files.Scratch(home.HistoryFile),
-		proc.JobVariable:         rec.ID, home.SessionVariable: rec.ID, home.ParentVariable: rec.Owner, home.RunnerVariable: s.cfg.Session,
-	})
-	env := slices.DeleteFunc(inherited, func(entry string) bool {
-		name, value, _ := strings.Cut(entry, "=")
-		_, replaced := set[name]
-		return name == "" || replaced || s.isCredential(name, value)
-	})
-	for name, value := range set {
-		env = append(env, name+"="+value)
+	set := make(map[string]string, 16)
+	set["PWD"], set[home.Variable] = rec.Dir, string(s.home)
+	maps.Copy(set, p.Env)
+	set[proc.JobVariable], set[home.SessionVariable] = rec.ID, rec.ID
+	set[home.ParentVariable], set[home.RunnerVariable] = rec.Owner, s.cfg.Session
+	set[artifact.ResultVariable], set[artifact.HistoryVariable] = files.Scratch(home.ResultFile), files.Scratch(home.HistoryFile)
+	set[artifact.ArtifactsVariable] = files.Scratch(home.ArtifactsDir)
+
+	var env strings.Builder
+	env.Grow(len(inherited) + 1024)
+	add := func(name, value string) {
+		for _, part := range [...]string{name, "=", value, "\x00"} {
+			env.WriteString(part)
+		}
 	}
-	return strings.Join(env, "\x00")
+	for entry := range strings.SplitSeq(inherited, "\x00") {
+		name, value, _ := strings.Cut(entry, "=")
+		if _, replaced := set[name]; name != "" && !replaced && !s.isCredential(name, value) {
+			add(name, value)
+		}
+	}
+	for name, value := range set {
+		add(name, value)
+	}
+	return strings.TrimSuffix(env.String(), "\x00")
 }
 
 // isCredential reports whether a variable would let a job onto the bus as more
 // than itself, as those of `jobcar env` would.
 func (s *Sidecar) isCredential(name, value string) bool {
-	bus := s.cfg.Settings.Bus
+	bus := &s.cfg.Settings.Bus
 	switch name {
 	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", proc.ServiceVariable:
 		return true

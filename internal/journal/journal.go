@@ -18,6 +18,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -143,6 +144,7 @@ func (j *Journal) Reserve(n int64) error {
 // Concurrent callers share one sync.
 func (j *Journal) Sync() error {
 	wanted := j.appended.Load()
+	runtime.Gosched() // whoever is about to append can share this sync
 	j.syncing.Lock()
 	defer j.syncing.Unlock()
 	if j.synced >= wanted {
