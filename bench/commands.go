@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,7 +18,7 @@ func spawn(name string, args ...string) func() error {
 	return func() error { return exec.Command(name, args...).Run() }
 }
 
-func commands(_ context.Context, r *rig, table *tabwriter.Writer) error {
+func commands(ctx context.Context, r *rig, table *tabwriter.Writer) error {
 	trivial := filepath.Join(r.dir, "trivial")
 	if err := build(trivial, ".", "./trivial"); err != nil {
 		return err
@@ -36,7 +38,29 @@ func commands(_ context.Context, r *rig, table *tabwriter.Writer) error {
 	if err != nil {
 		return err
 	}
-	return firstCommand(r, table)
+	return cmp.Or(firstCommand(r, table), absentRunner(ctx, r, table))
+}
+
+// absentRunner times the refusal of a job for a runner that is not there, while
+// a subscriber keeps NATS from saying so.
+func absentRunner(ctx context.Context, r *rig, table *tabwriter.Writer) error {
+	c, conn, err := r.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	defer conn.Close()
+	for _, watched := range []string{"jobcar.>", ">"} {
+		if _, err := conn.SubscribeSync(watched); err != nil || conn.Flush() != nil {
+			return cmp.Or(err, conn.LastError())
+		}
+		began := time.Now()
+		if _, err := c.Start(ctx, codec.StartParams{Command: "true", Description: "do nothing", On: "nobody"}); !codec.Unavailable.Is(err) {
+			return fmt.Errorf("a start on nobody gave: %w", err)
+		}
+		row(table, "start --on nobody, %s watched\t%.0f\t\t", watched, time.Since(began).Seconds()*1000)
+	}
+	return nil
 }
 
 func firstCommand(r *rig, table *tabwriter.Writer) error {
