@@ -151,6 +151,7 @@ func TestDownKeepsResultsAndAnswersWaiters(t *testing.T) {
 	other := w.as("bob").start("sleep 600")
 	caller := w.spawn("start", g.wait(), "foreground")
 	g.reached()
+	w.as("bob").service("sidecar").Signal(syscall.SIGSTOP)
 	w.ok("down")
 	equal(t, decode[codec.StartReply](t, caller.line()).Status, codec.Cancelled)
 	equal(t, caller.exitStatus(), 0)

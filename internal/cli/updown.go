@@ -97,8 +97,13 @@ func (a *app) down(ctx context.Context, _ *codec.None) error {
 }
 
 func (a *app) endSession(ctx context.Context, dir home.Session) error {
-	if p := processesOf(dir); p.sidecar.PID == 0 && p.keeper.PID == 0 {
+	found := processesOf(dir)
+	if found.sidecar.PID == 0 && found.keeper.PID == 0 {
 		return nil
+	}
+	broker, _ := a.target.Home.Broker().Holder()
+	for _, p := range []proc.ID{broker, found.keeper, found.sidecar} {
+		p.Signal(syscall.SIGCONT) // one that is suspended would never answer
 	}
 	// Even if both have died, their jobs may not have: a new sidecar finds those.
 	target := local.Target{Home: a.target.Home, Session: dir.Name(), Runner: dir.Name(), Managing: true}

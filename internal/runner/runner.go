@@ -168,12 +168,14 @@ func (r *Runner) untrack(id string) {
 	delete(r.active, id)
 	a.markStarted()
 	close(a.done)
-	if a.phase == spawning || a.phase == running {
+	switch a.phase {
+	case spawning, running:
 		if r.occupy(a.owner, -1); len(r.queue) > 0 {
 			signal(r.toPump)
 		}
-	} else if a.phase == inProcess {
+	case inProcess:
 		a.cancel(nil)
+	default:
 	}
 	if a.phase != elsewhere {
 		r.cfg.Busy(-1)

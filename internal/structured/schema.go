@@ -107,7 +107,7 @@ func (s *Schema) Validate(data []byte) error {
 	}
 	if err := s.resolved.Validate(value); err != nil {
 		path, cause := s.locate(value, err)
-		return fmt.Errorf("at %s: %s", cmp.Or(path, "/"), cause)
+		return fmt.Errorf("at %s: %s", cmp.Or(path, "/"), strings.ReplaceAll(cause, "<invalid reflect.Value>", "null"))
 	}
 	return nil
 }

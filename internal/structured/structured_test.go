@@ -9,7 +9,7 @@ import (
 func TestErrorNamesTheFailingPath(t *testing.T) {
 	const seven = `"$schema":"http://json-schema.org/draft-07/schema",`
 	for _, c := range []struct{ schema, good, bad, want string }{
-		{`{"type":"object"}`, `{}`, `[]`, "at /: type"},
+		{`{"type":"object"}`, `{}`, `null`, "at /: type: null has"},
 		{`{"properties":{"a":{"required":["b"]}}}`, `{"a":{"b":1}}`, `{"a":{}}`, `at /a: required: missing properties: ["b"]`},
 		{`{"properties":{"a/b":{"items":{"items":{"maximum":3}}}}}`, `{"a/b":[[3]]}`, `{"a/b":[[1],[2,3,4],[9]]}`, "at /a~1b/1/2: maximum"},
 		{`{"prefixItems":[{"type":"string"}],"items":{"type":"integer"}}`, `["a",1]`, `["a",1,"b"]`, "at /2: type"},

@@ -1,0 +1,91 @@
+package integration
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+var keepHome = flag.String("keep-home", "", "also save the home that this version writes, as testdata/homes/`VERSION`.tar.gz")
+
+// TestStoredHomesOpen opens the home of each release, and one written just now.
+// A saved home is never written again: add one for each release with -keep-home.
+func TestStoredHomesOpen(t *testing.T) {
+	t.Parallel()
+	saved, err := filepath.Glob("testdata/homes/*.tar.gz")
+	if check(t, err); len(saved) == 0 && *keepHome == "" {
+		t.Fatal("there are no saved homes")
+	}
+	for _, archive := range append(saved, writeHome(t)) {
+		t.Run(filepath.Base(archive), func(t *testing.T) {
+			w := anotherWorld(t)
+			check(t, os.Mkdir(w.home, 0o700))
+			tooling(t, ".", nil, "tar", "-xzf", archive, "--no-same-owner", "-C", w.home)
+			checkHome(w)
+		})
+	}
+}
+
+// writeHome leaves something in every stored format, and then crashes.
+func writeHome(t *testing.T) (archive string) {
+	t.Helper()
+	w := anotherWorld(t).with("PATH=/usr/bin:/bin", "HOME=/")
+	const halfACentury = "438000h"
+	w.ok("up", "--retention", halfACentury, "--dead_retention", halfACentury, "--max_jobs", "1", "--shell", "/bin/sh")
+	start := func(name, command string, flags ...string) string {
+		return reply[codec.StartReply](w, append([]string{"start", command, name, "--background=true", "--working_dir", "/", "--request_id", name}, flags...)...).ID
+	}
+	w.ok("session", "new", "--conversation", "earlier")
+	w.awaitEnd(start("dead", "echo dead"))
+	w.ok("session", "new", "--conversation", "current")
+	w.receives(start("consumed", `seq 9000; echo '{"n":12345678901234567890}' >"$JOBCAR_RESULT"; echo notes >"$JOBCAR_HISTORY"; printf GIF89a >"$JOBCAR_ARTIFACTS/a"`,
+		"--type", "task", "--agent_id", "scout"))
+	w.ok("down") // what follows is only in the journals
+	w.awaitEnd(start("offered", "exit 7"))
+	w.inbox("--manual_ack")
+	w.awaitEnd(start("pending", "echo pending"))
+	w.ok("hub", "send", "alice", "a message")
+	running := start("running", "exec sleep 600")
+	start("queued", `echo "$KEPT $(cat)"`, "--env", "KEPT=env", "--stdin_file", w.write("stdin", []byte("stdin")))
+	w.ok("yield")
+	w.get(running)
+	w.kill("keeper", "sidecar", "broker")
+
+	if archive = filepath.Join(t.TempDir(), "now.tar.gz"); *keepHome != "" {
+		archive = "testdata/homes/" + *keepHome + ".tar.gz"
+	}
+	tooling(t, ".", nil, "tar", "-czf", archive, "-C", w.home, "--exclude=*.sock", "--exclude=*.log", "--exclude=*.secret", "--exclude=*.port", ".")
+	w.ok("down") // ends the running job's process
+	return archive
+}
+
+func checkHome(w *world) {
+	t, ids := w.t, map[string]string{}
+	for _, job := range reply[codec.JobList](w, "list").Jobs {
+		ids[job.Description] = job.ID
+	}
+	equal(t, len(ids), 6)
+	w.awaitEnd(ids["queued"])
+	shown := reply[codec.Session](w, "session", "show")
+	equal(t, []any{shown.Epoch, shown.Pending, *shown.Yield}, []any{uint64(3), 5, codec.Held})
+
+	frozen := w.receives(ids["offered"])
+	equal(t, []any{frozen.Redelivered, *frozen.Results[0].ExitCode}, []any{true, 7})
+	rest := w.receives(ids["pending"], ids["running"], ids["queued"])
+	equal(t, []any{rest.Results[0].Result, rest.Results[1].Cause, rest.Results[2].Result, rest.Messages[0].Text}, []any{"pending\n", codec.Lost, "env stdin\n", "a message"})
+
+	equal(t, []string{w.ok("read", "agent://scout?q=.n"), w.ok("read", "history://scout"), w.ok("read", "image://scout/1")}, []string{"12345678901234567890", "notes\n", "GIF89a"})
+	equal(t, w.ok("logs", ids["consumed"]), w.ok("read", "agent://scout.md"))
+	contains(t, strings.Join(w.history(ids["consumed"]), " "), "published offered consumed")
+	equal(t, w.start("true", "--request_id", "pending"), ids["pending"])
+
+	equal(t, w.dead(), map[string]codec.Reason{ids["dead"]: codec.StaleEpoch})
+	w.ok("session", "new", "--conversation", "earlier")
+	w.receives(ids["dead"])
+	w.start("sleep 600")
+	equal(t, w.get(w.start("true")).Status, codec.Queued)
+}

@@ -1,0 +1,121 @@
+package runner
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+// These give a real store jobs from the past, which the integration tests would
+// have to wait minutes or days for.
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+const megabyte = 1 << 20
+
+func ago(d time.Duration) int64 { return now() - d.Milliseconds() }
+
+// stocked returns a runner whose settled jobs each have a megabyte of output.
+func stocked(t *testing.T, h home.Home, name string, recs ...store.Record) *Runner {
+	t.Helper()
+	cfg := Config{Name: name, Home: h, Log: slog.New(slog.DiscardHandler), Swept: func() {}, Crowded: func(context.Context, home.Session) {}}
+	check(t, cfg.Settings.Complete())
+	dir, err := h.Create(name)
+	check(t, err)
+	r, err := Open(cfg)
+	check(t, err)
+	for _, rec := range recs {
+		rec.Owner, rec.Status, rec.Outcome, rec.Stage, rec.FileBytes = name, codec.Failed, &codec.Outcome{}, store.Handed, megabyte
+		check(t, r.store.Add(&rec, nil))
+		check(t, os.WriteFile(dir.Job(rec.ID).Ring(), make([]byte, megabyte), 0o600))
+	}
+	return r
+}
+
+func (r *Runner) wantFiles(t *testing.T, want ...string) {
+	t.Helper()
+	entries, err := os.ReadDir(r.dir.Jobs())
+	var got []string
+	for _, entry := range entries {
+		got = append(got, entry.Name())
+	}
+	if err != nil || !slices.Equal(got, want) {
+		t.Fatalf("got %v, want %v (%v)", got, want, err)
+	}
+}
+
+func TestRetentionRunsFromConsumption(t *testing.T) {
+	r := stocked(t, home.Home(t.TempDir()), "a", store.Record{ID: "long"}, store.Record{ID: "short"}, store.Record{ID: "unconsumed"})
+	defer func() { check(t, r.Close(keeper.Detach)) }()
+	r.Handed("unconsumed")
+	r.MarkConsumed("unconsumed", "another session")
+	r.MarkConsumed("long", "a")
+	r.cfg.Settings.Retention = time.Millisecond
+	r.MarkConsumed("short", "a")
+	for id, want := range map[string]time.Duration{"long": 24 * time.Hour, "short": time.Minute, "unconsumed": 168 * time.Hour} {
+		if rec, _ := r.Get(id); codec.Millis(rec.ExpiresAt-now()).Round(time.Minute) != want {
+			t.Errorf("%s expires in %s, want %s", id, codec.Millis(rec.ExpiresAt-now()), want)
+		}
+	}
+}
+
+func TestSweepAlsoClearsSessionsThatNeverReturn(t *testing.T) {
+	h, later := home.Home(t.TempDir()), ago(-time.Hour)
+	recs := []store.Record{{ID: "due", ExpiresAt: ago(time.Second)}, {ID: "kept", ExpiresAt: later}}
+	gone := stocked(t, h, "gone", recs...)
+	check(t, gone.Close(keeper.Detach))
+	r := stocked(t, h, "a", recs...)
+	defer func() { check(t, r.Close(keeper.Detach)) }()
+	for _, name := range []string{"kept.out", "old.upload", "recent.upload"} {
+		check(t, os.WriteFile(r.dir.Jobs()+"/"+name, nil, 0o600))
+		if name != "recent.upload" {
+			check(t, os.Chtimes(r.dir.Jobs()+"/"+name, time.Time{}, time.Now().Add(-2*time.Hour)))
+		}
+	}
+
+	if next, _ := r.sweep(shelf{r.dir, r.store}); next != later {
+		t.Errorf("the next sweep is at %d, want %d", next, later)
+	}
+	check(t, shelf{r.dir, r.store}.removeStrays())
+	r.eachDormant(func(s shelf) { r.sweep(s) })
+	r.wantFiles(t, "kept.out", "recent.upload")
+	gone.wantFiles(t, "kept.out")
+}
+
+func TestEvictionOrder(t *testing.T) {
+	r := stocked(t, home.Home(t.TempDir()), "a",
+		store.Record{ID: "dead", Dead: true}, store.Record{ID: "just-consumed", ConsumedAt: now()}, store.Record{ID: "old", ConsumedAt: ago(time.Hour)},
+		store.Record{ID: "older", ConsumedAt: ago(2 * time.Hour)}, store.Record{ID: "pending"})
+	defer func() { check(t, r.Close(keeper.Detach)) }()
+	left := []string{"dead.out", "just-consumed.out", "old.out", "older.out", "pending.out"}
+	for _, next := range []string{"older.out", "old.out", "dead.out", ""} {
+		r.cfg.Settings.MaxDisk = settings.Bytes(len(left) * megabyte)
+		r.makeRoom(t.Context(), true)
+		left = slices.DeleteFunc(left, func(name string) bool { return name == next })
+		r.wantFiles(t, left...)
+		if err := r.checkRoom(t.Context()); codec.ResourceExhausted.Is(err) != (next == "") {
+			t.Fatalf("after %q: %v", next, err)
+		}
+	}
+	if _, err := r.Result("dead"); err != nil {
+		t.Errorf("the dead letter's result went with its output: %v", err)
+	}
+}
