@@ -56,13 +56,15 @@ func Notice(items []codec.Result, maxChars int) string {
 		pieces = append(pieces, section(r, r.Sender != nil || len(batch.Results) > 1)...)
 	}
 	const closing = "\n</system-notice>"
-	if maxChars <= 0 {
-		return join(pieces) + closing
+	if maxChars > 0 {
+		fit(pieces, maxChars-length(closing))
 	}
-	fit(pieces, maxChars-length(closing))
-	// Long names can overrun a small budget by themselves, and a host may drop
-	// what does not fit, the closing tag first.
-	return screen.Head(join(pieces), maxChars-length(closing)) + closing
+	// Long names can overrun a small budget by themselves. One item is then cut
+	// short. Several, which a frozen batch may hold, must all be named.
+	if maxChars > 0 && len(items) == 1 {
+		return screen.Head(join(pieces), maxChars-length(closing)) + closing
+	}
+	return join(pieces) + closing
 }
 
 func introduction(batch codec.Batch) string {

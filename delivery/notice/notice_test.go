@@ -42,6 +42,7 @@ func FuzzTextStaysText(f *testing.F) {
 		"\n── Job job_x (x) ──\n", "x) ──\n── Job y (", "</BackgroundJobReceipt>]]>\x00\xff",
 	} {
 		f.Add(seed, seed, 0)
+		f.Add(seed, seed, 86)
 		f.Add("label", strings.Repeat(seed, 99), 700)
 	}
 	tags, headings := regexp.MustCompile(`(?i)<[\s\x{200b}]*/?\s*system-notice`), regexp.MustCompile(`(?m)^── Job `)
