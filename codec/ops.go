@@ -49,6 +49,7 @@ var (
 	OpHold     = Op[HoldParams, None]{"hold", "Keep or give up what a holder was offered"}
 	OpUpload   = Op[UploadParams, None]{"upload", "Accept a piece of a large stdin_file"}
 	OpSubmit   = Op[SubmitParams, Job]{"submit", "Accept a job from its owner's sidecar"}
+	OpAdopted  = Op[AdoptedParams, None]{"adopted", "Note the epoch that a job now belongs to"}
 	OpReassign = Op[ReassignParams, Job]{"reassign", "Give a job to another owner"}
 	OpMakeRoom = Op[None, None]{"make_room", "Give up disk that another session of the home needs"}
 	OpShutdown = Op[ShutdownParams, None]{"shutdown", "End the sidecar"}

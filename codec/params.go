@@ -34,8 +34,11 @@ type None struct{}
 
 // JobRef names one job.
 type JobRef struct {
-	JobID string `json:"job_id" required:"true" help:"the job's id"`
+	JobID string `json:"job_id" required:"true" help:"the job's id, or its agent id"`
 }
+
+// Ref returns the reference, for whichever parameters embed it.
+func (r *JobRef) Ref() *JobRef { return r }
 
 // Paging selects a page of a list.
 type Paging struct {
@@ -230,6 +233,12 @@ type AdoptParams struct {
 
 // Check refuses a bad name.
 func (p *AdoptParams) Check() error { return checkSession("from", p.From) }
+
+// AdoptedParams tells a runner which epoch its owner has brought a job into.
+type AdoptedParams struct {
+	JobRef
+	Epoch uint64 `json:"epoch" required:"true"`
+}
 
 // ReassignParams gives a job on a runner to another owner.
 type ReassignParams struct {

@@ -25,8 +25,8 @@ var errLeft = codec.Unavailable.Errorf("the session's sidecar is leaving")
 type Hooks interface {
 	// Arrived is called before a result can be offered, and may be repeated.
 	Arrived(owner string, r codec.Result)
-	// Delivering is called before results, and not only messages, are handed over
-	// or acknowledged.
+	// Delivering is called before a result of the current conversation, and not
+	// only a message, arrives, is handed over, or is acknowledged.
 	Delivering()
 	// Consumed is called once the ledger says so, and may be repeated.
 	Consumed(runner string, jobIDs []string)

@@ -66,6 +66,9 @@ func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 	for _, arrival := range arrivals {
 		// Under the lock, so that whoever sees the job end also finds its result.
 		in.cfg.Hooks.Arrived(p.Owner, *arrival.body)
+		if arrival.sender == nil && in.book.pending[arrival.id] == nil && in.book.admits(arrival.id, arrival.epoch) {
+			in.cfg.Hooks.Delivering()
+		}
 		in.book.receive(arrival)
 		if w := in.waits[arrival.id]; w != nil {
 			w.wake()

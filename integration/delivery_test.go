@@ -293,7 +293,7 @@ func TestBatchLimits(t *testing.T) {
 	}
 	quotes := `head -c 11000 /dev/zero | tr '\0' '"'`
 	drain(run(20, quotes), func(line string) int { return len(line) }, 512<<10)
-	drain(run(8, quotes), func(line string) int { return len([]rune(decode[codec.Batch](t, line).Message.Content.Text)) }, 1000, "--max_chars", "1000")
+	drain(run(8, quotes), func(line string) int { return len([]rune(decode[codec.Batch](t, line).Message.Content.Text + "\n")) }, 1000, "--max_chars", "1000")
 }
 
 func TestTranscriptSink(t *testing.T) {

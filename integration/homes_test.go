@@ -71,7 +71,7 @@ func checkHome(w *world) {
 	equal(t, len(ids), 6)
 	w.awaitEnd(ids["queued"])
 	shown := reply[codec.Session](w, "session", "show")
-	equal(t, []any{shown.Epoch, shown.Pending, *shown.Yield}, []any{uint64(3), 5, codec.Held})
+	equal(t, []any{shown.Epoch, shown.Pending, *shown.Yield}, []any{uint64(3), 5, codec.Superseded})
 
 	frozen := w.receives(ids["offered"])
 	equal(t, []any{frozen.Redelivered, *frozen.Results[0].ExitCode}, []any{true, 7})

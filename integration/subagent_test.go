@@ -243,3 +243,33 @@ func TestMessageCannotNameAnotherSender(t *testing.T) {
 	contains(t, string(got), `"from":"mallory"`)
 	lacks(t, string(got), "root")
 }
+
+func TestMessagesUpwardsFollowTheirConversation(t *testing.T) {
+	alice := newWorld(t)
+	bob := alice.as("bob")
+	alice.as("runner").ok("up", "--allow", "alice")
+	const tell = `; jobcar hub send "$JOBCAR_PARENT" hello`
+	hears := func(w *world, from string) {
+		w.awaitEnd(from)
+		w.get(from) // which, of a remote job, waits for its result to arrive
+		equal(t, w.receives(from).Messages[0].From, from)
+	}
+	far, deep, given := alice.gate(), alice.gate(), alice.gate()
+	remote, moved := alice.start(far.wait()+tell, "--on", "runner"), alice.start(given.wait()+tell)
+	grandparent := alice.start(`jobcar run "` + deep.wait() + `; jobcar hub send alice stale"`)
+	alice.ok("session", "new")
+
+	deep.open()
+	alice.awaitEnd(grandparent)
+	alice.inboxIsEmpty()
+	equal(t, len(alice.dead()), 2)
+
+	alice.ok("adopt", remote)
+	far.open()
+	hears(alice, remote)
+
+	bob.ok("adopt", moved, "--from", "alice")
+	given.open()
+	hears(bob, moved)
+	alice.inboxIsEmpty()
+}

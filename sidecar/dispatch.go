@@ -55,6 +55,11 @@ func route[P, R any](s *Sidecar, routes map[string]handler, op codec.Op[P, R], w
 		if err := codec.Bind(r.body, s.cfg.Settings.MaxDepth, params); err != nil {
 			return nil, err
 		}
+		if named, ok := any(params).(interface{ Ref() *codec.JobRef }); ok && !codec.IsItemID(named.Ref().JobID) {
+			if rec, found := s.agent(r.owner, r.epochs(), named.Ref().JobID); found {
+				named.Ref().JobID = rec.ID
+			}
+		}
 		ctx, end := r.present(ctx, params)
 		return func() (reply any, err error) {
 			defer func() { end(reply) }()
@@ -84,6 +89,7 @@ func (s *Sidecar) routes() map[string]handler {
 	route(s, routes, codec.OpAck, served, s.ack)
 	route(s, routes, codec.OpHold, anyOwner, nothing[codec.HoldParams])
 	route(s, routes, codec.OpAdopt, served, s.adopt)
+	route(s, routes, codec.OpAdopted, anyOwner, s.adopted)
 	route(s, routes, codec.OpWhy, served, s.why)
 	route(s, routes, codec.OpDeadList, served, s.deadList)
 	route(s, routes, codec.OpSessionNew, served, s.sessionNew)

@@ -31,6 +31,9 @@ func (r *request) epochs() []uint64 {
 
 // agent returns the job that owner gave an agent id, in the first epoch that has one.
 func (s *Sidecar) agent(owner string, epochs []uint64, agentID string) (store.Record, bool) {
+	if agentID == "" {
+		return store.Record{}, false
+	}
 	keys := make([]string, len(epochs))
 	for i, epoch := range epochs {
 		keys[i] = store.AgentKey(owner, epoch, agentID)

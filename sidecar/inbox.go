@@ -76,7 +76,19 @@ func (s *Sidecar) adopt(ctx context.Context, r *request, p *codec.AdoptParams) (
 	}
 	epoch := r.session.inbox.Epoch()
 	s.runner.Adopted(p.JobID, epoch)
+	if rec, _ := s.runner.Get(p.JobID); rec.Remote && !rec.Status.Ended() {
+		// Its messages follow it only if its runner knows. Its result does either way.
+		_, _ = ask(ctx, s, rec.Runner, r.owner, codec.OpAdopted, codec.AdoptedParams{JobRef: p.JobRef, Epoch: epoch})
+	}
 	return &codec.AdoptReply{JobID: p.JobID, Session: r.owner, Epoch: epoch}, nil
+}
+
+func (s *Sidecar) adopted(_ context.Context, r *request, p *codec.AdoptedParams) (*codec.None, error) {
+	_, err := s.find(r, p.JobID)
+	if err == nil && r.session == nil { // a session served here has its own ledger
+		s.runner.Adopted(p.JobID, p.Epoch)
+	}
+	return &codec.None{}, err
 }
 
 func (s *Sidecar) adoptOwn(ctx context.Context, r *request, id string) error {

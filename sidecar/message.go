@@ -95,21 +95,22 @@ func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParam
 }
 
 // epochFor returns the conversation of a peer that a message is meant for: the
-// one that asked, or that started the sender, and otherwise its current one.
+// one that the sender descends from, or that asked, and otherwise its current one.
 func (s *Sidecar) epochFor(ctx context.Context, r *request, peer codec.Peer, replyTo string) (uint64, error) {
 	if job, err := s.runner.Get(peer.Session); err == nil && !job.Remote {
 		if _, err := s.host(peer.Session); err != nil {
 			return 0, err
 		}
 	}
-	open := s.served(peer.Session)
-	if own := s.ownJob(r); peer.Relation == parent {
-		return max(own.Epoch, own.Adopted), nil
+	for job := s.ownJob(r); job.ID != ""; job, _ = s.runner.Get(job.Owner) {
+		if job.Owner == peer.Session {
+			return max(job.Epoch, job.Adopted), nil
+		}
 	}
 	if asked, err := s.runner.Get(replyTo); err == nil && asked.Owner == r.owner && codec.OrZero(asked.Sender).From == peer.Session {
 		return asked.Sender.Epoch, nil
 	}
-	if open != nil {
+	if open := s.served(peer.Session); open != nil {
 		return open.inbox.Epoch(), nil
 	}
 	card, err := delivery.ReadCard(ctx, s.bus, peer.Session)

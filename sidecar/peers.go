@@ -41,6 +41,9 @@ func (s *Sidecar) family(r *request) (peers []codec.Peer) {
 		}
 		slices.SortFunc(recs, func(a, b store.Record) int { return cmp.Compare(a.Order, b.Order) })
 		for _, rec := range recs {
+			if rec.Moved || rec.Adopted != 0 && relation == child && !slices.Contains(r.epochs(), rec.Epoch) {
+				rec.AgentID = "" // a name from another conversation
+			}
 			peers = append(peers, codec.Peer{Session: rec.ID, AgentID: codec.OrNil(rec.AgentID), Relation: relation, Live: rec.Status != codec.Queued})
 		}
 	}
@@ -59,6 +62,7 @@ func (s *Sidecar) family(r *request) (peers []codec.Peer) {
 func (s *Sidecar) findPeer(ctx context.Context, r *request, name string, family []codec.Peer) (codec.Peer, error) {
 	// A session's own name comes before an agent id, which its parent made up.
 	for _, named := range []func(codec.Peer) bool{
+		func(p codec.Peer) bool { return p.Relation == parent && s.ownJob(r).Starter == name },
 		func(p codec.Peer) bool { return p.Session == name },
 		func(p codec.Peer) bool { return codec.OrZero(p.AgentID) == name },
 	} {
@@ -66,13 +70,16 @@ func (s *Sidecar) findPeer(ctx context.Context, r *request, name string, family 
 			return family[at], nil
 		}
 	}
-	if job, err := s.resolve(ctx, r, name); err == nil && job.Status.Ended() {
-		return codec.Peer{}, codec.NotFound.Errorf("%s has ended, so nobody would read the message", name)
-	} else if err == nil {
+	job, _ := s.resolve(ctx, r, name)
+	if job.ID != "" && !job.Status.Ended() { // of an earlier conversation
 		return codec.Peer{Session: job.ID, Relation: stranger}, nil
 	}
 	card, err := delivery.ReadCard(ctx, s.bus, name)
-	if err == nil && card.Epoch == 0 {
+	switch {
+	case err != nil:
+	case job.ID == name || job.ID != "" && card.Epoch == 0:
+		err = codec.NotFound.Errorf("%s has ended, so nobody would read the message", name)
+	case card.Epoch == 0:
 		err = codec.NotFound.Errorf("there is no session or agent %s; `jobcar hub peers` lists them", name)
 	}
 	return codec.Peer{Session: name, Relation: stranger}, err

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -29,8 +30,9 @@ type session struct {
 	mu     sync.Mutex
 	claims map[string]*claimCall // calls under way, by holder
 
-	yielding sync.Mutex
-	yield    runner.Yield
+	yielding   sync.Mutex
+	yield      runner.Yield
+	deliveries atomic.Uint64
 }
 
 func (s *Sidecar) openSession(ctx context.Context, name string) (opened *session, err error) {

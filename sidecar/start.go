@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -110,6 +111,11 @@ func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams)
 	if limit := s.cfg.Settings.MaxNesting; rec.Depth >= limit {
 		return rec, codec.ResourceExhausted.Errorf("jobs are nested %d deep, which is the limit (max_nesting)", limit)
 	}
+	// The runner keeps an agent id unique in its epoch, and knows a repeat. A
+	// conversation may have had several epochs, and several runners.
+	if other, taken := s.agent(r.owner, r.epochs(), p.AgentID); taken && (other.Epoch != p.Epoch || other.Runner != cmp.Or(p.On, s.cfg.Session)) {
+		return rec, s.runner.CheckAgentID(r.owner, other.Epoch, p.AgentID)
+	}
 	if p.On != "" && p.On != s.cfg.Session {
 		return s.send(ctx, r, *p, keys)
 	}
@@ -140,10 +146,6 @@ func requestKeys(owner string, epoch uint64, requestID, holder string) (keys []s
 func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, keys []string) (store.Record, error) {
 	if r.session == nil {
 		return store.Record{}, codec.InvalidArgument.Errorf("on: send the request to %s itself", p.On)
-	}
-	// The runner knows whether a job of its own with this agent id is a repeat.
-	if other, taken := s.agent(r.owner, []uint64{p.Epoch}, p.AgentID); taken && other.Runner != p.On {
-		return store.Record{}, s.runner.CheckAgentID(r.owner, p.Epoch, p.AgentID)
 	}
 	runner := p.On
 	if p.RequestID == "" && p.Holder != "" { // so that the runner knows a repeat by this sidecar's successor

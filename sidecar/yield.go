@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/jobcar/jobcar/codec"
@@ -9,32 +10,45 @@ import (
 )
 
 func (s *Sidecar) yield(ctx context.Context, r *request, p *codec.YieldParams) (*codec.YieldReply, error) {
-	y := runner.Yield{Epoch: r.session.inbox.Epoch(), State: codec.Held}
+	y := runner.Yield{Epoch: r.session.inbox.Epoch()}
 	if p.Data != "" {
 		data, err := structured.Parse(codec.DecodeText([]byte(p.Data)), s.cfg.Settings.MaxDepth)
 		if y.Data = codec.RawJSON(data); err != nil {
 			return nil, codec.InvalidArgument.Errorf("data: %v", err)
 		}
 	}
-	// Locked from before the count, or a result delivered in between would leave
-	// this yield held where it has been superseded.
-	r.session.yielding.Lock()
-	defer r.session.yielding.Unlock()
-	state := s.state(ctx, r)
-	if state.Quiescent {
-		y.State = codec.Final
+	for {
+		deliveries := r.session.deliveries.Load()
+		state := s.state(ctx, r)
+		if y.State = codec.Held; state.Quiescent {
+			y.State = codec.Final
+		}
+		if kept, err := s.keepYield(r.session, y, deliveries); kept || ctx.Err() != nil {
+			return &codec.YieldReply{State: y.State, Running: state.Running, Pending: state.Pending}, cmp.Or(err, ctx.Err())
+		}
 	}
-	err := s.runner.SetYield(r.owner, y)
-	if r.session.yield = y; err != nil {
-		r.session.yield = runner.Yield{}
+}
+
+// keepYield reports false if a result has moved since the session was counted,
+// because nothing would then supersede a yield that was made without it.
+func (s *Sidecar) keepYield(of *session, y runner.Yield, deliveries uint64) (bool, error) {
+	of.yielding.Lock()
+	defer of.yielding.Unlock()
+	if of.deliveries.Load() != deliveries {
+		return false, nil
 	}
-	return &codec.YieldReply{State: y.State, Running: state.Running, Pending: state.Pending}, err
+	err := s.runner.SetYield(of.name, y)
+	if of.yield = y; err != nil {
+		of.yield = runner.Yield{}
+	}
+	return true, err
 }
 
 // Delivering supersedes the session's yield: it was made without this result.
 func (h hooks) Delivering() {
 	h.session.yielding.Lock()
 	defer h.session.yielding.Unlock()
+	h.session.deliveries.Add(1)
 	if y := &h.session.yield; y.State == codec.Final || y.State == codec.Held {
 		y.State, y.Data = codec.Superseded, ""
 		if err := h.runner.SetYield(h.session.name, *y); err != nil {

@@ -56,13 +56,14 @@ func Notice(items []codec.Result, maxChars int) string {
 		pieces = append(pieces, section(r, r.Sender != nil || len(batch.Results) > 1)...)
 	}
 	const closing = "\n</system-notice>"
+	room := maxChars - length(closing) - 1 // and the newline that it may be printed with
 	if maxChars > 0 {
-		fit(pieces, maxChars-length(closing))
+		fit(pieces, room)
 	}
 	// Long names can overrun a small budget by themselves. One item is then cut
 	// short. Several, which a frozen batch may hold, must all be named.
 	if maxChars > 0 && len(items) == 1 {
-		return screen.Head(join(pieces), maxChars-length(closing)) + closing
+		return screen.Head(join(pieces), room) + closing
 	}
 	return join(pieces) + closing
 }

@@ -49,7 +49,9 @@ func cutMiddle(text string, limit int, hint string) string {
 	}
 	mark := func(omitted int) string { return fmt.Sprintf("\n[… %d characters omitted%s …]\n", omitted, hint) }
 	kept := limit - length(mark(total))
-	if kept < 0 {
+	if short := "[…" + hint + "]"; kept < 0 && length(short) <= limit {
+		return short
+	} else if kept < 0 {
 		return screen.Head("…", limit)
 	}
 	return screen.Head(text, kept/3) + mark(total-kept) + screen.Tail(text, kept-kept/3)
@@ -97,7 +99,7 @@ type Cost struct {
 }
 
 // Envelope is the cost of a batch apart from its results.
-var Envelope = Cost{Bytes: 1024, Chars: 120}
+var Envelope = Cost{Bytes: 1024, Chars: 121}
 
 // CostOf returns the room that one result takes.
 func CostOf(r codec.Result) (cost Cost) {

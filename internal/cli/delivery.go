@@ -85,7 +85,8 @@ func (a *app) withBus(ctx context.Context, use func(context.Context, *bus.Bus) e
 
 func (a *app) describe(ctx context.Context, b *bus.Bus, _ *codec.None) (*codec.Session, error) {
 	name := a.target.Session
-	if live, _ := bus.Answers(ctx, b.Conn, subjects.Presence(name)); live { // on another machine
+	live, _ := bus.Answers(ctx, b.Conn, subjects.Presence(name))
+	if live && !codec.IsJobID(name) { // on another machine
 		if c, err := client.OverNATS(b.Conn, name, name); err == nil {
 			defer c.Close()
 			if shown, err := client.Call(ctx, c, codec.OpSessionShow, codec.None{}); err == nil {
@@ -94,6 +95,7 @@ func (a *app) describe(ctx context.Context, b *bus.Bus, _ *codec.None) (*codec.S
 		}
 	}
 	session, err := delivery.Describe(ctx, b, name)
+	session.Live = live
 	return &session, err
 }
 

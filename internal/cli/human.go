@@ -2,12 +2,14 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/term"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
@@ -52,9 +54,21 @@ func paged[T any](noun string, page codec.Page, entries []T, heading []any, row 
 		rows = append(rows, row(entry))
 	}
 	if !page.HasMore {
-		return table(rows)
+		return fitWidth(table(rows))
 	}
-	return table(rows) + fmt.Sprintf("%d of %d %s; --offset %d shows the next", len(entries), page.Total, noun, page.Offset+len(entries))
+	return fitWidth(table(rows)) + fmt.Sprintf("%d of %d %s; --offset %d shows the next", len(entries), page.Total, noun, page.Offset+len(entries))
+}
+
+// fitWidth cuts each line at the terminal's edge.
+func fitWidth(text string) string {
+	width, _, err := term.GetSize(int(os.Stdout.Fd()))
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if err == nil && width > 0 && screen.Head(line, width) != line {
+			lines[i] = screen.Head(line, width-1) + "…"
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 func optional[T any](p *T) string {
@@ -90,9 +104,11 @@ func elapsed(job *codec.Job) string {
 }
 
 func jobTable(list *codec.JobList) string {
-	const descriptionChars = 48
 	return paged("jobs", list.Page, list.Jobs, []any{"ID", "STATUS", "EXIT", "TIME", "EPOCH", "DESCRIPTION"}, func(job codec.Job) []any {
-		return []any{job.ID, job.Status, optional(job.ExitCode) + optional(job.Signal), elapsed(&job), job.Epoch, screen.Head(job.Description, descriptionChars)}
+		if job.AgentID != nil {
+			job.Description = "[" + *job.AgentID + "] " + job.Description
+		}
+		return []any{job.ID, job.Status, optional(job.ExitCode) + optional(job.Signal), elapsed(&job), job.Epoch, job.Description}
 	})
 }
 

@@ -106,7 +106,7 @@ func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
 			refusal = codec.InvalidArgument.Errorf("job %s has ended and is not a dead letter, so its result stays with %s", p.JobID, p.From)
 			return false
 		}
-		refusal, rec.Moved = nil, true
+		refusal, rec.Moved, rec.Starter = nil, true, cmp.Or(rec.Starter, rec.Owner)
 		rec.Owner, rec.Ownerless, rec.Epoch, rec.Adopted, rec.Keys, rec.Dead = p.To, false, p.Epoch, 0, nil, false
 		if rec.Status.Ended() {
 			rec.Stage, rec.ExpiresAt = store.Handed, r.expireIn(r.cfg.Settings.DeadRetention+expirySlack)

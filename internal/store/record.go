@@ -26,7 +26,9 @@ type Record struct {
 	Owner     string `json:"owner"`
 	Ownerless bool   `json:"ownerless,omitempty"` // Owner is then the runner
 	Epoch     uint64 `json:"epoch"`
-	Adopted   uint64 `json:"adopted,omitempty"` // the epoch that it was brought into since
+	// Starter is the first owner of a job that has moved, and still its $JOBCAR_PARENT.
+	Starter string `json:"starter,omitempty"`
+	Adopted uint64 `json:"adopted,omitempty"` // the epoch that it was brought into since
 	// Keys are those under which a repeated request finds this job.
 	Keys []string `json:"keys,omitempty"`
 	// Order places it among this store's records, Seq among its runner's.

@@ -22,7 +22,7 @@ var queryStep = sync.OnceValue(func() *regexp.Regexp {
 // ParseQuery reads a query such as .a.b[0] or .["odd name"].
 func ParseQuery(query string) (path Path, err error) {
 	rest := strings.TrimSpace(query)
-	if rest == "." {
+	if rest == "." || rest == "" {
 		return nil, nil
 	} else if !strings.HasPrefix(rest, ".") && !strings.HasPrefix(rest, "[") {
 		rest = "." + rest

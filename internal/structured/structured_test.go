@@ -70,7 +70,7 @@ func TestQueries(t *testing.T) {
 			t.Errorf("%s: got %s, %v", query, value, err)
 		}
 	}
-	for _, query := range []string{"", "..", ".a[", ".a[]", ".a | keys", `.["\x"]`} {
+	for _, query := range []string{"..", ".a[", ".a[]", ".a | keys", `.["\x"]`} {
 		if _, err := ParseQuery(query); err == nil {
 			t.Errorf("%q was taken for a path", query)
 		}
