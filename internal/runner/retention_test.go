@@ -114,6 +114,7 @@ func TestEvictionOrder(t *testing.T) {
 		if err := r.checkRoom(t.Context()); codec.ResourceExhausted.Is(err) != (next == "") {
 			t.Fatalf("after %q: %v", next, err)
 		}
+		r.workers.Wait() // for the measurement that it may have begun
 	}
 	if _, err := r.Result("dead"); err != nil {
 		t.Errorf("the dead letter's result went with its output: %v", err)
