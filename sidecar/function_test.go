@@ -94,7 +94,7 @@ func TestHowFunctionsEnd(t *testing.T) {
 }
 
 func TestFunctionHasASessionOfItsOwn(t *testing.T) {
-	car, c := serve(t, "nesting")
+	car, c := serve(t, "nesting-"+codec.RandomToken())
 	nested := make(chan error, 1)
 	_, err := car.Go(t.Context(), codec.StartParams{Description: "nest", AgentID: "top"}, func(ctx context.Context, task *sidecar.Task) error {
 		own, err := task.Client(ctx)

@@ -42,6 +42,9 @@ func (r *Runner) spawned(link *keeper.Link, a *active, report keeper.Report) {
 		r.cfg.Log.Warn("cannot record a job's pid", "job", report.ID, "error", err)
 	}
 	fault.At(fault.SpawnRecorded)
+	if a.phase == spawning && !a.inherited && !rec.WasQueued {
+		a.asStarted = &rec
+	}
 	a.phase = running
 	a.markStarted()
 	a.wakeReaders()

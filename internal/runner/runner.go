@@ -82,6 +82,7 @@ type active struct {
 	inherited     bool // from an earlier sidecar
 	ending        bool // its end is being recorded
 	started, done chan struct{}
+	asStarted     *store.Record // set before started is closed, if it did start
 	output        chan struct{} // closed when there is more; nil if nobody asks
 	// function is the context of a job that runs in this process.
 	function context.Context

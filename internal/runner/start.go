@@ -44,6 +44,10 @@ func (r *Runner) Start(ctx context.Context, rec store.Record, in Input) (store.R
 		return rec, r.store.Sync()
 	default:
 		r.launch(step.link, []store.Record{rec}, []string{in.Env})
+		// The answer is the same however quickly the job ends.
+		if r.await(ctx, step.job.started) == nil && step.job.asStarted != nil {
+			return *step.job.asStarted, nil
+		}
 	}
 	return r.started(ctx, rec.ID)
 }
@@ -97,8 +101,9 @@ func (r *Runner) started(ctx context.Context, id string) (store.Record, error) {
 
 // admission says what Start does next.
 type admission struct {
-	repeat bool         // another call has just started the same request
-	park   bool         // it must queue, so first save its environment
+	repeat bool // another call has just started the same request
+	park   bool // it must queue, so first save its environment
+	job    *active
 	link   *keeper.Link // it has a slot; nil if it was queued
 }
 
@@ -133,11 +138,12 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	if err := r.store.Add(rec, nil); err != nil {
 		return admission{}, fmt.Errorf("cannot record the job: %w", err)
 	}
-	if r.track(rec, p); mustQueue {
+	job := r.track(rec, p)
+	if mustQueue {
 		r.cfg.Changed(*rec)
 		signal(r.toPump)
 	}
-	return admission{link: link}, nil
+	return admission{job: job, link: link}, nil
 }
 
 // CheckAgentID refuses an agent id that the owner has already used in the epoch.
