@@ -194,3 +194,16 @@ func TestServerThatLostItsStore(t *testing.T) {
 	w.ok("adopt", id)
 	equal(t, w.receives(id).Results[0].Result, "kept\n")
 }
+
+// A waiting caller's offer is stored only in the result's own message.
+func TestPromisedBatchKeepsItsID(t *testing.T) {
+	w := newWorld(t)
+	g := w.gate()
+	caller := w.spawn("start", g.wait(), "foreground", "--manual_ack")
+	g.open()
+	job := decode[codec.StartReply](t, caller.line())
+	equal(t, caller.exitStatus(), 0)
+	w.kill("sidecar", "broker")
+	again := w.receives(job.ID)
+	equal(t, []any{again.DeliveryID, again.Redelivered}, []any{job.DeliveryID, true})
+}
