@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
@@ -181,12 +182,24 @@ func spoil(t *testing.T, path string, change func([]byte) []byte) {
 
 func TestDamagedJournalKeepsTheRest(t *testing.T) {
 	w := newWorld(t)
-	ids := []string{w.finished("echo first"), w.finished("echo damaged"), w.finished("echo last")}
-	w.inbox("--peek")
-	w.kill("sidecar", "keeper")
-	spoil(t, w.sessionDir().File("jobs.journal"), func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("echo damaged"), []byte("echo DAMAGED")) })
+	// A sidecar archives its journal once, soon after it starts, so a job that is
+	// in the journal alone may take a second try.
+	var ids []string
+	var marker string
+	for archived := true; archived; {
+		marker = codec.RandomToken()
+		ids = append(ids, w.finished("echo "+marker), w.finished("echo last"))
+		w.inbox("--peek")
+		sidecar := w.service("sidecar")
+		sidecar.Signal(syscall.SIGSTOP)
+		if archived = strings.Contains(readFile(t, w.sessionDir().File("jobs.db")), marker); archived {
+			sidecar.Signal(syscall.SIGCONT)
+		}
+	}
+	w.kill("keeper", "sidecar")
+	spoil(t, w.sessionDir().File("jobs.journal"), func(b []byte) []byte { return bytes.ReplaceAll(b, []byte(marker), []byte("damaged here")) })
 	w.receives(ids...)
-	equal(t, reply[codec.JobList](w, "list").Total, 2)
+	equal(t, reply[codec.JobList](w, "list").Total, len(ids)-1)
 	contains(t, w.diagnose(), "store: ", "damaged")
 }
 
