@@ -18,7 +18,7 @@ func (r *request) current(rec store.Record) bool {
 	if r.session == nil {
 		return true
 	}
-	_, current := r.session.inbox.Place(rec.ID, max(rec.Epoch, rec.Adopted))
+	_, current := r.session.inbox.Place(rec.ID, rec.LatestEpoch())
 	return current
 }
 
@@ -50,7 +50,7 @@ func (s *Sidecar) resolve(ctx context.Context, r *request, id string) (store.Rec
 	}
 	epochs := r.epochs()
 	if epochs == nil && !codec.IsItemID(id) {
-		epoch, err := s.epochOf(ctx, r)
+		epoch, err := s.epochOf(ctx, r.owner)
 		if epochs = []uint64{epoch}; err != nil {
 			return store.Record{}, err
 		}

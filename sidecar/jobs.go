@@ -105,7 +105,7 @@ func (s *Sidecar) await(ctx context.Context, r *request, id, holder string, time
 		if least := time.Now().Add(arrivalPatience); deadline.Before(least) {
 			deadline = least
 		}
-		batch, err := claim.Take(ctx, max(rec.Epoch, rec.Adopted), deadline)
+		batch, err := claim.Take(ctx, rec.LatestEpoch(), deadline)
 		if err != nil {
 			return nil, err
 		}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
-	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -104,17 +103,13 @@ func (s *Sidecar) epochFor(ctx context.Context, r *request, peer codec.Peer, rep
 	}
 	for job := s.ownJob(r); job.ID != ""; job, _ = s.runner.Get(job.Owner) {
 		if job.Owner == peer.Session {
-			return max(job.Epoch, job.Adopted), nil
+			return job.LatestEpoch(), nil
 		}
 	}
 	if asked, err := s.runner.Get(replyTo); err == nil && asked.Owner == r.owner && codec.OrZero(asked.Sender).From == peer.Session {
 		return asked.Sender.Epoch, nil
 	}
-	if open := s.served(peer.Session); open != nil {
-		return open.inbox.Epoch(), nil
-	}
-	card, err := delivery.ReadCard(ctx, s.bus, peer.Session)
-	return max(card.Epoch, epoch.First), err
+	return s.epochOf(ctx, peer.Session)
 }
 
 // checkUnread refuses a message for a session that has too many. Counting another

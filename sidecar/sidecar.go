@@ -177,9 +177,7 @@ func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err err
 	if s.cfg.detached {
 		patience = service.Handover
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	tenancy, err = dir.Sidecar().Occupy(ctx)
+	tenancy, err = dir.Sidecar().Occupy(ctx, patience)
 	if holder, held := dir.Sidecar().Holder(); err != nil && held {
 		return nil, codec.Unavailable.Errorf("session %s is held by pid %d on this machine; stop that sidecar, or use another --session", s.cfg.Session, holder.PID)
 	}

@@ -20,7 +20,7 @@ import (
 const forever = 100 * 365 * 24 * time.Hour
 
 func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (*codec.StartReply, error) {
-	tag, err := s.epochOf(ctx, r)
+	tag, err := s.epochOf(ctx, r.owner)
 	if err != nil {
 		return nil, err
 	}
@@ -59,14 +59,14 @@ func (s *Sidecar) submit(ctx context.Context, r *request, p *codec.SubmitParams)
 	return new(rec.Job()), err
 }
 
-// epochOf returns the epoch in which the request's owner is now.
-func (s *Sidecar) epochOf(ctx context.Context, r *request) (uint64, error) {
-	if r.session != nil {
-		return r.session.inbox.Epoch(), nil
+// epochOf returns the epoch in which a session is now, wherever it is served.
+func (s *Sidecar) epochOf(ctx context.Context, name string) (uint64, error) {
+	if open := s.served(name); open != nil {
+		return open.inbox.Epoch(), nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	card, err := delivery.ReadCard(ctx, s.bus, r.owner)
+	card, err := delivery.ReadCard(ctx, s.bus, name)
 	return max(card.Epoch, epoch.First), err
 }
 

@@ -38,9 +38,7 @@ func serve(ctx context.Context, p service.Process) error {
 	if err := json.Unmarshal(p.Spec, &spec); err != nil {
 		return err
 	}
-	handover, cancel := context.WithTimeout(ctx, service.Handover)
-	defer cancel()
-	tenancy, err := p.Slot.Occupy(handover)
+	tenancy, err := p.Slot.Occupy(ctx, service.Handover)
 	if err != nil {
 		return err
 	}

@@ -39,9 +39,7 @@ type keeper struct {
 }
 
 func serve(ctx context.Context, p service.Process) error {
-	handover, cancel := context.WithTimeout(ctx, service.Handover)
-	defer cancel()
-	tenancy, err := p.Slot.Occupy(handover)
+	tenancy, err := p.Slot.Occupy(ctx, service.Handover)
 	if err != nil {
 		return err
 	}

@@ -51,9 +51,11 @@ type Tenancy struct {
 	lock *os.File
 }
 
-// Occupy takes the slot and listens on its socket. It waits for a holder to
-// leave until ctx ends, and then says who that is.
-func (s Slot) Occupy(ctx context.Context) (*Tenancy, error) {
+// Occupy takes the slot and listens on its socket. It waits up to patience for
+// a holder to leave, and then says who that is.
+func (s Slot) Occupy(ctx context.Context, patience time.Duration) (*Tenancy, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	lock, err := Lock(ctx, s.Path("lock"))
 	if holder, held := s.Holder(); err != nil && held {
 		return nil, codec.Unavailable.Errorf("the %s in %s is held by pid %d", s.Role, s.Dir, holder.PID)

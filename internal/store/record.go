@@ -109,6 +109,9 @@ func Script(command string, args []string) string {
 	return strings.TrimRight(command, " \t\r\n") + " " + shellescape.QuoteCommand(args)
 }
 
+// LatestEpoch returns the epoch that the job was started in, or since adopted into.
+func (r *Record) LatestEpoch() uint64 { return max(r.Epoch, r.Adopted) }
+
 // Argv returns the command as executed.
 func (r *Record) Argv() []string {
 	if r.Remote || r.Function {
@@ -123,7 +126,7 @@ func (r *Record) Job() codec.Job {
 		ID: r.ID, Kind: "job", Type: r.Type, AgentID: codec.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
 		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
 		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
-		StartedAt: codec.OrNil(r.StartedAt), Seq: r.Seq, Runner: r.Runner, Epoch: max(r.Epoch, r.Adopted),
+		StartedAt: codec.OrNil(r.StartedAt), Seq: r.Seq, Runner: r.Runner, Epoch: r.LatestEpoch(),
 	}
 	job.CommandLine = shellescape.QuoteCommand(job.CommandArgv)
 	if !r.Ownerless {
