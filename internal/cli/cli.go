@@ -88,8 +88,11 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Jobs:", a.jobCommands()},
+		{"Daemons and input:", a.daemonCommands()},
 		{"Delivery:", a.deliveryCommands()},
 		{"Subagents:", a.hubCommands()},
+		{"Coding agents:", a.agentCommands()},
+		{"Watching:", a.watchCommands()},
 		{"Sidecar and bus:", a.serviceCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
