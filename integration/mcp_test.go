@@ -1,0 +1,240 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+type object = map[string]any
+
+// mcpPeer is the official Go client, with `jobcar mcp` as its server.
+type mcpPeer struct {
+	*sdk.ClientSession
+	w        *world
+	client   *sdk.Client
+	progress chan string
+}
+
+func (w *world) mcp(flags ...string) *mcpPeer {
+	w.t.Helper()
+	p := &mcpPeer{w: w, progress: make(chan string, 100)}
+	p.client = sdk.NewClient(&sdk.Implementation{Name: "test"}, &sdk.ClientOptions{
+		ProgressNotificationHandler: func(_ context.Context, r *sdk.ProgressNotificationClientRequest) { p.progress <- r.Params.Message },
+	})
+	var err error
+	p.ClientSession, err = p.client.Connect(w.t.Context(), &sdk.CommandTransport{
+		Command: w.command(context.Background(), binary(), append([]string{"mcp"}, flags...)...), TerminateDuration: patience,
+	}, nil)
+	check(w.t, err)
+	w.t.Cleanup(func() { _ = p.Close() })
+	return p
+}
+
+func (p *mcpPeer) try(tool string, args object) *sdk.CallToolResult {
+	p.w.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	result, err := p.CallTool(ctx, &sdk.CallToolParams{Name: tool, Arguments: args})
+	check(p.w.t, err)
+	return result
+}
+
+// call returns a tool's structured reply, as JSON.
+func (p *mcpPeer) call(tool string, args object) string {
+	p.w.t.Helper()
+	result := p.try(tool, args)
+	if result.IsError {
+		p.w.t.Fatalf("%s: %s", tool, firstText(result))
+	}
+	return string(codec.JSON.Encode(result.StructuredContent))
+}
+
+func (p *mcpPeer) fails(code codec.Code, mention, tool string, args object) {
+	p.w.t.Helper()
+	result := p.try(tool, args)
+	wantFailure(p.w.t, firstText(result), code, mention)
+	equal(p.w.t, result.IsError, true)
+}
+
+func (p *mcpPeer) run(command string, more object) codec.StartReply {
+	p.w.t.Helper()
+	args := object{"command": command, "description": "a test job"}
+	for name, value := range more {
+		args[name] = value
+	}
+	return decode[codec.StartReply](p.w.t, p.call("job_start", args))
+}
+
+func firstText(result *sdk.CallToolResult) string { return result.Content[0].(*sdk.TextContent).Text }
+
+func (w *world) awaitConsumed(id string) {
+	w.t.Helper()
+	eventually(w.t, id+" is consumed", func() bool { return slices.Contains(w.history(id), "consumed") })
+}
+
+func TestMCPResultsRideOnTheNextReply(t *testing.T) {
+	w := newWorld(t)
+	p, g := w.mcp(), w.gate()
+	id := p.run(g.wait()+"; echo done-$((6*7))", object{"background": true}).JobID
+	g.open()
+	w.awaitEnd(id)
+	result := p.try("job_list", nil)
+	contains(t, result.Content[1].(*sdk.TextContent).Text, "Background job "+id+" has completed", "done-42")
+	contains(t, result.StructuredContent.(object)["notice"].(string), "done-42")
+	lacks(t, p.call("job_list", nil), "done-42")
+	w.awaitConsumed(id)
+
+	id = w.finished("echo second")
+	contains(t, p.call("inbox", object{"peek": true}), "second")
+	equal(t, jobsOf(decode[codec.Batch](t, p.call("inbox", nil))), []string{id})
+	check(t, p.Close())
+	w.inboxIsEmpty()
+}
+
+func TestMCPSessions(t *testing.T) {
+	w := newWorld(t).as("")
+	first, second := w.mcp(), w.mcp("--tool_prefix", "yao_")
+	job := first.run("true", nil)
+	contains(t, *job.SessionID, "mcp-")
+	second.fails(codec.NotFound, job.ID, "yao_job_get", object{"job_id": job.ID})
+	equal(t, w.as("default").service("sidecar").Alive(), false)
+
+	adapted := w.mcp("--harness", "claude")
+	adapted.fails(codec.Unavailable, "which conversation", "job_list", nil)
+	job = adapted.run("pwd", object{"_jobcar": object{"session_id": "one", "agent_id": "helper", "cwd": "/usr"}})
+	equal(t, *job.SessionID+" "+job.Result.Result, "claude-one-helper /usr\n")
+}
+
+func TestMCPJobsRunInTheProject(t *testing.T) {
+	w := newWorld(t)
+	p, project := w.mcp(), w.path("my project")
+	check(t, os.MkdirAll(project+"/src", 0o700))
+	equal(t, p.run("true", nil).WorkingDir, w.dir)
+	p.client.AddRoots(&sdk.Root{URI: (&url.URL{Scheme: "file", Path: project}).String()})
+	equal(t, p.run("true", nil).WorkingDir, project)
+	equal(t, p.run("true", object{"working_dir": "src"}).WorkingDir, project+"/src")
+	equal(t, p.run("true", object{"working_dir": "/usr"}).WorkingDir, "/usr")
+}
+
+func TestMCPBadInput(t *testing.T) {
+	w := newWorld(t)
+	p := w.mcp()
+	p.fails(codec.InvalidArgument, "command is required", "job_start", nil)
+	p.fails(codec.InvalidArgument, "background must be true or false", "job_start", object{"command": "true", "description": "x", "background": "yes"})
+	p.fails(codec.InvalidArgument, `unknown parameter "holder"`, "job_wait", object{"job_id": "x", "holder": "me"})
+	p.fails(codec.InvalidArgument, "op must be one of jobs, wait", "hub", object{"op": "dance"})
+	p.fails(codec.InvalidArgument, "jobs takes []", "hub", object{"op": "jobs", "to": "bob"})
+	w.fails(codec.InvalidArgument, "tool_prefix", "mcp", "--tool_prefix", "a b")
+	equal(t, w.service("sidecar").Alive(), false)
+}
+
+func TestMCPRepliesFit(t *testing.T) {
+	const budget = 4000
+	w := newWorld(t)
+	p := w.mcp("--max_chars", fmt.Sprint(budget))
+	fitted := func(tool string, args object) string {
+		t.Helper()
+		text := p.call(tool, args)
+		if len(text) > budget {
+			t.Fatalf("%s answered with %d bytes", tool, len(text))
+		}
+		return text
+	}
+	command := `seq -f '"é%g"' 3000; seq -s, 3000 | sed 's/.*/[&]/' >$JOBCAR_RESULT #` + strings.Repeat("x", 5000)
+	text := fitted("job_start", object{"command": command, "description": "print a lot"})
+	id := decode[codec.StartReply](t, text).JobID
+	contains(t, text, "é3000", "Long texts are cut", "gives the data at agent://"+id)
+	for tool, args := range map[string]object{"job_output": {"job_id": id}, "read": {"uri": "agent://" + id + ".md"}} {
+		var whole strings.Builder
+		for page := (codec.Text{Size: 1}); page.NextOffset < page.Size; whole.WriteString(page.Content) {
+			args["offset"] = page.NextOffset
+			text := fitted(tool, args)
+			if page = decode[codec.Text](t, text); page.NextOffset < page.Size {
+				contains(t, text, fmt.Sprintf("call %s with offset %d", tool, page.NextOffset))
+			}
+		}
+		equal(t, whole.String(), w.ok("logs", id))
+	}
+
+	for range 11 {
+		p.run("true", nil)
+	}
+	seen := map[string]bool{}
+	for page := (codec.JobList{Page: codec.Page{HasMore: true}}); page.HasMore; {
+		page = decode[codec.JobList](t, fitted("job_list", object{"offset": len(seen)}))
+		for _, job := range page.Jobs {
+			seen[job.ID] = true
+		}
+	}
+	equal(t, len(seen), 12)
+}
+
+func TestMCPResourcesAndImages(t *testing.T) {
+	w := newWorld(t)
+	p := w.mcp()
+	result := p.try("job_start", object{"description": "draw", "type": "task", "agent_id": "artist",
+		"command": `echo '{"n":[7]}' >$JOBCAR_RESULT; echo thinking >$JOBCAR_HISTORY; printf 'GIF89a...' >$JOBCAR_ARTIFACTS/a.gif`})
+	equal(t, string(result.Content[1].(*sdk.ImageContent).Data), "GIF89a...")
+	uri := decode[codec.StartReply](t, firstText(result)).Result.Images[0].DataURI
+	equal(t, p.try("read", object{"uri": uri}).Content[1].(*sdk.ImageContent).MIMEType, "image/gif")
+	for uri, want := range map[string]string{"agent://artist?q=.n[0]": "7", "history://artist": "thinking", "history://": "history://artist"} {
+		got, err := p.ReadResource(t.Context(), &sdk.ReadResourceParams{URI: uri})
+		check(t, err)
+		contains(t, got.Contents[0].Text, want)
+	}
+	_, err := p.ReadResource(t.Context(), &sdk.ReadResourceParams{URI: "agent://nobody"})
+	contains(t, fmt.Sprint(err), "not found")
+}
+
+// rawMCP sends lines to a server, for a test that needs their order exact.
+func (w *world) rawMCP() (server *process, send func(lines ...object)) {
+	w.t.Helper()
+	fifo := w.gate().path
+	stdin, err := os.OpenFile(fifo, os.O_RDWR, 0)
+	check(w.t, err)
+	w.t.Cleanup(func() { _ = stdin.Close() })
+	send = func(messages ...object) {
+		var lines []byte
+		for _, message := range messages {
+			message["jsonrpc"] = "2.0"
+			lines = append(append(lines, codec.JSON.Encode(message)...), '\n')
+		}
+		_, err := io.WriteString(stdin, string(lines))
+		check(w.t, err)
+	}
+	server = w.spawnProgram("sh", "-c", `exec jobcar mcp <"$0"`, fifo)
+	send(object{"id": 0, "method": "initialize", "params": object{"protocolVersion": "2025-06-18"}}, object{"method": "notifications/initialized"})
+	server.until(`"id":0`)
+	return server, send
+}
+
+func TestMCPCancelledCallConsumesNothing(t *testing.T) {
+	w := newWorld(t)
+	g := w.gate()
+	id := w.start(g.wait())
+	wait := func(n int) object {
+		return object{"id": n, "method": "tools/call", "params": object{"name": "job_wait", "arguments": object{"job_id": id}, "_meta": object{"progressToken": n}}}
+	}
+	server, send := w.rawMCP()
+	send(wait(1))
+	contains(t, server.until("notifications/progress"), "still waiting")
+	send(object{"method": "notifications/cancelled", "params": object{"requestId": 1}})
+	server.until(`"id":1`)
+	send(wait(2))
+	server.until(`"progressToken":2`)
+	check(t, server.cmd.Process.Signal(syscall.SIGTERM))
+	equal(t, server.exitStatus(), 0)
+	g.open()
+	w.receives(id)
+}

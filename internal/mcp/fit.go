@@ -1,0 +1,82 @@
+package mcp
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"sort"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+)
+
+const (
+	leastChars = 160 // that a text is cut to
+	noteChars  = 300 // kept free for the note
+)
+
+// fit cuts a reply's longest texts alike, and if that is not enough, its list. It
+// never drops a result, which no other call would bring. The note says what was cut.
+func fit(fields map[string]any, cfg Config) (fitted map[string]any, note string) {
+	size := func(limit int) int { return len(codec.JSON.Encode(shorten(fields, limit))) }
+	room, limit := cfg.MaxChars-noteChars, math.MaxInt
+	if size(limit) > room {
+		if size(leastChars) > room {
+			note = cutList(fields, cfg, func() bool { return size(leastChars) <= room })
+		}
+		limit = leastChars + sort.Search(room, func(n int) bool { return size(leastChars+n+1) > room })
+		if size(limit) < size(math.MaxInt) {
+			note += fmt.Sprintf(" Long texts are cut; %sread gives a job's whole text at %sID%s.", cfg.ToolPrefix, notice.Scheme, notice.TextSuffix)
+		}
+	}
+	return shorten(fields, limit).(map[string]any), note
+}
+
+func cutList(fields map[string]any, cfg Config, fits func() bool) (note string) {
+	for _, name := range []string{"jobs", "daemons", "peers"} {
+		list, _ := fields[name].([]any)
+		if len(list) < 2 {
+			continue
+		}
+		kept := 1 + sort.Search(len(list)-1, func(n int) bool {
+			fields[name] = list[:n+2]
+			return !fits()
+		})
+		fields[name], note = list[:kept], fmt.Sprintf(" Only %d of the %s fit; ", kept, name)
+		offset, paged := fields["offset"].(json.Number)
+		if !paged {
+			return note + cfg.ToolPrefix + "job_list has them all."
+		}
+		skipped, _ := offset.Int64()
+		fields["has_more"] = true
+		return note + fmt.Sprintf("go on with offset %d.", skipped+int64(kept))
+	}
+	return ""
+}
+
+// shorten returns a copy of some JSON with no text longer than limit.
+func shorten(value any, limit int) any {
+	switch value := value.(type) {
+	case string:
+		return notice.Shorten(value, limit)
+	case []any:
+		list := make([]any, len(value))
+		for i, item := range value {
+			list[i] = shorten(item, limit)
+		}
+		return list
+	case map[string]any:
+		fields := make(map[string]any, len(value))
+		_, isResult := value["result"].(string)
+		for name, field := range value {
+			switch {
+			case name == "data": // a job's own JSON is exact, or left to its pointer
+				fields[name] = field
+			case name != "output_tail" || !isResult: // a result ends with its tail
+				fields[name] = shorten(field, limit)
+			}
+		}
+		return fields
+	}
+	return value
+}

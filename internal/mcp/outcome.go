@@ -1,0 +1,135 @@
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// crossing is how long after a reply a cancellation may still come. A client that
+// cancels while the reply is on its way throws that reply away.
+const crossing = 100 * time.Millisecond
+
+var errNotReceived = errors.New("the client did not receive the reply")
+
+// outcomes is a transport that finds out whether the client got the reply to each
+// tool call, of which the SDK tells a handler nothing.
+type outcomes struct {
+	transport sdk.Transport
+	sdk.Connection
+
+	mu   sync.Mutex
+	open map[jsonrpc.ID]*outcome
+	// byCall lets a handler, which is not told its request's id, find its own.
+	byCall map[*sdk.RequestExtra]*outcome
+}
+
+// outcome is what becomes of one reply. All but known is guarded by outcomes.mu.
+type outcome struct {
+	id       jsonrpc.ID
+	call     *sdk.RequestExtra
+	written  bool
+	received bool // valid once known is closed
+	known    chan struct{}
+}
+
+func newOutcomes(transport sdk.Transport) *outcomes {
+	return &outcomes{transport: transport, open: map[jsonrpc.ID]*outcome{}, byCall: map[*sdk.RequestExtra]*outcome{}}
+}
+
+func (t *outcomes) Connect(ctx context.Context) (_ sdk.Connection, err error) {
+	t.Connection, err = t.transport.Connect(ctx)
+	return t, err
+}
+
+func (t *outcomes) Read(ctx context.Context) (jsonrpc.Message, error) {
+	message, err := t.Connection.Read(ctx)
+	request, ok := message.(*jsonrpc.Request)
+	if !ok {
+		return message, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch request.Method {
+	case "notifications/cancelled":
+		var params sdk.CancelledParams
+		_ = json.Unmarshal(request.Params, &params) // the SDK reports a bad one
+		id, _ := jsonrpc.MakeID(params.RequestID)
+		t.decide(t.open[id], false)
+	case "tools/call":
+		// A client that goes on has not cancelled what it was answered before.
+		for _, earlier := range t.open {
+			if earlier.written {
+				t.decide(earlier, true)
+			}
+		}
+		if request.IsCall() && t.open[request.ID] == nil {
+			o := &outcome{id: request.ID, call: &sdk.RequestExtra{}, known: make(chan struct{})}
+			request.Extra, t.open[o.id], t.byCall[o.call] = o.call, o, o
+		}
+	}
+	return message, err
+}
+
+func (t *outcomes) Write(ctx context.Context, message jsonrpc.Message) error {
+	response, ok := message.(*jsonrpc.Response)
+	if !ok {
+		return t.Connection.Write(ctx, message)
+	}
+	t.mu.Lock()
+	o := t.open[response.ID]
+	t.mu.Unlock()
+	err := t.Connection.Write(ctx, message)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil || response.Error != nil {
+		t.decide(o, false)
+	} else if o != nil {
+		o.written = true
+		time.AfterFunc(crossing, func() {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.decide(o, true)
+		})
+	}
+	return err
+}
+
+// decide settles an outcome, unless it already is.
+func (t *outcomes) decide(o *outcome, received bool) {
+	if o != nil && t.open[o.id] == o {
+		delete(t.open, o.id)
+		delete(t.byCall, o.call)
+		o.received = received
+		close(o.known)
+	}
+}
+
+// end settles every outcome, once nothing more is read or written.
+func (t *outcomes) end() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, o := range t.open {
+		t.decide(o, o.written)
+	}
+}
+
+// of returns a function that waits for the outcome of a call's reply.
+func (t *outcomes) of(call *sdk.RequestExtra) (await func() error) {
+	t.mu.Lock()
+	o := t.byCall[call]
+	t.mu.Unlock()
+	return func() error {
+		if o != nil { // else it was cancelled before its handler began
+			if <-o.known; o.received {
+				return nil
+			}
+		}
+		return errNotReceived
+	}
+}

@@ -1,0 +1,66 @@
+// Package mcp serves jobcar's operations as Model Context Protocol tools.
+//
+// A result in a reply is acknowledged only after that reply has been written,
+// and only if the call was not cancelled: see outcome.go.
+package mcp
+
+import (
+	"context"
+	"sync"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/version"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+// Config describes a server.
+type Config struct {
+	// Client reaches the sidecar. Its Session is empty unless the user named one.
+	Client     client.Options
+	ToolPrefix string
+	// Harness is the one whose adapter delivers results. Without, they ride on replies.
+	Harness  string
+	MaxChars int
+}
+
+type server struct {
+	Config
+	fresh    string // the session of calls that name no conversation
+	outcomes *outcomes
+	calls    sync.WaitGroup
+}
+
+const habits = "Runs shell commands as durable jobs. Start anything that may take over 30 s in the background, " +
+	"then go on working. Do not poll or sleep: each result reaches you once, by itself."
+
+// Serve answers one client, until it leaves or ctx ends.
+func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
+	s := &server{Config: cfg, fresh: "mcp-" + codec.RandomToken(), outcomes: newOutcomes(transport)}
+	protocol := sdk.NewServer(&sdk.Implementation{Name: "jobcar", Version: version.Release},
+		&sdk.ServerOptions{Instructions: habits + " " + s.arrival(), Capabilities: &sdk.ServerCapabilities{}})
+	for _, t := range s.tools() {
+		protocol.AddTool(t.describe(cfg.ToolPrefix), s.handler(t))
+	}
+	if cfg.Harness == "" { // an adapter can name the conversation of a tool call only
+		s.addResources(protocol)
+	}
+	defer s.calls.Wait() // for acknowledgements
+	defer s.outcomes.end()
+	session, err := protocol.Connect(ctx, s.outcomes, nil)
+	if err != nil {
+		return err
+	}
+	// Closing the session would wait for calls to end. This cancels them.
+	defer context.AfterFunc(ctx, func() { _ = s.outcomes.Close() })()
+	return session.Wait()
+}
+
+// arrival tells the model how a background job's result will come.
+func (s *server) arrival() string {
+	if s.Harness != "" {
+		return "It comes as a message, even after you have ended your turn."
+	}
+	return "It comes as `notice` in a later reply of these tools; with nothing else to do, call " + s.ToolPrefix + "job_wait."
+}

@@ -1,0 +1,147 @@
+package mcp
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+const unverified = " `completed` means that the process ended well, not that its work was verified."
+
+func (s *server) tools() []tool {
+	var (
+		looks   = sdk.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true, OpenWorldHint: new(false)}
+		takes   = sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)}
+		stops   = sdk.ToolAnnotations{DestructiveHint: new(true), IdempotentHint: true, OpenWorldHint: new(false)}
+		steers  = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
+		runs    = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(true)}
+		noPolls = " Not for polling: results come by themselves."
+	)
+	return []tool{
+		newTool("job_start", runs, "Run a shell command as a job. Set background for anything that may take over 30 s, then go on working. "+
+			"Do not poll or sleep for the result. "+s.arrival()+unverified, consuming(codec.OpStart)),
+		newTool("job_list", looks, "List this session's jobs, newest first."+noPolls, plain(codec.OpList)),
+		newTool("job_get", looks, "Show one job or daemon."+noPolls, plain(codec.OpGet)),
+		newTool("job_output", looks, "Read a job's output so far. Pass next_offset back as offset to go on."+noPolls, newAction(codec.OpOutput, output)),
+		newTool("job_wait", takes, "Wait for a job to end, and take its result. Only for when you cannot go on without it."+unverified, consuming(codec.OpWait)),
+		newTool("job_stop", stops, "End a job and everything that it started.", plain(codec.OpStop)),
+		newTool("inbox", takes, "Take the results and messages that are ready; with wait_ms, wait for some."+noPolls,
+			newAction(codec.OpInbox, inbox).without("epoch", "max_chars")),
+		newTool("hub", steers, "Coordinate jobs and subagents."+unverified,
+			consuming(codec.OpHubJobs), consuming(codec.OpHubWait), consuming(codec.OpHubCancel), consuming(codec.OpHubSend), plain(codec.OpHubPeers), plain(codec.OpYield)),
+		newTool("adopt", takes, "Bring a running job or dead letter of an earlier conversation into this one.", plain(codec.OpAdopt)),
+		newTool("read", looks, "Read what a pointer in a job's result refers to, such as agent://ID.",
+			newAction(codec.OpRead, read).with(codec.ParamsOf(&codec.OutputParams{}), "offset")),
+	}
+}
+
+// tool is one action, or several that the argument op chooses between.
+type tool struct {
+	name, description string
+	hints             sdk.ToolAnnotations
+	actions           []action
+}
+
+const opParam = "op"
+
+func newTool(name string, hints sdk.ToolAnnotations, description string, actions ...action) tool {
+	return tool{name, description, hints, actions}
+}
+
+func (t tool) ops() (names []string) {
+	for _, a := range t.actions {
+		names = append(names, a.name)
+	}
+	return names
+}
+
+// choose returns the action that args ask for, and takes op out of them.
+func (t tool) choose(args arguments) (action, error) {
+	if len(t.actions) == 1 {
+		return t.actions[0], nil
+	}
+	at := slices.Index(t.ops(), args.text(opParam))
+	if delete(args, opParam); at < 0 {
+		return action{}, codec.InvalidArgument.Errorf("%s must be one of %s", opParam, strings.Join(t.ops(), ", "))
+	}
+	return t.actions[at], nil
+}
+
+func (t tool) describe(prefix string) *sdk.Tool {
+	description := t.description
+	if len(t.actions) > 1 {
+		for _, a := range t.actions {
+			description += fmt.Sprintf("\n%s: %s.", a.name, a.summary)
+		}
+	}
+	return &sdk.Tool{Name: prefix + t.name, Description: description, Annotations: &t.hints, InputSchema: t.inputSchema(), OutputSchema: t.outputSchema()}
+}
+
+// action is an operation as a tool performs it.
+type action struct {
+	name, summary string
+	params        []codec.Param // those that a model may give
+	reply         any
+	// bind checks the arguments, and returns the work to do.
+	bind func(args []byte) (func(context.Context, *call) error, error)
+}
+
+func newAction[P, R any](op codec.Op[P, R], run func(context.Context, *call, P) error) action {
+	params := slices.DeleteFunc(slices.Clone(codec.ParamsOf(new(P))), func(p codec.Param) bool { return p.Help == "" })
+	return action{
+		name: strings.TrimPrefix(op.Name, "hub_"), summary: op.Summary, params: params, reply: *new(R),
+		bind: func(args []byte) (func(context.Context, *call) error, error) {
+			var params P
+			err := codec.Bind(args, codec.MaxDepth, &params)
+			return func(ctx context.Context, c *call) error { return run(ctx, c, params) }, err
+		},
+	}
+}
+
+func (a action) without(names ...string) action {
+	a.params = slices.DeleteFunc(a.params, func(p codec.Param) bool { return slices.Contains(names, p.Name) })
+	return a
+}
+
+// with offers a parameter that the command line has no use for, as others describe it.
+func (a action) with(others []codec.Param, name string) action {
+	a.params = append(a.params, others[slices.IndexFunc(others, func(p codec.Param) bool { return p.Name == name })])
+	return a
+}
+
+// plain is the action of an operation that offers no results.
+func plain[P, R any](op codec.Op[P, R]) action {
+	return newAction(op, func(ctx context.Context, c *call, params P) error { return ask(ctx, c, op, params) })
+}
+
+func ask[P, R any](ctx context.Context, c *call, op codec.Op[P, R], params P) error {
+	body, err := client.Call(ctx, c.sidecar, op, params)
+	if err != nil {
+		return err
+	}
+	return c.answer(ctx, reply{body: body})
+}
+
+// consuming is the action of an operation whose reply may offer results.
+func consuming[P, R any](op codec.Op[P, R]) action {
+	return newAction(op, func(ctx context.Context, c *call, params P) error { return consume(ctx, c, op, params) })
+}
+
+func consume[P, R any](ctx context.Context, c *call, op codec.Op[P, R], params P) error {
+	_, err := client.Consume(ctx, c.sidecar, op, params, func(body *R) error { return c.answer(ctx, reply{body: body}) })
+	return err
+}
+
+func inbox(ctx context.Context, c *call, params codec.InboxParams) error {
+	params.MaxChars = c.MaxChars / 4 // a result's fields take more room than its notice
+	if params.Peek {
+		return ask(ctx, c, codec.OpInbox, params)
+	}
+	return consume(ctx, c, codec.OpInbox, params)
+}
