@@ -4,108 +4,97 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"text/tabwriter"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 )
 
-// spawn runs a program with its output thrown away.
-func spawn(name string, args ...string) func() error {
-	return func() error { return exec.Command(name, args...).Run() }
-}
+var briefly = Load{For: 120 * time.Millisecond, Lead: 1}
 
-func commands(ctx context.Context, r *rig, table *tabwriter.Writer) error {
-	trivial := filepath.Join(r.dir, "trivial")
+func commands(ctx context.Context, b *bench) error {
+	trivial := filepath.Join(b.dir, "trivial")
 	if err := build(trivial, ".", "./trivial"); err != nil {
 		return err
 	}
+	r, busy := b.newRig(), b.newRig() // the second keeps the first one's inbox empty
+	defer r.close()
+	defer busy.close()
 	var job codec.Job
-	if err := r.decode(&job, "start", "true", "do nothing"); err != nil {
+	if err := r.decode(&job, "start", command, "do nothing"); err != nil {
 		return err
 	}
-	err := compare(table, []contender{
-		{"jobcar version", 30, spawn(r.binary, "version")},
-		{"a trivial Go program", 30, spawn(trivial)},
-		{"jobcar inbox (empty)", 30, spawn(r.binary, "inbox")},
-		{"jobcar get", 30, spawn(r.binary, "get", job.ID)},
-		{"jobcar list", 30, spawn(r.binary, "list")},
-		{"jobcar start --background", 30, spawn(r.binary, "--session", "other", "start", "--background=true", "true", "do nothing")},
-	})
+	results, err := compare(ctx, *rounds, briefly,
+		doing("`jobcar version`", r.spawn("version")),
+		doing("a trivial Go program", spawn(trivial)),
+		doing("`inbox`, empty", r.spawn("inbox")),
+		doing("`get`", r.spawn("get", job.ID)),
+		doing("`list`", r.spawn("list")),
+		doing("`start --background`", busy.spawn("start", "--background=true", command, "do nothing")),
+	)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(firstCommand(r, table), absentRunner(ctx, r, table))
+	printTimes("one call", results)
+	version := results[0].p50()
+	b.atMost(4, "`jobcar version`, ms, against a trivial Go program", version, results[1].p50())
+	for _, call := range results[2:] {
+		b.atMost(1.5, call.name+", ms, against `jobcar version`", call.p50(), version)
+	}
+	return cmp.Or(firstCommand(ctx, b, r), absentRunner(ctx, r))
+}
+
+func firstCommand(ctx context.Context, b *bench, warm *rig) error {
+	fresh, stopped := b.newRig(), b.newRig()
+	defer func() { fresh.close() }()
+	defer stopped.close()
+	if err := stopped.cliJob(ctx); err != nil {
+		return err
+	}
+	renew := func(context.Context) error {
+		fresh.close()
+		fresh = b.newRig()
+		return nil
+	}
+	results, err := compare(ctx, 2**rounds, Load{},
+		doing("warm", warm.spawn("inbox")),
+		doing("in a new home", func(ctx context.Context) error { return fresh.spawn("inbox")(ctx) }).after(renew),
+		doing("after `down`", stopped.spawn("inbox")).after(stopped.down),
+	)
+	if err != nil {
+		return err
+	}
+	printTimes("a first `inbox`", results)
+	for _, cold := range results[1:] {
+		b.atMost(15, "the first command "+cold.name+", ms, against a warm one", cold.p50(), results[0].p50())
+	}
+	return nil
 }
 
 // absentRunner times the refusal of a job for a runner that is not there, while
 // a subscriber keeps NATS from saying so.
-func absentRunner(ctx context.Context, r *rig, table *tabwriter.Writer) error {
-	c, conn, err := r.connect(ctx)
+func absentRunner(ctx context.Context, r *rig) error {
+	c, err := r.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	conn, err := r.dial()
+	if err != nil {
+		return err
+	}
 	defer conn.Close()
+	var rows [][]string
 	for _, watched := range []string{"jobcar.>", ">"} {
 		if _, err := conn.SubscribeSync(watched); err != nil || conn.Flush() != nil {
 			return cmp.Or(err, conn.LastError())
 		}
 		began := time.Now()
-		if _, err := c.Start(ctx, codec.StartParams{Command: "true", Description: "do nothing", On: "nobody"}); !codec.Unavailable.Is(err) {
+		if _, err := c.Start(ctx, codec.StartParams{Command: command, Description: "do nothing", On: "nobody"}); !codec.Unavailable.Is(err) {
 			return fmt.Errorf("a start on nobody gave: %w", err)
 		}
-		row(table, "start --on nobody, %s watched\t%.0f\t\t", watched, time.Since(began).Seconds()*1000)
+		rows = append(rows, []string{"with a subscriber on `" + watched + "`", figure(millis(time.Since(began)))})
 	}
+	table([]string{"`start --on` a runner that is not there", "ms"}, rows)
 	return nil
-}
-
-func firstCommand(r *rig, table *tabwriter.Writer) error {
-	var cold, warm []float64
-	for range *rounds {
-		home, err := os.MkdirTemp(r.dir, "fresh")
-		if err != nil {
-			return err
-		}
-		for _, times := range []*[]float64{&cold, &warm} {
-			began := time.Now()
-			if _, err := r.jobcar("--home", home, "inbox"); err != nil {
-				return err
-			}
-			*times = append(*times, time.Since(began).Seconds()*1000)
-		}
-		if _, err := r.jobcar("--home", home, "down"); err != nil {
-			return err
-		}
-	}
-	row(table, "first command in a new home\t%.2f\t\t%.2f of the second", quantile(cold, 0.5), quantile(cold, 0.5)/quantile(warm, 0.5))
-	return nil
-}
-
-func output(_ context.Context, r *rig, table *tabwriter.Writer) error {
-	const gigabyte, tenMegabytes = "yes 'a line of build output' | head -c 1000000000", "seq 2000000 | head -c 10000000"
-	err := compare(table, []contender{
-		{"1 GB piped to cat", 1, spawn(*shell, "-c", gigabyte+" | cat >/dev/null")},
-		{"1 GB captured", 1, spawn(r.binary, "start", gigabyte, "print a gigabyte")},
-	})
-	if err != nil {
-		return err
-	}
-	var job codec.Job
-	file := filepath.Join(r.dir, "ten-megabytes")
-	if err := r.decode(&job, "start", tenMegabytes+" | tee "+file, "print ten megabytes"); err != nil {
-		return err
-	}
-	// Through a pipe, as a harness would read it.
-	piped := func(args ...string) func() error {
-		return spawn(*shell, append([]string{"-c", `"$@" | cat >/dev/null`, "sh"}, args...)...)
-	}
-	return compare(table, []contender{
-		{"cat of 10 MB", 5, piped("cat", file)},
-		{"jobcar logs", 5, piped(r.binary, "logs", job.ID)},
-		{"jobcar output", 5, piped(r.binary, "output", job.ID)},
-	})
 }

@@ -2,61 +2,91 @@ package main
 
 import (
 	"context"
-	"flag"
-	"text/tabwriter"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 )
 
-var idleFor = flag.Duration("idle", 30*time.Second, "how long to watch the idle processes")
-
-// idle watches a home in which one job has run, and another is being waited for.
-func idle(ctx context.Context, r *rig, table *tabwriter.Writer) error {
-	c, conn, err := r.connect(ctx)
+func idle(ctx context.Context, b *bench) error {
+	rows, err := idleJobcar(ctx, b)
 	if err != nil {
 		return err
 	}
-	conn.Close()
+	others, err := idlePeers(ctx, b)
+	table([]string{"idle", "CPU, % of a core", "RSS MiB", "PSS MiB"}, append(rows, others...))
+	return err
+}
+
+func idleRow(name string, before, after usage, over time.Duration) []string {
+	return []string{name, figure(100 * float64(after.cpu-before.cpu) / float64(over)), figure(mebibytes(after.rss)), figure(mebibytes(after.pss))}
+}
+
+// idleJobcar watches a home in which one job has run, and another is being waited for.
+func idleJobcar(ctx context.Context, b *bench) (rows [][]string, err error) {
+	r := b.newRig()
+	defer r.close()
+	c, err := r.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
 	defer c.Close()
-	if err := cliJob(r); err != nil {
-		return err
+	if err := r.cliJob(ctx); err != nil {
+		return nil, err
 	}
 	var job struct{ ID string }
 	if err := r.decode(&job, "start", "--background=true", "sleep 100000", "do nothing for long"); err != nil {
-		return err
+		return nil, err
 	}
-	var status map[string]struct{ PID int }
-	if err := r.decode(&status, "status"); err != nil {
-		return err
+	pids, err := r.services()
+	if err != nil {
+		return nil, err
 	}
-	roles, before := []string{"broker", "sidecar", "keeper"}, map[string]usage{}
-	for _, role := range roles {
-		if before[role], err = usageOf(status[role].PID); err != nil {
-			return err
-		}
+	before := map[string]usage{}
+	for role, pid := range pids {
+		before[role] = usageOf(pid)
 	}
 	if _, err := c.Wait(ctx, job.ID, *idleFor); err != nil {
-		return err
+		return nil, err
 	}
-	row(table, "over %s\tCPU %% of a core\tRSS MiB", *idleFor)
-	var total usage
-	for _, role := range roles {
-		after, err := usageOf(status[role].PID)
-		if err != nil {
-			return err
+	var allBefore, all usage
+	for _, role := range slices.Sorted(maps.Keys(pids)) {
+		after := usageOf(pids[role])
+		if after.rss == 0 {
+			return nil, fmt.Errorf("the %s is gone", role)
 		}
-		after.cpu -= before[role].cpu
-		after.print(table, role)
-		total = usage{total.cpu + after.cpu, total.rss + after.rss}
+		rows = append(rows, idleRow("jobcar's "+role, before[role], after, *idleFor))
+		allBefore, all = allBefore.plus(before[role]), all.plus(after)
 	}
-	total.print(table, "in all")
-	return nil
+	b.atMost(1, "idle CPU, % of a core, against 0.1", 100*float64(all.cpu-allBefore.cpu)/float64(*idleFor), 0.1)
+	b.atMost(1, "idle RSS of the services, MiB, against 45", mebibytes(all.rss), 45)
+	return append(rows, idleRow("jobcar in all", allBefore, all, *idleFor)), nil
 }
 
-type usage struct {
-	cpu time.Duration
-	rss int64 // bytes
-}
-
-func (u usage) print(table *tabwriter.Writer, name string) {
-	row(table, "%s\t%.4f\t%.1f", name, 100*u.cpu.Seconds()/idleFor.Seconds(), float64(u.rss)/(1<<20))
+// idlePeers watches them all at once, and briefly: what they use is easy to see.
+func idlePeers(ctx context.Context, b *bench) (rows [][]string, err error) {
+	systems, err := b.startSystems(ctx, slices.DeleteFunc(peers(), func(s Spec) bool { return s.Way == early }), realDisk)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(systems)
+	read := func() (all []usage) {
+		for _, s := range systems {
+			used, _ := s.spent()          // only counting syncs can fail
+			if s.Kind != "task-spooler" { // the others' workers are in the submitter
+				used.rest = used.all()
+			}
+			all = append(all, used.rest)
+		}
+		return all
+	}
+	before, over := read(), *idleFor/6
+	select {
+	case <-time.After(over):
+	case <-ctx.Done():
+	}
+	for i, after := range read() {
+		rows = append(rows, idleRow(systems[i].Name, before[i], after, over))
+	}
+	return rows, nil
 }

@@ -1,129 +1,183 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os/exec"
-	"sync/atomic"
-	"text/tabwriter"
+	"math"
+	"os"
+	"slices"
 	"time"
-
-	"github.com/nats-io/nats.go"
-	"golang.org/x/sync/errgroup"
-
-	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/sidecar/client"
-	"github.com/jobcar/jobcar/subjects"
 )
 
-var errNotDelivered = errors.New("a job's result was not delivered as completed")
+const inFlight = 8
 
-func delivered(reply *codec.WaitReply, err error) error {
-	if err == nil && (!reply.Consumed || reply.Result.Status != codec.Completed) {
-		return errNotDelivered
+var (
+	oneAtATime = Load{For: 150 * time.Millisecond, Lead: 3}
+	together   = Load{For: 200 * time.Millisecond, Lead: 3, InFlight: inFlight}
+	togetherIs = fmt.Sprintf("%d in flight", inFlight)
+)
+
+// contest starts the systems, and races them under each load.
+func (b *bench) contest(ctx context.Context, specs []Spec, newDisk func() *disk, rounds int, loads ...Load) (all [][]*result, err error) {
+	systems, err := b.startSystems(ctx, specs, newDisk)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(systems)
+	for _, l := range loads {
+		results, err := race(ctx, rounds, l, systems)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, results)
+	}
+	return all, nil
+}
+
+func latency(ctx context.Context, b *bench) error {
+	all, err := b.contest(ctx, field(), realDisk, *rounds, oneAtATime)
+	if err != nil {
+		return err
+	}
+	b.latency = all[0]
+	printResults("one at a time", b.latency, p50Column, p99Column, countColumn, cpuColumn, memoryColumn)
+	b.judgeLatency("", b.latency)
+	return nil
+}
+
+func throughput(ctx context.Context, b *bench) error {
+	all, err := b.contest(ctx, field(), realDisk, *rounds, together)
+	if err != nil {
+		return err
+	}
+	b.throughput = all[0]
+	printResults(togetherIs, b.throughput, rateColumn(1), p99Column, cpuColumn, memoryColumn)
+	b.judgeThroughput("", b.throughput, 1)
+	return nil
+}
+
+func interfaces(ctx context.Context, b *bench) error {
+	specs := []Spec{bareSpec}
+	for _, way := range []string{goClient, overNATS, rawJSON, cli} {
+		specs = append(specs, jobcarSpec(way, way))
+	}
+	all, err := b.contest(ctx, specs, realDisk, *rounds, oneAtATime, together)
+	if err != nil {
+		return err
+	}
+	printResults("one at a time", all[0], p50Column, p99Column, countColumn, cpuColumn)
+	printResults(togetherIs, all[1], rateColumn(1), p99Column, cpuColumn)
+	return nil
+}
+
+// syncs has a run of its own, because counting a sync slows it.
+func syncs(ctx context.Context, b *bench) error {
+	all, err := b.contest(ctx, field()[1:], delayedDisk(0), fewRounds(), oneAtATime, together)
+	if err != nil {
+		return err
+	}
+	printResults("one at a time", all[0], syncsColumn, countColumn)
+	printResults(togetherIs, all[1], syncsColumn, countColumn)
+	return nil
+}
+
+func slowDisk(ctx context.Context, b *bench) error {
+	const delay, where = 5 * time.Millisecond, "slow disk: "
+	if err := probeDisk(ctx, b, delay); err != nil {
+		return err
+	}
+	// Those that sync nothing do not notice the disk.
+	specs := slices.DeleteFunc(field(), func(s Spec) bool { return s.Kind != bareSpec.Kind && !kinds[s.Kind].durable })
+	all, err := b.contest(ctx, specs, delayedDisk(delay), *rounds,
+		Load{For: 500 * time.Millisecond, Lead: 1}, Load{For: 300 * time.Millisecond, InFlight: inFlight})
+	if err != nil {
+		return err
+	}
+	printResults("one at a time", all[0], p50Column, p99Column, countColumn, syncsColumn)
+	printResults(togetherIs, all[1], rateColumn(1), p99Column, syncsColumn)
+	b.judgeLatency(where, all[0])
+	b.judgeThroughput(where, all[1], 1)
+	return nil
+}
+
+// probeDisk shows what a sync takes, and what the means of slowing it adds.
+func probeDisk(ctx context.Context, b *bench, delay time.Duration) error {
+	var contenders []contender
+	for _, probe := range []struct {
+		name string
+		disk *disk
+	}{{"on this disk", nil}, {"intercepted", delayedDisk(0)()}, {fmt.Sprintf("intercepted, and held for %s", delay), delayedDisk(delay)()}} {
+		s, err := b.startSystem(ctx, Spec{Name: probe.name, Kind: probeKind}, probe.disk)
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		contenders = append(contenders, contender{s.Name, s.take})
+	}
+	results, err := compare(ctx, *rounds, Load{For: 50 * time.Millisecond, Lead: 1}, contenders...)
+	if err == nil {
+		printTimes("a small write and its fsync, from Go", results)
 	}
 	return err
 }
 
-// jobContenders each take one job from a background start to its consumed result.
-func jobContenders(ctx context.Context, r *rig) (all []contender, done func(), err error) {
-	local, conn, err := r.connect(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	remote, err := client.OverNATS(conn, session, session)
-	if err != nil {
-		return nil, nil, err
-	}
-	through := func(c *client.Client) func() error {
-		return func() error {
-			job, err := c.Start(ctx, codec.StartParams{Command: "true", Description: "do nothing", Background: true})
-			if err != nil {
-				return err
-			}
-			return delivered(c.Wait(ctx, job.ID, time.Minute))
-		}
-	}
-	all = []contender{
-		{"bare spawn", 300, func() error { return exec.Command(*shell, "-c", "true").Run() }},
-		{"Go client", 300, through(local)},
-		{"Go client over NATS", 200, through(remote)},
-		{"raw JSON over NATS", 200, func() error { return rawJob(conn) }},
-		{"CLI (start, wait)", 30, func() error { return cliJob(r) }},
-	}
-	return all[:min(*first, len(all))], func() { local.Close(); conn.Close() }, nil
+const probeKind = "probe"
+
+func openProbe(_ context.Context, spec Spec) (opened, error) {
+	file, err := os.CreateTemp(spec.Dir, "")
+	return opened{one: func(context.Context) error {
+		_, err := file.WriteAt([]byte("a small record"), 0)
+		return cmp.Or(err, file.Sync())
+	}}, err
 }
 
-func rawJob(conn *nats.Conn) error {
-	request := func(op, body string, into any) error {
-		reply, err := conn.Request(subjects.Request(session, session, op), []byte(body), time.Minute)
-		if err != nil {
-			return err
-		}
-		return json.Unmarshal(reply.Data, into)
+func burst(ctx context.Context, b *bench) error {
+	const jobs = 10_000
+	specs := field()
+	// Only River's early way does other work: it stores results in batches.
+	specs = slices.DeleteFunc(specs, func(s Spec) bool { return s.Way == early && s.Kind != "River" })
+	for i := range specs {
+		specs[i].Burst = jobs
 	}
-	var job codec.Job
-	var reply codec.WaitReply
-	if err := request("start", `{"command":"true","description":"do nothing","background":true}`, &job); err != nil {
-		return err
-	}
-	if err := delivered(&reply, request("wait", fmt.Sprintf(`{"job_id":%q}`, job.ID), &reply)); err != nil {
-		return err
-	}
-	return request("ack", fmt.Sprintf(`{"delivery_id":%q}`, reply.DeliveryID), &codec.AckReply{})
-}
-
-func cliJob(r *rig) error {
-	var job codec.Job
-	var reply codec.WaitReply
-	if err := r.decode(&job, "start", "--background=true", "true", "do nothing"); err != nil {
-		return err
-	}
-	return delivered(&reply, r.decode(&reply, "wait", job.ID))
-}
-
-func latency(ctx context.Context, r *rig, table *tabwriter.Writer) error {
-	contenders, done, err := jobContenders(ctx, r)
+	all, err := b.contest(ctx, specs, realDisk, fewRounds(), Load{})
 	if err != nil {
 		return err
 	}
-	defer done()
-	return compare(table, contenders)
-}
-
-func throughput(ctx context.Context, r *rig, table *tabwriter.Writer) error {
-	const inFlight = 8
-	contenders, done, err := jobContenders(ctx, r)
-	if err != nil {
-		return err
-	}
-	defer done()
-	rates := make([][]float64, len(contenders))
-	for range *rounds {
-		for i, c := range contenders {
-			var workers errgroup.Group
-			var taken atomic.Int64
-			jobs, began := int64(4*c.perRound), time.Now()
-			for range inFlight {
-				workers.Go(func() (err error) {
-					for err == nil && taken.Add(1) <= jobs {
-						err = c.once()
-					}
-					return err
-				})
-			}
-			if err := workers.Wait(); err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
-			}
-			rates[i] = append(rates[i], float64(jobs)/time.Since(began).Seconds())
-		}
-	}
-	row(table, "%d in flight\tjobs/s\tlowest\thighest\tof the first", inFlight)
-	for i, c := range contenders {
-		row(table, "%s\t%.0f\t%.0f\t%.0f\t%.2f", c.name, quantile(rates[i], 0.5), quantile(rates[i], 0), quantile(rates[i], 1),
-			quantile(rates[i], 0.5)/quantile(rates[0], 0.5))
-	}
+	printResults("10,000 at once", all[0], rateColumn(jobs), cpuColumn, memoryColumn)
+	fmt.Printf("\n%d submitters wait for no result. Bare spawn and task-spooler, which need a process for each waiting job, get %[1]d at a time.\n", inFlight)
+	b.judgeThroughput("burst: ", all[0], jobs)
 	return nil
+}
+
+// bestDurable returns the peer that syncs and has the lowest cost, if one ran.
+// The results are of a field.
+func bestDurable(results []*result, cost func(*result) float64) (best *result) {
+	for _, r := range results[2:] {
+		if r.durable && (best == nil || cost(r) < cost(best)) {
+			best = r
+		}
+	}
+	return best
+}
+
+func (b *bench) judgeLatency(where string, results []*result) {
+	bare, jobcar := results[0], results[1]
+	judge := func(at string, time func(*result) float64, tooFew bool) {
+		if peer := bestDurable(results, time); peer != nil {
+			overhead := time(jobcar) - time(bare)
+			if tooFew {
+				overhead = math.NaN()
+			}
+			b.atMost(0.5, fmt.Sprintf("%soverhead at %s, ms, against %s", where, at, peer.name), overhead, time(peer)-time(bare))
+		}
+	}
+	judge("p50", (*result).p50, false)
+	judge("p99", (*result).p99, slices.ContainsFunc(results, (*result).tooFew))
+}
+
+func (b *bench) judgeThroughput(where string, results []*result, jobs float64) {
+	if peer := bestDurable(results, func(r *result) float64 { return -r.rate() }); peer != nil {
+		b.atLeast(1.5, where+"jobs/s against "+peer.name, jobs*results[1].rate(), jobs*peer.rate())
+	}
 }

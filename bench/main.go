@@ -1,65 +1,153 @@
-// Command bench measures jobcar beside the cost of simply spawning the process.
-// Contenders take turns in short rounds, so that only ratios within one run count.
+// Command bench measures jobcar beside bare spawn and other job systems, and
+// prints Markdown. Contenders take turns in short rounds, so that only ratios
+// within one run count. It runs on Linux, from this directory.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
 	"regexp"
 	"runtime"
-	"text/tabwriter"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
 )
+
+type section struct {
+	name string
+	run  func(context.Context, *bench) error
+}
+
+var sections = []section{
+	{"latency", latency}, {"throughput", throughput}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
+	{"burst", burst}, {"commands", commands}, {"capture", capture}, {"reading", reading}, {"idle", idle}, {"kept", kept},
+	{"subagents", subagents},
+}
 
 var (
-	shell  = flag.String("shell", "/bin/sh", "the shell for every contender")
-	rounds = flag.Int("rounds", 10, "rounds of each measurement")
-	first  = flag.Int("first", 99, "compare only this many of the ways to run a job")
-	only   = flag.String("only", "", "run the sections whose name matches this")
+	shell      = flag.String("shell", "/bin/sh", "the shell for every contender")
+	rounds     = flag.Int("rounds", 8, "rounds of each measurement; the longest ones take a quarter as many")
+	only       = flag.String("only", "", "run the sections whose name matches this `regexp`")
+	without    = flag.String("without", "^$", "leave out the peers whose name matches this `regexp`")
+	chartFile  = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
+	extraFlags = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
+	poll       = flag.Duration("poll", time.Millisecond, "how often asynq and River look for work")
+	idleFor    = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
+	keptJobs   = flag.Int("kept", 0, "run the section kept, with this many jobs in the home; its targets are for 100000")
 )
 
+// bench is one run.
+type bench struct {
+	dir, binary string
+	targets     []target
+	// The headline comparison, for the chart.
+	latency, throughput []*result
+}
+
 func main() {
-	flag.Parse()
 	log.SetFlags(0)
-	if err := run(context.Background()); err != nil {
+	flag.Usage = func() {
+		var names []string
+		for _, s := range sections {
+			names = append(names, s.name)
+		}
+		log.Printf("Sections: %s\n\n", strings.Join(names, ", "))
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	var err error
+	switch role := flag.Arg(0); role {
+	case "":
+		err = run(ctx)
+	case reaperRole:
+		err = reap(self(driverRole))
+	case driverRole:
+		drive(ctx)
+	default:
+		err = fmt.Errorf("unexpected argument %q; -only selects sections", role)
+	}
+	if stop(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) (err error) {
-	chosen, err := regexp.Compile(*only)
+func run(ctx context.Context) error {
+	chosen, err := choose()
 	if err != nil {
 		return err
 	}
-	r, err := newRig()
+	dir, err := os.MkdirTemp("", "jobcar-bench")
 	if err != nil {
 		return err
 	}
-	defer r.close()
-	fmt.Printf("%s/%s, %d cores, %s, job `%s -c true`\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), *shell)
-	for _, section := range []struct {
-		name string
-		run  func(context.Context, *rig, *tabwriter.Writer) error
-	}{
-		{"idle", idle}, {"latency", latency}, {"throughput", throughput}, {"commands", commands}, {"output", output},
-		{"subagents", subagents},
-	} {
-		if !chosen.MatchString(section.name) {
-			continue
+	defer func() { _ = os.RemoveAll(dir) }()
+	b := &bench{dir: dir, binary: filepath.Join(dir, "jobcar")}
+	// PostgreSQL may run as another user, who must get to its own directory.
+	if err := errors.Join(os.Chmod(dir, 0o711), build(b.binary, "..", "./cmd/jobcar")); err != nil {
+		return err
+	}
+	fmt.Printf("%s/%s, %d cores, %s. A job is `%s -c true`. Brackets hold the lowest and highest round.\n",
+		runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), *shell)
+	var failures []error
+	for _, s := range chosen {
+		fmt.Printf("\n## %s\n", s.name)
+		began := time.Now()
+		if err := s.run(ctx, b); ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
+			fmt.Println("\nFailed.")
+			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
 		}
-		fmt.Printf("\n== %s\n", section.name)
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		if err := section.run(ctx, r, table); err != nil {
-			return fmt.Errorf("%s: %w", section.name, err)
-		}
-		if err := table.Flush(); err != nil {
-			return err
-		}
-		if _, err := r.jobcar("down"); err != nil {
-			return err
+		log.Printf("(%s took %.0f s)", s.name, time.Since(began).Seconds())
+	}
+	printSystems()
+	b.printTargets()
+	if *chartFile != "" && len(failures) == 0 {
+		return os.WriteFile(*chartFile, chart(b.latency, b.throughput), 0o644)
+	}
+	return errors.Join(failures...)
+}
+
+// choose checks the flags, and returns the sections that they select.
+func choose() ([]section, error) {
+	pattern, badOnly := regexp.Compile(*only)
+	_, badWithout := regexp.Compile(*without)
+	_, badShell := exec.LookPath(*shell)
+	if err := errors.Join(badOnly, badWithout, badShell); err != nil {
+		return nil, err
+	}
+	chosen := slices.DeleteFunc(slices.Clone(sections), func(s section) bool { return !pattern.MatchString(s.name) })
+	switch {
+	case *rounds < 1:
+		return nil, errors.New("-rounds must be at least 1")
+	case len(chosen) == 0:
+		return nil, fmt.Errorf("no section matches %q; -help lists them", *only)
+	case *chartFile != "" && (!pattern.MatchString("latency") || !pattern.MatchString("throughput")):
+		return nil, errors.New("-svg needs the sections latency and throughput")
+	}
+	// A job's own JOBCAR_ variables, or a person's settings, would change what is measured.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "JOBCAR_") {
+			_ = os.Unsetenv(name)
 		}
 	}
-	return nil
+	return chosen, os.Setenv("JOBCAR_SHELL", *shell)
+}
+
+func fewRounds() int { return max(1, *rounds/4) }
+
+// build compiles a program as a release does.
+func build(binary, dir, pkg string) error {
+	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", binary, pkg)
+	cmd.Dir, cmd.Stderr, cmd.Env = dir, os.Stderr, append(os.Environ(), "CGO_ENABLED=0")
+	return cmd.Run()
 }

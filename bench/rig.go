@@ -7,45 +7,49 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-const session = "bench"
-
-// rig is a freshly built jobcar with a home of its own, on default settings.
-type rig struct{ dir, binary string }
-
-func newRig() (*rig, error) {
-	dir, err := os.MkdirTemp("", "jobcar-bench")
-	if err != nil {
-		return nil, err
-	}
-	r := &rig{dir: dir, binary: filepath.Join(dir, "jobcar")}
-	for name, value := range map[string]string{"JOBCAR_HOME": filepath.Join(dir, "home"), "JOBCAR_SESSION": session, "JOBCAR_SHELL": *shell} {
-		if err := os.Setenv(name, value); err != nil {
-			return nil, err
-		}
-	}
-	return r, build(r.binary, "..", "./cmd/jobcar")
+// rig is the built jobcar with a home of its own, on default settings.
+type rig struct {
+	binary, home string
+	// session is new for each rig, since several may share an external server.
+	session string
+	flags   []string
 }
 
-func build(binary, dir, pkg string) error {
-	cmd := exec.Command("go", "build", "-o", binary, pkg)
-	cmd.Dir, cmd.Stderr = dir, os.Stderr
-	return cmd.Run()
+// newRig starts nothing. The flags are global ones, such as --server and --creds.
+func newRig(binary, dir string, flags ...string) *rig {
+	name := "bench-" + codec.RandomToken()[:8]
+	return &rig{binary: binary, home: filepath.Join(dir, name), session: name, flags: flags}
+}
+
+func (b *bench) newRig(flags ...string) *rig {
+	return newRig(b.binary, b.dir, append(strings.Fields(*extraFlags), flags...)...)
 }
 
 func (r *rig) close() {
-	_, _ = r.jobcar("down")
-	_ = os.RemoveAll(r.dir)
+	_ = r.down(context.Background())
+	_ = os.RemoveAll(r.home)
 }
 
+func (r *rig) down(context.Context) error { return complete(r.command("down")) }
+
+func (r *rig) args(args ...string) []string {
+	return slices.Concat([]string{"--home", r.home, "--session", r.session}, r.flags, args)
+}
+
+func (r *rig) command(args ...string) *exec.Cmd { return exec.Command(r.binary, r.args(args...)...) }
+func (r *rig) spawn(args ...string) work        { return spawn(r.binary, r.args(args...)...) }
+
 func (r *rig) jobcar(args ...string) ([]byte, error) {
-	out, err := exec.Command(r.binary, args...).Output()
+	out, err := r.command(args...).Output()
 	if err != nil {
 		return nil, fmt.Errorf("jobcar %s: %w: %s", strings.Join(args, " "), err, out)
 	}
@@ -60,21 +64,40 @@ func (r *rig) decode(into any, args ...string) error {
 	return json.Unmarshal(out, into)
 }
 
-// connect returns a local client, and an operator's connection to the broker.
-func (r *rig) connect(ctx context.Context) (*client.Client, *nats.Conn, error) {
+// connect starts the sidecar, and returns a local client.
+func (r *rig) connect(ctx context.Context) (*client.Client, error) {
+	if _, err := r.jobcar("list"); err != nil {
+		return nil, err
+	}
+	return client.Connect(ctx, client.Options{Home: r.home, Session: r.session, NoStart: true})
+}
+
+// dial connects to the rig's bus as `jobcar env` says.
+func (r *rig) dial() (*nats.Conn, error) {
 	script, err := r.jobcar("env")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	env := map[string]string{}
-	for _, word := range strings.Fields(string(script)) {
-		name, value, _ := strings.Cut(word, "=")
-		env[name] = value
-	}
-	conn, err := nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]))
+	values, err := exec.Command("sh", "-c", "unset NATS_USER NATS_PASSWORD NATS_CREDS\n"+string(script)+
+		"\n"+`printf '%s\n' "$NATS_URL" "$NATS_USER" "$NATS_PASSWORD" "$NATS_CREDS"`).Output()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	c, err := client.Connect(ctx, client.Options{NoStart: true})
-	return c, conn, err
+	env := strings.Split(string(values), "\n")
+	url, user, password, creds := env[0], env[1], env[2], env[3]
+	if creds != "" {
+		return nats.Connect(url, nats.UserCredentials(creds))
+	}
+	return nats.Connect(url, nats.UserInfo(user, password))
+}
+
+// services returns the pid of each that is running here, by role.
+func (r *rig) services() (map[string]int, error) {
+	var status struct{ Broker, Sidecar, Keeper struct{ PID int } }
+	err := r.decode(&status, "status")
+	pids := map[string]int{"sidecar": status.Sidecar.PID, "keeper": status.Keeper.PID}
+	if status.Broker.PID != 0 {
+		pids["broker"] = status.Broker.PID
+	}
+	return pids, err
 }

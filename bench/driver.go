@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/rpc"
+	"os"
+)
+
+// Spec says which system a driver is to open.
+type Spec struct {
+	Name string
+	Kind string // a key of kinds
+	Way  string // a variant that the kind knows
+	// Burst, if set, makes a piece of work that many jobs, all submitted before any is waited for.
+	Burst int
+	// Flags are global flags for jobcar.
+	Flags []string
+
+	Dir, Binary string
+}
+
+// opened is a system that is ready for jobs.
+type opened struct {
+	// one takes a job from its submission until the submitter holds its result.
+	one work
+	// many does so for n jobs. If nil, the system has no queue to fill, and gets inFlight at a time.
+	many func(ctx context.Context, n int) error
+	// close, which may be nil, runs before the reaper ends whatever is left.
+	close func()
+}
+
+// Driver serves the benchmark's calls from inside a system's process tree.
+type Driver struct {
+	ctx   context.Context
+	spec  Spec
+	ready opened
+}
+
+func drive(ctx context.Context) {
+	d := &Driver{ctx: ctx}
+	server := rpc.NewServer()
+	_ = server.Register(d) // or else every call fails
+	server.ServeConn(pipes{os.Stdin, os.Stdout})
+	if d.ready.close != nil {
+		d.ready.close()
+	}
+}
+
+// Open starts the system, and runs one job through it.
+func (d *Driver) Open(spec Spec, pid *int) (err error) {
+	d.spec, *pid = spec, os.Getpid()
+	if d.ready, err = kinds[spec.Kind].open(d.ctx, spec); err == nil {
+		err = d.ready.one(d.ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", spec.Name, err)
+	}
+	return nil
+}
+
+// Take runs one turn.
+func (d *Driver) Take(l Load, turn *Turn) (err error) {
+	do := d.ready.one
+	switch n := d.spec.Burst; {
+	case n > 0 && d.ready.many != nil:
+		do = func(ctx context.Context) error { return d.ready.many(ctx, n) }
+	case n > 0:
+		do = func(ctx context.Context) error { return repeat(ctx, n, d.ready.one) }
+	}
+	*turn, err = l.apply(d.ctx, do)
+	return err
+}

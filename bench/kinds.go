@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"strings"
+)
+
+// kind is a job system, set up in one way.
+type kind struct {
+	open    func(context.Context, Spec) (opened, error)
+	durable bool
+	// version asks the programs themselves.
+	version      func() string
+	setup, syncs string
+}
+
+var kinds = map[string]kind{
+	"bare spawn": {open: openBare, setup: "`exec.Command`, with the output thrown away", syncs: "nothing"},
+	"jobcar": {open: openJobcar, durable: true, setup: "default settings; a background start, then a wait that consumes",
+		syncs: "the start, the result with its offer, and the acknowledgement"},
+	"task-spooler": {open: openSpooler, version: func() string { return versionOf("tsp", "-V") },
+		setup: "`tsp -f -n`: one call that queues, runs and waits, and stores no output", syncs: "nothing: memory only"},
+	"asynq": {open: openAsynq(false), version: asynqVersion,
+		setup: asynqSetup, syncs: "nothing: no append-only file, no snapshots"},
+	"asynq, synced": {open: openAsynq(true), durable: true, version: asynqVersion,
+		setup: asynqSetup, syncs: "every write (`appendfsync always`)"},
+	probeKind: {open: openProbe},
+	"River": {open: openRiver, durable: true, version: riverVersion,
+		setup: riverSetup, syncs: "every commit (`fsync` and `synchronous_commit` on)"},
+}
+
+// early is the way of a queue whose worker hands over a result before storing
+// it. That is faster, and a crash in between runs the job again.
+const early = "early"
+
+// ran holds the kinds that this run has started.
+var ran = map[string]bool{}
+
+func jobcarSpec(name, way string) Spec {
+	return Spec{Name: name, Kind: "jobcar", Way: way, Flags: strings.Fields(*extraFlags)}
+}
+
+var bareSpec = Spec{Name: "bare spawn", Kind: "bare spawn"}
+
+// field returns bare spawn, jobcar and then the peers.
+func field() []Spec { return append([]Spec{bareSpec, jobcarSpec("jobcar", goClient)}, peers()...) }
+
+func peers() []Spec {
+	return slices.DeleteFunc([]Spec{
+		{Name: "task-spooler", Kind: "task-spooler"},
+		{Name: "asynq", Kind: "asynq"},
+		{Name: "asynq, synced", Kind: "asynq, synced"},
+		{Name: "asynq, synced, early", Kind: "asynq, synced", Way: early},
+		{Name: "River", Kind: "River"},
+		{Name: "River, early", Kind: "River", Way: early},
+	}, func(s Spec) bool { return regexp.MustCompile(*without).MatchString(s.Name) })
+}
+
+func printSystems() {
+	var rows [][]string
+	for _, name := range slices.Sorted(maps.Keys(ran)) {
+		k, version := kinds[name], ""
+		if k.version != nil {
+			version = k.version()
+		}
+		rows = append(rows, []string{name, version, k.setup, k.syncs})
+	}
+	if rows == nil {
+		return
+	}
+	fmt.Println("\n## systems")
+	table([]string{"system", "version", "setup", "syncs"}, rows)
+	fmt.Printf(`
+Servers are reached by Unix sockets. The %d workers of asynq and River run in the submitter's process, look for work
+every %s, store the output, and then hand it over in memory; nothing records that it was received. An *early* one
+hands it over first, so that the submitter may hold a result which a crash would lose. Targets are judged against the
+best peer that syncs, early or not. CPU is that of the submitter, the servers and the jobs together.
+`, workers, *poll)
+}
+
+func moduleVersion(path string) string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range info.Deps {
+			if module.Path == path {
+				return strings.TrimPrefix(module.Version, "v")
+			}
+		}
+	}
+	return "unknown"
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// workers is how many jobs a peer may run at once.
+const workers = 64
+
+// errand is a job as a queue carries it.
+type errand struct {
+	Ticket  int64  `json:"ticket"`
+	Command string `json:"command"`
+}
+
+// queue is what asynq and River have in common: a submitter and workers in one
+// process, which spares them the way back that a result would otherwise need.
+type queue struct {
+	early   bool
+	enqueue func(context.Context, errand) error
+	tickets atomic.Int64
+	waiting sync.Map // ticket → chan error
+}
+
+// work runs a job, and has store keep its output.
+func (q *queue) work(e errand, store func(output []byte) error) error {
+	output, err := exec.Command(*shell, "-c", e.Command).CombinedOutput()
+	if q.early {
+		q.handOver(e, err)
+	}
+	if err == nil {
+		err = store(output)
+	}
+	q.handOver(e, err)
+	return err
+}
+
+func (q *queue) handOver(e errand, err error) {
+	if done, ok := q.waiting.LoadAndDelete(e.Ticket); ok {
+		done.(chan error) <- err
+	}
+}
+
+func (q *queue) submit(ctx context.Context, done chan error) error {
+	e := errand{q.tickets.Add(1), command}
+	q.waiting.Store(e.Ticket, done)
+	return q.enqueue(ctx, e)
+}
+
+func (q *queue) opened() opened {
+	one := func(ctx context.Context) error {
+		done := make(chan error, 1)
+		if err := q.submit(ctx, done); err != nil {
+			return err
+		}
+		return collect(ctx, done, 1)
+	}
+	many := func(ctx context.Context, n int) error {
+		done := make(chan error, n)
+		if err := repeat(ctx, n, func(ctx context.Context) error { return q.submit(ctx, done) }); err != nil {
+			return err
+		}
+		return collect(ctx, done, n)
+	}
+	return opened{one: one, many: many}
+}
+
+func collect(ctx context.Context, done <-chan error, n int) (err error) {
+	for ; n > 0 && err == nil; n-- {
+		select {
+		case err = <-done:
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-time.After(time.Minute):
+			err = errNotDelivered
+		}
+	}
+	return err
+}

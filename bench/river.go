@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/rivermigrate"
+)
+
+const riverSetup = "the least `FetchCooldown`, LISTEN/NOTIFY, minimal WAL; `RecordOutput`, then `JobCompleteTx`, or if early River's batched completion"
+
+func riverVersion() string {
+	return moduleVersion("github.com/riverqueue/river") + ", PostgreSQL " + versionOf("postgres", "--version")
+}
+
+func (errand) Kind() string { return "shell" }
+
+func openRiver(ctx context.Context, spec Spec) (opened, error) {
+	pool, err := startPostgres(ctx, spec.Dir)
+	if err != nil {
+		return opened{}, err
+	}
+	driver, quiet := riverpgxv5.New(pool), slog.New(slog.DiscardHandler)
+	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
+	if err != nil {
+		return opened{}, err
+	}
+	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
+		return opened{}, err
+	}
+	q, registry := &queue{early: spec.Way == early}, river.NewWorkers()
+	river.AddWorker(registry, river.WorkFunc(func(ctx context.Context, job *river.Job[errand]) error {
+		return q.work(job.Args, func(output []byte) error {
+			if err := river.RecordOutput(ctx, string(output)); err != nil || q.early {
+				return err
+			}
+			// Left to itself, River would store it up to 250 ms later.
+			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+				_, err := river.JobCompleteTx[*riverpgxv5.Driver](ctx, tx, job)
+				return err
+			})
+		})
+	}))
+	client, err := river.NewClient(driver, &river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}},
+		Workers: registry, Logger: quiet, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: max(*poll, river.FetchPollIntervalMin),
+	})
+	if err != nil {
+		return opened{}, err
+	}
+	q.enqueue = func(ctx context.Context, e errand) error {
+		_, err := client.Insert(ctx, e, nil)
+		return err
+	}
+	return q.opened(), client.Start(ctx)
+}
+
+func startPostgres(ctx context.Context, dir string) (*pgxpool.Pool, error) {
+	postgres, err := program("postgres")
+	if err == nil {
+		postgres, err = filepath.EvalSymlinks(postgres) // to find the initdb of the same version
+	}
+	if err != nil {
+		return nil, err
+	}
+	data := filepath.Join(dir, "data")
+	initdb := exec.Command(filepath.Join(filepath.Dir(postgres), "initdb"), "-D", data, "-U", "bench", "--auth=trust", "--no-locale", "-E", "UTF8")
+	server := exec.Command(postgres, "-D", data, "-k", dir, "--listen_addresses=", "--fsync=on", "--synchronous_commit=on",
+		"--wal_sync_method=fdatasync", "--wal_level=minimal", "--max_wal_senders=0", "--max_wal_size=4GB", "--jit=off")
+	initdb.Dir, server.Dir = dir, dir
+	if os.Geteuid() == 0 { // which PostgreSQL refuses
+		const nobody = 65534
+		initdb.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		server.SysProcAttr, err = initdb.SysProcAttr, os.Chown(dir, nobody, nobody)
+	}
+	if err := errors.Join(err, complete(initdb)); err != nil {
+		return nil, err
+	}
+	pool, err := pgxpool.New(ctx, fmt.Sprintf("host='%s' port=5432 user=bench dbname=postgres pool_max_conns=%d", dir, 2*inFlight+2))
+	if err != nil {
+		return nil, err
+	}
+	return pool, serve(ctx, server, dir, func() error { return pool.Ping(ctx) })
+}
