@@ -20,6 +20,7 @@ const (
 	goClient = "Go client"
 	overNATS = "Go client over NATS"
 	rawJSON  = "raw JSON over NATS"
+	overMCP  = "MCP (job_start, job_wait)"
 	cli      = "CLI (start, wait)"
 )
 
@@ -40,6 +41,8 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 		o.one, o.many = clientJob(c), func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
 	case cli:
 		o.one = r.cliJob
+	case overMCP:
+		o.one, err = r.mcpJob(ctx)
 	case overNATS, rawJSON:
 		conn, err := r.dial()
 		if err != nil {
@@ -51,7 +54,7 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 		}
 		return o, err
 	}
-	return o, nil
+	return o, err
 }
 
 func delivered(reply *codec.WaitReply, err error) error {

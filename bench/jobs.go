@@ -59,7 +59,7 @@ func throughput(ctx context.Context, b *bench) error {
 
 func interfaces(ctx context.Context, b *bench) error {
 	specs := []Spec{bareSpec}
-	for _, way := range []string{goClient, overNATS, rawJSON, cli} {
+	for _, way := range []string{goClient, overNATS, rawJSON, overMCP, cli} {
 		specs = append(specs, jobcarSpec(way, way))
 	}
 	all, err := b.contest(ctx, specs, realDisk, *rounds, oneAtATime, together)
@@ -103,7 +103,7 @@ func slowDisk(ctx context.Context, b *bench) error {
 
 // probeDisk shows what a sync takes, and what the means of slowing it adds.
 func probeDisk(ctx context.Context, b *bench, delay time.Duration) error {
-	var contenders []contender
+	var systems []*system
 	for _, probe := range []struct {
 		name string
 		disk *disk
@@ -113,11 +113,11 @@ func probeDisk(ctx context.Context, b *bench, delay time.Duration) error {
 			return err
 		}
 		defer s.close()
-		contenders = append(contenders, contender{s.Name, s.take})
+		systems = append(systems, s)
 	}
-	results, err := compare(ctx, *rounds, Load{For: 50 * time.Millisecond, Lead: 1}, contenders...)
+	results, err := race(ctx, *rounds, Load{For: 50 * time.Millisecond, Lead: 1}, systems)
 	if err == nil {
-		printTimes("a small write and its fsync, from Go", results)
+		printResults("a small write and its fsync, from Go", results, p50Column, column{"syncs counted for each", syncsColumn.cell})
 	}
 	return err
 }

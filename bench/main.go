@@ -104,8 +104,8 @@ func run(ctx context.Context) error {
 		if err := s.run(ctx, b); ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
-			fmt.Println("\nFailed.")
-			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
+			fmt.Printf("\nFailed: %v\n", err)
+			failures = append(failures, fmt.Errorf("the section %s failed", s.name))
 		}
 		log.Printf("(%s took %.0f s)", s.name, time.Since(began).Seconds())
 	}

@@ -85,9 +85,10 @@ func piped(name string, args ...string) work {
 		if err = cmp.Or(err, cmd.Start()); err != nil {
 			return err
 		}
-		total := 0
-		for n := 0; err == nil; total += n {
+		var n, total int
+		for err == nil {
 			n, err = out.Read(buffer)
+			total += n
 		}
 		if err := cmd.Wait(); err != nil || total >= 10_000_000 {
 			return err

@@ -30,9 +30,7 @@ func newRig(binary, dir string, flags ...string) *rig {
 	return &rig{binary: binary, home: filepath.Join(dir, name), session: name, flags: flags}
 }
 
-func (b *bench) newRig(flags ...string) *rig {
-	return newRig(b.binary, b.dir, append(strings.Fields(*extraFlags), flags...)...)
-}
+func (b *bench) newRig() *rig { return newRig(b.binary, b.dir, strings.Fields(*extraFlags)...) }
 
 func (r *rig) close() {
 	_ = r.down(context.Background())

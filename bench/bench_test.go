@@ -1,0 +1,35 @@
+package main
+
+import (
+	"math"
+	"slices"
+	"testing"
+	"time"
+)
+
+func TestVerdicts(t *testing.T) {
+	timed := func(name string, durable bool, count int, ms float64) *result {
+		return &result{name: name, durable: durable, turns: []Turn{{slices.Repeat([]float64{ms}, count), time.Second}}}
+	}
+	var b bench
+	results := []*result{timed("bare", false, 900, 1), timed("jobcar", true, 300, 2), timed("unsynced", false, 800, 1.1), timed("quick", true, 99, 3), timed("many", true, 250, 9)}
+	b.judgeLatency("", results)
+	b.judgeThroughput("", results, 1)
+	for i, want := range [][]string{
+		{"overhead at p50, ms, against quick", "1.00 / 2.00", "0.50", "≤ 0.5", "met"},
+		{"overhead at p99, ms, against quick", "too few", "", "≤ 0.5", "**not judged**"},
+		{"jobs/s against many", "300 / 250", "1.20", "≥ 1.5", "**missed**"},
+	} {
+		if got := b.targets[i].row(); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestQuantile(t *testing.T) {
+	for q, want := range map[float64]float64{0: 1, 0.5: 2.5, 0.99: 3.97, 1: 4} {
+		if got := quantile([]float64{4, 1, 3, 2}, q); math.Abs(got-want) > 1e-9 {
+			t.Errorf("quantile %v is %v, want %v", q, got, want)
+		}
+	}
+}

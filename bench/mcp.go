@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// mcpJob runs jobs through `jobcar mcp`, with the MCP SDK's client.
+func (r *rig) mcpJob(ctx context.Context) (work, error) {
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "bench", Version: "1"}, nil).
+		Connect(ctx, &mcp.CommandTransport{Command: r.command("mcp")}, nil)
+	if err != nil {
+		return nil, err
+	}
+	call := func(ctx context.Context, tool string, arguments map[string]any, into any) error {
+		reply, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: arguments})
+		if err != nil {
+			return err
+		}
+		if reply.IsError {
+			return fmt.Errorf("%s: %s", tool, codec.JSON.Encode(reply.Content))
+		}
+		return json.Unmarshal(codec.JSON.Encode(reply.StructuredContent), into)
+	}
+	return func(ctx context.Context) error {
+		var job codec.Job
+		var reply codec.WaitReply
+		if err := call(ctx, "job_start", map[string]any{"command": command, "description": "do nothing", "background": true}, &job); err != nil {
+			return err
+		}
+		// The result need not be in this reply: it may have come with another.
+		if err := call(ctx, "job_wait", map[string]any{"job_id": job.ID}, &reply); err != nil || reply.Job.Status == codec.Completed {
+			return err
+		}
+		return errNotDelivered
+	}, nil
+}
