@@ -9,7 +9,9 @@ import (
 // Prefixes of ids.
 const (
 	JobPrefix      = "job_"
+	DaemonPrefix   = "dmn_"
 	MessagePrefix  = "msg_"
+	NoticePrefix   = "ntc_"
 	DeliveryPrefix = "dlv_"
 )
 
@@ -50,18 +52,27 @@ func SplitID(id string) (origin string, n uint64, ok bool) {
 	return id[:cut], n, err == nil
 }
 
-// IsJobID reports whether id has the form of a job's id.
-func IsJobID(id string) bool { return hasForm(id, JobPrefix) }
+// IsJobID reports whether id has the form of a job's id, or of a daemon's.
+func IsJobID(id string) bool { return hasForm(id, JobPrefix) || IsDaemonID(id) }
+
+// IsDaemonID reports whether id has the form of a daemon's id.
+func IsDaemonID(id string) bool { return hasForm(id, DaemonPrefix) }
+
+// IsNoticeID reports whether id has the form of the id of a daemon's notice.
+func IsNoticeID(id string) bool { return hasForm(id, NoticePrefix) }
 
 // IsMessageID reports whether id has the form of a message's id.
 func IsMessageID(id string) bool { return hasForm(id, MessagePrefix) }
 
 // IsItemID reports whether id can be that of something to deliver.
-func IsItemID(id string) bool { return IsJobID(id) || IsMessageID(id) }
+func IsItemID(id string) bool { return IsJobID(id) || IsMessageID(id) || IsNoticeID(id) }
 
 func hasForm(id, prefix string) bool {
+	if !strings.HasPrefix(id, prefix) {
+		return false
+	}
 	_, _, ok := SplitID(id)
-	return ok && strings.HasPrefix(id, prefix)
+	return ok
 }
 
 // RandomToken returns a short unique string of lower-case letters and digits.

@@ -5,12 +5,13 @@ type Status string
 
 // The statuses. The last three are final.
 const (
-	Queued    Status = "queued"
-	Running   Status = "running"
-	Stopping  Status = "stopping"
-	Completed Status = "completed"
-	Failed    Status = "failed"
-	Cancelled Status = "cancelled"
+	Queued        Status = "queued"
+	PortDetecting Status = "port_detecting" // a daemon that is not ready yet
+	Running       Status = "running"
+	Stopping      Status = "stopping"
+	Completed     Status = "completed"
+	Failed        Status = "failed"
+	Cancelled     Status = "cancelled"
 )
 
 // Ended reports whether the status is final.
@@ -50,7 +51,13 @@ func (o Outcome) Status() Status {
 	}
 }
 
-// Job is a job as callers see it. A pointer is nil until its value is known.
+// The kinds of Job.
+const (
+	JobKind    = "job"
+	DaemonKind = "daemon"
+)
+
+// Job is a job or a daemon as callers see it. A pointer is nil until its value is known.
 type Job struct {
 	ID          string   `json:"id"`
 	Kind        string   `json:"kind"`
@@ -77,6 +84,12 @@ type Job struct {
 	AgentID     *string  `json:"agent_id"`
 	Runner      string   `json:"runner"`
 	Epoch       uint64   `json:"epoch"`
+	PTY         bool     `json:"pty,omitempty"`
+
+	DaemonReady    *bool   `json:"daemon_ready"`
+	DaemonPort     *int    `json:"daemon_port"`
+	DaemonURL      *string `json:"daemon_url"` // as seen from its runner's machine
+	DaemonRestarts *int    `json:"daemon_restarts"`
 }
 
 // OrNil returns a pointer to v, or nil for the zero value.

@@ -1,6 +1,9 @@
 package codec
 
-import "encoding/json"
+import (
+	"cmp"
+	"encoding/json"
+)
 
 // Message is text from one session to another.
 type Message struct {
@@ -18,9 +21,12 @@ type Sender struct {
 }
 
 // Items returns a batch's results and messages in the one form in which both are
-// stored: a message is a Result that has a Sender.
+// stored: a message is a Result that has a Sender, and each has its own id as JobID.
 func (b *Batch) Items() []Result {
 	items := append([]Result{}, b.Results...)
+	for i := range items {
+		items[i].JobID = cmp.Or(items[i].NoticeID, items[i].JobID)
+	}
 	for _, m := range b.Messages {
 		items = append(items, Result{JobID: m.ID, Status: Completed, Result: m.Text, Sender: &m.Sender})
 	}
@@ -35,6 +41,7 @@ func (b *Batch) SetItems(items []Result) {
 	b.Results, b.Messages = []Result{}, []Message{}
 	for _, item := range items {
 		if item.Sender == nil {
+			item.JobID = item.About()
 			b.Results = append(b.Results, item)
 		} else {
 			b.Messages = append(b.Messages, Message{ID: item.JobID, Sender: *item.Sender, Text: item.Result})

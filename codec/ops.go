@@ -14,11 +14,21 @@ var (
 	OpGet    = Op[JobRef, Job]{"get", "Show one job"}
 	OpOutput = Op[OutputParams, Output]{"output", "Return a job's output from an offset"}
 	OpLogs   = Op[LogsParams, Chunk]{"logs", "Print the exact bytes of a job's output"}
-	OpWait   = Op[WaitParams, WaitReply]{"wait", "Wait for a job to end, and take its result"}
+	OpWait   = Op[WaitParams, WaitReply]{"wait", "Wait for a job to end, and take its result; or for a line of its output"}
 	OpResult = Op[JobRef, Result]{"result", "Show an ended job's result, without consuming it"}
 	OpRead   = Op[ReadParams, Text]{"read", "Print what a pointer in a notice refers to"}
 	OpStop   = Op[JobRef, StopReply]{"stop", "End a job and everything that it started"}
 	OpForget = Op[JobRef, ForgetReply]{"forget", "Erase an ended job's command, output and dead letter"}
+)
+
+// Operations on daemons, and on whatever takes input.
+var (
+	OpDaemonStart   = Op[DaemonStartParams, DaemonReply]{"daemon_start", "Start a server or watcher, and find out when it is ready"}
+	OpDaemonList    = Op[Paging, DaemonList]{"daemon_list", "List this session's daemons, newest first"}
+	OpDaemonStatus  = Op[DaemonRef, Job]{"daemon_status", "Show one daemon"}
+	OpDaemonStop    = Op[DaemonRef, StopReply]{"daemon_stop", "End a daemon and everything that it started"}
+	OpDaemonRestart = Op[DaemonRestartParams, DaemonReply]{"daemon_restart", "Start a daemon again, under the same id"}
+	OpInput         = Op[InputParams, InputReply]{"input", "Send text, keys, a signal or the end of input to a job or daemon"}
 )
 
 // Operations on delivery.

@@ -29,6 +29,18 @@ func checkSession(param, name string) error {
 	return nil
 }
 
+func checkEnv(env map[string]string) error {
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return InvalidArgument.Errorf("env: %.64q is not a variable's name", name)
+		}
+		if strings.ContainsRune(value, 0) {
+			return InvalidArgument.Errorf("env: the value of %.64q must not hold a NUL byte", name)
+		}
+	}
+	return nil
+}
+
 // None is the parameters, or the reply, of an operation that has none.
 type None struct{}
 
@@ -58,20 +70,23 @@ func (c *Claim) Claimed() *Claim { return c }
 
 // StartParams asks for a job.
 type StartParams struct {
-	Command       string            `json:"command" required:"true" help:"the shell command to run"`
-	Description   string            `json:"description" required:"true" help:"what it does, in 5 to 10 words"`
-	Background    bool              `json:"background,omitempty" help:"return at once; the result comes through the inbox"`
-	Args          []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
-	WorkingDir    string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
-	Env           map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
-	MaxDurationMS int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`
-	RequestID     string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
-	On            string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
-	Type          string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
-	AgentID       string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
-	Schema        RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
-	SchemaMode    string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
-	StdinFile     string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
+	Command           string            `json:"command" required:"true" help:"the shell command to run"`
+	Description       string            `json:"description" required:"true" help:"what it does, in 5 to 10 words"`
+	Background        bool              `json:"background,omitempty" help:"return at once; the result comes through the inbox"`
+	Args              []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
+	WorkingDir        string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
+	Env               map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
+	MaxDurationMS     int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`
+	RequestID         string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
+	On                string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
+	Type              string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
+	AgentID           string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
+	Schema            RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
+	SchemaMode        string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
+	StdinFile         string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
+	Stdin             bool              `json:"stdin,omitempty" help:"keep its stdin open for input"`
+	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
+	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
 	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
 	StdinUpload string `json:"stdin_upload,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
@@ -94,15 +109,7 @@ func (p *StartParams) Check() error {
 			}
 		}
 	}
-	for name, value := range p.Env {
-		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return InvalidArgument.Errorf("env: %.64q is not a variable's name", name)
-		}
-		if strings.ContainsRune(value, 0) {
-			return InvalidArgument.Errorf("env: the value of %.64q must not hold a NUL byte", name)
-		}
-	}
-	if err := checkKey("request_id", p.RequestID); err != nil {
+	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID)); err != nil {
 		return err
 	}
 	if p.AgentID == Everyone || IsItemID(p.AgentID) {
@@ -125,8 +132,22 @@ type UploadParams struct {
 // SubmitParams hands a job from its owner's sidecar to a runner.
 type SubmitParams struct {
 	StartParams
-	JobID string `json:"job_id" required:"true"`
-	Epoch uint64 `json:"epoch" required:"true"`
+	JobID  string      `json:"job_id" required:"true"`
+	Epoch  uint64      `json:"epoch" required:"true"`
+	Daemon *DaemonSpec `json:"daemon,omitempty"`
+}
+
+// Check refuses an id that is not of the job's kind.
+func (p *SubmitParams) Check() error {
+	if !IsJobID(p.JobID) || IsDaemonID(p.JobID) != (p.Daemon != nil) {
+		return InvalidArgument.Errorf("job_id %.64q is not an id of that kind of job", p.JobID)
+	}
+	if p.Daemon != nil {
+		if err := Complete(p.Daemon); err != nil {
+			return err
+		}
+	}
+	return p.StartParams.Check()
 }
 
 // ListParams selects jobs.
@@ -152,7 +173,18 @@ type LogsParams struct {
 type WaitParams struct {
 	JobRef
 	TimeoutMS *int64 `json:"timeout_ms,omitempty" default:"60000" help:"give up after this many milliseconds"`
+	Pattern   string `json:"pattern,omitempty" help:"also return when a line of output, or a prompt, matches this regular expression"`
+	Offset    int64  `json:"offset,omitempty" help:"the byte of output from which to look for pattern, such as the offset that input returned"`
 	Claim
+}
+
+// Check refuses a pattern that is none.
+func (p *WaitParams) Check() error {
+	if p.Pattern == "" && p.Offset != 0 {
+		return InvalidArgument.Errorf("offset needs a pattern")
+	}
+	_, err := Pattern("pattern", p.Pattern)
+	return err
 }
 
 // ReadParams names an artifact.

@@ -51,11 +51,19 @@ type StartReply struct {
 	Taken
 }
 
-// WaitReply is a job that has ended, or the state of one that has not in time.
+// WaitReply is a job that has ended, has printed the pattern, or has done neither in time.
 type WaitReply struct {
 	Job      Job  `json:"job"`
 	TimedOut bool `json:"timed_out"`
+	Match
 	Taken
+}
+
+// Match is what a wait with a pattern found. It is empty without one.
+type Match struct {
+	Matched    *bool   `json:"matched,omitempty"`
+	Line       *string `json:"line,omitempty"`
+	NextOffset *int64  `json:"next_offset,omitempty"` // where the line ends
 }
 
 // JobList is a page of jobs, newest first.

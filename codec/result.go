@@ -1,5 +1,7 @@
 package codec
 
+import "cmp"
+
 // Result is what an ended job hands its owner.
 type Result struct {
 	JobID      string      `json:"job_id"`
@@ -25,7 +27,11 @@ type Result struct {
 	Moved bool `json:"moved,omitempty"`
 	// Sender is set if this is a message on its way, or a dead one. See Batch.Items.
 	Sender *Sender `json:"sender,omitempty"`
+	DaemonNews
 }
+
+// About returns the id of the job or daemon that the result tells of.
+func (r *Result) About() string { return cmp.Or(r.DaemonID, r.JobID) }
 
 // Carried returns the result itself.
 func (r *Result) Carried() []Result { return []Result{*r} }

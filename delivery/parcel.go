@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -48,7 +49,16 @@ func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 // publish stores the parcel. Publishing the same jobs again for the same
 // occasion, soon after, stores nothing new.
 func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration, occasion string) (seq uint64, err error) {
-	p.Version = version
+	if p.Version = version; p.Epoch == codec.CurrentEpoch {
+		card, err := ReadCard(ctx, b, p.Owner)
+		if err != nil {
+			return 0, err
+		}
+		p.Epoch = max(card.Epoch, epoch.First)
+		for i := range p.Results {
+			p.Results[i].Epoch = p.Epoch
+		}
+	}
 	subject := subjects.Result(p.Owner, p.Epoch, p.Runner)
 	id := sha256.New()
 	id.Write([]byte(subject + " " + occasion))
@@ -79,6 +89,9 @@ func openParcel(m *bus.Stored) (*parcel, error) {
 func (p *parcel) spurious(r codec.Result) bool {
 	if subjects.CheckName(r.Runner) != nil {
 		return true
+	}
+	if r.DaemonNews != (codec.DaemonNews{}) {
+		return !codec.IsNoticeID(r.JobID) || r.NoticeID != r.JobID || !codec.IsDaemonID(r.DaemonID) || r.Sender != nil || r.Structured != nil
 	}
 	if s := r.Sender; s != nil {
 		return !codec.IsMessageID(r.JobID) || s.From != p.Runner && p.Runner != p.Owner && !codec.IsJobID(s.From)

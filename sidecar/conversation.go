@@ -80,7 +80,7 @@ func (s *Sidecar) stopEverything() error {
 	}
 	ctx, cancel := context.WithTimeout(s.life, s.cfg.Settings.StopGrace+lookPatience)
 	defer cancel()
-	if err := s.stopJobs(ctx, s.runner.Active("")); err != nil {
+	if err := s.stopJobs(ctx, s.runner.WithDaemons("")); err != nil {
 		s.log.Warn("a job on another runner may still be running", "error", err)
 	}
 	return nil

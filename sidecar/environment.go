@@ -57,6 +57,9 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	files := s.runner.Files(*rec)
 	set := make(map[string]string, 16)
 	set["PWD"], set[home.Variable] = rec.Dir, string(s.home)
+	if rec.PTY { // whose keys input sends, whatever terminal the caller has
+		set["TERM"] = "xterm-256color"
+	}
 	maps.Copy(set, p.Env)
 	set[proc.JobVariable], set[home.SessionVariable] = rec.ID, rec.ID
 	set[home.ParentVariable], set[home.RunnerVariable] = rec.Owner, s.cfg.Session

@@ -78,7 +78,7 @@ func (s *Sidecar) snapshot(ctx context.Context, r *request, selection delivery.S
 	slices.Sort(ids)
 	var recs []store.Record
 	for _, id := range slices.Compact(ids) {
-		if rec, err := s.find(r, id); err == nil && r.current(rec) {
+		if rec, err := s.find(r, id); err == nil && r.current(rec) && rec.Daemon == nil {
 			recs = append(recs, rec)
 		}
 	}
@@ -102,7 +102,7 @@ func (r *request) reserve(recs []store.Record, holder string) (_ delivery.Select
 	selection := delivery.Selection{Holder: holder, Until: time.Now(), Jobs: map[string]bool{}, Reserved: true}
 	var waits []*delivery.Wait
 	for _, rec := range recs {
-		if r.current(rec) && rec.Sender == nil {
+		if r.current(rec) && rec.IsJob() && rec.Daemon == nil {
 			selection.Jobs[rec.ID], waits = true, append(waits, r.session.inbox.Reserve(rec.ID, "", ""))
 		}
 	}
@@ -119,6 +119,8 @@ func (s *Sidecar) hubWait(ctx context.Context, r *request, p *codec.HubWaitParam
 		var err error
 		if recs[i], err = s.resolve(ctx, r, id); err != nil {
 			return nil, err
+		} else if recs[i].Daemon != nil {
+			return nil, notAwaitable(recs[i].ID)
 		}
 	}
 	selection, release := r.reserve(recs, p.Holder)
@@ -136,7 +138,7 @@ func (s *Sidecar) hubCancel(ctx context.Context, r *request, p *codec.HubCancelP
 	named := map[string]store.Record{}
 	for _, id := range p.IDs {
 		rec, err := s.resolve(ctx, r, id)
-		if codec.NotFound.Is(err) || rec.Sender != nil {
+		if codec.NotFound.Is(err) || !rec.IsJob() {
 			continue
 		} else if err != nil {
 			return nil, err

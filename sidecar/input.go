@@ -15,6 +15,8 @@ import (
 	"github.com/jobcar/jobcar/internal/structured"
 )
 
+var errCallerOnBus = &codec.Error{Code: codec.InvalidArgument, Message: `unknown parameter "caller"`}
+
 // checkInput holds what a start brings to its limits, and completes its stdin.
 func (s *Sidecar) checkInput(r *request, p *codec.StartParams) error {
 	if p.StdinUpload != "" {
@@ -35,7 +37,7 @@ func (s *Sidecar) checkInput(r *request, p *codec.StartParams) error {
 	case len(p.StdinFile) > int(limits.MaxStdin):
 		return overLimit("stdin_file", len(p.StdinFile), limits.MaxStdin, "max_stdin")
 	case p.Caller != nil && r.socket == nil:
-		return codec.InvalidArgument.Errorf(`unknown parameter "caller"`)
+		return errCallerOnBus
 	case p.Schema == "":
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,7 +23,7 @@ const arrivalPatience = 5 * time.Second
 // find returns one of the caller's jobs. Anybody else's does not exist.
 func (s *Sidecar) find(r *request, id string) (store.Record, error) {
 	rec, err := s.runner.Get(id)
-	if err == nil && (rec.Owner != r.owner && !r.ownerless || rec.Sender != nil) {
+	if err == nil && (rec.Owner != r.owner && !r.ownerless || !rec.IsJob()) {
 		return store.Record{}, store.NoSuchJob(id)
 	}
 	return rec, err
@@ -48,7 +49,7 @@ func (s *Sidecar) list(_ context.Context, r *request, p *codec.ListParams) (*cod
 
 func (s *Sidecar) get(ctx context.Context, r *request, p *codec.JobRef) (*codec.Job, error) {
 	rec, err := s.find(r, p.JobID)
-	if err == nil && rec.Remote && (!rec.Status.Ended() || rec.Command == "") {
+	if err == nil && rec.Remote && (!rec.Status.Ended() || rec.Command == "" || rec.Daemon != nil) {
 		rec, err = s.refresh(ctx, rec)
 	}
 	return new(view(r, rec)), err
@@ -63,7 +64,7 @@ func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, 
 		return rec, errors.Join(err, s.runner.DropNote(rec.ID))
 	case err != nil || job.ID != rec.ID:
 		return rec, nil //nolint:nilerr // see above
-	case job.Status.Ended():
+	case job.Status.Ended() && rec.Daemon == nil:
 		s.awaitEnd(ctx, rec.ID, arrivalPatience)
 	}
 	return s.runner.NoteJob(rec.Owner, *job, nil, false)
@@ -77,28 +78,38 @@ func (s *Sidecar) awaitEnd(ctx context.Context, id string, timeout time.Duration
 	}
 }
 
+// wait waits for a job's end or for a line, and offers the result of an ended
+// job if the caller may take it.
 func (s *Sidecar) wait(ctx context.Context, r *request, p *codec.WaitParams) (*codec.WaitReply, error) {
-	return s.await(ctx, r, p.JobID, p.Holder, codec.Millis(*p.TimeoutMS))
-}
-
-// await waits for a job's end, and offers its result if the caller may take it.
-func (s *Sidecar) await(ctx context.Context, r *request, id, holder string, timeout time.Duration) (*codec.WaitReply, error) {
-	deadline := time.Now().Add(timeout)
+	id, deadline := p.JobID, time.Now().Add(codec.Millis(*p.TimeoutMS))
 	rec, err := s.find(r, id)
 	if err != nil {
 		return nil, err
+	} else if rec.Daemon != nil {
+		return nil, notAwaitable(id)
 	}
 	var claim *delivery.Wait
 	if r.session != nil && rec.Owner == r.owner {
-		claim = r.session.inbox.Reserve(id, holder, r.op)
+		claim = r.session.inbox.Reserve(id, p.Holder, r.op)
 		defer claim.Close()
 	}
-	s.awaitEnd(ctx, id, timeout)
+	var match codec.Match
+	if p.Pattern != "" {
+		if match, err = s.awaitLine(ctx, r, p, deadline); err != nil {
+			return nil, err
+		}
+	}
+	matched := codec.OrZero(match.Matched)
+	if !matched {
+		s.awaitEnd(ctx, id, time.Until(deadline))
+	} else if claim != nil && !r.current(rec) {
+		match.Line = nil // it was printed for another conversation
+	}
 	if rec, err = s.find(r, id); err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(err, ctx.Err())
 	}
-	reply := &codec.WaitReply{Job: view(r, rec), TimedOut: !rec.Status.Ended()}
-	if reply.TimedOut {
+	reply := &codec.WaitReply{Job: view(r, rec), Match: match, TimedOut: !rec.Status.Ended() && !matched}
+	if !rec.Status.Ended() {
 		return reply, nil
 	}
 	if claim != nil && rec.ConsumedAt == 0 {
@@ -126,6 +137,9 @@ func (s *Sidecar) result(ctx context.Context, r *request, p *codec.JobRef) (*cod
 	job, err := s.get(ctx, r, p)
 	if err != nil {
 		return nil, err
+	}
+	if rec, _ := s.runner.Get(p.JobID); rec.Remote && rec.Daemon != nil { // only its runner has its text
+		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpResult, *p)
 	}
 	result, err := s.runner.Result(p.JobID)
 	if r.session != nil && result.Epoch != r.session.inbox.Epoch() {
@@ -163,7 +177,11 @@ func (s *Sidecar) stopJobs(ctx context.Context, ids []string) error {
 		stopping.Go(func() error {
 			s.runner.Stop(id)
 			if rec, err := s.runner.Get(id); err == nil && rec.Remote {
-				if _, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStop, codec.JobRef{JobID: id}); err != nil {
+				reply, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStop, codec.JobRef{JobID: id})
+				if err == nil && rec.Daemon != nil { // no result will tell of its end
+					_, err = s.noteAnswer(rec, reply.Job)
+					return err
+				} else if err != nil {
 					return err
 				}
 			}
@@ -190,13 +208,22 @@ func (s *Sidecar) forget(ctx context.Context, r *request, p *codec.JobRef) (*cod
 			return nil, err
 		}
 	}
-	s.flush(ctx, rec.Owner)
-	if owner := s.served(rec.Owner); owner != nil {
-		if err := owner.inbox.Forget(ctx, rec.ID); err != nil {
+	var notices []store.Record
+	if s.flush(ctx, rec.Owner); rec.Daemon != nil { // they hold some of its output
+		if notices, _, err = s.runner.List(rec.ID, store.Notices, codec.Paging{Limit: math.MaxInt}); err != nil {
 			return nil, err
 		}
 	}
-	return &codec.ForgetReply{JobID: rec.ID, Forgotten: true}, s.runner.Forget(rec.ID)
+	var ids []string
+	for _, item := range append(notices, rec) {
+		ids = append(ids, item.ID)
+		if owner := s.served(item.Owner); owner != nil {
+			if err := owner.inbox.Forget(ctx, item.ID); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return &codec.ForgetReply{JobID: rec.ID, Forgotten: true}, s.runner.Forget(ids...)
 }
 
 // flush waits a little for the results of owner's ended jobs to be published,

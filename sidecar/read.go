@@ -72,7 +72,7 @@ func (s *Sidecar) read(ctx context.Context, r *request, params *codec.ReadParams
 		return nil, err
 	}
 	uri := p.scheme + rec.ID + p.rest
-	if !s.runner.HasFiles(rec) && rec.Sender == nil {
+	if !s.runner.HasFiles(rec) && rec.IsJob() {
 		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
 	}
 	files := s.runner.Files(rec)
@@ -104,7 +104,7 @@ func (s *Sidecar) read(ctx context.Context, r *request, params *codec.ReadParams
 }
 
 func (s *Sidecar) text(rec store.Record, result codec.Result, page pager) (*codec.Text, error) {
-	if !rec.Long && !rec.Remote || rec.Sender != nil {
+	if !rec.Long && !rec.Remote || !rec.IsJob() {
 		return page.text(result.Result)
 	}
 	text, err := page.file(rec, s.runner.Files(rec).Text(), false)

@@ -37,16 +37,26 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 		return &codec.StartReply{Job: view(r, rec), JobID: rec.ID}, nil
 	}
 	r.started(rec.ID)
-	ended, err := s.await(ctx, r, rec.ID, p.Holder, forever)
+	patience := forever.Milliseconds()
+	if p.BackgroundAfterMS > 0 { // counted from the first call, if this is a repeat
+		patience = p.BackgroundAfterMS - max(0, time.Now().UnixMilli()-rec.AcceptedAt)
+	}
+	ended, err := s.wait(ctx, r, &codec.WaitParams{JobRef: codec.JobRef{JobID: rec.ID}, TimeoutMS: &patience, Claim: p.Claim})
 	if err != nil {
 		return nil, err
+	}
+	if ended.TimedOut {
+		_, err = s.runner.Background(rec.ID)
+		if ended.Job.Background = true; err != nil { // its result goes to the inbox all the same
+			s.log.Warn("cannot record that a job is in the background", "job", rec.ID, "error", err)
+		}
 	}
 	return &codec.StartReply{Job: ended.Job, JobID: rec.ID, Taken: ended.Taken}, nil
 }
 
 // submit takes a job whose id and epoch its owner's sidecar has chosen.
 func (s *Sidecar) submit(ctx context.Context, r *request, p *codec.SubmitParams) (*codec.Job, error) {
-	if r.session != nil || p.On != "" || !codec.IsJobID(p.JobID) {
+	if r.session != nil || p.On != "" {
 		return nil, codec.InvalidArgument.Errorf("submit is for another session's sidecar; use start")
 	}
 	// A repeat finds the same job by this key, and like the first is answered only
@@ -83,7 +93,22 @@ func (s *Sidecar) newID(prefix, owner string) string {
 	return s.series[key].Next()
 }
 
+// accept returns a job that has started or is queued, or a daemon that has had
+// its time to be ready.
 func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams) (store.Record, error) {
+	rec, err := s.admit(ctx, r, p)
+	switch {
+	case err != nil:
+		return rec, err
+	case (rec.Daemon == nil) != (p.Daemon == nil):
+		return rec, codec.InvalidArgument.Errorf("request_id already names %s in this conversation", rec.ID)
+	case rec.Daemon != nil:
+		return s.runner.Answer(ctx, rec.ID)
+	}
+	return rec, nil
+}
+
+func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) (store.Record, error) {
 	if upload := p.StdinUpload; upload != "" {
 		defer func() {
 			if ctx.Err() == nil { // else the client may be about to ask again
@@ -102,6 +127,7 @@ func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams)
 		ID: p.JobID, Owner: r.owner, Ownerless: r.ownerless, Epoch: p.Epoch, Keys: keys, Runner: s.cfg.Session,
 		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, User: s.user,
 		Background: p.Background, MaxDurationMS: p.MaxDurationMS, Type: p.Type, AgentID: p.AgentID, Strict: p.SchemaMode == "strict",
+		PTY: p.PTY, OpenStdin: p.Stdin, Daemon: newDaemon(p),
 	}
 	if above := s.ownJob(r); above.Status.Ended() {
 		return rec, sessionEnded(r.owner)

@@ -38,7 +38,7 @@ func Attach(message *codec.AsyncResult, items []codec.Result) {
 			}
 			message.Content.Images = append(message.Content.Images, slices.DeleteFunc(slices.Clone(r.Images), isGone)...)
 			message.Details.Jobs = append(message.Details.Jobs, codec.AsyncJob{
-				JobID: r.JobID, Type: r.Type, Label: r.Label, DurationMS: r.DurationMS, AgentID: codec.OrZero(r.AgentID), Schema: schema,
+				JobID: r.About(), Type: r.Type, Label: r.Label, DurationMS: r.DurationMS, AgentID: codec.OrZero(r.AgentID), Schema: schema,
 			})
 		}
 	}
@@ -53,7 +53,7 @@ func Notice(items []codec.Result, maxChars int) string {
 	batch.SetItems(items)
 	pieces := []piece{{text: "<system-notice>\n" + introduction(batch)}}
 	for _, r := range batch.Items() {
-		pieces = append(pieces, section(r, r.Sender != nil || len(batch.Results) > 1)...)
+		pieces = append(pieces, section(r, r.Sender != nil || r.DaemonID != "" || len(batch.Results) > 1)...)
 	}
 	const closing = "\n</system-notice>"
 	room := maxChars - length(closing) - 1 // and the newline that it may be printed with
@@ -69,11 +69,15 @@ func Notice(items []codec.Result, maxChars int) string {
 }
 
 func introduction(batch codec.Batch) string {
-	switch results := batch.Results; {
+	switch results := slices.DeleteFunc(slices.Clone(batch.Results), func(r codec.Result) bool { return r.DaemonID != "" }); {
 	case len(results) > 1:
 		return fmt.Sprintf("%d background jobs have completed. Resume your work using the results below.", len(results))
 	case len(results) == 1:
 		return fmt.Sprintf("Background job %s %s. Resume your work using the result below.", inline(results[0].JobID), verb(results[0].Status))
+	case len(batch.Results) > 1:
+		return fmt.Sprintf("%d notices of daemons have arrived.", len(batch.Results))
+	case len(batch.Results) == 1:
+		return fmt.Sprintf("Daemon %s %s.", inline(batch.Results[0].DaemonID), daemonVerb(batch.Results[0].DaemonEvent))
 	case len(batch.Messages) > 1:
 		return fmt.Sprintf("%d messages have arrived.", len(batch.Messages))
 	}
@@ -114,19 +118,25 @@ func heading(r codec.Result) string {
 		}
 		return text + " ──\n"
 	}
+	if r.DaemonID != "" {
+		return "── Daemon " + inline(r.DaemonID) + " (" + inline(r.Label) + ") ──\n"
+	}
 	return "── Job " + inline(r.JobID) + " (" + inline(r.Label) + ") ──\n"
 }
 
 // opening is the line that gives the cause, for a job that did not complete.
 func opening(r codec.Result) string {
-	if r.Status == codec.Completed {
+	if r.Status == codec.Completed && r.DaemonID == "" {
 		return ""
 	}
 	return inline(Verdict(r)) + ".\n"
 }
 
-// Verdict says in a few words how a job ended.
+// Verdict says in a few words how a job ended, or what has become of a daemon.
 func Verdict(r codec.Result) string {
+	if r.DaemonID != "" {
+		return daemonVerdict(r)
+	}
 	const maxDetail = 120
 	detail := screen.Head(codec.OrZero(r.Detail), maxDetail)
 	switch r.Cause {
@@ -168,7 +178,7 @@ func inline(text string) string { return strings.ReplaceAll(defuse(screen.Line(t
 const gap = `[\s\p{Z}\p{Cf}]*`
 
 var markers = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `(job|message)|structured` + gap + `output` + gap + `:` + gap + `schema`)
+	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `(job|message|daemon)|structured` + gap + `output` + gap + `:` + gap + `schema`)
 })
 
 // defuse rewrites what looks like the notice's own structure.

@@ -34,11 +34,15 @@ func receipt(r codec.Result, tailBytes int) string {
 	if r.ExitCode != nil {
 		exitCode = strconv.Itoa(*r.ExitCode)
 	}
-	return element("BackgroundJobReceipt", [][2]string{
-		{"job_id", r.JobID}, {"description", r.Label}, {"status", string(r.Status)}, {"exit_code", exitCode},
+	children := [][2]string{
+		{"job_id", r.About()}, {"description", r.Label}, {"status", string(r.Status)}, {"exit_code", exitCode},
 		{"cause", string(r.Cause)}, {"duration_ms", strconv.FormatInt(r.DurationMS, 10)},
 		{"output_tail", screen.TailBytes(r.OutputTail, tailBytes)},
-	})
+	}
+	if r.DaemonID != "" {
+		children = append(children, [2]string{"daemon_url", r.DaemonURL}, [2]string{"daemon_event", string(r.DaemonEvent)})
+	}
+	return element("BackgroundJobReceipt", children)
 }
 
 func element(name string, children [][2]string) string {

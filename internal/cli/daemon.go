@@ -1,5 +1,48 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
 
-func (a *app) daemonCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+const exampleDaemon = "dmn_k3v7q2mxw5ta1"
+
+func (a *app) daemonCommands() []*cobra.Command {
+	daemon := group("daemon", "Run servers and watchers",
+		call(a, codec.OpDaemonStart, "jobcar daemon start 'npm run dev' 'serve the app'\n"+
+			"jobcar daemon start 'tsc --watch' 'check the types' --ready_log 'Watching for' --restart on-failure", daemonStarted),
+		call(a, codec.OpDaemonList, "jobcar daemon list", daemonTable),
+		call(a, codec.OpDaemonStatus, "jobcar daemon status "+exampleDaemon, jobSheet),
+		call(a, codec.OpDaemonStop, "jobcar daemon stop "+exampleDaemon, stopText),
+		call(a, codec.OpDaemonRestart, "jobcar daemon restart "+exampleDaemon, daemonStarted))
+	return []*cobra.Command{
+		daemon,
+		call(a, codec.OpInput, "jobcar input "+exampleID+" --text yes --keys Enter\njobcar input "+exampleDaemon+" --signal HUP", func(r *codec.InputReply) string {
+			return fmt.Sprintf("sent; `jobcar output %s --offset %d` shows what follows", r.JobID, r.Offset)
+		}),
+		command(a, "attach", "Take over a job's terminal, until "+detachKeyName, "jobcar attach "+exampleID, a.attach),
+	}
+}
+
+func daemonStarted(d *codec.DaemonReply) string {
+	switch {
+	case d.Status.Ended():
+		return fmt.Sprintf("%s; `jobcar logs %s` shows its output", ending(&d.Job, false, codec.Taken{}), d.ID)
+	case d.DaemonURL != nil:
+		return d.ID + " is ready at " + *d.DaemonURL
+	case codec.OrZero(d.DaemonReady):
+		return d.ID + " is ready"
+	case d.Detail != nil:
+		return d.ID + " is not ready: " + *d.Detail
+	}
+	return d.ID + " has started; `jobcar inbox` will say when it is ready"
+}
+
+func daemonTable(list *codec.DaemonList) string {
+	return paged("daemons", list.Page, list.Daemons, []any{"ID", "STATUS", "URL", "RESTARTS", "TIME", "DESCRIPTION"}, func(d codec.Job) []any {
+		return []any{d.ID, d.Status, optional(d.DaemonURL), optional(d.DaemonRestarts), elapsed(&d), d.Description}
+	})
+}

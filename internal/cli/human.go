@@ -115,6 +115,7 @@ func jobTable(list *codec.JobList) string {
 func jobSheet(job *codec.Job) string {
 	return sheet("id", job.ID, "description", job.Description, "type", job.Type, "agent", optional(job.AgentID), "status", job.Status, "cause", optional(job.Cause),
 		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
+		"ready", optional(job.DaemonReady), "url", optional(job.DaemonURL), "restarts", optional(job.DaemonRestarts),
 		"command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
 		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", job.Runner)
 }
@@ -135,6 +136,22 @@ func ending(job *codec.Job, manualAck bool, taken codec.Taken) string {
 	return line
 }
 
+func backgroundText(r *codec.StartReply) string {
+	return r.ID + " " + string(r.Status) + "; its result will come to `jobcar inbox`"
+}
+
+func waitText(r *codec.WaitReply, manualAck bool) string {
+	end := ending(&r.Job, manualAck, r.Taken)
+	if r.Line == nil {
+		return end
+	}
+	return *r.Line + "\n" + end
+}
+
+func stopText(r *codec.StopReply) string {
+	return r.Job.ID + " " + string(r.Job.Status) + ": " + r.Detail
+}
+
 func ackHint(deliveryID string) string { return "to consume: jobcar ack " + deliveryID }
 
 func outputText(out *codec.Output) string {
@@ -150,7 +167,7 @@ func resultText(r *codec.Result) string {
 	if r.Sender != nil {
 		fmt.Fprintf(&b, "%s  from %s\n", r.JobID, screen.Line(r.Sender.From+" "+optional(r.Sender.AgentID)))
 	} else {
-		fmt.Fprintf(&b, "%s  %s\n%s (%s)\n", r.JobID, screen.Line(r.Label), notice.Verdict(*r), lasted(r.DurationMS))
+		fmt.Fprintf(&b, "%s  %s\n%s (%s)\n", r.About(), screen.Line(r.Label), notice.Verdict(*r), lasted(r.DurationMS))
 	}
 	for line := range strings.Lines(screen.Render([]byte(r.Result))) {
 		b.WriteString("    " + strings.TrimSuffix(line, "\n") + "\n")

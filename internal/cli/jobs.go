@@ -27,12 +27,12 @@ func (a *app) jobCommands() []*cobra.Command {
 				"jobcar start --background ./review.sh 'review the diff' --type task --agent_id reviewer --schema findings.json", a.start),
 		call(a, codec.OpList, "jobcar list --status running", jobTable),
 		call(a, codec.OpGet, "jobcar get "+exampleID, jobSheet),
-		command(a, codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout_ms 300000", a.wait),
+		command(a, codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout_ms 300000\njobcar wait "+exampleID+" --pattern 'Password:'", a.wait),
 		call(a, codec.OpOutput, "jobcar output "+exampleID+" --offset 4096", outputText),
 		command(a, codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", a.logs),
 		call(a, codec.OpResult, "jobcar result "+exampleID, resultText),
 		command(a, codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer", a.read),
-		call(a, codec.OpStop, "jobcar stop "+exampleID, func(r *codec.StopReply) string { return r.Job.ID + " " + string(r.Job.Status) + ": " + r.Detail }),
+		call(a, codec.OpStop, "jobcar stop "+exampleID, stopText),
 		call(a, codec.OpForget, "jobcar forget "+exampleID, func(r *codec.ForgetReply) string { return r.JobID + " is erased" }),
 	}
 }
@@ -49,9 +49,7 @@ func (a *app) start(ctx context.Context, f *startFlags) error {
 			if err != nil {
 				return err
 			}
-			return show(a, reply, func(r *codec.StartReply) string {
-				return r.ID + " " + string(r.Status) + "; its result will come to `jobcar inbox`"
-			})
+			return show(a, reply, backgroundText)
 		}
 		stopper, view := newStopper(ctx, c), a.newLiveView(ctx, c)
 		defer view.close()
@@ -60,6 +58,10 @@ func (a *app) start(ctx context.Context, f *startFlags) error {
 			view.follow(jobID)
 		})
 		_, err := client.Consume(started, c, codec.OpStart, f.StartParams, func(r *codec.StartReply) error {
+			if !r.Status.Ended() {
+				view.close()
+				return show(a, r, backgroundText)
+			}
 			view.finish()
 			return f.after(show(a, r, func(r *codec.StartReply) string { return ending(&r.Job, f.ManualAck, r.Taken) }))
 		})
@@ -76,13 +78,15 @@ func (a *app) wait(ctx context.Context, f *waitFlags) error {
 	return a.withClient(ctx, func(c *client.Client) error {
 		view := a.newLiveView(ctx, c)
 		defer view.close()
-		view.follow(f.JobID)
+		if f.Pattern == "" && !codec.IsDaemonID(f.JobID) {
+			view.follow(f.JobID)
+		}
 		_, err := client.Consume(ctx, c, codec.OpWait, f.WaitParams, func(r *codec.WaitReply) error {
 			if r.TimedOut {
 				view.close()
 			}
 			view.finish()
-			return f.after(show(a, r, func(r *codec.WaitReply) string { return ending(&r.Job, f.ManualAck, r.Taken) }))
+			return f.after(show(a, r, func(r *codec.WaitReply) string { return waitText(r, f.ManualAck) }))
 		})
 		return err
 	})

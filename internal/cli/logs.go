@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -16,16 +18,17 @@ type logsFlags struct {
 	codec.JobRef
 	Follow bool   `json:"follow" help:"go on until the job ends"`
 	Lines  *int   `json:"lines" help:"start with only this many of the last lines"`
+	Head   *int   `json:"head" help:"print only this many of the first lines, and return"`
 	Grep   string `json:"grep" help:"print only the lines that match this regular expression"`
 }
 
-func (a *app) logs(ctx context.Context, f *logsFlags) error {
-	filter := &lineFilter{out: bufio.NewWriterSize(os.Stdout, 64<<10), last: f.Lines}
-	if f.Grep != "" {
-		var err error
-		if filter.pattern, err = regexp.Compile(f.Grep); err != nil {
-			return codec.InvalidArgument.Errorf("grep: %v", err)
-		}
+func (a *app) logs(ctx context.Context, f *logsFlags) (err error) {
+	if f.Head != nil && f.Lines != nil {
+		return codec.InvalidArgument.Errorf("head gives the first lines and lines the last; give one of them")
+	}
+	filter := &lineFilter{out: bufio.NewWriterSize(os.Stdout, 64<<10), last: f.Lines, left: f.Head}
+	if filter.pattern, err = codec.Pattern("grep", f.Grep); err != nil {
+		return err
 	}
 	return a.withClient(ctx, func(c *client.Client) error {
 		offset, err := c.Logs(ctx, f.JobID, 0, false, filter.write)
@@ -34,7 +37,7 @@ func (a *app) logs(ctx context.Context, f *logsFlags) error {
 				_, err = c.Logs(ctx, f.JobID, offset, true, filter.write)
 			}
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
 		filter.take(filter.partial)
@@ -42,11 +45,14 @@ func (a *app) logs(ctx context.Context, f *logsFlags) error {
 	})
 }
 
+var errEnough = errors.New("all the lines that were asked for have been printed")
+
 // lineFilter passes on the chosen lines of a stream, byte for byte.
 type lineFilter struct {
 	out     *bufio.Writer
 	pattern *regexp.Regexp
 	last    *int // until release, hold back all but this many
+	left    *int // how many more to pass on
 	held    [][]byte
 	partial []byte
 }
@@ -54,9 +60,12 @@ type lineFilter struct {
 func (f *lineFilter) write(data []byte, missed int64) error {
 	const longestLine = 16 << 20
 	if missed > 0 {
+		f.take(f.partial) // what follows is not the rest of it
+		f.partial = nil
+		_ = f.out.Flush() // the next one reports a failure
 		fmt.Fprintf(os.Stderr, "jobcar: %d bytes of output were discarded here\n", missed)
 	}
-	if f.pattern == nil && f.last == nil {
+	if f.pattern == nil && f.last == nil && f.left == nil {
 		_, _ = f.out.Write(f.partial) // Flush reports a failure
 		_, _ = f.out.Write(data)
 		f.partial = nil
@@ -72,14 +81,27 @@ func (f *lineFilter) write(data []byte, missed int64) error {
 			f.partial = line[:len(line):len(line)]
 		}
 	}
-	return f.out.Flush()
+	if err := f.out.Flush(); err != nil || !f.full() {
+		return err
+	}
+	return errEnough
+}
+
+func (f *lineFilter) full() bool { return f.left != nil && *f.left == 0 }
+
+// matches also looks at the visible text, which colours may break up.
+func (f *lineFilter) matches(line []byte) bool {
+	line = bytes.TrimRight(line, "\r\n")
+	return f.pattern == nil || f.pattern.Match(line) || bytes.IndexByte(line, '\x1b') >= 0 && f.pattern.MatchString(screen.Render(line))
 }
 
 func (f *lineFilter) take(line []byte) {
 	switch {
-	case len(line) == 0, f.pattern != nil && !f.pattern.Match(bytes.TrimRight(line, "\r\n")):
+	case len(line) == 0, f.full(), !f.matches(line):
 	case f.last == nil:
-		_, _ = f.out.Write(line) // Flush reports a failure
+		if _, _ = f.out.Write(line); f.left != nil { // Flush reports a failure
+			*f.left--
+		}
 	default:
 		f.held = append(f.held, line)
 		f.held = f.held[max(0, len(f.held)-*f.last):]

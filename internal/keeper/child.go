@@ -1,11 +1,16 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -19,15 +24,29 @@ type child struct {
 	handle int
 }
 
-// startChild starts a process in a session of its own, and so without a terminal.
-func startChild(argv, env []string, dir string, files []uintptr) (c child, err error) {
+// startChild starts a process in a session of its own. That has no terminal,
+// unless its stdin is to be one.
+func startChild(argv, env []string, dir string, files []uintptr, terminal bool) (c child, err error) {
 	c.handle = -1
 	attributes := &syscall.ProcAttr{Dir: dir, Env: env, Files: files, Sys: detachedWithHandle(&c.handle)}
+	attributes.Sys.Setctty = terminal
 	proc.WithTimerSlack(usualSlack, func() { c.pid, err = syscall.ForkExec(argv[0], argv, attributes) })
 	if err != nil {
 		err = &os.PathError{Op: "exec", Path: argv[0], Err: err}
 	}
 	return c, err
+}
+
+// outcome waits for the child, and returns how it ended.
+func (c child) outcome() codec.Outcome {
+	switch status, err := c.wait(); {
+	case err != nil:
+		return codec.Outcome{Cause: codec.Lost, Detail: err.Error()}
+	case status.Signaled():
+		return codec.Outcome{Cause: codec.Signalled, Signal: cmp.Or(unix.SignalName(status.Signal()), fmt.Sprintf("SIG%d", status.Signal()))}
+	default:
+		return codec.Outcome{Cause: codec.Exited, ExitCode: new(status.ExitStatus())}
+	}
 }
 
 // wait reaps the child. With a handle it waits in the poller, where os.Process

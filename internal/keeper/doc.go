@@ -9,7 +9,11 @@
 //     the ring, and again to each new sidecar until one collects it.
 //   - One sidecar is served at a time, to the end of what it sent. So a job that
 //     is missing from the Snapshot of the keeper it was meant for never started.
-//   - A sidecar that is slow or stopped never holds up output or a deadline.
+//   - A sidecar that is slow or stopped never holds up output, a deadline or a
+//     daemon's restart. Nor does a job that leaves its input unread.
+//   - An input is carried out once for its key, whichever sidecars send it.
+//   - A daemon's events are numbered, and each report repeats the latest. So
+//     none needs to be acknowledged.
 //
 // Importing the package lets the program be launched as a keeper.
 package keeper

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/jobcar/jobcar/internal/ring"
+	"github.com/jobcar/jobcar/internal/screen"
 )
 
 // pipeCapacity is the most that a pipe can hold without privileges.
@@ -22,6 +25,8 @@ type drain struct {
 	announce func()
 	pipe     *os.File
 	raw      syscall.RawConn
+	running  sync.WaitGroup
+	size     atomic.Int64 // the ring's, for those who must not wait for a write
 
 	mu      sync.Mutex
 	ring    *ring.Writer
@@ -29,23 +34,54 @@ type drain struct {
 	watched bool
 	dropped int64
 	failure error
+	// awaited closes found at the first line that it matches.
+	awaited *screen.Matcher
+	found   chan struct{}
 }
 
 func newDrain(w *ring.Writer, announce func()) *drain { return &drain{ring: w, announce: announce} }
 
-func (d *drain) open(pipe *os.File) {
-	d.pipe = pipe
+// resume goes on with a ring that an earlier drain has written.
+func (d *drain) resume(w *ring.Writer) {
+	d.ring = w
+	d.size.Store(w.Size())
+}
+
+// open begins to drain a pipe, and calls done at its end. One before must have been closed.
+func (d *drain) open(pipe *os.File, done func()) {
+	d.pipe, d.ended = pipe, false
 	d.raw, _ = pipe.SyscallConn() // fails only for a nil file
+	d.running.Go(func() {
+		d.run()
+		done()
+	})
+}
+
+// close stores what is in the pipe, and lets go of it whoever has the other end.
+func (d *drain) close() {
+	d.flush()
+	_ = d.pipe.Close() // run may have
+	d.running.Wait()
+}
+
+// expect returns a channel that is closed when a line from now on matches.
+func (d *drain) expect(pattern *regexp.Regexp) <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.awaited, d.found = &screen.Matcher{Pattern: pattern}, make(chan struct{})
+	return d.found
 }
 
 func (d *drain) run() {
-	_ = d.raw.Read(func(fd uintptr) bool {
-		for {
-			if empty, ended := d.pump(fd); empty {
-				return ended
-			}
+	// Each pipeful is a read of its own, so that a flood cannot hold up close.
+	for empty, ended := false, false; !ended; {
+		if d.raw.Read(func(fd uintptr) bool {
+			empty, ended = d.pump(fd)
+			return ended || !empty
+		}) != nil {
+			break
 		}
-	})
+	}
 	_ = d.pipe.Close()
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -87,6 +123,12 @@ func (d *drain) store(p []byte) {
 	if n, err := d.ring.Write(p); err != nil {
 		d.dropped, d.failure = d.dropped+int64(len(p)-n), err
 	}
+	if d.size.Store(d.ring.Size()); d.awaited != nil {
+		if _, _, found := d.awaited.Find(p); found {
+			close(d.found)
+			d.awaited = nil
+		}
+	}
 	if d.watched {
 		d.watched = false
 		go d.announce()
@@ -102,12 +144,6 @@ func (d *drain) watch(past int64) {
 	if grown {
 		d.announce()
 	}
-}
-
-func (d *drain) silent() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.ring.Size() == 0
 }
 
 // loss describes output that could not be stored, if there was any.

@@ -1,15 +1,14 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
@@ -23,12 +22,17 @@ type job struct {
 	spawn  Spawn
 	output *drain
 	stops  chan codec.Cause
-	report Report // guarded by keeper.mu
+	daemon *daemon // nil for a plain job
+
+	// Guarded by keeper.mu.
+	report Report
+	feeder *feeder // nil unless its process takes input
+	window Window
 }
 
 func newJob(k *keeper, s Spawn) *job {
 	return &job{
-		keeper: k, spawn: s, stops: make(chan codec.Cause, 1), report: Report{ID: s.ID},
+		keeper: k, spawn: s, stops: make(chan codec.Cause, 1), report: Report{ID: s.ID}, window: usualWindow,
 		output: newDrain(ring.NewWriter(k.dir.Job(s.ID).Ring(), s.MaxOutput), func() { k.tell(kindOutput, []byte(s.ID)) }),
 	}
 }
@@ -54,7 +58,7 @@ func (j *job) run() {
 			defer time.AfterFunc(j.spawn.MaxDuration, func() { j.stop(codec.Timeout) }).Stop()
 		}
 		report.Outcome = j.await(process, report)
-		report.Silent = j.output.silent()
+		report.Silent = j.output.size.Load() == 0
 		fault.At(fault.KeeperReaped)
 	}
 	report.FinishedAt = report.StartedAt + time.Since(began).Milliseconds()
@@ -64,74 +68,55 @@ func (j *job) run() {
 func (j *job) start() (child, error) {
 	j.keeper.spawning.RLock()
 	defer j.keeper.spawning.RUnlock()
-	// One pipe for both streams keeps them in the order written.
-	reader, writer, err := os.Pipe()
+	streams, err := openStdio(&j.spawn)
 	if err != nil {
 		return child{}, err
 	}
-	defer func() { _ = writer.Close() }()
-	stdin, output := j.keeper.devNull, writer.Fd()
-	if j.spawn.Stdin != "" {
-		if stdin, err = os.Open(j.spawn.Stdin); err != nil {
-			return child{}, errors.Join(err, reader.Close())
-		}
-		defer func() { _ = stdin.Close() }()
+	defer streams.closeTheirs()
+	if streams.feed != nil { // before the process can ask for its window's size
+		j.beginInput(streams)
 	}
-	process, err := startChild(j.spawn.Argv, strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{stdin.Fd(), output, output})
-	j.spawn.Env = ""
+	stdin, output := cmp.Or(streams.in, j.keeper.devNull).Fd(), streams.out.Fd()
+	process, err := startChild(j.spawn.Argv, strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{stdin, output, output}, j.spawn.PTY)
+	if j.spawn.Daemon == nil {
+		j.spawn.Env = ""
+	}
 	if err != nil {
-		_ = reader.Close()
+		j.endInput()
+		streams.closeOurs()
 		if _, missing := os.Stat(j.spawn.Dir); missing != nil {
 			err = missing // which the kernel's error would pin on the shell
 		}
 		return child{}, err
 	}
-	j.output.open(reader)
 	j.keeper.countDrain(+1)
-	go func() {
-		j.output.run()
-		j.keeper.countDrain(-1)
-	}()
+	j.output.open(streams.drained, func() { j.keeper.countDrain(-1) })
 	return process, nil
 }
 
 // await returns when the main process has ended and, if it was told to, the
 // rest of its tree as well.
 func (j *job) await(process child, started Report) *codec.Outcome {
-	reaped, imposed := make(chan struct{}), make(chan codec.Outcome, 1)
+	reaped, ended := make(chan struct{}), make(chan codec.Outcome, 1)
 	go func() {
 		select {
 		case cause := <-j.stops:
-			imposed <- j.endTree(cause, started.Process)
+			ended <- j.endTree(cause, started.Process)
 		case <-reaped:
-			imposed <- codec.Outcome{}
+			ended <- codec.Outcome{}
 		}
 	}()
 	j.keeper.publish(j, started)
-	status, err := process.wait()
+	outcome := process.outcome()
 	close(reaped)
-	outcome := <-imposed
-	if err != nil {
-		return &codec.Outcome{Cause: codec.Lost, Detail: err.Error()}
+	imposed := <-ended
+	if j.endInput(); outcome.Cause == codec.Lost {
+		return &outcome
 	}
-
-	own := codec.Exited
-	if status.Signaled() {
-		own, outcome.Signal = codec.Signalled, signalName(status.Signal())
-	} else {
-		outcome.ExitCode = new(status.ExitStatus())
+	if j.leftProcesses(started.Process.PID) && imposed.Cause == "" {
+		imposed.Detail = "processes that it started are still running"
 	}
-	notes := []string{outcome.Detail}
-	if j.leftProcesses(started.Process.PID) && outcome.Cause == "" {
-		notes = append(notes, "processes that it started are still running")
-	}
-	if outcome.Cause == "" {
-		outcome.Cause = own
-	}
-	if loss := j.output.loss(); loss != "" {
-		notes = append(notes, loss)
-	}
-	outcome.Detail = strings.TrimPrefix(strings.Join(notes, "; "), "; ")
+	outcome.Cause, outcome.Detail = cmp.Or(imposed.Cause, outcome.Cause), joinNotes(imposed.Detail, j.output.loss())
 	return &outcome
 }
 
@@ -140,14 +125,11 @@ func (j *job) endTree(cause codec.Cause, root proc.ID) codec.Outcome {
 	if !root.Alive() {
 		return codec.Outcome{}
 	}
-	outcome := codec.Outcome{Cause: cause, Detail: "stopped on request"}
+	why := stoppedOnRequest
 	if cause == codec.Timeout {
-		outcome.Detail = fmt.Sprintf("timed out after %d ms", j.spawn.MaxDuration.Milliseconds())
+		why = fmt.Sprintf("timed out after %d ms", j.spawn.MaxDuration.Milliseconds())
 	}
-	if left := proc.EndTree(context.Background(), j.spawn.ID, root, j.spawn.Grace); left > 0 {
-		outcome.Detail += fmt.Sprintf("; %d of its processes could not be ended", left)
-	}
-	return outcome
+	return codec.Outcome{Cause: cause, Detail: joinNotes(why, survivors(proc.EndTree(context.Background(), j.spawn.ID, root, j.spawn.Grace)))}
 }
 
 // leftProcesses also brings the rest of the main process's output into the ring.
@@ -163,9 +145,15 @@ func (j *job) leftProcesses(group int) bool {
 	return syscall.Kill(-group, 0) == nil
 }
 
-func signalName(signal syscall.Signal) string {
-	if name := unix.SignalName(signal); name != "" {
-		return name
+const stoppedOnRequest = "stopped on request"
+
+func survivors(left int) string {
+	if left == 0 {
+		return ""
 	}
-	return fmt.Sprintf("SIG%d", signal)
+	return fmt.Sprintf("%d of its processes could not be ended", left)
+}
+
+func joinNotes(notes ...string) string {
+	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
 }

@@ -31,7 +31,9 @@ type keeper struct {
 	mu      sync.Mutex
 	jobs    map[string]*job // started, and not yet ended
 	ends    *ends
-	drains  int // pipes still open, including those of ended jobs
+	inputs  inputLog
+	news    bool // a daemon has changed since the last sidecar left
+	drains  int  // pipes still open, including those of ended jobs
 	sidecar *wire.Conn
 	leaving bool
 	revival *Revival
@@ -116,7 +118,7 @@ func (k *keeper) need() (revive *Revival, leave bool) {
 		return nil, false
 	case k.parting == Dismiss:
 		return nil, true
-	case k.revival != nil && (len(k.ends.reports) > 0 || k.parting == "" && (k.revival.AtOnce || len(k.jobs) > 0)):
+	case k.revival != nil && (len(k.ends.reports) > 0 || k.news || k.parting == "" && (k.revival.AtOnce || len(k.jobs) > 0)):
 		return k.revival, false
 	}
 	return nil, len(k.jobs) == 0 && k.drains == 0
@@ -138,9 +140,11 @@ func (k *keeper) revive(ctx context.Context, r *Revival) bool {
 	return true
 }
 
-func (k *keeper) notify() {
+func (k *keeper) notify() { wake(k.changed) }
+
+func wake(ch chan<- struct{}) {
 	select {
-	case k.changed <- struct{}{}:
+	case ch <- struct{}{}:
 	default:
 	}
 }
@@ -169,7 +173,7 @@ func (k *keeper) obey(conn *wire.Conn) {
 		if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &o) != nil {
 			break
 		}
-		k.carryOut(o)
+		k.carryOut(o, conn)
 		parting = o.Parting
 	}
 	k.mu.Lock()
@@ -191,20 +195,32 @@ func (k *keeper) attach(conn *wire.Conn, hello attach) {
 	for _, report := range k.ends.reports {
 		snapshot.Jobs = append(snapshot.Jobs, report)
 	}
-	k.sidecar, k.revival = conn, hello.Revival
+	k.sidecar, k.revival, k.news = conn, hello.Revival, false
 	k.notify()
 	// Sent under the lock, so that no later report can overtake it.
 	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: codec.Pack(snapshot)})
 }
 
-func (k *keeper) carryOut(o order) {
+func (k *keeper) carryOut(o order, from *wire.Conn) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.ends.collect(o.Collected)
 	if o.Spawn != nil {
 		j := newJob(k, *o.Spawn)
-		k.jobs[o.Spawn.ID] = j
-		go j.run()
+		if k.jobs[o.Spawn.ID] = j; o.Spawn.Daemon == nil {
+			go j.run()
+		} else {
+			k.ends.collect([]string{o.Spawn.ID}) // that of its last life
+			j.daemon = newDaemon(j)
+			go j.daemon.run()
+		}
+	}
+	if j := k.jobs[o.Restart]; j != nil && j.daemon != nil {
+		j.daemon.restart(o.Asked)
+	}
+	if o.Input != nil {
+		reply := wire.Frame{Call: o.Call, Kind: kindAnswer, Body: codec.Pack(k.input(*o.Input))}
+		go func() { _ = from.Send(reply) }() // its successor is asked again
 	}
 	if j := k.jobs[o.Stop]; j != nil {
 		j.stop(codec.Stopped)
@@ -216,8 +232,14 @@ func (k *keeper) carryOut(o order) {
 
 // publish records a job's new state and tells the sidecar, if there is one.
 func (k *keeper) publish(j *job, report Report) {
+	k.record(j, report)
+	k.tell(kindReport, codec.Pack(report))
+}
+
+func (k *keeper) record(j *job, report Report) {
 	k.mu.Lock()
-	j.report = report
+	defer k.mu.Unlock()
+	j.report, k.news = report, k.news || k.sidecar == nil && report.Daemon != nil
 	if report.Outcome != nil {
 		delete(k.jobs, report.ID)
 		k.ends.add(report)
@@ -225,8 +247,6 @@ func (k *keeper) publish(j *job, report Report) {
 	if k.leaving {
 		k.notify()
 	}
-	k.mu.Unlock()
-	k.tell(kindReport, codec.Pack(report))
 }
 
 func (k *keeper) tell(kind string, body []byte) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -18,6 +19,10 @@ type Link struct {
 
 	mu        sync.Mutex
 	collected []string
+	calls     uint64
+	answers   map[uint64]chan answer
+	closed    chan struct{}
+	closing   sync.Once
 }
 
 // Attach connects to the keeper of slot, which it starts if need be.
@@ -28,7 +33,7 @@ func Attach(ctx context.Context, slot service.Slot, revival *Revival) (link *Lin
 			return err
 		}
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-		link = &Link{conn: wire.New(conn)}
+		link = &Link{conn: wire.New(conn), answers: map[uint64]chan answer{}, closed: make(chan struct{})}
 		if err = link.greet(revival); err != nil {
 			link.Close()
 		}
@@ -53,17 +58,60 @@ func (l *Link) Listen(onReport func(Report), onOutput func(jobID string)) error 
 		if err != nil {
 			return err
 		}
-		if frame.Kind == kindOutput {
+		switch frame.Kind {
+		case kindOutput:
 			onOutput(string(frame.Body))
-			continue
+		case kindAnswer:
+			err = l.pass(frame)
+		default:
+			var report Report
+			if err = codec.Unpack(frame.Body, &report); err == nil {
+				onReport(report)
+			}
 		}
-		var report Report
-		if err := codec.Unpack(frame.Body, &report); err != nil {
+		if err != nil {
 			return err
 		}
-		onReport(report)
 	}
 }
+
+func (l *Link) pass(frame wire.Frame) error {
+	var a answer
+	err := codec.Unpack(frame.Body, &a)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if waiting := l.answers[frame.Call]; waiting != nil && err == nil {
+		waiting <- a
+		delete(l.answers, frame.Call)
+	}
+	return err
+}
+
+// Input writes to a job, and returns the size of its output before that.
+func (l *Link) Input(ctx context.Context, in Input) (offset int64, err error) {
+	answered := make(chan answer, 1)
+	l.mu.Lock()
+	l.calls++
+	call := l.calls
+	l.answers[call] = answered
+	l.mu.Unlock()
+	l.send(order{Input: &in, Call: call})
+	fault.At(fault.SpawnSent) // the point after an order that must not be carried out twice
+	select {
+	case a := <-answered:
+		if a.Error != nil {
+			return 0, a.Error
+		}
+		return a.Offset, nil
+	case <-l.closed:
+		return 0, codec.Unavailable.Errorf("its keeper has gone")
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+// Restart asks for the start of a daemon that has the given number.
+func (l *Link) Restart(id string, asked int64) { l.send(order{Restart: id, Asked: asked}) }
 
 // Spawn starts a job.
 func (l *Link) Spawn(s Spawn) { l.send(order{Spawn: &s}) }
@@ -85,7 +133,10 @@ func (l *Link) Collect(jobID string) {
 func (l *Link) Part(how Parting) { l.send(order{Parting: how}) }
 
 // Close ends the link.
-func (l *Link) Close() { _ = l.conn.Close() }
+func (l *Link) Close() {
+	_ = l.conn.Close()
+	l.closing.Do(func() { close(l.closed) })
+}
 
 func (l *Link) send(o order) {
 	l.mu.Lock()

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"syscall"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -19,6 +20,7 @@ const (
 	kindOrder    = "order"
 	kindReport   = "report"
 	kindOutput   = "output"
+	kindAnswer   = "answer"
 )
 
 // Revival says how to bring back a sidecar that has gone.
@@ -50,6 +52,32 @@ type Spawn struct {
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
 	MaxOutput   int64         `json:"max_output"`
 	Grace       time.Duration `json:"grace"`
+	PTY         bool          `json:"pty,omitempty"`
+	OpenStdin   bool          `json:"open_stdin,omitempty"` // after the file, if there is one
+	Daemon      *DaemonStart  `json:"daemon,omitempty"`
+}
+
+// DaemonStart makes a job a daemon. The rest is where its DaemonState begins.
+type DaemonStart struct {
+	Spec     codec.DaemonSpec `json:"spec"`
+	Life     string           `json:"life"`
+	Asked    int64            `json:"asked"`
+	Restarts int              `json:"restarts"`
+}
+
+// Input is what to do to a job's process, in the order of the fields.
+type Input struct {
+	ID     string         `json:"id"`
+	Key    string         `json:"key,omitempty"` // by which a repeat is known
+	Window Window         `json:"window"`        // zero for no change
+	Data   []byte         `json:"data,omitempty"`
+	EOF    bool           `json:"eof,omitempty"`
+	Signal syscall.Signal `json:"signal,omitempty"`
+}
+
+type answer struct {
+	Offset int64        `json:"offset"`
+	Error  *codec.Error `json:"error,omitempty"`
 }
 
 // Parting is how a sidecar leaves.
@@ -72,6 +100,12 @@ type order struct {
 	Watch   string  `json:"watch,omitempty"`
 	Past    int64   `json:"past,omitempty"`
 	Parting Parting `json:"parting,omitempty"`
+	// Restart asks for this daemon's start with the number Asked.
+	Restart string `json:"restart,omitempty"`
+	Asked   int64  `json:"asked,omitempty"`
+	// Input is answered in a frame with the number Call.
+	Input *Input `json:"input,omitempty"`
+	Call  uint64 `json:"call,omitempty"`
 }
 
 // Report is the state of one job.
@@ -82,4 +116,37 @@ type Report struct {
 	FinishedAt int64          `json:"finished_at,omitempty"`
 	Outcome    *codec.Outcome `json:"outcome,omitempty"` // nil until it ends
 	Silent     bool           `json:"silent,omitempty"`  // it ended without any output
+	Daemon     *DaemonState   `json:"daemon,omitempty"`
+}
+
+// DaemonState is what a daemon's report adds. Its Process is zero between two.
+type DaemonState struct {
+	// Life tells this spawn of the daemon from an earlier one under the same id.
+	Life string `json:"life"`
+	// Asked is the number of the latest start that somebody asked for. Answered
+	// catches up when that is ready, has exited, or has had its time.
+	Asked    int64   `json:"asked"`
+	Answered int64   `json:"answered"`
+	Restarts int     `json:"restarts"`
+	Ready    bool    `json:"ready,omitempty"`
+	Overdue  bool    `json:"overdue,omitempty"` // it should have been ready by now
+	Port     int     `json:"port,omitempty"`
+	URL      string  `json:"url,omitempty"`
+	Detail   string  `json:"detail,omitempty"`
+	Events   []Event `json:"events,omitempty"`
+}
+
+// Event is something that a daemon's owner is to hear of.
+type Event struct {
+	Number    int               `json:"number"` // from 1 in each life
+	Kind      codec.DaemonEvent `json:"kind"`
+	Outcome   codec.Outcome     `json:"outcome"`
+	Port      int               `json:"port,omitempty"`
+	URL       string            `json:"url,omitempty"`
+	Restarts  int               `json:"restarts,omitempty"`
+	StartedAt int64             `json:"started_at"` // Unix ms
+	At        int64             `json:"at"`
+	// From and To bound the output of its process so far.
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
 }

@@ -16,7 +16,7 @@ const killPatience = 5 * time.Second
 // of jobcar's own services. They get SIGTERM, and SIGKILL after grace. It
 // returns how many are left. The root may be unknown, or long gone.
 func EndTree(ctx context.Context, jobID string, root ID, grace time.Duration) (survivors int) {
-	t := &tree{job: jobID, root: root, members: map[ID]bool{root: true}, groups: map[int]bool{}}
+	t := newTree(jobID, root)
 	warned := map[ID]bool{}
 	polite, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
@@ -54,6 +54,10 @@ type tree struct {
 	root    ID
 	members map[ID]bool
 	groups  map[int]bool
+}
+
+func newTree(jobID string, root ID) *tree {
+	return &tree{job: jobID, root: root, members: map[ID]bool{root: true}, groups: map[int]bool{}}
 }
 
 // survey returns the live members, by pid.

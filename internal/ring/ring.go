@@ -60,12 +60,29 @@ func NewWriter(path string, capacity int64) *Writer {
 	return &Writer{header: header{capacity: capacity}, path: path}
 }
 
+// Resume returns a writer that goes on from the end of the ring at path, if
+// there is one that can be read.
+func Resume(path string, capacity int64) *Writer {
+	w := NewWriter(path, capacity)
+	if file, err := os.Open(path); err == nil {
+		defer func() { _ = file.Close() }()
+		if h, _ := readHeader(file); h.size > 0 {
+			w.header = h
+		}
+	}
+	return w
+}
+
 // Size returns how many bytes have been stored, counting those since discarded.
 func (w *Writer) Size() int64 { return w.size }
 
 func (w *Writer) Write(p []byte) (n int, err error) {
 	if w.file == nil {
-		if w.file, err = os.OpenFile(w.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		flags := os.O_WRONLY
+		if w.size == 0 {
+			flags |= os.O_CREATE | os.O_TRUNC
+		}
+		if w.file, err = os.OpenFile(w.path, flags, 0o600); err != nil {
 			return 0, err
 		}
 	}
@@ -84,11 +101,12 @@ func (w *Writer) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// Close closes the file.
+// Close closes the file, until the next write.
 func (w *Writer) Close() error {
 	if w.file == nil {
 		return nil
 	}
+	defer func() { w.file = nil }()
 	return w.file.Close()
 }
 

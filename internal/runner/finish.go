@@ -24,10 +24,14 @@ func (r *Runner) report(link *keeper.Link, report keeper.Report) {
 		link.Collect(report.ID)
 	case a == nil:
 		r.cfg.Log.Error("the keeper runs a job that the store does not have", "job", report.ID, "pid", report.Process.PID)
+	case r.outdated(report):
 	case report.Outcome != nil:
 		fault.At(fault.EndReceived)
 		r.finish(a, report, nil)
-	case report.Process.PID != 0 && !a.ending:
+	case a.ending:
+	case report.Daemon != nil:
+		r.daemonChanged(link, a, report)
+	case report.Process.PID != 0:
 		r.spawned(link, a, report)
 	}
 }
@@ -98,13 +102,22 @@ func (r *Runner) finish(a *active, report keeper.Report, first func()) {
 
 // record stores a job's end. The caller holds the lock.
 func (r *Runner) record(report keeper.Report, output rendered) error {
+	a := r.active[report.ID]
+	if a.daemon {
+		if err := r.noticeEnd(report); err != nil {
+			r.cfg.Log.Error("cannot record a daemon's notice yet", "daemon", report.ID, "error", err)
+			return err
+		}
+	}
 	rec, err := r.store.Update(report.ID, &output.text, func(rec *store.Record) bool {
 		if report.Process.PID != 0 {
 			rec.Process, rec.StartedAt = report.Process, report.StartedAt
 		}
 		outcome := output.conclude(*report.Outcome, rec.Strict)
 		rec.Status, rec.Outcome, rec.FinishedAt = outcome.Status(), &outcome, report.FinishedAt
-		rec.Long, rec.FileBytes = output.long, output.fileBytes
+		if rec.Long, rec.FileBytes = output.long, output.fileBytes; a.daemon {
+			r.endDaemon(rec, report)
+		}
 		return true
 	})
 	if err != nil {
@@ -119,8 +132,9 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 		r.link.Collect(rec.ID)
 	}
 	signal(r.toSync)
-	r.disk.grow(output.fileBytes)
-	r.cfg.Unsent(rec, !r.active[rec.ID].inherited)
+	if r.disk.grow(output.fileBytes); !a.daemon {
+		r.cfg.Unsent(rec, !a.inherited)
+	}
 	r.cfg.Changed(rec)
 	r.untrack(rec.ID)
 	return nil

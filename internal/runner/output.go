@@ -43,10 +43,7 @@ func (r *Runner) AwaitOutput(ctx context.Context, id string, past int64) {
 		r.mu.Unlock()
 		return
 	}
-	if a.output == nil {
-		a.output = make(chan struct{})
-	}
-	grown, watch := a.output, link != nil && a.phase == running
+	grown, watch := a.nextChange(), link != nil && a.phase == running
 	r.mu.Unlock()
 	if watch {
 		link.Watch(id, past)
@@ -55,7 +52,6 @@ func (r *Runner) AwaitOutput(ctx context.Context, id string, past int64) {
 	}
 	select {
 	case <-grown:
-	case <-a.done:
 	case <-ctx.Done():
 	}
 }
@@ -66,6 +62,13 @@ func (r *Runner) outputGrew(id string) {
 	if a := r.active[id]; a != nil {
 		a.wakeReaders()
 	}
+}
+
+func (a *active) nextChange() <-chan struct{} {
+	if a.output == nil {
+		a.output = make(chan struct{})
+	}
+	return a.output
 }
 
 func (a *active) wakeReaders() {

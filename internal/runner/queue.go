@@ -31,6 +31,15 @@ func (r *Runner) occupy(owner string, change int) {
 	}
 }
 
+// count is occupy for a job, and keeps the number of daemons. The caller holds the lock.
+func (r *Runner) count(a *active, change int) {
+	if a.daemon {
+		r.daemons += change
+	} else {
+		r.occupy(a.owner, change)
+	}
+}
+
 // nextQueued returns the place in the queue of a job that may start, or -1.
 func (r *Runner) nextQueued() int {
 	switch {

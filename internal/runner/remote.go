@@ -16,11 +16,13 @@ import (
 func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted bool) (store.Record, error) {
 	rec, err := r.note(owner, job.ID, job.Runner, nil, func(rec *store.Record) {
 		rec.Moved = rec.Moved || adopted
-		rec.Description, rec.Command, rec.Background, rec.Dir, rec.User = job.Description, job.Command, job.Background, job.WorkingDir, job.User
-		rec.Type, rec.AgentID = job.Type, codec.OrZero(job.AgentID)
+		rec.Description, rec.Command, rec.Background, rec.Dir, rec.User = job.Description, job.Command, rec.Background || job.Background, job.WorkingDir, job.User
+		rec.Type, rec.AgentID, rec.PTY = job.Type, codec.OrZero(job.AgentID), job.PTY
 		rec.RemoteArgv, rec.Seq, rec.Keys = job.CommandArgv, job.Seq, append(rec.Keys, keys...)
 		rec.Process.PID, rec.StartedAt = codec.OrZero(job.PID), codec.OrZero(job.StartedAt)
-		if rec.Outcome == nil { // which only the result brings
+		if codec.IsDaemonID(job.ID) {
+			r.noteDaemon(rec, job)
+		} else if rec.Outcome == nil { // which only the result brings
 			if rec.Epoch, rec.Status = job.Epoch, job.Status; job.Status.Ended() {
 				rec.Status = codec.Running
 			}
@@ -30,7 +32,36 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted boo
 	return rec, err
 }
 
-// NoteResult records the end of a job that ran elsewhere.
+// noteDaemon takes a runner's word for all of a daemon's state. No result brings
+// its end, and that need not be for good.
+func (r *Runner) noteDaemon(rec *store.Record, job codec.Job) {
+	rec.Epoch, rec.Status, rec.Outcome, rec.FinishedAt = job.Epoch, job.Status, nil, codec.OrZero(job.FinishedAt)
+	rec.Daemon = &store.Daemon{
+		Ready: codec.OrZero(job.DaemonReady), Port: codec.OrZero(job.DaemonPort), URL: codec.OrZero(job.DaemonURL),
+		Restarts: codec.OrZero(job.DaemonRestarts), Detail: codec.OrZero(job.Detail),
+	}
+	if job.Status.Ended() {
+		rec.Outcome = &codec.Outcome{Cause: codec.OrZero(job.Cause), ExitCode: job.ExitCode, Signal: codec.OrZero(job.Signal), Detail: codec.OrZero(job.Detail)}
+		rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention)
+	}
+}
+
+// noteExit ends the note of a daemon, unless it has been restarted since the notice.
+func (r *Runner) noteExit(owner string, exit codec.Result) error {
+	rec, _ := r.store.Get(exit.DaemonID)
+	if !rec.Remote || rec.Owner != owner || rec.Runner != exit.Runner || rec.Daemon == nil || rec.Daemon.Restarts > exit.DaemonRestarts {
+		return nil
+	}
+	_, err := r.note(owner, rec.ID, rec.Runner, nil, func(rec *store.Record) {
+		r.noteDaemon(rec, codec.Job{
+			Epoch: rec.Epoch, Status: exit.Status, Cause: &exit.Cause, ExitCode: exit.ExitCode, Signal: exit.Signal, Detail: exit.Detail,
+			FinishedAt: &exit.FinishedAt, DaemonRestarts: &exit.DaemonRestarts,
+		})
+	})
+	return err
+}
+
+// NoteResult records the end of a job that ran elsewhere, or a message or notice from there.
 func (r *Runner) NoteResult(owner string, result codec.Result) {
 	if result.Runner == r.cfg.Name {
 		return
@@ -41,11 +72,15 @@ func (r *Runner) NoteResult(owner string, result codec.Result) {
 	text := &store.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
 	_, err := r.note(owner, result.JobID, result.Runner, text, func(rec *store.Record) {
 		rec.Type, rec.AgentID, rec.Moved, rec.Sender = result.Type, codec.OrZero(result.AgentID), result.Moved, result.Sender
+		rec.Notice = codec.OrNil(result.DaemonNews)
 		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
 		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
 		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt
 		rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
 	})
+	if err == nil && result.DaemonEvent == codec.DaemonExited {
+		err = r.noteExit(owner, result)
+	}
 	if err != nil {
 		r.cfg.Log.Warn("cannot note a result; it is still delivered", "job", result.JobID, "error", err)
 	}
@@ -114,7 +149,7 @@ func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
 		return true
 	})
 	if a := r.active[p.JobID]; a != nil && err == nil {
-		if a.phase == spawning || a.phase == running {
+		if !a.daemon && (a.phase == spawning || a.phase == running) {
 			r.occupy(a.owner, -1)
 			r.occupy(rec.Owner, +1)
 		}

@@ -89,7 +89,7 @@ func (r *Runner) reconcile(link *keeper.Link) {
 	close(r.linked)
 	known := map[string]bool{}
 	for _, report := range link.Jobs {
-		known[report.ID] = true
+		known[report.ID] = known[report.ID] || !r.outdated(report)
 		r.report(link, report)
 	}
 	for id, a := range r.active {
@@ -115,7 +115,7 @@ func (r *Runner) reconcile(link *keeper.Link) {
 func (r *Runner) neverSpawned(a *active, rec store.Record) {
 	var err error
 	switch {
-	case rec.Status == codec.Stopping:
+	case rec.Status == codec.Stopping, rec.Daemon != nil && rec.Daemon.Restarts > 0: // whose caller asks again
 		r.finish(a, stoppedEarly(rec.ID), nil)
 	case rec.WasQueued:
 		if _, err = r.store.Update(rec.ID, nil, func(rec *store.Record) bool {

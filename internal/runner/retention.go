@@ -14,10 +14,12 @@ import (
 	"github.com/jobcar/jobcar/internal/store"
 )
 
-// Forget erases an ended job, down to what it left in the store's free space.
-func (r *Runner) Forget(id string) error {
-	if err := (shelf{r.dir, r.store}).remove(id); err != nil {
-		return err
+// Forget erases ended jobs, down to what they left in the store's free space.
+func (r *Runner) Forget(ids ...string) error {
+	for _, id := range ids {
+		if err := (shelf{r.dir, r.store}).remove(id); err != nil {
+			return err
+		}
 	}
 	return r.store.Scrub()
 }

@@ -72,6 +72,7 @@ type Runner struct {
 	nested   []string       // those of the queue that jobs started, and some that have left it
 	slots    map[string]int // running, by owner
 	running  int
+	daemons  int // that run here; they take no slots
 	refusing bool
 }
 
@@ -79,11 +80,13 @@ type Runner struct {
 type active struct {
 	owner         string
 	phase         phase
-	inherited     bool // from an earlier sidecar
-	ending        bool // its end is being recorded
+	daemon        bool
+	answered      int64 // see store.Daemon
+	inherited     bool  // from an earlier sidecar
+	ending        bool  // its end is being recorded
 	started, done chan struct{}
 	asStarted     *store.Record // set before started is closed, if it did start
-	output        chan struct{} // closed when there is more; nil if nobody asks
+	output        chan struct{} // closed when there is more, or any other change; nil if nobody asks
 	// function is the context of a job that runs in this process.
 	function context.Context
 	cancel   context.CancelCauseFunc
@@ -139,11 +142,11 @@ func (r *Runner) spawn(work func()) {
 
 // track adds a job to the table. The caller holds the lock.
 func (r *Runner) track(rec *store.Record, p phase) *active {
-	a := &active{owner: rec.Owner, phase: p, started: make(chan struct{}), done: make(chan struct{})}
+	a := &active{owner: rec.Owner, phase: p, daemon: rec.Daemon != nil, started: make(chan struct{}), done: make(chan struct{})}
 	r.active[rec.ID] = a
 	switch p {
 	case spawning:
-		r.occupy(rec.Owner, +1)
+		r.count(a, +1)
 	case inProcess:
 		a.function, a.cancel = context.WithCancelCause(r.life)
 	default:
@@ -168,10 +171,11 @@ func (r *Runner) untrack(id string) {
 	}
 	delete(r.active, id)
 	a.markStarted()
+	a.wakeReaders()
 	close(a.done)
 	switch a.phase {
 	case spawning, running:
-		if r.occupy(a.owner, -1); len(r.queue) > 0 {
+		if r.count(a, -1); len(r.queue) > 0 {
 			signal(r.toPump)
 		}
 	case inProcess:
@@ -201,11 +205,23 @@ func (r *Runner) List(owner, status string, p codec.Paging) ([]store.Record, int
 
 // Active returns the ids of owner's jobs that have not ended, or everyone's if
 // owner is empty. Each job that Get showed as ended has been passed to Unsent.
-func (r *Runner) Active(owner string) (ids []string) {
+// Daemons count only for a job that has ended, which has to stop them.
+func (r *Runner) Active(owner string) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.owned(owner, codec.IsJobID(owner) && r.active[owner] == nil)
+}
+
+// WithDaemons is Active with every daemon.
+func (r *Runner) WithDaemons(owner string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.owned(owner, true)
+}
+
+func (r *Runner) owned(owner string, daemons bool) (ids []string) {
 	for id, a := range r.active {
-		if owner == "" || a.owner == owner {
+		if (owner == "" || a.owner == owner) && (daemons || !a.daemon) {
 			ids = append(ids, id)
 		}
 	}

@@ -114,9 +114,12 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	}
 	defer r.mu.Unlock()
 	_, repeat, err := r.store.ByKey(rec.Keys)
-	mustQueue := parked || !rec.Function && !r.borrows(rec.Owner) && (r.running >= r.cfg.Settings.MaxJobs || len(r.queue) > 0)
+	mustQueue := parked || !rec.Function && rec.Daemon == nil && !r.borrows(rec.Owner) && (r.running >= r.cfg.Settings.MaxJobs || len(r.queue) > 0)
 	if !repeat && err == nil {
 		err = r.CheckAgentID(rec.Owner, rec.Epoch, rec.AgentID)
+	}
+	if !repeat && err == nil && rec.Daemon != nil {
+		err = r.checkDaemons()
 	}
 	switch {
 	case repeat || err != nil:
@@ -134,6 +137,8 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 		p, link, rec.Status, rec.Keeper = queued, nil, codec.Queued, ""
 	} else if rec.Function {
 		p, rec.Keeper, rec.StartedAt = inProcess, "", now()
+	} else if rec.Daemon != nil {
+		rec.Status = codec.PortDetecting
 	}
 	if err := r.store.Add(rec, nil); err != nil {
 		return admission{}, fmt.Errorf("cannot record the job: %w", err)
@@ -144,6 +149,20 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 		signal(r.toPump)
 	}
 	return admission{job: job, link: link}, nil
+}
+
+// Background notes that a job's caller no longer waits for it.
+func (r *Runner) Background(id string) (store.Record, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
+		rec.Background = true
+		return true
+	})
+	if signal(r.toSync); err == nil && !rec.Remote && !rec.Status.Ended() {
+		r.cfg.Changed(rec)
+	}
+	return rec, err
 }
 
 // CheckAgentID refuses an agent id that the owner has already used in the epoch.
@@ -190,7 +209,7 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
 		}
 		link.Spawn(keeper.Spawn{
 			ID: rec.ID, Stdin: stdin, Argv: rec.Argv(), Env: envs[i], Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
-			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace,
+			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace, PTY: rec.PTY, OpenStdin: rec.OpenStdin, Daemon: daemonStart(rec.Daemon),
 		})
 		fault.At(fault.SpawnSent)
 	}

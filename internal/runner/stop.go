@@ -38,7 +38,7 @@ func (r *Runner) Stop(id string) {
 }
 
 func stoppedEarly(id string) keeper.Report {
-	return keeper.Report{ID: id, Silent: true, Outcome: &codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}}
+	return keeper.Report{ID: id, Silent: !codec.IsDaemonID(id), Outcome: &codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}}
 }
 
 // StopAll refuses new jobs, and returns when all that run here have ended.

@@ -14,7 +14,9 @@ import (
 // Lists that can be asked for in place of a status.
 const (
 	AllStatuses = "all"
-	Agents      = "agents" // tasks, and jobs with an agent id
+	Agents      = "agents"  // tasks, and jobs with an agent id
+	Daemons     = "daemons" // which are in no other list
+	Notices     = "notices" // of the daemon whose id is given as the owner
 )
 
 // Index names an order in which records can be walked.
@@ -38,8 +40,13 @@ const (
 func listKey(owner, status string) string { return byList + owner + "/" + status + "/" }
 
 func listsOf(r *Record) []string {
-	if r.Sender != nil {
+	switch {
+	case r.Sender != nil:
 		return nil
+	case r.Notice != nil:
+		return []string{listKey(r.Notice.DaemonID, Notices)}
+	case r.Daemon != nil:
+		return []string{listKey(r.Owner, Daemons)}
 	}
 	lists := []string{listKey(r.Owner, AllStatuses), listKey(r.Owner, string(r.Status))}
 	if r.AgentID != "" || r.Type == "task" {

@@ -52,12 +52,17 @@ type Record struct {
 	HasSchema bool   `json:"schema,omitempty"`
 	Strict    bool   `json:"strict,omitempty"`
 	HasStdin  bool   `json:"stdin,omitempty"`
+	OpenStdin bool   `json:"open_stdin,omitempty"`
+	PTY       bool   `json:"pty,omitempty"`
 	Moved     bool   `json:"moved,omitempty"`    // to another owner, for whom its agent id is no name
 	Depth     int    `json:"depth,omitempty"`    // how many jobs are above it
 	Function  bool   `json:"function,omitempty"` // it runs in the sidecar's process
 	Hosted    bool   `json:"hosted,omitempty"`   // its own session is open
 	// Sender marks a message, which is delivered as an ended job's result is.
 	Sender *codec.Sender `json:"sender,omitempty"`
+	// Notice marks a daemon's notice, which is too.
+	Notice *codec.DaemonNews `json:"notice,omitempty"`
+	Daemon *Daemon           `json:"daemon,omitempty"`
 
 	Status     codec.Status   `json:"status"`
 	WasQueued  bool           `json:"was_queued,omitempty"`
@@ -123,7 +128,7 @@ func (r *Record) Argv() []string {
 // Job returns the record as callers see it.
 func (r *Record) Job() codec.Job {
 	job := codec.Job{
-		ID: r.ID, Kind: "job", Type: r.Type, AgentID: codec.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
+		ID: r.ID, Kind: codec.JobKind, PTY: r.PTY, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
 		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
 		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
 		StartedAt: codec.OrNil(r.StartedAt), Seq: r.Seq, Runner: r.Runner, Epoch: r.LatestEpoch(),
@@ -131,6 +136,9 @@ func (r *Record) Job() codec.Job {
 	job.CommandLine = shellescape.QuoteCommand(job.CommandArgv)
 	if !r.Ownerless {
 		job.SessionID = new(r.Owner)
+	}
+	if r.Daemon != nil {
+		r.Daemon.describe(&job)
 	}
 	if o := r.Outcome; o != nil {
 		job.FinishedAt, job.DurationMS = new(r.FinishedAt), new(r.durationMS())
@@ -141,9 +149,13 @@ func (r *Record) Job() codec.Job {
 
 // Result returns the result of an ended job.
 func (r *Record) Result(text Text) codec.Result {
+	status := r.Status
+	if r.Notice != nil && !r.Notice.DaemonEvent.Exit() {
+		status = codec.Running
+	}
 	return codec.Result{
 		JobID: r.ID, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Sender: r.Sender, Moved: r.Moved && r.AgentID != "", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
-		Status: r.Status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
+		DaemonNews: codec.OrZero(r.Notice), Status: status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
 		Signal: codec.OrNil(r.Outcome.Signal), Detail: codec.OrNil(r.Outcome.Detail),
 		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt,
 		Result: text.Result, OutputTail: text.Tail, Structured: text.Structured, Images: append([]codec.Image{}, text.Images...), Omitted: text.Omitted,
@@ -162,6 +174,9 @@ func (r *Record) Steps() (steps []codec.Step) {
 	if r.Sender != nil {
 		return []codec.Step{{At: r.FinishedAt, Event: "sent", Detail: fmt.Sprintf("by %s, to %s in epoch %d", r.Sender.From, r.Owner, r.Epoch)}}
 	}
+	if r.Notice != nil {
+		return []codec.Step{{At: r.FinishedAt, Event: string(r.Notice.DaemonEvent), Detail: fmt.Sprintf("daemon %s, on %s", r.Notice.DaemonID, r.Runner)}}
+	}
 	if r.Status == codec.Queued || r.WasQueued {
 		steps = append(steps, codec.Step{At: r.AcceptedAt, Event: "queued", Detail: "on " + r.Runner})
 	}
@@ -173,6 +188,10 @@ func (r *Record) Steps() (steps []codec.Step) {
 	}
 	return steps
 }
+
+// IsJob reports whether the record is a job's or a daemon's, and not only
+// something to deliver.
+func (r *Record) IsJob() bool { return r.Sender == nil && r.Notice == nil }
 
 // Settled reports whether nothing is left to do for the job but keep it.
 func (r *Record) Settled() bool {

@@ -245,6 +245,8 @@ func (s *Store) Result(id string) (codec.Result, error) {
 	r, err := s.get(id)
 	if err != nil {
 		return codec.Result{}, err
+	} else if r.Outcome == nil && r.Daemon != nil {
+		return codec.Result{}, codec.InvalidArgument.Errorf("daemon %s has not ended; `jobcar logs %s` shows its output", id, id)
 	} else if r.Outcome == nil {
 		return codec.Result{}, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar wait %s` waits for it", id, r.Status, id)
 	}

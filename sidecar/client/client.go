@@ -50,17 +50,29 @@ func Call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P)
 func (c *Client) complete(ctx context.Context, params any) error {
 	switch p := params.(type) {
 	case *codec.StartParams:
-		if p.Caller == nil && c.transport.local() {
-			dir, _ := os.Getwd() // if it is gone, the sidecar says so
-			p.Caller = &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
-		}
+		p.Caller = c.caller(p.Caller)
 		return c.upload(ctx, p)
 	case *codec.SubmitParams:
 		return c.upload(ctx, &p.StartParams)
 	case *codec.SessionNewParams:
 		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
+	case *codec.InputParams:
+		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
+	case *codec.DaemonStartParams:
+		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(p.Caller)
+	case *codec.DaemonRestartParams:
+		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(p.Caller)
 	}
 	return nil
+}
+
+// caller returns the given one, or else this process if the sidecar is local.
+func (c *Client) caller(given *codec.Caller) *codec.Caller {
+	if given != nil || !c.transport.local() {
+		return given
+	}
+	dir, _ := os.Getwd() // if it is gone, the sidecar says so
+	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
 }
 
 func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P) (*R, error) {

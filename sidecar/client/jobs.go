@@ -19,7 +19,14 @@ func (c *Client) Wait(ctx context.Context, jobID string, timeout time.Duration) 
 	return Consume(ctx, c, codec.OpWait, codec.WaitParams{JobRef: codec.JobRef{JobID: jobID}, TimeoutMS: new(timeout.Milliseconds())}, nil)
 }
 
-// Get returns one job.
+// WaitFor is Wait that also returns when a line of output from offset on, or a
+// prompt, matches the regular expression.
+func (c *Client) WaitFor(ctx context.Context, jobID, pattern string, offset int64, timeout time.Duration) (*codec.WaitReply, error) {
+	p := codec.WaitParams{JobRef: codec.JobRef{JobID: jobID}, TimeoutMS: new(timeout.Milliseconds()), Pattern: pattern, Offset: offset}
+	return Consume(ctx, c, codec.OpWait, p, nil)
+}
+
+// Get returns one job or daemon.
 func (c *Client) Get(ctx context.Context, jobID string) (*codec.Job, error) {
 	return Call(ctx, c, codec.OpGet, codec.JobRef{JobID: jobID})
 }

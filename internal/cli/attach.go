@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+const detachKey, detachKeyName = 0x1d, "Ctrl-]"
+
+// plainModes undoes what a job may have switched on: the other screen, a scroll
+// region, mouse and focus reports, bracketed paste, other codes for keys, a
+// hidden cursor, and colours.
+const plainModes = "\x1b[?1047l\x1b7\x1b[r\x1b8\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[?7h\x1b[?25h\x1b[m"
+
+var errDetached = errors.New("detached")
+
+// attachment joins this terminal to a job's.
+type attachment struct {
+	client *client.Client
+	job    codec.JobRef
+	end    context.CancelCauseFunc
+}
+
+func (a *app) attach(ctx context.Context, p *codec.JobRef) error {
+	if !a.terminal || !term.IsTerminal(int(os.Stdin.Fd())) {
+		return codec.InvalidArgument.Errorf("attach needs a terminal; without one, use `jobcar input` and `jobcar logs --follow`")
+	}
+	return a.withClient(ctx, func(c *client.Client) error {
+		job, err := c.Get(ctx, p.JobID)
+		switch {
+		case err != nil:
+			return err
+		case !job.PTY:
+			return codec.InvalidArgument.Errorf("%s has no terminal; start it with --pty, or watch it with `jobcar logs %s --follow`", job.ID, job.ID)
+		case job.Status.Ended():
+			return codec.InvalidArgument.Errorf("%s has ended; `jobcar logs %s` shows its output", job.ID, job.ID)
+		}
+		fmt.Printf("[attached to %s; %s detaches]\n", job.ID, detachKeyName)
+		err = (&attachment{client: c, job: codec.JobRef{JobID: job.ID}}).run(ctx)
+		if errors.Is(err, errDetached) {
+			return printText("[detached; " + job.ID + " goes on]")
+		} else if err != nil {
+			return err
+		}
+		if job, err = c.Get(ctx, job.ID); err != nil {
+			return err
+		}
+		return printText(ending(job, false, codec.Taken{}))
+	})
+}
+
+// run returns nil when the job has ended, and leaves the terminal as it found it.
+func (t *attachment) run(ctx context.Context) error {
+	ctx, t.end = context.WithCancelCause(ctx)
+	defer t.end(nil)
+	// Caught from before the terminal changes, so that none can leave it changed.
+	endings, resizes := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Notify(resizes, syscall.SIGWINCH)
+	defer signal.Stop(endings)
+	defer signal.Stop(resizes)
+	before, err := term.MakeRaw(int(os.Stdin.Fd()))
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = term.Restore(int(os.Stdin.Fd()), before) // the terminal may be gone
+		fmt.Println(plainModes)
+	}()
+	go func() {
+		const bySignal = 128
+		select {
+		case s := <-endings:
+			t.end(exitStatus(bySignal + s.(syscall.Signal)))
+		case <-ctx.Done():
+		}
+	}()
+
+	offset, err := t.replay(ctx)
+	if err == nil {
+		typed := make(chan []byte, 1024)
+		go t.read(typed) // a read of a terminal cannot be cut short, so this ends with the process
+		go t.send(ctx, typed, resizes)
+		_, err = t.client.Logs(ctx, t.job.JobID, offset, true, func(data []byte, missed int64) error {
+			if missed > 0 {
+				fmt.Printf("\r\n[%d bytes discarded]\r\n", missed)
+			}
+			_, err := os.Stdout.Write(data)
+			return err
+		})
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// replay shows the last of the output as plain text: the terminal would answer
+// old queries in it, as if they were typed. It returns where the output goes on.
+func (t *attachment) replay(ctx context.Context) (int64, error) {
+	const most = 16 << 10
+	read := func(offset int64) (*codec.Chunk, error) {
+		return client.Call(ctx, t.client, codec.OpLogs, codec.LogsParams{OutputParams: codec.OutputParams{JobRef: t.job, Offset: offset, MaxBytes: most}})
+	}
+	chunk, err := read(math.MaxInt64)
+	if err == nil {
+		chunk, err = read(max(0, chunk.Size-most))
+	}
+	if err != nil {
+		return 0, err
+	}
+	lines := strings.Split(screen.Render(chunk.Data), "\n")
+	rows := max(t.window().Rows-1, 1)
+	_, err = fmt.Print(strings.Join(lines[max(0, len(lines)-rows):], "\r\n"))
+	return chunk.NextOffset, err
+}
+
+// read passes on what is typed, up to the detach key.
+func (t *attachment) read(typed chan<- []byte) {
+	for more := true; more; {
+		buffer := make([]byte, 4096)
+		n, err := os.Stdin.Read(buffer)
+		data, _, detached := bytes.Cut(buffer[:n], []byte{detachKey})
+		if more = err == nil && !detached; len(data) > 0 {
+			typed <- data
+		}
+	}
+	close(typed)
+	// What was typed before gets a moment, but a silent sidecar cannot keep a person.
+	time.AfterFunc(2*time.Second, func() { t.end(errDetached) })
+}
+
+func (t *attachment) send(ctx context.Context, typed <-chan []byte, resizes <-chan os.Signal) {
+	// Only a change of size makes a program draw its screen afresh.
+	if nudge := t.window(); nudge.Rows > 1 {
+		nudge.Rows--
+		t.input(ctx, nudge)
+	}
+	for t.input(ctx, t.window()); ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case <-resizes:
+			t.input(ctx, t.window())
+		case data, open := <-typed:
+			if t.input(ctx, codec.InputParams{Data: data}); !open {
+				t.end(errDetached)
+			}
+		}
+	}
+}
+
+func (t *attachment) window() (p codec.InputParams) {
+	if cols, rows, _ := term.GetSize(int(os.Stdout.Fd())); cols > 0 && rows > 0 {
+		p.Rows, p.Cols = rows, cols
+	}
+	return p
+}
+
+// input says so if keys were not taken. A job's end shows in its output's.
+func (t *attachment) input(ctx context.Context, p codec.InputParams) {
+	if p.JobRef = t.job; p.Rows+len(p.Data) == 0 {
+		return
+	}
+	if _, err := t.client.Input(ctx, p); err != nil && len(p.Data) > 0 && ctx.Err() == nil {
+		fmt.Printf("\r\n[not typed: %s]\r\n", screen.Line(err.Error()))
+	}
+}

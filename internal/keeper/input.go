@@ -1,0 +1,91 @@
+package keeper
+
+import (
+	"cmp"
+	"syscall"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// rememberedInputs is how many inputs at least are known when they come again.
+const rememberedInputs = 4096
+
+// inputLog remembers the latest inputs that were carried out. They outlive their
+// job, whose end may be just what they caused.
+type inputLog struct{ recent, older map[inputKey]int64 }
+
+type inputKey struct{ job, key string }
+
+func (l *inputLog) find(key inputKey) (offset int64, found bool) {
+	if offset, found = l.recent[key]; !found {
+		offset, found = l.older[key]
+	}
+	return offset, found
+}
+
+func (l *inputLog) add(key inputKey, offset int64) {
+	if l.recent == nil || len(l.recent) == rememberedInputs {
+		l.recent, l.older = map[inputKey]int64{}, l.recent
+	}
+	l.recent[key] = offset
+}
+
+// input carries out in, once for each key, and never waits for the job. The
+// caller holds the lock.
+func (k *keeper) input(in Input) (a answer) {
+	key, j := inputKey{in.ID, in.Key}, k.jobs[in.ID]
+	offset, repeat := k.inputs.find(key)
+	var err error
+	switch {
+	case repeat:
+	case j == nil:
+		err = codec.InvalidArgument.Errorf("it has ended, and takes no more input")
+	default:
+		offset = j.output.size.Load()
+		if err = j.take(in); err == nil && in.Key != "" {
+			k.inputs.add(key, offset)
+		}
+	}
+	if a.Offset = offset; err != nil {
+		a.Error = codec.AsError(err)
+	}
+	return a
+}
+
+func (j *job) beginInput(streams stdio) {
+	j.keeper.mu.Lock()
+	defer j.keeper.mu.Unlock()
+	if j.feeder = startFeeder(streams.feed, streams.script, j.spawn.PTY); j.spawn.PTY {
+		_ = resize(streams.feed, j.window) // a terminal without a size still works
+	}
+}
+
+func (j *job) endInput() {
+	if j.feeder != nil { // which only this goroutine sets
+		j.feeder.close()
+	}
+}
+
+// take is called under the keeper's lock.
+func (j *job) take(in Input) error {
+	if j.report.Process.PID == 0 {
+		return codec.Unavailable.Errorf("it has no process just now, as it is about to be started")
+	}
+	if in.Window != (Window{}) || in.EOF || len(in.Data) > 0 {
+		if j.feeder == nil {
+			return codec.InvalidArgument.Errorf("its stdin has been closed")
+		}
+		if j.window = cmp.Or(in.Window, j.window); in.Window != (Window{}) {
+			if err := resize(j.feeder.file, in.Window); err != nil {
+				return err
+			}
+		}
+		if err := j.feeder.add(in.Data, in.EOF); err != nil {
+			return err
+		}
+	}
+	if root := j.report.Process; in.Signal != 0 && root.Alive() {
+		_ = syscall.Kill(-root.PID, in.Signal) // it may have exited since
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package proc
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// listeners joins the processes' open sockets with the kernel's tables, by inode.
+func listeners(pids []int) (found []netip.AddrPort) {
+	open := map[string]bool{}
+	for _, pid := range pids {
+		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
+		entries, _ := os.ReadDir(dir) // it may have gone
+		for _, entry := range entries {
+			target, _ := os.Readlink(dir + entry.Name())
+			if inode, ok := strings.CutPrefix(target, "socket:["); ok {
+				open[strings.TrimSuffix(inode, "]")] = true
+			}
+		}
+	}
+	if len(open) == 0 {
+		return nil
+	}
+	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
+		rows, _ := os.ReadFile(path) // there may be no IPv6
+		for row := range strings.Lines(string(rows)) {
+			const local, state, inode, listening = 1, 3, 9, "0A"
+			if fields := strings.Fields(row); len(fields) > inode && fields[state] == listening && open[fields[inode]] {
+				if address, ok := parseSocket(fields[local]); ok {
+					found = append(found, address)
+				}
+			}
+		}
+	}
+	return found
+}
+
+// parseSocket reads ADDRESS:PORT in hex. The address is printed as 32-bit words
+// of the machine's own byte order.
+func parseSocket(text string) (netip.AddrPort, bool) {
+	host, portText, _ := strings.Cut(text, ":")
+	raw, _ := hex.DecodeString(host)
+	port, err := strconv.ParseUint(portText, 16, 16)
+	if err != nil || len(raw)%4 != 0 {
+		return netip.AddrPort{}, false
+	}
+	for word := range slices.Chunk(raw, 4) {
+		binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
+	}
+	address, ok := netip.AddrFromSlice(raw)
+	return netip.AddrPortFrom(address.Unmap(), uint16(port)), ok
+}

@@ -1,0 +1,116 @@
+package sidecar
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/store"
+)
+
+func (s *Sidecar) daemonStart(ctx context.Context, r *request, p *codec.DaemonStartParams) (*codec.DaemonReply, error) {
+	tag, err := s.epochOf(ctx, r.owner)
+	if err != nil {
+		return nil, err
+	}
+	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: p.Process(), Daemon: &p.DaemonSpec, JobID: s.newID(codec.DaemonPrefix, r.owner), Epoch: tag})
+	return &codec.DaemonReply{Job: view(r, rec), JobID: rec.ID}, err
+}
+
+// newDaemon returns what a submission adds to a job's record, or nil.
+func newDaemon(p *codec.SubmitParams) *store.Daemon {
+	if p.Daemon == nil {
+		return nil
+	}
+	return &store.Daemon{Spec: *p.Daemon, EnvNames: slices.Sorted(maps.Keys(p.Env)), Life: codec.RandomToken(), Asked: 1}
+}
+
+func (s *Sidecar) findDaemon(r *request, id string) (store.Record, error) {
+	rec, err := s.find(r, id)
+	switch {
+	case codec.NotFound.Is(err):
+		err = codec.NotFound.Errorf("this session has no daemon %.64q; `jobcar daemon list` shows its daemons", id)
+	case err == nil && rec.Daemon == nil:
+		err = codec.InvalidArgument.Errorf("%s is a job, not a daemon; `jobcar get %s` shows it", id, id)
+	}
+	return rec, err
+}
+
+// notAwaitable is the error for a wait on a daemon.
+func notAwaitable(id string) error {
+	return codec.InvalidArgument.Errorf("%s is a daemon, which has no end to wait for; its notices come to `jobcar inbox`, "+
+		"and `jobcar logs %s --follow --grep RE --head 1` waits for a line", id, id)
+}
+
+func (s *Sidecar) daemonList(ctx context.Context, r *request, p *codec.Paging) (*codec.DaemonList, error) {
+	recs, total, err := s.runner.List(r.owner, store.Daemons, *p)
+	list := &codec.DaemonList{Daemons: make([]codec.Job, len(recs)), Page: p.Page(len(recs), total)}
+	var asking errgroup.Group
+	asking.SetLimit(32)
+	for i, rec := range recs {
+		asking.Go(func() error {
+			if rec.Remote && !rec.Status.Ended() {
+				rec, _ = s.refresh(ctx, rec) // else the note is the best answer
+			}
+			list.Daemons[i] = view(r, rec)
+			return nil
+		})
+	}
+	_ = asking.Wait()
+	return list, err
+}
+
+func (s *Sidecar) daemonStatus(ctx context.Context, r *request, p *codec.DaemonRef) (*codec.Job, error) {
+	if _, err := s.findDaemon(r, p.JobID); err != nil {
+		return nil, err
+	}
+	return s.get(ctx, r, &codec.JobRef{JobID: p.JobID})
+}
+
+func (s *Sidecar) daemonStop(ctx context.Context, r *request, p *codec.DaemonRef) (*codec.StopReply, error) {
+	if _, err := s.findDaemon(r, p.JobID); err != nil {
+		return nil, err
+	}
+	return s.stop(ctx, r, &codec.JobRef{JobID: p.JobID})
+}
+
+func (s *Sidecar) daemonRestart(ctx context.Context, r *request, p *codec.DaemonRestartParams) (*codec.DaemonReply, error) {
+	rec, err := s.findDaemon(r, p.JobID)
+	switch {
+	case err != nil:
+	case p.Caller != nil && r.socket == nil:
+		err = errCallerOnBus
+	case rec.Remote:
+		var reply *codec.DaemonReply
+		p.Caller = nil
+		if reply, err = ask(ctx, s, rec.Runner, rec.Owner, codec.OpDaemonRestart, *p); err == nil {
+			rec, err = s.noteAnswer(rec, reply.Job)
+		}
+	case len(p.Env) > 0 && !rec.Status.Ended() && (p.Call == "" || p.Call != rec.Daemon.Call):
+		err = codec.InvalidArgument.Errorf("env: a daemon that is running keeps its environment; `jobcar daemon stop %s` ends it", rec.ID)
+	default:
+		rec, err = s.runner.Restart(ctx, rec.ID, p.Call, func(rec *store.Record) (string, error) {
+			missing := slices.DeleteFunc(slices.Clone(rec.Daemon.EnvNames), func(name string) bool {
+				_, given := p.Env[name]
+				return given
+			})
+			if len(missing) > 0 {
+				return "", codec.InvalidArgument.Errorf("%s has ended, so the values of its env are gone; give env again for %s", rec.ID, strings.Join(missing, ", "))
+			}
+			return s.environment(rec, &codec.StartParams{Env: p.Env, Caller: p.Caller}), nil
+		})
+	}
+	return &codec.DaemonReply{Job: view(r, rec), JobID: rec.ID}, err
+}
+
+// noteAnswer records what a runner has answered about one of its jobs.
+func (s *Sidecar) noteAnswer(rec store.Record, job codec.Job) (store.Record, error) {
+	if job.ID != rec.ID {
+		return rec, codec.Internal.Errorf("%s answered with another job than %s", rec.Runner, rec.ID)
+	}
+	return s.runner.NoteJob(rec.Owner, job, nil, false)
+}
