@@ -18,13 +18,12 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 )
 
-// answers types into a job, and returns the first line after that which matches.
-func (w *world) answers(id, pattern string, input ...string) string {
+// answers types into a job, and waits for a line after that to match.
+func (w *world) answers(id, pattern string, input ...string) {
 	w.t.Helper()
 	offset := reply[codec.InputReply](w, append([]string{"input", id}, input...)...).Offset
 	got := reply[codec.WaitReply](w, "wait", id, "--pattern", pattern, "--offset", strconv.FormatInt(offset, 10))
 	equal(w.t, []bool{*got.Matched, got.TimedOut}, []bool{true, false})
-	return *got.Line
 }
 
 func TestREPLThroughATerminal(t *testing.T) {

@@ -2,8 +2,10 @@ package sidecar
 
 import (
 	"context"
+	"math"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/store"
 )
 
 func (s *Sidecar) input(ctx context.Context, r *request, p *codec.InputParams) (*codec.InputReply, error) {
@@ -21,7 +24,7 @@ func (s *Sidecar) input(ctx context.Context, r *request, p *codec.InputParams) (
 		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpInput, *p)
 	}
 	in := keeper.Input{ID: rec.ID, Key: p.RequestID, EOF: p.EOF, Window: keeper.Window{Rows: uint16(p.Rows), Cols: uint16(p.Cols)}}
-	if in.Data, err = typed(p, rec.PTY); err != nil {
+	if in.Data, err = s.typed(rec, p); err != nil {
 		return nil, err
 	}
 	if in.Signal, err = parseSignal(p.Signal); err != nil {
@@ -42,7 +45,11 @@ func (s *Sidecar) input(ctx context.Context, r *request, p *codec.InputParams) (
 }
 
 // typed returns the bytes of the text and keys, for a terminal or for a pipe.
-func typed(p *codec.InputParams, terminal bool) ([]byte, error) {
+func (s *Sidecar) typed(rec store.Record, p *codec.InputParams) ([]byte, error) {
+	application := sync.OnceValue(func() bool {
+		chunk, _ := s.runner.Output(rec, 0, math.MaxInt64) // without it, the usual codes are sent
+		return screen.WantsApplicationKeys(chunk.Data)
+	})
 	data := append([]byte(p.Text), p.Data...)
 	for _, entry := range p.Keys {
 		names := strings.FieldsFunc(entry, func(r rune) bool { return r == ' ' || r == ',' })
@@ -55,7 +62,10 @@ func typed(p *codec.InputParams, terminal bool) ([]byte, error) {
 			case !known:
 				return nil, codec.InvalidArgument.Errorf("keys: there is no key %.64q; there are Enter, Tab, Space, Escape, Backspace, Delete, "+
 					"Up, Down, Left, Right, Home, End, PageUp, PageDown, F1 to F12, single characters, and the likes of Ctrl-C and Alt-x", name)
-			case terminal:
+			case rec.PTY:
+				if other, cursor := screen.ApplicationKey(sequence); cursor && application() {
+					sequence = other
+				}
 			case sequence == "\r":
 				sequence = "\n"
 			case strings.ContainsAny(sequence, "\x03\x04\x1a\x1c"):

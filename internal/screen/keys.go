@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"bytes"
 	"strings"
 	"unicode/utf8"
 )
@@ -8,12 +9,28 @@ import (
 // Key returns what an xterm sends for a key: one with a name, a single
 // character, or either of them with Ctrl or Alt. Names are of any case.
 func Key(name string) (sequence string, known bool) {
+	if rest, ok := modified(name, "alt", "meta", "m"); ok {
+		sequence, known = keyWithoutAlt(rest)
+		return "\x1b" + sequence, known
+	}
+	return keyWithoutAlt(name)
+}
+
+// WantsApplicationKeys reports whether a program that printed output has asked
+// for the other codes of the cursor keys, as full-screen programs do.
+func WantsApplicationKeys(output []byte) bool {
+	return bytes.LastIndex(output, []byte("\x1b[?1h")) > bytes.LastIndex(output, []byte("\x1b[?1l"))
+}
+
+// ApplicationKey returns the other code of a cursor key, and whether it is one.
+func ApplicationKey(sequence string) (string, bool) {
+	final, ok := strings.CutPrefix(sequence, "\x1b[")
+	return "\x1bO" + final, ok && len(final) == 1 && strings.Contains("ABCDHF", final)
+}
+
+func keyWithoutAlt(name string) (sequence string, known bool) {
 	if utf8.RuneCountInString(name) == 1 {
 		return name, true
-	}
-	if rest, ok := modified(name, "alt", "meta", "m"); ok {
-		sequence, known = Key(rest)
-		return "\x1b" + sequence, known
 	}
 	rest, ok := modified(name, "ctrl", "control", "c")
 	if !ok {
