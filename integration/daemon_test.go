@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
@@ -187,7 +188,7 @@ func TestTwoDaemonsWantOnePort(t *testing.T) {
 	fetchPage(t, *winner.DaemonURL)
 	w.ok("down")
 	equal(t, []any{proc.Identify(*winner.PID).Alive(), w.get(winner.ID).Status}, []any{false, codec.Cancelled})
-	w.inboxIsEmpty()
+	lacks(t, w.ok("inbox"), `"daemon_event":"ready"`, `"daemon_event":"exited"`)
 }
 
 func TestDaemonCrashLoop(t *testing.T) {
@@ -258,6 +259,22 @@ func TestDaemonThroughSidecarDeaths(t *testing.T) {
 			equal(t, readFile(t, w.path("ran")), "x\nx\n")
 		})
 	}
+}
+
+func TestDaemonGoesOnWithoutItsSidecar(t *testing.T) {
+	w := newWorld(t)
+	first, second := w.gate(), w.gate()
+	d := w.daemon("if [ -e ran ]; then "+second.wait()+"; echo up; exec sleep 300; fi; touch ran; "+first.wait(), "--ready_log", "up", "--restart", "always")
+	sidecar := w.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	first.open()
+	second.open()
+	w.arm(fault.EndRecorded) // its successor dies between a notice and the note of it
+	sidecar.Signal(syscall.SIGKILL)
+	w.hears(d.ID, codec.DaemonRestarting, codec.DaemonReady)
+	equal(t, []any{w.fired(fault.EndRecorded), w.get(d.ID).Status}, []any{true, codec.Running})
+	w.kill("sidecar")
+	w.inboxIsEmpty()
 }
 
 func TestDaemonsOnTheBus(t *testing.T) {

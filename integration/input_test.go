@@ -186,12 +186,13 @@ func (p *person) exitStatus() int {
 func TestAttach(t *testing.T) {
 	onEitherRunner(t, func(w, _ *world, on ...string) {
 		t := w.t
-		id := w.start("PS1='ready> ' exec bash --norc", append(on, "--pty")...)
+		id := w.start(`printf '\033[?1049;1h'; PS1='ready> ' exec bash --norc`, append(on, "--pty")...)
 		w.ok("wait", id, "--pattern", "ready> ")
 		w.fails(codec.InvalidArgument, "needs a terminal", "attach", id)
 
 		p, unchanged := w.atTerminal("attach", id)
 		p.sees("ready> ")
+		p.sees("\x1b[?1049h\x1b[?1h") // as the job has had them since before
 		equal(t, unchanged(), false)
 		p.types("stty size\r")
 		p.sees("31 91")
@@ -203,6 +204,7 @@ func TestAttach(t *testing.T) {
 		p.sees("42th")
 		p.types("\x03\x1d") // Ctrl-C is the job's
 		equal(t, []any{p.exitStatus(), unchanged(), w.get(id).Status}, []any{0, true, codec.Running})
+		p.sees("\x1b[?1049l\x1b[?1l")
 		p.sees("detached")
 
 		p, unchanged = w.atTerminal("attach", id)

@@ -48,7 +48,9 @@ func (s *Sidecar) input(ctx context.Context, r *request, p *codec.InputParams) (
 func (s *Sidecar) typed(rec store.Record, p *codec.InputParams) ([]byte, error) {
 	application := sync.OnceValue(func() bool {
 		chunk, _ := s.runner.Output(rec, 0, math.MaxInt64) // without it, the usual codes are sent
-		return screen.WantsApplicationKeys(chunk.Data)
+		modes := screen.Modes{}
+		modes.Read(chunk.Data)
+		return modes[screen.ApplicationKeys]
 	})
 	data := append([]byte(p.Text), p.Data...)
 	for _, entry := range p.Keys {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/signal"
 	"strings"
@@ -21,10 +20,8 @@ import (
 
 const detachKey, detachKeyName = 0x1d, "Ctrl-]"
 
-// plainModes undoes what a job may have switched on: the other screen, a scroll
-// region, mouse and focus reports, bracketed paste, other codes for keys, a
-// hidden cursor, and colours.
-const plainModes = "\x1b[?1047l\x1b7\x1b[r\x1b8\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[?7h\x1b[?25h\x1b[m"
+// inputModes change what a terminal sends: cursor keys, mouse, focus and paste.
+var inputModes = [...]int{screen.ApplicationKeys, 1000, 1002, 1003, 1004, 1006, 2004}
 
 var errDetached = errors.New("detached")
 
@@ -32,6 +29,7 @@ var errDetached = errors.New("detached")
 type attachment struct {
 	client *client.Client
 	job    codec.JobRef
+	modes  screen.Modes // the job's
 	end    context.CancelCauseFunc
 }
 
@@ -50,7 +48,7 @@ func (a *app) attach(ctx context.Context, p *codec.JobRef) error {
 			return codec.InvalidArgument.Errorf("%s has ended; `jobcar logs %s` shows its output", job.ID, job.ID)
 		}
 		fmt.Printf("[attached to %s; %s detaches]\n", job.ID, detachKeyName)
-		err = (&attachment{client: c, job: codec.JobRef{JobID: job.ID}}).run(ctx)
+		err = (&attachment{client: c, job: codec.JobRef{JobID: job.ID}, modes: screen.Modes{}}).run(ctx)
 		if errors.Is(err, errDetached) {
 			return printText("[detached; " + job.ID + " goes on]")
 		} else if err != nil {
@@ -79,7 +77,7 @@ func (t *attachment) run(ctx context.Context) error {
 	}
 	defer func() {
 		_ = term.Restore(int(os.Stdin.Fd()), before) // the terminal may be gone
-		fmt.Println(plainModes)
+		t.undoModes()
 	}()
 	go func() {
 		const bySignal = 128
@@ -99,6 +97,7 @@ func (t *attachment) run(ctx context.Context) error {
 			if missed > 0 {
 				fmt.Printf("\r\n[%d bytes discarded]\r\n", missed)
 			}
+			t.modes.Read(data)
 			_, err := os.Stdout.Write(data)
 			return err
 		})
@@ -109,24 +108,44 @@ func (t *attachment) run(ctx context.Context) error {
 	return err
 }
 
-// replay shows the last of the output as plain text: the terminal would answer
-// old queries in it, as if they were typed. It returns where the output goes on.
+// replay puts the terminal in the job's modes, and shows the last of its output
+// as plain text: the terminal would answer old queries in it, as if they were
+// typed. It returns where the output goes on.
 func (t *attachment) replay(ctx context.Context) (int64, error) {
 	const most = 16 << 10
-	read := func(offset int64) (*codec.Chunk, error) {
-		return client.Call(ctx, t.client, codec.OpLogs, codec.LogsParams{OutputParams: codec.OutputParams{JobRef: t.job, Offset: offset, MaxBytes: most}})
-	}
-	chunk, err := read(math.MaxInt64)
-	if err == nil {
-		chunk, err = read(max(0, chunk.Size-most))
-	}
+	var last []byte
+	offset, err := t.client.Logs(ctx, t.job.JobID, 0, false, func(data []byte, _ int64) error {
+		t.modes.Read(data)
+		last = append(last[max(0, len(last)-most):], data[max(0, len(data)-most):]...)
+		return nil
+	})
 	if err != nil {
 		return 0, err
 	}
-	lines := strings.Split(screen.Render(chunk.Data), "\n")
+	if t.modes[screen.OtherScreen] {
+		fmt.Printf("\x1b[?%dh", screen.OtherScreen)
+	}
+	for _, mode := range inputModes {
+		if t.modes[mode] {
+			fmt.Printf("\x1b[?%dh", mode)
+		}
+	}
+	lines := strings.Split(screen.Render(last), "\n")
 	rows := max(t.window().Rows-1, 1)
 	_, err = fmt.Print(strings.Join(lines[max(0, len(lines)-rows):], "\r\n"))
-	return chunk.NextOffset, err
+	return offset, err
+}
+
+// undoModes switches off what the job may have switched on.
+func (t *attachment) undoModes() {
+	if t.modes[screen.OtherScreen] { // else this would move the cursor
+		fmt.Printf("\x1b[?%dl", screen.OtherScreen)
+	}
+	for _, mode := range inputModes {
+		fmt.Printf("\x1b[?%dl", mode)
+	}
+	// The older other screen, a scroll region, the keypad, wrapping, a hidden cursor, and colours.
+	fmt.Println("\x1b[?1047l\x1b7\x1b[r\x1b8\x1b>\x1b[?7h\x1b[?25h\x1b[m")
 }
 
 // read passes on what is typed, up to the detach key.

@@ -1,7 +1,6 @@
 package screen
 
 import (
-	"bytes"
 	"strings"
 	"unicode/utf8"
 )
@@ -16,13 +15,7 @@ func Key(name string) (sequence string, known bool) {
 	return keyWithoutAlt(name)
 }
 
-// WantsApplicationKeys reports whether a program that printed output has asked
-// for the other codes of the cursor keys, as full-screen programs do.
-func WantsApplicationKeys(output []byte) bool {
-	return bytes.LastIndex(output, []byte("\x1b[?1h")) > bytes.LastIndex(output, []byte("\x1b[?1l"))
-}
-
-// ApplicationKey returns the other code of a cursor key, and whether it is one.
+// ApplicationKey returns the code of a cursor key under ApplicationKeys, and whether it is one.
 func ApplicationKey(sequence string) (string, bool) {
 	final, ok := strings.CutPrefix(sequence, "\x1b[")
 	return "\x1bO" + final, ok && len(final) == 1 && strings.Contains("ABCDHF", final)
