@@ -3,7 +3,6 @@ package integration
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"slices"
@@ -197,26 +196,29 @@ func TestMCPResourcesAndImages(t *testing.T) {
 	contains(t, fmt.Sprint(err), "not found")
 }
 
-// rawMCP sends lines to a server, for a test that needs their order exact.
-func (w *world) rawMCP() (server *process, send func(lines ...object)) {
+// dialogue is a program that reads and writes lines of JSON.
+type dialogue struct {
+	*process
+	stdin *os.File
+}
+
+func (w *world) dialogue(program ...string) dialogue {
 	w.t.Helper()
 	fifo := w.gate().path
 	stdin, err := os.OpenFile(fifo, os.O_RDWR, 0)
 	check(w.t, err)
-	w.t.Cleanup(func() { _ = stdin.Close() })
-	send = func(messages ...object) {
-		var lines []byte
-		for _, message := range messages {
-			message["jsonrpc"] = "2.0"
-			lines = append(append(lines, codec.JSON.Encode(message)...), '\n')
+	w.t.Cleanup(func() {
+		if _ = stdin.Close(); w.t.Failed() {
+			w.t.Logf("stderr of %s:\n%s", program[0], readFile(w.t, fifo+".stderr"))
 		}
-		_, err := io.WriteString(stdin, string(lines))
-		check(w.t, err)
-	}
-	server = w.spawnProgram("sh", "-c", `exec jobcar mcp <"$0"`, fifo)
-	send(object{"id": 0, "method": "initialize", "params": object{"protocolVersion": "2025-06-18"}}, object{"method": "notifications/initialized"})
-	server.until(`"id":0`)
-	return server, send
+	})
+	return dialogue{w.spawnProgram("sh", append([]string{"-c", `exec "$@" 2>"$0.stderr" <"$0"`, fifo}, program...)...), stdin}
+}
+
+func (d dialogue) send(message object) {
+	d.t.Helper()
+	_, err := d.stdin.Write(append(codec.JSON.Encode(message), '\n'))
+	check(d.t, err)
 }
 
 func TestMCPCancelledCallConsumesNothing(t *testing.T) {
@@ -226,7 +228,12 @@ func TestMCPCancelledCallConsumesNothing(t *testing.T) {
 	wait := func(n int) object {
 		return object{"id": n, "method": "tools/call", "params": object{"name": "job_wait", "arguments": object{"job_id": id}, "_meta": object{"progressToken": n}}}
 	}
-	server, send := w.rawMCP()
+	server := w.dialogue(binary(), "mcp")
+	send := func(message object) {
+		message["jsonrpc"] = "2.0"
+		server.send(message)
+	}
+	send(object{"id": 0, "method": "initialize", "params": object{"protocolVersion": "2025-06-18"}})
 	send(wait(1))
 	contains(t, server.until("notifications/progress"), "still waiting")
 	send(object{"method": "notifications/cancelled", "params": object{"requestId": 1}})

@@ -4,13 +4,13 @@ import (
 	"context"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/mcp"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -19,7 +19,10 @@ import (
 
 func (a *app) agentCommands() []*cobra.Command {
 	return []*cobra.Command{
+		a.installCommand(),
+		ofHarness(command(a, "uninstall", "Take jobcar out of a coding agent's settings", "jobcar uninstall claude", a.uninstall)),
 		command(a, "mcp", "Serve jobs as MCP tools, on stdin and stdout", "jobcar mcp\njobcar --session reviewer mcp --tool_prefix yao_", a.serveMCP),
+		a.hookCommand(),
 	}
 }
 
@@ -33,33 +36,56 @@ func (a *app) agentOptions() client.Options {
 	return options
 }
 
+// untilSignalled ends a context at the first signal to leave. The second kills.
+func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, release)
+	return ctx, release
+}
+
+// harnessRef is the first argument of a command about one harness.
+type harnessRef struct {
+	Name    string `json:"harness" required:"true" help:"pi, oh-my-pi, claude, codex or opencode"`
+	harness harness.Harness
+}
+
+// Check finds the harness.
+func (r *harnessRef) Check() (err error) {
+	r.harness, err = harness.Named(r.Name)
+	return err
+}
+
+func ofHarness(cmd *cobra.Command) *cobra.Command {
+	cmd.ValidArgsFunction = cobra.FixedCompletions(harness.Names(), cobra.ShellCompDirectiveNoFileComp)
+	return cmd
+}
+
 type mcpFlags struct {
 	ToolPrefix string `json:"tool_prefix" help:"put this before each tool's name, as in yao_job_start"`
 	MaxChars   int    `json:"max_chars" default:"20000" help:"fit each reply into this many characters"`
 	Harness    string `json:"harness" help:"leave results to this harness's adapter, as install arranges"`
+	harness    harness.Harness
 }
 
 // Check refuses a budget that no job fits, and names that clients would.
-func (f *mcpFlags) Check() error {
+func (f *mcpFlags) Check() (err error) {
 	const leastChars, longestPrefix = 4000, 32
 	switch {
 	case f.MaxChars < leastChars:
 		return codec.InvalidArgument.Errorf("max_chars must be at least %d", leastChars)
 	case len(f.ToolPrefix) > longestPrefix || subjects.CheckName("a"+f.ToolPrefix) != nil:
 		return codec.InvalidArgument.Errorf("tool_prefix may have up to %d of A-Z, a-z, 0-9, _ and -", longestPrefix)
-	case strings.Trim(f.Harness, "abcdefghijklmnopqrstuvwxyz-") != "":
-		return codec.InvalidArgument.Errorf("harness must be a name")
+	case f.Harness != "":
+		f.harness, err = harness.Named(f.Harness)
 	}
-	return nil
+	return err
 }
 
 func (a *app) serveMCP(ctx context.Context, f *mcpFlags) error {
-	// Many clients end a server by a signal, and it may still have to acknowledge.
-	ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, release)
+	ctx, release := untilSignalled(ctx) // as many clients end a server, which may still have to acknowledge
 	defer release()
 	a.evaluated = true
-	err := mcp.Serve(ctx, &sdk.StdioTransport{}, mcp.Config{Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.Harness, MaxChars: f.MaxChars})
+	err := mcp.Serve(ctx, &sdk.StdioTransport{}, mcp.Config{Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars})
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // it was asked to end
 	}

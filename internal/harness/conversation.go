@@ -1,12 +1,12 @@
 package harness
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -22,14 +22,17 @@ type Conversation struct {
 }
 
 // Session returns the conversation's session. Named is one that the user asked
-// for, which the harness's conversations then take turns in.
-func (c Conversation) Session(harness, named string) string {
-	name := cmp.Or(named, harness+"-"+c.ID)
+// for. Conversations take turns in it, which those that run at once cannot.
+func (c Conversation) Session(h Harness, named string) string {
+	name := named
+	if named == "" || h.runsSeveral() {
+		name = string(h) + "-" + c.ID
+	}
 	if c.Agent != "" {
 		name += "-" + c.Agent
 	}
 	if subjects.CheckName(name) != nil {
-		return fmt.Sprintf("%s-%.16x", harness, sha256.Sum256([]byte(name)))
+		return fmt.Sprintf("%s-%.16x", h, sha256.Sum256([]byte(name)))
 	}
 	return name
 }
@@ -37,5 +40,22 @@ func (c Conversation) Session(harness, named string) string {
 // Enter makes this the session's current conversation, and returns its epoch.
 func (c Conversation) Enter(ctx context.Context, sidecar *client.Client) (uint64, error) {
 	entered, err := sidecar.NewEpoch(ctx, codec.SessionNewParams{Reason: "switch", Conversation: c.ID})
-	return codec.OrZero(entered).Epoch, err
+	if err != nil {
+		return 0, err
+	} else if entered.Epoch == epoch.First+1 && codec.IsJobID(entered.Session) {
+		err = adoptEarlyMessages(ctx, sidecar)
+	}
+	return entered.Epoch, err
+}
+
+// adoptEarlyMessages is for a harness that runs as a job. What it was told while
+// it started is meant for its first conversation.
+func adoptEarlyMessages(ctx context.Context, sidecar *client.Client) error {
+	dead, err := client.Call(ctx, sidecar, codec.OpDeadList, codec.DeadListParams{Paging: codec.Paging{Limit: mostLooked}})
+	for _, letter := range codec.OrZero(dead).DeadLetters {
+		if letter.Result.Sender != nil && err == nil {
+			_, err = sidecar.Adopt(ctx, letter.JobID)
+		}
+	}
+	return err
 }

@@ -184,6 +184,15 @@ func (c *call) perform(ctx context.Context, a action) error {
 	return run(ctx, c)
 }
 
+// isHanded reports whether a hook has already given the harness this batch.
+func (c *call) isHanded(deliveryID string) bool {
+	if c.Harness == "" || deliveryID == "" {
+		return false
+	}
+	desk, err := harness.DeskOf(c.Client.Home, c.from.Session(c.Harness, c.Client.Session))
+	return err == nil && desk.HandedBy(deliveryID) != ""
+}
+
 // ridePatience bounds the look for results that can ride on a reply.
 const ridePatience = 2 * time.Second
 

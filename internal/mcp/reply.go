@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -28,17 +29,26 @@ type reply struct {
 	note   string
 	images []codec.Image
 	rider  *codec.AsyncResult
+	// withheld leaves out the batch in body, which the model gets another way.
+	withheld bool
 }
 
 // result fits the reply into a model's context. It reports whether there is
 // anything in it to acknowledge.
 func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
-	r.detach(cfg)
+	if !r.withheld {
+		r.detach(cfg)
+	}
 	var fields map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(codec.JSON.Encode(r.body)))
 	decoder.UseNumber()
 	_ = decoder.Decode(&fields) // it was just encoded
-	delete(fields, messageField)
+	if delete(fields, messageField); r.withheld {
+		fields["results"], r.note = []any{}, "What is ready comes to you as a message."
+		maps.DeleteFunc(fields, func(name string, _ any) bool {
+			return name == "messages" || name == "delivery_id" || name == "redelivered"
+		})
+	}
 	fields, cuts := fit(fields, cfg)
 	if note := strings.TrimSpace(r.note + cuts); note != "" {
 		fields[noteField] = note

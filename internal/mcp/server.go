@@ -11,6 +11,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/version"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -21,7 +22,7 @@ type Config struct {
 	Client     client.Options
 	ToolPrefix string
 	// Harness is the one whose adapter delivers results. Without, they ride on replies.
-	Harness  string
+	Harness  harness.Harness
 	MaxChars int
 }
 

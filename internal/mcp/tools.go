@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -134,7 +135,12 @@ func consuming[P, R any](op codec.Op[P, R]) action {
 }
 
 func consume[P, R any](ctx context.Context, c *call, op codec.Op[P, R], params P) error {
-	_, err := client.Consume(ctx, c.sidecar, op, params, func(body *R) error { return c.answer(ctx, reply{body: body}) })
+	_, err := client.Consume(ctx, c.sidecar, op, params, func(body *R) error {
+		if !c.isHanded(any(body).(interface{ Delivery() string }).Delivery()) {
+			return c.answer(ctx, reply{body: body})
+		}
+		return cmp.Or(c.answer(ctx, reply{body: body, withheld: true}), client.ErrManualAck)
+	})
 	return err
 }
 

@@ -1,0 +1,112 @@
+//go:build !race
+
+package integration
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const claudePackage = "@anthropic-ai/claude-code@2.1.328"
+
+// claudeDriver drives Claude Code as its SDK does, with a stream of JSON each way.
+type claudeDriver struct {
+	dialogue
+	stage         *stage
+	program       []string
+	conversations []string
+}
+
+func claudeStage(t *testing.T) (s *stage, program string) {
+	s = newStage(newWorld(t), "claude", "mcp__jobcar__",
+		"ANTHROPIC_API_KEY=made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_AUTOUPDATER=1")
+	s.world = s.with("ANTHROPIC_BASE_URL=" + s.model.url)
+	return s, onlyMatch(t, npmInstall(t, claudePackage)+"/@anthropic-ai/claude-code-*/claude")
+}
+
+func (s *stage) driveClaude(program string) *claudeDriver {
+	d := &claudeDriver{stage: s, program: []string{program, "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json", "--allowedTools", "mcp__jobcar"}}
+	d.dialogue = s.dialogue(d.program...)
+	return d
+}
+
+func (d *claudeDriver) prompt(text string) {
+	d.send(object{"type": "user", "message": object{"role": "user", "content": text}})
+}
+
+func (d *claudeDriver) awaitIdle() {
+	d.t.Helper()
+	id := decode[struct {
+		ID string `json:"session_id"`
+	}](d.t, d.until(`"type":"result"`)).ID
+	if !slices.Contains(d.conversations, id) {
+		d.conversations = append(d.conversations, id)
+	}
+}
+
+func (d *claudeDriver) compact() {
+	d.prompt("/compact")
+	d.until("compact_boundary")
+	d.awaitIdle()
+}
+
+func (d *claudeDriver) newConversation() {
+	d.prompt("/clear")
+	d.awaitIdle()
+}
+
+func (d *claudeDriver) restart(n int, meanwhile func()) {
+	eventually(d.t, "the transcript has the last turn", func() bool {
+		text := readFile(d.t, onlyMatch(d.t, d.stage.path("user/.claude/projects/*/"+d.conversations[len(d.conversations)-1]+".jsonl")))
+		return strings.LastIndex(text, endOfTurn) > strings.LastIndex(text, `"type":"tool_result"`)
+	})
+	d.kill()
+	meanwhile()
+	d.dialogue = d.stage.dialogue(slices.Concat(d.program, []string{"--resume", d.conversations[n]})...)
+}
+
+func TestAgentClaude(t *testing.T) {
+	s, program := claudeStage(t)
+	s.play(s.driveClaude(program), traits{})
+}
+
+func TestAgentClaudeSubagent(t *testing.T) {
+	s, program := claudeStage(t)
+	d, m, e := s.driveClaude(program), s.model, s.errand()
+	const order = "hand this to a subagent"
+	ofRoot := func(body string) bool { return strings.Contains(body, order) }
+	ofSubagent := func(body string) bool { return !ofRoot(body) }
+	d.prompt(order)
+	m.next().call(toolCall{"Agent", object{"description": "help", "prompt": "run an errand", "subagent_type": "general-purpose"}})
+	m.nextThat(ofRoot).endTurn()
+	m.nextThat(ofSubagent).call(e.start)
+	m.nextThat(ofSubagent).endTurn()
+	e.open()
+	m.next().has(0, order).has(1, e.output).endTurn()
+	m.next(order).has(0, e.output)
+	e.awaitConsumed()
+}
+
+// TestAgentClaudeOneShot also shows that the adapter approves nothing.
+func TestAgentClaudeOneShot(t *testing.T) {
+	s, program := claudeStage(t)
+	m, e := s.model, s.errand()
+	refused := s.spawnProgram(program, "-p", "start a job", "--permission-mode", "default")
+	m.next().call(e.start)
+	m.next("haven't granted it").endTurn()
+	equal(t, refused.exitStatus(), 0)
+	if _, err := os.Stat(s.home); err == nil {
+		t.Fatal("a conversation without jobs has made the home")
+	}
+
+	allowed := s.spawnProgram(program, "-p", "start a job", "--allowedTools", "mcp__jobcar")
+	m.next().call(e.start)
+	m.next("running").endTurn()
+	e.open()
+	m.next("A background job has ended").endTurn()
+	m.next().has(1, e.output).endTurn()
+	equal(t, allowed.exitStatus(), 0)
+	e.awaitConsumed()
+}

@@ -1,0 +1,202 @@
+//go:build harnesses && !race
+
+package integration
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+func ohMyPiStage(t *testing.T) (*stage, *piDriver) {
+	s := newStage(newWorld(t), "oh-my-pi", "jobcar_", "PI_OFFLINE=1", "OTEL_SDK_DISABLED=true")
+	s.write("user/.omp/agent/models.yml", s.piModels())
+	s.write("user/.omp/agent/config.yml", object{
+		"startup": object{"checkUpdate": false}, "compaction": object{"keepRecentTokens": 1},
+		"marketplace": object{"autoUpdate": "off"}, "dev": object{"autoqa": false},
+		// It would look for these on their usual local ports.
+		"disabledProviders": []string{"ollama", "llama.cpp", "lm-studio"},
+	})
+	modules := npmInstall(t, "@oh-my-pi/pi-coding-agent@18.2.3", "bun@1.5.0")
+	return s, s.drivePi("--resume", nativeBuild(t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules+"/@oh-my-pi/pi-coding-agent/dist/cli.js")
+}
+
+func TestAgentOhMyPi(t *testing.T) {
+	s, d := ohMyPiStage(t)
+	s.play(d, traits{wakesOnResume: true})
+}
+
+// codexDriver drives Codex's app server, which is what its terminal and editors use.
+type codexDriver struct {
+	dialogue
+	stage    *stage
+	requests int
+	threads  []string
+}
+
+func (d *codexDriver) request(method string, params object) string {
+	d.t.Helper()
+	d.requests++
+	d.send(object{"id": d.requests, "method": method, "params": params})
+	reply := d.until(fmt.Sprintf(`{"id":%d,`, d.requests))
+	contains(d.t, reply, `"result":`)
+	return reply
+}
+
+func (d *codexDriver) start() {
+	d.dialogue = d.stage.dialogue("codex", "app-server")
+	d.request("initialize", object{"clientInfo": object{"name": "test", "version": "0"}})
+	d.send(object{"method": "initialized"})
+}
+
+// trustHooks does what the user does in /hooks.
+func (d *codexDriver) trustHooks() {
+	type hook struct{ Key, CurrentHash string }
+	state := object{}
+	for _, h := range decode[struct {
+		Result struct{ Data []struct{ Hooks []hook } }
+	}](d.t, d.request("hooks/list", object{})).Result.Data[0].Hooks {
+		state[h.Key] = object{"trusted_hash": h.CurrentHash}
+	}
+	d.request("config/value/write", object{"keyPath": "hooks.state", "value": state, "mergeStrategy": "upsert"})
+}
+
+func (d *codexDriver) thread() string { return d.threads[len(d.threads)-1] }
+
+func (d *codexDriver) prompt(text string) {
+	d.request("turn/start", object{"threadId": d.thread(), "input": []object{{"type": "text", "text": text}}})
+}
+
+func (d *codexDriver) awaitIdle() {
+	d.t.Helper()
+	for !strings.Contains(d.until(`"turn/completed"`), d.thread()) {
+	}
+}
+
+func (d *codexDriver) compact() {
+	d.request("thread/compact/start", object{"threadId": d.thread()})
+	d.awaitIdle()
+}
+
+func (d *codexDriver) newConversation() {
+	started := decode[struct {
+		Result struct{ Thread struct{ ID string } }
+	}](d.t, d.request("thread/start", object{"cwd": d.stage.dir}))
+	d.threads = append(d.threads, started.Result.Thread.ID)
+}
+
+func (d *codexDriver) restart(n int, meanwhile func()) {
+	d.kill()
+	meanwhile()
+	d.start()
+	d.request("thread/resume", object{"threadId": d.threads[n]})
+}
+
+func codexStage(t *testing.T) (*stage, *codexDriver) {
+	s := newStage(newWorld(t), "codex", "mcp__jobcar.", "SCRIPTED_KEY=made-up")
+	check(t, os.Symlink(onlyMatch(t, npmInstall(t, "@openai/codex@0.169.0")+"/@openai/codex-*/vendor/*/bin/codex"), s.path("user/bin/codex")))
+	s.write("user/.codex/config.toml", fmt.Sprintf(`model = "scripted"
+model_provider = "scripted"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features = { plugins = false, apps = false }
+model_providers.scripted = { name = "scripted", base_url = "%s/v1", env_key = "SCRIPTED_KEY" }
+projects.%q.trust_level = "trusted"
+`, s.model.url, s.dir))
+	// As the user's "always allow" does.
+	s.write(".codex/config.toml", readFile(t, s.path(".codex/config.toml"))+"default_tools_approval_mode = 'approve'\n")
+	d := &codexDriver{stage: s}
+	d.start()
+	d.trustHooks()
+	d.newConversation()
+	return s, d
+}
+
+func TestAgentCodex(t *testing.T) {
+	s, d := codexStage(t)
+	s.play(d, traits{keepsOldOnes: true})
+}
+
+// opencodeDriver drives `opencode serve`, which is what its terminal uses.
+type opencodeDriver struct {
+	dialogue
+	stage                 *stage
+	program, url, session string
+}
+
+func (d *opencodeDriver) request(method, path string, body any) string {
+	d.t.Helper()
+	var content io.Reader
+	if body != nil {
+		content = strings.NewReader(string(codec.JSON.Encode(body)))
+	}
+	request, err := http.NewRequestWithContext(d.t.Context(), method, d.url+path, content)
+	check(d.t, err)
+	request.Close, request.Header["Content-Type"] = true, []string{"application/json"}
+	response, err := (&http.Client{Timeout: patience}).Do(request)
+	check(d.t, err)
+	defer func() { _ = response.Body.Close() }()
+	text, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode >= http.StatusMultipleChoices {
+		d.t.Fatalf("%s: %s %s %v", path, response.Status, text, err)
+	}
+	return string(text)
+}
+
+func (d *opencodeDriver) start() {
+	d.dialogue = d.stage.dialogue(d.program, "serve", "--hostname", "127.0.0.1", "--port", "0")
+	d.url = regexp.MustCompile(`http://\S+`).FindString(d.until("listening"))
+}
+
+func (d *opencodeDriver) prompt(text string) {
+	d.request(http.MethodPost, "/session/"+d.session+"/prompt_async", object{"parts": []object{{"type": "text", "text": text}}})
+}
+
+func (d *opencodeDriver) awaitIdle() {
+	eventually(d.t, "the session is idle", func() bool { return !strings.Contains(d.request(http.MethodGet, "/session/status", nil), d.session) })
+}
+
+func (d *opencodeDriver) compact() {
+	d.request(http.MethodPost, "/session/"+d.session+"/summarize", object{"providerID": "scripted", "modelID": "scripted"})
+	d.awaitIdle()
+}
+
+func (d *opencodeDriver) newConversation() {
+	d.session = decode[struct{ ID string }](d.t, d.request(http.MethodPost, "/session", object{})).ID
+}
+
+func (d *opencodeDriver) restart(_ int, meanwhile func()) {
+	d.kill()
+	meanwhile()
+	d.start()
+}
+
+func opencodeStage(t *testing.T, permission object) (*stage, *opencodeDriver) {
+	s := newStage(newWorld(t), "opencode", "jobcar_", "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1",
+		"OPENCODE_DISABLE_DEFAULT_PLUGINS=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1", "OPENCODE_DISABLE_SHARE=1", "npm_config_offline=true")
+	s.write("opencode.json", object{"model": "scripted/scripted", "permission": permission, "enabled_providers": []string{"scripted"}, "provider": object{"scripted": object{
+		"npm": "@ai-sdk/anthropic", "options": object{"baseURL": s.model.url + "/v1", "apiKey": "made-up"}, "models": object{"scripted": object{}},
+	}}})
+	d := &opencodeDriver{stage: s, program: nativeBuild(t, npmInstall(t, "opencode-ai@1.18.33")+"/opencode-%s/bin/opencode", "arm64")}
+	d.start()
+	d.newConversation()
+	return s, d
+}
+
+func TestAgentOpencode(t *testing.T) {
+	s, d := opencodeStage(t, object{})
+	s.play(d, traits{keepsOldOnes: true})
+}
+
+// nativeBuild fills in this platform's name, which packages spell differently for ARM.
+func nativeBuild(t *testing.T, format, arm string) string {
+	return onlyMatch(t, fmt.Sprintf(format, runtime.GOOS+"-"+map[string]string{"amd64": "x64", "arm64": arm}[runtime.GOARCH]))
+}

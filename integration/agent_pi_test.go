@@ -1,0 +1,72 @@
+//go:build !race
+
+package integration
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+const piPackage = "@mariozechner/pi-coding-agent@0.73.1"
+
+// piDriver drives pi or oh-my-pi in RPC mode.
+type piDriver struct {
+	dialogue
+	stage         *stage
+	program       []string
+	resumeFlag    string
+	conversations []string
+}
+
+func (s *stage) piModels() object {
+	return object{"providers": object{"scripted": object{
+		"baseUrl": s.model.url, "api": "anthropic-messages", "apiKey": "made-up", "models": []object{{"id": "scripted"}},
+	}}}
+}
+
+func (s *stage) drivePi(resumeFlag string, program ...string) *piDriver {
+	d := &piDriver{stage: s, resumeFlag: resumeFlag, program: append(program, "--mode", "rpc", "--provider", "scripted", "--model", "scripted")}
+	d.dialogue = s.dialogue(d.program...)
+	d.noteConversation()
+	return d
+}
+
+func (d *piDriver) command(name string) string {
+	d.t.Helper()
+	d.send(object{"type": name})
+	response := d.until(`"command":"` + name + `"`)
+	contains(d.t, response, `"success":true`)
+	return response
+}
+
+func (d *piDriver) noteConversation() {
+	state := decode[struct{ Data struct{ SessionFile string } }](d.t, d.command("get_state"))
+	d.conversations = append(d.conversations, state.Data.SessionFile)
+}
+
+func (d *piDriver) prompt(text string) { d.send(object{"type": "prompt", "message": text}) }
+func (d *piDriver) compact()           { d.command("compact") }
+
+func (d *piDriver) awaitIdle() {
+	d.t.Helper()
+	d.until(`"type":"agent_end"`)
+	eventually(d.t, "the turn has unwound", func() bool { return strings.Contains(d.command("get_state"), `"isStreaming":false`) })
+}
+
+func (d *piDriver) newConversation() {
+	d.command("new_session")
+	d.noteConversation()
+}
+
+func (d *piDriver) restart(n int, meanwhile func()) {
+	d.kill()
+	meanwhile()
+	d.dialogue = d.stage.dialogue(slices.Concat(d.program, []string{d.resumeFlag, d.conversations[n]})...)
+}
+
+func TestAgentPi(t *testing.T) {
+	s := newStage(newWorld(t), "pi", "jobcar_", "PI_OFFLINE=1", "PI_TELEMETRY=0", "PI_SKIP_VERSION_CHECK=1")
+	s.write("user/.pi/agent/models.json", s.piModels())
+	s.play(s.drivePi("--session", npmInstall(t, piPackage)+"/.bin/pi"), traits{wakesOnResume: true})
+}

@@ -1,0 +1,217 @@
+//go:build !race
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// npmInstall puts pinned packages into the user's cache, the first time they are
+// needed, and returns their node_modules. No package's install script runs.
+func npmInstall(t *testing.T, packages ...string) string {
+	t.Helper()
+	cache, err := os.UserCacheDir()
+	check(t, err)
+	dir := filepath.Join(cache, "jobcar-test-tools", strings.NewReplacer("/", "+", "@", "").Replace(strings.Join(packages, ",")))
+	if _, err := os.Stat(dir); err != nil {
+		check(t, os.MkdirAll(filepath.Dir(dir), 0o700))
+		fresh, err := os.MkdirTemp(filepath.Dir(dir), "npm")
+		check(t, err)
+		defer func() { _ = os.RemoveAll(fresh) }()
+		tooling(t, fresh, nil, append([]string{"npm", "install", "--prefix", ".", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts"}, packages...)...)
+		_ = os.Rename(fresh, dir) // or another test was quicker
+	}
+	return filepath.Join(dir, "node_modules")
+}
+
+// onlyMatch returns the one file that a pattern matches, such as this platform's build of a program.
+func onlyMatch(t *testing.T, pattern string) string {
+	t.Helper()
+	found, _ := filepath.Glob(pattern)
+	if len(found) != 1 {
+		t.Fatalf("%s matches %q", pattern, found)
+	}
+	return found[0]
+}
+
+// stage is a project with an adapter installed, a user who has nothing, and a model.
+type stage struct {
+	*world
+	model *model
+	// tools is what the harness puts before the name of each of jobcar's.
+	tools string
+	jobs  int
+}
+
+func newStage(w *world, harness, tools string, env ...string) *stage {
+	w.t.Helper()
+	node, err := exec.LookPath("node")
+	check(w.t, err)
+	check(w.t, os.MkdirAll(w.path("user/bin"), 0o700))
+	check(w.t, os.Symlink(node, w.path("user/bin/node")))
+	w = w.as("").with("HOME="+w.path("user"), "TMPDIR="+w.dir, "PATH="+binDir+":"+w.path("user/bin")+":/usr/bin:/bin", "DO_NOT_TRACK=1").with(env...)
+	w.ok("install", harness)
+	// Whatever else a harness would fetch ends at the model server too.
+	m := newModel(w.t)
+	return &stage{world: w.with("HTTPS_PROXY="+m.url, "HTTP_PROXY="+m.url, "NO_PROXY=127.0.0.1"), model: m, tools: tools}
+}
+
+func (s *stage) write(name string, content any) {
+	s.t.Helper()
+	text, isText := content.(string)
+	if !isText {
+		text = string(codec.JSON.Encode(content))
+	}
+	check(s.t, os.MkdirAll(filepath.Dir(s.path(name)), 0o700))
+	check(s.t, os.WriteFile(s.path(name), []byte(text), 0o600))
+}
+
+// errand is a background job that ends when the test says.
+type errand struct {
+	gate
+	stage *stage
+	start toolCall
+	// output is in its result, and in nothing else that the model sees.
+	output, record string
+}
+
+func (s *stage) errand() errand {
+	s.jobs++
+	e := errand{gate: s.gate(), stage: s, output: fmt.Sprintf("OUTPUT-%d-END", s.jobs), record: s.path(fmt.Sprint("errand-", s.jobs))}
+	command := fmt.Sprintf(`echo $JOBCAR_PARENT $JOBCAR_JOB_ID $PWD >%s; %s; printf 'OUTPUT-%%d-END' %d`, e.record, e.wait(), s.jobs)
+	e.start = toolCall{s.tools + "job_start", object{"command": command, "description": "run an errand", "background": true}}
+	return e
+}
+
+// job returns the errand's owner and id, once it has reached its gate.
+func (e errand) job() (owner *world, id string) {
+	e.t.Helper()
+	fields := strings.Fields(readFile(e.t, e.record))
+	equal(e.t, fields[2], e.stage.dir)
+	return e.stage.as(fields[0]), fields[1]
+}
+
+func (e errand) finish() {
+	e.t.Helper()
+	e.open()
+	owner, id := e.job()
+	owner.awaitEnd(id)
+}
+
+func (e errand) awaitConsumed() {
+	e.t.Helper()
+	owner, id := e.job()
+	owner.awaitConsumed(id)
+}
+
+// driver plays the user of a harness.
+type driver interface {
+	prompt(text string)
+	awaitIdle()
+	compact()
+	newConversation()
+	// restart kills the harness, calls meanwhile, and resumes its nth conversation in a new one.
+	restart(n int, meanwhile func())
+}
+
+// traits are where harnesses differ in the script.
+type traits struct {
+	wakesOnResume bool // else the result comes with the first prompt
+	keepsOldOnes  bool // an earlier conversation stays live beside a new one
+}
+
+// play is the script that every adapter must pass. Each request that the model
+// gets is accounted for, so a poll or a needless wake fails it.
+func (s *stage) play(d driver, is traits) {
+	m := s.model
+	rest := func(q *question) {
+		s.t.Helper()
+		q.endTurn()
+		d.awaitIdle()
+	}
+	begin := func(prompt string, errands ...errand) *question {
+		s.t.Helper()
+		d.prompt(prompt)
+		var calls []toolCall
+		for _, e := range errands {
+			calls = append(calls, e.start)
+		}
+		m.next(prompt).call(calls...)
+		return m.next("running")
+	}
+	resume := func(n int, e errand, meanwhile func()) {
+		s.t.Helper()
+		if d.restart(n, meanwhile); !is.wakesOnResume {
+			d.prompt("I am back")
+		}
+		rest(m.next().has(1, e.output))
+		e.awaitConsumed()
+	}
+
+	s.t.Log("a result wakes an idle agent")
+	first := s.errand()
+	rest(begin("start one job", first))
+	first.open()
+	rest(m.next("has completed").has(1, first.output))
+	first.awaitConsumed()
+
+	s.t.Log("three that end together are one message")
+	a, b, c := s.errand(), s.errand(), s.errand()
+	rest(begin("start three jobs", a, b, c))
+	for _, open := range []func(){a.reached(), b.reached(), c.reached()} {
+		open()
+	}
+	rest(m.next().has(1, "3 background jobs have completed", a.output, b.output, c.output, first.output))
+
+	s.t.Log("a result comes during a turn, and a look in the inbox does not repeat it")
+	during := s.errand()
+	q := begin("start a job and go on", during)
+	during.finish()
+	q.call(toolCall{s.tools + "job_list", object{"limit": 1}})
+	m.next().has(1, during.output).call(toolCall{s.tools + "inbox", object{}})
+	rest(m.next().has(1, during.output))
+
+	s.t.Log("compaction keeps the conversation")
+	kept := s.errand()
+	rest(begin("start a job before compacting", kept))
+	m.summarizing.Store(true)
+	d.compact()
+	m.summarizing.Store(false)
+	kept.open()
+	rest(m.next().has(1, kept.output))
+	kept.awaitConsumed()
+
+	s.t.Log("a new conversation gets nothing of the old one")
+	old, down := s.errand(), s.errand()
+	rest(begin("start a job before leaving", old))
+	d.newConversation()
+	if old.finish(); is.keepsOldOnes {
+		m.next("start a job before leaving").has(1, old.output).endTurn()
+		old.awaitConsumed()
+	} else {
+		owner, id := old.job()
+		equal(s.t, owner.dead(), map[string]codec.Reason{id: codec.StaleEpoch})
+	}
+	rest(begin("start afresh", down).has(0, old.output, "start a job before leaving"))
+
+	s.t.Log("a result that came while the harness was down comes on resume")
+	resume(1, down, down.finish)
+	again := s.errand()
+	rest(begin("start a last job", again).has(1, down.output).has(0, old.output))
+	again.open()
+	rest(m.next().has(1, again.output, down.output))
+	again.awaitConsumed()
+
+	if !is.keepsOldOnes {
+		s.t.Log("the old conversation gets its own on resume")
+		resume(0, old, func() {})
+	}
+	equal(s.t, len(m.aside)+len(m.asked), 0)
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/screen"
+)
+
+type hookFlags struct {
+	harnessRef
+	Wake bool `json:"wake" help:"wait for a result, and then wake the agent"`
+}
+
+func (a *app) hookCommand() *cobra.Command {
+	var unprepared error
+	cmd := command(a, "hook", "Answer a coding agent's event on stdin, as install arranges",
+		`echo '{"session_id":"abc","hook_event_name":"PostToolBatch"}' | jobcar hook claude`, func(ctx context.Context, f *hookFlags) error {
+			status, err := 0, unprepared
+			if err == nil {
+				status, err = a.hook(ctx, f)
+			}
+			if err != nil && status == 0 { // whatever went wrong, the harness goes on
+				fmt.Fprintln(os.Stderr, "jobcar:", screen.Line(err.Error()))
+			}
+			return exitStatus(status)
+		})
+	cmd.PersistentPreRun = func(cmd *cobra.Command, args []string) { unprepared = a.prepare(cmd, args) }
+	return ofHarness(cmd)
+}
+
+func (a *app) hook(ctx context.Context, f *hookFlags) (status int, err error) {
+	input, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return 0, err
+	}
+	hook := harness.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, Waiting: whileWanted}
+	return hook.Run(ctx, input)
+}
+
+// whileWanted ends a context when this process is dismissed, or its harness has died.
+func whileWanted(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, release := untilSignalled(ctx)
+	go func() { // it ends with the process
+		stdout := []unix.PollFd{{Fd: int32(unix.Stdout), Events: unix.POLLHUP}}
+		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll(stdout, -1)
+		}
+		if stdout[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0 {
+			release()
+		}
+	}()
+	return ctx, release
+}

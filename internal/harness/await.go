@@ -1,0 +1,101 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+const (
+	// startPatience bounds a waiter's first contact, which may start the sidecar.
+	startPatience = 10 * time.Second
+	// longestHold is how long a harness is kept waiting for its jobs.
+	longestHold = time.Hour
+	// A waiter looks this often whether anything can still come: soon if it holds
+	// the harness up, and otherwise only to let an idle sidecar leave.
+	heldLook, asideLook = 5 * time.Second, 30 * time.Minute
+	// Results that come within lull of each other share one message, up to longestGather.
+	lull, longestGather = 300 * time.Millisecond, 3 * time.Second
+	mostLooked          = 256
+)
+
+// await waits until a batch is owed, and then calls ready. It gives up when the
+// conversation changes, or nothing is left to wait for. Aside says that the
+// harness goes on meanwhile.
+func (h *Hook) await(ctx context.Context, aside bool, ready func(context.Context) error) error {
+	ctx, release := h.Waiting(ctx)
+	defer release()
+	starting, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	if err := h.desk.becomeWaiter(starting); err != nil {
+		return err
+	} else if err := h.connect(starting); err != nil {
+		return err
+	} else if err := h.enter(starting); err != nil {
+		return err
+	}
+	for wait, began := time.Duration(0), time.Now(); aside || time.Since(began) < longestHold; {
+		done, err := h.look(ctx, wait, aside, ready)
+		switch {
+		case isUnderWay(err) || ctx.Err() != nil || errors.Is(err, client.ErrDown):
+			return nil
+		case aside && codec.Unavailable.Is(err): // the broker may come back
+			pause(ctx, heldLook)
+		case done || err != nil:
+			return err
+		}
+		if wait = heldLook; aside {
+			wait = asideLook
+		}
+	}
+	return nil
+}
+
+// look waits once, and reports whether that is the end of waiting.
+func (h *Hook) look(ctx context.Context, wait time.Duration, aside bool, ready func(context.Context) error) (done bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, wait+longestGather+startPatience)
+	defer cancel()
+	batch, err := h.owed(ctx, wait)
+	if err != nil {
+		return false, err
+	}
+	for count, began := 0, time.Now(); len(batch.Items()) > count && time.Since(began) < longestGather; {
+		count = len(batch.Items())
+		pause(ctx, lull)
+		if batch, err = h.owed(ctx, 0); err != nil {
+			return false, err
+		}
+	}
+	if !batch.Empty() {
+		return true, ready(ctx)
+	}
+	session, err := client.Call(ctx, h.sidecar, codec.OpSessionShow, codec.None{})
+	if err != nil {
+		return false, err
+	}
+	// Beside the harness, it costs nothing to stay a while for a message.
+	if left := session.Epoch != h.epoch; left || session.Pending > 0 || aside && wait == 0 {
+		return left, nil
+	}
+	// The session's count includes the jobs of its other conversations.
+	for _, status := range []codec.Status{codec.Queued, codec.Running, codec.Stopping} {
+		list, err := h.sidecar.List(ctx, codec.ListParams{Status: string(status), Paging: codec.Paging{Limit: mostLooked}})
+		if err != nil || slices.ContainsFunc(list.Jobs, func(job codec.Job) bool { return job.Epoch == h.epoch }) {
+			return false, err
+		}
+	}
+	// One may have ended between the two looks.
+	session, err = client.Call(ctx, h.sidecar, codec.OpSessionShow, codec.None{})
+	return err == nil && session.Pending == 0, err
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,81 @@
+package harness
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/service"
+)
+
+// Desk is where the hooks of a session, each a short process, leave notes for the
+// next. Losing a note can repeat a batch, and never loses one.
+type Desk struct {
+	dir     string
+	session string
+	// used says that the session has had a sidecar. One that has not has no results.
+	used bool
+}
+
+// DeskOf returns the desk of a session. It changes nothing.
+func DeskOf(home, session string) (Desk, error) {
+	target, err := local.Locate(home, session)
+	if err != nil {
+		return Desk{}, err
+	}
+	return Desk{dir: target.Dir().File("hooks"), session: session, used: target.Dir().Name() != ""}, nil
+}
+
+func (d Desk) path(note string) string { return filepath.Join(d.dir, d.session+"."+note) }
+
+func (d Desk) read(note string) string {
+	text, _ := os.ReadFile(d.path(note)) // mostly there is none
+	return string(text)
+}
+
+func (d Desk) write(note, text string) error {
+	if err := os.MkdirAll(d.dir, 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(d.path(note), []byte(text), 0o600)
+}
+
+func (d Desk) remove(note string) { _ = os.Remove(d.path(note)) }
+
+// HandedBy returns the event that last gave the harness an open batch, or "".
+func (d Desk) HandedBy(deliveryID string) string { return d.read(deliveryID) }
+
+const (
+	waiterNote = "waiter"
+	// bellNote says that the bell has rung, and no prompt has come since.
+	bellNote = "bell"
+)
+
+// dismissWaiter ends the hook that waits for results, if there is one.
+func (d Desk) dismissWaiter() {
+	var waiter proc.ID
+	if json.Unmarshal([]byte(d.read(waiterNote)), &waiter) == nil {
+		d.remove(waiterNote)
+		waiter.Signal(syscall.SIGTERM)
+	}
+}
+
+// becomeWaiter makes this process the only one.
+func (d Desk) becomeWaiter(ctx context.Context) error {
+	if err := os.MkdirAll(d.dir, 0o700); err != nil {
+		return err
+	}
+	// Of two that start at once, the second must find the first.
+	turn, err := service.Lock(ctx, d.path("lock"))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = turn.Close() }()
+	d.dismissWaiter()
+	return d.write(waiterNote, string(codec.JSON.Encode(proc.Identify(os.Getpid()))))
+}

@@ -1,0 +1,72 @@
+package harness
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+//go:embed adapters/*.ts adapters/jobcar/*.ts
+var adapters embed.FS
+
+const (
+	pluginHeader = "// Written by `jobcar install`, which replaces it, and removed by `jobcar uninstall`.\n"
+	// installedLine starts the line of bridge.ts that an install fills in.
+	installedLine = "export const installed: Installed = "
+)
+
+type installed struct {
+	Harness Harness `json:"harness"`
+	Command Command `json:"command"`
+}
+
+// plugin is a file of TypeScript that is all jobcar's.
+type plugin struct {
+	harness Harness
+	source  string
+}
+
+func pluginParts(h Harness, dir, source string) []part {
+	const bridge = "jobcar/bridge.ts"
+	return []part{{filepath.Join(dir, bridge), plugin{h, bridge}}, {filepath.Join(dir, "jobcar.ts"), plugin{h, source}}}
+}
+
+// unix undoes what a checkout may have done to line ends.
+func unix(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")) }
+
+func isPlugin(text []byte) bool { return bytes.HasPrefix(unix(text), []byte(pluginHeader)) }
+
+func (p plugin) add(text []byte, c Command) ([]byte, error) {
+	if len(text) > 0 && !isPlugin(text) {
+		return nil, errors.New("jobcar did not write it, so move it away first")
+	}
+	source, err := adapters.ReadFile("adapters/" + p.source)
+	if before, rest, found := bytes.Cut(source, []byte(installedLine)); found {
+		source = slices.Concat(before, []byte(installedLine), codec.JSON.Encode(installed{p.harness, c}), rest[bytes.Index(rest, []byte(";\n")):])
+	}
+	if source = slices.Concat([]byte(pluginHeader), source); bytes.Equal(source, unix(text)) {
+		return text, err
+	}
+	return source, err
+}
+
+func (plugin) remove(text []byte) ([]byte, error) {
+	if isPlugin(text) {
+		return nil, nil
+	}
+	return text, nil
+}
+
+func (plugin) command(text []byte) Command {
+	var found installed
+	_, rest, _ := bytes.Cut(text, []byte(installedLine))
+	if json.NewDecoder(bytes.NewReader(rest)).Decode(&found) != nil || len(found.Command) == 0 {
+		return nil
+	}
+	return found.Command
+}
