@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,7 +11,11 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+
+	"github.com/creack/pty"
 
 	"github.com/jobcar/jobcar/codec"
 )
@@ -20,7 +25,7 @@ func ohMyPiStage(t *testing.T) (*stage, *piDriver) {
 	s.write("user/.omp/agent/models.yml", s.piModels())
 	s.write("user/.omp/agent/config.yml", object{
 		"startup": object{"checkUpdate": false}, "compaction": object{"keepRecentTokens": 1},
-		"marketplace": object{"autoUpdate": "off"}, "dev": object{"autoqa": false},
+		"async": object{"enabled": false}, "marketplace": object{"autoUpdate": "off"}, "dev": object{"autoqa": false},
 		// It would look for these on their usual local ports.
 		"disabledProviders": []string{"ollama", "llama.cpp", "lm-studio"},
 	})
@@ -31,6 +36,29 @@ func ohMyPiStage(t *testing.T) (*stage, *piDriver) {
 func TestAgentOhMyPi(t *testing.T) {
 	s, d := ohMyPiStage(t)
 	s.play(d, traits{wakesOnResume: true})
+}
+
+// delegate has the model hand an errand to a subagent, which gets the result during its turn.
+func (s *stage) delegate(d driver, handOver toolCall, finish ...toolCall) {
+	const order = "hand this to a subagent"
+	m, e := s.model, s.errand()
+	ofSubagent := func(body string) bool { return !strings.Contains(body, order) }
+	d.prompt(order)
+	m.next().call(handOver)
+	m.nextThat(ofSubagent).call(e.start)
+	q := m.nextThat(ofSubagent)
+	e.finish()
+	q.call(toolCall{s.tools + "job_list", object{}})
+	m.nextThat(ofSubagent).has(1, e.output).call(finish...)
+	e.awaitConsumed()
+	m.next(order).has(0, e.output).call(toolCall{s.tools + "job_list", object{}})
+	m.next(order, `\"total\":0`).has(0, e.output)
+}
+
+func TestAgentOhMyPiSubagent(t *testing.T) {
+	s, d := ohMyPiStage(t)
+	s.delegate(d, toolCall{"task", object{"context": "errands", "tasks": []object{{"agent": "task", "task": "run an errand"}}}},
+		toolCall{"yield", object{"data": "done"}})
 }
 
 // codexDriver drives Codex's app server, which is what its terminal and editors use.
@@ -125,6 +153,21 @@ func TestAgentCodex(t *testing.T) {
 	s.play(d, traits{keepsOldOnes: true})
 }
 
+func TestAgentCodexSubagent(t *testing.T) {
+	s, d := codexStage(t)
+	s.delegate(d, toolCall{"multi_agent_v1.spawn_agent", object{"message": "run an errand"}})
+}
+
+func TestAgentCodexAsks(t *testing.T) {
+	s, d := codexStage(t)
+	s.ok("uninstall", "codex")
+	s.ok("install", "codex")
+	d.newConversation()
+	d.prompt("start a job")
+	s.model.next().call(s.errand().start)
+	contains(t, d.until(`"mcpServer/elicitation/request"`), "job_start")
+}
+
 // opencodeDriver drives `opencode serve`, which is what its terminal uses.
 type opencodeDriver struct {
 	dialogue
@@ -194,6 +237,64 @@ func opencodeStage(t *testing.T, permission object) (*stage, *opencodeDriver) {
 func TestAgentOpencode(t *testing.T) {
 	s, d := opencodeStage(t, object{})
 	s.play(d, traits{keepsOldOnes: true})
+}
+
+func TestAgentOpencodeSubagent(t *testing.T) {
+	s, d := opencodeStage(t, object{})
+	s.delegate(d, toolCall{"task", object{"description": "help", "prompt": "run an errand", "subagent_type": "general"}})
+}
+
+func TestAgentOpencodeAsks(t *testing.T) {
+	s, d := opencodeStage(t, object{"bash": object{"*": "allow", "rm *": "deny"}})
+	d.prompt("start a job")
+	s.model.next().call(s.errand().start)
+	eventually(t, "the user is asked", func() bool {
+		return strings.Contains(d.request(http.MethodGet, "/permission", nil), "jobcar_job_start")
+	})
+}
+
+// TestAgentClaudeTerminal is Claude Code as a person has it, where a resumed conversation wakes too.
+func TestAgentClaudeTerminal(t *testing.T) {
+	s, program := claudeStage(t)
+	s.write("user/.claude.json", object{
+		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{"made-up"}},
+		"projects": object{s.dir: object{"hasTrustDialogAccepted": true}},
+	})
+	s.write(".claude/settings.local.json", object{"enabledMcpjsonServers": []string{"jobcar"}, "permissions": object{"allow": []string{"mcp__jobcar"}}})
+	open := func(args ...string) (quit func()) {
+		cmd := s.with("TERM=xterm-256color").command(t.Context(), program, append(args, "--permission-mode", "default")...)
+		terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})
+		check(t, err)
+		var screen bytes.Buffer
+		var reading sync.WaitGroup
+		reading.Go(func() { _, _ = screen.ReadFrom(terminal) })
+		quit = sync.OnceFunc(func() {
+			_, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()
+			_ = terminal.Close()
+			if reading.Wait(); t.Failed() {
+				t.Logf("%q", &screen)
+			}
+		})
+		t.Cleanup(quit)
+		return quit
+	}
+	m, first, second := s.model, s.errand(), s.errand()
+	quit := open("start two jobs")
+	q := m.next()
+	for !strings.Contains(q.body, "mcp__jobcar__job_start") { // it does not wait for its servers
+		q.call(toolCall{"Read", object{"file_path": s.path(".mcp.json")}})
+		q = m.next()
+	}
+	q.call(first.start, second.start)
+	m.next("running").endTurn()
+	first.open()
+	m.next("A background job has ended").has(1, first.output).endTurn()
+	first.awaitConsumed()
+	quit()
+	second.finish()
+	open("--continue")
+	m.next().has(1, first.output, second.output).endTurn()
+	second.awaitConsumed()
 }
 
 // nativeBuild fills in this platform's name, which packages spell differently for ARM.

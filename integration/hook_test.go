@@ -14,17 +14,17 @@ import (
 	"github.com/jobcar/jobcar/internal/harness"
 )
 
-// chat plays a harness that has hooks, in one conversation.
+// chat plays Claude Code, in one conversation.
 type chat struct {
-	w           *world // as the harness is run
-	harness, id string
+	w  *world // as the harness is run
+	id string
 	// shell starts jobs for the conversation.
 	shell *world
 }
 
-func (w *world) chat(name, id string) chat {
+func (w *world) chat(id string) chat {
 	w.t.Helper()
-	c := chat{w, name, id, w.as(harness.Conversation{ID: id}.Session(harness.Harness(name), w.session))}
+	c := chat{w, id, w.as(harness.Conversation{ID: id}.Session(harness.Claude, w.session))}
 	check(w.t, os.WriteFile(c.transcript(), nil, 0o600))
 	return c
 }
@@ -50,7 +50,7 @@ func (c chat) run(stdin string) (stdout, stderr string) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var complaints bytes.Buffer
-	cmd := c.w.command(ctx, binary(), "hook", c.harness)
+	cmd := c.w.command(ctx, binary(), "hook", "claude")
 	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &complaints
 	out, err := cmd.Output()
 	check(c.w.t, err)
@@ -76,7 +76,7 @@ func (c chat) on(name string, more ...string) string {
 func (c chat) record(text string) { check(c.w.t, os.WriteFile(c.transcript(), []byte(text), 0o600)) }
 
 func TestHookAcknowledgesWhatTheTranscriptHas(t *testing.T) {
-	c := newWorld(t).as("").chat("claude", "one").begin()
+	c := newWorld(t).as("").chat("one").begin()
 	id := c.shell.finished("seq 50000")
 	given := c.on("PostToolBatch")
 	contains(t, given, `"additionalContext":"[jobcar delivery dlv_`, id, "50000")
@@ -98,7 +98,7 @@ func TestHookAcknowledgesWhatTheTranscriptHas(t *testing.T) {
 }
 
 func TestHookFitsClaudesLimit(t *testing.T) {
-	c := newWorld(t).as("").chat("claude", "one").begin()
+	c := newWorld(t).as("").chat("one").begin()
 	for range 4 {
 		c.shell.finished("seq 2000")
 	}
@@ -111,7 +111,7 @@ func TestHookFitsClaudesLimit(t *testing.T) {
 
 func TestHookInANamedSession(t *testing.T) {
 	w := newWorld(t)
-	first, second := w.chat("claude", "one").begin(), w.chat("claude", "two")
+	first, second := w.chat("one").begin(), w.chat("two")
 	id := w.finished("echo for the first")
 	w.start("sleep 1000")
 	equal(t, first.on("SessionStart", "source", "compact"), "")
@@ -125,10 +125,23 @@ func TestHookInANamedSession(t *testing.T) {
 	contains(t, first.on("UserPromptSubmit"), "for the first")
 }
 
+func TestHookTellsOfADaemon(t *testing.T) {
+	c := newWorld(t).as("").chat("one").begin()
+	g := c.w.gate()
+	id := reply[codec.DaemonReply](c.shell, "daemon", "start", "echo up; "+g.wait(), "serve", "--ready_log", "up").ID
+	equal(t, c.waiter().exitStatus(), 0) // it would hold up `claude -p` for good
+	c.on("SessionEnd", "reason", "clear")
+	g.open()
+	eventually(t, "it has exited", func() bool { return c.shell.get(id).Status.Ended() })
+	c.on("SessionStart", "source", "resume")
+	contains(t, c.on("UserPromptSubmit"), id)
+	equal(t, c.shell.dead(), map[string]codec.Reason{})
+}
+
 // TestHookInAJob runs a harness as a subagent, which may be told things before it is up.
 func TestHookInAJob(t *testing.T) {
 	w := newWorld(t)
-	g, c := w.gate(), w.chat("claude", "one")
+	g, c := w.gate(), w.chat("one")
 	id := w.start(g.wait()+`; until jobcar hook claude <<<"$EVENT" | grep .; do :; done`, "--env", "EVENT="+c.event("UserPromptSubmit"), "--max_duration_ms", "60000")
 	w.ok("hub", "send", "--to", id, "--message", "mind the gap")
 	g.open()
@@ -136,11 +149,11 @@ func TestHookInAJob(t *testing.T) {
 }
 
 func (c chat) waiter() *process {
-	return c.w.spawnProgram("sh", "-c", `exec jobcar hook "$0" --wake 2>&1 <<EOF`+"\n"+c.event("Stop")+"\nEOF", c.harness)
+	return c.w.spawnProgram("sh", "-c", "exec jobcar hook claude --wake 2>&1 <<EOF\n"+c.event("Stop")+"\nEOF")
 }
 
 func TestHookKeepsOneWaiter(t *testing.T) {
-	c := newWorld(t).as("").chat("claude", "one").begin()
+	c := newWorld(t).as("").chat("one").begin()
 	g := c.w.gate()
 	id := c.shell.start(g.wait() + "; echo secret")
 	waiters := []*process{c.waiter(), c.waiter()}
@@ -161,7 +174,7 @@ func TestHookKeepsOneWaiter(t *testing.T) {
 
 func TestHookIsHarmless(t *testing.T) {
 	w := newWorld(t).as("")
-	c := w.chat("claude", "one")
+	c := w.chat("one")
 	for _, event := range []string{"SessionStart", "UserPromptSubmit", "PostToolBatch", "SubagentStop", "SessionEnd", "SomethingNew"} {
 		equal(t, c.hook("\ufeff"+c.event(event)+"\r\n"), "")
 	}
@@ -180,7 +193,7 @@ func TestHookIsHarmless(t *testing.T) {
 	}
 	complains(c, "", "as JSON")
 	complains(c, "{}", "session_id")
-	complains(w.with("JOBCAR_MAX_JOBS=many").chat("claude", "one"), c.event("PostToolBatch"), "max_jobs")
+	complains(w.with("JOBCAR_MAX_JOBS=many").chat("one"), c.event("PostToolBatch"), "max_jobs")
 
 	id := c.begin().shell.finished("true")
 	sidecar := c.shell.service("sidecar")

@@ -120,7 +120,7 @@ func TestMCPJobsRunInTheProject(t *testing.T) {
 	p, project := w.mcp(), w.path("my project")
 	check(t, os.MkdirAll(project+"/src", 0o700))
 	equal(t, p.run("true", nil).WorkingDir, w.dir)
-	p.client.AddRoots(&sdk.Root{URI: (&url.URL{Scheme: "file", Path: project}).String()})
+	p.client.AddRoots(&sdk.Root{URI: (&url.URL{Scheme: "file", Path: project}).String()}) //nolint:staticcheck // clients still send roots
 	equal(t, p.run("true", nil).WorkingDir, project)
 	equal(t, p.run("true", object{"working_dir": "src"}).WorkingDir, project+"/src")
 	equal(t, p.run("true", object{"working_dir": "/usr"}).WorkingDir, "/usr")

@@ -87,7 +87,7 @@ func (a *app) serveMCP(ctx context.Context, f *mcpFlags) error {
 	a.evaluated = true
 	err := mcp.Serve(ctx, &sdk.StdioTransport{}, mcp.Config{Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars})
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // it was asked to end
+		return nil // it was asked to end
 	}
 	return err
 }

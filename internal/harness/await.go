@@ -73,24 +73,33 @@ func (h *Hook) look(ctx context.Context, wait time.Duration, aside bool, ready f
 	if !batch.Empty() {
 		return true, ready(ctx)
 	}
-	session, err := client.Call(ctx, h.sidecar, codec.OpSessionShow, codec.None{})
-	if err != nil {
-		return false, err
-	}
 	// Beside the harness, it costs nothing to stay a while for a message.
-	if left := session.Epoch != h.epoch; left || session.Pending > 0 || aside && wait == 0 {
-		return left, nil
-	}
-	// The session's count includes the jobs of its other conversations.
-	for _, status := range []codec.Status{codec.Queued, codec.Running, codec.Stopping} {
-		list, err := h.sidecar.List(ctx, codec.ListParams{Status: string(status), Paging: codec.Paging{Limit: mostLooked}})
-		if err != nil || slices.ContainsFunc(list.Jobs, func(job codec.Job) bool { return job.Epoch == h.epoch }) {
+	expecting := aside && wait == 0
+	if !expecting {
+		if expecting, err = h.hasWork(ctx, aside); err != nil {
 			return false, err
 		}
 	}
-	// One may have ended between the two looks.
-	session, err = client.Call(ctx, h.sidecar, codec.OpSessionShow, codec.None{})
-	return err == nil && session.Pending == 0, err
+	// This comes second, since a job may end between the two.
+	session, err := client.Call(ctx, h.sidecar, codec.OpSessionShow, codec.None{})
+	return err == nil && (session.Epoch != h.epoch || !expecting && session.Pending == 0), err
+}
+
+// hasWork reports whether a job of this conversation is under way. The session's
+// own count includes those of its others.
+func (h *Hook) hasWork(ctx context.Context, orDaemon bool) (bool, error) {
+	page := codec.Paging{Limit: mostLooked}
+	for _, status := range []codec.Status{codec.Queued, codec.Running, codec.Stopping} {
+		list, err := h.sidecar.List(ctx, codec.ListParams{Status: string(status), Paging: page})
+		if err != nil || slices.ContainsFunc(list.Jobs, func(job codec.Job) bool { return job.Epoch == h.epoch }) {
+			return true, err
+		}
+	}
+	if !orDaemon {
+		return false, nil
+	}
+	list, err := client.Call(ctx, h.sidecar, codec.OpDaemonList, page)
+	return slices.ContainsFunc(codec.OrZero(list).Daemons, func(daemon codec.Job) bool { return !daemon.Status.Ended() }), err
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/epoch"
@@ -43,17 +44,16 @@ func (c Conversation) Enter(ctx context.Context, sidecar *client.Client) (uint64
 	if err != nil {
 		return 0, err
 	} else if entered.Epoch == epoch.First+1 && codec.IsJobID(entered.Session) {
-		err = adoptEarlyMessages(ctx, sidecar)
+		// What a harness that runs as a job was told as it started is for its first conversation.
+		err = adoptDead(ctx, sidecar, func(r codec.Result) bool { return r.Sender != nil })
 	}
 	return entered.Epoch, err
 }
 
-// adoptEarlyMessages is for a harness that runs as a job. What it was told while
-// it started is meant for its first conversation.
-func adoptEarlyMessages(ctx context.Context, sidecar *client.Client) error {
+func adoptDead(ctx context.Context, sidecar *client.Client, wanted func(codec.Result) bool) error {
 	dead, err := client.Call(ctx, sidecar, codec.OpDeadList, codec.DeadListParams{Paging: codec.Paging{Limit: mostLooked}})
-	for _, letter := range codec.OrZero(dead).DeadLetters {
-		if letter.Result.Sender != nil && err == nil {
+	for _, letter := range slices.Backward(codec.OrZero(dead).DeadLetters) {
+		if err == nil && letter.Reason == codec.StaleEpoch && wanted(letter.Result) {
 			_, err = sidecar.Adopt(ctx, letter.JobID)
 		}
 	}

@@ -155,7 +155,7 @@ func (h *Hook) answer(ctx context.Context) error {
 	}
 	switch h.Name {
 	case sessionStart:
-		return h.enter(ctx)
+		return h.resume(ctx)
 	case sessionEnd:
 		return h.leave(ctx)
 	case postToolUse, postToolBatch, promptSubmit, stop:
@@ -176,6 +176,15 @@ func (h *Hook) enter(ctx context.Context) (err error) {
 		h.epoch, err = h.Enter(ctx, h.sidecar)
 	}
 	return err
+}
+
+// resume also brings back what was sent to a conversation's own session while it
+// had been left, such as the news of a daemon's exit.
+func (h *Hook) resume(ctx context.Context) error {
+	if err := h.enter(ctx); err != nil || h.Client.Session != h.Session(h.Harness, "") {
+		return err
+	}
+	return adoptDead(ctx, h.sidecar, func(codec.Result) bool { return true })
 }
 
 // leave ends the epoch of a conversation that gives way to another. Its results

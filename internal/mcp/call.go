@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -51,7 +49,7 @@ func (s *server) handler(t tool) sdk.ToolHandler {
 			err = c.place(action, request)
 		}
 		if errors.Is(err, errNeedsRoots) {
-			return &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{rootsInput: &sdk.ListRootsParams{}}}, nil
+			return askForRoots(), nil
 		} else if err != nil {
 			return failure(err), nil
 		}
@@ -115,43 +113,6 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 		}
 	}
 	return a, nil
-}
-
-const rootsInput = "roots"
-
-var errNeedsRoots = errors.New("the client's roots are needed")
-
-// place starts a local job's working_dir from the project's directory. A server's
-// own is often somewhere else.
-func (c *call) place(a action, request *sdk.CallToolRequest) error {
-	const param = "working_dir"
-	var dir string
-	if given, found := c.args[param]; found && json.Unmarshal(given, &dir) != nil {
-		return codec.InvalidArgument.Errorf("%s must be a string", param)
-	}
-	elsewhere := c.args.text("on") != "" || c.args.text("pool") != ""
-	if elsewhere || filepath.IsAbs(dir) || !slices.ContainsFunc(a.params, func(p codec.Param) bool { return p.Name == param }) {
-		return nil
-	}
-	project := c.from.Dir
-	if roots, answered := request.Params.InputResponses[rootsInput].(*sdk.ListRootsResult); answered {
-		project = firstDirectory(roots.Roots)
-	} else if project == "" && codec.OrZero(request.ClientCapabilities()).RootsV2 != nil {
-		return errNeedsRoots
-	}
-	if c.args != nil {
-		c.args[param] = codec.JSON.Encode(filepath.Join(project, dir))
-	}
-	return nil
-}
-
-func firstDirectory(roots []*sdk.Root) string {
-	for _, root := range roots {
-		if uri, err := url.Parse(codec.OrZero(root).URI); err == nil && uri.Scheme == "file" {
-			return uri.Path
-		}
-	}
-	return ""
 }
 
 // connect reaches a conversation's session. Each call has a connection of its

@@ -57,6 +57,20 @@ assert.equal((await call("hub", { op: "wait", ids: [other], timeout_ms: 1 })).ti
 assert.equal((await call("hub", { op: "cancel", ids: [other] })).results[0].job_id, other);
 assert.deepEqual((await call("inbox", {})).results, []);
 
+const echo = await start("cat", { stdin: true });
+await call("job_input", { job_id: echo, text: "hello\n" });
+assert.equal((await call("job_wait", { job_id: echo, pattern: "hel+o" })).line, "hello");
+await call("hub", { op: "cancel", ids: [echo] });
+
+const daemon = await call("daemon_start", { command: "echo up; cat", description: "an echo", ready_log: "up" });
+const { job_id } = daemon;
+assert.equal(daemon.working_dir, project);
+assert.equal((await call("daemon_list", {})).daemons[0].id, job_id);
+assert.notEqual((await call("daemon_restart", { job_id })).pid, daemon.pid);
+assert.equal((await call("daemon_status", { job_id })).daemon_restarts, 1);
+assert.equal((await call("daemon_stop", { job_id })).job.status, "cancelled");
+await call("inbox", {}); // on a busy machine, its readiness comes as a notice
+
 assert.deepEqual([...uncalled], []);
 await client.close();
 console.log(`called ${tools.length} tools`);
