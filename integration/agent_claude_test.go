@@ -19,8 +19,8 @@ type claudeDriver struct {
 	conversations []string
 }
 
-func claudeStage(t *testing.T) (s *stage, program string) {
-	s = newStage(newWorld(t), "claude", "mcp__jobcar__",
+func claudeStage(t *testing.T, where scopes) (s *stage, program string) {
+	s = newStage(newWorld(t), "claude", where, "mcp__jobcar__",
 		"ANTHROPIC_API_KEY=made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_AUTOUPDATER=1")
 	s.world = s.with("ANTHROPIC_BASE_URL=" + s.model.url)
 	return s, onlyMatch(t, npmInstall(t, claudePackage)+"/@anthropic-ai/claude-code-*/claude")
@@ -68,12 +68,12 @@ func (d *claudeDriver) restart(n int, meanwhile func()) {
 }
 
 func TestAgentClaude(t *testing.T) {
-	s, program := claudeStage(t)
+	s, program := claudeStage(t, forProject)
 	s.play(s.driveClaude(program), traits{})
 }
 
 func TestAgentClaudeSubagent(t *testing.T) {
-	s, program := claudeStage(t)
+	s, program := claudeStage(t, forUser)
 	d, m, e := s.driveClaude(program), s.model, s.errand()
 	const order = "hand this to a subagent"
 	ofRoot := func(body string) bool { return strings.Contains(body, order) }
@@ -91,7 +91,7 @@ func TestAgentClaudeSubagent(t *testing.T) {
 
 // TestAgentClaudeOneShot also shows that the adapter approves nothing.
 func TestAgentClaudeOneShot(t *testing.T) {
-	s, program := claudeStage(t)
+	s, program := claudeStage(t, forProject)
 	m, e := s.model, s.errand()
 	refused := s.spawnProgram(program, "-p", "start a job", "--permission-mode", "default")
 	m.next().call(e.start)

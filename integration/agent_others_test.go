@@ -20,8 +20,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-func ohMyPiStage(t *testing.T) (*stage, *piDriver) {
-	s := newStage(newWorld(t), "oh-my-pi", "jobcar_", "PI_OFFLINE=1", "OTEL_SDK_DISABLED=true")
+func ohMyPiStage(t *testing.T, where scopes) (*stage, *piDriver) {
+	s := newStage(newWorld(t), "oh-my-pi", where, "jobcar_", "PI_OFFLINE=1", "OTEL_SDK_DISABLED=true")
 	s.write("user/.omp/agent/models.yml", s.piModels())
 	s.write("user/.omp/agent/config.yml", object{
 		"startup": object{"checkUpdate": false}, "compaction": object{"keepRecentTokens": 1},
@@ -34,7 +34,7 @@ func ohMyPiStage(t *testing.T) (*stage, *piDriver) {
 }
 
 func TestAgentOhMyPi(t *testing.T) {
-	s, d := ohMyPiStage(t)
+	s, d := ohMyPiStage(t, forProject)
 	s.play(d, traits{wakesOnResume: true})
 }
 
@@ -56,7 +56,7 @@ func (s *stage) delegate(d driver, handOver toolCall, finish ...toolCall) {
 }
 
 func TestAgentOhMyPiSubagent(t *testing.T) {
-	s, d := ohMyPiStage(t)
+	s, d := ohMyPiStage(t, forUser)
 	s.delegate(d, toolCall{"task", object{"context": "errands", "tasks": []object{{"agent": "task", "task": "run an errand"}}}},
 		toolCall{"yield", object{"data": "done"}})
 }
@@ -127,9 +127,16 @@ func (d *codexDriver) restart(n int, meanwhile func()) {
 	d.request("thread/resume", object{"threadId": d.threads[n]})
 }
 
-func codexStage(t *testing.T) (*stage, *codexDriver) {
-	s := newStage(newWorld(t), "codex", "mcp__jobcar.", "SCRIPTED_KEY=made-up")
+func codexStage(t *testing.T, where scopes) (*stage, *codexDriver) {
+	s := newStage(newWorld(t), "codex", where, "mcp__jobcar.", "SCRIPTED_KEY=made-up")
 	check(t, os.Symlink(onlyMatch(t, npmInstall(t, "@openai/codex@0.169.0")+"/@openai/codex-*/vendor/*/bin/codex"), s.path("user/bin/codex")))
+	servers := map[string]string{}
+	for _, file := range []string{".codex/config.toml", "user/.codex/config.toml"} {
+		if text, err := os.ReadFile(s.path(file)); err == nil { // as the user's "always allow" does
+			servers[file] = string(text) + "default_tools_approval_mode = 'approve'\n"
+			s.write(file, servers[file])
+		}
+	}
 	s.write("user/.codex/config.toml", fmt.Sprintf(`model = "scripted"
 model_provider = "scripted"
 check_for_update_on_startup = false
@@ -138,9 +145,7 @@ feedback.enabled = false
 features = { plugins = false, apps = false }
 model_providers.scripted = { name = "scripted", base_url = "%s/v1", env_key = "SCRIPTED_KEY" }
 projects.%q.trust_level = "trusted"
-`, s.model.url, s.dir))
-	// As the user's "always allow" does.
-	s.write(".codex/config.toml", readFile(t, s.path(".codex/config.toml"))+"default_tools_approval_mode = 'approve'\n")
+`, s.model.url, s.dir)+servers["user/.codex/config.toml"])
 	d := &codexDriver{stage: s}
 	d.start()
 	d.trustHooks()
@@ -149,17 +154,17 @@ projects.%q.trust_level = "trusted"
 }
 
 func TestAgentCodex(t *testing.T) {
-	s, d := codexStage(t)
-	s.play(d, traits{keepsOldOnes: true})
+	s, d := codexStage(t, forProject)
+	s.play(d, traits{rollsOn: true, keepsOldOnes: true})
 }
 
 func TestAgentCodexSubagent(t *testing.T) {
-	s, d := codexStage(t)
+	s, d := codexStage(t, forUser)
 	s.delegate(d, toolCall{"multi_agent_v1.spawn_agent", object{"message": "run an errand"}})
 }
 
 func TestAgentCodexAsks(t *testing.T) {
-	s, d := codexStage(t)
+	s, d := codexStage(t, forProject)
 	s.ok("uninstall", "codex")
 	s.ok("install", "codex")
 	d.newConversation()
@@ -222,8 +227,8 @@ func (d *opencodeDriver) restart(_ int, meanwhile func()) {
 	d.start()
 }
 
-func opencodeStage(t *testing.T, permission object) (*stage, *opencodeDriver) {
-	s := newStage(newWorld(t), "opencode", "jobcar_", "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1",
+func opencodeStage(t *testing.T, where scopes, permission object) (*stage, *opencodeDriver) {
+	s := newStage(newWorld(t), "opencode", where, "jobcar_", "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1",
 		"OPENCODE_DISABLE_DEFAULT_PLUGINS=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1", "OPENCODE_DISABLE_SHARE=1", "npm_config_offline=true")
 	s.write("opencode.json", object{"model": "scripted/scripted", "permission": permission, "enabled_providers": []string{"scripted"}, "provider": object{"scripted": object{
 		"npm": "@ai-sdk/anthropic", "options": object{"baseURL": s.model.url + "/v1", "apiKey": "made-up"}, "models": object{"scripted": object{}},
@@ -235,17 +240,17 @@ func opencodeStage(t *testing.T, permission object) (*stage, *opencodeDriver) {
 }
 
 func TestAgentOpencode(t *testing.T) {
-	s, d := opencodeStage(t, object{})
-	s.play(d, traits{keepsOldOnes: true})
+	s, d := opencodeStage(t, forProject, object{})
+	s.play(d, traits{rollsOn: true, keepsOldOnes: true})
 }
 
 func TestAgentOpencodeSubagent(t *testing.T) {
-	s, d := opencodeStage(t, object{})
+	s, d := opencodeStage(t, forUser, object{})
 	s.delegate(d, toolCall{"task", object{"description": "help", "prompt": "run an errand", "subagent_type": "general"}})
 }
 
 func TestAgentOpencodeAsks(t *testing.T) {
-	s, d := opencodeStage(t, object{"bash": object{"*": "allow", "rm *": "deny"}})
+	s, d := opencodeStage(t, forProject, object{"bash": object{"*": "allow", "rm *": "deny"}})
 	d.prompt("start a job")
 	s.model.next().call(s.errand().start)
 	eventually(t, "the user is asked", func() bool {
@@ -253,9 +258,44 @@ func TestAgentOpencodeAsks(t *testing.T) {
 	})
 }
 
+func TestAgentOpencodeKeepsARefusal(t *testing.T) {
+	s, d := opencodeStage(t, forProject, object{"bash": "ask", "jobcar_job_*": "deny"})
+	d.prompt("start a job")
+	s.model.next(`"name":"jobcar_daemon_start"`).has(0, `"name":"jobcar_job_start"`)
+}
+
+// TestAgentInstalledTwice is a user who has the adapter, in a project that has it too.
+func TestAgentInstalledTwice(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) (*stage, driver){
+		"pi":       func(t *testing.T) (*stage, driver) { return piStage(t, forBoth) },
+		"oh-my-pi": func(t *testing.T) (*stage, driver) { return ohMyPiStage(t, forBoth) },
+		"codex":    func(t *testing.T) (*stage, driver) { return codexStage(t, forBoth) },
+		"opencode": func(t *testing.T) (*stage, driver) { return opencodeStage(t, forBoth, object{}) },
+		"claude": func(t *testing.T) (*stage, driver) {
+			s, program := claudeStage(t, forBoth)
+			return s, s.driveClaude(program)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, d := start(t)
+			during, idle := s.errand(), s.errand()
+			d.prompt("start two jobs")
+			s.model.next().call(during.start, idle.start)
+			q := s.model.next("running")
+			during.finish()
+			q.call(toolCall{s.tools + "job_list", object{}})
+			s.model.next().has(1, during.output).endTurn()
+			d.awaitIdle()
+			idle.open()
+			s.model.next().has(1, during.output, idle.output).endTurn()
+			idle.awaitConsumed()
+		})
+	}
+}
+
 // TestAgentClaudeTerminal is Claude Code as a person has it, where a resumed conversation wakes too.
 func TestAgentClaudeTerminal(t *testing.T) {
-	s, program := claudeStage(t)
+	s, program := claudeStage(t, forProject)
 	s.write("user/.claude.json", object{
 		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{"made-up"}},
 		"projects": object{s.dir: object{"hasTrustDialogAccepted": true}},

@@ -65,8 +65,20 @@ func (d *piDriver) restart(n int, meanwhile func()) {
 	d.dialogue = d.stage.dialogue(slices.Concat(d.program, []string{d.resumeFlag, d.conversations[n]})...)
 }
 
-func TestAgentPi(t *testing.T) {
-	s := newStage(newWorld(t), "pi", "jobcar_", "PI_OFFLINE=1", "PI_TELEMETRY=0", "PI_SKIP_VERSION_CHECK=1")
+func piStage(t *testing.T, where scopes, flags ...string) (*stage, *piDriver) {
+	s := newStage(newWorld(t), "pi", where, "jobcar_", "PI_OFFLINE=1", "PI_TELEMETRY=0", "PI_SKIP_VERSION_CHECK=1")
 	s.write("user/.pi/agent/models.json", s.piModels())
-	s.play(s.drivePi("--session", npmInstall(t, piPackage)+"/.bin/pi"), traits{wakesOnResume: true})
+	return s, s.drivePi("--session", append([]string{npmInstall(t, piPackage) + "/.bin/pi"}, flags...)...)
+}
+
+func TestAgentPi(t *testing.T) {
+	s, d := piStage(t, forProject)
+	s.play(d, traits{wakesOnResume: true})
+}
+
+func TestAgentPiWithoutItsShell(t *testing.T) {
+	s, d := piStage(t, forUser, "--no-builtin-tools")
+	d.prompt("start a job")
+	s.model.next().call(s.errand().start)
+	s.model.next("The bash tool is off")
 }

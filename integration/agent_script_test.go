@@ -50,14 +50,28 @@ type stage struct {
 	jobs  int
 }
 
-func newStage(w *world, harness, tools string, env ...string) *stage {
+// scopes says where an adapter is installed.
+type scopes int
+
+const (
+	forProject scopes = 1 << iota
+	forUser
+	forBoth = forProject | forUser
+)
+
+func newStage(w *world, harness string, where scopes, tools string, env ...string) *stage {
 	w.t.Helper()
 	node, err := exec.LookPath("node")
 	check(w.t, err)
 	check(w.t, os.MkdirAll(w.path("user/bin"), 0o700))
 	check(w.t, os.Symlink(node, w.path("user/bin/node")))
 	w = w.as("").with("HOME="+w.path("user"), "TMPDIR="+w.dir, "PATH="+binDir+":"+w.path("user/bin")+":/usr/bin:/bin", "DO_NOT_TRACK=1").with(env...)
-	w.ok("install", harness)
+	if where&forProject != 0 {
+		w.ok("install", harness)
+	}
+	if where&forUser != 0 {
+		w.ok("install", harness, "--user")
+	}
 	// Whatever else a harness would fetch ends at the model server too.
 	m := newModel(w.t)
 	return &stage{world: w.with("HTTPS_PROXY="+m.url, "HTTP_PROXY="+m.url, "NO_PROXY=127.0.0.1"), model: m, tools: tools}
@@ -124,6 +138,7 @@ type driver interface {
 // traits are where harnesses differ in the script.
 type traits struct {
 	wakesOnResume bool // else the result comes with the first prompt
+	rollsOn       bool // it shows no rest before a result that is ready as a turn ends
 	keepsOldOnes  bool // an earlier conversation stays live beside a new one
 }
 
@@ -172,11 +187,21 @@ func (s *stage) play(d driver, is traits) {
 
 	s.t.Log("a result comes during a turn, and a look in the inbox does not repeat it")
 	during := s.errand()
+	during.start.args["command"] = fmt.Sprintf("seq 1000; %s; seq 1000", during.start.args["command"]) // no harness may cut it
 	q := begin("start a job and go on", during)
 	during.finish()
 	q.call(toolCall{s.tools + "job_list", object{"limit": 1}})
 	m.next().has(1, during.output).call(toolCall{s.tools + "inbox", object{}})
 	rest(m.next().has(1, during.output))
+
+	s.t.Log("a result comes as the turn ends")
+	late := s.errand()
+	q = begin("start a job and finish", late)
+	late.finish()
+	if q.endTurn(); !is.rollsOn {
+		d.awaitIdle()
+	}
+	rest(m.next().has(1, late.output))
 
 	s.t.Log("compaction keeps the conversation")
 	kept := s.errand()

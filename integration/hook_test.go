@@ -97,15 +97,27 @@ func TestHookAcknowledgesWhatTheTranscriptHas(t *testing.T) {
 	c.shell.inboxIsEmpty()
 }
 
+func TestHookStopsWakingForWhatIsNeverRecorded(t *testing.T) {
+	c := newWorld(t).as("").chat("one").begin()
+	id := c.shell.finished("true")
+	for range 4 {
+		contains(t, c.on("UserPromptSubmit"), id)
+	}
+	equal(t, c.waiter().exitStatus(), 2)
+	contains(t, c.on("UserPromptSubmit"), id)
+	equal(t, c.waiter().exitStatus(), 0)
+	contains(t, c.w.mcp("--harness", "claude").call("inbox", object{"_jobcar": object{"session_id": c.id}}), id)
+}
+
 func TestHookFitsClaudesLimit(t *testing.T) {
 	c := newWorld(t).as("").chat("one").begin()
 	for range 4 {
-		c.shell.finished("seq 2000")
+		c.shell.finished("seq 2000; for n in 1 2 3; do echo GIF89a >$JOBCAR_ARTIFACTS/$n.gif; done")
 	}
 	text := decode[struct {
 		HookSpecificOutput struct{ AdditionalContext string }
 	}](t, c.on("PostToolBatch")).HookSpecificOutput.AdditionalContext
-	contains(t, text, "4 background jobs")
+	contains(t, text, "4 background jobs", "Images made: 12", "image://")
 	equal(t, len([]rune(text)) <= 10_000, true)
 }
 

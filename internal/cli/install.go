@@ -127,12 +127,20 @@ func adapterExaminations() (all []examination) {
 	for _, name := range harness.Names() {
 		for _, flag := range []string{"", " --user"} {
 			h := harness.Harness(name)
-			if scope, err := scopeOf(flag != ""); err == nil && h.Present(scope) {
-				all = append(all, examination{name: name, fix: "run `jobcar install " + name + flag + "`", run: func(context.Context) (string, error) {
-					program, err := h.Check(scope)
-					return fmt.Sprintf("the %s's adapter is whole, and runs %s", scope, program), err
-				}})
+			scope, err := scopeOf(flag != "")
+			if err != nil || !h.Present(scope) {
+				continue
 			}
+			program, err := h.Check(scope)
+			// In the user's home directory, the two scopes share files.
+			if other, _ := scopeOf(!scope.User); err != nil && other.Dir == scope.Dir {
+				if _, err := h.Check(other); err == nil {
+					continue
+				}
+			}
+			all = append(all, examination{name: name, fix: "run `jobcar install " + name + flag + "`", run: func(context.Context) (string, error) {
+				return fmt.Sprintf("the %s's adapter is whole, and runs %s", scope, program), err
+			}})
 		}
 	}
 	return all

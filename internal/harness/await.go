@@ -1,8 +1,11 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -22,6 +25,32 @@ const (
 	lull, longestGather = 300 * time.Millisecond, 3 * time.Second
 	mostLooked          = 256
 )
+
+const bell = "A background job has ended. jobcar gives you its result now or at your next step; you need not ask for it."
+
+func (h *Hook) wake(ctx context.Context) error {
+	switch h.Harness {
+	case Codex:
+		return h.await(ctx, true, func(ctx context.Context) error {
+			return exec.CommandContext(ctx, "codex", "queue", "--thread", h.ID, "--message", bell).Run()
+		})
+	case Claude:
+		// Under -p, Claude Code may be waiting for this hook.
+		attended := os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+		if h.Name == sessionStart && (!attended || h.Source == "compact") {
+			return nil
+		}
+		return h.await(ctx, attended, func(ctx context.Context) error {
+			// There the bell is also no prompt, so ringing again would bring nothing.
+			if h.desk.read(bellNote) != "" {
+				return h.deliver(ctx)
+			}
+			return cmp.Or(h.desk.write(bellNote, "rung"), h.printWaking(bell))
+		})
+	}
+	// A plugin itself checks that the conversation is still there, and still idle.
+	return h.await(ctx, true, h.deliver)
+}
 
 // await waits until a batch is owed, and then calls ready. It gives up when the
 // conversation changes, or nothing is left to wait for. Aside says that the

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	// hookChars leaves room for the tag in Claude Code's 10,000 characters.
+	// hookChars leaves room for the tag and imagePointers in Claude Code's 10,000 characters.
 	hookChars   = 9_500
 	pluginChars = 32_000
 	// recordPatience is how long a harness may take to write its transcript.
@@ -52,8 +53,8 @@ func (h *Hook) owed(ctx context.Context, wait time.Duration) (*codec.Batch, erro
 		if err != nil || batch.DeliveryID == "" {
 			return batch, err
 		}
-		switch by := h.desk.HandedBy(batch.DeliveryID); {
-		case by == "": // it was offered to a tool call that was cancelled
+		switch handed := h.desk.handovers(batch.DeliveryID); {
+		case len(handed) == 0: // it was offered to a tool call that was cancelled
 			return batch, nil
 		case h.isRecorded(ctx, batch.DeliveryID):
 			if _, err := h.sidecar.Ack(ctx, batch.DeliveryID); err != nil {
@@ -61,7 +62,7 @@ func (h *Hook) owed(ctx context.Context, wait time.Duration) (*codec.Batch, erro
 			}
 			h.desk.remove(batch.DeliveryID)
 			wait = 0
-		case h.midTurn() || by == h.digest():
+		case h.midTurn() || handed.endWith(h.digest()) || handed.exhausted() && h.Name != promptSubmit:
 			return nil, errUnderWay
 		default: // between turns nothing is on its way, so the harness has lost it
 			return batch, nil
@@ -87,10 +88,11 @@ func (h *Hook) deliver(ctx context.Context) error {
 		return err
 	}
 	_, err = h.sidecar.Inbox(ctx, h.inboxParams(), client.SinkFunc(func(_ context.Context, batch *codec.Batch) error {
-		if by := h.desk.HandedBy(batch.DeliveryID); by == h.digest() || by != "" && batch.DeliveryID != owed.DeliveryID {
+		handed := h.desk.handovers(batch.DeliveryID)
+		if handed.endWith(h.digest()) || len(handed) > 0 && batch.DeliveryID != owed.DeliveryID {
 			return client.ErrManualAck // a hook beside this one was quicker
 		}
-		if err := h.desk.write(batch.DeliveryID, h.digest()); err != nil {
+		if err := h.desk.write(batch.DeliveryID, strings.Join(append(handed, h.digest()), "\n")); err != nil {
 			return client.Fatal(err)
 		}
 		return cmp.Or(client.Fatal(h.show(batch)), client.ErrManualAck)

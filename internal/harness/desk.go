@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
@@ -47,12 +48,26 @@ func (d Desk) write(note, text string) error {
 
 func (d Desk) remove(note string) { _ = os.Remove(d.path(note)) }
 
-// HandedBy returns the event that last gave the harness an open batch, or "".
-func (d Desk) HandedBy(deliveryID string) string { return d.read(deliveryID) }
+// handovers are the events at which the harness was given one open batch, in order.
+type handovers []string
+
+func (d Desk) handovers(deliveryID string) handovers { return strings.Fields(d.read(deliveryID)) }
+
+// exhausted reports that the harness seems unable to record the batch. Starting
+// turn after turn for it would cost the user money without end.
+func (h handovers) exhausted() bool { return len(h) >= 5 }
+
+func (h handovers) endWith(event string) bool { return len(h) > 0 && h[len(h)-1] == event }
+
+// Handed reports whether an open batch reaches the conversation by its hooks.
+func (d Desk) Handed(deliveryID string) bool {
+	h := d.handovers(deliveryID)
+	return len(h) > 0 && !h.exhausted()
+}
 
 const (
 	waiterNote = "waiter"
-	// bellNote says that the bell has rung, and no prompt has come since.
+	// bellNote says that the bell has rung, and no prompt has brought a result since.
 	bellNote = "bell"
 )
 

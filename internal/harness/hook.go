@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -38,6 +36,7 @@ const toolPrefix = "mcp__" + serverName + "__"
 type event struct {
 	Conversation
 	Name            string          `json:"hook_event_name"`
+	Source          string          `json:"source"`
 	Reason          string          `json:"reason"`
 	Transcript      string          `json:"transcript_path"`
 	AgentTranscript string          `json:"agent_transcript_path"`
@@ -147,9 +146,6 @@ func (h *Hook) answer(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	if h.Name == promptSubmit {
-		h.desk.remove(bellNote)
-	}
 	if err := h.connect(ctx); err != nil {
 		return err
 	}
@@ -158,8 +154,13 @@ func (h *Hook) answer(ctx context.Context) error {
 		return h.resume(ctx)
 	case sessionEnd:
 		return h.leave(ctx)
-	case postToolUse, postToolBatch, promptSubmit, stop:
+	case postToolUse, postToolBatch, stop:
 		return h.deliver(ctx)
+	case promptSubmit:
+		if err := h.deliver(ctx); err != nil {
+			return err
+		}
+		h.desk.remove(bellNote)
 	}
 	return nil
 }
@@ -190,6 +191,7 @@ func (h *Hook) resume(ctx context.Context) error {
 // leave ends the epoch of a conversation that gives way to another. Its results
 // are dead letters until it is entered again. Quitting ends nothing.
 func (h *Hook) leave(ctx context.Context) error {
+	h.desk.remove(bellNote)
 	if _, err := h.owed(ctx, 0); err != nil && !isUnderWay(err) {
 		return err
 	}
@@ -197,63 +199,5 @@ func (h *Hook) leave(ctx context.Context) error {
 		return nil
 	}
 	_, err := h.sidecar.NewEpoch(ctx, codec.SessionNewParams{Reason: "switch"})
-	return err
-}
-
-const bell = "A background job has ended. jobcar gives you its result now or at your next step; you need not ask for it."
-
-// rewake is the exit status with which Claude Code gives a hook's stderr to the model.
-const rewake = 2
-
-func (h *Hook) wake(ctx context.Context) error {
-	switch h.Harness {
-	case Codex:
-		return h.await(ctx, true, func(ctx context.Context) error {
-			return exec.CommandContext(ctx, "codex", "queue", "--thread", h.ID, "--message", bell).Run()
-		})
-	case Claude:
-		// Under -p, Claude Code may be waiting for this hook.
-		attended := os.Getenv("CLAUDE_CODE_SESSION_ATTENDED") == "1"
-		if h.Name == sessionStart && !attended {
-			return nil
-		}
-		return h.await(ctx, attended, func(ctx context.Context) error {
-			// There a bell is also no prompt, which would bring the result.
-			if !attended && h.desk.read(bellNote) != "" {
-				return h.deliver(ctx)
-			}
-			return cmp.Or(h.desk.write(bellNote, "rung"), h.printWaking(bell))
-		})
-	}
-	// A plugin itself checks that the conversation is still there, and still idle.
-	return h.await(ctx, true, h.deliver)
-}
-
-// show gives the harness a batch, in the way that the event allows.
-func (h *Hook) show(batch *codec.Batch) error {
-	text := tag(batch.DeliveryID) + "\n" + batch.Message.Content.Text
-	switch {
-	case h.Harness.hasPlugin():
-		return h.print(map[string]any{"delivery_id": batch.DeliveryID, "message": batch.Message})
-	case h.Wake:
-		return h.printWaking(text)
-	case h.Harness == Codex && (h.Name == stop || h.Name == subagentStop): // Claude Code would show a reason twice
-		return h.print(map[string]any{"decision": "block", "reason": text})
-	}
-	return h.printSpecific("additionalContext", text)
-}
-
-func (h *Hook) print(output any) error {
-	_, err := h.Stdout.Write(append(codec.JSON.Encode(output), '\n'))
-	return err
-}
-
-func (h *Hook) printSpecific(name string, value any) error {
-	return h.print(map[string]any{"hookSpecificOutput": map[string]any{"hookEventName": h.Name, name: value}})
-}
-
-func (h *Hook) printWaking(text string) error {
-	h.status = rewake
-	_, err := io.WriteString(h.Stderr, text)
 	return err
 }

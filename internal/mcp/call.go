@@ -151,7 +151,7 @@ func (c *call) isHanded(deliveryID string) bool {
 		return false
 	}
 	desk, err := harness.DeskOf(c.Client.Home, c.from.Session(c.Harness, c.Client.Session))
-	return err == nil && desk.HandedBy(deliveryID) != ""
+	return err == nil && desk.Handed(deliveryID)
 }
 
 // ridePatience bounds the look for results that can ride on a reply.

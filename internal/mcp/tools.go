@@ -43,7 +43,7 @@ func (s *server) tools() []tool {
 			newAction(codec.OpInbox, inbox).without("epoch", "max_chars")),
 		newTool("hub", steers, "Coordinate jobs and subagents."+unverified,
 			consuming(codec.OpHubJobs), consuming(codec.OpHubWait), consuming(codec.OpHubCancel), consuming(codec.OpHubSend), plain(codec.OpHubPeers), plain(codec.OpYield)),
-		newTool("adopt", takes, "Bring a running job or dead letter of an earlier conversation into this one.", plain(codec.OpAdopt)),
+		newTool("adopt", steers, "Bring a running job or dead letter of an earlier conversation into this one, when the user asks.", plain(codec.OpAdopt)),
 		newTool("read", looks, "Read what a pointer in a job's result refers to, such as agent://ID.",
 			newAction(codec.OpRead, read).with(codec.ParamsOf(&codec.OutputParams{}), "offset")),
 	}

@@ -6,18 +6,28 @@ const server = "jobcar";
 /** The tools that run a command, or type into one. */
 const shellTools = ["job_start", "job_input", "daemon_start", "daemon_restart"].map((name) => `${server}_${name}`);
 
+type Holder = { permission?: unknown; tools?: Record<string, boolean> };
+
+const rulesOf = (holder: Holder) => (holder.permission instanceof Object ? holder.permission : {}) as Record<string, unknown>;
+
+function denies(holder: Holder, tool: string) {
+  const matches = (pattern: string) => new RegExp(`^${pattern.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")}$`).test(tool);
+  return holder.permission === "deny" || Object.entries(rulesOf(holder)).some(([pattern, rule]) => rule === "deny" && matches(pattern));
+}
+
 /** Makes starting a job no easier than the shell is. Rules for single commands become a question. */
-function followShellRule(holder: { permission?: unknown; tools?: Record<string, boolean> } | undefined) {
-  const rules = holder?.permission as Record<string, unknown> | undefined;
+function followShellRule(holder: Holder, global: Holder) {
+  const rules = rulesOf(holder);
   for (const tool of shellTools) {
-    if (holder?.tools?.bash === false) holder.tools[tool] ??= false;
-    if (typeof rules === "object" && rules.bash && rules.bash !== "allow") rules[tool] ??= rules.bash === "deny" ? "deny" : "ask";
+    if (holder.tools?.bash === false) holder.tools[tool] ??= false;
+    // The last rule wins, so a question must not take the place of a refusal.
+    const refused = rules.bash === "deny" || denies(holder, tool) || denies(global, tool);
+    if (rules.bash && rules.bash !== "allow") rules[tool] ??= refused ? "deny" : "ask";
   }
 }
 
-function part({ delivery_id, message: { content } }: Delivery) {
-  const text = typeof content === "string" ? content : content.map((block) => (block.type === "text" ? block.text : "")).join("");
-  return { type: "text" as const, text, metadata: { jobcarDelivery: delivery_id } };
+function part({ delivery_id, message }: Delivery) {
+  return { type: "text" as const, text: message.content as string, metadata: { jobcarDelivery: delivery_id } };
 }
 
 export const Jobcar: Plugin = async ({ client, directory }) => {
@@ -53,8 +63,8 @@ export const Jobcar: Plugin = async ({ client, directory }) => {
 
   return {
     async config(config) {
-      config.mcp = { ...config.mcp, [server]: { type: "local", command: [...installed.command, ...serverArgs] } };
-      for (const holder of [config, ...Object.values(config.agent ?? {})]) followShellRule(holder);
+      config.mcp = { [server]: { type: "local", command: [...installed.command, ...serverArgs] }, ...config.mcp };
+      for (const holder of [config, ...Object.values(config.agent ?? {})]) followShellRule(holder ?? {}, config);
     },
     async "tool.execute.before"({ tool, sessionID }, output) {
       if (tool.startsWith(server + "_")) output.args._jobcar = { session_id: sessionID, cwd: directory };

@@ -30,7 +30,13 @@ function message({ delivery_id, message }: Delivery) {
   return { ...message, details: { ...message.details, deliveryId: delivery_id } };
 }
 
+const shared = globalThis as { jobcarExtension?: string };
+
 export default async function (pi: ExtensionAPI) {
+  // pi would not start with both the project's copy and the user's, so the first to load serves.
+  if ((shared.jobcarExtension ??= import.meta.url) !== import.meta.url) return;
+  pi.on("session_start", () => void delete shared.jobcarExtension);
+
   // Without jobcar there are no tools, and the harness goes on.
   const listed = await request<{ tools: Tool[] }>("tools/list", {}, prefix, AbortSignal.timeout(10_000)).catch(() => ({ tools: [] }));
   for (const { name, description, inputSchema, annotations } of listed.tools) {
@@ -55,8 +61,13 @@ export default async function (pi: ExtensionAPI) {
   let current: Conversation | undefined;
   let waiter: AbortController | undefined;
   const stopWaiting = () => waiter?.abort();
-  const report = (name: "UserPromptSubmit" | "PostToolUse" | "Stop", ctx: ExtensionContext, wake?: AbortSignal) =>
-    hook({ ...conversation(ctx), hook_event_name: name, recorded: recorded(ctx) }, wake);
+
+  async function report(name: "UserPromptSubmit" | "PostToolUse" | "Stop", ctx: ExtensionContext, wake?: AbortSignal) {
+    const from = conversation(ctx);
+    const delivery = await hook({ ...from, hook_event_name: name, recorded: recorded(ctx) }, wake);
+    // oh-my-pi is in the next conversation before it says so.
+    return delivery && !wake?.aborted && ctx.sessionManager.getSessionId() === from.session_id ? delivery : undefined;
+  }
 
   async function wakeOnResult(ctx: ExtensionContext) {
     stopWaiting();

@@ -1,0 +1,55 @@
+package harness
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// rewake is the exit status with which Claude Code gives a hook's stderr to the model.
+const rewake = 2
+
+// show gives the harness a batch, in the way that the event allows.
+func (h *Hook) show(batch *codec.Batch) error {
+	content := &batch.Message.Content
+	if h.Harness != Pi && h.Harness != OhMyPi { // the others take text alone
+		*content = codec.Content{Text: content.Text + imagePointers(content.Images)}
+	}
+	text := tag(batch.DeliveryID) + "\n" + content.Text
+	switch {
+	case h.Harness.hasPlugin():
+		return h.print(map[string]any{"delivery_id": batch.DeliveryID, "message": batch.Message})
+	case h.Wake:
+		return h.printWaking(text)
+	case h.Harness == Codex && (h.Name == stop || h.Name == subagentStop): // Claude Code would show a reason twice
+		return h.print(map[string]any{"decision": "block", "reason": text})
+	}
+	return h.printSpecific("additionalContext", text)
+}
+
+func imagePointers(images []codec.Image) (text string) {
+	const most = 8
+	for _, image := range images[:min(len(images), most)] {
+		text += " " + image.DataURI
+	}
+	if text == "" {
+		return ""
+	}
+	return fmt.Sprintf("\nImages made: %d. jobcar's read tool shows them:%s", len(images), text)
+}
+
+func (h *Hook) print(output any) error {
+	_, err := h.Stdout.Write(append(codec.JSON.Encode(output), '\n'))
+	return err
+}
+
+func (h *Hook) printSpecific(name string, value any) error {
+	return h.print(map[string]any{"hookSpecificOutput": map[string]any{"hookEventName": h.Name, name: value}})
+}
+
+func (h *Hook) printWaking(text string) error {
+	h.status = rewake
+	_, err := io.WriteString(h.Stderr, text)
+	return err
+}
