@@ -44,7 +44,7 @@ func chart(latency, throughput []*result) []byte {
 		bar(names+panel, y, perRate*rate, r, 1)
 		text(names+panel+perRate*rate+6, y+13, "", figure(rate))
 	}
-	text(names, float64(height-14), `font-size="11"`, fmt.Sprintf("The job is %s -c %s. Pale systems sync nothing. An early one hands over its result before storing it.", *shell, command))
+	text(names, float64(height-14), `font-size="11"`, fmt.Sprintf("The job is %s -c %s. The light grey systems sync nothing. An early one hands over its result before storing it.", *shell, command))
 	svg.WriteString("</svg>\n")
 	return svg.Bytes()
 }
