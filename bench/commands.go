@@ -24,10 +24,17 @@ func commands(ctx context.Context, b *bench) error {
 	if err := r.decode(&job, "start", command, "do nothing"); err != nil {
 		return err
 	}
+	hooked := b.newRig()
+	defer hooked.close()
+	hook, err := hooked.emptyHook(ctx)
+	if err != nil {
+		return err
+	}
 	results, err := compare(ctx, *rounds, briefly,
 		doing("`jobcar version`", r.spawn("version")),
 		doing("a trivial Go program", spawn(trivial)),
 		doing("`inbox`, empty", r.spawn("inbox")),
+		doing("`hook claude`, empty inbox", hook),
 		doing("`get`", r.spawn("get", job.ID)),
 		doing("`list`", r.spawn("list")),
 		doing("`start --background`", busy.spawn("start", "--background=true", command, "do nothing")),
