@@ -159,10 +159,10 @@ func (l *link) readJobs(ctx context.Context, name string, c *client.Client) erro
 func (l *link) clientOf(ctx context.Context, name string) (*client.Client, error) {
 	var runner string
 	l.board.read(func() { runner = l.board.sidecarOf(name) })
-	switch {
-	case runner == name:
+	switch runner {
+	case name:
 		return client.OverNATS(l.conn, name, name)
-	case runner == "": // noteAll asks again when it meets the job
+	case "": // noteAll asks again when it meets the job
 		return nil, nil
 	}
 	// A job's own session is served on its runner's socket only. This does not open
