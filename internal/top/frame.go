@@ -182,6 +182,8 @@ func (t *tree) noteOn(j *job) span {
 		return span{yellow, strings.TrimSuffix("pending, "+j.ending, ", ")}
 	case t.board.stale(j):
 		return span{yellow, fmt.Sprint("of epoch ", j.epoch)}
+	case own.problem != "":
+		return span{red, own.problem}
 	case own.Pending > 0:
 		return span{yellow, fmt.Sprint(own.Pending, " pending for it")}
 	case j.ending == "" && j.runner != t.board.sidecarOf(j.owner):
