@@ -76,6 +76,32 @@ func TestAgentPi(t *testing.T) {
 	s.play(d, traits{wakesOnResume: true})
 }
 
+func TestAgentPiAbortedAndOneShot(t *testing.T) {
+	s, d := piStage(t, forProject)
+	m, waited, left := s.model, s.errand(), s.errand()
+	d.prompt("run a job")
+	waited.start.args["background"] = false
+	m.next().call(waited.start)
+	open := waited.reached()
+	d.command("abort") // which leaves the job running, and its result to come
+	open()
+	m.next().has(1, waited.output).endTurn()
+	waited.awaitConsumed()
+
+	once := func(flags ...string) *process {
+		return s.spawnProgram(d.program[0], append(flags, "--provider", "scripted", "--model", "scripted", "-p", "go on")...)
+	}
+	first := once()
+	m.next().call(left.start)
+	m.next("running").endTurn()
+	equal(t, first.exitStatus(), 0)
+	left.finish()
+	second := once("--continue")
+	m.next().has(1, left.output).endTurn()
+	equal(t, second.exitStatus(), 0)
+	left.awaitConsumed()
+}
+
 func TestAgentPiWithoutItsShell(t *testing.T) {
 	s, d := piStage(t, forUser, "--no-builtin-tools")
 	d.prompt("start a job")

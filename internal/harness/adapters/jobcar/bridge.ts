@@ -30,7 +30,8 @@ function run(args: string[], input: object, keepOpen: boolean, signal?: AbortSig
       first = line;
       child.stdin.end();
     });
-    child.on("error", reject).on("close", () => resolve(first));
+    // An abort may cross a reply, whose results jobcar then counts as received.
+    child.on("error", (error) => error.name === "AbortError" || reject(error)).on("close", () => resolve(first));
     child.stdin.on("error", () => {}).write(JSON.stringify(input) + "\n");
     if (!keepOpen) child.stdin.end();
   });
@@ -57,6 +58,7 @@ export const serverArgs = ["mcp", "--harness", installed.harness];
 export async function request<Result>(method: string, params: object, flags: string[], signal?: AbortSignal): Promise<Result> {
   const _meta = { "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} };
   const line = await run([...serverArgs, ...flags], { jsonrpc: "2.0", id: 1, method, params: { ...params, _meta } }, true, signal);
+  if (!line) signal?.throwIfAborted();
   const reply = JSON.parse(line || "{}") as { result?: Result; error?: { message: string } };
   if (!reply.result) throw new Error(reply.error?.message ?? "jobcar did not answer; `jobcar doctor` checks it");
   return reply.result;
