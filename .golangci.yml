@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [faults, fulldisk]
+  build-tags: [faults, fulldisk, harnesses, netns]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, durationcheck, errorlint, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]

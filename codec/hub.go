@@ -111,6 +111,7 @@ type Peer struct {
 	AgentID  *string `json:"agent_id"`
 	Relation string  `json:"relation"` // parent, child, sibling or other
 	Live     bool    `json:"live"`
+	Runner   string  `json:"runner,omitempty"` // of a job, once it has one
 }
 
 // PeerList is a page of peers, the family first.

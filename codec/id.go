@@ -2,6 +2,8 @@ package codec
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
 	"strconv"
 	"strings"
 )
@@ -39,6 +41,12 @@ func (s *Series) Next() string {
 	}
 	s.count++
 	return s.origin + strconv.FormatUint(s.count, 10)
+}
+
+// JobIDOf returns the id of a job that has no series, from what makes it unique.
+func JobIDOf(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return JobPrefix + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:originLen]) + "1"
 }
 
 // SplitID takes apart an id that Next made. An id that passes is one literal

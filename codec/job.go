@@ -78,13 +78,17 @@ type Job struct {
 	ExitCode    *int     `json:"exit_code"`
 	Signal      *string  `json:"signal"`
 	Detail      *string  `json:"detail"`
-	Seq         uint64   `json:"seq"`
+	Seq         *uint64  `json:"seq"`
 	Cause       *Cause   `json:"cause"`
 	Type        string   `json:"type"`
 	AgentID     *string  `json:"agent_id"`
-	Runner      string   `json:"runner"`
+	Runner      *string  `json:"runner"`
 	Epoch       uint64   `json:"epoch"`
 	PTY         bool     `json:"pty,omitempty"`
+	Pool        string   `json:"pool,omitempty"`
+	Traceparent string   `json:"traceparent,omitempty"`
+	// LateResult is an outcome that came after the job had been called lost.
+	LateResult *Result `json:"late_result,omitempty"`
 
 	DaemonReady    *bool   `json:"daemon_ready"`
 	DaemonPort     *int    `json:"daemon_port"`

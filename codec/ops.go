@@ -41,6 +41,7 @@ var (
 	OpSessionNew   = Op[SessionNewParams, EpochReply]{"session_new", "Begin the next conversation"}
 	OpSessionClose = Op[None, Session]{"session_close", "Stop this session's jobs and its sidecar"}
 	OpSessionShow  = Op[None, Session]{"session_show", "Show this session"}
+	OpDrain        = Op[None, None]{"drain", "Take no more jobs from others, finish the rest, and leave"}
 	OpSessionList  = Op[Paging, SessionList]{"session_list", "List every session"}
 )
 
@@ -61,6 +62,10 @@ var (
 	OpSubmit   = Op[SubmitParams, Job]{"submit", "Accept a job from its owner's sidecar"}
 	OpAdopted  = Op[AdoptedParams, None]{"adopted", "Note the epoch that a job now belongs to"}
 	OpReassign = Op[ReassignParams, Job]{"reassign", "Give a job to another owner"}
+	OpStanding = Op[JobRef, Standing]{"standing", "Tell a job's owner whether it is still here"}
+	OpSiblings = Op[JobRef, PeerList]{"siblings", "Tell a job's runner of the other jobs of its owner"}
+	OpStdin    = Op[StdinParams, Text]{"stdin", "Give a large stdin_file to the runner that took its job from a pool"}
+	OpServing  = Op[ServingParams, ServingReply]{"serving", "Say whether a request is still being served"}
 	OpMakeRoom = Op[None, None]{"make_room", "Give up disk that another session of the home needs"}
 	OpShutdown = Op[ShutdownParams, None]{"shutdown", "End the sidecar"}
 )

@@ -79,6 +79,8 @@ type StartParams struct {
 	MaxDurationMS     int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`
 	RequestID         string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
 	On                string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
+	Pool              string            `json:"pool,omitempty" help:"the pool whose first free runner runs the job"`
+	QueueTimeoutMS    int64             `json:"queue_timeout_ms,omitempty" help:"end the job if no runner of the pool takes it in this many milliseconds"`
 	Type              string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
 	AgentID           string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
 	Schema            RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
@@ -87,6 +89,7 @@ type StartParams struct {
 	Stdin             bool              `json:"stdin,omitempty" help:"keep its stdin open for input"`
 	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
+	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
 	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
 	StdinUpload string `json:"stdin_upload,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
@@ -100,8 +103,21 @@ type Caller struct {
 	Env string `json:"env"` // NAME=value, separated by NUL
 }
 
-// Check refuses what no process could be given.
+// Check refuses what no process could be given, and a job for two places.
 func (p *StartParams) Check() error {
+	switch {
+	case p.On != "" && p.Pool != "":
+		return InvalidArgument.Errorf("give on or pool, not both")
+	case p.QueueTimeoutMS != 0 && p.Pool == "":
+		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
+	}
+	return p.checkProcess()
+}
+
+func (p *StartParams) checkProcess() error {
+	if p.Traceparent != "" && !IsTraceparent(p.Traceparent) {
+		return InvalidArgument.Errorf("traceparent must be like 00-TRACE_ID-PARENT_ID-01, in lower-case hex, not %.64q", p.Traceparent)
+	}
 	for name, texts := range map[string][]string{"command": {p.Command}, "args": p.Args, "working_dir": {p.WorkingDir}} {
 		for _, text := range texts {
 			if strings.ContainsRune(text, 0) {
@@ -118,7 +134,7 @@ func (p *StartParams) Check() error {
 	if p.SchemaMode == "strict" && p.Schema == "" {
 		return InvalidArgument.Errorf("schema_mode strict needs a schema")
 	}
-	return cmp.Or(checkSession("agent_id", p.AgentID), checkSession("on", p.On))
+	return cmp.Or(checkSession("agent_id", p.AgentID), checkSession("on", p.On), checkSession("pool", p.Pool))
 }
 
 // UploadParams sends one piece of a large stdin_file ahead of its start.
@@ -135,6 +151,7 @@ type SubmitParams struct {
 	JobID  string      `json:"job_id" required:"true"`
 	Epoch  uint64      `json:"epoch" required:"true"`
 	Daemon *DaemonSpec `json:"daemon,omitempty"`
+	Depth  int         `json:"depth,omitempty"` // how many jobs are above it
 }
 
 // Check refuses an id that is not of the job's kind.
@@ -283,7 +300,9 @@ type ReassignParams struct {
 }
 
 // Check refuses a bad name.
-func (p *ReassignParams) Check() error { return checkSession("to", p.To) }
+func (p *ReassignParams) Check() error {
+	return cmp.Or(checkSession("to", subjects.Name(p.To)), checkSession("to", subjects.Host(p.To)))
+}
 
 // ShutdownParams ends a sidecar.
 type ShutdownParams struct {

@@ -4,23 +4,25 @@ import "cmp"
 
 // Result is what an ended job hands its owner.
 type Result struct {
-	JobID      string      `json:"job_id"`
-	AgentID    *string     `json:"agent_id"`
-	Type       string      `json:"type"`
-	Label      string      `json:"label"` // the job's description
-	Epoch      uint64      `json:"epoch"`
-	Status     Status      `json:"status"`
-	Cause      Cause       `json:"cause"`
-	ExitCode   *int        `json:"exit_code"`
-	Signal     *string     `json:"signal"`
-	DurationMS int64       `json:"duration_ms"`
-	Result     string      `json:"result"` // the output as text, or a preview of it and a pointer
-	OutputTail string      `json:"output_tail"`
-	Structured *Structured `json:"structured"`
-	Images     []Image     `json:"images"`
-	Detail     *string     `json:"detail"`
-	Runner     string      `json:"runner"`
-	FinishedAt int64       `json:"finished_at"` // Unix ms
+	JobID       string      `json:"job_id"`
+	AgentID     *string     `json:"agent_id"`
+	Type        string      `json:"type"`
+	Label       string      `json:"label"` // the job's description
+	Epoch       uint64      `json:"epoch"`
+	Status      Status      `json:"status"`
+	Cause       Cause       `json:"cause"`
+	ExitCode    *int        `json:"exit_code"`
+	Signal      *string     `json:"signal"`
+	DurationMS  int64       `json:"duration_ms"`
+	Result      string      `json:"result"` // the output as text, or a preview of it and a pointer
+	OutputTail  string      `json:"output_tail"`
+	Structured  *Structured `json:"structured"`
+	Images      []Image     `json:"images"`
+	Detail      *string     `json:"detail"`
+	Runner      string      `json:"runner"`
+	FinishedAt  int64       `json:"finished_at"` // Unix ms
+	Pool        string      `json:"pool,omitempty"`
+	Traceparent string      `json:"traceparent,omitempty"`
 	// Omitted says which of the job's artifacts could not be kept, and why.
 	Omitted string `json:"omitted,omitempty"`
 	// Moved says that it has left its own epoch, so its pointers use JobID.
@@ -110,6 +112,8 @@ const (
 	StaleEpoch  Reason = "stale_epoch"  // its conversation is over
 	OwnerClosed Reason = "owner_closed" // its session was closed
 	OwnerAbsent Reason = "owner_absent" // no sidecar served its session for absent_after
+	// UnknownRunner is on a fleet only: the session has no sign of having given its runner a job.
+	UnknownRunner Reason = "unknown_runner"
 )
 
 // DeadLetter is a result that could not be delivered.

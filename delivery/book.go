@@ -6,6 +6,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -20,10 +21,10 @@ const (
 // pending is a result in the stream that is neither consumed nor a dead letter.
 // It does not change once made.
 type pending struct {
-	id, runner                         string
+	id, runner, subject                string
 	epoch, seq                         uint64
 	finishedAt, publishedAt, expiresAt int64
-	lost                               bool
+	lost, stray                        bool
 	sender                             *codec.Sender // of a message
 	cost                               notice.Cost
 	body                               *codec.Result // nil if not cached
@@ -37,20 +38,31 @@ type book struct {
 	// order is by time of ending. It may hold entries that have left pending.
 	order   []*pending
 	cached  int
+	held    int // bytes of what is pending, and of letters
 	letters map[string]letter
-	// unread holds the expiry of each message that this version cannot read, by
-	// sequence. They are never purged: a later version may deliver them.
-	unread map[uint64]int64
+	// parcels holds every message that was received and has not been discarded, by subject.
+	parcels map[string]received
+	// rejected are dead letters that their writer had no right to.
+	rejected []bus.Ref
+}
+
+type received struct {
+	seq uint64
+	// keepUntil is set for one that this version cannot read, and a later one may deliver.
+	keepUntil int64
 }
 
 // letter is a dead letter in the stream.
 type letter struct {
-	id         string
-	epoch, seq uint64
+	id        string
+	epoch     uint64
+	bytes     int
+	expiresAt int64
+	copies    []bus.Ref // the first is the one that counts
 }
 
 func newBook(s *state) *book {
-	return &book{state: s, pending: map[string]*pending{}, letters: map[string]letter{}, unread: map[uint64]int64{}}
+	return &book{state: s, pending: map[string]*pending{}, letters: map[string]letter{}, parcels: map[string]received{}}
 }
 
 // receive notes a copy of a result, unless its job is consumed.
@@ -61,7 +73,7 @@ func (b *book) receive(p pending) {
 	// The latest copy is the one that the stream keeps longest.
 	if known := b.pending[p.id]; known != nil {
 		// After a power cut a runner may call a job lost whose result it had published.
-		if known.seq >= p.seq || p.lost && !known.lost {
+		if !known.stray && (p.stray || known.seq >= p.seq || p.lost && !known.lost) {
 			return
 		}
 		p.epoch = max(p.epoch, known.epoch)
@@ -72,7 +84,7 @@ func (b *book) receive(p pending) {
 	} else if p.body != nil {
 		b.cached += p.cost.Bytes
 	}
-	b.pending[p.id] = &p
+	b.pending[p.id], b.held = &p, b.held+p.cost.Bytes
 	at, _ := slices.BinarySearchFunc(b.order, p.finishedAt, func(other *pending, finishedAt int64) int {
 		return cmp.Or(cmp.Compare(other.finishedAt, finishedAt), -1)
 	})
@@ -84,6 +96,7 @@ func (b *book) drop(p *pending) {
 	if p == nil || b.pending[p.id] != p {
 		return
 	}
+	b.held -= p.cost.Bytes
 	if delete(b.pending, p.id); p.body != nil {
 		b.cached -= p.cost.Bytes
 	}
@@ -249,50 +262,4 @@ func (b *book) acking(deliveryID string) ([]event, error) {
 		return nil, codec.NotFound.Errorf("this session has no open batch %.64q; `jobcar inbox --manual_ack` gives its delivery_id", deliveryID)
 	}
 	return nil, nil
-}
-
-// chores is what it takes to bring the dead letters in line with the state.
-type chores struct {
-	bury          []*pending
-	revive, erase []letter
-}
-
-func (b *book) chores() (todo chores) {
-	for _, p := range b.order {
-		if !b.gone(p) && !b.consumed(p.id) && !b.admits(p.id, p.epoch) {
-			todo.bury = append(todo.bury, p)
-		}
-	}
-	for _, l := range b.letters {
-		switch {
-		case b.Transfers[l.id].To != "": // its new owner will erase it
-		case b.Consumed.has(l.id):
-			todo.erase = append(todo.erase, l)
-		case b.admits(l.id, l.epoch):
-			todo.revive = append(todo.revive, l)
-		}
-	}
-	slices.SortFunc(todo.revive, func(x, y letter) int { return cmp.Compare(x.seq, y.seq) })
-	return todo
-}
-
-// floor returns the sequence below which the stream holds nothing of use, given
-// that every message up to scanned has been received.
-func (b *book) floor(scanned uint64, now int64) uint64 {
-	floor := scanned + 1
-	for seq, expiresAt := range b.unread {
-		if now >= expiresAt {
-			delete(b.unread, seq)
-		} else {
-			floor = min(floor, seq)
-		}
-	}
-	for _, p := range b.pending {
-		if now >= p.expiresAt {
-			b.drop(p)
-		} else {
-			floor = min(floor, p.seq)
-		}
-	}
-	return floor
 }

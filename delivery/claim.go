@@ -9,6 +9,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // choice is a decision that has been recorded, and only needs its bodies.
@@ -77,7 +78,7 @@ func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
 		results[i] = notice.InEpoch(results[i], made.epoch)
 	}
 	batch := &codec.Batch{
-		DeliveryID: made.deliveryID, Owner: in.cfg.Session, Epoch: made.epoch,
+		DeliveryID: made.deliveryID, Owner: subjects.Name(in.cfg.Session), Epoch: made.epoch,
 		Redelivered: made.repeat, More: made.more,
 	}
 	if batch.SetItems(results); !batch.Empty() {
@@ -156,6 +157,13 @@ func (in *Inbox) Pending() (all, messages int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.book.countOwed(now())
+}
+
+// Backlog returns the size of what the session has not consumed, dead letters included.
+func (in *Inbox) Backlog() (bytes, letters int) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.book.held, len(in.book.letters)
 }
 
 func (in *Inbox) wakeInboxes() {

@@ -113,7 +113,7 @@ func (in *Inbox) nextCommit() (*commit, *summary) {
 	if in.filling = nil; c != nil && slices.ContainsFunc(c.events, func(e event) bool {
 		return e.Kind == advanced || e.Kind == closed || e.Kind == left || e.Kind == expired
 	}) {
-		return c, summarize(in.cfg.Session, in.book.state)
+		return c, summarize(in.book.state)
 	}
 	return c, nil
 }
@@ -131,7 +131,7 @@ func (in *Inbox) append(ctx context.Context, events []event, sum *summary) error
 		fault.At(fault.EpochRecorded)
 	}
 	var keep time.Duration
-	if in.cfg.Transient {
+	if in.cfg.Session != in.host() { // a job's session, whose name is never used again
 		keep = in.ledger.keep
 	}
 	err := in.ledger.save(ctx, sum, keep)
@@ -174,7 +174,9 @@ func (in *Inbox) reload(failed *commit) error {
 	if err != nil {
 		return err
 	}
-	if t := codec.OrZero(s.Tenant); t != in.tenant {
+	if s.Origin != in.origin {
+		return bus.ErrGone
+	} else if t := codec.OrZero(s.Tenant); t != in.tenant {
 		return fmt.Errorf("%w: %w", ErrFenced, heldBy(in.cfg.Session, t))
 	}
 	in.mu.Lock()

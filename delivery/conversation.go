@@ -94,5 +94,5 @@ func (in *Inbox) turn(ctx context.Context, decide func() ([]event, error)) error
 	if adopting {
 		fault.At(fault.AdoptRecorded)
 	}
-	return in.settle(ctx)
+	return in.Settle(ctx)
 }

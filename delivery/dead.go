@@ -2,58 +2,14 @@ package delivery
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/subjects"
 )
-
-// storedLetter is a message of the dead letter stream, which keeps one for each job.
-type storedLetter struct {
-	Version int `json:"v"`
-	codec.DeadLetter
-}
-
-// writeLetter returns bus.ErrConflict if the job already has a dead letter.
-func writeLetter(ctx context.Context, b *bus.Bus, owner string, r codec.Result, reason codec.Reason, keep time.Duration) (uint64, error) {
-	seq, err := b.Store(ctx, bus.Write{
-		Subject: subjects.DeadLetter(owner, r.JobID), Keep: keep, After: new(uint64),
-		Header: nats.Header{subjects.ReasonHeader: {string(reason)}, subjects.EpochHeader: {strconv.FormatUint(r.Epoch, 10)}},
-		Body:   codec.Pack(storedLetter{version, codec.DeadLetter{JobID: r.JobID, Owner: owner, Epoch: r.Epoch, Reason: reason, At: now(), Result: notice.Move(r)}}),
-	})
-	fault.At(fault.LetterWritten)
-	return seq, err
-}
-
-func openLetter(m *bus.Stored) (codec.DeadLetter, error) {
-	var l storedLetter
-	err := codec.UnpackVersioned(m.Subject, version, m.Data, &l)
-	if err == nil && (m.Subject != subjects.DeadLetter(l.Owner, l.JobID) || l.Result.JobID != l.JobID || !codec.IsItemID(l.JobID)) {
-		err = codec.Internal.Errorf("the dead letter in %s does not match its subject", m.Subject)
-	}
-	return l.DeadLetter, err
-}
-
-// readLetter returns a sequence of 0 if the job has no dead letter.
-func readLetter(ctx context.Context, b *bus.Bus, owner, jobID string) (codec.DeadLetter, uint64, error) {
-	if !codec.IsItemID(jobID) {
-		return codec.DeadLetter{}, 0, nil
-	}
-	m, err := b.Last(ctx, subjects.DeadStream, subjects.DeadLetter(owner, jobID))
-	if m == nil {
-		return codec.DeadLetter{}, 0, err
-	}
-	dead, err := openLetter(m)
-	return dead, m.Sequence, err
-}
 
 // Tidy brings the dead letters in line with the state. Each step writes the new
 // copy of a result before it lets go of the old, and can be repeated.
@@ -64,7 +20,7 @@ func (in *Inbox) Tidy(ctx context.Context) error {
 	var epoch uint64
 	var reason codec.Reason
 	if err := in.change(ctx, func() ([]event, error) {
-		todo, epoch, reason = in.book.chores(), in.book.Generation.Number, in.book.Generation.Refusal()
+		todo, epoch, reason = in.book.chores(now()), in.book.Generation.Number, in.book.Generation.Refusal()
 		return nil, nil
 	}); err != nil {
 		return err
@@ -93,46 +49,54 @@ func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason
 		signal(in.toTidy)
 		return err
 	}
-	var news []*pending
+	news := map[codec.Reason][]*pending{}
 	for i, p := range stale {
 		in.mu.Lock()
 		results[i].Epoch = in.book.epochOf(p.id, p.epoch)
+		l := in.book.letters[p.id]
 		in.mu.Unlock()
-		seq, err := writeLetter(ctx, in.cfg.Bus, in.cfg.Session, results[i], reason, in.cfg.DeadRetention)
-		if err == nil {
-			news = append(news, p)
+		var known *codec.DeadLetter
+		if len(l.copies) > 0 && (l.epoch != 0 || results[i].Epoch == 0) { // a stray's must not stand in for a real one
+			known, err = readLetter(ctx, in.cfg.Bus, l.copies[0])
+		}
+		if reason := map[bool]codec.Reason{true: codec.UnknownRunner, false: reason}[p.stray]; known == nil && err == nil {
+			l, err = writeLetter(ctx, in.cfg.Bus, in.cfg.Session, in.host(), results[i], reason, in.cfg.DeadRetention)
+			news[reason] = append(news[reason], p)
 			in.cfg.Hooks.Kept(p.id, true)
-		} else if errors.Is(err, bus.ErrConflict) {
-			_, seq, err = readLetter(ctx, in.cfg.Bus, in.cfg.Session, p.id)
 		}
 		if err != nil {
 			return err
 		}
 		in.mu.Lock()
-		in.book.letters[p.id] = letter{id: p.id, epoch: results[i].Epoch, seq: seq}
+		in.book.noteLetter(l)
 		in.book.drop(p)
 		in.mu.Unlock()
 	}
-	if len(news) == 0 {
-		return nil
-	}
-	e := about(buried, news)
-	e.Detail = string(reason)
-	return in.change(ctx, func() ([]event, error) { return []event{e}, nil })
+	return in.change(ctx, func() (events []event, _ error) {
+		for reason, results := range news {
+			events = append(events, about(buried, results))
+			events[len(events)-1].Detail = string(reason)
+		}
+		return events, nil
+	})
 }
 
 // revive publishes a dead letter's result again, in the given epoch.
 func (in *Inbox) revive(ctx context.Context, l letter, epoch uint64) error {
-	dead, seq, err := readLetter(ctx, in.cfg.Bus, in.cfg.Session, l.id)
+	dead, err := readLetter(ctx, in.cfg.Bus, l.copies[0])
 	if err != nil {
 		return err
 	}
-	if seq != 0 {
-		if err := in.republish(ctx, epoch, []codec.Result{dead.Result}); err != nil {
+	if dead != nil {
+		// Its writer may have changed it since, and the copy will be in this session's own name.
+		judged, err := in.vet(ctx, subjects.OriginOf(l.copies[0].Subject).Writer, &dead.Result)
+		if err == nil && judged != forged {
+			err = in.republish(ctx, epoch, []codec.Result{dead.Result})
+		}
+		if err != nil {
 			return err
 		}
 		fault.At(fault.LetterRevived)
-		l.seq = seq
 	}
 	return in.eraseLetter(ctx, l)
 }
@@ -140,15 +104,15 @@ func (in *Inbox) revive(ctx context.Context, l letter, epoch uint64) error {
 // republish stores a new copy of results that were published before.
 func (in *Inbox) republish(ctx context.Context, epoch uint64, results []codec.Result) error {
 	for len(results) > 0 {
-		p := &parcel{Owner: in.cfg.Session, Epoch: epoch, Runner: in.cfg.Session}
+		p := newParcel(in.cfg.Session, epoch, in.host())
 		for len(results) > 0 && p.add(in.cfg.Bus, results[0]) {
 			results = results[1:]
 		}
-		seq, err := p.publish(ctx, in.cfg.Bus, in.cfg.DeadRetention, codec.RandomToken())
+		at, err := p.publish(ctx, in.cfg.Bus, in.cfg.DeadRetention)
 		if err != nil {
 			return err
 		}
-		in.accept(p, seq, time.Now(), time.Now().Add(in.cfg.DeadRetention))
+		in.accept(p, at, time.Now(), time.Now().Add(in.cfg.DeadRetention), nil)
 		for _, r := range p.Results {
 			in.cfg.Hooks.Kept(r.JobID, false)
 		}
@@ -157,16 +121,21 @@ func (in *Inbox) republish(ctx context.Context, epoch uint64, results []codec.Re
 }
 
 func (in *Inbox) eraseLetter(ctx context.Context, l letter) error {
-	if l.seq != 0 {
-		if err := in.cfg.Bus.Erase(ctx, subjects.DeadStream, l.seq); err != nil {
-			return err
-		}
+	if err := eraseLetters(ctx, in.cfg.Bus, l.copies); err != nil {
+		return err
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.book.letters[l.id].seq <= l.seq {
-		delete(in.book.letters, l.id)
-	}
+	in.book.dropLetter(l)
 	in.wakeInboxes()
+	return nil
+}
+
+func eraseLetters(ctx context.Context, b *bus.Bus, copies []bus.Ref) error {
+	for _, at := range copies {
+		if err := b.Erase(ctx, subjects.DeadStream, at); err != nil {
+			return err
+		}
+	}
 	return nil
 }

@@ -23,8 +23,9 @@ var errLeft = codec.Unavailable.Errorf("the session's sidecar is leaving")
 
 // Hooks tell the sidecar what becomes of results. They must not call the Inbox.
 type Hooks interface {
-	// Arrived is called before a result can be offered, and may be repeated.
-	Arrived(owner string, r codec.Result)
+	// Arrived is called before a result can be offered, and may be repeated. It
+	// returns false for one that must not be: the session already has another.
+	Arrived(r codec.Result) bool
 	// Delivering is called before a result of the current conversation, and not
 	// only a message, arrives, is handed over, or is acknowledged.
 	Delivering()
@@ -38,10 +39,8 @@ type Hooks interface {
 // Config describes an Inbox.
 type Config struct {
 	Bus           *bus.Bus
-	Session       string
+	Session       string // its address
 	DeadRetention time.Duration
-	// Transient marks a session whose name is never used again, such as a job's own.
-	Transient bool
 	// Grace says how long a holder from before this sidecar has to come back.
 	Grace func(holder string) time.Duration
 	Hooks Hooks
@@ -53,13 +52,14 @@ type Inbox struct {
 	cfg    Config
 	tenant tenant
 	ledger *ledger
+	origin string
 	epoch  atomic.Uint64 // as the ledger has it on disk
 	subs   []*nats.Subscription
 
-	life                       context.Context
-	end                        context.CancelCauseFunc
-	workers                    sync.WaitGroup
-	toWrite, toTidy, toCompact chan struct{}
+	life                                 context.Context
+	end                                  context.CancelCauseFunc
+	workers                              sync.WaitGroup
+	toWrite, toTidy, toSettle, toCompact chan struct{}
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
@@ -73,9 +73,8 @@ type Inbox struct {
 	askers     []*asker
 	awaited    map[string]int // messages whose replies are reserved
 	changed    chan struct{}  // closed when there may be something new to offer
-	// Every result up to scanned has been received, and so have those in ahead.
+	// Every parcel up to scanned has been received, and so have those in the book.
 	scanned, scannedLetters uint64
-	ahead                   map[uint64]bool
 }
 
 // Open takes the session, unless a live sidecar holds it. A session that is new
@@ -84,10 +83,10 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 	host, _ := os.Hostname()
 	in := &Inbox{
 		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
-		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: markRetention(cfg.DeadRetention)},
-		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toCompact: make(chan struct{}, 1),
+		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: MarkRetention(cfg.DeadRetention)},
+		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toSettle: make(chan struct{}, 1), toCompact: make(chan struct{}, 1),
 		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}),
-		holders: map[string]*holder{}, waits: map[string]*wait{}, ahead: map[uint64]bool{}, awaited: map[string]int{},
+		holders: map[string]*holder{}, waits: map[string]*wait{}, awaited: map[string]int{},
 	}
 	in.life, in.end = context.WithCancelCause(context.Background())
 	if err := in.open(ctx); err != nil {
@@ -100,7 +99,7 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 func (in *Inbox) open(ctx context.Context) error {
 	b, link := in.cfg.Bus, in.cfg.Bus.Link()
 	// Of two sidecars that start at once, the loser must find the winner alive.
-	if err := in.keep(bus.Answer(b.Conn, subjects.Instance(in.cfg.Session, in.tenant.Instance))); err != nil {
+	if err := in.keep(bus.Answer(b.Conn, subjects.Instance(in.cfg.Session, in.tenant.Instance), func([]byte) []byte { return nil })); err != nil {
 		return err
 	}
 	err := bus.ErrConflict
@@ -116,15 +115,20 @@ func (in *Inbox) open(ctx context.Context) error {
 	}
 	in.mu.Unlock()
 	in.workers.Go(in.write)
-	err = errors.Join(
-		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.receive)),
-		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.receiveLetter)),
+	if b.Standing.Guarded && in.cfg.Session == in.host() {
+		err = errors.Join(
+			in.keep(b.Conn.Subscribe(subjects.Request(subjects.Any, in.cfg.Session, codec.OpStart.Name), in.overhear)),
+			in.keep(b.Follow(subjects.Card(in.cfg.Session), in.mendCard)))
+	}
+	err = errors.Join(err,
+		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.fromFeed(in.receive))),
+		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.fromFeed(in.receiveLetter))),
 		in.keep(b.Conn.Subscribe(subjects.Arrival(in.cfg.Session), in.noteArrival)),
-		in.keep(bus.Answer(b.Conn, subjects.Presence(in.cfg.Session))))
+		in.keep(bus.Answer(b.Conn, subjects.Presence(in.cfg.Session), in.answer)))
 	if err != nil {
 		return err
 	}
-	if err := in.settle(ctx); err != nil {
+	if err := in.Settle(ctx); err != nil {
 		return err
 	}
 	in.workers.Go(func() { in.maintain(link) })
@@ -144,9 +148,9 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 		return err
 	}
 	if t := s.Tenant; t != nil && *t != in.tenant {
-		if alive, err := isPresent(ctx, in.cfg.Bus, subjects.Instance(in.cfg.Session, t.Instance)); err != nil {
+		if alive, err := look(ctx, in.cfg.Bus, subjects.Instance(in.cfg.Session, t.Instance), Ping{}); err != nil {
 			return err
-		} else if alive {
+		} else if alive != nil {
 			return heldBy(in.cfg.Session, *t)
 		}
 	}
@@ -157,17 +161,9 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 	for _, e := range events {
 		s.apply(e)
 	}
-	in.book = newBook(s)
+	in.book, in.origin = newBook(s), s.Origin
 	in.epoch.Store(s.Generation.Number)
-	return in.append(ctx, events, summarize(in.cfg.Session, s))
-}
-
-func isPresent(ctx context.Context, b *bus.Bus, subject string) (present bool, err error) {
-	err = b.Retry(ctx, "look for a sidecar", func(ctx context.Context) (err error) {
-		present, err = bus.Answers(ctx, b.Conn, subject)
-		return err
-	})
-	return present, err
+	return in.append(ctx, events, summarize(s))
 }
 
 func heldBy(session string, t tenant) error {
@@ -201,6 +197,8 @@ func (in *Inbox) maintain(link context.Context) {
 			err = in.resume()
 		case <-in.toTidy:
 			err = in.Tidy(in.life)
+		case <-in.toSettle:
+			err = in.Settle(in.life)
 		case <-in.toCompact:
 			err = in.compact(in.life)
 		}
@@ -213,18 +211,19 @@ func (in *Inbox) maintain(link context.Context) {
 // resume makes up for a gap in the connection, during which results may have
 // come, or another sidecar.
 func (in *Inbox) resume() error {
-	if replaced, err := in.cfg.Bus.Replaced(in.life); err != nil {
-		return err
-	} else if replaced {
-		in.end(codec.Unavailable.Errorf("the NATS server has come back without jobcar's streams"))
+	if _, err := ReadCard(in.life, in.cfg.Bus, in.cfg.Session); errors.Is(err, bus.ErrGone) {
+		in.end(bus.ErrGone)
 		return nil
 	}
 	if err := in.change(in.life, func() ([]event, error) { return []event{{Kind: opened, Tenant: &in.tenant}}, nil }); err != nil {
 		return err
 	}
 	defer in.Announce()
-	return in.settle(in.life)
+	return in.Settle(in.life)
 }
+
+// Origin tells this session's ledger from any other, such as one on other streams.
+func (in *Inbox) Origin() string { return in.origin }
 
 // Life returns a context that ends, with the cause, when the inbox does.
 func (in *Inbox) Life() context.Context { return in.life }

@@ -18,46 +18,29 @@ import (
 // Everything in this file only reads, and works whether or not a sidecar serves
 // the session. An owner may be subjects.Any.
 
-// DeadLetters returns a page of owner's dead letters, newest first.
-func DeadLetters(ctx context.Context, b *bus.Bus, owner string, p codec.Paging) (list codec.DeadList, err error) {
-	var newest []*bus.Stored
-	total := 0
-	err = b.Scan(ctx, subjects.DeadStream, subjects.DeadLetters(owner), 0, func(m *bus.Stored) error {
-		if total, newest = total+1, append(newest, m); len(newest)-p.Offset > p.Limit {
-			newest[0], newest = nil, newest[1:]
-		}
-		return nil
-	})
-	slices.Reverse(newest)
-	page, _ := codec.Cut(newest, p)
-	list = codec.DeadList{DeadLetters: make([]codec.DeadLetter, len(page)), Page: p.Page(len(page), total)}
-	for i := 0; i < len(page) && err == nil; i++ {
-		list.DeadLetters[i], err = openLetter(page[i])
-	}
-	return list, err
-}
-
 // Sessions returns a page of all sessions, by name.
 func Sessions(ctx context.Context, b *bus.Bus, p codec.Paging) (list codec.SessionList, err error) {
-	byName := map[string]codec.SessionCard{} // a card that is rewritten during the scan comes twice
+	cards := map[string]Card{} // by address; one that is rewritten during the scan comes twice
 	err = b.Scan(ctx, subjects.SessionStream, subjects.Card(subjects.Any), 0, func(m *bus.Stored) error {
-		card, err := decodeCard(m)
-		if !card.Transient || !card.Closed {
-			byName[card.Session] = codec.SessionCard{Session: card.Session, Epoch: card.Epoch, Closed: card.Closed, Host: card.Host}
+		// One that cannot be read is left out, so that no session can spoil the list.
+		address := subjects.SessionOf(m.Subject)
+		if card, unreadable := decodeCard(m); unreadable == nil && isAddress(address) && (!card.Closed || address == subjects.Host(address)) {
+			cards[address] = card
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return list, err
 	}
-	list.Sessions, list.Page = codec.Cut(slices.SortedFunc(maps.Values(byName), func(x, y codec.SessionCard) int {
-		return cmp.Compare(x.Session, y.Session)
-	}), p)
+	addresses, page := codec.Cut(slices.Sorted(maps.Keys(cards)), p)
+	list = codec.SessionList{Sessions: make([]codec.SessionCard, len(addresses)), Page: page}
 	var pings errgroup.Group
 	pings.SetLimit(64)
-	for i := range list.Sessions {
-		pings.Go(func() (err error) {
-			list.Sessions[i].Live, err = isPresent(ctx, b, subjects.Presence(list.Sessions[i].Session))
+	for i, address := range addresses {
+		pings.Go(func() error {
+			live, err := Look(ctx, b, address, Ping{})
+			card := cards[address]
+			list.Sessions[i] = codec.SessionCard{Session: subjects.Name(address), Epoch: card.Epoch, Closed: card.Closed, Host: card.Host, Live: live != nil}
 			return err
 		})
 	}
@@ -66,6 +49,10 @@ func Sessions(ctx context.Context, b *bus.Bus, p codec.Paging) (list codec.Sessi
 
 // Describe returns the state of a session, as its ledger has it.
 func Describe(ctx context.Context, b *bus.Bus, session string) (codec.Session, error) {
+	session, err := Locate(ctx, b, session)
+	if err != nil {
+		return codec.Session{}, err
+	}
 	s, err := (&ledger{bus: b, owner: session}).load(ctx)
 	if err != nil {
 		return codec.Session{}, err
@@ -86,7 +73,7 @@ func Describe(ctx context.Context, b *bus.Bus, session string) (codec.Session, e
 		return nil
 	})
 	return codec.Session{
-		Session: session, Epoch: s.Generation.Number, Closed: s.Generation.Closed,
+		Session: subjects.Name(session), Epoch: s.Generation.Number, Closed: s.Generation.Closed,
 		Running: s.Running, Pending: len(owed), Messages: len(messages), Quiescent: s.Running == 0 && len(owed) == 0,
 	}, err
 }
@@ -122,19 +109,18 @@ func traces(ctx context.Context, b *bus.Bus, owner, jobID string) ([]codec.Step,
 		return nil, err
 	}
 	err := scanCopies(ctx, b, owner, jobID, func(m *bus.Stored, _ *parcel) error {
-		h.published(m.Time.UnixMilli(), m.Subject)
+		h.published(m.Time.UnixMilli(), "by "+subjects.OriginOf(m.Subject).Writer)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	// A runner's dead letter is in no ledger.
-	err = b.Scan(ctx, subjects.DeadStream, subjects.DeadLetter(owner, jobID), 0, func(m *bus.Stored) error {
-		dead, err := openLetter(m)
+	err = scanLetters(ctx, b, owner, jobID, func(_ bus.Ref, dead codec.DeadLetter) error {
 		if len(h.steps) == 0 || h.steps[len(h.steps)-1].Event != "dead" {
 			h.steps = append(h.steps, codec.Step{At: dead.At, Event: "dead", Detail: string(dead.Reason)})
 		}
-		return err
+		return nil
 	})
 	if h.first.At != 0 {
 		h.steps = slices.Insert(h.steps, 0, h.first)
@@ -149,11 +135,11 @@ type history struct {
 	steps  []codec.Step
 }
 
-func (h *history) published(at int64, subject string) {
+func (h *history) published(at int64, by string) {
 	if h.first.At == 0 || at < h.first.At {
 		h.first.At, h.first.Event = at, "published"
 	}
-	h.first.Detail = cmp.Or(subject, "in "+string(subjects.ResultStream))
+	h.first.Detail = cmp.Or(by, "in "+string(subjects.ResultStream))
 }
 
 func (h *history) mentions(record []byte) bool {

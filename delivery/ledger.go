@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -14,9 +15,9 @@ import (
 // version is that of every message which this package stores.
 const version = 1
 
-// markRetention is how long the ledger and its marks are kept. They must
+// MarkRetention is how long the ledger and its marks are kept. They must
 // outlive every copy of a result, also that of a runner with other settings.
-func markRetention(deadRetention time.Duration) time.Duration {
+func MarkRetention(deadRetention time.Duration) time.Duration {
 	return 2 * max(deadRetention, 7*24*time.Hour)
 }
 
@@ -36,10 +37,11 @@ type checkpoint struct {
 
 // ledger reads and appends to one session's log.
 type ledger struct {
-	bus   *bus.Bus
-	owner string
-	keep  time.Duration
-	last  uint64 // the sequence of its last record
+	bus        *bus.Bus
+	owner      string
+	keep       time.Duration
+	last       uint64 // the sequence of its last record
+	checkpoint string // its subject, once there is one
 }
 
 func (l *ledger) load(ctx context.Context) (*state, error) {
@@ -51,12 +53,17 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 	}
 	l.last = codec.OrZero(m).Sequence
 
-	var saved checkpoint
-	s := &state{}
-	if m, err = l.bus.Last(ctx, subjects.SessionStream, subjects.Checkpoint(l.owner)); m != nil {
-		if err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &saved); err == nil {
-			err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
+	saved, s := checkpoint{}, &state{}
+	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
+		var found checkpoint
+		err := codec.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &found)
+		if found.Seq >= saved.Seq { // two sidecars may each have written a first one
+			saved, l.checkpoint = found, m.Subject
 		}
+		return err
+	})
+	if err == nil && saved.State != nil {
+		err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
 	}
 	if s.index(); err != nil || l.last <= saved.Seq {
 		return s, err
@@ -103,24 +110,24 @@ type summary struct {
 	card  Card
 }
 
-func summarize(owner string, s *state) *summary {
-	card := Card{Version: version, Session: owner, Epoch: s.Generation.Number, Closed: s.Generation.Closed}
+func summarize(s *state) *summary {
+	card := Card{Version: version, Epoch: s.Generation.Number, Since: s.AdvancedAt, Closed: s.Generation.Closed}
 	card.Host = codec.OrZero(s.Tenant).Host
 	return &summary{codec.Pack(s), card}
 }
 
 // save stores the summary of everything appended so far. A keep of 0 is for good.
 func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error {
-	s.card.Seq, s.card.Transient = l.last, keep != 0
+	s.card.Seq, l.checkpoint = l.last, cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
 	return errors.Join(
-		l.replace(ctx, bus.Write{Subject: subjects.Checkpoint(l.owner), Keep: keep, Body: codec.Pack(checkpoint{version, l.last, s.state})}),
-		l.replace(ctx, bus.Write{Subject: subjects.Card(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
+		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: codec.Pack(checkpoint{version, l.last, s.state})}),
+		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.Card(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
 }
 
 // replace leaves a later summary alone, so a fenced sidecar cannot turn it back.
-func (l *ledger) replace(ctx context.Context, w bus.Write) error {
+func (l *ledger) replace(ctx context.Context, stream subjects.Stream, w bus.Write) error {
 	for {
-		m, err := l.bus.Last(ctx, subjects.SessionStream, w.Subject)
+		m, err := l.bus.Last(ctx, stream, w.Subject)
 		if err != nil {
 			return err
 		}
@@ -135,33 +142,4 @@ func (l *ledger) replace(ctx context.Context, w bus.Write) error {
 			return err
 		}
 	}
-}
-
-// Card is what other sessions may know of a session.
-type Card struct {
-	Version int    `json:"v"`
-	Seq     uint64 `json:"seq"` // the ledger record that it follows
-	Session string `json:"session"`
-	Epoch   uint64 `json:"epoch"`
-	Closed  bool   `json:"closed"`
-	Host    string `json:"host"` // empty once its sidecar has left
-	// Transient marks a job's own session, which is not listed once closed.
-	Transient bool `json:"transient,omitempty"`
-
-	written time.Time
-}
-
-// ReadCard returns a session's card. That of one never opened has epoch 0.
-func ReadCard(ctx context.Context, b *bus.Bus, session string) (Card, error) {
-	m, err := b.Last(ctx, subjects.SessionStream, subjects.Card(session))
-	if m == nil {
-		return Card{Session: session}, err
-	}
-	return decodeCard(m)
-}
-
-func decodeCard(m *bus.Stored) (Card, error) {
-	card := Card{written: m.Time}
-	err := codec.UnpackVersioned(m.Subject, version, m.Data, &card)
-	return card, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/epoch"
+	"github.com/jobcar/jobcar/internal/bus"
 )
 
 // machine drives a book with random steps, beside a plain account of what its
@@ -121,7 +122,7 @@ func (m *machine) publish() {
 
 func (m *machine) store(id string, epoch uint64, promise *event) {
 	m.seq++
-	m.stream = append(m.stream, stored{pending{id: id, epoch: epoch, seq: m.seq, finishedAt: m.random.Int64N(99), expiresAt: math.MaxInt64}, promise})
+	m.stream = append(m.stream, stored{pending{id: id, subject: fmt.Sprint(m.seq), epoch: epoch, seq: m.seq, finishedAt: m.random.Int64N(99), expiresAt: math.MaxInt64}, promise})
 	m.read(m.stream[len(m.stream)-1], true)
 }
 
@@ -212,10 +213,10 @@ func (m *machine) adopt() {
 }
 
 func (m *machine) tidy() {
-	todo := m.book.chores()
+	todo := m.book.chores(0)
 	for _, p := range todo.bury {
 		if _, exists := m.letters[p.id]; !exists {
-			m.letters[p.id] = letter{id: p.id, epoch: m.book.epochOf(p.id, p.epoch)}
+			m.letters[p.id] = letter{id: p.id, epoch: m.book.epochOf(p.id, p.epoch), expiresAt: math.MaxInt64, copies: []bus.Ref{{}}}
 		}
 		m.book.drop(p)
 	}
@@ -229,10 +230,15 @@ func (m *machine) tidy() {
 }
 
 func (m *machine) compact() {
-	floor := m.book.floor(m.seq, 0)
+	for _, s := range m.stream {
+		m.book.parcels[s.subject] = received{seq: s.seq}
+	}
+	spent, floor := m.book.spent(m.seq, 0)
 	m.record(m.book.logAll()...)
 	m.saved, m.log = codec.Pack(m.book.state), nil
-	m.stream = slices.DeleteFunc(m.stream, func(s stored) bool { return s.seq < floor })
+	m.stream = slices.DeleteFunc(m.stream, func(s stored) bool {
+		return s.seq < floor || slices.Contains(spent, bus.Ref{Subject: s.subject, Sequence: s.seq})
+	})
 }
 
 // crash keeps only what JetStream holds.
@@ -323,6 +329,6 @@ func FuzzStoredState(f *testing.F) {
 				t.Fatal("a consumed result is offered")
 			}
 		}
-		b.chores()
+		b.chores(0)
 	})
 }

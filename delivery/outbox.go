@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // Source is a runner's durable record of ended jobs: the outbox proper.
@@ -42,11 +43,15 @@ type OutboxConfig struct {
 
 // Item is the result of one ended job.
 type Item struct {
-	JobID, Owner string
-	Epoch        uint64
-	PublishedAt  int64 // Unix ms; 0 if it has not been
+	JobID string
+	// Owner is an address, or the bare name of one of this runner's own jobs.
+	Owner       string
+	Epoch       uint64
+	PublishedAt int64 // Unix ms; 0 if it has not been
 	// New says that the job has only just ended, so no copy of its result exists.
 	New bool
+
+	parcel bus.Ref // where this sidecar published it
 }
 
 // Outbox publishes a runner's results, and answers for each until its owner is
@@ -95,6 +100,13 @@ func (o *Outbox) spawn(work func()) {
 	}
 }
 
+func (o *Outbox) address(owner string) string {
+	if codec.IsJobID(owner) {
+		return subjects.Address(owner, o.cfg.Runner)
+	}
+	return owner
+}
+
 // Post takes on a result. It does not block.
 func (o *Outbox) Post(item Item) {
 	o.mu.Lock()
@@ -137,11 +149,17 @@ func (o *Outbox) Flush(ctx context.Context, owner string) {
 	}
 }
 
-// Unpublished returns how many of owner's results JetStream does not have yet.
-func (o *Outbox) Unpublished(owner string) int {
+// Unpublished returns how many of owner's results JetStream does not have yet,
+// or everyone's if owner is empty.
+func (o *Outbox) Unpublished(owner string) (count int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(codec.OrZero(o.lanes[owner]).queue)
+	for name, l := range o.lanes {
+		if owner == "" || name == owner {
+			count += len(l.queue)
+		}
+	}
+	return count
 }
 
 // drain publishes whatever has piled up while the last write was under way.
@@ -166,7 +184,8 @@ func (o *Outbox) drain(owner string, l *lane) {
 
 // publish sends one parcel from the front of queue, and returns how many items it used.
 func (o *Outbox) publish(queue []Item) (used int) {
-	p := &parcel{Owner: queue[0].Owner, Epoch: queue[0].Epoch, Runner: o.cfg.Runner}
+	owner := queue[0].Owner
+	p := newParcel(o.address(owner), queue[0].Epoch, o.cfg.Runner)
 	for ; used < len(queue) && queue[used].Epoch == p.Epoch; used++ {
 		r, err := o.cfg.Source.Result(queue[used].JobID)
 		if err == nil && !p.add(o.cfg.Bus, r) {
@@ -178,11 +197,11 @@ func (o *Outbox) publish(queue []Item) (used int) {
 	if len(p.Results) == 0 {
 		return used
 	}
-	in := o.cfg.Local(p.Owner)
+	in := o.cfg.Local(owner)
 	if in != nil && !slices.ContainsFunc(queue[:used], func(item Item) bool { return !item.New }) {
 		p.Offers, p.Tenant = in.promise(p), in.tenant.Instance
 	}
-	seq, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention, "")
+	at, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention)
 	if err != nil {
 		o.cfg.Log.Warn("results stay unpublished until the next start", "owner", p.Owner, "error", err)
 		return used
@@ -190,14 +209,14 @@ func (o *Outbox) publish(queue []Item) (used int) {
 	fault.At(fault.BatchPublished)
 	if in != nil {
 		// The feed brings it too, but perhaps only after Flush has returned.
-		in.accept(p, seq, time.Now(), time.Now().Add(o.cfg.DeadRetention))
+		in.accept(p, at, time.Now(), time.Now().Add(o.cfg.DeadRetention), nil)
 	}
 	for _, r := range p.Results {
 		if in != nil && !in.Closed() {
 			o.cfg.Source.Handed(r.JobID)
 		} else {
 			o.cfg.Source.Published(r.JobID)
-			o.Post(Item{JobID: r.JobID, Owner: p.Owner, Epoch: p.Epoch, PublishedAt: now()})
+			o.Post(Item{JobID: r.JobID, Owner: owner, Epoch: p.Epoch, PublishedAt: now(), parcel: at})
 		}
 	}
 	return used

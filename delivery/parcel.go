@@ -2,8 +2,6 @@ package delivery
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"slices"
 	"strconv"
@@ -30,7 +28,12 @@ type parcel struct {
 	Offers []event `json:"offers,omitempty"`
 	Tenant string  `json:"tenant,omitempty"`
 
-	bytes int
+	address string // the owner's
+	bytes   int
+}
+
+func newParcel(address string, epoch uint64, runner string) *parcel {
+	return &parcel{Version: version, Owner: subjects.Name(address), Epoch: epoch, Runner: runner, address: address}
 }
 
 // add reports whether r fitted. The first result always does.
@@ -46,55 +49,51 @@ func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 	return true
 }
 
-// publish stores the parcel. Publishing the same jobs again for the same
-// occasion, soon after, stores nothing new.
-func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration, occasion string) (seq uint64, err error) {
-	if p.Version = version; p.Epoch == codec.CurrentEpoch {
-		card, err := ReadCard(ctx, b, p.Owner)
+// publish stores the parcel on a subject of its own, where a retry only replaces it.
+func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration) (at bus.Ref, err error) {
+	if p.Epoch == codec.CurrentEpoch {
+		card, err := ReadCard(ctx, b, p.address)
 		if err != nil {
-			return 0, err
+			return at, err
 		}
 		p.Epoch = max(card.Epoch, epoch.First)
 		for i := range p.Results {
 			p.Results[i].Epoch = p.Epoch
 		}
 	}
-	subject := subjects.Result(p.Owner, p.Epoch, p.Runner)
-	id := sha256.New()
-	id.Write([]byte(subject + " " + occasion))
-	for _, r := range p.Results {
-		id.Write([]byte(" " + r.JobID))
+	header := nats.Header{subjects.EpochHeader: {strconv.FormatUint(p.Epoch, 10)}}
+	if trace := p.Results[0].Traceparent; trace != "" && !slices.ContainsFunc(p.Results, func(r codec.Result) bool { return r.Traceparent != trace }) {
+		header.Set(subjects.TraceHeader, trace)
 	}
-	return b.Store(ctx, bus.Write{
-		Subject: subject, Header: nats.Header{subjects.EpochHeader: {strconv.FormatUint(p.Epoch, 10)}},
-		Body: codec.Pack(p), ID: hex.EncodeToString(id.Sum(nil)[:12]), Keep: keep,
-	})
+	at.Subject = subjects.Result(p.address, p.Epoch, p.Runner, codec.RandomToken())
+	at.Sequence, err = b.Store(ctx, bus.Write{Subject: at.Subject, Header: header, Body: codec.Pack(p), Keep: keep})
+	return at, err
 }
 
 // openParcel refuses a parcel whose body claims more than its subject does.
 // Only the subject is something that the server can vouch for.
 func openParcel(m *bus.Stored) (*parcel, error) {
-	var p parcel
+	from := subjects.OriginOf(m.Subject)
+	p := parcel{address: from.Owner}
 	if err := codec.UnpackVersioned("a batch in "+m.Subject, version, m.Data, &p); err != nil {
 		return nil, err
 	}
-	if m.Subject != subjects.Result(p.Owner, p.Epoch, p.Runner) || slices.ContainsFunc(p.Results, p.spurious) {
+	if m.Subject != subjects.Result(from.Owner, p.Epoch, p.Runner, from.Key) || p.Owner != subjects.Name(from.Owner) || !isAddress(from.Owner) ||
+		len(p.Offers) > 0 && p.Runner != subjects.Host(from.Owner) || len(p.Results) > codec.MaxBatchResults || slices.ContainsFunc(p.Results, malformed) {
 		return nil, codec.Internal.Errorf("a batch in %s does not match its subject, or is malformed", m.Subject)
 	}
 	return &p, nil
 }
 
-// spurious reports whether the parcel's runner had no right to send r. It speaks
-// for itself and its jobs; an owner also stores again what it was sent.
-func (p *parcel) spurious(r codec.Result) bool {
-	if subjects.CheckName(r.Runner) != nil {
+// malformed reports whether r has something that no sidecar would have put there.
+func malformed(r codec.Result) bool {
+	switch {
+	case r.Runner != "" && subjects.CheckName(r.Runner) != nil, r.Traceparent != "" && !codec.IsTraceparent(r.Traceparent):
 		return true
-	}
-	if r.DaemonNews != (codec.DaemonNews{}) {
+	case r.DaemonNews != codec.DaemonNews{}:
 		return !codec.IsNoticeID(r.JobID) || r.NoticeID != r.JobID || !codec.IsDaemonID(r.DaemonID) || r.Sender != nil || r.Structured != nil
-	}
-	if s := r.Sender; s != nil {
-		return !codec.IsMessageID(r.JobID) || s.From != p.Runner && p.Runner != p.Owner && !codec.IsJobID(s.From)
+	case r.Sender != nil:
+		return !codec.IsMessageID(r.JobID) || subjects.CheckName(r.Sender.From) != nil
 	}
 	return !codec.IsJobID(r.JobID) || r.Structured != nil && r.Structured.Data != "" && !json.Valid([]byte(r.Structured.Data))
 }

@@ -2,7 +2,6 @@ package delivery
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -11,26 +10,49 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
+// fromFeed adapts a receiver. What it cannot judge now is left for a scan.
+func (in *Inbox) fromFeed(receive func(context.Context, *bus.Stored) error) func(*bus.Stored) {
+	return func(m *bus.Stored) {
+		if m.Genuine() && receive(in.life, m) != nil {
+			signal(in.toSettle)
+		}
+	}
+}
+
 // receive takes a message of the result stream, from the feed or from a scan.
-func (in *Inbox) receive(m *bus.Stored) {
-	if in.has(m.Sequence) {
-		return
+func (in *Inbox) receive(ctx context.Context, m *bus.Stored) error {
+	if in.has(m.Ref) {
+		return nil
 	}
 	p, err := openParcel(m)
 	if err != nil {
 		in.cfg.Log.Error("leaving a message in the stream", "seq", m.Sequence, "error", err)
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		in.book.unread[m.Sequence] = bus.Expiry(m).UnixMilli()
-		return
+		in.book.parcels[m.Subject] = received{m.Sequence, m.Expiry().UnixMilli()}
+		return nil
 	}
-	in.accept(p, m.Sequence, m.Time, bus.Expiry(m))
+	verdicts := make(map[int]verdict)
+	for i := range p.Results {
+		if verdicts[i], err = in.vet(ctx, p.Runner, &p.Results[i]); err != nil {
+			return err
+		} else if verdicts[i] == forged {
+			in.cfg.Log.Warn("rejected a result from a runner that was not given the job", "job", p.Results[i].JobID, "runner", p.Runner)
+		}
+	}
+	in.accept(p, m.Ref, m.Time, m.Expiry(), verdicts)
+	return nil
 }
 
-func (in *Inbox) has(seq uint64) bool {
+func (in *Inbox) has(m bus.Ref) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return seq <= in.scanned || in.ahead[seq]
+	return in.knows(m)
+}
+
+func (in *Inbox) knows(m bus.Ref) bool {
+	_, known := in.book.parcels[m.Subject]
+	return known || m.Sequence <= in.scanned
 }
 
 // taken is Consumed, but not while that may still be on its way to the disk.
@@ -40,32 +62,42 @@ func (in *Inbox) taken(jobID string) bool {
 	return in.book.pending[jobID] == nil && in.book.consumed(jobID)
 }
 
-// accept makes the results of a stored parcel pending.
-func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
-	if in.has(seq) {
+// accept makes the results of a stored parcel pending, by the verdict on each.
+func (in *Inbox) accept(p *parcel, at bus.Ref, published, expires time.Time, verdicts map[int]verdict) {
+	if in.has(at) {
 		return
 	}
 	arrivals := make([]pending, 0, len(p.Results))
-	for _, r := range p.Results {
-		if in.taken(r.JobID) {
+	for i, r := range p.Results {
+		epoch := p.Epoch
+		switch {
+		case verdicts[i] == forged:
+			continue
+		case verdicts[i] == stray:
+			epoch = 0 // which no fence admits
+		case in.taken(r.JobID):
+			in.cfg.Hooks.Arrived(r)
 			in.cfg.Hooks.Consumed(r.Runner, []string{r.JobID}) // its runner may have missed that
 			continue
 		}
-		r = notice.InEpoch(r, p.Epoch)
+		r = notice.InEpoch(r, epoch)
 		arrivals = append(arrivals, pending{
-			id: r.JobID, runner: r.Runner, epoch: p.Epoch, seq: seq, body: &r, cost: notice.CostOf(r), lost: r.Cause == codec.Lost, sender: r.Sender,
+			id: r.JobID, runner: r.Runner, subject: at.Subject, epoch: epoch, seq: at.Sequence, body: &r, cost: notice.CostOf(r),
+			lost: r.Cause == codec.Lost, stray: verdicts[i] == stray, sender: r.Sender,
 			finishedAt: r.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
 		})
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if seq <= in.scanned || in.ahead[seq] {
+	if in.knows(at) {
 		return
 	}
-	in.ahead[seq] = true
+	in.book.parcels[at.Subject] = received{seq: at.Sequence}
 	for _, arrival := range arrivals {
 		// Under the lock, so that whoever sees the job end also finds its result.
-		in.cfg.Hooks.Arrived(p.Owner, *arrival.body)
+		if !arrival.stray && !in.cfg.Hooks.Arrived(*arrival.body) {
+			continue
+		}
 		if arrival.sender == nil && in.book.pending[arrival.id] == nil && in.book.admits(arrival.id, arrival.epoch) {
 			in.cfg.Hooks.Delivering()
 		}
@@ -86,20 +118,29 @@ func (in *Inbox) accept(p *parcel, seq uint64, published, expires time.Time) {
 	in.wakeInboxes()
 }
 
-func (in *Inbox) receiveLetter(m *bus.Stored) {
+func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 	dead, err := openLetter(m)
 	if err != nil {
 		in.cfg.Log.Error("leaving a message in the stream", "seq", m.Sequence, "error", err)
-		return
+		return nil
+	}
+	judged, err := in.vet(ctx, subjects.OriginOf(m.Subject).Writer, &dead.Result)
+	if err != nil {
+		return err
+	} else if judged == stray {
+		dead.Epoch = 0
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.book.letters[dead.JobID].seq < m.Sequence {
-		in.book.letters[dead.JobID] = letter{id: dead.JobID, epoch: dead.Epoch, seq: m.Sequence}
+	if judged == forged {
+		in.book.rejected = append(in.book.rejected, m.Ref)
+	} else {
+		in.book.noteLetter(letter{id: dead.JobID, epoch: dead.Epoch, bytes: len(m.Data), expiresAt: m.Expiry().UnixMilli(), copies: []bus.Ref{m.Ref}})
 	}
-	if in.book.Consumed.has(dead.JobID) || in.book.admits(dead.JobID, dead.Epoch) {
+	if judged == forged || in.book.Consumed.has(dead.JobID) || in.book.admits(dead.JobID, dead.Epoch) {
 		signal(in.toTidy)
 	}
+	return nil
 }
 
 // catchUp reads what the feeds may have missed.
@@ -107,27 +148,26 @@ func (in *Inbox) catchUp(ctx context.Context) error {
 	in.mu.Lock()
 	results, letters := in.scanned, in.scannedLetters
 	in.mu.Unlock()
-	err := in.cfg.Bus.Scan(ctx, subjects.DeadStream, subjects.DeadLetters(in.cfg.Session), letters, func(m *bus.Stored) error {
-		in.receiveLetter(m)
-		letters = m.Sequence
-		return nil
-	})
-	if err == nil {
-		err = in.cfg.Bus.Scan(ctx, subjects.ResultStream, subjects.Results(in.cfg.Session), results, func(m *bus.Stored) error {
-			in.receive(m)
-			results = m.Sequence
-			return nil
+	scan := func(stream subjects.Stream, filter string, seq *uint64, receive func(context.Context, *bus.Stored) error) error {
+		return in.cfg.Bus.Scan(ctx, stream, filter, *seq, func(m *bus.Stored) (err error) {
+			if err = receive(ctx, m); err == nil {
+				*seq = m.Sequence
+			}
+			return err
 		})
+	}
+	err := scan(subjects.DeadStream, subjects.DeadLetters(in.cfg.Session), &letters, in.receiveLetter)
+	if err == nil {
+		err = scan(subjects.ResultStream, subjects.Results(in.cfg.Session), &results, in.receive)
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.scanned, in.scannedLetters = max(in.scanned, results), max(in.scannedLetters, letters)
-	maps.DeleteFunc(in.ahead, func(seq uint64, _ bool) bool { return seq <= in.scanned })
 	return err
 }
 
-// settle brings the inbox, and then the dead letters, up to date.
-func (in *Inbox) settle(ctx context.Context) error {
+// Settle brings the inbox, and then the dead letters, up to date with the streams.
+func (in *Inbox) Settle(ctx context.Context) error {
 	if err := in.catchUp(ctx); err != nil {
 		return err
 	}
@@ -143,29 +183,31 @@ func (in *Inbox) compact(ctx context.Context) error {
 	}
 	// The event also proves that this sidecar still held the session when it
 	// found the floor. A fenced one could purge what its successor needs.
+	var spent []bus.Ref
 	var floor uint64
 	err := in.change(ctx, func() ([]event, error) {
-		floor = in.book.floor(in.scanned, now())
+		more, from := in.book.spent(in.scanned, now())
+		spent, floor = append(spent, more...), from
 		return append(in.book.logAll(), event{Kind: expired, Before: now() - in.ledger.keep.Milliseconds()}), nil
 	})
 	if err != nil {
 		return err
 	}
-	return in.cfg.Bus.Purge(ctx, subjects.ResultStream, subjects.Results(in.cfg.Session), floor)
+	return in.cfg.Bus.Discard(ctx, subjects.ResultStream, subjects.Results(in.cfg.Session), floor, spent)
 }
 
 // bodies returns the results themselves, reading back those not in memory.
 func (in *Inbox) bodies(ctx context.Context, members []*pending) ([]codec.Result, error) {
 	results := make([]codec.Result, len(members))
-	stored, storedSeq := &parcel{}, uint64(0)
+	stored, subject := &parcel{}, ""
 	for i, p := range members {
 		if p.body != nil {
 			results[i] = *p.body
 			continue
 		}
-		if storedSeq != p.seq {
-			m, err := in.cfg.Bus.Get(ctx, subjects.ResultStream, p.seq)
-			if stored, storedSeq = (&parcel{}), p.seq; m != nil {
+		if subject != p.subject {
+			m, err := in.cfg.Bus.Last(ctx, subjects.ResultStream, p.subject)
+			if stored, subject = (&parcel{}), p.subject; m.Genuine() {
 				stored, err = openParcel(m)
 			}
 			if err != nil {
@@ -180,6 +222,7 @@ func (in *Inbox) bodies(ctx context.Context, members []*pending) ([]codec.Result
 			return nil, codec.Unavailable.Errorf("the result of %s has just left the stream; try again", p.id)
 		}
 		results[i] = stored.Results[at]
+		results[i].Runner, results[i].Sender = p.runner, p.sender // as they were vetted
 	}
 	return results, nil
 }

@@ -1,9 +1,11 @@
 package delivery
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/fault"
 )
@@ -23,6 +25,7 @@ const (
 	adopted   eventKind = "adopted"   // Jobs came into Epoch
 	moved     eventKind = "moved"     // Jobs were given to the session To
 	forgotten eventKind = "forgotten" // Jobs were erased
+	entrusted eventKind = "entrusted" // the jobs that Request names go to Trustee
 	expired   eventKind = "expired"   // what is older than Before was dropped
 )
 
@@ -44,6 +47,7 @@ type event struct {
 	Before    int64     `json:"before,omitempty"`
 	Tenant    *tenant   `json:"tenant,omitempty"`
 	Running   int       `json:"running,omitempty"`
+	Trustee   *Trustee  `json:"trustee,omitempty"`
 }
 
 // tenant is the sidecar that holds a session.
@@ -78,13 +82,17 @@ type transfer struct {
 
 // state is the sum of a ledger.
 type state struct {
+	// Origin is the first tenant. It tells this ledger from one begun anew.
+	Origin     string              `json:"origin"`
 	Generation epoch.Generation    `json:"generation"`
 	Advances   []string            `json:"advances,omitempty"` // the latest requests for a new epoch
+	AdvancedAt int64               `json:"advanced_at,omitempty"`
 	Tenant     *tenant             `json:"tenant,omitempty"`
 	Running    int                 `json:"running,omitempty"` // jobs, when the last tenant left
 	Consumed   marks               `json:"consumed"`          // job ids and delivery ids
 	Offers     []*offer            `json:"offers,omitempty"`  // oldest first
 	Transfers  map[string]transfer `json:"transfers"`
+	Trusts     map[string]trust    `json:"trusts"`
 
 	offerOf map[string]*offer // by job id
 	turn    uint64
@@ -97,6 +105,9 @@ func (s *state) index() *state {
 	}
 	if s.Transfers == nil {
 		s.Transfers = map[string]transfer{}
+	}
+	if s.Trusts == nil {
+		s.Trusts = map[string]trust{}
 	}
 	maps.DeleteFunc(s.Consumed, func(_ string, ids *series) bool { return ids == nil })
 	s.Offers = slices.DeleteFunc(s.Offers, func(o *offer) bool { return o == nil })
@@ -114,10 +125,13 @@ func (s *state) apply(e event) {
 	s.tick()
 	switch e.Kind {
 	case opened, left:
-		s.Tenant, s.Running = e.Tenant, e.Running
+		s.Tenant, s.Running, s.Origin = e.Tenant, e.Running, cmp.Or(s.Origin, codec.OrZero(e.Tenant).Instance)
+	case entrusted:
+		s.Trusts[e.Request] = trust{codec.OrZero(e.Trustee), e.At}
 	case advanced:
 		const remembered = 16
 		s.Generation.Advance(e.Key)
+		s.AdvancedAt = e.At
 		s.Advances = append(s.Advances[max(0, len(s.Advances)+1-remembered):], e.Request)
 	case closed:
 		s.Generation.Closed = true
@@ -148,6 +162,7 @@ func (s *state) apply(e event) {
 	case expired:
 		maps.DeleteFunc(s.Consumed, func(_ string, ids *series) bool { return ids.Touched < e.Before })
 		maps.DeleteFunc(s.Transfers, func(_ string, t transfer) bool { return t.At < e.Before })
+		maps.DeleteFunc(s.Trusts, func(_ string, t trust) bool { return t.At < e.Before })
 		s.Offers = slices.DeleteFunc(s.Offers, func(o *offer) bool { return o.At < e.Before })
 		s.index()
 	case buried:

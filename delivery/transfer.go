@@ -3,30 +3,20 @@ package delivery
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Letter returns the dead letter that owner has for a job, or nil.
-func Letter(ctx context.Context, b *bus.Bus, owner, jobID string) (*codec.DeadLetter, error) {
-	dead, seq, err := readLetter(ctx, b, owner, jobID)
-	if seq == 0 || err != nil {
-		return nil, err
-	}
-	return &dead, nil
-}
-
-// TakeOver moves another session's dead letter into the current epoch. It can
-// be repeated after a crash: the letter goes last.
-func (in *Inbox) TakeOver(ctx context.Context, dead codec.DeadLetter) error {
+// TakeOver moves a dead letter of the session at from into the current epoch. It
+// can be repeated after a crash: the letter goes last.
+func (in *Inbox) TakeOver(ctx context.Context, from string, dead codec.DeadLetter) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	err := bus.ErrConflict
 	for errors.Is(err, bus.ErrConflict) {
-		err = in.surrender(ctx, dead)
+		err = in.surrender(ctx, from, dead)
 	}
 	if err == nil {
 		err = in.republish(ctx, in.Epoch(), []codec.Result{dead.Result})
@@ -34,17 +24,15 @@ func (in *Inbox) TakeOver(ctx context.Context, dead codec.DeadLetter) error {
 	if err != nil {
 		return err
 	}
-	_, seq, err := readLetter(ctx, in.cfg.Bus, dead.Owner, dead.JobID)
-	if seq == 0 {
-		return err
-	}
-	return in.cfg.Bus.Erase(ctx, subjects.DeadStream, seq)
+	return scanLetters(ctx, in.cfg.Bus, from, dead.JobID, func(at bus.Ref, _ codec.DeadLetter) error {
+		return in.cfg.Bus.Erase(ctx, subjects.DeadStream, at)
+	})
 }
 
 // surrender marks the job in its old owner's ledger, so that neither that owner
 // nor a second operator can have it too.
-func (in *Inbox) surrender(ctx context.Context, dead codec.DeadLetter) error {
-	theirs := &ledger{bus: in.cfg.Bus, owner: dead.Owner, keep: in.ledger.keep}
+func (in *Inbox) surrender(ctx context.Context, from string, dead codec.DeadLetter) error {
+	theirs := &ledger{bus: in.cfg.Bus, owner: from, keep: in.ledger.keep}
 	s, err := theirs.load(ctx)
 	switch to := codec.OrZero(s).Transfers[dead.JobID].To; {
 	case err != nil || to == in.cfg.Session:
@@ -68,10 +56,22 @@ func (in *Inbox) Forget(ctx context.Context, jobID string) error {
 	in.tidying.Lock()
 	defer in.tidying.Unlock()
 	return scanCopies(ctx, in.cfg.Bus, in.cfg.Session, jobID, func(m *bus.Stored, p *parcel) error {
-		others := slices.DeleteFunc(p.Results, func(r codec.Result) bool { return r.JobID == jobID || in.taken(r.JobID) })
-		if err := in.republish(ctx, p.Epoch, others); err != nil {
+		var others []*pending
+		in.mu.Lock()
+		for _, r := range p.Results {
+			// Only what was accepted from this copy: the new one is in the session's own name.
+			if other := in.book.pending[r.JobID]; other != nil && other.subject == m.Subject && !other.stray {
+				others = append(others, other)
+			}
+		}
+		in.mu.Unlock()
+		results, err := in.bodies(ctx, others)
+		if err == nil {
+			err = in.republish(ctx, p.Epoch, results)
+		}
+		if err != nil {
 			return err
 		}
-		return in.cfg.Bus.Erase(ctx, subjects.ResultStream, m.Sequence)
+		return in.cfg.Bus.Erase(ctx, subjects.ResultStream, m.Ref)
 	})
 }

@@ -1,7 +1,7 @@
 package delivery
 
 import (
-	"errors"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -11,7 +11,17 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// vigil is the published results of one owner that has not been seen since.
+const (
+	// vigilLag gives the feed time to bring a result, and lets results share a ping.
+	vigilLag = 50 * time.Millisecond
+	// vigilBatch keeps a ping well inside one message.
+	vigilBatch = 1024
+	// missingPatience outlasts a deposed leader, whose answers can be out of date.
+	// After that, a parcel which its owner cannot find is one that it has erased.
+	missingPatience = time.Minute
+)
+
+// vigil is the published results of one owner that has not been seen to have them.
 type vigil struct {
 	items []watched
 	wake  chan struct{}
@@ -36,13 +46,19 @@ func (o *Outbox) watch(item Item) {
 	signal(v.wake)
 }
 
+// Unseen returns how many published results owner has not been seen to have.
+func (o *Outbox) Unseen(owner string) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(codec.OrZero(o.vigils[owner]).items)
+}
+
 func (o *Outbox) keepVigil(owner string, v *vigil) {
-	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(owner), func(*nats.Msg) { signal(v.wake) }); err == nil {
+	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(o.address(owner)), func(*nats.Msg) { signal(v.wake) }); err == nil {
 		defer func() { _ = arrivals.Unsubscribe() }()
 	}
 	link, connected := o.cfg.Bus.Link(), time.Time{}
-	var due <-chan time.Time
-	for {
+	for due := (<-chan time.Time)(nil); ; {
 		select {
 		case <-o.life.Done():
 			return
@@ -50,15 +66,13 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 		case <-due:
 		case <-link.Done():
 		}
+		time.Sleep(vigilLag)
 		o.mu.Lock()
-		items := v.items
+		items := v.items[:min(len(v.items), vigilBatch)]
 		o.mu.Unlock()
 
-		// The card is read before the ping. An owner that is not closed by now will
-		// find these results itself as it closes.
-		card, err := ReadCard(o.life, o.cfg.Bus, owner)
-		present, pingErr := isPresent(o.life, o.cfg.Bus, subjects.Presence(owner))
-		if err = errors.Join(err, pingErr); err != nil {
+		seen, err := o.lookFor(owner, items)
+		if err != nil {
 			o.cfg.Log.Warn("cannot look for an owner", "owner", owner, "error", err)
 			due = time.After(o.cfg.AbsentAfter)
 			continue
@@ -67,10 +81,11 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 			link, connected = o.cfg.Bus.Link(), time.Now()
 		}
 		done := 0
-		for ; done < len(items); done++ {
-			left := o.cfg.AbsentAfter - min(time.Since(items[done].since), time.Since(connected))
-			if !o.judge(items[done].Item, card, present, left <= 0) {
-				due = time.After(max(left, time.Second/10))
+		for due = time.After(0); done < len(items); done++ {
+			waited := min(time.Since(items[done].since), time.Since(connected))
+			if !o.judge(items[done].Item, seen, waited) {
+				// An owner that is only cut off announces no arrival when it is back.
+				due = time.After(max(vigilLag, min(waited/2, o.cfg.AbsentAfter-waited)))
 				break
 			}
 		}
@@ -88,22 +103,51 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 	}
 }
 
+// sighting is an owner's answer, or else its card.
+type sighting struct {
+	live *Presence
+	card Card
+}
+
+func (o *Outbox) lookFor(owner string, items []watched) (seen sighting, err error) {
+	var ping Ping
+	for _, item := range items {
+		if !o.cfg.Source.Consumed(item.JobID) {
+			ping.Parcels = append(ping.Parcels, item.parcel)
+		}
+	}
+	if ping.Parcels = slices.Compact(ping.Parcels); len(ping.Parcels) == 0 {
+		return seen, nil
+	}
+	// Of those that an earlier sidecar published, it is not known where they are.
+	if at := slices.Index(ping.Parcels, bus.Ref{}); at >= 0 && time.Since(items[0].since) < 4*vigilLag {
+		ping.Parcels[at].Sequence = 1 << 62
+	}
+	if seen.live, err = Look(o.life, o.cfg.Bus, o.address(owner), ping); err == nil && seen.live == nil {
+		seen.card, err = ReadCard(o.life, o.cfg.Bus, o.address(owner))
+	}
+	return seen, err
+}
+
 // judge reports whether the runner is done with the result.
-func (o *Outbox) judge(item Item, card Card, present, overdue bool) bool {
+func (o *Outbox) judge(item Item, seen sighting, waited time.Duration) bool {
 	var reason codec.Reason
 	switch {
 	case o.cfg.Source.Consumed(item.JobID):
-	case card.Closed:
+	case seen.card.Closed || codec.OrZero(seen.live).Closed:
 		reason = codec.OwnerClosed
-	case present, card.written.UnixMilli() > item.PublishedAt: // or it came and went
-	case overdue:
-		reason = codec.OwnerAbsent
-	default:
+	case seen.live != nil:
+		if seen.live.Missing && waited < missingPatience {
+			return false
+		}
+	case waited < o.cfg.AbsentAfter:
 		return false
+	case seen.card.written.UnixMilli() <= item.PublishedAt: // else it came and went
+		reason = codec.OwnerAbsent
 	}
 	if r, err := o.cfg.Source.Result(item.JobID); err == nil && reason != "" {
 		r.Epoch = item.Epoch
-		if _, err := writeLetter(o.life, o.cfg.Bus, item.Owner, r, reason, o.cfg.DeadRetention); err != nil && !errors.Is(err, bus.ErrConflict) {
+		if _, err := writeLetter(o.life, o.cfg.Bus, o.address(item.Owner), o.cfg.Runner, r, reason, o.cfg.DeadRetention); err != nil {
 			return false
 		}
 		o.cfg.Source.Kept(item.JobID, true)

@@ -28,7 +28,7 @@ func TestNATSCLI(t *testing.T) {
 	watcher.until("Subscribing on")
 	job := decode[codec.StartReply](t, w.shell(
 		`nats req --raw jobcar.req.alice.alice.start '{"command":"echo from nats","description":"run the tests","background":true}'`).line())
-	watcher.until(`"jobcar.result.alice.1.alice"`)
+	watcher.until(`"jobcar.result.alice.1.alice.`)
 	watcher.until("Jobcar-Epoch: 1")
 	contains(t, watcher.until(`"results"`), job.JobID, `"result":"from nats\n"`)
 	w.shell("nats micro ls").until("jobcar sidecar of session alice")
@@ -87,7 +87,7 @@ func TestBadRequestsOnTheBus(t *testing.T) {
 func TestReplyCannotBeAimed(t *testing.T) {
 	w := newWorld(t)
 	conn := w.bus()
-	check(t, conn.PublishRequest("jobcar.req.alice.alice.start", "jobcar.ledger.alice", []byte(`{"command":"true","description":"x"}`)))
+	check(t, conn.PublishRequest("jobcar.req.alice.alice.start", "jobcar.ledger.alice.alice", []byte(`{"command":"true","description":"x"}`)))
 	contains(t, raw(t, conn, "alice.alice.list", ""), `"total":0`)
 }
 
@@ -114,7 +114,7 @@ func TestStartOnAnotherRunner(t *testing.T) {
 	runner.ok("up", "--allow", "alice", "--workspace", runner.dir, "--pass_env", "PASSED")
 
 	job := reply[codec.StartReply](alice, "start", `touch here; printf "$PASSED$UNPASSED$CALLERS $GIVEN $JOBCAR_PARENT"`, "remote", "--on", "build-1", "--env", "GIVEN=too")
-	equal(t, []any{*job.OutputTail, job.Consumed, job.Runner, *job.SessionID}, []any{"yes too alice", true, "build-1", "alice"})
+	equal(t, []any{*job.OutputTail, job.Consumed, *job.Runner, *job.SessionID}, []any{"yes too alice", true, "build-1", "alice"})
 	readFile(t, runner.path("here"))
 
 	long := alice.finished("seq 400000", "--on", "build-1")

@@ -298,7 +298,7 @@ func TestDaemonsOnTheBus(t *testing.T) {
 	check(t, err)
 	equal(t, []any{list.Total, list.Daemons[0].Status}, []any{1, codec.Completed})
 	var subjects string
-	for !strings.HasSuffix(subjects, "completed") {
+	for !strings.HasSuffix(subjects, "completed.alice") {
 		event, err := events.NextMsg(patience)
 		check(t, err)
 		subjects += " " + event.Subject

@@ -60,9 +60,9 @@ func TestInputIsNotTypedTwice(t *testing.T) {
 	send("--text", "a", "--request_id", "first")
 
 	// The sidecar dies with the input sent, and not yet answered.
-	w.arm(fault.SpawnSent)
+	w.arm(fault.InputSent)
 	send("--text", "b")
-	equal(t, w.fired(fault.SpawnSent), true)
+	equal(t, w.fired(fault.InputSent), true)
 
 	// Also when the first time has ended the job.
 	send("--text", "c", "--eof", "--request_id", "last")

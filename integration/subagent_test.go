@@ -63,7 +63,7 @@ func TestLargeThingsCrossMachines(t *testing.T) {
 	alice.get(id)
 	runner.ok("down")
 	r = alice.receives(id).Results[0]
-	contains(t, r.Structured.DataError+"|"+r.Images[0].DataError, "runner", "|no sidecar")
+	contains(t, r.Structured.DataError+"|"+r.Images[0].DataError, "|the output and artifacts of "+id+" have gone with its runner")
 	for path := range filesUnder(t, runner.home) {
 		lacks(t, path, ".stdin", ".upload", ".artifacts")
 	}
@@ -235,7 +235,7 @@ func TestMessageCannotNameAnotherSender(t *testing.T) {
 	ids := codec.NewSeries(codec.MessagePrefix)
 	for _, from := range []string{"root", "mallory"} {
 		item := codec.Result{JobID: ids.Next(), Runner: "mallory", Sender: &codec.Sender{From: from}}
-		_, err := conn.Request("jobcar.result.alice.1.mallory",
+		_, err := conn.Request("jobcar.result.alice.1.mallory.alice."+codec.RandomToken(),
 			codec.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), patience)
 		check(t, err)
 	}

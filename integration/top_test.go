@@ -210,8 +210,8 @@ func TestTopWithManyJobsAsksNothingWhenIdle(t *testing.T) {
 
 	ids := codec.NewSeries(codec.JobPrefix)
 	for i := range 10_000 {
-		job := codec.Job{ID: ids.Next(), SessionID: new("alice"), Runner: "alice", Status: codec.Queued, Epoch: 1, Seq: uint64(i), Description: fmt.Sprint("many ", i)}
-		check(t, conn.Publish(subjects.Event("alice", job.ID, "queued"), codec.Pack(job)))
+		job := codec.Job{ID: ids.Next(), SessionID: new("alice"), Runner: new("alice"), Status: codec.Queued, Epoch: 1, Seq: new(uint64(i)), Description: fmt.Sprint("many ", i)}
+		check(t, conn.Publish(subjects.Event("alice", job.ID, "queued", "alice"), codec.Pack(job)))
 	}
 	win.shows(`all \(10006\)`, "10000 queued", "many 9999 ")
 	win.press("2", "End")

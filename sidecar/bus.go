@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"context"
 	"runtime"
 	"runtime/metrics"
 
@@ -16,11 +17,15 @@ import (
 // serveBus answers the session's request subjects, as a service that `nats micro` finds.
 func (s *Sidecar) serveBus() error {
 	conn := s.bus.Conn
-	consumed, err := conn.Subscribe(subjects.Consumed(s.cfg.Session, subjects.Any), s.noteConsumed)
-	if err != nil {
-		return err
+	for subject, hear := range map[string]nats.MsgHandler{
+		subjects.Consumed(s.cfg.Session, subjects.Any): s.noteConsumed, subjects.News(s.cfg.Session, subjects.Any): s.hearNews,
+	} {
+		sub, err := conn.Subscribe(subject, hear)
+		if err != nil {
+			return err
+		}
+		s.undo = append(s.undo, func() { _ = sub.Unsubscribe() })
 	}
-	s.undo = append(s.undo, func() { _ = consumed.Unsubscribe() })
 	// One endpoint for all operations keeps a caller's requests in order.
 	service, err := micro.AddService(conn, micro.Config{
 		Name: subjects.Service, Version: version.Release, Description: "jobcar sidecar of session " + s.cfg.Session,
@@ -53,14 +58,19 @@ func (s *Sidecar) stats() any {
 
 func (s *Sidecar) serveRequest(m micro.Request) {
 	replyTo, format := m.Reply(), codec.Detect(m.Data())
-	if replyTo != "" && !subjects.IsReply(replyTo) {
+	// Anyone can have the server publish on this subject, but never with a reply subject.
+	if (replyTo != "" || s.bus.Standing.Guarded) && !subjects.IsReply(replyTo) {
 		s.log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
+		return
+	}
+	if _, repeat := s.inFlight.LoadOrStore(replyTo, true); repeat && replyTo != "" {
 		return
 	}
 	const headers = 1024
 	room := int(s.bus.Conn.MaxPayload()) - headers
 	// Not m.Respond: micro reads what that writes as soon as this handler returns.
 	respond := func(reply any, err error) {
+		defer s.inFlight.Delete(replyTo)
 		body, failed := encodeReply(format, room, reply, err)
 		msg := &nats.Msg{Subject: replyTo, Data: body}
 		if failed != nil {
@@ -75,21 +85,45 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 		respond(nil, codec.InvalidArgument.Errorf("%v", err))
 		return
 	}
-	r := &request{op: op, body: m.Data(), owner: caller, room: room, started: func(string) {}}
-	if caller == subjects.Operator {
-		r.owner, r.operator, r.ownerless = s.cfg.Session, true, true
+	r, err := s.requestFrom(caller, m.Headers().Get(subjects.ForHeader))
+	if err != nil {
+		respond(nil, err)
+		return
 	}
-	if r.owner == s.cfg.Session {
-		r.session = s.root
-	}
+	r.op, r.body, r.room, r.trace = op, m.Data(), room, m.Headers().Get(subjects.TraceHeader)
 	s.dispatch(s.life, r, respond)
+}
+
+// requestFrom begins a request from the bus. Its caller may speak for a job that
+// it runs, and the owner is then that job's session.
+func (s *Sidecar) requestFrom(caller, job string) (*request, error) {
+	r := &request{owner: caller, started: func(string) {}}
+	switch {
+	case job != "" && (!codec.IsJobID(job) || caller == subjects.Operator):
+		return nil, codec.InvalidArgument.Errorf("%s must be the id of a job that the caller runs", subjects.ForHeader)
+	case job != "":
+		r.owner = s.ownerAt(subjects.Address(job, caller))
+	case caller == subjects.Operator:
+		r.owner, r.operator, r.ownerless = s.cfg.Session, true, true
+	case subjects.CheckName(caller) != nil:
+		return nil, codec.InvalidArgument.Errorf("%.64q is no session", caller)
+	}
+	if job != "" || !codec.IsJobID(caller) {
+		r.session = s.served(r.owner)
+	}
+	return r, nil
+}
+
+func (s *Sidecar) isServing(_ context.Context, _ *request, p *codec.ServingParams) (*codec.ServingReply, error) {
+	_, serving := s.inFlight.Load(p.Reply)
+	return &codec.ServingReply{Serving: serving}, nil
 }
 
 func (s *Sidecar) noteConsumed(m *nats.Msg) {
 	var jobIDs []string
 	if codec.Unpack(m.Data, &jobIDs) == nil {
 		for _, id := range jobIDs {
-			s.runner.MarkConsumed(id, subjects.ConsumedBy(m.Subject))
+			s.runner.MarkConsumed(id, s.ownerAt(subjects.ConsumedBy(m.Subject)))
 		}
 	}
 }

@@ -17,7 +17,8 @@ func (s *Sidecar) daemonStart(ctx context.Context, r *request, p *codec.DaemonSt
 	if err != nil {
 		return nil, err
 	}
-	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: p.Process(), Daemon: &p.DaemonSpec, JobID: s.newID(codec.DaemonPrefix, r.owner), Epoch: tag})
+	process := p.Process()
+	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: process, Daemon: &p.DaemonSpec, JobID: s.newID(codec.DaemonPrefix, r.owner, &process), Epoch: tag})
 	return &codec.DaemonReply{Job: view(r, rec), JobID: rec.ID}, err
 }
 
@@ -105,12 +106,4 @@ func (s *Sidecar) daemonRestart(ctx context.Context, r *request, p *codec.Daemon
 		})
 	}
 	return &codec.DaemonReply{Job: view(r, rec), JobID: rec.ID}, err
-}
-
-// noteAnswer records what a runner has answered about one of its jobs.
-func (s *Sidecar) noteAnswer(rec store.Record, job codec.Job) (store.Record, error) {
-	if job.ID != rec.ID {
-		return rec, codec.Internal.Errorf("%s answered with another job than %s", rec.Runner, rec.ID)
-	}
-	return s.runner.NoteJob(rec.Owner, job, nil, false)
 }

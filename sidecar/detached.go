@@ -17,14 +17,14 @@ func serveDetached(ctx context.Context, p service.Process) error {
 	if err := json.Unmarshal(p.Spec, &spec); err != nil {
 		return err
 	}
-	s, err := Start(ctx, Config{Session: spec.Session, Home: spec.Home, Settings: spec.Settings, Succession: true, Logger: p.Log, detached: true})
+	s, err := Start(ctx, Config{Session: spec.Session, Home: spec.Home, Settings: spec.Settings, Succession: true, Logger: spec.Settings.Logger(p.LogFile), detached: true})
 	if err != nil {
 		return err
 	}
 	p.Ready()
 	for patience := s.cfg.Settings.IdleAfter; ; {
 		var check <-chan time.Time
-		if len(s.cfg.Settings.Allow) == 0 { // others may come at any time
+		if set := s.cfg.Settings; len(set.Allow)+len(set.Pool) == 0 && set.Metrics == "" { // else others may come at any time
 			check = time.After(patience)
 		}
 		select {

@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // request is one call, from the socket or the bus.
@@ -22,6 +23,8 @@ type request struct {
 	session   *session
 	operator  bool // it may look past its own session
 	ownerless bool
+	pooled    bool   // it was taken from a pool
+	trace     string // from its header
 	// socket is nil for a request from the bus.
 	socket *socketConn
 	// room is the most that the reply may take.
@@ -60,6 +63,9 @@ func route[P, R any](s *Sidecar, routes map[string]handler, op codec.Op[P, R], w
 				named.Ref().JobID = rec.ID
 			}
 		}
+		if traced, ok := any(params).(interface{ Trace(string) }); ok {
+			traced.Trace(r.trace)
+		}
 		ctx, end := r.present(ctx, params)
 		return func() (reply any, err error) {
 			defer func() { end(reply) }()
@@ -90,7 +96,7 @@ func (s *Sidecar) routes() map[string]handler {
 	route(s, routes, codec.OpDaemonStatus, anyOwner, s.daemonStatus)
 	route(s, routes, codec.OpDaemonStop, anyOwner, s.daemonStop)
 	route(s, routes, codec.OpDaemonRestart, allowed, s.daemonRestart)
-	route(s, routes, codec.OpInput, allowed, s.input)
+	route(s, routes, codec.OpInput, anyOwner, s.input)
 	route(s, routes, codec.OpInbox, served, s.inbox)
 	route(s, routes, codec.OpAck, served, s.ack)
 	route(s, routes, codec.OpHold, anyOwner, nothing[codec.HoldParams])
@@ -109,6 +115,11 @@ func (s *Sidecar) routes() map[string]handler {
 	route(s, routes, codec.OpHubSend, served, s.hubSend)
 	route(s, routes, codec.OpHubPeers, served, s.hubPeers)
 	route(s, routes, codec.OpYield, served, s.yield)
+	route(s, routes, codec.OpStanding, anyOwner, s.standing)
+	route(s, routes, codec.OpSiblings, anyOwner, s.siblingsOf)
+	route(s, routes, codec.OpStdin, anyOwner, s.heldStdin)
+	route(s, routes, codec.OpServing, anyOwner, s.isServing)
+	route(s, routes, codec.OpDrain, operators, s.drainRequest)
 	route(s, routes, codec.OpReassign, operators, s.reassign)
 	route(s, routes, codec.OpMakeRoom, operators, s.makeRoom)
 	route(s, routes, codec.OpShutdown, operators, s.shutdown)
@@ -119,9 +130,9 @@ func nothing[P any](context.Context, *request, *P) (*codec.None, error) { return
 
 func (s *Sidecar) authorize(r *request, who reach) error {
 	switch {
-	case who == allowed && r.session == nil && !slices.Contains(s.cfg.Settings.Allow, r.owner):
+	case who == allowed && r.session == nil && !slices.Contains(s.cfg.Settings.Allow, subjects.Host(r.owner)):
 		return codec.PermissionDenied.Errorf("%s runs no jobs for %s; allow it there with `jobcar --session %s up --allow %s`",
-			s.cfg.Session, r.owner, s.cfg.Session, r.owner)
+			s.cfg.Session, subjects.Host(r.owner), s.cfg.Session, subjects.Host(r.owner))
 	case who == served && r.session == nil:
 		return codec.PermissionDenied.Errorf("%s of session %s is for its own sidecar, not that of %s", r.op, r.owner, s.cfg.Session)
 	case who == operators && !r.operator:
@@ -149,7 +160,7 @@ func (s *Sidecar) dispatch(ctx context.Context, r *request, respond func(reply a
 	s.calls.run(func() {
 		defer s.busy.add(-1)
 		defer s.serving.Add(-1)
-		if r.op == codec.OpSessionClose.Name || r.op == codec.OpShutdown.Name {
+		if r.op == codec.OpSessionClose.Name || r.op == codec.OpShutdown.Name || r.op == codec.OpDrain.Name {
 			s.root.finishing.add(+1) // so that its reply goes out before the socket closes
 			defer s.root.finishing.add(-1)
 		}

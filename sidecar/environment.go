@@ -17,6 +17,7 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 func userName() string {
@@ -60,9 +61,12 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	if rec.PTY { // whose keys input sends, whatever terminal the caller has
 		set["TERM"] = "xterm-256color"
 	}
+	if rec.Trace != "" {
+		set[codec.TraceVariable] = rec.Trace
+	}
 	maps.Copy(set, p.Env)
 	set[proc.JobVariable], set[home.SessionVariable] = rec.ID, rec.ID
-	set[home.ParentVariable], set[home.RunnerVariable] = rec.Owner, s.cfg.Session
+	set[home.ParentVariable], set[home.RunnerVariable] = subjects.Name(rec.Owner), s.cfg.Session
 	set[artifact.ResultVariable], set[artifact.HistoryVariable] = files.Scratch(home.ResultFile), files.Scratch(home.HistoryFile)
 	set[artifact.ArtifactsVariable] = files.Scratch(home.ArtifactsDir)
 
@@ -90,10 +94,10 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 func (s *Sidecar) isCredential(name, value string) bool {
 	bus := &s.cfg.Settings.Bus
 	switch name {
-	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", proc.ServiceVariable:
+	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", "JOBCAR_TLS_CA", "JOBCAR_TLS_CERT", "JOBCAR_TLS_KEY", proc.ServiceVariable:
 		return true
-	case "NATS_URL", "NATS_CREDS", "NATS_CONTEXT", "NATS_PASSWORD":
-		return value != "" && slices.Contains([]string{bus.Server, bus.Creds, bus.Context, s.secret}, value)
+	case "NATS_URL", "NATS_CREDS", "NATS_CONTEXT", "NATS_PASSWORD", "NATS_KEY":
+		return value != "" && slices.Contains([]string{bus.Server, bus.Creds, bus.Context, bus.TLSKey, s.secret}, value)
 	}
 	return false
 }

@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"log/slog"
 	"sync"
 	"time"
 
@@ -15,9 +16,12 @@ import (
 // wake the broker in the middle of a result's way.
 const eventLag = 20 * time.Millisecond
 
-// events announces job changes on the bus.
+// events announces job changes: on the bus, to owners elsewhere, and in the log.
 type events struct {
 	conn    *nats.Conn
+	sidecar string
+	log     *slog.Logger
+	tally   tally
 	mu      sync.Mutex
 	changes []store.Record
 	timer   *time.Timer
@@ -42,6 +46,13 @@ func (e *events) send() {
 	}
 	e.mu.Unlock()
 	for _, rec := range changes {
-		_ = e.conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status)), codec.Pack(rec.Job()))
+		job := codec.Pack(rec.Job())
+		_ = e.conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status), e.sidecar), job)
+		// A job's end comes with its result.
+		if host := subjects.Host(rec.Owner); host != e.sidecar && !codec.IsJobID(host) && (!rec.Status.Ended() || rec.Daemon != nil) {
+			_ = e.conn.Publish(subjects.News(host, e.sidecar), job)
+		}
+		e.tally.count(rec)
+		e.log.Info("job "+string(rec.Status), "job", rec.ID, "owner", rec.Owner, "epoch", rec.Epoch, "cause", codec.OrZero(rec.Outcome).Cause, "traceparent", rec.Trace)
 	}
 }

@@ -43,10 +43,10 @@ func (s *Sidecar) goAs(ctx context.Context, owner *session, p codec.StartParams,
 	if err := codec.Complete(&p); err != nil {
 		return nil, err
 	}
-	if p.On != "" || p.WorkingDir != "" || len(p.Args)+len(p.Env) > 0 || p.PTY || p.Stdin {
-		return nil, codec.InvalidArgument.Errorf("on, working_dir, args, env, pty and stdin mean nothing to a function")
+	if p.On != "" || p.Pool != "" || p.WorkingDir != "" || len(p.Args)+len(p.Env) > 0 || p.PTY || p.Stdin {
+		return nil, codec.InvalidArgument.Errorf("on, pool, working_dir, args, env, pty and stdin mean nothing to a function")
 	}
-	id := s.newID(codec.JobPrefix, owner.name)
+	id := s.newID(codec.JobPrefix, owner.name, &p)
 	files := s.home.Session(s.cfg.Session).Job(id)
 	r := &request{owner: owner.name, session: owner, function: func(ctx context.Context, output io.Writer) error {
 		return f(ctx, &Task{

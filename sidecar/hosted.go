@@ -89,19 +89,16 @@ func (s *Sidecar) closeWithJob(hosted *session) {
 	}
 	s.flush(s.life, hosted.name)
 	if s.persist("close a job's session", func() error {
-		select {
-		case <-hosted.inbox.Life().Done(): // another sidecar has taken the name
+		if hosted.inbox.Life().Err() != nil { // another sidecar has taken this one's place
 			return nil
-		default:
-			return hosted.inbox.Close(s.life)
 		}
+		return hosted.inbox.Close(s.life)
 	}) != nil {
 		return
 	}
 	s.mu.Lock()
 	delete(s.hosted, hosted.name)
-	delete(s.series, seriesKey{codec.JobPrefix, hosted.name})
-	delete(s.series, seriesKey{codec.MessagePrefix, hosted.name})
+	delete(s.series, hosted.name)
 	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(s.life, leavePatience)
 	defer cancel()

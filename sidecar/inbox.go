@@ -31,7 +31,7 @@ func (s *Sidecar) settle(ctx context.Context, r *request) error {
 }
 
 func (s *Sidecar) deadList(ctx context.Context, r *request, p *codec.DeadListParams) (*codec.DeadList, error) {
-	owner := r.owner
+	owner := s.address(r.owner)
 	if p.All && !r.operator {
 		return nil, forOperators("all")
 	} else if p.All {
@@ -56,12 +56,14 @@ func (s *Sidecar) why(ctx context.Context, r *request, p *codec.JobRef) (*codec.
 	if known, err := s.runner.Get(p.JobID); err == nil && (known.Owner == r.owner || r.operator || codec.OrZero(known.Sender).From == r.owner) {
 		rec = known
 	}
-	if r.operator && rec.Owner != r.owner {
+	switch {
+	case !s.bus.Standing.Operator(): // these credentials show no other session's ledger
+	case r.operator && rec.Owner != r.owner:
 		owner = subjects.Any
-	} else if rec.Sender != nil {
+	case rec.Sender != nil:
 		owner = rec.Owner
 	}
-	return delivery.History(ctx, s.bus, owner, p.JobID, rec.Steps())
+	return delivery.History(ctx, s.bus, s.address(owner), p.JobID, rec.Steps())
 }
 
 func (s *Sidecar) adopt(ctx context.Context, r *request, p *codec.AdoptParams) (*codec.AdoptReply, error) {
@@ -76,7 +78,7 @@ func (s *Sidecar) adopt(ctx context.Context, r *request, p *codec.AdoptParams) (
 	}
 	epoch := r.session.inbox.Epoch()
 	s.runner.Adopted(p.JobID, epoch)
-	if rec, _ := s.runner.Get(p.JobID); rec.Remote && !rec.Status.Ended() {
+	if rec, _ := s.runner.Get(p.JobID); rec.Remote && rec.Runner != "" && !rec.Status.Ended() {
 		// Its messages follow it only if its runner knows. Its result does either way.
 		_, _ = ask(ctx, s, rec.Runner, r.owner, codec.OpAdopted, codec.AdoptedParams{JobRef: p.JobRef, Epoch: epoch})
 	}
@@ -107,21 +109,25 @@ func (s *Sidecar) adoptOwn(ctx context.Context, r *request, id string) error {
 func (s *Sidecar) letter(ctx context.Context, owner, id string) (*codec.DeadLetter, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	return delivery.Letter(ctx, s.bus, owner, id)
+	return delivery.Letter(ctx, s.bus, s.address(owner), id)
 }
 
 func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParams) error {
-	if !r.operator {
+	if !r.operator || !s.bus.Standing.Operator() {
 		return forOperators("from")
 	}
-	move := codec.ReassignParams{JobRef: p.JobRef, From: p.From, To: r.owner, Epoch: r.session.inbox.Epoch()}
-	dead, err := s.letter(ctx, p.From, p.JobID)
+	from, err := delivery.Locate(ctx, s.bus, p.From)
 	if err != nil {
 		return err
 	}
-	runner := p.From
+	move := codec.ReassignParams{JobRef: p.JobRef, From: from, To: r.owner, Epoch: r.session.inbox.Epoch()}
+	dead, err := s.letter(ctx, from, p.JobID)
+	if err != nil {
+		return err
+	}
+	runner := subjects.Host(from)
 	if move.Taken = dead != nil; move.Taken {
-		if err := r.session.inbox.TakeOver(ctx, *dead); err != nil {
+		if err := r.session.inbox.TakeOver(ctx, from, *dead); err != nil {
 			return err
 		}
 		runner = dead.Result.Runner
@@ -130,7 +136,9 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 	if rec, unknown := s.runner.Get(p.JobID); unknown == nil && !rec.Remote {
 		_, err = s.reassign(ctx, r, &move)
 	} else if job, err = ask(ctx, s, runner, subjects.Operator, codec.OpReassign, move); err == nil {
-		_, err = s.runner.NoteJob(r.owner, *job, nil, true)
+		if err = r.session.inbox.Entrust(ctx, job.ID, delivery.Trustee{Runner: codec.OrZero(job.Runner)}); err == nil {
+			_, err = s.runner.NoteJob(r.owner, *job, nil, true)
+		}
 	}
 	switch {
 	case move.Taken: // the result has moved; a runner that is gone has only its output
@@ -143,13 +151,16 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 
 func (s *Sidecar) reassign(ctx context.Context, _ *request, p *codec.ReassignParams) (*codec.Job, error) {
 	rec, err := s.runner.Get(p.JobID)
-	if err == nil && rec.Remote {
+	if rec = s.current(ctx, rec); err == nil && unstarted(rec) && !rec.Status.Ended() {
+		return nil, codec.InvalidArgument.Errorf("%s is still in pool %s; it can be adopted once it runs", rec.ID, rec.Pool)
+	} else if err == nil && rec.Remote {
 		job, err := ask(ctx, s, rec.Runner, subjects.Operator, codec.OpReassign, *p)
 		if err != nil {
 			return nil, err
 		}
 		return job, s.runner.DropNote(rec.ID)
 	}
+	p.From, p.To = s.ownerAt(p.From), s.ownerAt(p.To)
 	rec, err = s.runner.Reassign(*p)
 	return new(rec.Job()), err
 }

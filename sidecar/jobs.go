@@ -3,7 +3,6 @@ package sidecar
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -53,21 +52,6 @@ func (s *Sidecar) get(ctx context.Context, r *request, p *codec.JobRef) (*codec.
 		rec, err = s.refresh(ctx, rec)
 	}
 	return new(view(r, rec)), err
-}
-
-// refresh asks a job's runner how it stands. If that cannot be reached, the
-// owner's own note is the best answer.
-func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, error) {
-	job, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpGet, codec.JobRef{JobID: rec.ID})
-	switch {
-	case codec.NotFound.Is(err) && !rec.Status.Ended():
-		return rec, errors.Join(err, s.runner.DropNote(rec.ID))
-	case err != nil || job.ID != rec.ID:
-		return rec, nil //nolint:nilerr // see above
-	case job.Status.Ended() && rec.Daemon == nil:
-		s.awaitEnd(ctx, rec.ID, arrivalPatience)
-	}
-	return s.runner.NoteJob(rec.Owner, *job, nil, false)
 }
 
 func (s *Sidecar) awaitEnd(ctx context.Context, id string, timeout time.Duration) {
@@ -177,11 +161,7 @@ func (s *Sidecar) stopJobs(ctx context.Context, ids []string) error {
 		stopping.Go(func() error {
 			s.runner.Stop(id)
 			if rec, err := s.runner.Get(id); err == nil && rec.Remote {
-				reply, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStop, codec.JobRef{JobID: id})
-				if err == nil && rec.Daemon != nil { // no result will tell of its end
-					_, err = s.noteAnswer(rec, reply.Job)
-					return err
-				} else if err != nil {
+				if err := s.stopElsewhere(ctx, rec); err != nil || rec.Daemon != nil {
 					return err
 				}
 			}
@@ -203,8 +183,9 @@ func (s *Sidecar) forget(ctx context.Context, r *request, p *codec.JobRef) (*cod
 		return nil, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar stop %s` ends it", rec.ID, rec.Status, rec.ID)
 	}
 	// The record goes last, so that a call which is cut short can be repeated.
-	if rec.Remote {
-		if _, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpForget, *p); err != nil && !codec.NotFound.Is(err) {
+	if rec.Remote && rec.Runner != "" {
+		// What a lost runner may still have is out of reach.
+		if _, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpForget, *p); err != nil && !codec.NotFound.Is(err) && !rec.Judged {
 			return nil, err
 		}
 	}

@@ -46,15 +46,15 @@ func (s *Sidecar) leave(how keeper.Parting, cause error) {
 		go func() {
 			defer close(s.done)
 			if how == keeper.Dismiss {
-				s.drain()
+				s.linger()
 			}
 			s.unwind()
 		}()
 	})
 }
 
-// drain gives waiting callers the time to take the results of stopped jobs.
-func (s *Sidecar) drain() {
+// linger gives waiting callers the time to take the results of stopped jobs.
+func (s *Sidecar) linger() {
 	ctx, cancel := context.WithTimeout(s.life, leavePatience)
 	defer cancel()
 	s.outbox.Flush(ctx, "")

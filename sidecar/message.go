@@ -8,6 +8,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParams) (*codec.HubSendReply, error) {
@@ -18,7 +19,7 @@ func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParam
 	// The sender is the session that the request came from, never a parameter.
 	sender := codec.Sender{From: r.owner, Epoch: r.session.inbox.Epoch(), AgentID: codec.OrNil(s.ownJob(r).AgentID), ReplyTo: codec.OrNil(p.ReplyTo)}
 	// Every copy is addressed before any is sent, so that a refusal sends none.
-	copies, err := s.address(ctx, r, p, &sender)
+	copies, err := s.copies(ctx, r, p, &sender)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +32,7 @@ func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParam
 		if rec, err = s.runner.Send(ctx, rec, p.Message); err != nil {
 			return nil, err
 		}
-		reply.ID, reply.Recipients, sent[rec.ID] = cmp.Or(reply.ID, rec.ID), append(reply.Recipients, codec.Recipient{Session: rec.Owner, ID: rec.ID}), true
+		reply.ID, reply.Recipients, sent[rec.ID] = cmp.Or(reply.ID, rec.ID), append(reply.Recipients, codec.Recipient{Session: subjects.Name(rec.Owner), ID: rec.ID}), true
 	}
 	for _, rec := range copies {
 		s.flush(ctx, rec.Owner)
@@ -49,8 +50,8 @@ func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParam
 	return reply, nil
 }
 
-// address returns a record for each recipient of a message.
-func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParams, sender *codec.Sender) (copies []store.Record, err error) {
+// copies returns a record for each recipient of a message.
+func (s *Sidecar) copies(ctx context.Context, r *request, p *codec.HubSendParams, sender *codec.Sender) (copies []store.Record, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
 	keys := func(to string) (keys []string) {
@@ -63,7 +64,7 @@ func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParam
 	if known, repeat, err := s.runner.ByKey(keys(p.To)); repeat || err != nil {
 		return []store.Record{known}, err
 	}
-	peers := s.family(r)
+	peers := s.family(ctx, r)
 	if p.To != codec.Everyone {
 		peer, err := s.findPeer(ctx, r, p.To, peers)
 		if peers = []codec.Peer{peer}; err != nil {
@@ -71,7 +72,7 @@ func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParam
 		}
 	}
 	for _, peer := range peers {
-		rec := store.Record{Owner: peer.Session, Sender: sender, Keys: keys(p.To)}
+		rec := store.Record{Sender: sender, Keys: keys(p.To)}
 		if p.To == codec.Everyone {
 			rec.Keys = keys(peer.Session)
 		}
@@ -79,15 +80,21 @@ func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParam
 			copies = append(copies, known)
 			continue
 		}
-		if rec.Epoch, err = s.epochFor(ctx, r, peer, p.ReplyTo); p.To == codec.Everyone && codec.NotFound.Is(err) {
-			continue // it has just ended
+		if job, unknown := s.runner.Get(peer.Session); unknown == nil && peer.Runner == "" {
+			peer.Runner = s.findTaker(ctx, job).Runner
+		}
+		if rec.Owner, err = s.ownerOf(peer); err == nil {
+			rec.Epoch, err = s.epochFor(ctx, r, rec.Owner, p.ReplyTo)
+		}
+		if p.To == codec.Everyone && codec.NotFound.Is(err) {
+			continue // it has just ended, or not begun
 		} else if err == nil {
-			err = s.checkUnread(ctx, peer.Session)
+			err = s.checkUnread(ctx, rec.Owner)
 		}
 		if err != nil {
 			return nil, err
 		}
-		rec.ID = s.newID(codec.MessagePrefix, peer.Session)
+		rec.ID = s.newID(codec.MessagePrefix, rec.Owner, &codec.StartParams{})
 		copies = append(copies, rec)
 	}
 	return copies, nil
@@ -95,21 +102,21 @@ func (s *Sidecar) address(ctx context.Context, r *request, p *codec.HubSendParam
 
 // epochFor returns the conversation of a peer that a message is meant for: the
 // one that the sender descends from, or that asked, and otherwise its current one.
-func (s *Sidecar) epochFor(ctx context.Context, r *request, peer codec.Peer, replyTo string) (uint64, error) {
-	if job, err := s.runner.Get(peer.Session); err == nil && !job.Remote {
-		if _, err := s.host(peer.Session); err != nil {
+func (s *Sidecar) epochFor(ctx context.Context, r *request, peer, replyTo string) (uint64, error) {
+	if job, err := s.runner.Get(peer); err == nil && !job.Remote {
+		if _, err := s.host(peer); err != nil {
 			return 0, err
 		}
 	}
 	for job := s.ownJob(r); job.ID != ""; job, _ = s.runner.Get(job.Owner) {
-		if job.Owner == peer.Session {
+		if job.Owner == peer {
 			return job.LatestEpoch(), nil
 		}
 	}
-	if asked, err := s.runner.Get(replyTo); err == nil && asked.Owner == r.owner && codec.OrZero(asked.Sender).From == peer.Session {
+	if asked, err := s.runner.Get(replyTo); err == nil && asked.Owner == r.owner && codec.OrZero(asked.Sender).From == subjects.Name(peer) {
 		return asked.Sender.Epoch, nil
 	}
-	return s.epochOf(ctx, peer.Session)
+	return s.epochOf(ctx, peer)
 }
 
 // checkUnread refuses a message for a session that has too many. Counting another
@@ -142,6 +149,12 @@ func (s *Sidecar) unread(ctx context.Context, name string) (int, error) {
 		_, messages := open.inbox.Pending()
 		return messages, nil
 	}
-	described, err := delivery.Describe(ctx, s.bus, name)
+	live, err := delivery.Look(ctx, s.bus, s.address(name), delivery.Ping{Count: true})
+	if live != nil || err != nil {
+		return codec.OrZero(live).Unread, err
+	} else if !s.bus.Standing.Operator() { // all that these credentials can know
+		return s.outbox.Unseen(name), nil
+	}
+	described, err := delivery.Describe(ctx, s.bus, s.address(name))
 	return described.Messages, err
 }

@@ -27,8 +27,8 @@ func (s *Sidecar) logs(ctx context.Context, r *request, p *codec.LogsParams) (*c
 		return nil, err
 	}
 	p.MaxBytes = min(cmp.Or(p.MaxBytes, math.MaxInt64), r.piece())
-	if !s.runner.HasFiles(rec) {
-		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpLogs, *p)
+	if rec = s.current(ctx, rec); !s.runner.HasFiles(rec) && !unstarted(rec) {
+		return askFiles(ctx, s, rec, codec.OpLogs, *p)
 	}
 	chunk, err := s.runner.Output(rec, p.Offset, p.MaxBytes)
 	if err != nil || chunk.Size > p.Offset || chunk.Ended || p.WaitMS == 0 {
@@ -36,7 +36,7 @@ func (s *Sidecar) logs(ctx context.Context, r *request, p *codec.LogsParams) (*c
 	}
 	waiting, cancel := context.WithTimeout(ctx, codec.Millis(p.WaitMS))
 	defer cancel()
-	s.runner.AwaitOutput(waiting, rec.ID, p.Offset)
+	s.runner.AwaitOutput(waiting, rec, p.Offset)
 	p.WaitMS = 0
 	return s.logs(ctx, r, p)
 }
@@ -72,13 +72,13 @@ func (s *Sidecar) output(ctx context.Context, r *request, p *codec.OutputParams)
 
 // gather reads up to limit bytes of a job's output, wherever it is.
 func (s *Sidecar) gather(ctx context.Context, rec store.Record, offset, limit int64) (codec.Chunk, error) {
-	if s.runner.HasFiles(rec) {
+	if rec = s.current(ctx, rec); s.runner.HasFiles(rec) || unstarted(rec) {
 		return s.runner.Output(rec, offset, limit)
 	}
 	var all codec.Chunk
 	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: rec.ID}, Offset: offset, MaxBytes: limit}}
 	for end := int64(math.MaxInt64); p.MaxBytes > 0 && p.Offset < end; {
-		chunk, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpLogs, p)
+		chunk, err := askFiles(ctx, s, rec, codec.OpLogs, p)
 		if err != nil {
 			return all, err
 		}

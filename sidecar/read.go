@@ -72,8 +72,8 @@ func (s *Sidecar) read(ctx context.Context, r *request, params *codec.ReadParams
 		return nil, err
 	}
 	uri := p.scheme + rec.ID + p.rest
-	if !s.runner.HasFiles(rec) && rec.IsJob() {
-		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
+	if rec = s.current(ctx, rec); !s.runner.HasFiles(rec) && rec.IsJob() {
+		return askFiles(ctx, s, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
 	}
 	files := s.runner.Files(rec)
 	if p.scheme == notice.HistoryScheme {

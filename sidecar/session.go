@@ -38,7 +38,7 @@ type session struct {
 func (s *Sidecar) openSession(ctx context.Context, name string) (opened *session, err error) {
 	opened = &session{name: name, claims: map[string]*claimCall{}, yield: s.runner.LastYield(name)}
 	opened.inbox, err = delivery.Open(ctx, delivery.Config{
-		Bus: s.bus, Session: name, DeadRetention: s.cfg.Settings.DeadRetention, Transient: name != s.cfg.Session,
+		Bus: s.bus, Session: s.address(name), DeadRetention: s.cfg.Settings.DeadRetention,
 		Grace: holderGrace, Hooks: hooks{s, opened}, Log: s.log,
 	})
 	return opened, err
@@ -90,21 +90,33 @@ func (s *Sidecar) post(rec store.Record, justEnded bool) {
 	s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt, New: justEnded})
 }
 
+// expect begins to look out for a job that is to end elsewhere.
+func (s *Sidecar) expect(rec store.Record) {
+	select {
+	case s.toLookOut <- struct{}{}:
+	default:
+	}
+	if rec.Runner == "" {
+		s.calls.run(func() { s.timeQueue(rec.ID) })
+	}
+}
+
 // hooks tell the runner what becomes of one session's results.
 type hooks struct {
 	*Sidecar
 	session *session
 }
 
-func (h hooks) Arrived(owner string, r codec.Result) { h.runner.NoteResult(owner, r) }
-func (h hooks) Kept(jobID string, dead bool)         { h.runner.Kept(jobID, dead) }
+func (h hooks) Arrived(r codec.Result) bool  { return h.runner.NoteResult(h.session.name, r) }
+func (h hooks) Kept(jobID string, dead bool) { h.runner.Kept(jobID, dead) }
 
 func (h hooks) Consumed(runner string, jobIDs []string) {
 	for _, id := range jobIDs {
 		h.runner.MarkConsumed(id, h.session.name)
 	}
+	h.events.tally.consumed.Add(int64(len(jobIDs)))
 	if runner != h.cfg.Session && subjects.CheckName(runner) == nil {
-		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.session.name), codec.Pack(jobIDs)) // if lost, they are kept longer
+		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.address(h.session.name)), codec.Pack(jobIDs)) // if lost, they are kept longer
 	}
 }
 

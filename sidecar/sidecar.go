@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/VictoriaMetrics/metrics"
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/singleflight"
 
@@ -48,7 +49,7 @@ type Config struct {
 	// Home is the state directory; by default that of the jobcar command.
 	Home string
 	// Conn, if set, is used in place of the bus in Settings, and is left open.
-	// It needs Settings.TrustedBus.
+	// See client.OverNATS for what it needs on a fleet.
 	Conn     *nats.Conn
 	Settings Settings
 	// Succession lets the keeper start a detached sidecar if this process dies
@@ -88,13 +89,22 @@ type Sidecar struct {
 	done    chan struct{}
 	err     error
 
+	// intake ends when the sidecar takes no more jobs from others.
+	intake    context.Context
+	endIntake context.CancelFunc
+	taking    sync.Mutex // a job from a pool
+	draining  sync.Once
+	drained   chan struct{}
+	toLookOut chan struct{}
+	inFlight  sync.Map // the reply subjects of requests being served
+
 	answers answers
 	hosting singleflight.Group
 
 	mu         sync.Mutex
-	hosted     map[string]*session // the sessions of jobs, by job id
-	series     map[seriesKey]*codec.Series
-	unreadRoom map[string]int // messages that a session elsewhere can still be sent
+	hosted     map[string]*session                    // the sessions of jobs, by job id
+	series     map[string]map[seriesKey]*codec.Series // by owner
+	unreadRoom map[string]int                         // messages that a session elsewhere can still be sent
 	sockets    map[*socketConn]bool
 }
 
@@ -107,19 +117,26 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	if err := subjects.CheckName(cfg.Session); err != nil {
 		return nil, codec.InvalidArgument.Errorf("%v", err)
 	}
+	if codec.IsJobID(cfg.Session) {
+		return nil, codec.InvalidArgument.Errorf("%s is the session of a job, which only that job can act as; `jobcar hub send` reaches it", cfg.Session)
+	}
 	if cfg.Conn != nil {
 		cfg.Settings.Server, cfg.Settings.Context, cfg.Succession = cmp.Or(cfg.Conn.ConnectedUrlRedacted(), "the given connection"), "", false
 	}
-	if err := cmp.Or(cfg.Settings.Complete(), cfg.Settings.CheckTrust()); err != nil {
+	if err := cfg.Settings.Complete(); err != nil {
 		return nil, err
 	}
 	s := &Sidecar{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
-		calls: newWorkers(), parting: keeper.Detach, done: make(chan struct{}),
-		hosted: map[string]*session{}, series: map[seriesKey]*codec.Series{}, unreadRoom: map[string]int{},
+		calls: newWorkers(), parting: keeper.Detach, done: make(chan struct{}), drained: make(chan struct{}), toLookOut: make(chan struct{}, 1),
+		hosted: map[string]*session{}, series: map[string]map[seriesKey]*codec.Series{}, unreadRoom: map[string]int{},
 		answers: answers{open: map[string]*answer{}}, sockets: map[*socketConn]bool{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
+	s.intake, s.endIntake = context.WithCancel(s.life)
+	if cfg.Settings.Metrics != "" {
+		s.events.tally.set = metrics.NewSet()
+	}
 	s.handlers, s.busy.since = s.routes(), time.Now()
 	if err := s.open(ctx); err != nil {
 		s.unwind()
@@ -147,20 +164,34 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	if s.bus, err = bus.Open(ctx, conn, s.log); err != nil {
+	if s.bus, err = bus.Open(ctx, conn, s.log, s.checkStanding); err != nil {
 		return err
 	}
-	s.events.conn = conn
+	s.events.conn, s.events.sidecar, s.events.log = conn, s.cfg.Session, s.log
 	s.undo = append(s.undo, s.bus.Close, s.events.send)
 	if err := s.openJobs(ctx); err != nil {
+		return err
+	}
+	if err := s.serveMetrics(); err != nil {
 		return err
 	}
 	if err := s.serveBus(); err != nil {
 		return err
 	}
+	if err := s.joinPools(ctx); err != nil {
+		return err
+	}
+	s.calls.run(s.keepLookout)
 	s.serveSocket(tenancy)
 	context.AfterFunc(s.root.inbox.Life(), func() { s.leave(keeper.Detach, context.Cause(s.root.inbox.Life())) })
 	return nil
+}
+
+func (s *Sidecar) checkStanding(standing bus.Standing) error {
+	if !standing.May(subjects.Ledger(s.cfg.Session)) {
+		return codec.PermissionDenied.Errorf("these credentials are not for session %s", s.cfg.Session)
+	}
+	return s.cfg.Settings.CheckTrust(standing.Guarded)
 }
 
 func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err error) {
@@ -194,7 +225,7 @@ func (s *Sidecar) openJobs(ctx context.Context) (err error) {
 	}
 	if s.runner, err = runner.Open(runner.Config{
 		Name: s.cfg.Session, Home: s.home, Settings: s.cfg.Settings, Revival: revival, Log: s.log,
-		Changed: s.events.add, Hosting: s.rehost, Unsent: s.post, Busy: s.busy.add, Swept: func() { s.root.inbox.Compact() }, Crowded: askForRoom(s.home),
+		Changed: s.events.add, Hosting: s.rehost, Expecting: s.expect, Unsent: s.post, Busy: s.busy.add, Swept: func() { s.root.inbox.Compact() }, Crowded: askForRoom(s.home),
 	}); err != nil {
 		return err
 	}
@@ -207,7 +238,7 @@ func (s *Sidecar) openJobs(ctx context.Context) (err error) {
 		AbsentAfter: s.cfg.Settings.AbsentAfter, DeadRetention: s.cfg.Settings.DeadRetention,
 	})
 	s.undo = append(s.undo, s.leaveSessions)
-	return s.runner.Resume(ctx, s.bus.ID)
+	return s.runner.Resume(ctx, s.root.inbox.Origin())
 }
 
 // Client returns a client of this sidecar, which the caller closes.

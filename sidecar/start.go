@@ -12,8 +12,9 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
-	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // forever is the timeout of a foreground start.
@@ -24,7 +25,7 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 	if err != nil {
 		return nil, err
 	}
-	id := s.newID(codec.JobPrefix, r.owner)
+	id := s.newID(codec.JobPrefix, r.owner, p)
 	if !p.Background && r.session != nil {
 		// From before the job exists, or a follower could be given its result first.
 		defer r.session.inbox.Reserve(id, p.Holder, r.op).Close()
@@ -56,7 +57,7 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 
 // submit takes a job whose id and epoch its owner's sidecar has chosen.
 func (s *Sidecar) submit(ctx context.Context, r *request, p *codec.SubmitParams) (*codec.Job, error) {
-	if r.session != nil || p.On != "" {
+	if r.session != nil || p.On != "" || p.Pool != "" {
 		return nil, codec.InvalidArgument.Errorf("submit is for another session's sidecar; use start")
 	}
 	// A repeat finds the same job by this key, and like the first is answered only
@@ -76,21 +77,25 @@ func (s *Sidecar) epochOf(ctx context.Context, name string) (uint64, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	card, err := delivery.ReadCard(ctx, s.bus, name)
+	card, err := delivery.ReadCard(ctx, s.bus, s.address(name))
 	return max(card.Epoch, epoch.First), err
 }
 
-type seriesKey struct{ prefix, owner string }
+type seriesKey struct{ prefix, on, pool string }
 
-// newID keeps a series for each owner, so that the ids which it sees have no gaps.
-func (s *Sidecar) newID(prefix, owner string) string {
+// newID keeps a series for each owner, so that the ids which it sees have no gaps,
+// and for each place that p sends a job to, so that an id says who may answer for it.
+func (s *Sidecar) newID(prefix, owner string, p *codec.StartParams) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	key := seriesKey{prefix, owner}
-	if s.series[key] == nil {
-		s.series[key] = codec.NewSeries(prefix)
+	if s.series[owner] == nil {
+		s.series[owner] = map[seriesKey]*codec.Series{}
 	}
-	return s.series[key].Next()
+	key := seriesKey{prefix, p.On, p.Pool}
+	if s.series[owner][key] == nil {
+		s.series[owner][key] = codec.NewSeries(prefix)
+	}
+	return s.series[owner][key].Next()
 }
 
 // accept returns a job that has started or is queued, or a daemon that has had
@@ -117,18 +122,17 @@ func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) 
 		}()
 	}
 	keys := requestKeys(r.owner, p.Epoch, p.RequestID, p.Holder)
-	if known, found, err := s.runner.Known(ctx, keys); found || err != nil {
+	known, found, err := s.runner.Known(ctx, keys)
+	cutShort := found && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == p.Pool
+	if err != nil || found && !cutShort {
 		return known, err
 	}
-	if err := s.checkInput(r, &p.StartParams); err != nil {
+	if err := cmp.Or(s.checkIntake(r, &p.StartParams), s.checkInput(r, &p.StartParams)); err != nil {
 		return store.Record{}, err
+	} else if cutShort {
+		return s.enqueue(ctx, r, *p, known)
 	}
-	rec := store.Record{
-		ID: p.JobID, Owner: r.owner, Ownerless: r.ownerless, Epoch: p.Epoch, Keys: keys, Runner: s.cfg.Session,
-		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, User: s.user,
-		Background: p.Background, MaxDurationMS: p.MaxDurationMS, Type: p.Type, AgentID: p.AgentID, Strict: p.SchemaMode == "strict",
-		PTY: p.PTY, OpenStdin: p.Stdin, Daemon: newDaemon(p),
-	}
+	rec := s.newRecord(r, p, keys)
 	if above := s.ownJob(r); above.Status.Ended() {
 		return rec, sessionEnded(r.owner)
 	} else if above.ID != "" {
@@ -139,21 +143,51 @@ func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) 
 	}
 	// The runner keeps an agent id unique in its epoch, and knows a repeat. A
 	// conversation may have had several epochs, and several runners.
-	if other, taken := s.agent(r.owner, r.epochs(), p.AgentID); taken && (other.Epoch != p.Epoch || other.Runner != cmp.Or(p.On, s.cfg.Session)) {
+	if other, taken := s.agent(r.owner, r.epochs(), p.AgentID); taken && other.ID != p.JobID && (other.Epoch != p.Epoch || other.Runner != cmp.Or(p.On, s.cfg.Session)) {
 		return rec, s.runner.CheckAgentID(r.owner, other.Epoch, p.AgentID)
 	}
 	if p.On != "" && p.On != s.cfg.Session {
+		p.Depth = rec.Depth
 		return s.send(ctx, r, *p, keys)
+	} else if p.Pool != "" && !r.pooled {
+		return s.enqueue(ctx, r, *p, rec)
 	}
 	input := runner.Input{Stdin: p.StdinFile, Schema: string(p.Schema), Function: r.function}
 	if r.function == nil {
-		var err error
 		if rec.Dir, err = s.workingDir(&p.StartParams); err != nil {
 			return rec, err
 		}
 		input.Env = s.environment(&rec, &p.StartParams)
 	}
 	return s.runner.Start(ctx, rec, input)
+}
+
+// checkIntake refuses a job that this sidecar is not to take on.
+func (s *Sidecar) checkIntake(r *request, p *codec.StartParams) error {
+	switch {
+	case r.pooled:
+	case r.session != nil:
+		if bytes, _ := r.session.inbox.Backlog(); bytes > int(s.cfg.Settings.MaxPending) {
+			return codec.ResourceExhausted.Errorf("this session has %s of unconsumed results and dead letters, over the limit of %s (max_pending); "+
+				"take them with `jobcar inbox`, or see `jobcar dead list`", settings.Bytes(bytes), s.cfg.Settings.MaxPending)
+		}
+	case p.On != "" && p.On != s.cfg.Session:
+		return codec.InvalidArgument.Errorf("on: send the request to %s itself", p.On)
+	case p.Pool != "":
+		return codec.InvalidArgument.Errorf("pool: publish the job on %s", subjects.Pool(p.Pool, subjects.Host(r.owner)))
+	case s.intake.Err() != nil:
+		return codec.Unavailable.Errorf("%s is draining, and takes no more jobs", s.cfg.Session)
+	}
+	return nil
+}
+
+func (s *Sidecar) newRecord(r *request, p *codec.SubmitParams, keys []string) store.Record {
+	return store.Record{
+		ID: p.JobID, Owner: r.owner, Ownerless: r.ownerless, Epoch: p.Epoch, Keys: keys, Runner: s.cfg.Session, Pool: p.Pool, Depth: p.Depth,
+		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, User: s.user, Trace: p.Traceparent,
+		Background: p.Background, MaxDurationMS: p.MaxDurationMS, Type: p.Type, AgentID: p.AgentID, Strict: p.SchemaMode == "strict",
+		PTY: p.PTY, OpenStdin: p.Stdin, Daemon: newDaemon(p),
+	}
 }
 
 // requestKeys returns the keys by which a repeat finds what it made. A request_id
@@ -166,34 +200,4 @@ func requestKeys(owner string, epoch uint64, requestID, holder string) (keys []s
 		keys = append(keys, owner+"/call/"+holder)
 	}
 	return keys
-}
-
-// send gives a job to another runner.
-func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, keys []string) (store.Record, error) {
-	if r.session == nil {
-		return store.Record{}, codec.InvalidArgument.Errorf("on: send the request to %s itself", p.On)
-	}
-	runner := p.On
-	if p.RequestID == "" && p.Holder != "" { // so that the runner knows a repeat by this sidecar's successor
-		p.RequestID = "call/" + p.Holder
-	}
-	p.On, p.Caller, p.Holder = "", nil, ""
-	job, err := ask(ctx, s, runner, r.owner, codec.OpSubmit, p)
-	if err != nil {
-		return store.Record{}, err
-	}
-	if job.Runner != runner || !codec.IsJobID(job.ID) {
-		return store.Record{}, codec.Internal.Errorf("%s answered with a job that is not its own", runner)
-	}
-	return s.runner.NoteJob(r.owner, *job, keys, false)
-}
-
-// ask calls another runner on behalf of caller.
-func ask[P, R any](ctx context.Context, s *Sidecar, runner, caller string, op codec.Op[P, R], params P) (*R, error) {
-	c, err := client.OverNATS(s.bus.Conn, runner, caller)
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	return client.Call(ctx, c, op, params)
 }

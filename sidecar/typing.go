@@ -18,9 +18,12 @@ import (
 
 func (s *Sidecar) input(ctx context.Context, r *request, p *codec.InputParams) (*codec.InputReply, error) {
 	rec, err := s.find(r, p.JobID)
+	if err == nil && rec.Pool == "" { // typing into a shell is running commands
+		err = s.authorize(r, allowed)
+	}
 	if err != nil {
 		return nil, err
-	} else if rec.Remote {
+	} else if rec = s.current(ctx, rec); rec.Remote && !unstarted(rec) {
 		return ask(ctx, s, rec.Runner, rec.Owner, codec.OpInput, *p)
 	}
 	in := keeper.Input{ID: rec.ID, Key: p.RequestID, EOF: p.EOF, Window: keeper.Window{Rows: uint16(p.Rows), Cols: uint16(p.Cols)}}

@@ -4,23 +4,46 @@ package subjects
 // however many sessions there are.
 type Stream string
 
-// The streams.
+// The streams. Every session may read the last two.
 const (
-	ResultStream  Stream = "JOBCAR_RESULTS"
-	DeadStream    Stream = "JOBCAR_DEAD"
-	LedgerStream  Stream = "JOBCAR_LEDGER"
-	SessionStream Stream = "JOBCAR_SESSIONS"
+	ResultStream     Stream = "JOBCAR_RESULTS"
+	DeadStream       Stream = "JOBCAR_DEAD"
+	LedgerStream     Stream = "JOBCAR_LEDGER"
+	CheckpointStream Stream = "JOBCAR_CHECKPOINTS"
+	PoolStream       Stream = "JOBCAR_POOLS"
+	ClaimStream      Stream = "JOBCAR_CLAIMS"
+	SessionStream    Stream = "JOBCAR_SESSIONS"
 )
 
-// Captures lists the subjects that the stream stores.
-func (s Stream) Captures() []string {
-	return map[Stream][]string{
-		ResultStream:  {Results(Any)},
-		DeadStream:    {DeadLetters(Any)},
-		LedgerStream:  {Ledger(Any)},
-		SessionStream: {Card(Any), Checkpoint(Any)},
+// Streams lists them all.
+func Streams() []Stream {
+	return []Stream{ResultStream, DeadStream, LedgerStream, CheckpointStream, PoolStream, ClaimStream, SessionStream}
+}
+
+// Captures returns the subjects that the stream stores.
+func (s Stream) Captures() string {
+	return map[Stream]string{
+		ResultStream: Results(Any), DeadStream: DeadLetters(Any), LedgerStream: Ledger(Any), CheckpointStream: Checkpoint(Any, Any),
+		PoolStream: Pool(Any, Any), ClaimStream: Claim(Any, Any, Any, Any), SessionStream: Card(Any),
 	}[s]
 }
 
 // FeedMapping is the republish rule that puts stored messages on their Feed.
 func FeedMapping() (source, destination string) { return join(public, ">"), Feed(join(public, ">")) }
+
+// WhoAmI is where a server tells a client its account and permissions.
+const WhoAmI = "$SYS.REQ.USER.INFO"
+
+// UpdateAccount is where a system user gives the servers an account's new JWT.
+const UpdateAccount = "$SYS.REQ.CLAIMS.UPDATE"
+
+func (s Stream) api(verb string, rest ...string) string {
+	return join(append([]string{"$JS.API", verb, string(s)}, rest...)...)
+}
+
+// Reader is where a consumer of the stream is created. The server holds the
+// consumer to the filter in this subject, so a permission can limit what is read.
+func (s Stream) Reader(name, filter string) string { return s.api("CONSUMER.CREATE", name, filter) }
+
+// Get is where any one message of the stream can be asked for.
+func (s Stream) Get() string { return s.api("STREAM.MSG.GET") }

@@ -2,14 +2,15 @@
 // that jobcar uses. None is spelt anywhere else.
 //
 // Builders trust their arguments: a name from outside goes through CheckName
-// first. Subjects under "jobcar." are the public protocol. Those under
+// first. An owner is an address (see Address), or Any.
+//
+// Subjects under "jobcar." are the public protocol. Those under
 // "_JOBCAR." are plumbing, kept apart so that an operator who watches
 // "jobcar.>" neither sees each result twice nor hides a "no responders" answer.
 package subjects
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 )
 
@@ -26,6 +27,14 @@ const (
 const (
 	EpochHeader  = "Jobcar-Epoch"
 	ReasonHeader = "Jobcar-Reason"
+)
+
+// Headers on requests.
+const (
+	// ForHeader names the job, of those that the caller runs, on whose behalf it asks.
+	ForHeader = "Jobcar-For"
+	// TraceHeader is W3C trace context. It is also on results.
+	TraceHeader = "traceparent"
 )
 
 // Service is the name under which sidecars answer `nats micro`.
@@ -50,49 +59,48 @@ func ParseRequest(subject string) (caller, op string, err error) {
 	return caller, tokens[4], nil
 }
 
-// Result carries batches that runner has finished for one epoch of owner.
-func Result(owner string, epoch uint64, runner string) string {
-	return join(public, "result", owner, strconv.FormatUint(epoch, 10), runner)
+// RunnerOf returns the session that a request subject addresses.
+func RunnerOf(request string) string { return token(request, 2) }
+
+func token(subject string, i int) string {
+	if tokens := strings.Split(subject, "."); i < len(tokens) {
+		return tokens[i]
+	}
+	return ""
 }
 
-// Results matches every batch of owner.
-func Results(owner string) string { return join(public, "result", owner, ">") }
+// Event announces that a job of owner, on runner, now has the given status.
+func Event(owner, jobID, status, runner string) string {
+	return join(public, "event", Name(owner), jobID, status, runner)
+}
 
-// DeadLetter holds the result of one job that could not be delivered.
-func DeadLetter(owner, jobID string) string { return join(public, "dead", owner, jobID) }
-
-// DeadLetters matches every dead letter of owner.
-func DeadLetters(owner string) string { return DeadLetter(owner, ">") }
-
-// Ledger holds the log of what owner was offered and has consumed.
-func Ledger(owner string) string { return join(public, "ledger", owner) }
-
-// Checkpoint holds the sum of owner's ledger so far.
-func Checkpoint(owner string) string { return join(public, "checkpoint", owner) }
-
-// Card holds what other sessions may know of a session.
-func Card(session string) string { return join(public, "session", session) }
-
-// Event announces that a job of owner now has the given status.
-func Event(owner, jobID, status string) string { return join(public, "event", owner, jobID, status) }
-
-// Feed is where JetStream repeats a stored message once it is safe on disk.
-func Feed(stored string) string { return join(plumbing, "feed", stored) }
+// Events matches every event of owner's jobs.
+func Events(owner string) string { return Event(owner, Any, Any, Any) }
 
 // Presence is answered by whichever sidecar serves session.
-func Presence(session string) string { return join(plumbing, "presence", session) }
+func Presence(session string) string { return Instance(session, "_") }
 
 // Instance is answered by one run of a sidecar, from before it holds session.
-func Instance(session, id string) string { return join(Presence(session), id) }
+func Instance(session, id string) string {
+	return join(plumbing, "presence", Name(session), Host(session), id)
+}
 
 // Arrival announces that a sidecar has begun to serve session.
-func Arrival(session string) string { return join(plumbing, "arrival", session) }
+func Arrival(session string) string { return join(plumbing, "arrival", Name(session), Host(session)) }
 
 // Consumed tells runner which of its jobs owner has consumed.
-func Consumed(runner, owner string) string { return join(plumbing, "consumed", runner, owner) }
+func Consumed(runner, owner string) string {
+	return join(plumbing, "consumed", runner, Name(owner), Host(owner))
+}
 
 // ConsumedBy returns the owner in a subject that Consumed built.
-func ConsumedBy(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
+func ConsumedBy(subject string) string { return Address(token(subject, 3), token(subject, 4)) }
+
+// News tells the sidecar of host how a job on runner stands.
+func News(host, runner string) string { return join(plumbing, "news", host, runner) }
+
+// NewsFrom returns the runner in a subject that News built.
+func NewsFrom(subject string) string { return token(subject, 3) }
 
 // ReplyPrefix starts every reply subject of session's own connections.
 func ReplyPrefix(session string) string { return join(inbox, session) }

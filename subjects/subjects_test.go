@@ -35,10 +35,12 @@ func FuzzParseRequest(f *testing.F) {
 
 func TestPublicSubjects(t *testing.T) {
 	for got, want := range map[string]string{
-		Request("r", "c", "start"):     "jobcar.req.r.c.start",
-		Result("o", 12, "r"):           "jobcar.result.o.12.r",
-		DeadLetter("o", "job_1"):       "jobcar.dead.o.job_1",
-		Event("o", "job_1", "running"): "jobcar.event.o.job_1.running",
+		Request("r", "c", "start"):          "jobcar.req.r.c.start",
+		Result("o", 12, "r", "k"):           "jobcar.result.o.12.r.o.k",
+		Result("job_1@h", 1, "r", "k"):      "jobcar.result.job_1.1.r.h.k",
+		DeadLetter("o", "job_1", "r", "k"):  "jobcar.dead.o.job_1.r.o.k",
+		Event("o", "job_1", "running", "r"): "jobcar.event.o.job_1.running.r",
+		Pool("p", "c"):                      "jobcar.pool.p.c",
 	} {
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -49,10 +51,18 @@ func TestPublicSubjects(t *testing.T) {
 func TestRepliesGoOnlyToInboxes(t *testing.T) {
 	for subject, want := range map[string]bool{
 		"_INBOX.x": true, ReplyPrefix("a") + ".x": true, "_R_.x": true,
-		"": false, Ledger("a"): false, Request("a", "a", "start"): false, "$JS.API.STREAM.PURGE.X": false, Feed(Result("a", 1, "a")): false,
+		"": false, Ledger("a"): false, Request("a", "a", "start"): false, "$JS.API.STREAM.PURGE.X": false, Feed(Result("a", 1, "a", "k")): false,
 	} {
 		if IsReply(subject) != want {
 			t.Errorf("IsReply(%q) is not %v", subject, want)
+		}
+	}
+}
+
+func TestCovers(t *testing.T) {
+	for subject, want := range map[string]bool{"a.x.c": true, "a.*.c": true, "a.x": false, "a.x.c.d": false, "b": false, "b.x": true, "b.x.y": true, "*.x": false} {
+		if Covers([]string{"a.*.c", "b.>"}, subject) != want {
+			t.Errorf("%s is covered: %v", subject, !want)
 		}
 	}
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 const (
@@ -141,7 +142,7 @@ func ready(srv *server.Server, slot service.Slot, log *serverLog) error {
 			loaded[stream.Name] = true
 		}
 	}
-	for _, name := range bus.Streams {
+	for _, name := range subjects.Streams() {
 		if !loaded[string(name)] && holdsMessages(filepath.Join(dir, string(name))) {
 			return fmt.Errorf("the broker cannot read %s (%w); restore it, or move %s aside to start with new streams",
 				filepath.Join(dir, string(name)), log.last(), filepath.Join(slot.Dir, server.JetStreamStoreDir))

@@ -1,8 +1,8 @@
 // Package bus is jobcar's use of NATS: the connection, the fixed set of streams,
 // and retrying through an outage.
 //
-// It creates no JetStream consumers. Messages are read with direct gets and
-// followed through republishing, so nothing on the server grows with sessions.
+// Streams are read through consumers that last for one read, and followed through
+// republishing, so nothing that the server keeps or replicates grows with sessions.
 package bus
 
 import (
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -17,36 +18,38 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/subjects"
 )
 
 const (
 	// attemptTimeout bounds one exchange with the server.
-	attemptTimeout = 5 * time.Second
-	// PingTimeout bounds the wait for a sidecar that may not be there.
-	PingTimeout = time.Second
+	attemptTimeout = 3 * time.Second
+	// strandedAfter is longer than an election takes. A server that has had no
+	// answer from JetStream for so long is cut off from the rest of its cluster.
+	strandedAfter = 12 * time.Second
 )
 
 // Bus is a connection on which jobcar's streams exist.
 type Bus struct {
 	Conn *nats.Conn
-	// ID tells this set of streams from any other, such as one made anew.
-	ID      string
-	js      jetstream.JetStream
-	streams map[subjects.Stream]jetstream.Stream
-	log     *slog.Logger
+	// Standing is as it was when the bus was opened.
+	Standing Standing
+	js       jetstream.JetStream
+	pools    atomic.Bool // their streams exist
+	log      *slog.Logger
 
 	mu      sync.Mutex
 	link    context.Context
 	relink  context.CancelFunc
 	trouble error
+	movedAt time.Time // to another server
 
 	close    context.CancelFunc
 	watching sync.WaitGroup
 }
 
-// Open creates the streams that are missing. Close leaves conn open.
-func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger) (*Bus, error) {
+// Open creates the streams that are missing, unless accept refuses the bus. That
+// may be nil. Close leaves conn open.
+func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Standing) error) (*Bus, error) {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
@@ -57,12 +60,24 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger) (*Bus, error) 
 	b.close = cancel
 	changes := conn.StatusChanged()
 	b.watching.Go(func() { b.watch(watch, changes) })
-	if err := b.Retry(ctx, "open the streams", b.openStreams); err != nil {
+	err = b.Retry(ctx, "ask the server for its permissions", func(ctx context.Context) (err error) {
+		if b.Standing, err = askStanding(ctx, conn); err != nil || accept == nil {
+			return err
+		}
+		return accept(b.Standing)
+	})
+	if err == nil {
+		err = b.openStreams(ctx)
+	}
+	if err != nil {
 		b.Close()
 		return nil, err
 	}
 	return b, nil
 }
+
+// JetStream returns the library's own view of the connection.
+func (b *Bus) JetStream() jetstream.JetStream { return b.js }
 
 // Close stops watching the connection.
 func (b *Bus) Close() {
@@ -96,7 +111,7 @@ func (b *Bus) Link() context.Context {
 // ErrConflict, or ctx ends. A dropped connection ends the attempt under way, and
 // its return begins the next at once.
 func (b *Bus) Retry(ctx context.Context, what string, attempt func(context.Context) error) error {
-	var pace backoff.BackOff
+	var pace *backoff.ExponentialBackOff
 	for {
 		link := b.Link()
 		err := b.try(ctx, link, attempt)
@@ -104,16 +119,14 @@ func (b *Bus) Retry(ctx context.Context, what string, attempt func(context.Conte
 			return err
 		}
 		if ctx.Err() == nil {
-			b.mu.Lock()
-			b.trouble = err
-			b.mu.Unlock()
+			b.noteTrouble(err, pace != nil && pace.GetElapsedTime() > strandedAfter)
 		}
 		if pace == nil && ctx.Err() == nil {
 			b.log.Warn("retrying", "what", what, "error", err)
 		}
 		if pace == nil {
 			pace = backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
-				backoff.WithMaxInterval(5*time.Second), backoff.WithMaxElapsedTime(0))
+				backoff.WithMaxInterval(time.Second/2), backoff.WithMaxElapsedTime(0))
 		}
 		select {
 		case <-ctx.Done():
@@ -121,6 +134,16 @@ func (b *Bus) Retry(ctx context.Context, what string, attempt func(context.Conte
 		case <-link.Done():
 		case <-time.After(pace.NextBackOff()):
 		}
+	}
+}
+
+func (b *Bus) noteTrouble(err error, stranded bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.trouble = err; stranded && len(b.Conn.Servers()) > 1 && b.Conn.IsConnected() && time.Since(b.movedAt) > strandedAfter/2 {
+		b.movedAt = time.Now()
+		b.log.Warn("trying another server of the cluster", "left", b.Conn.ConnectedServerName())
+		_ = b.Conn.ForceReconnect() // fails only if the connection is closed
 	}
 }
 
@@ -142,28 +165,4 @@ func (b *Bus) Unavailable(what string) error {
 		return codec.Unavailable.Errorf("cannot %s: JetStream has not answered", what)
 	}
 	return codec.Unavailable.Errorf("cannot %s: %v", what, b.trouble)
-}
-
-// Answers reports whether somebody answers on subject. An error means that the
-// asker's own connection is in doubt, which says nothing of the other side.
-func Answers(ctx context.Context, conn *nats.Conn, subject string) (bool, error) {
-	ping, cancel := context.WithTimeout(ctx, PingTimeout)
-	defer cancel()
-	_, err := conn.RequestWithContext(ping, subject, nil)
-	switch {
-	case errors.Is(err, nats.ErrNoResponders):
-		return false, nil
-	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
-		return false, conn.FlushTimeout(PingTimeout)
-	}
-	return err == nil, err
-}
-
-// Answer answers every ping on subject.
-func Answer(conn *nats.Conn, subject string) (*nats.Subscription, error) {
-	return conn.Subscribe(subject, func(m *nats.Msg) {
-		if subjects.IsReply(m.Reply) {
-			_ = m.Respond(nil) // the asker takes silence for absence
-		}
-	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/url"
 	"os"
@@ -70,11 +71,12 @@ func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Addr
 
 // Connect connects to the bus that s names, on behalf of session, and goes on
 // reconnecting for as long as it takes, until ctx ends.
-func Connect(ctx context.Context, h home.Home, s settings.Settings, session string) (conn *nats.Conn, err error) {
+func Connect(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (conn *nats.Conn, err error) {
 	options := []nats.Option{
 		nats.Name("jobcar " + session), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.CustomReconnectDelay(func(attempts int) time.Duration { return 5 * time.Millisecond << min(attempts, 9) }),
+		nats.CustomReconnectDelay(reconnectDelay),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints them; whoever cares asks for LastError
 		// What matters is retried until acknowledged; the rest would arrive stale.
 		nats.ReconnectBufSize(-1),
 	}
@@ -84,6 +86,14 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	if s.Creds != "" {
 		options = append(options, nats.UserCredentials(s.Creds))
 	}
+	if s.TLSCA != "" {
+		options = append(options, nats.RootCAs(s.TLSCA))
+	}
+	if s.TLSCert != "" {
+		options = append(options, nats.ClientCert(s.TLSCert, s.TLSKey))
+	}
+	// A server that is cut off sends no reset, and its silence should not last minutes.
+	options = append(append(options, nats.PingInterval(10*time.Second)), more...)
 	if s.Context != "" {
 		conn, _, err = natscontext.Connect(s.Context, options...)
 	} else {
@@ -100,6 +110,12 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 		code, err = codec.InvalidArgument, malformed.Err // the rest repeats the URL, with its secret
 	}
 	return nil, code.Errorf("cannot connect to %s: %v", s.Bus, err)
+}
+
+// reconnectDelay spreads out a fleet that has lost the same server.
+func reconnectDelay(attempts int) time.Duration {
+	most := 5 * time.Millisecond << min(attempts, 9)
+	return most/2 + rand.N(most/2)
 }
 
 func connectEmbedded(ctx context.Context, dialer brokerDialer, options []nats.Option) (conn *nats.Conn, err error) {

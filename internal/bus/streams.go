@@ -3,8 +3,8 @@ package bus
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -14,95 +14,115 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Metadata of each stream.
 const (
 	versionKey     = "jobcar_format"
-	idKey          = "jobcar_id"
 	streamsVersion = 1
+	// MaxPooled is how many jobs one caller may have waiting in one pool.
+	MaxPooled = 10_000
+	// clusterReplicas keeps a stream through the loss of any one server.
+	clusterReplicas = 3
 )
 
-// Streams lists jobcar's streams.
-var Streams = []subjects.Stream{subjects.ResultStream, subjects.DeadStream, subjects.LedgerStream, subjects.SessionStream}
-
-func streamConfig(name subjects.Stream) jetstream.StreamConfig {
+func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
-		Name: string(name), Subjects: name.Captures(), Storage: jetstream.FileStorage,
-		AllowDirect: true, AllowMsgTTL: true,
-		Metadata: map[string]string{versionKey: strconv.Itoa(streamsVersion), idKey: codec.RandomToken()},
+		Name: string(name), Subjects: []string{name.Captures()}, Storage: jetstream.FileStorage, AllowMsgTTL: true,
+		Replicas: 1, Metadata: map[string]string{versionKey: strconv.Itoa(streamsVersion)},
 	}
-	if name == subjects.ResultStream || name == subjects.DeadStream {
+	if b.Conn.ConnectedClusterName() != "" {
+		config.Replicas = clusterReplicas
+	}
+	switch name {
+	case subjects.ResultStream, subjects.DeadStream, subjects.SessionStream:
 		source, destination := subjects.FeedMapping()
-		config.RePublish = &jetstream.RePublish{Source: source, Destination: destination}
-	}
-	if name == subjects.DeadStream || name == subjects.SessionStream {
+		config.MaxMsgsPerSubject, config.RePublish = 1, &jetstream.RePublish{Source: source, Destination: destination}
+	case subjects.CheckpointStream:
 		config.MaxMsgsPerSubject = 1
+	case subjects.PoolStream:
+		config.Retention, config.Discard = jetstream.WorkQueuePolicy, jetstream.DiscardNew
+		config.MaxMsgsPerSubject, config.DiscardNewPerSubject = MaxPooled, true
+	case subjects.LedgerStream, subjects.ClaimStream:
 	}
 	return config
 }
 
+var poolStreams = []subjects.Stream{subjects.PoolStream, subjects.ClaimStream}
+
+// openStreams spares a home's own broker the streams of pools, until OpenPools.
 func (b *Bus) openStreams(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
-	opened := make([]jetstream.Stream, len(Streams))
+	if !b.Standing.Embedded {
+		return b.openPooling(ctx, subjects.Streams())
+	}
+	return b.open(ctx, slices.DeleteFunc(subjects.Streams(), func(s subjects.Stream) bool { return slices.Contains(poolStreams, s) }))
+}
+
+// OpenPools creates the streams of pools, if they may be missing.
+func (b *Bus) OpenPools(ctx context.Context) error {
+	if b.pools.Load() {
+		return nil
+	}
+	return b.openPooling(ctx, poolStreams)
+}
+
+func (b *Bus) openPooling(ctx context.Context, names []subjects.Stream) error {
+	err := b.open(ctx, names)
+	b.pools.Store(err == nil)
+	return err
+}
+
+func (b *Bus) open(ctx context.Context, names []subjects.Stream) error {
 	var group errgroup.Group
-	for i, name := range Streams {
-		group.Go(func() (err error) {
-			opened[i], err = b.openStream(ctx, name)
-			return err
+	for _, name := range names {
+		group.Go(func() error {
+			return b.Retry(ctx, "open "+string(name), func(ctx context.Context) error { return b.openStream(ctx, name) })
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	b.streams = map[subjects.Stream]jetstream.Stream{}
-	for i, name := range Streams {
-		b.streams[name] = opened[i]
-	}
-	b.ID = b.streams[subjects.LedgerStream].CachedInfo().Config.Metadata[idKey]
-	return nil
+	return group.Wait()
 }
 
-func (b *Bus) openStream(ctx context.Context, name subjects.Stream) (jetstream.Stream, error) {
-	stream, err := b.js.Stream(ctx, string(name))
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = b.js.CreateStream(ctx, streamConfig(name))
-	}
+// openStream creates a stream, which also works if it exists just as asked for.
+// So no session can set one up to its own advantage, and have others use it.
+func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	stream, err := b.js.CreateStream(ctx, b.streamConfig(name))
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		stream, err = b.js.Stream(ctx, string(name))
+		return b.checkStream(ctx, name)
 	}
+	const noPeers = 10005 // the servers of a cluster that is starting are not all there yet
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	switch {
-	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled),
+	case errors.Is(err, nats.ErrNoResponders) && b.Conn.ConnectedClusterName() == "", errors.Is(err, jetstream.ErrJetStreamNotEnabled),
 		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return nil, codec.Unavailable.Errorf("the NATS server has no JetStream for this account; start it with -js")
+		return codec.Unavailable.Errorf("the NATS server has no JetStream for this account; start it with -js")
+	case refused && refusal.ErrorCode == noPeers:
+		return errors.New("a cluster needs three servers with JetStream: " + refusal.Description)
 	case refused && refusal.Code == 400:
-		return nil, codec.Unavailable.Errorf("the NATS server refuses stream %s: %s", name, refusal.Description)
-	case err != nil:
-		return nil, err
-	}
-	config := stream.CachedInfo().Config
-	if !config.AllowMsgTTL {
-		return nil, codec.Unavailable.Errorf("stream %s has no per-message TTL: jobcar needs nats-server 2.11 or later, and this is %s",
+		return codec.Unavailable.Errorf("the NATS server refuses stream %s: %s", name, refusal.Description)
+	case err == nil && !stream.CachedInfo().Config.AllowMsgTTL:
+		return codec.Unavailable.Errorf("stream %s has no per-message TTL: jobcar needs nats-server 2.11 or later, and this is %s",
 			name, b.Conn.ConnectedServerVersion())
 	}
-	found, _ := strconv.Atoi(config.Metadata[versionKey])
-	return stream, codec.CheckVersion("stream "+string(name), found, streamsVersion)
+	return err
 }
 
-// Replaced reports whether the streams are no longer those that Open found, as
-// when a server comes back without its store.
-func (b *Bus) Replaced(ctx context.Context) (replaced bool, err error) {
-	err = b.Retry(ctx, "check the streams", func(ctx context.Context) error {
-		stream, err := b.js.Stream(ctx, string(subjects.LedgerStream))
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			replaced = true
-			return nil
-		}
-		replaced = err == nil && stream.CachedInfo().Config.Metadata[idKey] != b.ID
+// checkStream accepts what an operator has tuned, where there are no strangers.
+func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
+	differs := codec.Unavailable.Errorf("stream %s is not configured as this jobcar needs: another version made it, or it was edited; "+
+		"`nats stream info %[1]s` shows it", name)
+	if b.Standing.Guarded {
+		return differs
+	}
+	stream, err := b.js.Stream(ctx, string(name))
+	if err != nil {
 		return err
-	})
-	return replaced, err
+	}
+	config, wanted := stream.CachedInfo().Config, b.streamConfig(name)
+	found, _ := strconv.Atoi(config.Metadata[versionKey])
+	if err := codec.CheckVersion("stream "+string(name), found, streamsVersion); err != nil {
+		return err
+	}
+	if !slices.Equal(config.Subjects, wanted.Subjects) || config.Retention != wanted.Retention || !config.AllowMsgTTL {
+		return differs
+	}
+	return nil
 }
-
-// ttl rounds up to the whole second that the server needs.
-func ttl(d time.Duration) time.Duration { return max(time.Second, d.Round(time.Second)) }

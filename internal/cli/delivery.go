@@ -33,7 +33,7 @@ func (a *app) deliveryCommands() []*cobra.Command {
 		call(a, codec.OpAdopt, "jobcar adopt "+exampleID, func(r *codec.AdoptReply) string {
 			return fmt.Sprintf("%s now belongs to epoch %d of %s", r.JobID, r.Epoch, r.Session)
 		}),
-		look(a, codec.OpWhy, "jobcar why "+exampleID, historyTable, traceResult),
+		look(a, codec.OpWhy, "jobcar why "+exampleID, historyTable, a.traceResult),
 	}
 }
 
@@ -75,7 +75,7 @@ func (a *app) withBus(ctx context.Context, use func(context.Context, *bus.Bus) e
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler))
+	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler), nil)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,11 @@ func (a *app) withBus(ctx context.Context, use func(context.Context, *bus.Bus) e
 
 func (a *app) describe(ctx context.Context, b *bus.Bus, _ *codec.None) (*codec.Session, error) {
 	name := a.target.Session
-	live, _ := bus.Answers(ctx, b.Conn, subjects.Presence(name))
+	address, err := delivery.Locate(ctx, b, name)
+	if err != nil {
+		return nil, err
+	}
+	live, _ := bus.Answers(ctx, b.Conn, subjects.Presence(address))
 	if live && !codec.IsJobID(name) { // on another machine
 		if c, err := client.OverNATS(b.Conn, name, name); err == nil {
 			defer c.Close()
@@ -94,7 +98,7 @@ func (a *app) describe(ctx context.Context, b *bus.Bus, _ *codec.None) (*codec.S
 			}
 		}
 	}
-	session, err := delivery.Describe(ctx, b, name)
+	session, err := delivery.Describe(ctx, b, address)
 	session.Live = live
 	return &session, err
 }
@@ -113,8 +117,12 @@ func (a *app) listDead(ctx context.Context, b *bus.Bus, p *codec.DeadListParams)
 	return &list, err
 }
 
-func traceResult(ctx context.Context, b *bus.Bus, p *codec.JobRef) (*codec.History, error) {
-	return delivery.History(ctx, b, subjects.Any, p.JobID, nil)
+func (a *app) traceResult(ctx context.Context, b *bus.Bus, p *codec.JobRef) (*codec.History, error) {
+	owner := a.target.Session
+	if b.Standing.Operator() {
+		owner = subjects.Any
+	}
+	return delivery.History(ctx, b, owner, p.JobID, nil)
 }
 
 func (a *app) closeSession(ctx context.Context, _ *codec.None) error {

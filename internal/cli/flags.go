@@ -179,7 +179,7 @@ func givenSettings(flags *pflag.FlagSet) (settings.Given, error) {
 		}
 	}
 	// The sidecar does not run in this directory.
-	for _, name := range []string{"creds", "workspace", "shell"} {
+	for _, name := range []string{"creds", "tls_ca", "tls_cert", "tls_key", "workspace", "shell"} {
 		if path := given[name]; len(path) == 1 && path[0] != "" && (name != "shell" || strings.Contains(path[0], "/")) {
 			var err error
 			if path[0], err = filepath.Abs(path[0]); err != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -34,8 +33,10 @@ func (a *app) serviceCommands() []*cobra.Command {
 	return []*cobra.Command{
 		up, serve,
 		command(a, "status", "Show which of jobcar's processes are running", "jobcar status", a.status),
+		command(a, codec.OpDrain.Name, codec.OpDrain.Summary, "jobcar --session build-1 drain", a.drain),
 		command(a, "down", "Stop every job and process of this home", "jobcar down", a.down),
 		command(a, "doctor", "Check the home, the bus and the sidecar, and send a job round", "jobcar doctor", a.doctor),
+		a.fleetCommand(),
 		command(a, "env", "Print the variables that let the nats CLI onto the bus", `eval "$(jobcar env)" && nats micro ls`, a.env),
 		command(a, "decode", "Turn a message on stdin into JSON", "nats sub 'jobcar.>' --translate 'jobcar decode'", decode),
 		command(a, "version", "Print the version", "jobcar version", a.version),
@@ -75,14 +76,18 @@ func (a *app) status(context.Context, *codec.None) error {
 	})
 }
 
-func (a *app) serve(ctx context.Context, _ *codec.None) error {
+type serveFlags struct {
+	Drain bool `json:"drain" help:"on SIGTERM or Ctrl-C, finish the jobs first, as in a container that they would not outlive"`
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	given, s, err := a.newSettings()
 	if err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	log := s.Logger(os.Stderr)
 	car, err := sidecar.Start(ctx, sidecar.Config{Session: a.target.Session, Home: string(a.target.Home), Settings: s, Succession: true, Logger: log})
 	if err != nil {
 		return err
@@ -94,9 +99,13 @@ func (a *app) serve(ctx context.Context, _ *codec.None) error {
 	case <-car.Done():
 		return car.Wait()
 	case <-ctx.Done():
-		log.Info("leaving; running jobs go on, and `jobcar down` stops them")
-		return car.Detach()
 	}
+	if stop(); f.Drain { // a second signal ends the process
+		log.Warn("draining")
+		return car.Drain(context.WithoutCancel(ctx))
+	}
+	log.Warn("leaving; running jobs go on, and `jobcar down` stops them")
+	return car.Detach()
 }
 
 // newSettings returns what `up` and `serve` are to remember, and what that comes to.
@@ -115,7 +124,7 @@ func (a *app) newSettings() (given settings.Given, s settings.Settings, err erro
 		err = settings.CheckDir("workspace", s.Workspace)
 	}
 	_, noShell := s.FindShell()
-	return given, s, cmp.Or(err, noShell, s.CheckTrust())
+	return given, s, cmp.Or(err, noShell)
 }
 
 func (a *app) env(ctx context.Context, _ *codec.None) error {
@@ -140,6 +149,7 @@ func (a *app) env(ctx context.Context, _ *codec.None) error {
 	var script strings.Builder
 	for _, v := range [][2]string{
 		{"NATS_URL", s.Server}, {"NATS_USER", address.User}, {"NATS_PASSWORD", address.Password}, {"NATS_CREDS", s.Creds}, {"NATS_CONTEXT", s.Context},
+		{"NATS_CA", s.TLSCA}, {"NATS_CERT", s.TLSCert}, {"NATS_KEY", s.TLSKey},
 	} {
 		if v[1] != "" {
 			fmt.Fprintf(&script, "export %s=%s\n", v[0], shellescape.Quote(v[1]))

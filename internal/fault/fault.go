@@ -11,11 +11,14 @@ type Point string
 
 // The points, in the order in which a result passes them.
 const (
+	PoolJobClaimed  Point = "pool-job-claimed"
 	StartReceived   Point = "start-received"
 	StartRecorded   Point = "start-recorded"
 	SpawnSent       Point = "spawn-sent"
 	KeeperSpawned   Point = "keeper-spawned"
 	SpawnRecorded   Point = "spawn-recorded"
+	PoolJobStarted  Point = "pool-job-started"
+	InputSent       Point = "input-sent"
 	KeeperReaped    Point = "keeper-reaped"
 	KeeperRecorded  Point = "keeper-recorded"
 	EndReceived     Point = "end-received"

@@ -96,7 +96,7 @@ func (l *Link) Input(ctx context.Context, in Input) (offset int64, err error) {
 	l.answers[call] = answered
 	l.mu.Unlock()
 	l.send(order{Input: &in, Call: call})
-	fault.At(fault.SpawnSent) // the point after an order that must not be carried out twice
+	fault.At(fault.InputSent) // the point after an order that must not be carried out twice
 	select {
 	case a := <-answered:
 		if a.Error != nil {

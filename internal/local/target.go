@@ -115,9 +115,6 @@ func (t Target) dial(ctx context.Context) (net.Conn, error) {
 		return nil, fmt.Errorf("the sidecar of %s is not running, or %w", t.Runner, service.ErrDied)
 	}
 	s, err := t.Settings()
-	if err == nil {
-		err = s.CheckTrust()
-	}
 	if err != nil {
 		return nil, err
 	}

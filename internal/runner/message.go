@@ -12,14 +12,25 @@ import (
 // so that it is published, kept and expired as a result is. If a message has one
 // of its keys, Send returns that one.
 func (r *Runner) Send(ctx context.Context, rec store.Record, text string) (store.Record, error) {
+	rec.Runner, rec.Type, rec.Description = r.cfg.Name, "message", "message from "+rec.Sender.From
+	rec.Status, rec.Outcome = codec.Completed, &codec.Outcome{Cause: codec.Exited, ExitCode: new(0)}
+	rec, err := r.addEnded(ctx, rec, text)
+	if err != nil {
+		return rec, fmt.Errorf("cannot record the message: %w", err)
+	}
+	return rec, nil
+}
+
+// addEnded stores a record with its outcome, and has it published.
+func (r *Runner) addEnded(ctx context.Context, rec store.Record, text string) (store.Record, error) {
 	if err := r.checkRoom(ctx); err != nil {
 		return rec, err
 	}
-	rec.Runner, rec.Type, rec.Description = r.cfg.Name, "message", "message from "+rec.Sender.From
-	rec.Status, rec.Outcome, rec.FinishedAt = codec.Completed, &codec.Outcome{Cause: codec.Exited, ExitCode: new(0)}, now()
+	rec.FinishedAt = now()
 	r.mu.Lock()
 	known, repeat, err := r.store.ByKey(rec.Keys)
 	if err == nil && !repeat {
+		r.takeOverNote(&rec)
 		err = r.store.Add(&rec, &store.Text{Result: text})
 	}
 	r.mu.Unlock()
@@ -27,12 +38,15 @@ func (r *Runner) Send(ctx context.Context, rec store.Record, text string) (store
 	if err == nil {
 		err = r.store.Sync()
 	}
-	if err != nil {
-		return rec, fmt.Errorf("cannot record the message: %w", err)
-	} else if repeat {
-		return known, nil
+	if err != nil || repeat {
+		return known, err
 	}
 	r.disk.grow(int64(2 * len(text)))
-	r.cfg.Unsent(rec, true)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cfg.Unsent(rec, true); rec.IsJob() {
+		r.cfg.Changed(rec)
+		r.untrack(rec.ID)
+	}
 	return rec, nil
 }

@@ -36,10 +36,12 @@ func evicted(id string) error {
 
 // AwaitOutput returns when the job may have written more than past bytes, when
 // it has ended, or when ctx does.
-func (r *Runner) AwaitOutput(ctx context.Context, id string, past int64) {
+func (r *Runner) AwaitOutput(ctx context.Context, rec store.Record, past int64) {
+	id := rec.ID
 	r.mu.Lock()
 	a, link := r.active[id], r.link
-	if a == nil {
+	// One that was in a pool may have been started since the caller looked.
+	if current, _ := r.store.Get(id); a == nil || rec.Remote && current.Status != rec.Status {
 		r.mu.Unlock()
 		return
 	}

@@ -14,11 +14,17 @@ import (
 // NoteJob records what a job's runner has said of it.
 // An adopted one does not bring its agent id along as a name.
 func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted bool) (store.Record, error) {
-	rec, err := r.note(owner, job.ID, job.Runner, nil, func(rec *store.Record) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	rec, err := r.note(owner, job.ID, codec.OrZero(job.Runner), nil, func(rec *store.Record) {
 		rec.Moved = rec.Moved || adopted
 		rec.Description, rec.Command, rec.Background, rec.Dir, rec.User = job.Description, job.Command, rec.Background || job.Background, job.WorkingDir, job.User
 		rec.Type, rec.AgentID, rec.PTY = job.Type, codec.OrZero(job.AgentID), job.PTY
-		rec.RemoteArgv, rec.Seq, rec.Keys = job.CommandArgv, job.Seq, append(rec.Keys, keys...)
+		rec.Pool, rec.Trace = job.Pool, job.Traceparent
+		rec.RemoteArgv, rec.Seq, rec.Keys = job.CommandArgv, codec.OrZero(job.Seq), append(rec.Keys, keys...)
+		if job.Status == codec.Queued && rec.StartedAt != 0 { // later news has overtaken this
+			return
+		}
 		rec.Process.PID, rec.StartedAt = codec.OrZero(job.PID), codec.OrZero(job.StartedAt)
 		if codec.IsDaemonID(job.ID) {
 			r.noteDaemon(rec, job)
@@ -61,18 +67,34 @@ func (r *Runner) noteExit(owner string, exit codec.Result) error {
 	return err
 }
 
-// NoteResult records the end of a job that ran elsewhere, or a message or notice from there.
-func (r *Runner) NoteResult(owner string, result codec.Result) {
-	if result.Runner == r.cfg.Name {
-		return
+// NoteResult records the end of a job that ran elsewhere, or a message or notice
+// from there. It returns false for one that must not be delivered, because the
+// job runs here, or its owner has already called it lost.
+func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
+	if result.Runner == r.cfg.Name && result.Pool == "" {
+		return true
 	}
-	if rec, err := r.store.Get(result.JobID); err == nil && rec.Outcome != nil && rec.Owner == owner {
-		return
+	// Under the lock, so that the job is either concluded or ended by this.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch rec, err := r.store.Get(result.JobID); {
+	case err != nil:
+	case !rec.Remote:
+		return result.Runner == rec.Runner
+	case rec.Judged && (result.Cause != rec.Outcome.Cause || result.FinishedAt != rec.FinishedAt):
+		_, _ = r.store.Update(rec.ID, nil, func(rec *store.Record) bool { // it is only for show
+			rec.Late = &result
+			return true
+		})
+		signal(r.toSync)
+		return false
+	case rec.Outcome != nil && rec.Owner == owner:
+		return true
 	}
 	text := &store.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
 	_, err := r.note(owner, result.JobID, result.Runner, text, func(rec *store.Record) {
 		rec.Type, rec.AgentID, rec.Moved, rec.Sender = result.Type, codec.OrZero(result.AgentID), result.Moved, result.Sender
-		rec.Notice = codec.OrNil(result.DaemonNews)
+		rec.Notice, rec.Pool, rec.Trace = codec.OrNil(result.DaemonNews), result.Pool, result.Traceparent
 		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
 		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
 		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt
@@ -84,23 +106,25 @@ func (r *Runner) NoteResult(owner string, result codec.Result) {
 	if err != nil {
 		r.cfg.Log.Warn("cannot note a result; it is still delivered", "job", result.JobID, "error", err)
 	}
+	return true
 }
 
 // note drops an agent id that is no name, since a runner's word becomes a path.
+// The caller holds the lock.
 func (r *Runner) note(owner, id, runner string, text *store.Text, change func(*store.Record)) (store.Record, error) {
 	edit := func(rec *store.Record) {
 		if change(rec); subjects.CheckName(rec.AgentID) != nil {
 			rec.AgentID = ""
 		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	rec, err := r.store.Update(id, text, func(rec *store.Record) bool {
-		if rec.Remote {
-			rec.Owner = owner
+		// No runner has a say in another's job.
+		own := rec.Remote && cmp.Or(rec.Runner, runner) == runner
+		if own {
+			rec.Owner, rec.Runner = owner, runner
 			edit(rec)
 		}
-		return rec.Remote
+		return own
 	})
 	if codec.NotFound.Is(err) {
 		rec = store.Record{ID: id, Owner: owner, Runner: runner, Remote: true, AcceptedAt: now()}
@@ -110,9 +134,14 @@ func (r *Runner) note(owner, id, runner string, text *store.Text, change func(*s
 	switch {
 	case !rec.Remote:
 	case rec.Status.Ended():
-		r.untrack(id)
+		if r.untrack(id); rec.HasStdin {
+			r.spawn(func() { r.clear(id) })
+		}
 	case err == nil && r.active[id] == nil:
 		r.track(&rec, elsewhere)
+	case err == nil:
+		r.active[id].runner = rec.Runner
+		r.active[id].wakeReaders()
 	}
 	return rec, err
 }
@@ -122,42 +151,5 @@ func (r *Runner) DropNote(id string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.untrack(id)
-	return r.store.Delete(id)
-}
-
-// Reassign gives a job that runs here to another owner. One that has ended can
-// only follow its dead letter, since its result has already been sent.
-func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
-	r.mu.Lock()
-	refusal := store.NoSuchJob(p.JobID)
-	rec, err := r.store.Update(p.JobID, nil, func(rec *store.Record) bool {
-		switch {
-		case rec.Owner == p.To:
-			refusal = nil
-			return false
-		case rec.Owner != p.From:
-			return false
-		case rec.Status.Ended() && !p.Taken:
-			refusal = codec.InvalidArgument.Errorf("job %s has ended and is not a dead letter, so its result stays with %s", p.JobID, p.From)
-			return false
-		}
-		refusal, rec.Moved, rec.Starter = nil, true, cmp.Or(rec.Starter, rec.Owner)
-		rec.Owner, rec.Ownerless, rec.Epoch, rec.Adopted, rec.Keys, rec.Dead = p.To, false, p.Epoch, 0, nil, false
-		if rec.Status.Ended() {
-			rec.Stage, rec.ExpiresAt = store.Handed, r.expireIn(r.cfg.Settings.DeadRetention+expirySlack)
-		}
-		return true
-	})
-	if a := r.active[p.JobID]; a != nil && err == nil {
-		if !a.daemon && (a.phase == spawning || a.phase == running) {
-			r.occupy(a.owner, -1)
-			r.occupy(rec.Owner, +1)
-		}
-		a.owner = rec.Owner
-	}
-	r.mu.Unlock()
-	if err != nil || refusal != nil {
-		return rec, cmp.Or(err, refusal)
-	}
-	return rec, r.store.Sync()
+	return shelf{r.dir, r.store}.remove(id)
 }

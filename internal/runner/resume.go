@@ -14,7 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/store"
 )
 
-// Resume picks up where the last sidecar stopped, on the streams with the given id.
+// Resume picks up where the last sidecar stopped, on the ledger with the given origin.
 func (r *Runner) Resume(ctx context.Context, busID string) error {
 	if err := r.moveTo(busID); err != nil {
 		return err
@@ -36,7 +36,7 @@ func (r *Runner) Resume(ctx context.Context, busID string) error {
 	for _, rec := range unsettled {
 		switch {
 		case rec.Status.Ended():
-			if r.spawn(func() { r.clear(rec.ID) }); rec.Stage != store.Handed && !rec.Remote {
+			if r.spawn(func() { r.clear(rec.ID) }); rec.Stage != store.Handed && (!rec.Remote || rec.Judged) {
 				r.cfg.Unsent(rec, false)
 			}
 		case rec.Remote:

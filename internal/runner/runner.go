@@ -40,6 +40,8 @@ type Config struct {
 	Unsent func(rec store.Record, justEnded bool)
 	// Hosting is called like Changed, for a job whose own session an earlier sidecar left open.
 	Hosting func(jobID string)
+	// Expecting is called like Changed, for a job that is to end elsewhere.
+	Expecting func(store.Record)
 	// Busy is called with +1 and -1 as jobs begin and end.
 	Busy func(change int)
 	// Swept is called after expired jobs have been removed.
@@ -64,29 +66,32 @@ type Runner struct {
 	toPump, toSync, toSweep chan struct{}
 	rendering               chan struct{} // bounds the large outputs in memory
 
-	mu       sync.Mutex
-	link     *keeper.Link  // nil while the keeper is being replaced
-	linked   chan struct{} // closed once link is set
-	active   map[string]*active
-	queue    []string
-	nested   []string       // those of the queue that jobs started, and some that have left it
-	slots    map[string]int // running, by owner
-	running  int
-	daemons  int // that run here; they take no slots
-	refusing bool
+	mu            sync.Mutex
+	link          *keeper.Link  // nil while the keeper is being replaced
+	linked        chan struct{} // closed once link is set
+	active        map[string]*active
+	queue         []string
+	nested        []string       // those of the queue that jobs started, and some that have left it
+	slots         map[string]int // running, by owner
+	running       int
+	daemons       int // that run here; they take no slots
+	local, pooled int // see Load
+	relieved      chan struct{}
+	refusing      bool
 }
 
 // active is a job that has not ended.
 type active struct {
-	owner         string
-	phase         phase
-	daemon        bool
-	answered      int64 // see store.Daemon
-	inherited     bool  // from an earlier sidecar
-	ending        bool  // its end is being recorded
-	started, done chan struct{}
-	asStarted     *store.Record // set before started is closed, if it did start
-	output        chan struct{} // closed when there is more, or any other change; nil if nobody asks
+	owner          string
+	phase          phase
+	daemon, pooled bool
+	runner         string // of one that is elsewhere
+	answered       int64  // see store.Daemon
+	inherited      bool   // from an earlier sidecar
+	ending         bool   // its end is being recorded
+	started, done  chan struct{}
+	asStarted      *store.Record // set before started is closed, if it did start
+	output         chan struct{} // closed when there is more, or any other change; nil if nobody asks
 	// function is the context of a job that runs in this process.
 	function context.Context
 	cancel   context.CancelCauseFunc
@@ -142,7 +147,11 @@ func (r *Runner) spawn(work func()) {
 
 // track adds a job to the table. The caller holds the lock.
 func (r *Runner) track(rec *store.Record, p phase) *active {
-	a := &active{owner: rec.Owner, phase: p, daemon: rec.Daemon != nil, started: make(chan struct{}), done: make(chan struct{})}
+	a := &active{owner: rec.Owner, phase: p, daemon: rec.Daemon != nil, pooled: rec.Pool != "", runner: rec.Runner, started: make(chan struct{}), done: make(chan struct{})}
+	if noted := r.active[rec.ID]; noted != nil { // see takeOverNote
+		a.done = noted.done
+		noted.wakeReaders()
+	}
 	r.active[rec.ID] = a
 	switch p {
 	case spawning:
@@ -157,8 +166,10 @@ func (r *Runner) track(rec *store.Record, p phase) *active {
 			r.nested = append(r.nested, rec.ID)
 		}
 	}
-	if p != elsewhere {
-		r.cfg.Busy(+1)
+	if p == elsewhere {
+		r.cfg.Expecting(*rec)
+	} else {
+		r.weigh(a, +1)
 	}
 	return a
 }
@@ -183,7 +194,7 @@ func (r *Runner) untrack(id string) {
 	default:
 	}
 	if a.phase != elsewhere {
-		r.cfg.Busy(-1)
+		r.weigh(a, -1)
 	}
 }
 

@@ -115,7 +115,7 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	defer r.mu.Unlock()
 	_, repeat, err := r.store.ByKey(rec.Keys)
 	mustQueue := parked || !rec.Function && rec.Daemon == nil && !r.borrows(rec.Owner) && (r.running >= r.cfg.Settings.MaxJobs || len(r.queue) > 0)
-	if !repeat && err == nil {
+	if !repeat && err == nil && r.active[rec.ID] == nil {
 		err = r.CheckAgentID(rec.Owner, rec.Epoch, rec.AgentID)
 	}
 	if !repeat && err == nil && rec.Daemon != nil {
@@ -133,6 +133,7 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	}
 	p := spawning
 	rec.AcceptedAt, rec.Status, rec.Keeper = now(), codec.Running, link.Instance
+	r.takeOverNote(rec)
 	if mustQueue {
 		p, link, rec.Status, rec.Keeper = queued, nil, codec.Queued, ""
 	} else if rec.Function {

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -27,6 +28,8 @@ type Process struct {
 	Slot Slot
 	Spec []byte
 	Log  *slog.Logger
+	// LogFile is where Log writes.
+	LogFile io.Writer
 	// Ready tells the launcher that the socket is being served.
 	Ready func()
 }
@@ -67,8 +70,9 @@ func run(slot Slot, main Main) int {
 			_, _ = syscall.Close(reportFD), syscall.Close(turnFD)
 		})
 	}
-	log := slog.New(slog.NewTextHandler(&boundedLog{file: os.Stderr, path: slot.Path("log")}, nil))
-	err := main(ctx, Process{Slot: slot, Spec: []byte(os.Getenv(specVariable)), Log: log, Ready: func() { report(codec.Failure{}) }})
+	file := &boundedLog{file: os.Stderr, path: slot.Path("log")}
+	log := slog.New(slog.NewTextHandler(file, nil))
+	err := main(ctx, Process{Slot: slot, Spec: []byte(os.Getenv(specVariable)), Log: log, LogFile: file, Ready: func() { report(codec.Failure{}) }})
 	if err != nil {
 		log.Error("giving up", "error", err)
 		report(codec.Failure{Error: codec.AsError(err)})

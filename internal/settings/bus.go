@@ -12,6 +12,9 @@ type Bus struct {
 	Server     string `json:"server" help:"URL of a NATS server to use in place of the embedded broker"`
 	Creds      string `json:"creds" help:"credentials file for that server"`
 	Context    string `json:"context" help:"name of a nats CLI context to use in place of --server"`
+	TLSCA      string `json:"tls_ca" help:"file of the authority that signed that server's certificate"`
+	TLSCert    string `json:"tls_cert" help:"file of a client certificate for that server"`
+	TLSKey     string `json:"tls_key" help:"file of that certificate's key"`
 	TrustedBus bool   `json:"trusted_bus" help:"accept that everyone on that server may run commands as this session"`
 }
 
@@ -19,11 +22,13 @@ type Bus struct {
 func (b Bus) Embedded() bool { return b.Server == "" && b.Context == "" }
 
 // CheckTrust refuses to serve where a stranger could speak as the session.
-func (b Bus) CheckTrust() error {
-	if b.Embedded() || b.TrustedBus {
+// Guarded is whether the server itself prevents that.
+func (b Bus) CheckTrust(guarded bool) error {
+	if b.Embedded() || b.TrustedBus || guarded {
 		return nil
 	}
-	return codec.PermissionDenied.Errorf("anyone who can publish on %s could run commands as this session; pass --trusted_bus if everyone there may", b)
+	return codec.PermissionDenied.Errorf("anyone who can publish on %s could run commands as this session; "+
+		"use a server and credentials from `jobcar fleet`, or pass --trusted_bus if everyone there may", b)
 }
 
 // String names the bus for people, without any secret in its URL.

@@ -3,12 +3,16 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,12 +33,15 @@ func (b Bytes) String() string { return humanize.IBytes(uint64(b)) }
 type Settings struct {
 	Bus
 	Allow     []string `json:"allow" help:"a session that may run jobs here (repeatable)"`
+	Pool      []string `json:"pool" help:"a pool whose jobs to run (repeatable)"`
+	PoolJobs  int      `json:"pool_jobs" help:"pool jobs that may run at once (default: max_jobs if that is given, else one a core)"`
 	Workspace string   `json:"workspace" help:"directory for jobs that come over the bus (default: one in the home)"`
 	PassEnv   []string `json:"pass_env" help:"a variable of the sidecar's to give jobs that come over the bus (repeatable)"`
 	Shell     string   `json:"shell" help:"the shell that runs commands (default: bash, else sh)"`
 
 	IdleAfter     time.Duration `json:"idle_after" default:"30m" help:"leave after this long with nothing to do"`
 	AbsentAfter   time.Duration `json:"absent_after" default:"10m" help:"call an owner absent after this long without a sidecar"`
+	LostAfter     time.Duration `json:"lost_after" default:"1h" help:"call a runner's jobs lost after this long without a sign of it"`
 	Retention     time.Duration `json:"retention" default:"24h" help:"keep a job this long after its result is consumed (at least 60s)"`
 	DeadRetention time.Duration `json:"dead_retention" default:"168h" help:"keep an unconsumed result or dead letter this long"`
 	StopGrace     time.Duration `json:"stop_grace" default:"5s" help:"time from SIGTERM to SIGKILL"`
@@ -53,7 +60,12 @@ type Settings struct {
 	MaxMessage     Bytes `json:"max_message" default:"64KiB" help:"size of a message"`
 	MaxUnread      int   `json:"max_unread" default:"1000" help:"unconsumed messages past which a session is sent no more"`
 	MaxNesting     int   `json:"max_nesting" default:"16" help:"levels of jobs that start jobs"`
+	MaxPending     Bytes `json:"max_pending" default:"1GiB" help:"unconsumed results and dead letters past which a session starts no more jobs"`
 	MaxDisk        Bytes `json:"max_disk" default:"4GiB" help:"disk for the whole home"`
+
+	Metrics   string `json:"metrics" help:"HOST:PORT at which to serve /metrics and /healthz (default: nowhere)"`
+	LogFormat string `json:"log_format" default:"text" oneof:"text json" help:"how to write the log: text or json"`
+	LogLevel  string `json:"log_level" default:"warn" oneof:"info warn error" help:"what to log: error, warn, or info for each job too"`
 }
 
 // All describes every setting.
@@ -66,6 +78,7 @@ func OfBus(name string) bool {
 
 // Complete fills in the defaults, and refuses a value that cannot work.
 func (s *Settings) Complete() error {
+	s.PoolJobs = cmp.Or(s.PoolJobs, s.MaxJobs, runtime.NumCPU())
 	for _, p := range All() {
 		field := p.In(s)
 		if field.IsZero() && p.Default != "" {
@@ -76,10 +89,15 @@ func (s *Settings) Complete() error {
 		if field.CanInt() && field.Int() < 0 {
 			return codec.InvalidArgument.Errorf("%s must be above zero", p.Name)
 		}
+		if len(p.OneOf) > 0 && !slices.Contains(p.OneOf, field.String()) {
+			return codec.InvalidArgument.Errorf("%s must be one of %s, not %.64q", p.Name, strings.Join(p.OneOf, ", "), field.String())
+		}
 	}
-	for _, name := range s.Allow {
-		if err := subjects.CheckName(name); err != nil {
-			return codec.InvalidArgument.Errorf("allow: %v", err)
+	for setting, names := range map[string][]string{"allow": s.Allow, "pool": s.Pool} {
+		for _, name := range names {
+			if err := subjects.CheckName(name); err != nil {
+				return codec.InvalidArgument.Errorf("%s: %v", setting, err)
+			}
 		}
 	}
 	// Each must fit in one message with room to spare.
@@ -87,6 +105,8 @@ func (s *Settings) Complete() error {
 	switch {
 	case s.Server != "" && s.Context != "":
 		return codec.InvalidArgument.Errorf("give server or context, not both")
+	case (s.TLSCert == "") != (s.TLSKey == ""):
+		return codec.InvalidArgument.Errorf("give tls_cert and tls_key together")
 	case s.MaxOutput > mostOutput:
 		return codec.InvalidArgument.Errorf("max_output can be at most %s", Bytes(mostOutput))
 	case s.MaxDescription > mostDescription:
@@ -97,6 +117,16 @@ func (s *Settings) Complete() error {
 		return codec.InvalidArgument.Errorf("dead_retention must be at least 1s")
 	}
 	return nil
+}
+
+// Logger returns a logger in the chosen format and level.
+func (s *Settings) Logger(to io.Writer) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(s.LogLevel)) // Complete has checked it
+	if s.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(to, &slog.HandlerOptions{Level: level}))
+	}
+	return slog.New(slog.NewTextHandler(to, &slog.HandlerOptions{Level: level}))
 }
 
 // FindShell returns the absolute path of the shell that runs commands.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // Stage is how far an ended job's result has come, as its runner sees it.
@@ -22,7 +23,8 @@ const (
 
 // Record is all that a sidecar keeps of a job. It never holds an environment.
 type Record struct {
-	ID        string `json:"id"`
+	ID string `json:"id"`
+	// Owner is a session's name, or the address of a job's session that is served elsewhere.
 	Owner     string `json:"owner"`
 	Ownerless bool   `json:"ownerless,omitempty"` // Owner is then the runner
 	Epoch     uint64 `json:"epoch"`
@@ -37,6 +39,14 @@ type Record struct {
 	Runner string `json:"runner"`
 	Remote bool   `json:"remote,omitempty"` // another sidecar runs it; this is the owner's note
 
+	// Pool is the one that the job went through. The rest is for the owner's note.
+	Pool           string        `json:"pool,omitempty"`
+	Submitted      bool          `json:"submitted,omitempty"` // the pool has it
+	QueueTimeoutMS int64         `json:"queue_ms,omitempty"`
+	Judged         bool          `json:"judged,omitempty"` // its outcome is the owner's verdict, which the owner publishes
+	Late           *codec.Result `json:"late,omitempty"`
+
+	Trace         string   `json:"trace,omitempty"`
 	Description   string   `json:"description"`
 	Command       string   `json:"command"`
 	Args          []string `json:"args,omitempty"`
@@ -131,11 +141,12 @@ func (r *Record) Job() codec.Job {
 		ID: r.ID, Kind: codec.JobKind, PTY: r.PTY, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
 		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
 		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
-		StartedAt: codec.OrNil(r.StartedAt), Seq: r.Seq, Runner: r.Runner, Epoch: r.LatestEpoch(),
+		StartedAt: codec.OrNil(r.StartedAt), Seq: codec.OrNil(r.Seq), Runner: codec.OrNil(r.Runner), Epoch: r.LatestEpoch(),
+		Pool: r.Pool, Traceparent: r.Trace, LateResult: r.Late,
 	}
 	job.CommandLine = shellescape.QuoteCommand(job.CommandArgv)
 	if !r.Ownerless {
-		job.SessionID = new(r.Owner)
+		job.SessionID = new(subjects.Name(r.Owner))
 	}
 	if r.Daemon != nil {
 		r.Daemon.describe(&job)
@@ -157,7 +168,7 @@ func (r *Record) Result(text Text) codec.Result {
 		JobID: r.ID, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Sender: r.Sender, Moved: r.Moved && r.AgentID != "", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
 		DaemonNews: codec.OrZero(r.Notice), Status: status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
 		Signal: codec.OrNil(r.Outcome.Signal), Detail: codec.OrNil(r.Outcome.Detail),
-		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt,
+		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt, Pool: r.Pool, Traceparent: r.Trace,
 		Result: text.Result, OutputTail: text.Tail, Structured: text.Structured, Images: append([]codec.Image{}, text.Images...), Omitted: text.Omitted,
 	}
 }
@@ -177,7 +188,9 @@ func (r *Record) Steps() (steps []codec.Step) {
 	if r.Notice != nil {
 		return []codec.Step{{At: r.FinishedAt, Event: string(r.Notice.DaemonEvent), Detail: fmt.Sprintf("daemon %s, on %s", r.Notice.DaemonID, r.Runner)}}
 	}
-	if r.Status == codec.Queued || r.WasQueued {
+	if r.Pool != "" && (r.Remote || r.QueueTimeoutMS != 0) {
+		steps = append(steps, codec.Step{At: r.AcceptedAt, Event: "queued", Detail: "in pool " + r.Pool})
+	} else if r.Status == codec.Queued || r.WasQueued {
 		steps = append(steps, codec.Step{At: r.AcceptedAt, Event: "queued", Detail: "on " + r.Runner})
 	}
 	if r.StartedAt != 0 {
@@ -195,5 +208,5 @@ func (r *Record) IsJob() bool { return r.Sender == nil && r.Notice == nil }
 
 // Settled reports whether nothing is left to do for the job but keep it.
 func (r *Record) Settled() bool {
-	return r.Status.Ended() && !r.Hosted && (r.Remote || r.Stage == Handed)
+	return r.Status.Ended() && !r.Hosted && (r.Remote && !r.Judged || r.Stage == Handed)
 }

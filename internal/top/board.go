@@ -105,7 +105,7 @@ func (b *board) note(owner string, j *codec.Job, asOf time.Time) {
 	}
 	b.session(owner)
 	noted := &job{
-		id: j.ID, owner: owner, runner: j.Runner, status: j.Status, epoch: j.Epoch, seq: j.Seq, heard: asOf,
+		id: j.ID, owner: owner, runner: codec.OrZero(j.Runner), status: j.Status, epoch: j.Epoch, seq: codec.OrZero(j.Seq), heard: asOf,
 		label: label(j.AgentID, j.Description), command: screen.Line(screen.Head(j.Command, commandChars)), kind: j.Type,
 		ending: ending(codec.OrZero(j.Cause), j.ExitCode, j.Signal), url: codec.OrZero(j.DaemonURL), restarts: codec.OrZero(j.DaemonRestarts),
 		began: codec.OrZero(cmp.Or(j.StartedAt, j.FinishedAt)), duration: codec.OrZero(j.DurationMS),

@@ -84,7 +84,7 @@ func (l *link) readSession(ctx context.Context, name string, withJobs bool) {
 	if !state.Live || !withJobs && !stale {
 		return
 	}
-	c, err := l.clientOf(ctx, name)
+	c, err := l.clientOf(name)
 	if c != nil {
 		defer c.Close()
 		if withJobs {
@@ -108,8 +108,12 @@ func (l *link) readState(ctx context.Context, name string) (state codec.Session,
 	if l.streams == nil {
 		return codec.Session{Session: name}, nil, nil
 	}
-	if state, err = delivery.Describe(ctx, l.streams, name); err == nil && codec.IsJobID(name) {
-		state.Live, err = bus.Answers(ctx, l.conn, subjects.Presence(name))
+	address, err := delivery.Locate(ctx, l.streams, name)
+	if err == nil {
+		state, err = delivery.Describe(ctx, l.streams, address)
+	}
+	if err == nil && codec.IsJobID(name) {
+		state.Live, err = bus.Answers(ctx, l.conn, subjects.Presence(address))
 	}
 	return state, nil, err
 }
@@ -156,22 +160,12 @@ func (l *link) readJobs(ctx context.Context, name string, c *client.Client) erro
 }
 
 // clientOf returns a client that can list a session's jobs, or nil if there is no way yet.
-func (l *link) clientOf(ctx context.Context, name string) (*client.Client, error) {
+func (l *link) clientOf(name string) (*client.Client, error) {
 	var runner string
-	l.board.read(func() { runner = l.board.sidecarOf(name) })
-	switch runner {
-	case name:
-		return client.OverNATS(l.conn, name, name)
-	case "": // noteAll asks again when it meets the job
-		return nil, nil
+	if l.board.read(func() { runner = l.board.sidecarOf(name) }); runner == "" {
+		return nil, nil // noteAll asks again when it meets the job
 	}
-	// A job's own session is served on its runner's socket only. This does not open
-	// it: it has just answered, and one that has closed since is refused.
-	c, err := client.Connect(ctx, client.Options{Home: string(l.target.Home), Session: name, Runner: runner, NoStart: true})
-	if errors.Is(err, client.ErrNotRunning) || codec.NotFound.Is(err) {
-		return nil, nil
-	}
-	return c, err
+	return client.OverNATS(l.conn, runner, subjects.Address(name, runner))
 }
 
 func (l *link) list(ctx context.Context, name string, c *client.Client, status string) (codec.Page, error) {

@@ -81,14 +81,13 @@ func (w *watcher) connect(ctx context.Context) (*link, error) {
 	conn.Opts.AllowReconnect = false
 	l := &link{watcher: w, conn: conn, lost: make(chan struct{}), chores: newChores()}
 	conn.SetClosedHandler(func(*nats.Conn) { close(l.lost) })
-	conn.SetErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}) // the default prints refusals over the view
 	if s.Embedded() {
 		w.broker, _ = w.target.Home.Broker().Holder()
 	}
 	if err = l.subscribe(); err == nil && l.scope == subjects.Any {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		l.streams, err = bus.Open(ctx, conn, slog.New(slog.DiscardHandler))
+		l.streams, err = bus.Open(ctx, conn, slog.New(slog.DiscardHandler), nil)
 	}
 	if err != nil {
 		conn.Close()
@@ -100,7 +99,7 @@ func (w *watcher) connect(ctx context.Context) (*link, error) {
 // subscribe listens as widely as the credentials allow.
 func (l *link) subscribe() error {
 	for _, l.scope = range []string{subjects.Any, l.target.Session} {
-		events := subjects.Event(l.scope, subjects.Any, subjects.Any)
+		events := subjects.Events(l.scope)
 		if err := errors.Join(l.listen(events, l.hearJob), l.conn.FlushTimeout(patience)); err != nil {
 			return codec.Unavailable.Errorf("cannot subscribe to %s: %v", events, err)
 		}
@@ -151,8 +150,11 @@ func (l *link) hearJob(m *nats.Msg) {
 	if codec.Unpack(m.Data, &j) != nil {
 		return
 	}
-	owner := cmp.Or(codec.OrZero(j.SessionID), j.Runner)
-	if m.Subject != subjects.Event(owner, j.ID, string(j.Status)) || !codec.IsJobID(j.ID) || cmp.Or(subjects.CheckName(owner), subjects.CheckName(j.Runner)) != nil {
+	// Only its owner speaks of a job that no runner has: one that is in a pool, or was lost.
+	teller := subjects.Last(m.Subject)
+	owner, runner := cmp.Or(codec.OrZero(j.SessionID), teller), cmp.Or(codec.OrZero(j.Runner), teller)
+	if m.Subject != subjects.Event(owner, j.ID, string(j.Status), teller) || runner != teller && owner != teller && !codec.IsJobID(owner) ||
+		!codec.IsJobID(j.ID) || cmp.Or(subjects.CheckName(owner), subjects.CheckName(runner)) != nil {
 		return
 	}
 	l.board.write(func() { l.board.note(owner, &j, time.Now()) })

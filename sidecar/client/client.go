@@ -51,6 +51,7 @@ func (c *Client) complete(ctx context.Context, params any) error {
 	switch p := params.(type) {
 	case *codec.StartParams:
 		p.Caller = c.caller(p.Caller)
+		p.Trace(os.Getenv(codec.TraceVariable))
 		return c.upload(ctx, p)
 	case *codec.SubmitParams:
 		return c.upload(ctx, &p.StartParams)

@@ -1,8 +1,8 @@
 package client
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -18,10 +18,12 @@ import (
 // OverNATS returns a client that calls the sidecar of runner as the session
 // caller. Give the same name twice to act as that session, with its inbox. Jobs
 // get the runner's workspace and a minimal environment. Close leaves conn open.
+//
+// On a fleet, give conn the option nats.CustomInboxPrefix(subjects.ReplyPrefix(caller)).
 func OverNATS(conn *nats.Conn, runner, caller string) (*Client, error) {
 	err := subjects.CheckName(runner)
 	if err == nil && caller != subjects.Operator {
-		err = subjects.CheckName(caller)
+		err = cmp.Or(subjects.CheckName(subjects.Name(caller)), subjects.CheckName(subjects.Host(caller)))
 	}
 	if err != nil {
 		return nil, codec.InvalidArgument.Errorf("%v", err)
@@ -40,88 +42,96 @@ type remote struct {
 	end            context.CancelCauseFunc
 }
 
-// suspicion is how long a reply may take before the sidecar is looked for. A
-// wildcard subscriber keeps NATS from answering "no responders".
-const suspicion = 400 * time.Millisecond
+// suspicion is how long a reply may take before the sidecar is first asked about
+// it. A wildcard subscriber keeps NATS from answering "no responders", and a
+// cluster can lose a message while both ends stay connected.
+const suspicion, longestSilence = 400 * time.Millisecond, 10 * time.Second
 
-// restartPatience is how long a sidecar has to follow its broker back.
+// restartPatience is how long a sidecar that was there has to come back.
 const restartPatience = 15 * time.Second
-
-var errResend = errors.New("the request or its reply may have been lost")
 
 func (r *remote) local() bool { return false }
 func (r *remote) close()      { r.end(errClosed) }
 
+func (r *remote) message(op string, body []byte) *nats.Msg {
+	m := &nats.Msg{Subject: subjects.Request(r.runner, subjects.Host(r.caller), op), Reply: bus.NewInbox(r.conn), Data: body}
+	if name := subjects.Name(r.caller); name != r.caller {
+		m.Header = nats.Header{subjects.ForHeader: {name}}
+	}
+	return m
+}
+
+// call sends a request again whenever it may have been lost. The sidecar knows
+// one that it is still serving by its reply subject.
 func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, error) {
 	if len(body) > int(r.conn.MaxPayload()) {
 		return nil, codec.ResourceExhausted.Errorf("the request has %d bytes, over the server's max_payload of %d", len(body), r.conn.MaxPayload())
 	}
+	request := r.message(op, body)
 	// Subscribed before the request is sent: a sidecar that starts at any later
 	// time has not seen it, and says so by arriving.
-	arrivals := make(chan *nats.Msg, 1)
-	sub, err := r.conn.ChanSubscribe(subjects.Arrival(r.runner), arrivals)
-	if err != nil {
-		return nil, r.unreachable(err)
+	replies, arrivals := make(chan *nats.Msg, 4), make(chan *nats.Msg, 1)
+	for subject, into := range map[string]chan *nats.Msg{request.Reply: replies, subjects.Arrival(r.runner): arrivals} {
+		sub, err := r.conn.ChanSubscribe(subject, into)
+		if err != nil {
+			return nil, r.unreachable(err)
+		}
+		defer func() { _ = sub.Unsubscribe() }()
 	}
-	defer func() { _ = sub.Unsubscribe() }()
 	changes := r.conn.StatusChanged(nats.CONNECTED, nats.CLOSED)
 	defer r.conn.RemoveStatusListener(changes)
-
-	for resent := false; ; resent = true {
-		reply, err := r.attempt(ctx, subjects.Request(r.runner, r.caller, op), body, resent, arrivals, changes)
+	if err := r.conn.PublishMsg(request); err != nil {
+		return nil, r.unreachable(err)
+	}
+	var seen time.Time // when the sidecar was last known to be there
+	for silence := suspicion; ; {
+		var serving *codec.ServingReply
+		select {
+		case reply := <-replies:
+			if reply.Header.Get(micro.ErrorCodeHeader) != "" {
+				return nil, local.Failure(reply.Data)
+			} else if len(reply.Data) > 0 { // else it is "no responders"
+				return reply.Data, nil
+			}
+		case <-arrivals:
+			serving = &codec.ServingReply{}
+		case <-changes:
+			serving = &codec.ServingReply{}
+		case <-time.After(silence):
+			var doubt error
+			if serving, doubt = r.serving(ctx, request.Reply); doubt != nil && !seen.IsZero() {
+				seen = time.Now() // an outage at this end says nothing of the other
+			}
+			silence = min(2*silence, longestSilence)
+		case <-r.life.Done():
+			return nil, errClosed
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
 		switch {
-		case errors.Is(err, errResend):
-		case err != nil:
-			return nil, err
-		case reply.Header.Get(micro.ErrorCodeHeader) != "":
-			return nil, local.Failure(reply.Data)
-		default:
-			return reply.Data, nil
+		case len(replies) > 0 || ctx.Err() != nil:
+		case r.conn.IsClosed():
+			return nil, r.unreachable(nats.ErrConnectionClosed)
+		case serving == nil && time.Since(seen) > restartPatience:
+			return nil, r.absent()
+		case serving != nil:
+			if seen = time.Now(); !serving.Serving {
+				_ = r.conn.PublishMsg(request) // else the next question finds it missing
+			}
 		}
 	}
 }
 
-// attempt sends a request once. After the first time, the sidecar's absence is
-// taken for a restart, and waited out.
-func (r *remote) attempt(ctx context.Context, subject string, body []byte, resent bool, arrivals <-chan *nats.Msg, changes <-chan nats.Status) (*nats.Msg, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	defer cancel(nil)
-	watching.Go(func() {
-		for check := time.After(suspicion); ctx.Err() == nil; {
-			select {
-			case <-check:
-				if present, _ := bus.Answers(ctx, r.conn, subjects.Presence(r.runner)); !present && !resent {
-					cancel(r.absent())
-				}
-			case <-arrivals:
-				cancel(errResend)
-			case <-changes:
-				cancel(errResend)
-			case <-r.life.Done():
-				cancel(errClosed)
-			case <-ctx.Done():
-			}
-		}
-	})
-	reply, err := r.conn.RequestWithContext(ctx, subject, body)
-	switch {
-	case err == nil:
-		return reply, nil
-	case ctx.Err() != nil:
-	case errors.Is(err, nats.ErrNoResponders) && resent:
-		select {
-		case <-ctx.Done():
-		case <-time.After(restartPatience):
-			return nil, r.absent()
-		}
-	case errors.Is(err, nats.ErrNoResponders):
-		return nil, r.absent()
-	default:
-		return nil, r.unreachable(err)
+// serving returns nil if the sidecar does not answer. The question follows the
+// request through the same subscription, so it cannot overtake it.
+func (r *remote) serving(ctx context.Context, replySubject string) (*codec.ServingReply, error) {
+	answer, err := bus.Ping(ctx, r.conn, subjects.Request(r.runner, subjects.Host(r.caller), codec.OpServing.Name), codec.Pack(codec.ServingParams{Reply: replySubject}))
+	if answer == nil {
+		return nil, err
 	}
-	return nil, context.Cause(ctx)
+	var reply codec.ServingReply
+	_ = codec.Unpack(answer.Data, &reply) // an error is also a sign of life
+	return &reply, nil
 }
 
 func (r *remote) absent() error {
@@ -150,7 +160,7 @@ func (r *remote) handling(holder string) func() {
 			case <-done:
 				return
 			case <-time.After(codec.HolderLease / 5):
-				_ = r.conn.Publish(subjects.Request(r.runner, r.caller, codec.OpHold.Name), codec.Pack(codec.HoldParams{Holder: holder}))
+				_ = r.conn.PublishMsg(r.message(codec.OpHold.Name, codec.Pack(codec.HoldParams{Holder: holder})))
 			}
 		}
 	})
@@ -161,5 +171,7 @@ func (r *remote) handling(holder string) func() {
 }
 
 func (r *remote) release(holder string) {
-	_, _ = r.conn.Request(subjects.Request(r.runner, r.caller, codec.OpHold.Name), codec.Pack(codec.HoldParams{Holder: holder, Release: true}), releasePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), releasePatience)
+	defer cancel()
+	_, _ = bus.Request(ctx, r.conn, r.message(codec.OpHold.Name, codec.Pack(codec.HoldParams{Holder: holder, Release: true})))
 }

@@ -1,0 +1,56 @@
+package delivery
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// Ping is a question to whichever sidecar serves a session.
+type Ping struct {
+	// Parcels were published for it. The feed can miss one, as when a stream's
+	// leader changes, and this makes the session look.
+	Parcels []bus.Ref `json:"parcels,omitempty"`
+	Count   bool      `json:"count,omitempty"` // its unread messages
+}
+
+// Presence is the answer to a Ping.
+type Presence struct {
+	Instance string `json:"instance"` // one run of a sidecar
+	Closed   bool   `json:"closed,omitempty"`
+	Missing  bool   `json:"missing,omitempty"` // it lacks one of the parcels, as yet
+	Unread   int    `json:"unread,omitempty"`
+}
+
+// Look returns nil if no sidecar serves the session.
+func Look(ctx context.Context, b *bus.Bus, session string, ping Ping) (*Presence, error) {
+	return look(ctx, b, subjects.Presence(session), ping)
+}
+
+func look(ctx context.Context, b *bus.Bus, subject string, ping Ping) (found *Presence, err error) {
+	err = b.Retry(ctx, "look for a sidecar", func(ctx context.Context) error {
+		answer, err := bus.Ping(ctx, b.Conn, subject, codec.Pack(ping))
+		if answer != nil {
+			found = &Presence{}
+			_ = codec.Unpack(answer.Data, found) // it is there, whatever it says
+		}
+		return err
+	})
+	return found, err
+}
+
+func (in *Inbox) answer(body []byte) []byte {
+	var ping Ping
+	_ = codec.Unpack(body, &ping) // an empty one asks for nothing more
+	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
+	if answer.Missing = slices.ContainsFunc(ping.Parcels, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
+		signal(in.toSettle)
+	}
+	if ping.Count {
+		_, answer.Unread = in.Pending()
+	}
+	return codec.Pack(answer)
+}

@@ -1,0 +1,67 @@
+package bus
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// PingTimeout bounds the wait for a sidecar that may not be there.
+const PingTimeout = time.Second
+
+// NewInbox returns a reply subject from which no other can be guessed. The
+// library's own share a prefix, and whoever had seen one could answer in
+// JetStream's place.
+func NewInbox(conn *nats.Conn) string {
+	inbox := conn.NewInbox()
+	return inbox[:strings.LastIndexByte(inbox, '.')+1] + rand.Text()
+}
+
+// Request sends m to another session, and waits for the answer on m.Reply.
+func Request(ctx context.Context, conn *nats.Conn, m *nats.Msg) (*nats.Msg, error) {
+	sub, err := conn.SubscribeSync(m.Reply)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	if err := conn.PublishMsg(m); err != nil {
+		return nil, err
+	}
+	return sub.NextMsgWithContext(ctx)
+}
+
+// Ping returns the answer on subject, or nil if nobody gives one. An error means
+// that the asker's own connection is in doubt, which says nothing of the other side.
+func Ping(ctx context.Context, conn *nats.Conn, subject string, body []byte) (*nats.Msg, error) {
+	ping, cancel := context.WithTimeout(ctx, PingTimeout)
+	defer cancel()
+	answer, err := Request(ping, conn, &nats.Msg{Subject: subject, Reply: NewInbox(conn), Data: body})
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, nil
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		return nil, conn.FlushTimeout(PingTimeout)
+	}
+	return answer, err
+}
+
+// Answers reports whether somebody answers a Ping.
+func Answers(ctx context.Context, conn *nats.Conn, subject string) (bool, error) {
+	answer, err := Ping(ctx, conn, subject, nil)
+	return answer != nil, err
+}
+
+// Answer answers every ping on subject.
+func Answer(conn *nats.Conn, subject string, answer func(ping []byte) []byte) (*nats.Subscription, error) {
+	return conn.Subscribe(subject, func(m *nats.Msg) {
+		if subjects.IsReply(m.Reply) {
+			_ = m.Respond(answer(m.Data)) // the asker takes silence for absence
+		}
+	})
+}

@@ -1,0 +1,189 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// Stored is a message in a stream.
+type Stored struct {
+	Ref
+	Header nats.Header
+	Data   []byte
+	Time   time.Time
+}
+
+// Genuine reports whether m was published by somebody with the right to. Anyone
+// can aim one of the server's replies at any subject, but those are all JSON or
+// empty, and what jobcar stores is MessagePack.
+func (m *Stored) Genuine() bool { return m != nil && codec.Detect(m.Data) == codec.MessagePack }
+
+// Expiry returns when the server will drop m.
+func (m *Stored) Expiry() time.Time {
+	keep, err := time.ParseDuration(m.Header.Get(jetstream.MsgTTLHeader))
+	if err != nil {
+		keep = 1 << 62
+	}
+	return m.Time.Add(keep)
+}
+
+// Scan visits, in order, each genuine message that matches filter and comes after seq.
+func (b *Bus) Scan(ctx context.Context, stream subjects.Stream, filter string, seq uint64, visit func(*Stored) error) error {
+	var refusal error
+	err := b.Retry(ctx, "read "+string(stream), func(ctx context.Context) error {
+		return b.read(ctx, stream, reader{Filter: filter, Policy: jetstream.DeliverByStartSequencePolicy, Start: seq + 1}, func(m *Stored) bool {
+			if seq = m.Sequence; m.Genuine() {
+				refusal = visit(m)
+			}
+			return refusal == nil
+		})
+	})
+	return errors.Join(err, refusal)
+}
+
+// Last returns the latest message on subject, genuine or not, or nil.
+func (b *Bus) Last(ctx context.Context, stream subjects.Stream, subject string) (last *Stored, err error) {
+	if stream == subjects.SessionStream {
+		return b.get(ctx, stream, map[string]any{"last_by_subj": subject})
+	}
+	err = b.Retry(ctx, "read "+string(stream), func(ctx context.Context) error {
+		return b.read(ctx, stream, reader{Filter: subject, Policy: jetstream.DeliverLastPolicy}, func(m *Stored) bool {
+			last = m
+			return false
+		})
+	})
+	return last, err
+}
+
+// Next returns the first message after seq that matches filter, genuine or not,
+// or nil. It is for the streams that every session may read.
+func (b *Bus) Next(ctx context.Context, stream subjects.Stream, filter string, seq uint64) (*Stored, error) {
+	return b.get(ctx, stream, map[string]any{"next_by_subj": filter, "seq": seq + 1})
+}
+
+// get returns a message without its header.
+func (b *Bus) get(ctx context.Context, stream subjects.Stream, query map[string]any) (m *Stored, err error) {
+	err = b.Retry(ctx, "read "+string(stream), func(ctx context.Context) error {
+		var answer struct{ Message *Stored }
+		err := b.ask(ctx, stream.Get(), query, &answer)
+		if m = answer.Message; errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+		return err
+	})
+	return m, err
+}
+
+// reader is the configuration of a consumer that lasts for one read.
+//
+// It is the one way of reading that a permission can limit to some subjects. And
+// it is direct, as a mirror's is: the stream's leader makes it by itself, so it
+// is not behind, is no Raft group, and costs the cluster no agreement.
+type reader struct {
+	Filter      string                  `json:"filter_subject"`
+	Policy      jetstream.DeliverPolicy `json:"deliver_policy"`
+	Start       uint64                  `json:"opt_start_seq,omitempty"`
+	Inbox       string                  `json:"deliver_subject"`
+	Ack         jetstream.AckPolicy     `json:"ack_policy"`
+	Direct      bool                    `json:"direct"`
+	FlowControl bool                    `json:"flow_control"`
+	Heartbeat   time.Duration           `json:"idle_heartbeat"`
+	Linger      time.Duration           `json:"inactive_threshold"`
+}
+
+var errInterrupted = errors.New("the read was interrupted")
+
+// read hands over messages until there are no more, or take returns false.
+func (b *Bus) read(ctx context.Context, stream subjects.Stream, r reader, take func(*Stored) bool) error {
+	r.Inbox, r.Ack, r.Direct, r.FlowControl, r.Heartbeat, r.Linger = NewInbox(b.Conn), jetstream.AckNonePolicy, true, true, time.Second, time.Second/10
+	sub, err := b.Conn.SubscribeSync(r.Inbox)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }() // which also ends the consumer
+	var info jetstream.ConsumerInfo
+	if err := b.ask(ctx, stream.Reader(codec.RandomToken(), r.Filter), map[string]any{"stream_name": stream, "config": r}, &info); err != nil {
+		return err
+	}
+	for count, left := uint64(0), info.NumPending+info.Delivered.Consumer; left > 0; {
+		m, err := nextData(ctx, sub)
+		if err != nil {
+			return err
+		}
+		meta, err := m.Metadata()
+		if count++; err != nil || meta.Sequence.Consumer != count {
+			return errInterrupted
+		}
+		if left = min(left-1, meta.NumPending); !take(&Stored{Ref{m.Subject, meta.Sequence.Stream}, m.Header, m.Data, meta.Timestamp}) {
+			break
+		}
+	}
+	return nil
+}
+
+// nextData answers flow control. A heartbeat means that what was counted has
+// since gone, or was lost on the way, and a new reader will tell which.
+func nextData(ctx context.Context, sub *nats.Subscription) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	for {
+		m, err := sub.NextMsgWithContext(ctx)
+		if err != nil || m.Subject != sub.Subject {
+			return m, err
+		}
+		if m.Respond(nil) != nil {
+			return nil, errInterrupted
+		}
+	}
+}
+
+// ErrGone is the error of a read from streams that Open had found.
+var ErrGone = codec.Unavailable.Errorf("the NATS server has come back without jobcar's streams")
+
+// ask calls JetStream's API.
+func (b *Bus) ask(ctx context.Context, subject string, request, answer any) error {
+	if err := b.Standing.Check(subject); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	m, err := b.Conn.RequestWithContext(ctx, subject, codec.JSON.Encode(request))
+	if err != nil {
+		return err
+	}
+	var failure struct{ Error *jetstream.APIError }
+	if json.Unmarshal(m.Data, &failure) == nil && failure.Error != nil {
+		if errors.Is(failure.Error, jetstream.ErrStreamNotFound) {
+			return ErrGone
+		}
+		return failure.Error
+	}
+	return json.Unmarshal(m.Data, answer)
+}
+
+// Follow hands over each message on filter as it is stored, genuine or not. Some
+// are missed whenever the connection drops or a stream's leader changes.
+func (b *Bus) Follow(filter string, visit func(*Stored)) (*nats.Subscription, error) {
+	sub, err := b.Conn.Subscribe(subjects.Feed(filter), func(m *nats.Msg) {
+		// The server's header comes after any of the same name that the writer set.
+		subject, fed := subjects.Unfeed(m.Subject)
+		if seqs := m.Header.Values(jetstream.SequenceHeader); fed && len(seqs) > 0 {
+			seq, _ := strconv.ParseUint(seqs[len(seqs)-1], 10, 64)
+			visit(&Stored{Ref{subject, seq}, m.Header, m.Data, time.Now()})
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	// Over a limit the library would drop messages without a change of Link.
+	return sub, sub.SetPendingLimits(-1, -1)
+}

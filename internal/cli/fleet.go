@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/fleet"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+func (a *app) fleetCommand() *cobra.Command {
+	return group("fleet", "Set up a NATS server for sessions that do not trust each other",
+		command(a, "init", "Write the server's configuration, and the operator's credentials",
+			"jobcar fleet init ./fleet && nats-server -c ./fleet/server.conf\njobcar fleet init ./fleet --node nats1 --node nats2 --node nats3", a.initFleet),
+		command(a, "creds", "Write credentials that are good for one session",
+			"jobcar fleet creds ./fleet hub --submit build\njobcar fleet creds ./fleet build-1 --serve build", a.issueCreds),
+		command(a, "revoke", "End a session's credentials, and its connections", "jobcar fleet revoke ./fleet build-1", a.revokeCreds))
+}
+
+func (a *app) initFleet(ctx context.Context, layout *fleet.Layout) error {
+	made, err := fleet.Init(ctx, *layout)
+	if err != nil {
+		return err
+	}
+	return show(a, made, func(m *fleet.Made) string {
+		return "start: nats-server -c " + strings.Join(m.Servers, "\nstart: nats-server -c ") + "\nthen:  jobcar fleet creds " + layout.Dir + " SESSION"
+	})
+}
+
+type member struct {
+	Session string `json:"session"`
+	URL     string `json:"url"`
+	Creds   string `json:"creds,omitempty"`
+	Revoked bool   `json:"revoked,omitempty"`
+}
+
+func (a *app) issueCreds(ctx context.Context, grant *fleet.Grant) error {
+	f, err := fleet.Open(ctx, grant.Dir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	path, err := f.Issue(*grant)
+	if err != nil {
+		return err
+	}
+	return show(a, &member{Session: grant.Session, URL: f.URL(), Creds: path}, func(m *member) string {
+		return "on its machine: jobcar --session " + m.Session + " --server " + m.URL + " --creds " + m.Creds + " up"
+	})
+}
+
+func (a *app) revokeCreds(ctx context.Context, m *fleet.Member) error {
+	f, err := fleet.Open(ctx, m.Dir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := f.Revoke(m.Session); err != nil {
+		return err
+	}
+	if err := a.pushAccount(ctx, f); err != nil {
+		return codec.Unavailable.Errorf("%s is revoked in the fleet's files, but the servers could not be told: %v; repeat this with --server", m.Session, err)
+	}
+	return show(a, &member{Session: m.Session, URL: f.URL(), Revoked: true}, func(m *member) string { return m.Session + " is revoked" })
+}
+
+func (a *app) pushAccount(ctx context.Context, f *fleet.Fleet) error {
+	s, err := a.target.Given.Resolve()
+	if err != nil {
+		return err
+	}
+	if s.Creds = ""; s.Embedded() {
+		s.Server = f.URL()
+	}
+	system, err := f.SystemUser()
+	if err != nil {
+		return err
+	}
+	conn, err := bus.Connect(ctx, a.target.Home, s, a.target.Session, system)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return f.Push(ctx, conn)
+}
+
+func (a *app) drain(ctx context.Context, _ *codec.None) error {
+	leaving := processesOf(a.target.Dir())
+	err := a.dial(ctx, true, func(c *client.Client) error {
+		_, err := client.Call(ctx, c, codec.OpDrain, codec.None{})
+		return err
+	})
+	if err == nil || errors.Is(err, client.ErrDown) || errors.Is(err, client.ErrNotRunning) && leaving.keeper.PID == 0 {
+		err = leaving.awaitGone(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return a.status(ctx, nil)
+}

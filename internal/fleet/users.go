@@ -1,0 +1,160 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+const longestLine = 64 << 10
+
+// Member names a session of a fleet.
+type Member struct {
+	Dir     string `json:"dir" required:"true" help:"the fleet's directory"`
+	Session string `json:"name" required:"true" help:"the session's name"`
+}
+
+// Grant is what a session may do beyond its own subjects.
+type Grant struct {
+	Member
+	Submit []string `json:"submit" help:"a pool that it may queue jobs for (repeatable)"`
+	Serve  []string `json:"serve" help:"a pool whose jobs it may run (repeatable)"`
+}
+
+// Issue writes a session's credentials, and returns their file. They have the
+// same key as any earlier ones, which stay good until Revoke ends them all.
+func (f *Fleet) Issue(g Grant) (string, error) {
+	for _, name := range slices.Concat([]string{g.Session}, g.Submit, g.Serve) {
+		if err := subjects.CheckName(name); err != nil {
+			return "", codec.InvalidArgument.Errorf("%v", err)
+		}
+	}
+	if g.Session == operatorName && len(g.Submit)+len(g.Serve) == 0 && f.keys.Users[operatorName].KeyPair == nil {
+		return f.issue(operatorName, nil) // after it was revoked
+	} else if strings.EqualFold(g.Session, operatorName) || codec.IsJobID(g.Session) {
+		return "", codec.InvalidArgument.Errorf("%s means something else, and cannot name a session of a fleet", g.Session)
+	}
+	for other := range f.keys.Users {
+		if other != g.Session && strings.EqualFold(other, g.Session) {
+			return "", codec.InvalidArgument.Errorf("the fleet has a session %s, and some file systems would not tell their files apart", other)
+		}
+	}
+	return f.issue(g.Session, new(subjects.PermissionsOf(g.Session, g.Submit, g.Serve)))
+}
+
+func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error) {
+	// Saved first: credentials whose key is not known could not be revoked.
+	if f.keys.Users[name].KeyPair == nil {
+		f.keys.Users[name] = newSeed(nkeys.PrefixByteUser)
+		if err := f.save(); err != nil {
+			return "", err
+		}
+	}
+	claims := jwt.NewUserClaims(f.keys.Users[name].public())
+	if claims.Name = name; limited != nil {
+		claims.Pub.Allow, claims.Sub.Allow = limited.Publish, limited.Subscribe
+	}
+	token, err := claims.Encode(f.keys.Account)
+	if err != nil {
+		return "", err
+	}
+	// It is sent in one line of the protocol, with a signature and a few more fields.
+	if len(token) > longestLine-1024 {
+		return "", codec.ResourceExhausted.Errorf("credentials cannot hold so many pools")
+	}
+	secret, _ := f.keys.Users[name].Seed()
+	text, err := jwt.FormatUserConfig(token, secret)
+	if err != nil {
+		return "", err
+	}
+	return f.path(name + ".creds"), home.WriteFile(f.path(name+".creds"), text)
+}
+
+// Revoke ends every credential that a session was ever given, at each server's
+// next start. Push tells those that are running. It may be repeated.
+func (f *Fleet) Revoke(name string) error {
+	if err := subjects.CheckName(name); err != nil {
+		return codec.InvalidArgument.Errorf("%v", err)
+	}
+	if user := f.keys.Users[name]; user.KeyPair != nil {
+		// A year ahead, so that no clock makes a credential look newer than its revocation.
+		f.keys.Revoked[user.public()] = time.Now().AddDate(1, 0, 0).Unix()
+		f.keys.Gone = append(f.keys.Gone, name)
+		delete(f.keys.Users, name)
+	} else if !slices.Contains(f.keys.Gone, name) {
+		return codec.NotFound.Errorf("the fleet has no session %s", name)
+	}
+	if err := cmp.Or(f.save(), f.writeAccounts()); err != nil {
+		return err
+	}
+	if err := os.Remove(f.path(name + ".creds")); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (f *Fleet) account() (string, error) {
+	claims := jwt.NewAccountClaims(f.keys.Account.public())
+	claims.Name, claims.Revocations = bus.FleetAccount, f.keys.Revoked
+	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit}
+	return claims.Encode(f.keys.Operator)
+}
+
+func (f *Fleet) writeAccounts() error {
+	operator, system := jwt.NewOperatorClaims(f.keys.Operator.public()), jwt.NewAccountClaims(f.keys.System.public())
+	operator.Name, operator.SystemAccount, system.Name = "jobcar", system.Subject, "SYS"
+	operatorJWT, err1 := operator.Encode(f.keys.Operator)
+	systemJWT, err2 := system.Encode(f.keys.Operator)
+	accountJWT, err3 := f.account()
+	if err := cmp.Or(err1, err2, err3); err != nil {
+		return err
+	}
+	return home.WriteFile(f.path(accountsFile), fmt.Appendf(nil,
+		"# Written by `jobcar fleet`, which writes over any change. It holds no secret.\n\n"+
+			"operator: %q\nsystem_account: %q\nresolver_preload {\n  %[2]s: %q\n  %s: %q\n}\n\n"+
+			"# A session's permissions come in the line with which it connects.\nmax_control_line: %d\n",
+		operatorJWT, system.Subject, systemJWT, f.keys.Account.public(), accountJWT, longestLine))
+}
+
+// SystemUser returns credentials for Push, which soon expire.
+func (f *Fleet) SystemUser() (nats.Option, error) {
+	user := newSeed(nkeys.PrefixByteUser)
+	claims := jwt.NewUserClaims(user.public())
+	claims.Expires = time.Now().Add(time.Hour).Unix()
+	token, err := claims.Encode(f.keys.System)
+	return nats.UserJWT(func() (string, error) { return token, nil }, user.Sign), err
+}
+
+// Push gives the running servers the account with its revocations. They pass it
+// on to one that is away when that returns.
+func (f *Fleet) Push(ctx context.Context, conn *nats.Conn) error {
+	token, err := f.account()
+	if err != nil {
+		return err
+	}
+	m, err := conn.RequestWithContext(ctx, subjects.UpdateAccount, []byte(token))
+	if err != nil {
+		return err
+	}
+	var answer struct{ Error *struct{ Description string } }
+	if err := json.Unmarshal(m.Data, &answer); err != nil || answer.Error == nil {
+		return err
+	}
+	return errors.New(answer.Error.Description)
+}

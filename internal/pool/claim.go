@@ -1,0 +1,76 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+const version = 1
+
+// Job names a job that a caller has queued.
+type Job struct{ Pool, Caller, ID string }
+
+func (j Job) claims() string { return subjects.Claim(j.Pool, j.Caller, j.ID, subjects.Any) }
+
+// Claim settles who has a job. The zero Claim means that nobody has yet.
+type Claim struct {
+	Version int `json:"v"`
+	// Withdrawn is set if the job's owner took it back: Stopped or Timeout.
+	Withdrawn codec.Cause `json:"withdrawn,omitempty"`
+
+	By string    `json:"-"`
+	At time.Time `json:"-"`
+}
+
+// Runner returns the runner that has taken the job, if one has.
+func (c Claim) Runner() string {
+	if c.Withdrawn != "" {
+		return ""
+	}
+	return c.By
+}
+
+// ClaimOn returns the claim on a job.
+func ClaimOn(ctx context.Context, b *bus.Bus, job Job) (Claim, error) {
+	claim, _, err := firstClaim(ctx, b, job)
+	return claim, err
+}
+
+// firstClaim also returns the sequence of the last message that is not one.
+func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, passed uint64, err error) {
+	if err := b.OpenPools(ctx); err != nil {
+		return claim, 0, err
+	}
+	for {
+		m, err := b.Next(ctx, subjects.ClaimStream, job.claims(), passed)
+		if m == nil {
+			return claim, passed, err
+		} else if m.Genuine() {
+			claim.By, claim.At = subjects.Last(m.Subject), m.Time
+			return claim, passed, codec.UnpackVersioned(m.Subject, version, m.Data, &claim)
+		}
+		passed = m.Sequence
+	}
+}
+
+// Stake makes a claim, to be kept for keep, and returns the one that counts: the first.
+func Stake(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
+	claim.Version, claim.At = version, time.Now()
+	for passed := uint64(0); ; {
+		_, err := b.Store(ctx, bus.Write{
+			Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: codec.Pack(claim), Keep: keep, After: &passed, Among: job.claims(),
+		})
+		if !errors.Is(err, bus.ErrConflict) {
+			return claim, err
+		}
+		var first Claim
+		if first, passed, err = firstClaim(ctx, b, job); err != nil || first.By != "" {
+			return first, err
+		}
+	}
+}

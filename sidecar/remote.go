@@ -1,0 +1,186 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// This file is an owner's side of a job that another sidecar runs.
+
+// address returns where an owner is on the bus. The store has the sessions of
+// this sidecar's own jobs under their bare names.
+func (s *Sidecar) address(owner string) string {
+	if codec.IsJobID(owner) {
+		return subjects.Address(owner, s.cfg.Session)
+	}
+	return owner
+}
+
+// ownerAt is the reverse of address.
+func (s *Sidecar) ownerAt(address string) string {
+	if subjects.Host(address) == s.cfg.Session {
+		return subjects.Name(address)
+	}
+	return address
+}
+
+// ask calls another runner on behalf of caller.
+func ask[P, R any](ctx context.Context, s *Sidecar, runner, caller string, op codec.Op[P, R], params P) (*R, error) {
+	c, err := client.OverNATS(s.bus.Conn, runner, s.address(caller))
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return client.Call(ctx, c, op, params)
+}
+
+// askFiles asks for something of a job's that only its runner has.
+func askFiles[P, R any](ctx context.Context, s *Sidecar, rec store.Record, op codec.Op[P, R], params P) (*R, error) {
+	if unstarted(rec) {
+		return nil, codec.NotFound.Errorf("no runner has started %s, so it has left nothing", rec.ID)
+	}
+	reply, err := ask(ctx, s, rec.Runner, rec.Owner, op, params)
+	if codec.Unavailable.Is(err) && ctx.Err() == nil {
+		err = codec.Unavailable.Errorf("the output and artifacts of %s have gone with its runner, unless that comes back: %v", rec.ID, err)
+	}
+	return reply, err
+}
+
+// send gives a job to another runner.
+func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, keys []string) (store.Record, error) {
+	runner := p.On
+	if err := entrust(ctx, r.session, p.JobID, delivery.Trustee{Runner: runner}); err != nil {
+		return store.Record{}, err
+	}
+	if p.RequestID == "" && p.Holder != "" { // so that the runner knows a repeat by this sidecar's successor
+		p.RequestID = "call/" + p.Holder
+	}
+	p.On, p.Caller, p.Holder = "", nil, ""
+	job, err := ask(ctx, s, runner, r.owner, codec.OpSubmit, p)
+	if err != nil {
+		return store.Record{}, err
+	}
+	if codec.OrZero(job.Runner) != runner || !codec.IsJobID(job.ID) {
+		return store.Record{}, codec.Internal.Errorf("%s answered with a job that is not its own", runner)
+	}
+	return s.runner.NoteJob(r.owner, *job, keys, false)
+}
+
+// entrust notes who has a job's whole series. See newID.
+func entrust(ctx context.Context, owner *session, jobID string, to delivery.Trustee) error {
+	series, _, _ := codec.SplitID(jobID)
+	return owner.inbox.Entrust(ctx, series, to)
+}
+
+// current returns a job that may have left its pool, as it is now.
+func (s *Sidecar) current(ctx context.Context, rec store.Record) store.Record {
+	if unstarted(rec) && !rec.Status.Ended() {
+		if refreshed, err := s.refresh(ctx, rec); err == nil {
+			return refreshed
+		}
+	}
+	return rec
+}
+
+// refresh asks a job's runner how it stands. If that cannot be reached, the
+// owner's own note is the best answer.
+func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, error) {
+	if rec = s.findTaker(ctx, rec); rec.Runner == "" || rec.Runner == s.cfg.Session || rec.Judged {
+		return rec, nil
+	}
+	standing, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStanding, codec.JobRef{JobID: rec.ID})
+	switch {
+	case err != nil, standing.Job == nil && (rec.Status.Ended() || unstarted(rec)):
+		return rec, nil //nolint:nilerr // see above
+	case standing.Moved:
+		return rec, errors.Join(store.NoSuchJob(rec.ID), s.runner.DropNote(rec.ID))
+	case standing.Job == nil:
+		s.lose(ctx, []string{rec.ID}, "its runner "+rec.Runner+" is back, and no longer knows of it")
+		return s.runner.Get(rec.ID)
+	case standing.Job.Status.Ended() && rec.Daemon == nil:
+		s.awaitEnd(ctx, rec.ID, arrivalPatience)
+	}
+	return s.noteAnswer(rec, *standing.Job)
+}
+
+func (s *Sidecar) standing(_ context.Context, r *request, p *codec.JobRef) (*codec.Standing, error) {
+	rec, err := s.runner.Get(p.JobID)
+	switch {
+	case err != nil && !codec.NotFound.Is(err):
+		return nil, err
+	case err != nil || !rec.IsJob() || rec.Remote:
+		return &codec.Standing{}, nil
+	case rec.Owner != r.owner:
+		return &codec.Standing{Moved: rec.Moved}, nil
+	}
+	return &codec.Standing{Job: new(rec.Job())}, nil
+}
+
+// noteAnswer records what a runner has answered about one of its jobs.
+func (s *Sidecar) noteAnswer(rec store.Record, job codec.Job) (store.Record, error) {
+	if job.ID != rec.ID || codec.OrZero(job.Runner) != rec.Runner {
+		return rec, codec.Internal.Errorf("%s answered with another job than %s", rec.Runner, rec.ID)
+	}
+	return s.runner.NoteJob(rec.Owner, job, nil, false)
+}
+
+// hearNews keeps a note current between questions. What is missed is mended by the next one.
+func (s *Sidecar) hearNews(m *nats.Msg) {
+	var job codec.Job
+	if codec.Unpack(m.Data, &job) != nil {
+		return
+	}
+	rec, _ := s.runner.Get(job.ID)
+	if rec.Remote && !rec.Status.Ended() && (rec.Status != job.Status || rec.Daemon != nil) {
+		if rec = s.findTaker(s.life, rec); rec.Runner == subjects.NewsFrom(m.Subject) {
+			_, _ = s.noteAnswer(rec, job)
+		}
+	}
+}
+
+// stopElsewhere asks for the end of a job that this sidecar does not run.
+func (s *Sidecar) stopElsewhere(ctx context.Context, rec store.Record) error {
+	if rec.Runner == "" {
+		var err error
+		if rec, err = s.withdraw(ctx, rec, codec.Stopped); err != nil || rec.Status.Ended() {
+			return err
+		}
+	}
+	patience, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	for {
+		now, changed := s.runner.NextChange(rec.ID)
+		if !now.Remote { // this sidecar has taken it itself
+			s.runner.Stop(rec.ID)
+			return nil
+		}
+		reply, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStop, codec.JobRef{JobID: rec.ID})
+		if err == nil && rec.Daemon != nil { // no result will tell of its end
+			_, err = s.noteAnswer(rec, reply.Job)
+		}
+		if !codec.NotFound.Is(err) {
+			return err
+		} else if !unstarted(rec) {
+			now, gone := s.refresh(ctx, rec)
+			if now.Status.Ended() {
+				return nil
+			}
+			return cmp.Or(gone, err)
+		}
+		// Its runner has claimed it, and is about to start it.
+		select {
+		case <-changed:
+		case <-patience.Done():
+			return codec.Unavailable.Errorf("%s has claimed %s, and has not started it yet", rec.Runner, rec.ID)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package subjects
+
+import (
+	"slices"
+	"strings"
+)
+
+// Permissions lists the subjects that a NATS user may use. All else is refused.
+type Permissions struct{ Publish, Subscribe []string }
+
+// PermissionsOf returns what a session's sidecar needs, with the right to queue
+// jobs for the pools in submit and to take those of the pools in serve.
+//
+// Three things are left out on purpose. A direct get, or leave to answer any
+// request, would let a session put bytes of its choice on any subject, by naming
+// that as the reply subject. A stream's info would show the keys in its subjects.
+func PermissionsOf(session string, submit, serve []string) Permissions {
+	served := Address(Any, session) // itself, and the sessions of its jobs
+	p := Permissions{
+		Publish: []string{
+			Request(Any, session, Any), join(inbox, ">"), WhoAmI,
+			// As a runner, for any owner.
+			result(Any, Any, session, Any), DeadLetter(Any, Any, session, Any), Event(Any, Any, Any, session), News(Any, session),
+			// As an owner, which removes a message by writing over it.
+			Results(served), DeadLetters(served), Ledger(served), Checkpoint(served, Any), Card(served),
+			Instance(Any, Any), Arrival(served), Consumed(Any, served),
+			ResultStream.Reader(Any, Results(served)), DeadStream.Reader(Any, DeadLetters(served)),
+			LedgerStream.Reader(Any, Ledger(served)), CheckpointStream.Reader(Any, Checkpoint(served, Any)),
+			SessionStream.Reader(Any, Card(Any)), SessionStream.Get(), ClaimStream.Get(), "$JS.FC.>",
+		},
+		Subscribe: []string{
+			Request(session, Any, Any), Request(Any, session, "start"), join(ReplyPrefix(session), ">"), "$SRV.>",
+			Feed(Results(served)), Feed(DeadLetters(served)), Feed(Card(served)),
+			Instance(served, Any), Arrival(Any), Consumed(session, Any), News(session, Any),
+			// For watching.
+			join(public, "result", session, ">"), join(public, "dead", session, ">"), join(public, "event", session, ">"), Ledger(served),
+		},
+	}
+	// Creating a stream that exists changes nothing, and fails if it is configured otherwise.
+	for _, stream := range Streams() {
+		p.Publish = append(p.Publish, stream.api("STREAM.CREATE"))
+	}
+	for _, pool := range submit {
+		p.Publish = append(p.Publish, Pool(pool, session), Claim(pool, session, Any, session))
+	}
+	for _, pool := range serve {
+		p.Publish = append(p.Publish, Claim(pool, Any, Any, session), PoolStream.Reader(pool, Pool(pool, Any)), PoolStream.api("CONSUMER.MSG.NEXT", pool),
+			// An acknowledgement's subject may start with a domain and an account.
+			join("$JS.ACK", string(PoolStream), pool, ">"), join("$JS.ACK", Any, Any, string(PoolStream), pool, ">"))
+	}
+	return p
+}
+
+// Covers reports whether one of the patterns matches subject, as a permission would.
+func Covers(patterns []string, subject string) bool {
+	tokens := strings.Split(subject, ".")
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		wanted := strings.Split(pattern, ".")
+		for i, want := range wanted {
+			if i == len(tokens) || want != ">" && want != Any && want != tokens[i] {
+				return false
+			}
+		}
+		return len(wanted) == len(tokens) || wanted[len(wanted)-1] == ">"
+	})
+}
