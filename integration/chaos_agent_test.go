@@ -17,6 +17,7 @@ import (
 // agent is one session, and what its host knows to be true of it.
 type agent struct {
 	*world
+	chaos     *chaos
 	client    *client.Client
 	sinks     [2]atomic.Pointer[os.Process]
 	snapshots atomic.Int64 // that carried a batch
@@ -40,6 +41,8 @@ func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error
 	p := codec.StartParams{Description: job.token, RequestID: job.token, Background: true}
 	if n%7 == 0 {
 		p.On, job.runner = sharedRunner, sharedRunner
+	} else if c.pooled && n%2 == 0 {
+		p.Pool, job.runner = "pool", sharedRunner
 	}
 	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
 	a.turning.RLock()
@@ -69,7 +72,7 @@ func (a *agent) insist(ctx context.Context, owner *agent, job acceptedJob, ask f
 	defer cancel()
 	if proc.Until(ctx, func() bool {
 		if job.id, err = ask(ctx); err != nil { // a host's commands bring back what has died
-			_, _ = a.as(job.runner).try("get", "none")
+			_, _ = a.chaos.machines[job.runner].try("get", "none")
 		}
 		return err == nil
 	}) != nil {
@@ -86,7 +89,7 @@ func (a *agent) insist(ctx context.Context, owner *agent, job acceptedJob, ask f
 func (a *agent) takeSnapshots(ctx context.Context) {
 	for ctx.Err() == nil {
 		a.turning.RLock()
-		if file, err := client.NewTranscript(ctx, a.path(a.transcript(a.now.Load()))); err == nil {
+		if file, err := client.NewTranscript(ctx, a.transcript(a.now.Load())); err == nil {
 			write := func(o codec.Offered, messages []codec.Message) error {
 				if o.DeliveryID == "" {
 					return nil
@@ -104,7 +107,9 @@ func (a *agent) takeSnapshots(ctx context.Context) {
 	}
 }
 
-func (a *agent) transcript(of *conversation) string { return "transcripts/" + a.session + "." + of.key }
+func (a *agent) transcript(of *conversation) string {
+	return a.chaos.path("transcripts/" + a.session + "." + of.key)
+}
 
 // think is a host being busy with what it got.
 func think(ctx context.Context, d time.Duration) {

@@ -153,8 +153,7 @@ func (c *chaos) sample() sample {
 		}
 	}
 	eventually(c.t, "the steady sidecar answers", func() bool {
-		env := c.steady.operator()
-		conn, err := nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]), nats.NoReconnect())
+		conn, err := c.operator()
 		if err != nil {
 			return false
 		}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
@@ -23,12 +24,12 @@ import (
 
 var (
 	chaosJobs  = flag.Int("chaos.jobs", 1500, "jobs in the chaos run")
-	chaosKills = flag.Int("chaos.kills", 40, "kills in the chaos run")
+	chaosKills = flag.Int("chaos.kills", 40, "kills, or faults of the cluster, in the chaos run")
 	chaosSeed  = flag.Uint64("chaos.seed", 1, "seed of the chaos run's choices")
 )
 
 func TestChaos(t *testing.T) {
-	verdict := runChaos(t, *chaosJobs, *chaosKills, "")
+	verdict := homeChaos(t, "").run(*chaosJobs, *chaosKills)
 	t.Log(verdict)
 	if len(verdict.faults) > 0 {
 		t.Fail()
@@ -38,14 +39,14 @@ func TestChaos(t *testing.T) {
 func TestCheckerNoticesAMissingGuard(t *testing.T) {
 	for guard, symptom := range map[fault.Guard]string{fault.Deduplication: repeated, fault.EpochFence: misdelivered} {
 		t.Run(string(guard), func(t *testing.T) {
-			verdict := runChaos(t, 400, 14, guard)
+			verdict := homeChaos(t, guard).run(400, 14)
 			t.Log(verdict)
 			equal(t, len(verdict.faults[symptom]) > 0, true)
 		})
 	}
 }
 
-// chaos is a home in which sessions work while their processes are killed.
+// chaos is sessions that work while their processes are killed.
 type chaos struct {
 	*world
 	random   *rand.Rand
@@ -55,30 +56,68 @@ type chaos struct {
 	numbers  chan int // of the jobs to start
 	pauses   sync.WaitGroup
 	tally    map[string]int
+
+	machines map[string]*world // by session
+	pooled   bool              // there is a pool with runners
+	operator func() (*nats.Conn, error)
+	// strike causes one fault, and counts it as one of the "faults" if it is to.
+	strike func()
+	calm   func() // waits for the last to be over
+	fed    int
 }
 
 const sharedRunner = "runner"
 
-func runChaos(t *testing.T, jobs, kills int, without fault.Guard) verdict {
+func newChaos(w *world) *chaos {
+	check(w.t, os.Mkdir(w.path("transcripts"), 0o700))
+	return &chaos{world: w, random: rand.New(rand.NewPCG(*chaosSeed, 0)), numbers: make(chan int), tally: map[string]int{}, machines: map[string]*world{}}
+}
+
+// homeChaos has all its sessions in one home.
+func homeChaos(t *testing.T, without fault.Guard) *chaos {
 	t.Helper()
-	c := &chaos{
-		world: newWorld(t, "JOBCAR_SHELL=sh"), random: rand.New(rand.NewPCG(*chaosSeed, 0)),
-		numbers: make(chan int), tally: map[string]int{},
-	}
+	c := newChaos(newWorld(t, "JOBCAR_SHELL=sh"))
 	if without != "" {
 		c.arm(fault.Point(without))
 	}
-	check(t, os.Mkdir(c.path("transcripts"), 0o700))
-	up := []string{"up"}
+	c.populate(c.as)
+	c.calm = c.pauses.Wait
+	c.operator = func() (*nats.Conn, error) {
+		env := c.steady.operator()
+		return nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]), nats.NoReconnect())
+	}
+	c.strike = func() {
+		signal, what := c.victim()
+		if c.random.IntN(4) == 0 {
+			c.tally["pauses"]++
+			signal(syscall.SIGSTOP)
+			c.pauses.Add(1)
+			time.AfterFunc(time.Duration(10<<c.random.IntN(8))*time.Millisecond, func() { signal(syscall.SIGCONT); c.pauses.Done() })
+			return
+		}
+		c.tally["faults"]++
+		c.tally["kills of "+what]++
+		signal(syscall.SIGKILL)
+	}
+	return c
+}
+
+// populate starts the agents, and a runner for them all.
+func (c *chaos) populate(machine func(session string) *world, runnerFlags ...string) {
+	up := append([]string{"up"}, runnerFlags...)
 	for i := range 6 {
-		a := &agent{world: c.as("agent-" + strconv.Itoa(i))}
+		a := &agent{world: machine("agent-" + strconv.Itoa(i)), chaos: c}
 		a.client = a.world.client()
 		a.turn("first")
-		c.agents, up = append(c.agents, a), append(up, "--allow", a.session)
+		c.agents, c.machines[a.session], up = append(c.agents, a), a.world, append(up, "--allow", a.session)
 	}
-	c.as(sharedRunner).ok(up...)
-	c.steady = c.agents[0]
+	c.machines[sharedRunner], c.steady = machine(sharedRunner), c.agents[0]
+	c.machines[sharedRunner].ok(up...)
+}
 
+func (c *chaos) run(jobs, faults int) verdict {
+	t := c.t
+	t.Helper()
 	sinking, stopSinks := context.WithCancel(t.Context())
 	var sinks sync.WaitGroup
 	defer sinks.Wait()
@@ -101,12 +140,11 @@ func runChaos(t *testing.T, jobs, kills int, without fault.Guard) verdict {
 			})
 		}
 	}
-	samples := c.misbehave(jobs, kills)
+	samples := c.misbehave(jobs, faults)
 	check(t, workers.Wait())
-	c.pauses.Wait()
 
 	for _, a := range c.agents {
-		settling, cancel := context.WithTimeout(t.Context(), patience/3)
+		settling, cancel := context.WithTimeout(t.Context(), patience)
 		err := proc.Until(settling, func() bool {
 			shown, err := client.Call(settling, a.client, codec.OpSessionShow, codec.None{})
 			return err == nil && shown.Quiescent
@@ -120,41 +158,37 @@ func runChaos(t *testing.T, jobs, kills int, without fault.Guard) verdict {
 	return c.judge(append(samples, c.sample()))
 }
 
-// misbehave spreads kills, pauses and changes of conversation over the run.
-func (c *chaos) misbehave(jobs, kills int) (samples []sample) {
+// misbehave spreads faults and changes of conversation over the run.
+func (c *chaos) misbehave(jobs, faults int) (samples []sample) {
 	defer close(c.numbers)
-	for n := 1; ; {
-		for ; n <= jobs*(c.tally["kills"]+1)/(kills+1); n++ {
-			c.numbers <- n
-		}
-		if c.tally["kills"] == kills {
+	for {
+		c.feed(jobs*(c.tally["faults"]+1)/(faults+1) - c.fed)
+		if c.tally["faults"] == faults {
+			c.calm()
 			return samples
 		}
-		if len(samples) < 5*c.tally["kills"]/kills {
+		if len(samples) < 5*c.tally["faults"]/faults {
 			samples = append(samples, c.sample())
 		}
-		a := c.agents[c.random.IntN(len(c.agents))]
-		switch choice := c.random.IntN(10); {
-		case choice < 2:
-			c.tally["epoch changes"]++
-			// At least this one job ends after its conversation has.
-			n := jobs + c.tally["epoch changes"]
-			over := c.path("turned-" + strconv.Itoa(n))
-			check(c.t, c.submit(c.t.Context(), a, n, "until [ -e '"+over+"' ]; do sleep 0.05; done;"))
-			a.turn([]string{"first", "second", "only-" + strconv.Itoa(c.tally["epoch changes"])}[c.random.IntN(3)])
-			check(c.t, os.WriteFile(over, nil, 0o600))
-		case choice < 4:
-			signal, _ := c.victim()
-			c.tally["pauses"]++
-			signal(syscall.SIGSTOP)
-			c.pauses.Add(1)
-			time.AfterFunc(time.Duration(10<<c.random.IntN(8))*time.Millisecond, func() { signal(syscall.SIGCONT); c.pauses.Done() })
-		default:
-			signal, what := c.victim()
-			c.tally["kills"]++
-			c.tally["kills of "+what]++
-			signal(syscall.SIGKILL)
+		if c.random.IntN(5) > 0 {
+			c.strike()
+			continue
 		}
+		a := c.agents[c.random.IntN(len(c.agents))]
+		c.tally["epoch changes"]++
+		// At least this one job ends after its conversation has.
+		late := 2*jobs + c.tally["epoch changes"]
+		over := c.path("turned-" + strconv.Itoa(late))
+		check(c.t, c.submit(c.t.Context(), a, late, "until [ -e '"+over+"' ]; do sleep 0.05; done;"))
+		a.turn([]string{"first", "second", "only-" + strconv.Itoa(c.tally["epoch changes"])}[c.random.IntN(3)])
+		check(c.t, os.WriteFile(over, nil, 0o600))
+	}
+}
+
+func (c *chaos) feed(jobs int) {
+	for range jobs {
+		c.fed++
+		c.numbers <- c.fed
 	}
 }
 

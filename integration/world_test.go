@@ -32,6 +32,7 @@ type world struct {
 	dir, home string
 	session   string
 	env       []string
+	within    []string // a command that runs the rest of its arguments, as in a namespace
 }
 
 func newWorld(t *testing.T, env ...string) *world {
@@ -111,7 +112,8 @@ func (w *world) with(env ...string) *world {
 func (w *world) path(name string) string { return filepath.Join(w.dir, name) }
 
 func (w *world) command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, program, args...)
+	argv := slices.Concat(w.within, []string{program}, args)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = w.dir, slices.Concat(w.env, []string{"JOBCAR_SESSION=" + w.session}), 5*time.Second
 	return cmd
 }

@@ -32,7 +32,7 @@ func (s *Sidecar) settle(ctx context.Context, r *request) error {
 
 func (s *Sidecar) deadList(ctx context.Context, r *request, p *codec.DeadListParams) (*codec.DeadList, error) {
 	owner := s.address(r.owner)
-	if p.All && !r.operator {
+	if p.All && (!r.operator || !s.bus.Standing.Operator()) {
 		return nil, forOperators("all")
 	} else if p.All {
 		owner = subjects.Any

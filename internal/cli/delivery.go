@@ -110,7 +110,9 @@ func listSessions(ctx context.Context, b *bus.Bus, p *codec.Paging) (*codec.Sess
 
 func (a *app) listDead(ctx context.Context, b *bus.Bus, p *codec.DeadListParams) (*codec.DeadList, error) {
 	owner := a.target.Session
-	if p.All {
+	if p.All && !b.Standing.Operator() {
+		return nil, codec.PermissionDenied.Errorf("all is for operators only")
+	} else if p.All {
 		owner = subjects.Any
 	}
 	list, err := delivery.DeadLetters(ctx, b, owner, p.Paging)

@@ -43,11 +43,12 @@ type Fleet struct {
 }
 
 type keys struct {
-	Version  int    `json:"v"`
-	URL      string `json:"url"`
-	Operator seed   `json:"operator"`
-	System   seed   `json:"system"`
-	Account  seed   `json:"account"`
+	Version    int    `json:"v"`
+	URL        string `json:"url"`
+	Operator   seed   `json:"operator"`
+	System     seed   `json:"system"`
+	Account    seed   `json:"account"`
+	AccountJWT string `json:"account_jwt"`
 	// Users has the key of each session's credentials, and of the operator's.
 	Users map[string]seed `json:"users"`
 	// Revoked has, for each public key, the time up to which it is revoked, in Unix seconds.

@@ -100,7 +100,7 @@ func (f *Fleet) Revoke(name string) error {
 	} else if !slices.Contains(f.keys.Gone, name) {
 		return codec.NotFound.Errorf("the fleet has no session %s", name)
 	}
-	if err := cmp.Or(f.save(), f.writeAccounts()); err != nil {
+	if err := f.writeAccounts(); err != nil {
 		return err
 	}
 	if err := os.Remove(f.path(name + ".creds")); !errors.Is(err, fs.ErrNotExist) {
@@ -109,11 +109,19 @@ func (f *Fleet) Revoke(name string) error {
 	return nil
 }
 
-func (f *Fleet) account() (string, error) {
+// signAccount makes the account's next JWT. A server keeps the later of two, and
+// their times are in whole seconds.
+func (f *Fleet) signAccount() (err error) {
+	if last, err := jwt.DecodeAccountClaims(f.keys.AccountJWT); err == nil {
+		time.Sleep(min(time.Second, time.Until(time.Unix(last.IssuedAt+1, 0))))
+	}
 	claims := jwt.NewAccountClaims(f.keys.Account.public())
 	claims.Name, claims.Revocations = bus.FleetAccount, f.keys.Revoked
 	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit}
-	return claims.Encode(f.keys.Operator)
+	if f.keys.AccountJWT, err = claims.Encode(f.keys.Operator); err != nil {
+		return err
+	}
+	return f.save()
 }
 
 func (f *Fleet) writeAccounts() error {
@@ -121,15 +129,14 @@ func (f *Fleet) writeAccounts() error {
 	operator.Name, operator.SystemAccount, system.Name = "jobcar", system.Subject, "SYS"
 	operatorJWT, err1 := operator.Encode(f.keys.Operator)
 	systemJWT, err2 := system.Encode(f.keys.Operator)
-	accountJWT, err3 := f.account()
-	if err := cmp.Or(err1, err2, err3); err != nil {
+	if err := cmp.Or(err1, err2, f.signAccount()); err != nil {
 		return err
 	}
 	return home.WriteFile(f.path(accountsFile), fmt.Appendf(nil,
 		"# Written by `jobcar fleet`, which writes over any change. It holds no secret.\n\n"+
 			"operator: %q\nsystem_account: %q\nresolver_preload {\n  %[2]s: %q\n  %s: %q\n}\n\n"+
 			"# A session's permissions come in the line with which it connects.\nmax_control_line: %d\n",
-		operatorJWT, system.Subject, systemJWT, f.keys.Account.public(), accountJWT, longestLine))
+		operatorJWT, system.Subject, systemJWT, f.keys.Account.public(), f.keys.AccountJWT, longestLine))
 }
 
 // SystemUser returns credentials for Push, which soon expire.
@@ -144,11 +151,7 @@ func (f *Fleet) SystemUser() (nats.Option, error) {
 // Push gives the running servers the account with its revocations. They pass it
 // on to one that is away when that returns.
 func (f *Fleet) Push(ctx context.Context, conn *nats.Conn) error {
-	token, err := f.account()
-	if err != nil {
-		return err
-	}
-	m, err := conn.RequestWithContext(ctx, subjects.UpdateAccount, []byte(token))
+	m, err := conn.RequestWithContext(ctx, subjects.UpdateAccount, []byte(f.keys.AccountJWT))
 	if err != nil {
 		return err
 	}

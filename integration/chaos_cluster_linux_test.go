@@ -1,0 +1,149 @@
+//go:build netns
+
+package integration
+
+import (
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// clusterChaos is chaos on three servers, with a network namespace for each
+// server and each session, and credentials for each session.
+type clusterChaos struct {
+	*chaos
+	fleet    *testFleet
+	hosts    map[*world]host
+	admin    *nats.Conn
+	probe    *client.Client
+	healed   chan func() // gives the end of the last fault, when that is due
+	probing  sync.WaitGroup
+	recovery []time.Duration // from the death of the results' leader to the next delivery
+}
+
+func TestNetnsClusterChaos(t *testing.T) {
+	c := &clusterChaos{chaos: newChaos(anotherWorld(t)), hosts: map[*world]host{}, healed: make(chan func(), 1)}
+	servers := []host{newHost(t), newHost(t), newHost(t)}
+	c.fleet = initFleet(c.world, "--node", servers[0].address, "--node", servers[1].address, "--node", servers[2].address)
+	for i, n := range c.fleet.nodes {
+		n.world = c.place(n.with(), servers[i])
+	}
+	c.fleet.startNodes()
+	c.admin, c.pooled = c.fleet.dial("operator"), true
+	c.operator = func() (*nats.Conn, error) {
+		return nats.Connect(c.fleet.URL, nats.UserCredentials(c.fleet.Operator), nats.NoReconnect())
+	}
+	machine := func(session string) *world {
+		return c.place(c.fleet.member(session, "--submit", "pool", "--serve", "pool").with("JOBCAR_SHELL=sh"), newHost(t))
+	}
+	c.populate(machine, "--pool", "pool", "--pool_jobs", "16")
+	c.machines["second-runner"] = machine("second-runner")
+	c.machines["second-runner"].ok("up", "--pool", "pool", "--pool_jobs", "16")
+	c.probe = machine("probe").client()
+
+	c.healed <- func() {}
+	c.strike, c.calm = c.strikeCluster, func() { (<-c.healed)() }
+	verdict := c.run(*chaosJobs, *chaosKills)
+	t.Log(verdict)
+	slices.Sort(c.recovery)
+	t.Logf("from a leader's death to the next delivery, %d times: least %v, median %v, most %v",
+		len(c.recovery), c.recovery[0], c.recovery[len(c.recovery)/2], c.recovery[len(c.recovery)-1])
+	if len(verdict.faults) > 0 {
+		t.Fail()
+	}
+}
+
+func (c *clusterChaos) place(w *world, h host) *world {
+	w.within, c.hosts[w] = h.within(), h
+	return w
+}
+
+// strikeCluster begins a fault while jobs are under way. The jobs that follow meet it.
+func (c *clusterChaos) strikeCluster() {
+	(<-c.healed)()
+	c.feed(*chaosJobs / *chaosKills / 2)
+	stream := []subjects.Stream{subjects.ResultStream, subjects.LedgerStream, subjects.PoolStream, subjects.ClaimStream}[c.random.IntN(4)]
+	session := c.machines[[]string{"agent-1", "agent-2", "agent-3", sharedRunner, "second-runner"}[c.random.IntN(5)]]
+	lasting := time.Duration(1+c.random.IntN(14)) * time.Second
+	// A fault ends by itself, because the jobs that it holds up also hold up the next.
+	later := func(heal func()) {
+		time.AfterFunc(lasting, func() {
+			heal()
+			c.healed <- c.awaitReplicas
+		})
+	}
+	kinds := []struct {
+		name  string
+		begin func()
+	}{
+		{"kills of the results' leader", func() {
+			victim := c.fleet.leader(c.admin, subjects.ResultStream)
+			victim.process.kill()
+			c.probing.Go(c.timeRecovery)
+			later(victim.run)
+		}},
+		{"partitions of a leader from the other servers", func() {
+			later(c.hosts[c.fleet.leader(c.admin, stream).world].drop("ip saddr 10.77.0.1-10.77.0.3 ip daddr 10.77.0.1-10.77.0.3"))
+		}},
+		{"rolling restarts", func() {
+			lasting = 0
+			later(func() {
+				for _, n := range c.fleet.nodes {
+					_ = n.process.cmd.Process.Signal(syscall.SIGTERM)
+					<-n.process.done
+					n.run()
+					c.awaitReplicas()
+				}
+			})
+		}},
+		{"partitions of a session", func() { later(c.hosts[session].drop("meta l4proto tcp")) }},
+		{"kills of a leader and a sidecar", func() {
+			victim := c.fleet.leader(c.admin, stream)
+			sidecar, _ := home.Home(session.home).Session(session.session).Sidecar().Holder()
+			victim.process.kill()
+			sidecar.Signal(syscall.SIGKILL)
+			later(victim.run)
+		}},
+		{"partitions of a leader from everything", func() { later(c.hosts[c.fleet.leader(c.admin, stream).world].drop("meta l4proto tcp")) }},
+	}
+	kind := kinds[c.tally["faults"]%len(kinds)]
+	c.tally["faults"]++
+	c.tally[kind.name]++
+	kind.begin()
+}
+
+// timeRecovery starts a job just after a leader's death, and takes its result.
+func (c *clusterChaos) timeRecovery() {
+	died := time.Now()
+	job, err := c.probe.Start(c.t.Context(), codec.StartParams{Command: "true", Description: "probe", Background: true})
+	if err != nil {
+		c.t.Error(err)
+		return
+	}
+	eventually(c.t, "the probe's result arrives", func() bool {
+		reply, _ := c.probe.Wait(c.t.Context(), job.ID, patience)
+		return codec.OrZero(reply).Consumed
+	})
+	c.recovery = append(c.recovery, time.Since(died).Round(10*time.Millisecond))
+}
+
+// awaitReplicas keeps one fault from running into the next: a cluster of three
+// promises nothing while two of its servers are behind.
+func (c *clusterChaos) awaitReplicas() {
+	c.probing.Wait()
+	for _, name := range subjects.Streams() {
+		eventually(c.t, string(name)+" has caught up", func() bool {
+			replicas := streamInfo(c.t, c.admin, name).Cluster.Replicas
+			return len(replicas) == 2 && replicas[0].Current && replicas[1].Current
+		})
+	}
+}

@@ -1,0 +1,266 @@
+package integration
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+func TestEveryCommandWorksOnARemoteJob(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	runner.ok("up", "--allow", "alice", "--pool", "gpu", "--max_jobs", "1")
+	for _, where := range [][]string{{"--on", "runner"}, {"--pool", "gpu"}} {
+		first, second := alice.gate(), alice.gate()
+		blocker := alice.start(first.wait(), where...)
+		open := first.reached()
+		id := alice.start(`echo early; `+second.wait()+`; read line; echo "$line"; echo '{"n":7}' >"$JOBCAR_RESULT"; echo notes >"$JOBCAR_HISTORY"`, append(where, "--stdin")...)
+		equal(t, alice.get(id).Status, codec.Queued)
+		equal(t, reply[codec.Output](alice, "output", id).Content, "")
+		follower := alice.spawn("logs", id, "--follow")
+		open()
+		equal(t, follower.line(), "early")
+		eventually(t, "list shows it running", func() bool { return strings.Contains(alice.ok("list", "--status", "running"), id) })
+		second.open()
+		alice.ok("input", id, "--text", "late", "--keys", "Enter")
+		equal(t, []any{follower.line(), follower.exitStatus()}, []any{"late", 0})
+
+		waited := reply[codec.WaitReply](alice, "wait", id)
+		equal(t, []any{waited.Consumed, *waited.Job.Runner, waited.Result.Result}, []any{true, "runner", "early\nlate\n"})
+		equal(t, []string{alice.ok("read", "agent://"+id+"?q=.n"), alice.ok("read", "history://"+id), reply[codec.Result](alice, "result", id).Result}, []string{"7", "notes\n", "early\nlate\n"})
+		contains(t, strings.Join(alice.history(id), " "), "ended published offered consumed")
+		alice.ok("forget", id)
+		alice.receives(blocker)
+
+		third := alice.gate()
+		stopped := alice.start(third.wait(), where...)
+		third.reached()
+		equal(t, reply[codec.StopReply](alice, "stop", stopped).Job.Status, codec.Cancelled)
+		alice.receives(stopped)
+	}
+
+	id := alice.finished("seq 9000", "--on", "runner")
+	runner.ok("drain")
+	alice.fails(codec.Unavailable, "no sidecar serves runner", "start", "--on", "runner", "true", "nobody there")
+	alice.fails(codec.Unavailable, "gone with its runner", "read", "agent://"+id)
+	contains(t, alice.receives(id).Results[0].Result, "9000")
+}
+
+func TestSubagentsAcrossMachines(t *testing.T) {
+	f := newFleet(t)
+	alice, east, west := f.member("alice", "--submit", "gpu"), f.member("east"), f.member("west", "--serve", "gpu")
+	east.ok("up", "--allow", "alice")
+	west.ok("up", "--allow", "east", "--pool", "gpu")
+	listening := alice.gate()
+	tester := alice.start(listening.wait()+`; m=$(jobcar inbox --wait_ms 60000); echo "$m"
+		jobcar hub send --to critic --message seen --reply_to "$(echo "$m" | grep -o 'msg_[a-z0-9]*' | head -1)"`, "--pool", "gpu", "--agent_id", "tester")
+	listening.open()
+	critic := alice.start(`jobcar hub peers >&2
+		jobcar run --on west 'echo "under $JOBCAR_PARENT"'
+		jobcar hub send --to tester --message look --await | grep -o '"text":"seen"'
+		jobcar hub send --to "$JOBCAR_PARENT" --message which --await >/dev/null
+		jobcar yield --data '{"ok":true}'`, "--on", "east", "--type", "task", "--agent_id", "critic")
+
+	contains(t, reply[codec.WaitReply](alice, "wait", tester).Result.Result, `"text":"look"`, `"from":"`+critic)
+	asked := alice.receives().Messages[0]
+	equal(t, []string{asked.From, *asked.AgentID, asked.Text}, []string{critic, "critic", "which"})
+	alice.ok("hub", "send", "--to", "critic", "--message", "main", "--reply_to", asked.ID)
+	result := alice.receives(critic).Results[0]
+	contains(t, result.Result, `"agent_id":"tester","relation":"sibling"`, "under "+critic, `"text":"seen"`, `"state":"final"`)
+	equal(t, result.Structured.Data, `{"ok":true}`)
+	alice.inboxIsEmpty()
+	east.inboxIsEmpty()
+	west.inboxIsEmpty()
+}
+
+func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice.ok("up", "--lost_after", "3s")
+	runner.ok("up", "--allow", "alice", "--pool", "gpu")
+	gates := []gate{alice.gate(), alice.gate()}
+	ids := []string{alice.start(gates[0].wait()+"; echo real", "--on", "runner"), alice.start(gates[1].wait()+"; echo real", "--pool", "gpu")}
+	daemon := reply[codec.DaemonReply](alice, "daemon", "start", "echo up; sleep 600", "a daemon", "--ready_log", "up", "--on", "runner").ID
+	opens := []func(){gates[0].reached(), gates[1].reached()}
+
+	sidecar := runner.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	defer sidecar.Signal(syscall.SIGCONT)
+	causes := map[string]codec.Cause{}
+	for len(causes) < 3 {
+		for _, r := range alice.inbox("--wait_ms", "60000").Results {
+			equal(t, causes[r.JobID], "")
+			causes[r.JobID] = r.Cause
+			contains(t, *r.Detail, "lost_after")
+		}
+	}
+	equal(t, causes, map[string]codec.Cause{ids[0]: codec.Lost, ids[1]: codec.Lost, daemon: codec.Lost})
+
+	alice.kill("sidecar")
+	sidecar.Signal(syscall.SIGCONT)
+	for i, id := range ids {
+		opens[i]()
+		eventually(t, "the real outcome shows", func() bool { return alice.get(id).LateResult != nil })
+		job := alice.get(id)
+		equal(t, []any{job.Status, *job.Cause, job.LateResult.Status, job.LateResult.Result}, []any{codec.Failed, codec.Lost, codec.Completed, "real\n"})
+	}
+	alice.inboxIsEmpty()
+}
+
+func TestLateResultNeverReplacesTheLostOne(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice"), f.member("runner")
+	alice.ok("up", "--lost_after", "2s")
+	runner.ok("up", "--allow", "alice")
+	g := alice.gate()
+	id := alice.start(g.wait(), "--on", "runner")
+	open, sidecar := g.reached(), runner.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	defer sidecar.Signal(syscall.SIGCONT)
+	alice.inbox("--peek", "--wait_ms", "60000")
+	sidecar.Signal(syscall.SIGCONT)
+	open()
+	eventually(t, "the real outcome shows", func() bool { return alice.get(id).LateResult != nil })
+	alice.kill("sidecar")
+	equal(t, alice.receives(id).Results[0].Cause, codec.Lost)
+	alice.inboxIsEmpty()
+}
+
+func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice"), f.member("runner")
+	alice.ok("up", "--lost_after", "4s")
+	runner.ok("up", "--allow", "alice")
+	g := alice.gate()
+	id := alice.start(g.wait(), "--on", "runner")
+	open := g.reached()
+	// A frozen server keeps its connections, so the owner has to find out for itself.
+	check(t, f.nodes[0].process.cmd.Process.Signal(syscall.SIGSTOP))
+	equal(t, reply[codec.WaitReply](alice, "wait", id, "--timeout_ms", "13000").TimedOut, true)
+	check(t, f.nodes[0].process.cmd.Process.Signal(syscall.SIGCONT))
+	open()
+	equal(t, alice.receives(id).Results[0].Status, codec.Completed)
+}
+
+func TestRunnerThatComesBackEmptyLosesItsJobs(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice"), f.member("runner")
+	alice.ok("up", "--lost_after", "20s")
+	runner.ok("up", "--allow", "alice")
+	g := alice.gate()
+	id := alice.start(g.wait(), "--on", "runner")
+	defer g.reached()()
+	runner.kill("keeper", "sidecar")
+	f.member("runner").ok("up")
+	contains(t, *alice.receives(id).Results[0].Detail, "no longer knows")
+}
+
+func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
+	f := newFleet(t)
+	old, moved, runner := f.member("alice"), f.member("alice"), f.member("runner")
+	runner.ok("up", "--allow", "alice")
+	old.receives(old.finished("echo consumed"))
+	g := old.gate()
+	pending, remote := old.finished("echo pending"), old.start(g.wait(), "--on", "runner")
+	old.inbox("--peek")
+	moved.fails(codec.Unavailable, "is held by", "inbox")
+
+	sidecar := old.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	defer sidecar.Signal(syscall.SIGCONT)
+	moved.receives(pending)
+	sidecar.Signal(syscall.SIGCONT)
+	eventually(t, "the old sidecar leaves", func() bool { return !sidecar.Alive() })
+	old.fails(codec.Unavailable, "is held by", "inbox")
+	g.open()
+	moved.receives(remote)
+	moved.inboxIsEmpty()
+}
+
+func TestOperatorSeesTheFleet(t *testing.T) {
+	f := newFleet(t)
+	alice, bob, operator := f.member("alice"), f.member("bob"), f.machine("admin", f.Operator)
+	first, second := alice.finished("echo one"), bob.finished("echo two")
+	alice.ok("session", "new")
+	bob.ok("session", "close")
+	equal(t, operator.dead("--all"), map[string]codec.Reason{first: codec.StaleEpoch, second: codec.OwnerClosed})
+	sessions := reply[codec.SessionList](operator, "session", "list").Sessions
+	equal(t, []any{len(sessions), sessions[0].Session, sessions[0].Live, sessions[1].Closed}, []any{2, "alice", true, true})
+	contains(t, strings.Join(operator.history(second), " "), "published dead")
+	equal(t, bob.dead(), map[string]codec.Reason{second: codec.OwnerClosed})
+
+	operator.ok("adopt", second, "--from", "bob")
+	equal(t, operator.receives(second).Results[0].Result, "two\n")
+	equal(t, operator.dead("--all"), map[string]codec.Reason{first: codec.StaleEpoch})
+}
+
+// writeCertificate makes one for loopback that is its own authority. A route shows it both ways.
+func writeCertificate(t *testing.T, dir string) *x509.CertPool {
+	t.Helper()
+	public, private, err := ed25519.GenerateKey(nil)
+	check(t, err)
+	template := &x509.Certificate{
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	signed, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	check(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	check(t, err)
+	certificate, roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), x509.NewCertPool()
+	check(t, os.WriteFile(dir+"/cert.pem", certificate, 0o600))
+	check(t, os.WriteFile(dir+"/key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	roots.AppendCertsFromPEM(certificate)
+	return roots
+}
+
+func TestClusterOverTLS(t *testing.T) {
+	dir := t.TempDir()
+	roots := writeCertificate(t, dir)
+	f := newCluster(t, "--cert", dir+"/cert.pem", "--key", dir+"/key.pem", "--ca", dir+"/cert.pem")
+
+	alice := f.member("alice", "--submit", "gpu")
+	alice.fails(codec.Unavailable, "certificate", "up")
+	alice.ok("--tls_ca", dir+"/cert.pem", "up")
+	runner := anotherWorld(t).as("runner")
+	tooling(t, runner.dir, runner.env, natsCLI(t), "context", "save", "fleet", "--server", f.URL, "--creds", f.creds("runner", "--serve", "gpu"), "--tlsca", dir+"/cert.pem")
+	runner.ok("--context", "fleet", "up", "--pool", "gpu")
+	alice.receives(alice.start("true", "--pool", "gpu"))
+
+	operator := f.dial("operator", nats.Secure(&tls.Config{RootCAs: roots}))
+	for i := range 5 {
+		f.member(fmt.Sprint("more-", i)).ok("--tls_ca", dir+"/cert.pem", "run", "true")
+	}
+	for _, name := range subjects.Streams() {
+		info := streamInfo(t, operator, name)
+		equal(t, []int{info.Config.Replicas, len(info.Cluster.Replicas), info.State.Consumers}, []int{3, 2, map[bool]int{true: 1}[name == subjects.PoolStream]})
+	}
+	account, err := operator.Request("$JS.API.INFO", nil, patience)
+	check(t, err)
+	contains(t, string(account.Data), `"streams":7,"consumers":1`)
+
+	g := alice.gate()
+	id := alice.start(g.wait(), "--pool", "gpu")
+	open := g.reached()
+	f.leader(operator, subjects.ResultStream).process.kill()
+	open()
+	eventually(t, "the result arrives", func() bool {
+		out, _ := alice.try("inbox", "--wait_ms", "60000") // a call gives up on a ledger that has no leader yet
+		return strings.Contains(out, id)
+	})
+	f.ok("--tls_ca", dir+"/cert.pem", "fleet", "revoke", "fleet", "more-0")
+}

@@ -1,0 +1,194 @@
+package integration
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// collect consumes until it has so many results, and returns them by job.
+func (w *world) collect(count int) map[string]codec.Result {
+	w.t.Helper()
+	results := map[string]codec.Result{}
+	for len(results) < count {
+		batch := w.inbox("--wait_ms", "60000")
+		equal(w.t, batch.Empty(), false)
+		for _, r := range batch.Results {
+			equal(w.t, results[r.JobID].JobID, "")
+			results[r.JobID] = r
+		}
+	}
+	return results
+}
+
+func TestJobWaitsInItsPool(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	ran := "echo $JOBCAR_JOB_ID >>" + alice.path("ran")
+	waiting, stopped := alice.start(ran, "--pool", "gpu", "--request_id", "r"), alice.start(ran, "--pool", "gpu")
+	timed := alice.start(ran, "--pool", "gpu", "--queue_timeout_ms", "1500")
+	equal(t, alice.start(ran, "--pool", "gpu", "--request_id", "r"), waiting)
+	job := alice.get(waiting)
+	equal(t, []any{job.Status, job.Runner == nil, job.Pool}, []any{codec.Queued, true, "gpu"})
+	alice.fails(codec.InvalidArgument, "not both", "start", "true", "x", "--pool", "gpu", "--on", "runner")
+	alice.fails(codec.InvalidArgument, "needs a pool", "start", "true", "x", "--queue_timeout_ms", "1")
+
+	equal(t, reply[codec.StopReply](alice, "stop", stopped).Job.Status, codec.Cancelled)
+	alice.kill("sidecar")
+	results := alice.collect(2)
+	equal(t, []codec.Cause{results[stopped].Cause, results[timed].Cause}, []codec.Cause{codec.Stopped, codec.Timeout})
+	equal(t, alice.ok("logs", stopped), "")
+
+	// The owner need not be there when it runs.
+	alice.ok("down")
+	runner.ok("up", "--pool", "gpu")
+	operator := f.dial("operator")
+	eventually(t, "the queue is empty", func() bool { return streamInfo(t, operator, subjects.PoolStream).State.Msgs == 0 })
+	equal(t, alice.receives(waiting).Results[0].Runner, "runner")
+	equal(t, readFile(t, alice.path("ran")), waiting+"\n")
+
+	refused := reply[codec.StartReply](alice, "start", "true", "x", "--pool", "gpu", "--working_dir", "/nowhere")
+	equal(t, *refused.Cause, codec.SpawnFailed)
+	contains(t, *refused.Detail, "runner refused it", "/nowhere")
+	large := strings.Repeat("0123456789", 300_000)
+	fed := reply[codec.StartReply](alice, "start", "wc -c", "x", "--pool", "gpu", "--stdin_file", alice.write("stdin", []byte(large)))
+	equal(t, strings.TrimSpace(fed.Result.Result), "3000000")
+}
+
+func TestBusyRunnerLeavesJobsForOthers(t *testing.T) {
+	f := newFleet(t)
+	alice, small, large := f.member("alice", "--submit", "gpu"), f.member("small", "--serve", "gpu"), f.member("large", "--serve", "gpu")
+	small.ok("up", "--pool", "gpu", "--max_jobs", "1", "--allow", "alice")
+	g := alice.gate()
+	held := alice.start(g.wait(), "--pool", "gpu")
+	open := g.reached()
+	var ids []string
+	for range 20 {
+		ids = append(ids, alice.start("echo $JOBCAR_JOB_ID >>"+alice.path("ran"), "--pool", "gpu"))
+	}
+	equal(t, reply[codec.JobList](alice, "list", "--status", "queued").Total >= 20, true)
+	large.ok("up", "--pool", "gpu")
+	for _, r := range alice.collect(20) {
+		equal(t, r.Runner, "large")
+	}
+	equal(t, slices.Sorted(strings.FieldsSeq(readFile(t, alice.path("ran")))), slices.Sorted(slices.Values(ids)))
+
+	// A runner that drains finishes what it has, and takes nothing more.
+	large.ok("drain")
+	sidecar, draining := small.service("sidecar"), small.spawn("drain")
+	eventually(t, "it refuses jobs", func() bool {
+		out, _ := alice.try("start", "true", "x", "--on", "small", "--working_dir", "/nowhere")
+		return strings.Contains(out, "draining")
+	})
+	left := alice.start("true", "--pool", "gpu")
+	open()
+	equal(t, []any{draining.exitStatus(), sidecar.Alive()}, []any{0, false})
+	equal(t, alice.receives(held).Results[0].Status, codec.Completed)
+	equal(t, alice.get(left).Status, codec.Queued)
+}
+
+func TestPoolJobRunsOnceThroughACrash(t *testing.T) {
+	t.Parallel()
+	for _, point := range []fault.Point{fault.PoolJobClaimed, fault.StartRecorded, fault.PoolJobStarted} {
+		t.Run(string(point), func(t *testing.T) {
+			f := newFleet(t)
+			alice, first, second := f.member("alice", "--submit", "gpu"), f.member("first", "--serve", "gpu"), f.member("second", "--serve", "gpu")
+			first.ok("up", "--pool", "gpu")
+			keeper := first.service("keeper")
+			first.arm(point)
+			id := alice.start("echo $JOBCAR_RUNNER >>"+alice.path("ran"), "--pool", "gpu")
+			eventually(t, "the runner dies", func() bool { return first.fired(point) })
+
+			// Only the other runner is there when the queue proposes the job again.
+			keeper.Signal(syscall.SIGSTOP)
+			defer keeper.Signal(syscall.SIGCONT)
+			operator := f.dial("operator")
+			naks, err := operator.SubscribeSync("$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED.>")
+			check(t, err)
+			check(t, operator.Flush())
+			first.service("sidecar").Signal(syscall.SIGKILL)
+			second.ok("up", "--pool", "gpu")
+			_, err = naks.NextMsg(patience)
+			check(t, err)
+			keeper.Signal(syscall.SIGCONT)
+
+			equal(t, alice.receives(id).Results[0].Status, codec.Completed)
+			eventually(t, "the queue is empty", func() bool { return streamInfo(t, operator, subjects.PoolStream).State.Msgs == 0 })
+			equal(t, readFile(t, alice.path("ran")), "first\n")
+			alice.inboxIsEmpty()
+		})
+	}
+}
+
+func TestRunnerTakesItsOwnPoolJobs(t *testing.T) {
+	w := newWorld(t)
+	w.ok("up", "--pool", "local", "--max_jobs", "1")
+	g := w.gate()
+	first := w.start(g.wait(), "--pool", "local", "--agent_id", "one")
+	open := g.reached()
+	second := w.start("echo second", "--pool", "local", "--agent_id", "two", "--request_id", "r")
+	follower := w.spawn("logs", second, "--follow")
+	waiter := w.spawn("wait", second)
+	open()
+	equal(t, []any{follower.line(), decode[codec.WaitReply](t, waiter.line()).Consumed}, []any{"second", true})
+	w.receives(first)
+	equal(t, []any{w.start("true", "--request_id", "r"), w.get("two").ID, reply[codec.JobList](w, "list").Total}, []any{second, second, 2})
+	contains(t, w.ok("run", "jobcar start --pool local --queue_timeout_ms 100 true nested"), `"cause":"timeout"`)
+}
+
+func TestHubPublishesToAPool(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice.ok("up")
+	conn := f.dial("alice")
+	publish := func(body string) string {
+		answer, err := conn.Request("jobcar.pool.gpu.alice", []byte(body), patience)
+		check(t, err)
+		return string(answer.Data)
+	}
+	publish(`{"command":"echo earlier","description":"earlier"}`)
+	alice.ok("session", "new")
+	for range 2 {
+		publish(fmt.Sprintf(`{"command":"echo ran | tee -a %s","description":"twice","request_id":"r"}`, alice.path("ran")))
+	}
+	publish(`{"command":"true","description":"bad","colour":"red"}`)
+	publish(`{"command":"true","description":"late","queue_timeout_ms":1}`)
+	runner.ok("up", "--pool", "gpu")
+
+	got := map[string]string{}
+	for _, r := range alice.collect(3) {
+		got[r.Label] = string(r.Cause) + " " + codec.OrZero(r.Detail)
+	}
+	contains(t, got["twice"]+got["bad"]+got["late"], "exited", `spawn_failed runner refused it: unknown parameter "colour"`, "timeout no runner")
+	eventually(t, "the earlier conversation's job is dead", func() bool { return len(alice.dead()) == 1 })
+	equal(t, readFile(t, alice.path("ran")), "ran\n")
+	alice.inboxIsEmpty()
+}
+
+func TestOneCallerCannotFillAPool(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	alice, bob := s.machine("alice"), s.machine("bob")
+	first := alice.start("echo first", "--pool", "gpu")
+	conn, err := nats.Connect(s.url)
+	check(t, err)
+	defer conn.Close()
+	for range bus.MaxPooled - 1 {
+		_, err := conn.Request("jobcar.pool.gpu.alice", []byte("{}"), patience)
+		check(t, err)
+	}
+	alice.fails(codec.ResourceExhausted, "10000 messages", "start", "true", "one too many", "--pool", "gpu")
+	equal(t, reply[codec.JobList](alice, "list").Total, 1)
+	bob.start("true", "--pool", "gpu")
+	s.machine("runner").ok("up", "--pool", "gpu")
+	alice.receives(first)
+}
