@@ -16,6 +16,8 @@ type Spec struct {
 	Burst int
 	// Flags are global flags for jobcar.
 	Flags []string
+	// Servers, if set, gives jobcar a fleet of that many in place of its embedded broker.
+	Servers int
 
 	Dir, Binary string
 }

@@ -32,13 +32,19 @@ var (
 func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 	r := newRig(spec.Binary, spec.Dir, spec.Flags...)
 	o := opened{close: r.close}
+	job, err := nothing, error(nil)
+	if spec.Servers > 0 {
+		if job, err = joinCluster(ctx, spec, r); err != nil {
+			return o, err
+		}
+	}
 	c, err := r.connect(ctx)
 	if err != nil {
 		return o, err
 	}
 	switch spec.Way {
-	case goClient:
-		o.one, o.many = clientJob(c), func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
+	case goClient, onRunner, inPool:
+		o.one, o.many = clientJob(c, job), func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
 	case cli:
 		o.one = r.cliJob
 	case overMCP:
@@ -49,7 +55,7 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 			return o, err
 		}
 		remote, err := client.OverNATS(conn, r.session, r.session)
-		if o.one = clientJob(remote); spec.Way == rawJSON {
+		if o.one = clientJob(remote, job); spec.Way == rawJSON {
 			o.one = rawJob(conn, r.session)
 		}
 		return o, err
@@ -64,9 +70,9 @@ func delivered(reply *codec.WaitReply, err error) error {
 	return err
 }
 
-func clientJob(c *client.Client) work {
+func clientJob(c *client.Client, p codec.StartParams) work {
 	return func(ctx context.Context) error {
-		job, err := c.Start(ctx, nothing)
+		job, err := c.Start(ctx, p)
 		if err != nil {
 			return err
 		}

@@ -24,7 +24,7 @@ func (h *keptHome) fill(ctx context.Context, jobs int) (err error) {
 		return err
 	}
 	h.oldest = first.ID
-	if err := repeat(ctx, jobs-1, clientJob(h.client)); err != nil {
+	if err := repeat(ctx, jobs-1, clientJob(h.client, nothing)); err != nil {
 		return err
 	}
 	list, err := h.client.List(ctx, codec.ListParams{})
@@ -66,7 +66,7 @@ func kept(ctx context.Context, b *bench) error {
 		}},
 		{"restart, to a first `inbox`", Load{}, func(h *keptHome) contender { return doing("", h.spawn("inbox")).after(h.down) }},
 		{"`start` and `wait`", briefly, func(h *keptHome) contender { return doing("", h.cliJob) }},
-		{"Go client's `Start` and `Wait`", briefly, func(h *keptHome) contender { return doing("", clientJob(h.client)) }},
+		{"Go client's `Start` and `Wait`", briefly, func(h *keptHome) contender { return doing("", clientJob(h.client, nothing)) }},
 	} {
 		pair, err := compare(ctx, *rounds, row.load, row.in(empty), row.in(full))
 		if err != nil {

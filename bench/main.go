@@ -29,7 +29,7 @@ type section struct {
 var sections = []section{
 	{"latency", latency}, {"throughput", throughput}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
 	{"burst", burst}, {"commands", commands}, {"capture", capture}, {"reading", reading}, {"idle", idle}, {"kept", kept},
-	{"subagents", subagents},
+	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions},
 }
 
 var (
@@ -41,6 +41,7 @@ var (
 	extraFlags = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
 	poll       = flag.Duration("poll", time.Millisecond, "how often asynq and River look for work")
 	idleFor    = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
+	crowdSize  = flag.Int("sessions", 0, "run the section sessions, with this many; its target is for 1000")
 	keptJobs   = flag.Int("kept", 0, "run the section kept, with this many jobs in the home; its targets are for 100000")
 )
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // rig is the built jobcar with a home of its own, on default settings.
@@ -84,7 +85,7 @@ func (r *rig) dial() (*nats.Conn, error) {
 	env := strings.Split(string(values), "\n")
 	url, user, password, creds := env[0], env[1], env[2], env[3]
 	if creds != "" {
-		return nats.Connect(url, nats.UserCredentials(creds))
+		return nats.Connect(url, nats.UserCredentials(creds), nats.CustomInboxPrefix(subjects.ReplyPrefix(r.session)))
 	}
 	return nats.Connect(url, nats.UserInfo(user, password))
 }

@@ -72,6 +72,18 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		contains(t, string(answer.Data), `"error"`)
 	}
 
+	// Nor can a pool's runner acknowledge away the job of another pool.
+	queued := alice.start("true", "--pool", "gpu")
+	mallory.ok("up", "--pool", "cpu")
+	mallory.receives(mallory.start("true", "--pool", "cpu"))
+	for _, verdict := range []string{"+ACK", "+TERM"} {
+		_, err := conn.Request("$JS.ACK.JOBCAR_POOLS.cpu.1.1.1.1.0", []byte(verdict), patience)
+		check(t, err)
+	}
+	f.member("runner", "--serve", "gpu").ok("up", "--pool", "gpu")
+	alice.awaitEnd(queued)
+	alice.get(queued)
+
 	mallory.fails(codec.PermissionDenied, "--submit gpu", "start", "--pool", "gpu", "true", "not granted")
 	mallory.fails(codec.PermissionDenied, "operators", "dead", "list", "--all")
 	mallory.fails(codec.PermissionDenied, "operators", "adopt", id, "--from", "alice")
@@ -79,7 +91,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 	mallory.fails(codec.NotFound, id, "why", id)
 	mallory.fails(codec.PermissionDenied, "--serve gpu", "up", "--pool", "gpu")
 	mallory.as("alice").fails(codec.PermissionDenied, "not for this session", "inbox")
-	alice.receives(id)
+	alice.receives(id, queued)
 }
 
 func TestStreamsMadeToLeakAreRefused(t *testing.T) {
@@ -248,6 +260,7 @@ func TestRevocation(t *testing.T) {
 	check(t, err)
 	defer conn.Close()
 
+	before := readFile(t, f.path("fleet/accounts.conf"))
 	f.fails(codec.NotFound, "no session carol", "fleet", "revoke", "fleet", "carol")
 	f.ok("fleet", "revoke", "fleet", "alice")
 	<-dropped
@@ -259,6 +272,9 @@ func TestRevocation(t *testing.T) {
 	bobs := bob.write("stolen.creds", []byte(readFile(t, f.path("fleet/bob.creds"))))
 	f.nodes[0].process.kill()
 	f.fails(codec.Unavailable, "could not be told", "fleet", "revoke", "fleet", "bob")
+	f.nodes[0].run()
+	f.nodes[0].process.kill()
+	f.write("fleet/accounts.conf", []byte(before)) // which does not undo what it has been told
 	f.nodes[0].run()
 	thief.fails(codec.PermissionDenied, "uthorization", "inbox")
 	f.machine("bob", bobs).fails(codec.PermissionDenied, "uthorization", "inbox")

@@ -5,7 +5,7 @@ package integration
 // These tests change the network and the mounts, so they run in namespaces of
 // their own, and only there:
 //
-//	unshare --map-root-user --mount --net go test -tags netns -run Netns ./integration
+//	unshare --map-root-user --mount --net go test -tags netns -run Netns ./integration -chaos.jobs 1200 -chaos.kills 6
 
 import (
 	"fmt"

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -127,6 +128,23 @@ func TestPoolJobRunsOnceThroughACrash(t *testing.T) {
 			alice.inboxIsEmpty()
 		})
 	}
+}
+
+func TestRunnerWithANewHomeDoesNotRunItsClaimAgain(t *testing.T) {
+	f := newFleet(t)
+	alice, old := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	old.ok("up", "--pool", "gpu")
+	keeper, g := old.service("keeper"), alice.gate()
+	// This keeps its keeper from bringing it back.
+	check(t, os.Remove(old.sessionDir().Sidecar().Path("launch")))
+	check(t, os.Mkdir(old.sessionDir().Sidecar().Path("launch"), 0o700))
+	old.arm(fault.PoolJobStarted)
+	id := alice.start("echo ran >>"+alice.path("ran")+"; "+g.wait(), "--pool", "gpu")
+	defer g.reached()()
+	eventually(t, "the runner dies", func() bool { return old.fired(fault.PoolJobStarted) && !old.service("sidecar").Alive() })
+	keeper.Signal(syscall.SIGKILL)
+	f.member("runner", "--serve", "gpu").ok("up", "--pool", "gpu")
+	equal(t, []any{alice.receives(id).Results[0].Cause, readFile(t, alice.path("ran"))}, []any{codec.Lost, "ran\n"})
 }
 
 func TestRunnerTakesItsOwnPoolJobs(t *testing.T) {

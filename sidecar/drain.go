@@ -5,6 +5,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/runner"
 )
 
 // Drain takes no more jobs from pools or from other sessions, lets those that it
@@ -36,7 +37,8 @@ func (s *Sidecar) beginDrain() <-chan struct{} {
 		s.calls.run(func() {
 			s.busy.add(+1)
 			defer s.busy.add(-1)
-			if s.awaitJobs() && s.runner.StopAll(s.life) == nil { // which finds only daemons
+			idle := func(load runner.Load, inHand int) bool { return load.Jobs+inHand == 0 }
+			if s.awaitLoad(s.life, idle) && s.runner.StopAll(s.life) == nil { // which finds only daemons
 				for s.outbox.Flush(s.life, ""); s.outbox.Unpublished("") > 0 && s.pause(putBack); {
 					s.outbox.Flush(s.life, "")
 				}
@@ -46,20 +48,4 @@ func (s *Sidecar) beginDrain() <-chan struct{} {
 		})
 	})
 	return s.drained
-}
-
-// awaitJobs reports false if the sidecar leaves before its jobs have ended.
-func (s *Sidecar) awaitJobs() bool {
-	for {
-		s.taking.Lock() // a job that is being taken counts
-		load, relieved := s.runner.Load()
-		if s.taking.Unlock(); load.Jobs == 0 {
-			return true
-		}
-		select {
-		case <-relieved:
-		case <-s.life.Done():
-			return false
-		}
-	}
 }

@@ -4,14 +4,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/pool"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -21,7 +26,22 @@ import (
 // putBack is how long a job that cannot be settled now stays out of the queue.
 const putBack = 2 * time.Second
 
-func (s *Sidecar) joinPools(ctx context.Context) error {
+// hand is the jobs that pools have proposed, and that are not yet settled.
+type hand struct {
+	home string // tells this runner's claims from those of one that had its name
+
+	mu      sync.Mutex
+	count   int
+	emptied chan struct{} // closed when one is settled
+}
+
+func (s *Sidecar) joinPools(ctx context.Context) (err error) {
+	if s.hand.emptied = make(chan struct{}); len(s.cfg.Settings.Pool) == 0 {
+		return nil
+	}
+	if s.hand.home, err = homeToken(s.home.Session(s.cfg.Session)); err != nil {
+		return err
+	}
 	for _, name := range s.cfg.Settings.Pool {
 		queue, err := pool.Join(ctx, s.bus, name)
 		if err != nil {
@@ -32,24 +52,47 @@ func (s *Sidecar) joinPools(ctx context.Context) error {
 	return nil
 }
 
-// room reports whether a pool's job could start at once, and when to ask again.
-func (s *Sidecar) room() (bool, <-chan struct{}) {
-	load, relieved := s.runner.Load()
-	return load.Pooled < s.cfg.Settings.PoolJobs && load.Running+load.Queued < s.cfg.Settings.MaxJobs, relieved
+func homeToken(dir home.Session) (string, error) {
+	token, err := os.ReadFile(dir.File("token"))
+	if errors.Is(err, fs.ErrNotExist) {
+		token = []byte(codec.RandomToken())
+		err = home.WriteFile(dir.File("token"), token)
+	}
+	return string(token), err
+}
+
+// awaitLoad returns once the load, with the jobs in hand, is as wanted. It reports
+// false if ctx ends first.
+func (s *Sidecar) awaitLoad(ctx context.Context, wanted func(load runner.Load, inHand int) bool) bool {
+	for ctx.Err() == nil {
+		s.hand.mu.Lock()
+		load, relieved := s.runner.Load()
+		met, emptied := wanted(load, s.hand.count), s.hand.emptied
+		if s.hand.mu.Unlock(); met {
+			return true
+		}
+		select {
+		case <-relieved:
+		case <-emptied:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// hasRoom reports whether one more job from a pool could start at once.
+func (s *Sidecar) hasRoom(load runner.Load, inHand int) bool {
+	return load.Pooled+inHand < s.cfg.Settings.PoolJobs && load.Running+load.Queued+inHand < s.cfg.Settings.MaxJobs
 }
 
 func (s *Sidecar) servePool(queue *pool.Queue) {
-	for s.intake.Err() == nil {
-		if free, relieved := s.room(); !free {
-			select {
-			case <-relieved:
-			case <-s.intake.Done():
-			}
-			continue
-		}
-		proposal, err := queue.Next(s.intake)
+	for s.awaitLoad(s.intake, s.hasRoom) {
+		err := s.runner.MakeRoomFor(s.intake, 0)
 		if err == nil {
-			err = s.consider(proposal)
+			var proposal pool.Proposal
+			if proposal, err = queue.Next(s.intake); err == nil {
+				s.pickUp(proposal)
+			}
 		}
 		if err != nil && s.intake.Err() == nil {
 			s.log.Warn("cannot take a job from a pool", "error", err)
@@ -58,27 +101,31 @@ func (s *Sidecar) servePool(queue *pool.Queue) {
 	}
 }
 
-var errSpokenFor = errors.New("another runner has claimed it, and may not have started it")
-
-// consider answers the queue about one job.
-func (s *Sidecar) consider(proposal pool.Proposal) error {
-	s.taking.Lock()
-	defer s.taking.Unlock()
-	if free, _ := s.room(); !free || s.intake.Err() != nil { // it has filled up while it waited
-		return proposal.Nak()
+// pickUp settles a proposal in the background. An answer that is lost only makes
+// the queue propose the job again.
+func (s *Sidecar) pickUp(proposal pool.Proposal) {
+	s.hand.mu.Lock()
+	defer s.hand.mu.Unlock()
+	if load, _ := s.runner.Load(); !s.hasRoom(load, s.hand.count) || s.intake.Err() != nil { // it has filled up while it waited
+		_ = proposal.Nak()
+		return
 	}
-	err := s.runner.MakeRoomFor(s.life, 0)
-	if err == nil {
-		err = s.take(s.life, proposal)
-	}
-	if errors.Is(err, errSpokenFor) {
-		return proposal.NakWithDelay(putBack)
-	} else if err != nil {
-		return errors.Join(err, proposal.Nak())
-	}
-	fault.At(fault.PoolJobStarted)
-	return proposal.Ack() // if that is lost, the job comes again and is known
+	s.hand.count++
+	s.calls.run(func() {
+		if err := s.take(s.life, proposal); err == nil {
+			fault.At(fault.PoolJobStarted)
+			_ = proposal.Ack()
+		} else if _ = proposal.NakWithDelay(putBack); !errors.Is(err, errSpokenFor) && s.life.Err() == nil {
+			s.log.Warn("cannot take a job from a pool", "error", err)
+		}
+		s.hand.mu.Lock()
+		defer s.hand.mu.Unlock()
+		close(s.hand.emptied)
+		s.hand.count, s.hand.emptied = s.hand.count-1, make(chan struct{})
+	})
 }
+
+var errSpokenFor = errors.New("another runner has claimed it, and may not have started it")
 
 // take returns nil once the queue can let go of the job.
 func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
@@ -95,9 +142,10 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
 		return err
 	}
 	if rec, err := s.runner.Get(job.ID); err == nil && (!rec.Remote || rec.Owner != r.owner || rec.Status.Ended()) {
-		return nil
+		_, _, err := s.runner.Known(ctx, rec.Keys) // it is safe only once it has started
+		return err
 	}
-	claim, err := pool.Stake(ctx, s.bus, job, pool.Claim{By: s.cfg.Session}, s.claimRetention())
+	claim, err := pool.Stake(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: s.hand.home}, s.claimRetention())
 	switch {
 	case err != nil:
 		return err
@@ -108,27 +156,35 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
 	}
 	fault.At(fault.PoolJobClaimed)
 
-	p.Pool, p.RequestID, p.Holder, r.pooled = job.Pool, "", "", true
+	// The holder is the key by which a second proposal finds the same job.
+	p.Pool, p.RequestID, p.Holder, r.pooled = job.Pool, "", job.ID, true
 	p.Trace(proposal.Headers().Get(subjects.TraceHeader))
 	submitted := &codec.SubmitParams{StartParams: p.StartParams, JobID: job.ID, Epoch: p.Epoch, Depth: p.Depth}
-	outcome := untaken(job.Pool, claim.At.Sub(proposal.QueuedAt))
-	if p.QueueTimeoutMS == 0 || claim.At.Sub(proposal.QueuedAt) < codec.Millis(p.QueueTimeoutMS) {
-		if refusal == nil && p.StdinHeld {
-			submitted.StdinFile, refusal = s.fetchStdin(ctx, job)
-		}
-		if refusal == nil {
-			_, refusal = s.accept(ctx, r, submitted)
-		}
-		if _, unknown := s.runner.Get(job.ID); refusal == nil || ctx.Err() != nil || unknown == nil && r.session == nil {
-			return refusal
-		}
-		outcome = codec.Outcome{Cause: codec.SpawnFailed, Detail: s.cfg.Session + " refused it: " + refusal.Error()}
+	switch waited := claim.At.Sub(proposal.QueuedAt); {
+	case claim.Home != s.hand.home:
+		return s.refuse(ctx, r, submitted, codec.Outcome{Cause: codec.Lost, Detail: "its runner took it while it had another home; it was not run again"})
+	case p.QueueTimeoutMS != 0 && waited >= codec.Millis(p.QueueTimeoutMS):
+		return s.refuse(ctx, r, submitted, untaken(job.Pool, waited))
+	case refusal == nil && p.StdinHeld:
+		submitted.StdinFile, refusal = s.fetchStdin(ctx, job)
 	}
-	submitted.Description, submitted.Args, submitted.AgentID = screen.Head(p.Description, int(s.cfg.Settings.MaxDescription)/4), nil, ""
+	if refusal == nil {
+		_, refusal = s.accept(ctx, r, submitted)
+	}
+	if refusal == nil || ctx.Err() != nil {
+		return refusal
+	}
+	return s.refuse(ctx, r, submitted, codec.Outcome{Cause: codec.SpawnFailed, Detail: s.cfg.Session + " refused it: " + refusal.Error()})
+}
+
+// refuse ends a job that will not be started. What it brought may be the reason.
+func (s *Sidecar) refuse(ctx context.Context, r *request, p *codec.SubmitParams, outcome codec.Outcome) error {
+	const utf8Bytes = 4
+	p.Description, p.Args, p.AgentID = screen.Head(p.Description, int(s.cfg.Settings.MaxDescription)/utf8Bytes), nil, ""
 	if !codec.IsTraceparent(p.Traceparent) {
-		submitted.Traceparent = ""
+		p.Traceparent = ""
 	}
-	return s.runner.Refuse(ctx, s.newRecord(r, submitted, nil), outcome)
+	return s.runner.Refuse(ctx, s.newRecord(r, p, requestKeys(r.owner, 0, "", p.Holder)), outcome)
 }
 
 // identify gives a job that a hub has queued by itself an id and an epoch.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -99,12 +100,13 @@ func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, 
 	}
 	standing, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStanding, codec.JobRef{JobID: rec.ID})
 	switch {
-	case err != nil, standing.Job == nil && (rec.Status.Ended() || unstarted(rec)):
+	case err != nil, standing.Job == nil && rec.Status.Ended(),
+		standing.Job == nil && unstarted(rec) && time.Since(time.UnixMilli(rec.ClaimedAt)) < s.cfg.Settings.LostAfter: // it is about to start
 		return rec, nil //nolint:nilerr // see above
 	case standing.Moved:
 		return rec, errors.Join(store.NoSuchJob(rec.ID), s.runner.DropNote(rec.ID))
 	case standing.Job == nil:
-		s.lose(ctx, []string{rec.ID}, "its runner "+rec.Runner+" is back, and no longer knows of it")
+		s.lose(ctx, []string{rec.ID}, "its runner "+rec.Runner+" is there, and no longer knows of it")
 		return s.runner.Get(rec.ID)
 	case standing.Job.Status.Ended() && rec.Daemon == nil:
 		s.awaitEnd(ctx, rec.ID, arrivalPatience)

@@ -92,7 +92,7 @@ type Sidecar struct {
 	// intake ends when the sidecar takes no more jobs from others.
 	intake    context.Context
 	endIntake context.CancelFunc
-	taking    sync.Mutex // a job from a pool
+	hand      hand
 	draining  sync.Once
 	drained   chan struct{}
 	toLookOut chan struct{}

@@ -99,7 +99,7 @@ func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 	case refused && refusal.Code == 400:
 		return codec.Unavailable.Errorf("the NATS server refuses stream %s: %s", name, refusal.Description)
 	case err == nil && !stream.CachedInfo().Config.AllowMsgTTL:
-		return codec.Unavailable.Errorf("stream %s has no per-message TTL: jobcar needs nats-server 2.11 or later, and this is %s",
+		return codec.Unavailable.Errorf("stream %s has no per-message TTL: jobcar needs nats-server 2.14 or later, and this is %s",
 			name, b.Conn.ConnectedServerVersion())
 	}
 	return err

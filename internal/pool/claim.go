@@ -19,7 +19,8 @@ func (j Job) claims() string { return subjects.Claim(j.Pool, j.Caller, j.ID, sub
 
 // Claim settles who has a job. The zero Claim means that nobody has yet.
 type Claim struct {
-	Version int `json:"v"`
+	Version int    `json:"v"`
+	Home    string `json:"home,omitempty"` // the runner's
 	// Withdrawn is set if the job's owner took it back: Stopped or Timeout.
 	Withdrawn codec.Cause `json:"withdrawn,omitempty"`
 

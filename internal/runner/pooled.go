@@ -46,20 +46,16 @@ func (r *Runner) NotePooled(ctx context.Context, rec store.Record, stdin string)
 
 // Submitted records that the pool has the job.
 func (r *Runner) Submitted(id string) (store.Record, error) {
-	rec, err := r.amendNote(id, "", func(rec *store.Record) { rec.Submitted = true })
-	if err != nil {
-		return rec, err
-	}
-	return rec, r.store.Sync()
+	return r.amendNote(id, "", func(rec *store.Record) { rec.Submitted = true })
 }
 
 // NoteTaker records which runner has claimed the job.
 func (r *Runner) NoteTaker(id, runner string) (store.Record, error) {
-	defer signal(r.toSync)
-	return r.amendNote(id, runner, func(*store.Record) {})
+	return r.amendNote(id, runner, func(rec *store.Record) { rec.ClaimedAt = now() })
 }
 
 func (r *Runner) amendNote(id, runner string, change func(*store.Record)) (store.Record, error) {
+	defer signal(r.toSync)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rec, err := r.store.Get(id)
@@ -76,7 +72,7 @@ func (r *Runner) takeOverNote(rec *store.Record) {
 		return
 	}
 	if note, err := r.store.Get(rec.ID); err == nil {
-		rec.Keys, rec.AcceptedAt, rec.QueueTimeoutMS, rec.Adopted = note.Keys, note.AcceptedAt, note.QueueTimeoutMS, note.Adopted
+		rec.Keys, rec.AcceptedAt, rec.QueueTimeoutMS, rec.Adopted = append(rec.Keys, note.Keys...), note.AcceptedAt, note.QueueTimeoutMS, note.Adopted
 		rec.Background = rec.Background || note.Background
 	}
 }
