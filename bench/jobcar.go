@@ -32,8 +32,9 @@ var (
 func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 	r := newRig(spec.Binary, spec.Dir, spec.Flags...)
 	o := opened{close: r.close}
-	job, err := nothing, error(nil)
+	job := nothing
 	if spec.Servers > 0 {
+		var err error
 		if job, err = joinCluster(ctx, spec, r); err != nil {
 			return o, err
 		}

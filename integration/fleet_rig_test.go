@@ -31,9 +31,9 @@ type node struct {
 }
 
 // newFleet starts one server on a free port.
-func newFleet(t *testing.T, flags ...string) *testFleet {
+func newFleet(t *testing.T) *testFleet {
 	t.Helper()
-	f := initFleet(newWorld(t), append(flags, "--listen", "127.0.0.1:"+strconv.Itoa(freePorts(t, 1)[0]))...)
+	f := initFleet(newWorld(t), "--listen", "127.0.0.1:"+strconv.Itoa(freePorts(t, 1)[0]))
 	f.startNodes()
 	return f
 }

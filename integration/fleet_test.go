@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/subjects"
@@ -189,6 +190,30 @@ func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
 	g.open()
 	moved.receives(remote)
 	moved.inboxIsEmpty()
+}
+
+// A cluster can lose either while both ends stay connected.
+func TestLostRequestAndLostFeedAreMadeUpFor(t *testing.T) {
+	w := newWorld(t)
+	w.as("runner").ok("up", "--allow", "alice")
+	conn := w.bus()
+	js, err := jetstream.New(conn)
+	check(t, err)
+	config := streamInfo(t, conn, subjects.ResultStream).Config
+	config.RePublish = nil
+	_, err = js.UpdateStream(t.Context(), config)
+	check(t, err)
+
+	// This takes a share of the runner's requests, and answers none.
+	thief, err := conn.QueueSubscribeSync("jobcar.req.runner.alice.submit", "q")
+	check(t, err)
+	check(t, conn.Flush())
+	for stolen := 0; stolen == 0; {
+		w.receives(w.start("true", "--on", "runner"))
+		stolen, _, err = thief.Pending()
+		check(t, err)
+	}
+	w.inboxIsEmpty()
 }
 
 func TestOperatorSeesTheFleet(t *testing.T) {

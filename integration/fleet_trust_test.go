@@ -72,7 +72,10 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		contains(t, string(answer.Data), `"error"`)
 	}
 
-	// Nor can a pool's runner acknowledge away the job of another pool.
+	// Nor can a pool's runner acknowledge away the job of another pool, once that has had a runner.
+	runner := f.member("runner", "--serve", "gpu")
+	runner.ok("up", "--pool", "gpu")
+	runner.ok("drain")
 	queued := alice.start("true", "--pool", "gpu")
 	mallory.ok("up", "--pool", "cpu")
 	mallory.receives(mallory.start("true", "--pool", "cpu"))
@@ -80,7 +83,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		_, err := conn.Request("$JS.ACK.JOBCAR_POOLS.cpu.1.1.1.1.0", []byte(verdict), patience)
 		check(t, err)
 	}
-	f.member("runner", "--serve", "gpu").ok("up", "--pool", "gpu")
+	runner.ok("up")
 	alice.awaitEnd(queued)
 	alice.get(queued)
 

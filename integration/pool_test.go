@@ -168,10 +168,10 @@ func TestHubPublishesToAPool(t *testing.T) {
 	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
 	alice.ok("up")
 	conn := f.dial("alice")
-	publish := func(body string) string {
+	publish := func(body string) {
 		answer, err := conn.Request("jobcar.pool.gpu.alice", []byte(body), patience)
 		check(t, err)
-		return string(answer.Data)
+		contains(t, string(answer.Data), `"seq"`)
 	}
 	publish(`{"command":"echo earlier","description":"earlier"}`)
 	alice.ok("session", "new")

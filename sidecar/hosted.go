@@ -89,10 +89,12 @@ func (s *Sidecar) closeWithJob(hosted *session) {
 	}
 	s.flush(s.life, hosted.name)
 	if s.persist("close a job's session", func() error {
-		if hosted.inbox.Life().Err() != nil { // another sidecar has taken this one's place
+		select {
+		case <-hosted.inbox.Life().Done(): // another sidecar has taken this one's place
 			return nil
+		default:
+			return hosted.inbox.Close(s.life)
 		}
-		return hosted.inbox.Close(s.life)
 	}) != nil {
 		return
 	}

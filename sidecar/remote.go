@@ -119,7 +119,7 @@ func (s *Sidecar) standing(_ context.Context, r *request, p *codec.JobRef) (*cod
 	switch {
 	case err != nil && !codec.NotFound.Is(err):
 		return nil, err
-	case err != nil || !rec.IsJob() || rec.Remote:
+	case rec.ID == "" || !rec.IsJob() || rec.Remote:
 		return &codec.Standing{}, nil
 	case rec.Owner != r.owner:
 		return &codec.Standing{Moved: rec.Moved}, nil

@@ -12,6 +12,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -90,7 +91,7 @@ func (q *Queue) Next(ctx context.Context) (p Proposal, err error) {
 			}
 			for p.Msg = range batch.Messages() {
 			}
-			if p.Msg != nil || ctx.Err() == context.DeadlineExceeded { //nolint:errorlint // never wrapped
+			if p.Msg != nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				return nil
 			}
 			return batch.Error()
