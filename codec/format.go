@@ -105,6 +105,7 @@ func decodePacked(body []byte, v any, strict bool) error {
 	dec.Reset(bytes.NewReader(body))
 	dec.SetCustomStructTag("json")
 	dec.DisallowUnknownFields(strict)
+	dec.DisableAllocLimit(true) // the lengths have been checked
 	return dec.Decode(v)
 }
 

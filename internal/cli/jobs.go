@@ -28,7 +28,7 @@ func (a *app) jobCommands() []*cobra.Command {
 		call(a, codec.OpList, "jobcar list --status running", jobTable),
 		call(a, codec.OpGet, "jobcar get "+exampleID, jobSheet),
 		command(a, codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout_ms 300000\njobcar wait "+exampleID+" --pattern 'Password:'", a.wait),
-		call(a, codec.OpOutput, "jobcar output "+exampleID+" --offset 4096", outputText),
+		command(a, codec.OpOutput.Name, codec.OpOutput.Summary, "jobcar output "+exampleID+" --offset 4096", a.output),
 		command(a, codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", a.logs),
 		call(a, codec.OpResult, "jobcar result "+exampleID, resultText),
 		command(a, codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer", a.read),
