@@ -184,6 +184,8 @@ type OutputParams struct {
 type LogsParams struct {
 	OutputParams
 	WaitMS int64 `json:"wait_ms,omitempty" help:"wait this many milliseconds for output past offset"`
+	// ByFile says that the caller can read a ring in the sidecar's home by itself.
+	ByFile bool `json:"by_file,omitempty"`
 }
 
 // WaitParams waits for one job.

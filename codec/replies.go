@@ -89,6 +89,8 @@ type Chunk struct {
 	Earliest   int64  `json:"earliest"`
 	NextOffset int64  `json:"next_offset"` // where Data ends
 	Ended      bool   `json:"ended"`       // the job had ended before this was read
+	// File stands in for Data, which is then still to be read from that ring.
+	File string `json:"file,omitempty"`
 }
 
 // Text is part of an artifact: Content of a text, or Data of an image.

@@ -30,7 +30,14 @@ func (s *Sidecar) logs(ctx context.Context, r *request, p *codec.LogsParams) (*c
 	if rec = s.current(ctx, rec); !s.runner.HasFiles(rec) && !unstarted(rec) {
 		return askFiles(ctx, s, rec, codec.OpLogs, *p)
 	}
+	byFile := p.ByFile && r.socket != nil
+	if byFile {
+		p.MaxBytes = 0
+	}
 	chunk, err := s.runner.Output(rec, p.Offset, p.MaxBytes)
+	if byFile && chunk.Size > p.Offset {
+		chunk.File = s.runner.Files(rec).Ring()
+	}
 	if err != nil || chunk.Size > p.Offset || chunk.Ended || p.WaitMS == 0 {
 		return &chunk, err
 	}

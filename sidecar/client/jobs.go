@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ring"
 )
 
 // Start starts a job. In the background it returns at once. In the foreground it
@@ -69,12 +70,12 @@ const piece = 1 << 20
 // each with the number of bytes that the ring discarded just before it. With
 // follow it goes on until the job has ended. It returns the offset reached.
 func (c *Client) Logs(ctx context.Context, jobID string, offset int64, follow bool, take func(data []byte, missed int64) error) (int64, error) {
-	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: jobID}, Offset: offset, MaxBytes: piece}}
+	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: jobID}, Offset: offset, MaxBytes: piece}, ByFile: c.transport.local()}
 	if follow {
 		p.WaitMS = longWait.Milliseconds()
 	}
 	for end := int64(-1); ; {
-		chunk, err := Call(ctx, c, codec.OpLogs, p)
+		chunk, err := c.chunk(ctx, p)
 		if err != nil {
 			return p.Offset, err
 		}
@@ -89,6 +90,20 @@ func (c *Client) Logs(ctx context.Context, jobID string, offset int64, follow bo
 			return p.Offset, nil
 		}
 	}
+}
+
+// chunk reads the ring itself where it can, which spares each byte four copies.
+func (c *Client) chunk(ctx context.Context, p codec.LogsParams) (*codec.Chunk, error) {
+	told, err := Call(ctx, c, codec.OpLogs, p)
+	if err != nil || told.File == "" {
+		return told, err
+	}
+	chunk, err := ring.Read(told.File, p.Offset, p.MaxBytes)
+	if chunk.Ended = told.Ended; err == nil && chunk.Size >= told.Size {
+		return &chunk, nil
+	}
+	p.ByFile = false // it has just been removed, or is out of this process's reach
+	return Call(ctx, c, codec.OpLogs, p)
 }
 
 // Read writes what a pointer such as agent://ID refers to.
