@@ -156,12 +156,12 @@ func (k *keeper) accept(listener net.Listener) {
 			return
 		}
 		k.obey(wire.New(conn))
-		_ = conn.Close()
 	}
 }
 
 // obey serves one sidecar until it is gone.
 func (k *keeper) obey(conn *wire.Conn) {
+	defer func() { _ = conn.Close() }()
 	var hello attach
 	if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &hello) != nil {
 		return

@@ -32,8 +32,8 @@ func Attach(ctx context.Context, slot service.Slot, revival *Revival) (link *Lin
 		if err != nil {
 			return err
 		}
-		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 		link = &Link{conn: wire.New(conn), answers: map[uint64]chan answer{}, closed: make(chan struct{})}
+		defer context.AfterFunc(ctx, link.Close)()
 		if err = link.greet(revival); err != nil {
 			link.Close()
 		}

@@ -36,7 +36,7 @@ type call struct {
 
 func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 	c := &Conn{wire: wire.New(conn), done: make(chan struct{}), calls: map[uint64]*call{}}
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	stop := context.AfterFunc(ctx, func() { _ = c.wire.Close() })
 	_ = c.wire.Send(wire.Frame{Kind: KindHello, Body: codec.Pack(hello)}) // Receive reports a failure
 	frame, err := c.wire.Receive()
 	switch {
@@ -50,7 +50,7 @@ func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 		err = codec.UnpackVersioned("the running sidecar", Version, frame.Body, &c.Welcome)
 	}
 	if err != nil {
-		_ = conn.Close()
+		_ = c.wire.Close()
 		return nil, err
 	}
 	go c.receive()

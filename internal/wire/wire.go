@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
+	"time"
 )
 
 const (
@@ -24,21 +26,37 @@ type Frame struct {
 	Body []byte
 }
 
-// Conn is a framed connection, for one receiver and any number of senders.
-type Conn struct {
-	net.Conn
-	reader *bufio.Reader
+// socket is the part of a net.Conn that frames need.
+type socket interface {
+	io.ReadWriteCloser
+	SetWriteDeadline(time.Time) error
 }
 
-// New frames conn.
-func New(conn net.Conn) *Conn { return &Conn{Conn: conn, reader: bufio.NewReaderSize(conn, 16<<10)} }
+// Conn is a framed connection, for one receiver and any number of senders.
+type Conn struct {
+	socket
+	reader *bufio.Reader
 
-// Send writes one frame. The net package keeps concurrent writes apart.
+	sending sync.Mutex
+	writer  *bufio.Writer
+}
+
+// New frames conn, which is from then on to be closed through the result.
+func New(conn net.Conn) *Conn {
+	const buffer = 16 << 10
+	s := adopt(conn)
+	return &Conn{socket: s, reader: bufio.NewReaderSize(s, buffer), writer: bufio.NewWriterSize(s, buffer)}
+}
+
+// Send writes one frame.
 func (c *Conn) Send(f Frame) error {
-	head := binary.LittleEndian.AppendUint32(make([]byte, 0, headSize+len(f.Kind)), uint32(len(f.Body)))
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	head := binary.LittleEndian.AppendUint32(c.writer.AvailableBuffer(), uint32(len(f.Body)))
 	head = append(binary.LittleEndian.AppendUint64(head, f.Call), byte(len(f.Kind)))
-	_, err := (&net.Buffers{append(head, f.Kind...), f.Body}).WriteTo(c.Conn)
-	return err
+	_, _ = c.writer.Write(append(head, f.Kind...)) // Flush reports a failure
+	_, _ = c.writer.Write(f.Body)
+	return c.writer.Flush()
 }
 
 // Receive reads the next frame.

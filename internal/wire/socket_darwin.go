@@ -1,0 +1,5 @@
+package wire
+
+import "net"
+
+func adopt(conn net.Conn) socket { return conn }

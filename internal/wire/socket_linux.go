@@ -1,0 +1,96 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// quietSocket wakes its process only when there is something to read.
+//
+// Go's poller also asks when a socket can be written, and a Unix socket says so
+// each time the peer reads: one useless wake-up for each frame. So the poller is
+// given an epoll instance that watches for input alone, and the socket blocks.
+type quietSocket struct {
+	file, watcher *os.File
+	raw, input    syscall.RawConn
+}
+
+// adopt takes conn over. Short of descriptors, it leaves conn as it is.
+func adopt(conn net.Conn) socket {
+	local, ok := conn.(*net.UnixConn)
+	if !ok {
+		return conn
+	}
+	raw, err := local.SyscallConn()
+	copied, epoll := -1, -1
+	if err != nil || raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
+		return conn
+	}
+	if epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil ||
+		unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, copied, &unix.EpollEvent{Events: unix.EPOLLIN}) != nil {
+		_, _ = unix.Close(copied), unix.Close(epoll)
+		return conn
+	}
+	// None of these fails on an open descriptor. Only a non-blocking one goes into Go's poller.
+	_, _, _ = conn.Close(), unix.SetNonblock(copied, false), unix.SetNonblock(epoll, true)
+	s := &quietSocket{file: os.NewFile(uintptr(copied), "socket"), watcher: os.NewFile(uintptr(epoll), "epoll")}
+	s.raw, _ = s.file.SyscallConn()
+	s.input, _ = s.watcher.SyscallConn()
+	return s
+}
+
+// try receives or sends what it can at once. A call that cannot block need not
+// be announced to the runtime, which would wake its monitor thread.
+func (s *quietSocket) try(call uintptr, p []byte) (n int, err error) {
+	closed := s.raw.Control(func(fd uintptr) {
+		moved, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+		if n = int(moved); errno != 0 {
+			n, err = 0, errno
+		}
+	})
+	return n, cmp.Or(closed, err)
+}
+
+func (s *quietSocket) Read(p []byte) (n int, err error) {
+	closed := s.input.Read(func(uintptr) bool {
+		n, err = s.try(unix.SYS_RECVFROM, p)
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if err = cmp.Or(closed, err); err == nil && n == 0 {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (s *quietSocket) Write(p []byte) (int, error) {
+	n, _ := s.try(unix.SYS_SENDTO, p) // the write of the rest reports a failure
+	if n == len(p) {
+		return n, nil
+	}
+	rest, err := s.file.Write(p[n:])
+	return n + rest, err
+}
+
+// SetWriteDeadline cannot be taken back.
+func (s *quietSocket) SetWriteDeadline(t time.Time) error {
+	time.AfterFunc(time.Until(t), func() { s.shut(unix.SHUT_WR) })
+	return nil
+}
+
+func (s *quietSocket) Close() error {
+	s.shut(unix.SHUT_RDWR)
+	return errors.Join(s.watcher.Close(), s.file.Close())
+}
+
+// shut ends a write that is blocked, which closing would not.
+func (s *quietSocket) shut(how int) {
+	_ = s.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), how) }) // it may be closed already
+}
