@@ -19,6 +19,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -42,10 +43,12 @@ type Journal struct {
 	generation    [8]byte
 	end, capacity int64
 
-	appended atomic.Uint64
-	syncing  sync.Mutex
-	synced   uint64
+	appended, synced atomic.Uint64
+	syncing          sync.Mutex
 }
+
+// Mark is a place in a journal's life. A later one is greater.
+type Mark uint64
 
 // Open opens or creates the journal at path. Call Replay before Append.
 func Open(path string) (*Journal, error) {
@@ -111,18 +114,22 @@ func checksum(head, payload []byte) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, payload)
 }
 
-// Append adds an entry. It survives this process at once, and the machine after Sync.
-func (j *Journal) Append(payload []byte) error {
-	entry := append(make([]byte, 0, entryHead+len(payload)), j.generation[:]...)
-	entry = order.AppendUint32(entry, uint32(len(payload)))
-	entry = append(order.AppendUint32(entry, checksum(entry, payload)), payload...)
-	if err := j.Reserve(int64(len(entry))); err != nil {
+// Append adds entries. They survive this process at once, and the machine after Sync.
+func (j *Journal) Append(payloads ...[]byte) error {
+	var entries []byte
+	for _, payload := range payloads {
+		at := len(entries)
+		entries = append(slices.Grow(entries, entryHead+len(payload)), j.generation[:]...)
+		entries = order.AppendUint32(entries, uint32(len(payload)))
+		entries = append(order.AppendUint32(entries, checksum(entries[at:], payload)), payload...)
+	}
+	if err := j.Reserve(int64(len(entries))); err != nil {
 		return err
 	}
-	if _, err := j.file.WriteAt(entry, j.end); err != nil {
+	if _, err := j.file.WriteAt(entries, j.end); err != nil {
 		return err
 	}
-	j.end += int64(len(entry))
+	j.end += int64(len(entries))
 	j.appended.Add(1)
 	return nil
 }
@@ -142,19 +149,27 @@ func (j *Journal) Reserve(n int64) error {
 
 // Sync returns once every entry appended before the call is on disk.
 // Concurrent callers share one sync.
-func (j *Journal) Sync() error {
-	wanted := j.appended.Load()
+func (j *Journal) Sync() error { return j.SyncTo(j.Mark()) }
+
+// Mark stands for the entries appended so far.
+func (j *Journal) Mark() Mark { return Mark(j.appended.Load()) }
+
+// SyncTo is Sync for the entries up to a mark, which others may have synced since.
+func (j *Journal) SyncTo(mark Mark) error {
+	if Mark(j.synced.Load()) >= mark {
+		return nil
+	}
 	runtime.Gosched() // whoever is about to append can share this sync
 	j.syncing.Lock()
 	defer j.syncing.Unlock()
-	if j.synced >= wanted {
+	if Mark(j.synced.Load()) >= mark {
 		return nil
 	}
 	covered := j.appended.Load()
 	if err := syncData(j.file); err != nil {
 		return &os.PathError{Op: "sync", Path: j.file.Name(), Err: err}
 	}
-	j.synced = covered
+	j.synced.Store(covered)
 	return nil
 }
 

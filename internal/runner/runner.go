@@ -11,6 +11,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/journal"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -257,15 +259,23 @@ func (r *Runner) Done(id string) <-chan struct{} {
 
 // syncSoon syncs changes that no caller waits for. An end is published at once
 // and JetStream syncs it, so this only matters while the bus is down.
+//
+// What one round writes the next one syncs, unless a start has done so meanwhile.
 func (r *Runner) syncSoon() {
-	const lag = 50 * time.Millisecond
-	for r.await(r.life, r.toSync) == nil {
+	const lag = 25 * time.Millisecond
+	for written := journal.Mark(0); r.await(r.life, r.toSync) == nil; {
 		select {
 		case <-time.After(lag):
 		case <-r.life.Done():
 		}
-		if err := r.store.Flush(); err != nil {
+		unsynced := r.store.SyncTo(written)
+		latest, unwritten := r.store.Flush()
+		if err := errors.Join(unsynced, unwritten); err != nil {
 			r.cfg.Log.Error("cannot sync the job store", "error", err)
+		}
+		if latest > written {
+			written = latest
+			signal(r.toSync)
 		}
 	}
 }

@@ -144,17 +144,22 @@ func (s *Store) Amend(id string, edit func(*Record)) error {
 	return err
 }
 
-// Flush writes what has been amended, and syncs.
-func (s *Store) Flush() (err error) {
+// Flush writes what has been amended, and returns the mark of every change so far.
+func (s *Store) Flush() (_ journal.Mark, err error) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
+	var changes []change
 	for id := range s.amended {
-		if err = s.write(change{ID: id, Record: s.fresh[id].Record}); err != nil {
-			break
-		}
+		changes = append(changes, change{ID: id, Record: s.fresh[id].Record})
 	}
-	s.mu.Unlock()
-	return errors.Join(err, s.Sync())
+	if changes != nil {
+		err = s.write(changes...)
+	}
+	return s.journal.Mark(), err
 }
+
+// SyncTo is Sync for the changes up to a mark.
+func (s *Store) SyncTo(mark journal.Mark) error { return s.journal.SyncTo(mark) }
 
 // Delete removes a record.
 func (s *Store) Delete(id string) error {
@@ -166,12 +171,18 @@ func (s *Store) Delete(id string) error {
 // Sync returns once every change so far would survive a power cut.
 func (s *Store) Sync() error { return s.journal.Sync() }
 
-func (s *Store) write(c change) error {
-	if err := s.journal.Append(codec.Pack(c)); err != nil {
+func (s *Store) write(changes ...change) error {
+	payloads := make([][]byte, len(changes))
+	for i := range changes {
+		payloads[i] = codec.Pack(&changes[i])
+	}
+	if err := s.journal.Append(payloads...); err != nil {
 		return err
 	}
-	s.note(c)
-	delete(s.amended, c.ID)
+	for _, c := range changes {
+		s.note(c)
+		delete(s.amended, c.ID)
+	}
 	if s.journal.Size() > max(archiveAt, s.retryAt) {
 		s.archiveOrLog()
 	}

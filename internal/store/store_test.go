@@ -72,7 +72,8 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 			delete(model, id)
 		case choice < 40:
 			check(s.Amend(id, func(r *Record) { r.Stage = Handed }))
-			check(s.Flush())
+			_, err := s.Flush()
+			check(err)
 		default:
 			model[id] = must(s.Update(id, &Text{Result: "text of " + id}, func(r *Record) bool {
 				r.Status, r.Outcome = codec.Failed, &codec.Outcome{Cause: codec.Lost}
