@@ -63,6 +63,9 @@ func run(slot Slot, main Main) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 
+	// By then the start, and the command that it was for, are usually over.
+	defer time.AfterFunc(2*time.Second, shedProgram).Stop()
+
 	var once sync.Once
 	report := func(outcome codec.Failure) {
 		once.Do(func() {
