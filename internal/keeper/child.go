@@ -19,7 +19,7 @@ const usualSlack = 50 * time.Microsecond
 
 // child is a process that the keeper has started and must reap.
 type child struct {
-	pid int
+	proc.ID
 	// handle becomes readable when the process ends; -1 where the system has none.
 	handle int
 }
@@ -30,7 +30,9 @@ func startChild(argv, env []string, dir string, files []uintptr, terminal bool) 
 	c.handle = -1
 	attributes := &syscall.ProcAttr{Dir: dir, Env: env, Files: files, Sys: detachedWithHandle(&c.handle)}
 	attributes.Sys.Setctty = terminal
-	proc.WithTimerSlack(usualSlack, func() { c.pid, err = syscall.ForkExec(argv[0], argv, attributes) })
+	proc.WithTimerSlack(usualSlack, func() {
+		c.ID, err = proc.Spawned(func() (int, error) { return syscall.ForkExec(argv[0], argv, attributes) })
+	})
 	if err != nil {
 		err = &os.PathError{Op: "exec", Path: argv[0], Err: err}
 	}
@@ -55,7 +57,7 @@ func (c child) wait() (status syscall.WaitStatus, err error) {
 	reap := func(options int) bool {
 		pid := 0
 		for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-			pid, err = syscall.Wait4(c.pid, &status, options, nil)
+			pid, err = syscall.Wait4(c.PID, &status, options, nil)
 		}
 		return pid != 0
 	}

@@ -99,7 +99,7 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 	if err != nil {
 		return codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}, false
 	}
-	d.process = proc.Identify(process.pid)
+	d.process = process.ID
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)

@@ -53,7 +53,7 @@ func (j *job) run() {
 		report.Outcome, report.Silent = &codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}, true
 	} else {
 		fault.At(fault.KeeperSpawned)
-		report.Process = proc.Identify(process.pid)
+		report.Process = process.ID
 		if j.spawn.MaxDuration > 0 {
 			defer time.AfterFunc(j.spawn.MaxDuration, func() { j.stop(codec.Timeout) }).Stop()
 		}
