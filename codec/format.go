@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -39,18 +40,18 @@ func Detect(body []byte) Format {
 // Encode encodes one of this project's own types. Those always can be, so a
 // failure is a bug, and panics.
 func (f Format) Encode(v any) []byte {
-	var buf bytes.Buffer
+	buf := drafts.Get().(*bytes.Buffer)
+	buf.Reset()
 	var err error
 	if f == JSON {
-		enc := json.NewEncoder(&buf)
+		enc := json.NewEncoder(buf)
 		enc.SetEscapeHTML(false)
 		err = enc.Encode(v)
 		buf.Truncate(max(buf.Len()-1, 0))
 	} else {
 		enc := msgpack.GetEncoder()
 		defer msgpack.PutEncoder(enc)
-		buf.Grow(512)
-		enc.Reset(&buf)
+		enc.Reset(buf)
 		enc.SetCustomStructTag("json")
 		enc.UseCompactInts(true)
 		err = enc.Encode(v)
@@ -58,8 +59,17 @@ func (f Format) Encode(v any) []byte {
 	if err != nil {
 		panic(fmt.Sprintf("codec: encode %T: %v", v, err))
 	}
-	return buf.Bytes()
+	if buf.Cap() > maxDraft {
+		return buf.Bytes()
+	}
+	defer drafts.Put(buf)
+	return bytes.Clone(buf.Bytes())
 }
+
+// drafts let a small body be allocated once, at its size.
+var drafts = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+const maxDraft = 64 << 10
 
 // Pack encodes v as MessagePack.
 func Pack(v any) []byte { return MessagePack.Encode(v) }

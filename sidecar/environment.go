@@ -71,7 +71,7 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	set[artifact.ArtifactsVariable] = files.Scratch(home.ArtifactsDir)
 
 	var env strings.Builder
-	env.Grow(len(inherited) + 1024)
+	env.Grow(len(inherited) + 512 + 4*len(files.Kept()))
 	add := func(name, value string) {
 		for _, part := range [...]string{name, "=", value, "\x00"} {
 			env.WriteString(part)

@@ -23,7 +23,7 @@ type events struct {
 	log     *slog.Logger
 	tally   tally
 	mu      sync.Mutex
-	changes []store.Record
+	changes []*store.Record
 	timer   *time.Timer
 	sending sync.Mutex
 }
@@ -31,7 +31,7 @@ type events struct {
 func (e *events) add(rec store.Record) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.changes = append(e.changes, rec); len(e.changes) == 1 {
+	if e.changes = append(e.changes, &rec); len(e.changes) == 1 {
 		e.timer = time.AfterFunc(eventLag, e.send)
 	}
 }
@@ -52,7 +52,7 @@ func (e *events) send() {
 		if host := subjects.Host(rec.Owner); host != e.sidecar && !codec.IsJobID(host) && (!rec.Status.Ended() || rec.Daemon != nil) {
 			_ = e.conn.Publish(subjects.News(host, e.sidecar), job)
 		}
-		e.tally.count(rec)
+		e.tally.count(*rec)
 		e.log.Info("job "+string(rec.Status), "job", rec.ID, "owner", rec.Owner, "epoch", rec.Epoch, "cause", codec.OrZero(rec.Outcome).Cause, "traceparent", rec.Trace)
 	}
 }

@@ -19,7 +19,6 @@ import (
 	"io"
 	"os"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -42,6 +41,7 @@ type Journal struct {
 	file          *os.File
 	generation    [8]byte
 	end, capacity int64
+	draft         [2 << 10]byte // enough for most appends
 
 	appended, synced atomic.Uint64
 	syncing          sync.Mutex
@@ -116,10 +116,10 @@ func checksum(head, payload []byte) uint32 {
 
 // Append adds entries. They survive this process at once, and the machine after Sync.
 func (j *Journal) Append(payloads ...[]byte) error {
-	var entries []byte
+	entries := j.draft[:0]
 	for _, payload := range payloads {
 		at := len(entries)
-		entries = append(slices.Grow(entries, entryHead+len(payload)), j.generation[:]...)
+		entries = append(entries, j.generation[:]...)
 		entries = order.AppendUint32(entries, uint32(len(payload)))
 		entries = append(order.AppendUint32(entries, checksum(entries[at:], payload)), payload...)
 	}

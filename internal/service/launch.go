@@ -26,7 +26,7 @@ const specVariable = "JOBCAR_SERVICE_SPEC"
 // 20 µs while there is work, and took a sixth of a short job's cost. The NATS
 // server also ticks ten times a second when idle, and needs no punctual timer.
 // That much slack suits one processor only: with two, the broker stalls.
-var timerSlack = map[Role]time.Duration{Sidecar: time.Millisecond, Keeper: time.Millisecond, Broker: 250 * time.Millisecond}
+var timerSlack = map[Role]time.Duration{Sidecar: time.Millisecond, Keeper: 4 * time.Millisecond, Broker: 250 * time.Millisecond}
 
 // BasicVariables are the whole environment of a job that has no caller's, and
 // most of a service's.

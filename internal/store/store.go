@@ -127,7 +127,7 @@ func (s *Store) Update(id string, text *Text, edit func(*Record) bool) (Record, 
 	if err != nil || !edit(&r) {
 		return r, err
 	}
-	return r, s.write(change{ID: id, Record: new(r), Text: text})
+	return r, s.write(change{ID: id, Record: &r, Text: text})
 }
 
 // Amend changes a record in memory only, until Flush. That suits a note which
@@ -231,17 +231,17 @@ func (s *Store) Get(id string) (Record, error) {
 	return s.get(id)
 }
 
-func (s *Store) get(id string) (r Record, err error) {
-	c, found := s.fresh[id]
-	if !found {
-		found, err = s.archive.load(recordsBucket, id, &r)
-	} else if found = c.Record != nil; found {
-		r = *c.Record
+func (s *Store) get(id string) (Record, error) {
+	c, known := s.fresh[id]
+	if c.Record != nil {
+		return *c.Record, nil
+	} else if !known {
+		var r Record
+		if found, err := s.archive.load(recordsBucket, id, &r); found || err != nil {
+			return r, err
+		}
 	}
-	if err == nil && !found {
-		err = NoSuchJob(id)
-	}
-	return r, err
+	return Record{}, NoSuchJob(id)
 }
 
 // NoSuchJob is the error for a job that is not there, or is not the caller's.
