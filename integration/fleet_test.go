@@ -153,6 +153,7 @@ func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
 	check(t, f.nodes[0].process.cmd.Process.Signal(syscall.SIGSTOP))
 	equal(t, reply[codec.WaitReply](alice, "wait", id, "--timeout_ms", "13000").TimedOut, true)
 	check(t, f.nodes[0].process.cmd.Process.Signal(syscall.SIGCONT))
+	equal(t, reply[codec.WaitReply](alice, "wait", id, "--timeout_ms", "3500").TimedOut, true)
 	open()
 	equal(t, alice.receives(id).Results[0].Status, codec.Completed)
 }

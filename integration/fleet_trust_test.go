@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -136,6 +137,8 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 		check(t, err)
 	}
 	operator := f.dial("operator")
+	// A status, such as "no messages", is empty and has no reply subject.
+	check(t, errors.Join(operator.Publish("jobcar.req.alice.alice.session_new", nil), operator.Flush()))
 	eventually(t, "the replies have landed", func() bool {
 		return streamInfo(t, operator, subjects.ClaimStream).State.Msgs >= 2 && streamInfo(t, operator, subjects.PoolStream).State.Msgs >= 3
 	})
