@@ -129,17 +129,20 @@ func traces(ctx context.Context, b *bus.Bus, owner, jobID string) ([]codec.Step,
 }
 
 type history struct {
-	jobID  string
-	first  codec.Step        // its first publication
-	takers map[string]string // the command that each of its batches went to
-	steps  []codec.Step
+	jobID      string
+	first      codec.Step        // its first publication
+	takers     map[string]string // the command that each of its batches went to
+	steps      []codec.Step
+	attributed bool
 }
 
 func (h *history) published(at int64, by string) {
 	if h.first.At == 0 || at < h.first.At {
 		h.first.At, h.first.Event = at, "published"
 	}
-	h.first.Detail = cmp.Or(by, "in "+string(subjects.ResultStream))
+	if h.first.Detail == "" || !h.attributed && by != "" { // a later copy is not the one that counted
+		h.first.Detail, h.attributed = cmp.Or(by, "in "+string(subjects.ResultStream)), by != ""
+	}
 }
 
 func (h *history) mentions(record []byte) bool {

@@ -2,6 +2,8 @@ package delivery
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -47,6 +49,24 @@ func (in *Inbox) Entrust(ctx context.Context, key string, to Trustee) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return in.change(ctx, func() ([]event, error) { return in.entrusting(key, to), nil })
+}
+
+// Runners returns those that this session has given jobs to, of late.
+func (in *Inbox) Runners() []string {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	runners := map[string]bool{}
+	for _, to := range in.book.Trusts {
+		runners[to.Runner] = true
+	}
+	delete(runners, "")
+	return slices.Collect(maps.Keys(runners))
+}
+
+// Gave reports whether the ledger says that a job was given to that runner.
+func (in *Inbox) Gave(jobID, runner string) bool {
+	_, to := in.trustee(jobID)
+	return to.Runner == runner
 }
 
 // Renew keeps the note of who has a job from expiring.

@@ -150,7 +150,12 @@ func (c *chaos) run(jobs, faults int) verdict {
 			return err == nil && shown.Quiescent
 		})
 		if cancel(); err != nil {
-			t.Fatal("stuck: ", a.ok("session", "show"), a.ok("inbox", "--peek"), a.ok("hub", "jobs", "--manual_ack"), a.ok("hub", "peers"))
+			for _, status := range []string{"queued", "running"} {
+				for _, job := range reply[codec.JobList](a.world, "list", "--status", status).Jobs {
+					t.Log(job.Status, job.Pool, codec.OrZero(job.Runner), a.ok("why", job.ID))
+				}
+			}
+			t.Fatal("stuck: ", a.ok("session", "show"), a.ok("inbox", "--peek"))
 		}
 	}
 	stopSinks()

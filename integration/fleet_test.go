@@ -54,11 +54,26 @@ func TestEveryCommandWorksOnARemoteJob(t *testing.T) {
 		alice.receives(stopped)
 	}
 
+	quick := reply[codec.StartReply](alice, "start", "true", "x", "--pool", "gpu")
+	equal(t, []bool{quick.PID != nil, quick.Seq != nil, len(quick.CommandArgv) > 0}, []bool{true, true, true})
+	alice.terminal("get", quick.ID)(`runner +runner\s+pool +gpu`)
+
+	// A runner that is only stalled does not run, later, what its caller was refused.
+	sidecar := runner.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	defer sidecar.Signal(syscall.SIGCONT)
+	alice.fails(codec.Unavailable, "no sidecar serves runner", "start", "--on", "runner", "true", "stalled")
+	sidecar.Signal(syscall.SIGCONT)
+
+	daemon := reply[codec.DaemonReply](alice, "daemon", "start", "echo up; sleep 600", "a daemon", "--ready_log", "up", "--on", "runner").ID
 	id := alice.finished("seq 9000", "--on", "runner")
 	runner.ok("drain")
 	alice.fails(codec.Unavailable, "no sidecar serves runner", "start", "--on", "runner", "true", "nobody there")
 	alice.fails(codec.Unavailable, "gone with its runner", "read", "agent://"+id)
-	contains(t, alice.receives(id).Results[0].Result, "9000")
+	results := alice.collect(2)
+	contains(t, results[id].Result, "9000")
+	equal(t, results[daemon].DaemonEvent, codec.DaemonExited)
+	alice.inboxIsEmpty()
 }
 
 func TestSubagentsAcrossMachines(t *testing.T) {
@@ -119,6 +134,7 @@ func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 		job := alice.get(id)
 		equal(t, []any{job.Status, *job.Cause, job.LateResult.Status, job.LateResult.Result}, []any{codec.Failed, codec.Lost, codec.Completed, "real\n"})
 	}
+	contains(t, reply[codec.StopReply](alice, "daemon", "stop", daemon).Detail, "has stopped it")
 	alice.inboxIsEmpty()
 }
 
@@ -129,12 +145,13 @@ func TestLateResultNeverReplacesTheLostOne(t *testing.T) {
 	runner.ok("up", "--allow", "alice")
 	g := alice.gate()
 	id := alice.start(g.wait(), "--on", "runner")
-	open, sidecar := g.reached(), runner.service("sidecar")
+	g.reached()
+	sidecar := runner.service("sidecar")
 	sidecar.Signal(syscall.SIGSTOP)
 	defer sidecar.Signal(syscall.SIGCONT)
 	alice.inbox("--peek", "--wait_ms", "60000")
 	sidecar.Signal(syscall.SIGCONT)
-	open()
+	contains(t, reply[codec.StopReply](alice, "stop", id).Detail, "has stopped it")
 	eventually(t, "the real outcome shows", func() bool { return alice.get(id).LateResult != nil })
 	alice.kill("sidecar")
 	equal(t, alice.receives(id).Results[0].Cause, codec.Lost)
@@ -188,7 +205,8 @@ func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
 	sidecar.Signal(syscall.SIGCONT)
 	eventually(t, "the old sidecar leaves", func() bool { return !sidecar.Alive() })
 	old.fails(codec.Unavailable, "is held by", "inbox")
-	g.open()
+	eventually(t, "it finds its remote job", func() bool { return strings.Contains(moved.ok("list"), remote) })
+	equal(t, reply[codec.StopReply](moved, "stop", remote).Job.Status, codec.Cancelled)
 	moved.receives(remote)
 	moved.inboxIsEmpty()
 }
@@ -227,6 +245,10 @@ func TestOperatorSeesTheFleet(t *testing.T) {
 	sessions := reply[codec.SessionList](operator, "session", "list").Sessions
 	equal(t, []any{len(sessions), sessions[0].Session, sessions[0].Live, sessions[1].Closed}, []any{2, "alice", true, true})
 	contains(t, strings.Join(operator.history(second), " "), "published dead")
+	win := alice.top()
+	win.shows("alice +live", "!bob")
+	win.press("q")
+	win.shows("status 0")
 	equal(t, bob.dead(), map[string]codec.Reason{second: codec.OwnerClosed})
 
 	operator.ok("adopt", second, "--from", "bob")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/subjects"
@@ -94,7 +95,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 	mallory.fails(codec.PermissionDenied, "runs no jobs for mallory", "start", "--on", "alice", "true", "not allowed")
 	mallory.fails(codec.NotFound, id, "why", id)
 	mallory.fails(codec.PermissionDenied, "--serve gpu", "up", "--pool", "gpu")
-	mallory.as("alice").fails(codec.PermissionDenied, "not for this session", "inbox")
+	mallory.as("alice").fails(codec.PermissionDenied, "pass --session mallory", "inbox")
 	alice.receives(id, queued)
 }
 
@@ -256,10 +257,10 @@ func TestBacklogStopsOneSessionOnly(t *testing.T) {
 
 func TestRevocation(t *testing.T) {
 	f := newFleet(t)
-	alice, bob := f.member("alice"), f.member("bob")
+	stolen := f.write("alice.creds", []byte(readFile(t, f.creds("alice"))))
+	alice, bob := f.machine("alice", stolen), f.member("bob")
 	id := alice.finished("echo kept")
 	alice.inbox("--peek")
-	stolen := alice.write("stolen.creds", []byte(readFile(t, f.path("fleet/alice.creds"))))
 	dropped := make(chan struct{})
 	conn, err := nats.Connect(f.URL, nats.UserCredentials(stolen), nats.NoReconnect(), nats.ClosedHandler(func(*nats.Conn) { close(dropped) }),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
@@ -272,6 +273,7 @@ func TestRevocation(t *testing.T) {
 	<-dropped
 	thief := f.machine("alice", stolen)
 	thief.fails(codec.PermissionDenied, "uthorization", "inbox")
+	alice.fails(codec.PermissionDenied, "revoked", "start", "true", "its result has nowhere to go")
 	bob.ok("run", "true")
 
 	// A server that was down is told by its files.
@@ -286,7 +288,20 @@ func TestRevocation(t *testing.T) {
 	f.machine("bob", bobs).fails(codec.PermissionDenied, "uthorization", "inbox")
 
 	// New credentials lead to the same session.
-	f.member("alice").receives(id)
+	equal(t, f.member("alice").inbox("--wait_ms", "60000").Results[0].JobID, id)
+}
+
+func TestCredentialsAsPeopleSaveThem(t *testing.T) {
+	f := newFleet(t)
+	text := readFile(t, f.creds("alice"))
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	check(t, err)
+	for _, saved := range []string{"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "  \n\n  "), wide} {
+		f.machine("alice", f.write("saved.creds", []byte(saved))).ok("session", "list")
+	}
+	f.machine("alice", f.write("saved.creds", []byte(text[:len(text)/2]))).fails(codec.InvalidArgument, "not a whole credentials file", "up")
+	f.fails(codec.PermissionDenied, "--creds", "--server", f.URL, "up")
+	f.fails(codec.InvalidArgument, "--server", "--creds", f.Operator, "up")
 }
 
 func TestPasswordAloneIsNotIdentity(t *testing.T) {

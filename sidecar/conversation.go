@@ -4,9 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/store"
 )
 
 func (s *Sidecar) sessionNew(ctx context.Context, r *request, p *codec.SessionNewParams) (*codec.EpochReply, error) {
@@ -83,7 +86,14 @@ func (s *Sidecar) stopEverything() error {
 	if err := s.stopJobs(ctx, s.runner.WithDaemons("")); err != nil {
 		s.log.Warn("a job on another runner may still be running", "error", err)
 	}
-	return nil
+	var stopping errgroup.Group
+	for _, list := range []string{string(codec.Failed), store.Daemons} {
+		recs, _, _ := s.runner.List(s.cfg.Session, list, codec.Paging{Limit: s.cfg.Settings.MaxQueued}) // the latest will do
+		for _, rec := range recs {
+			stopping.Go(func() error { s.stopLost(ctx, rec); return nil })
+		}
+	}
+	return stopping.Wait()
 }
 
 func (s *Sidecar) shutdown(_ context.Context, _ *request, p *codec.ShutdownParams) (*codec.None, error) {

@@ -145,6 +145,8 @@ func (s *Sidecar) hubCancel(ctx context.Context, r *request, p *codec.HubCancelP
 		}
 		if recs, named[id] = append(recs, rec), rec; !rec.Status.Ended() {
 			running = append(running, rec.ID)
+		} else {
+			s.stopLost(ctx, rec)
 		}
 	}
 	selection, release := r.reserve(recs, p.Holder)

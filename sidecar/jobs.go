@@ -48,7 +48,7 @@ func (s *Sidecar) list(_ context.Context, r *request, p *codec.ListParams) (*cod
 
 func (s *Sidecar) get(ctx context.Context, r *request, p *codec.JobRef) (*codec.Job, error) {
 	rec, err := s.find(r, p.JobID)
-	if err == nil && rec.Remote && (!rec.Status.Ended() || rec.Command == "" || rec.Daemon != nil) {
+	if err == nil && rec.Remote && (!rec.Status.Ended() || sketchy(rec) || rec.Daemon != nil) {
 		rec, err = s.refresh(ctx, rec)
 	}
 	return new(view(r, rec)), err
@@ -91,6 +91,13 @@ func (s *Sidecar) wait(ctx context.Context, r *request, p *codec.WaitParams) (*c
 	}
 	if rec, err = s.find(r, id); err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(err, ctx.Err())
+	}
+	if sketchy(rec) {
+		brief, cancel := context.WithTimeout(ctx, time.Second/4) // its runner may have gone
+		if refreshed, err := s.refresh(brief, rec); err == nil {
+			rec = refreshed
+		}
+		cancel()
 	}
 	reply := &codec.WaitReply{Job: view(r, rec), Match: match, TimedOut: !rec.Status.Ended() && !matched}
 	if !rec.Status.Ended() {
@@ -150,6 +157,9 @@ func (s *Sidecar) stop(ctx context.Context, r *request, p *codec.JobRef) (*codec
 	reply := &codec.StopReply{Job: view(r, rec), Detail: codec.OrZero(rec.Outcome).Detail}
 	if wasOver || rec.Status != codec.Cancelled {
 		reply.Detail = fmt.Sprintf("already in terminal state (%s); no action taken", rec.Status)
+	}
+	if s.stopLost(ctx, rec) {
+		reply.Detail = "it was called lost, and stays so; its runner is back, and has stopped it"
 	}
 	return reply, nil
 }

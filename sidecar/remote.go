@@ -82,6 +82,21 @@ func entrust(ctx context.Context, owner *session, jobID string, to delivery.Trus
 	return owner.inbox.Entrust(ctx, series, to)
 }
 
+// sketchy reports whether a note has only a result's word on a job, as when a
+// pool's runner was quick. It then lacks the process and the command as executed.
+func sketchy(rec store.Record) bool {
+	return rec.Remote && rec.Seq == 0 && rec.Status.Ended() && !rec.Judged && rec.IsJob()
+}
+
+// stopLost ends what a runner that has come back still has of a job that was called lost.
+func (s *Sidecar) stopLost(ctx context.Context, rec store.Record) (stopped bool) {
+	if !rec.Remote || codec.OrZero(rec.Outcome).Cause != codec.Lost || rec.Late != nil || !rec.Judged && rec.Daemon == nil {
+		return false
+	}
+	reply, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStop, codec.JobRef{JobID: rec.ID})
+	return err == nil && reply.Job.Status == codec.Cancelled
+}
+
 // current returns a job that may have left its pool, as it is now.
 func (s *Sidecar) current(ctx context.Context, rec store.Record) store.Record {
 	if unstarted(rec) && !rec.Status.Ended() {
@@ -142,7 +157,7 @@ func (s *Sidecar) hearNews(m *nats.Msg) {
 		return
 	}
 	rec, _ := s.runner.Get(job.ID)
-	if rec.Remote && !rec.Status.Ended() && (rec.Status != job.Status || rec.Daemon != nil) {
+	if rec.Remote && (sketchy(rec) || !rec.Status.Ended() && (rec.Status != job.Status || rec.Daemon != nil)) {
 		if rec = s.findTaker(s.life, rec); rec.Runner == subjects.NewsFrom(m.Subject) {
 			_, _ = s.noteAnswer(rec, job)
 		}

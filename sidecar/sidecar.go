@@ -182,8 +182,11 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		return err
 	}
 	s.calls.run(s.keepLookout)
+	s.calls.run(s.findJobsElsewhere)
 	s.serveSocket(tenancy)
-	context.AfterFunc(s.root.inbox.Life(), func() { s.leave(keeper.Detach, context.Cause(s.root.inbox.Life())) })
+	for _, tenure := range []context.Context{s.root.inbox.Life(), s.bus.Admitted()} {
+		context.AfterFunc(tenure, func() { s.leave(keeper.Detach, context.Cause(tenure)) })
+	}
 	return nil
 }
 

@@ -35,6 +35,8 @@ func daemonVerdict(r codec.Result) string {
 		verdict = fmt.Sprintf("Exited with code %d", codec.OrZero(r.ExitCode))
 	case r.Cause == codec.Signalled:
 		verdict = "Killed by signal " + codec.OrZero(r.Signal)
+	case r.Cause == codec.Stopped:
+		return "Stopped, as its runner was leaving"
 	case r.Cause == codec.Lost:
 		return "Lost: " + detail
 	default:

@@ -34,6 +34,7 @@ type Bus struct {
 	// Standing is as it was when the bus was opened.
 	Standing Standing
 	js       jetstream.JetStream
+	admitted context.Context
 	pools    atomic.Bool // their streams exist
 	log      *slog.Logger
 
@@ -59,7 +60,9 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(St
 	watch, cancel := context.WithCancel(context.Background())
 	b.close = cancel
 	changes := conn.StatusChanged()
-	b.watching.Go(func() { b.watch(watch, changes) })
+	admitted, expel := context.WithCancelCause(context.Background())
+	b.admitted = admitted
+	b.watching.Go(func() { b.watch(watch, changes, expel) })
 	err = b.Retry(ctx, "ask the server for its permissions", func(ctx context.Context) (err error) {
 		if b.Standing, err = askStanding(ctx, conn); err != nil || accept == nil {
 			return err
@@ -85,10 +88,27 @@ func (b *Bus) Close() {
 	b.watching.Wait()
 }
 
-func (b *Bus) watch(ctx context.Context, changes chan nats.Status) {
+// Admitted returns a context that ends when the server has stopped accepting the credentials.
+func (b *Bus) Admitted() context.Context { return b.admitted }
+
+func (b *Bus) watch(ctx context.Context, changes chan nats.Status, expel context.CancelCauseFunc) {
+	const refusalsOfNote = 3 // one may be a server that is starting
 	defer b.Conn.RemoveStatusListener(changes)
-	for {
+	for refusals := 0; ; {
+		var check <-chan time.Time
+		if b.Conn.IsConnected() {
+			refusals = 0
+		} else { // the library keeps only its last error, and tries again by itself
+			check = time.After(time.Second)
+		}
 		select {
+		case <-check:
+			err := b.Conn.LastError()
+			if refusals++; !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) && !errors.Is(err, nats.ErrAuthExpired) {
+				refusals = 0
+			} else if refusals == refusalsOfNote {
+				expel(codec.PermissionDenied.Errorf("the server no longer accepts these credentials: %v", err))
+			}
 		case <-changes:
 			b.mu.Lock()
 			b.relink()

@@ -80,11 +80,17 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 		// What matters is retried until acknowledged; the rest would arrive stale.
 		nats.ReconnectBufSize(-1),
 	}
-	if s.Embedded() {
+	if s.Embedded() && s.Creds+s.TLSCA+s.TLSCert != "" {
+		return nil, codec.InvalidArgument.Errorf("creds and tls_ settings are for another server; name it with --server")
+	} else if s.Embedded() {
 		return connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options)
 	}
 	if s.Creds != "" {
-		options = append(options, nats.UserCredentials(s.Creds))
+		user, err := credentials(s.Creds, session)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, user)
 	}
 	if s.TLSCA != "" {
 		options = append(options, nats.RootCAs(s.TLSCA))
@@ -104,7 +110,7 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	}
 	code := codec.Unavailable
 	if strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR) {
-		code = codec.PermissionDenied
+		code, err = codec.PermissionDenied, fmt.Errorf("%w; its credentials are missing (--creds), revoked, or for another server", err)
 	}
 	if malformed, ok := errors.AsType[*url.Error](err); ok {
 		code, err = codec.InvalidArgument, malformed.Err // the rest repeats the URL, with its secret

@@ -45,7 +45,7 @@ func (a *app) examinations() []examination {
 		{"home", a.checkHome, "name a directory of your own with --home or JOBCAR_HOME", true},
 		{"settings", a.checkSettings, "correct the setting with `jobcar up`, or its JOBCAR_ variable", true},
 		{"disk", a.checkDisk, "free some space, consume or `jobcar forget` jobs, or raise the cap with `jobcar up --max_disk`", false},
-		{"bus", a.checkBus, "start the server with JetStream, or correct --server and --creds; the embedded broker logs to " + a.target.Home.Broker().Path("log"), true},
+		{"bus", a.checkBus, "correct --server, --creds and --session, or start that server with JetStream; without --server, see " + a.target.Home.Broker().Path("log"), true},
 		{"sidecar", a.checkSidecar, "run `jobcar up`, which keeps the jobs; if it hangs, kill the pid in `jobcar status`. It logs to " + dir.Sidecar().Path("log"), true},
 		{"store", a.checkStore, "see `jobcar list` for what was kept, then remove " + dir.File(store.DamagedFile), false},
 		{"job", a.checkJob, "see `jobcar list --status running` for what fills max_jobs, and the logs in " + string(dir), false},

@@ -113,11 +113,15 @@ func jobTable(list *codec.JobList) string {
 }
 
 func jobSheet(job *codec.Job) string {
+	var late string
+	if job.LateResult != nil {
+		late = notice.Verdict(*job.LateResult)
+	}
 	return sheet("id", job.ID, "description", job.Description, "type", job.Type, "agent", optional(job.AgentID), "status", job.Status, "cause", optional(job.Cause),
 		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
 		"ready", optional(job.DaemonReady), "url", optional(job.DaemonURL), "restarts", optional(job.DaemonRestarts),
 		"command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
-		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", job.Runner)
+		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", optional(job.Runner), "pool", job.Pool, "late result", late)
 }
 
 // ending is the line that follows a job's live output.

@@ -23,6 +23,7 @@ import (
 	"github.com/jobcar/jobcar/internal/wire"
 	"github.com/jobcar/jobcar/sidecar"
 	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 func (a *app) serviceCommands() []*cobra.Command {
@@ -154,6 +155,9 @@ func (a *app) env(ctx context.Context, _ *codec.None) error {
 		if v[1] != "" {
 			fmt.Fprintf(&script, "export %s=%s\n", v[0], shellescape.Quote(v[1]))
 		}
+	}
+	if s.Creds != "" { // the nats CLI has no variable for it
+		fmt.Fprintf(os.Stderr, "jobcar: with one session's credentials, give nats --inbox-prefix %s\n", subjects.ReplyPrefix(a.target.Session))
 	}
 	_, err = fmt.Print(script.String())
 	return err

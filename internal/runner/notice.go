@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // A daemon's notice is stored as a job that has already ended, like a message.
@@ -42,7 +43,9 @@ func (r *Runner) noticeEnd(report keeper.Report) error {
 		return err
 	}
 	rec, err := r.store.Get(report.ID)
-	if err != nil || report.Outcome.Cause == codec.Stopped || rec.Status == codec.Stopping {
+	// An owner elsewhere has not asked for it, if the runner is stopping everything.
+	unasked := r.refusing && subjects.Host(rec.Owner) != r.cfg.Name && !codec.IsJobID(rec.Owner)
+	if err != nil || !unasked && (report.Outcome.Cause == codec.Stopped || rec.Status == codec.Stopping) {
 		return err
 	}
 	applyDaemon(&rec, report, 0)

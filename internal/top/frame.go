@@ -186,6 +186,8 @@ func (t *tree) noteOn(j *job) span {
 		return span{red, own.problem}
 	case own.Pending > 0:
 		return span{yellow, fmt.Sprint(own.Pending, " pending for it")}
+	case j.ending == "" && j.runner == "":
+		return span{plain, "in a pool"}
 	case j.ending == "" && j.runner != t.board.sidecarOf(j.owner):
 		return span{plain, "on " + j.runner}
 	case j.ending == "" && j.kind == "task":

@@ -44,7 +44,9 @@ type link struct {
 func (w *watcher) run(ctx context.Context, l *link) {
 	for {
 		w.board.write(func() { w.board.link, w.board.trouble = l, "" })
-		l.serve(ctx)
+		if l.serve(ctx); ctx.Err() != nil {
+			return
+		}
 		w.board.write(func() { w.board.link, w.board.trouble = nil, "the connection was lost" })
 		lost := time.Now()
 		pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))

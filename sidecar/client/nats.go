@@ -80,10 +80,18 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 	}
 	changes := r.conn.StatusChanged(nats.CONNECTED, nats.CLOSED)
 	defer r.conn.RemoveStatusListener(changes)
+	var seen time.Time // when the sidecar was last known to be there
+	// One that is only stalled would start the job later, after its caller had been told no.
+	if op == codec.OpSubmit.Name {
+		if present, err := r.serving(ctx, request.Reply); err != nil {
+			return nil, r.unreachable(err)
+		} else if seen = time.Now(); present == nil {
+			return nil, r.absent()
+		}
+	}
 	if err := r.conn.PublishMsg(request); err != nil {
 		return nil, r.unreachable(err)
 	}
-	var seen time.Time // when the sidecar was last known to be there
 	for silence := suspicion; ; {
 		var serving *codec.ServingReply
 		select {
@@ -112,8 +120,10 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 		case len(replies) > 0 || ctx.Err() != nil:
 		case r.conn.IsClosed():
 			return nil, r.unreachable(nats.ErrConnectionClosed)
-		case serving == nil && time.Since(seen) > restartPatience:
+		case serving == nil && seen.IsZero():
 			return nil, r.absent()
+		case serving == nil && time.Since(seen) > restartPatience:
+			return nil, codec.Unavailable.Errorf("%s has stopped answering, and may yet act on this request; a start is safe to repeat only with its request_id", r.runner)
 		case serving != nil:
 			if seen = time.Now(); !serving.Serving {
 				_ = r.conn.PublishMsg(request) // else the next question finds it missing
