@@ -48,8 +48,9 @@ type book struct {
 
 type received struct {
 	seq uint64
-	// keepUntil is set for one that this version cannot read, and a later one may deliver.
+	// keepUntil is set for one that is not delivered now, and may be later.
 	keepUntil int64
+	doubted   bool // it has yet to be judged; see doubt.go
 }
 
 // letter is a dead letter in the stream.

@@ -87,7 +87,10 @@ func (in *Inbox) revive(ctx context.Context, l letter, epoch uint64) error {
 	if err != nil {
 		return err
 	}
-	if dead != nil {
+	if dead == nil && !in.isAbsent(l.copies[0].Subject) {
+		signal(in.toReconsider)
+		return nil
+	} else if dead != nil {
 		// Its writer may have changed it since, and the copy will be in this session's own name.
 		judged, err := in.vet(ctx, subjects.OriginOf(l.copies[0].Subject).Writer, &dead.Result)
 		if err == nil && judged != forged {

@@ -56,10 +56,10 @@ type Inbox struct {
 	epoch  atomic.Uint64 // as the ledger has it on disk
 	subs   []*nats.Subscription
 
-	life                                 context.Context
-	end                                  context.CancelCauseFunc
-	workers                              sync.WaitGroup
-	toWrite, toTidy, toSettle, toCompact chan struct{}
+	life                                               context.Context
+	end                                                context.CancelCauseFunc
+	workers                                            sync.WaitGroup
+	toWrite, toTidy, toSettle, toReconsider, toCompact chan struct{}
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
@@ -71,6 +71,7 @@ type Inbox struct {
 	holders    map[string]*holder
 	waits      map[string]*wait // by job id
 	askers     []*asker
+	doubts     map[string]doubt
 	awaited    map[string]int // messages whose replies are reserved
 	changed    chan struct{}  // closed when there may be something new to offer
 	// Every parcel up to scanned has been received, and so have those in the book.
@@ -84,7 +85,8 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 	in := &Inbox{
 		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
 		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: MarkRetention(cfg.DeadRetention)},
-		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toSettle: make(chan struct{}, 1), toCompact: make(chan struct{}, 1),
+		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toSettle: make(chan struct{}, 1), toReconsider: make(chan struct{}, 1),
+		doubts: map[string]doubt{}, toCompact: make(chan struct{}, 1),
 		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}),
 		holders: map[string]*holder{}, waits: map[string]*wait{}, awaited: map[string]int{},
 	}
@@ -187,9 +189,15 @@ func (in *Inbox) noteArrival(m *nats.Msg) {
 
 // maintain does the work that no caller waits for.
 func (in *Inbox) maintain(link context.Context) {
-	for {
+	for due := (<-chan time.Time)(nil); ; {
 		var err error
 		select {
+		case <-in.toReconsider:
+			if due == nil {
+				due = time.After(doubtPause)
+			}
+		case <-due:
+			due, err = nil, errors.Join(in.judgeDoubted(in.life), in.Settle(in.life))
 		case <-in.life.Done():
 			return
 		case <-link.Done():
@@ -204,6 +212,9 @@ func (in *Inbox) maintain(link context.Context) {
 		}
 		if err != nil && in.life.Err() == nil {
 			in.cfg.Log.Error("cannot maintain the inbox", "session", in.cfg.Session, "error", err)
+			if in.cfg.Bus.Clustered { // where even an answer can be a passing one
+				signal(in.toReconsider)
+			}
 		}
 	}
 }

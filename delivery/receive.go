@@ -24,18 +24,26 @@ func (in *Inbox) receive(ctx context.Context, m *bus.Stored) error {
 	if in.has(m.Ref) {
 		return nil
 	}
+	return in.judge(ctx, m)
+}
+
+func (in *Inbox) judge(ctx context.Context, m *bus.Stored) error {
 	p, err := openParcel(m)
 	if err != nil {
 		in.cfg.Log.Error("leaving a message in the stream", "seq", m.Sequence, "error", err)
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		in.book.parcels[m.Subject] = received{m.Sequence, m.Expiry().UnixMilli()}
+		in.book.parcels[m.Subject] = received{seq: m.Sequence, keepUntil: m.Expiry().UnixMilli()}
 		return nil
 	}
 	verdicts := make(map[int]verdict)
 	for i := range p.Results {
 		if verdicts[i], err = in.vet(ctx, p.Runner, &p.Results[i]); err != nil {
 			return err
+		} else if verdicts[i] == unproven {
+			in.cfg.Log.Warn("a pool job's claim is not to be found yet", "job", p.Results[i].JobID, "runner", p.Runner)
+			in.reconsider(m)
+			return nil
 		} else if verdicts[i] == forged {
 			in.cfg.Log.Warn("rejected a result from a runner that was not given the job", "job", p.Results[i].JobID, "runner", p.Runner)
 		}
@@ -51,8 +59,8 @@ func (in *Inbox) has(m bus.Ref) bool {
 }
 
 func (in *Inbox) knows(m bus.Ref) bool {
-	_, known := in.book.parcels[m.Subject]
-	return known || m.Sequence <= in.scanned
+	parcel, known := in.book.parcels[m.Subject]
+	return !parcel.doubted && (known || m.Sequence <= in.scanned)
 }
 
 // taken is Consumed, but not while that may still be on its way to the disk.
@@ -127,7 +135,7 @@ func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 	judged, err := in.vet(ctx, subjects.OriginOf(m.Subject).Writer, &dead.Result)
 	if err != nil {
 		return err
-	} else if judged == stray {
+	} else if judged != rightful { // it can still be adopted
 		dead.Epoch = 0
 	}
 	in.mu.Lock()
@@ -216,10 +224,12 @@ func (in *Inbox) bodies(ctx context.Context, members []*pending) ([]codec.Result
 		}
 		at := stored.find(p.id)
 		if at < 0 {
-			in.mu.Lock()
-			in.book.drop(p)
-			in.mu.Unlock()
-			return nil, codec.Unavailable.Errorf("the result of %s has just left the stream; try again", p.id)
+			if in.isAbsent(p.subject) {
+				in.mu.Lock()
+				in.book.drop(p)
+				in.mu.Unlock()
+			}
+			return nil, codec.Unavailable.Errorf("the result of %s cannot be found in the stream; try again", p.id)
 		}
 		results[i] = stored.Results[at]
 		results[i].Runner, results[i].Sender = p.runner, p.sender // as they were vetted

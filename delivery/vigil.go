@@ -16,9 +16,6 @@ const (
 	vigilLag = 50 * time.Millisecond
 	// vigilBatch keeps a ping well inside one message.
 	vigilBatch = 1024
-	// missingPatience outlasts a deposed leader, whose answers can be out of date.
-	// After that, a parcel which its owner cannot find is one that it has erased.
-	missingPatience = time.Minute
 )
 
 // vigil is the published results of one owner that has not been seen to have them.
@@ -137,7 +134,7 @@ func (o *Outbox) judge(item Item, seen sighting, waited time.Duration) bool {
 	case seen.card.Closed || codec.OrZero(seen.live).Closed:
 		reason = codec.OwnerClosed
 	case seen.live != nil:
-		if seen.live.Missing && waited < missingPatience {
+		if seen.live.Missing && waited < 2*deposedPatience { // after that, it is one that the owner has erased
 			return false
 		}
 	case waited < o.cfg.AbsentAfter:

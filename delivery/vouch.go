@@ -27,6 +27,8 @@ const (
 	stray
 	// forged is a job that was given to somebody else. It is dropped.
 	forged
+	// unproven is a pool's job whose claim cannot be found as yet.
+	unproven
 )
 
 // Trustee is whom a job was given to: a runner, or else a pool.
@@ -138,8 +140,10 @@ func (in *Inbox) vetJob(ctx context.Context, writer, jobID, claimedPool string) 
 	}
 	if to.Pool != "" {
 		claim, err := pool.ClaimOn(ctx, in.cfg.Bus, pool.Job{Pool: to.Pool, Caller: in.host(), ID: jobID})
-		if to.Runner = claim.Runner(); to.Runner == "" {
-			return stray, err
+		if to.Runner = claim.Runner(); err != nil || claim.By == "" && !in.isAbsent(jobID) {
+			return unproven, err
+		} else if to.Runner == "" {
+			return stray, nil
 		}
 	}
 	switch _, overheard := in.trustee(asked(writer)); {

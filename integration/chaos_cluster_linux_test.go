@@ -3,7 +3,9 @@
 package integration
 
 import (
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -54,6 +56,14 @@ func TestNetnsClusterChaos(t *testing.T) {
 	c.strike, c.calm = c.strikeCluster, func() { (<-c.healed)() }
 	verdict := c.run(*chaosJobs, *chaosKills)
 	t.Log(verdict)
+	for name, w := range c.machines {
+		log, _ := os.ReadFile(w.sessionDir().Sidecar().Path("log"))
+		for line := range strings.Lines(string(log)) {
+			if !strings.Contains(line, "msg=retrying") && !strings.Contains(line, "another server") {
+				t.Log(name, strings.TrimSpace(line))
+			}
+		}
+	}
 	slices.Sort(c.recovery)
 	t.Logf("from a leader's death to the next delivery, %d times: least %v, median %v, most %v",
 		len(c.recovery), c.recovery[0], c.recovery[len(c.recovery)/2], c.recovery[len(c.recovery)-1])

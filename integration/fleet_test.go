@@ -235,6 +235,22 @@ func TestLostRequestAndLostFeedAreMadeUpFor(t *testing.T) {
 	w.inboxIsEmpty()
 }
 
+// A deposed leader can say that there is no claim when there is. Here the claim is late.
+func TestResultWaitsForItsClaimOnACluster(t *testing.T) {
+	f := newCluster(t)
+	alice := f.member("alice", "--submit", "gpu")
+	f.creds("runner", "--serve", "gpu")
+	id, conn := alice.start("true", "--pool", "gpu"), f.dial("runner")
+	_, err := conn.Request(subjects.Result("alice", 1, "runner", "k"), codec.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "runner",
+		"results": []codec.Result{{JobID: id, Runner: "runner", Pool: "gpu", Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0)}}}), patience)
+	check(t, err)
+	eventually(t, "the owner has looked", func() bool { return strings.Contains(readFile(t, alice.sessionDir().Sidecar().Path("log")), "claim") })
+	_, err = conn.Request(subjects.Claim("gpu", "alice", id, "runner"), codec.Pack(map[string]any{"v": 1}), patience)
+	check(t, err)
+	alice.receives(id)
+	equal(t, alice.dead(), map[string]codec.Reason{})
+}
+
 func TestOperatorSeesTheFleet(t *testing.T) {
 	f := newFleet(t)
 	alice, bob, operator := f.member("alice"), f.member("bob"), f.machine("admin", f.Operator)

@@ -32,11 +32,12 @@ const (
 type Bus struct {
 	Conn *nats.Conn
 	// Standing is as it was when the bus was opened.
-	Standing Standing
-	js       jetstream.JetStream
-	admitted context.Context
-	pools    atomic.Bool // their streams exist
-	log      *slog.Logger
+	Standing  Standing
+	Clustered bool
+	js        jetstream.JetStream
+	admitted  context.Context
+	pools     atomic.Bool // their streams exist
+	log       *slog.Logger
 
 	mu      sync.Mutex
 	link    context.Context
@@ -55,7 +56,7 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(St
 	if err != nil {
 		return nil, err
 	}
-	b := &Bus{Conn: conn, js: js, log: log}
+	b := &Bus{Conn: conn, Clustered: conn.ConnectedClusterName() != "", js: js, log: log}
 	b.link, b.relink = context.WithCancel(context.Background())
 	watch, cancel := context.WithCancel(context.Background())
 	b.close = cancel

@@ -73,5 +73,6 @@ func Stake(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Dura
 		if first, passed, err = firstClaim(ctx, b, job); err != nil || first.By != "" {
 			return first, err
 		}
+		time.Sleep(10 * time.Millisecond) // a deposed leader may have answered the read
 	}
 }
