@@ -54,10 +54,13 @@ func serve(ctx context.Context, p service.Process) error {
 	defer srv.Shutdown()
 
 	asked := make(chan struct{}, 1)
-	var telling sync.WaitGroup
-	defer telling.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	defer func() { _ = tenancy.Close() }()
-	telling.Go(func() { tell(tenancy, address, asked) })
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	helpers.Go(func() { tell(tenancy, address, asked) })
+	helpers.Go(func() { overlapSyncs(ctx, p, srv) })
 	p.Ready()
 
 	for unused := false; ; {

@@ -2,6 +2,7 @@ package proc
 
 import (
 	"runtime"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,4 +16,10 @@ func WithTimerSlack(slack time.Duration, spawn func()) {
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0)
 	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0) }()
 	spawn()
+}
+
+// SetTimerSlack sets how late this process's timers may fire. The runtime
+// refuses that in a program built with cgo, which then keeps what it had.
+func SetTimerSlack(slack time.Duration) {
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0)
 }
