@@ -72,8 +72,7 @@ func run(slot Slot, main Main) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 
-	// By then the start, and the command that it was for, are usually over.
-	defer time.AfterFunc(2*time.Second, shedProgram).Stop()
+	go keepLean() // it ends with the process
 
 	var once sync.Once
 	report := func(outcome codec.Failure) {
