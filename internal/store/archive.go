@@ -160,7 +160,7 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			failures = append(failures, err)
 		}
 	}
-	growth := map[string]int64{}
+	growth, entries := map[string]int64{}, map[string][]byte{}
 	for _, id := range slices.Sorted(maps.Keys(changes)) {
 		var old Record
 		key, c := []byte(id), changes[id]
@@ -182,11 +182,15 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			note(texts.Put(key, codec.Pack(c.Text)))
 		}
 		for _, k := range indexKeys(c.Record) {
-			note(index.Put([]byte(k), key))
+			entries[k] = key
 		}
 		for _, list := range listsOf(c.Record) {
 			growth[list]++
 		}
+	}
+	// In any other order, each would move all those put after it in its page.
+	for _, k := range slices.Sorted(maps.Keys(entries)) {
+		note(index.Put([]byte(k), entries[k]))
 	}
 	for list, n := range growth {
 		note(setNumber(tx, list, number(tx, list)+n))
