@@ -60,6 +60,7 @@ type Inbox struct {
 	end                                                context.CancelCauseFunc
 	workers                                            sync.WaitGroup
 	toWrite, toTidy, toSettle, toReconsider, toCompact chan struct{}
+	asked                                              chan struct{} // a caller has begun to wait
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
@@ -87,7 +88,7 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: MarkRetention(cfg.DeadRetention)},
 		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toSettle: make(chan struct{}, 1), toReconsider: make(chan struct{}, 1),
 		doubts: map[string]doubt{}, toCompact: make(chan struct{}, 1),
-		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}),
+		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}), asked: make(chan struct{}, 1),
 		holders: map[string]*holder{}, waits: map[string]*wait{}, awaited: map[string]int{},
 	}
 	in.life, in.end = context.WithCancelCause(context.Background())

@@ -199,6 +199,7 @@ func (o *Outbox) publish(queue []Item) (used int) {
 	}
 	in := o.cfg.Local(owner)
 	if in != nil && !slices.ContainsFunc(queue[:used], func(item Item) bool { return !item.New }) {
+		in.awaitCallers(p)
 		p.Offers, p.Tenant = in.promise(p), in.tenant.Instance
 	}
 	at, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention)

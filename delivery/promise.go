@@ -3,6 +3,7 @@ package delivery
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
@@ -22,6 +23,36 @@ type asker struct {
 	holder    string
 	following int64
 	promised  bool
+}
+
+const (
+	// quickJob may have ended before the caller that started it could ask for it.
+	quickJob = 10 * time.Millisecond
+	// askingTime is how long that caller is given. An offer of its own would cost
+	// it another sync.
+	askingTime = time.Millisecond
+)
+
+// awaitCallers holds p back for a moment, while it has a quick job's result that
+// nobody has asked for.
+func (in *Inbox) awaitCallers(p *parcel) {
+	unasked := func() bool {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		return len(in.askers) == 0 && slices.ContainsFunc(p.Results, func(r codec.Result) bool {
+			return in.waits[r.JobID] == nil && codec.Millis(r.DurationMS) < quickJob && codec.IsJobID(r.JobID)
+		})
+	}
+	if !unasked() {
+		return
+	}
+	for late := time.After(askingTime); unasked(); {
+		select {
+		case <-in.asked:
+		case <-late:
+			return
+		}
+	}
 }
 
 // promise returns offers of p's results to the callers that are waiting for them.

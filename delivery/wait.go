@@ -46,6 +46,7 @@ func (in *Inbox) Reserve(jobID, holder, via string) *Wait {
 		in.waits[jobID] = &wait{holder: holder, via: via, changed: make(chan struct{})}
 	}
 	in.waits[jobID].callers++
+	signal(in.asked)
 	return &Wait{in, jobID, claim{holder: holder, via: via}, in.waits[jobID]}
 }
 
