@@ -3,6 +3,7 @@ package sidecar
 import (
 	"context"
 	"encoding/json"
+	"runtime"
 	"time"
 
 	"github.com/jobcar/jobcar/internal/local"
@@ -13,6 +14,9 @@ func init() { service.Define(service.Sidecar, serveDetached) }
 
 // serveDetached is the sidecar that the first command of a session starts.
 func serveDetached(ctx context.Context, p service.Process) error {
+	// The heap is so small that it would be collected every 30 jobs. This makes
+	// that 150, and takes no memory of its own, as it is never touched.
+	defer runtime.KeepAlive(make([]byte, 8<<20))
 	var spec local.Spec
 	if err := json.Unmarshal(p.Spec, &spec); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -15,21 +16,35 @@ const (
 	shedEvery = 20 * time.Second
 	// idleProgram is more of the program than an idle service touches.
 	idleProgram = 7 << 20
+	// idleGarbage is the growth that is worth a collection.
+	idleGarbage = 8 << 20
 )
 
-// keepLean unmaps the program's pages whenever work has mapped many. The kernel
-// maps far more than is touched, and they come back from the page cache.
+// keepLean gives back the memory that work has left resident: garbage, and the
+// program's pages. The kernel maps far more of those than are touched, and they
+// come back from the page cache.
 func keepLean() {
-	program := sync.OnceValue(unwrittenMappings)
+	program, settled := sync.OnceValue(unwrittenMappings), 0
 	for range time.Tick(shedEvery) {
-		var size, resident, fromFiles int
-		usage, _ := os.ReadFile("/proc/self/statm")
-		if _, _ = fmt.Sscan(string(usage), &size, &resident, &fromFiles); fromFiles*os.Getpagesize() > idleProgram {
+		if own, _ := resident(); own > settled+idleGarbage {
+			debug.FreeOSMemory()
+			settled, _ = resident()
+		} else {
+			settled = min(settled, own)
+		}
+		if _, fromFiles := resident(); fromFiles > idleProgram {
 			for _, m := range program() {
 				_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.from, m.to-m.from, unix.MADV_DONTNEED)
 			}
 		}
 	}
+}
+
+func resident() (own, fromFiles int) {
+	var size, all int
+	pages, _ := os.ReadFile("/proc/self/statm")
+	_, _ = fmt.Sscan(string(pages), &size, &all, &fromFiles)
+	return (all - fromFiles) * os.Getpagesize(), fromFiles * os.Getpagesize()
 }
 
 type mapping struct{ from, to uintptr }
