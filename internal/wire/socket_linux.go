@@ -8,7 +8,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,7 +29,7 @@ func adopt(conn net.Conn) socket {
 		return conn
 	}
 	raw, err := local.SyscallConn()
-	copied, epoll := -1, -1
+	var copied, epoll int
 	if err != nil || raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
 		return conn
 	}
@@ -47,37 +46,21 @@ func adopt(conn net.Conn) socket {
 	return s
 }
 
-// try receives or sends what it can at once. A call that cannot block need not
-// be announced to the runtime, which would wake its monitor thread.
-func (s *quietSocket) try(call uintptr, p []byte) (n int, err error) {
-	closed := s.raw.Control(func(fd uintptr) {
-		moved, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
-		if n = int(moved); errno != 0 {
-			n, err = 0, errno
-		}
-	})
-	return n, cmp.Or(closed, err)
-}
-
 func (s *quietSocket) Read(p []byte) (n int, err error) {
+	receive := func(fd uintptr) { n, _, err = unix.Recvfrom(int(fd), p, unix.MSG_DONTWAIT) }
 	closed := s.input.Read(func(uintptr) bool {
-		n, err = s.try(unix.SYS_RECVFROM, p)
+		if closed := s.raw.Control(receive); closed != nil {
+			err = closed
+		}
 		return !errors.Is(err, unix.EAGAIN)
 	})
 	if err = cmp.Or(closed, err); err == nil && n == 0 {
 		err = io.EOF
 	}
-	return n, err
+	return max(n, 0), err
 }
 
-func (s *quietSocket) Write(p []byte) (int, error) {
-	n, _ := s.try(unix.SYS_SENDTO, p) // the write of the rest reports a failure
-	if n == len(p) {
-		return n, nil
-	}
-	rest, err := s.file.Write(p[n:])
-	return n + rest, err
-}
+func (s *quietSocket) Write(p []byte) (int, error) { return s.file.Write(p) }
 
 // SetWriteDeadline cannot be taken back.
 func (s *quietSocket) SetWriteDeadline(t time.Time) error {
