@@ -127,7 +127,7 @@ func (c *socketConn) respond(call uint64, reply any, err error) {
 	if failed != nil {
 		frame.Kind = local.KindError
 	}
-	_ = c.Send(frame) // the receiver notices a client that has gone
+	_ = c.SendTogether(frame) // the receiver notices a client that has gone
 }
 
 func (c *socketConn) releaseAll() {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -50,12 +51,29 @@ func New(conn net.Conn) *Conn {
 
 // Send writes one frame.
 func (c *Conn) Send(f Frame) error {
+	c.buffer(f)
+	return c.flush()
+}
+
+// SendTogether is Send that lets those who are about to send share its write.
+func (c *Conn) SendTogether(f Frame) error {
+	c.buffer(f)
+	runtime.Gosched()
+	return c.flush()
+}
+
+func (c *Conn) buffer(f Frame) {
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	head := binary.LittleEndian.AppendUint32(c.writer.AvailableBuffer(), uint32(len(f.Body)))
 	head = append(binary.LittleEndian.AppendUint64(head, f.Call), byte(len(f.Kind)))
-	_, _ = c.writer.Write(append(head, f.Kind...)) // Flush reports a failure
+	_, _ = c.writer.Write(append(head, f.Kind...)) // flush reports a failure
 	_, _ = c.writer.Write(f.Body)
+}
+
+func (c *Conn) flush() error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
 	return c.writer.Flush()
 }
 
