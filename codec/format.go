@@ -41,6 +41,15 @@ func Detect(body []byte) Format {
 // failure is a bug, and panics.
 func (f Format) Encode(v any) []byte {
 	buf := drafts.Get().(*bytes.Buffer)
+	if f.EncodeInto(buf, v); buf.Cap() > maxDraft {
+		return buf.Bytes()
+	}
+	defer drafts.Put(buf)
+	return bytes.Clone(buf.Bytes())
+}
+
+// EncodeInto is Encode into buf, in place of what that held.
+func (f Format) EncodeInto(buf *bytes.Buffer, v any) {
 	buf.Reset()
 	var err error
 	if f == JSON {
@@ -59,11 +68,6 @@ func (f Format) Encode(v any) []byte {
 	if err != nil {
 		panic(fmt.Sprintf("codec: encode %T: %v", v, err))
 	}
-	if buf.Cap() > maxDraft {
-		return buf.Bytes()
-	}
-	defer drafts.Put(buf)
-	return bytes.Clone(buf.Bytes())
 }
 
 // drafts let a small body be allocated once, at its size.

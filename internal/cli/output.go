@@ -37,13 +37,14 @@ func writeOutput(to io.Writer, reply codec.Output) error {
 	before, after, _ := bytes.Cut(codec.JSON.Encode(reply), []byte(field))
 	out := bufio.NewWriter(to)
 	_, _ = out.Write(append(bytes.Clone(before), field...)) // Flush reports a failure
+	var quoted bytes.Buffer
 	for content != "" {
 		piece := content
 		if len(piece) > outputPiece {
 			piece = piece[:screen.WholeRunes([]byte(piece[:outputPiece]))]
 		}
-		quoted := codec.JSON.Encode(piece)
-		_, _ = out.Write(quoted[1 : len(quoted)-1])
+		codec.JSON.EncodeInto(&quoted, piece)
+		_, _ = out.Write(quoted.Bytes()[1 : quoted.Len()-1])
 		content = content[len(piece):]
 	}
 	_, _ = out.Write(append(after, '\n'))
