@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"context"
 	"os"
 	"slices"
 	"strings"
@@ -12,9 +13,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -151,9 +154,14 @@ func (c *clusterChaos) timeRecovery() {
 func (c *clusterChaos) awaitReplicas() {
 	c.probing.Wait()
 	for _, name := range subjects.Streams() {
-		eventually(c.t, string(name)+" has caught up", func() bool {
-			replicas := streamInfo(c.t, c.admin, name).Cluster.Replicas
-			return len(replicas) == 2 && replicas[0].Current && replicas[1].Current
+		var info *jetstream.StreamInfo
+		ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+		err := proc.Until(ctx, func() bool {
+			info = streamInfo(c.t, c.admin, name)
+			return len(info.Cluster.Replicas) == 2 && info.Cluster.Replicas[0].Current && info.Cluster.Replicas[1].Current
 		})
+		if cancel(); err != nil {
+			c.t.Fatalf("a replica stays behind, after %v: %s", c.tally, codec.JSON.Encode(info))
+		}
 	}
 }

@@ -92,7 +92,15 @@ func (f *testFleet) startNodes() {
 func (n *node) run() {
 	n.t.Helper()
 	log := n.conf + ".log"
-	check(n.t, os.WriteFile(log, nil, 0o600))
+	earlier, _ := os.ReadFile(log)
+	if earlier == nil {
+		check(n.t, os.WriteFile(log, nil, 0o600))
+		n.t.Cleanup(func() {
+			if text := readFile(n.t, log); n.t.Failed() {
+				n.t.Logf("%s:\n%s", log, text[max(0, len(text)-12000):])
+			}
+		})
+	}
 	n.process = n.spawnProgram(natsServer(n.t), "-c", n.conf, "-l", log)
 	eventually(n.t, n.conf+" is ready", func() bool {
 		select {
@@ -100,7 +108,7 @@ func (n *node) run() {
 			n.t.Fatal(readFile(n.t, log))
 		default:
 		}
-		return strings.Contains(readFile(n.t, log), "Server is ready")
+		return strings.Contains(readFile(n.t, log)[len(earlier):], "Server is ready")
 	})
 }
 
