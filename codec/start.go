@@ -1,0 +1,87 @@
+package codec
+
+import (
+	"cmp"
+	"strings"
+)
+
+// StartParams asks for a job.
+type StartParams struct {
+	Command           string            `json:"command" required:"true" help:"the shell command to run"`
+	Description       string            `json:"description" required:"true" help:"what it does, in 5 to 10 words"`
+	Background        bool              `json:"background,omitempty" help:"return at once; the result comes through the inbox"`
+	Args              []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
+	WorkingDir        string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
+	Env               map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
+	MaxDurationMS     int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`
+	RequestID         string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
+	On                string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
+	Pool              string            `json:"pool,omitempty" help:"the pool whose first free runner runs the job"`
+	QueueTimeoutMS    int64             `json:"queue_timeout_ms,omitempty" help:"end the job if no runner of the pool takes it in this many milliseconds"`
+	Type              string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
+	AgentID           string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
+	Schema            RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
+	SchemaMode        string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
+	StdinFile         string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
+	Stdin             bool              `json:"stdin,omitempty" help:"keep its stdin open for input"`
+	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
+	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
+	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
+	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
+	StdinUpload string `json:"stdin_upload,omitempty"`
+	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
+	Caller *Caller `json:"caller,omitempty"`
+	Claim
+}
+
+// Caller is where a local job is started from.
+type Caller struct {
+	Dir string `json:"dir"`
+	Env string `json:"env"` // NAME=value, separated by NUL
+}
+
+// Check refuses what no process could be given, and a job for two places.
+func (p *StartParams) Check() error {
+	switch {
+	case p.On != "" && p.Pool != "":
+		return InvalidArgument.Errorf("give on or pool, not both")
+	case p.QueueTimeoutMS != 0 && p.Pool == "":
+		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
+	}
+	return p.checkProcess()
+}
+
+func (p *StartParams) checkProcess() error {
+	if p.Traceparent != "" && !IsTraceparent(p.Traceparent) {
+		return InvalidArgument.Errorf("traceparent must be like 00-TRACE_ID-PARENT_ID-01, in lower-case hex, not %.64q", p.Traceparent)
+	}
+	for name, texts := range map[string][]string{"command": {p.Command}, "args": p.Args, "working_dir": {p.WorkingDir}} {
+		for _, text := range texts {
+			if strings.ContainsRune(text, 0) {
+				return InvalidArgument.Errorf("%s must not hold a NUL byte", name)
+			}
+		}
+	}
+	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID)); err != nil {
+		return err
+	}
+	if p.AgentID == Everyone || IsItemID(p.AgentID) {
+		return InvalidArgument.Errorf("agent_id must not be %q, which means something else", p.AgentID)
+	}
+	if p.SchemaMode == "strict" && p.Schema == "" {
+		return InvalidArgument.Errorf("schema_mode strict needs a schema")
+	}
+	return cmp.Or(checkSession("agent_id", p.AgentID), checkSession("on", p.On), checkSession("pool", p.Pool))
+}
+
+func checkEnv(env map[string]string) error {
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return InvalidArgument.Errorf("env: %.64q is not a variable's name", name)
+		}
+		if strings.ContainsRune(value, 0) {
+			return InvalidArgument.Errorf("env: the value of %.64q must not hold a NUL byte", name)
+		}
+	}
+	return nil
+}
