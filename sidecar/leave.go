@@ -45,6 +45,7 @@ func (s *Sidecar) leave(how keeper.Parting, cause error) {
 		s.parting, s.err = how, cause
 		go func() {
 			defer close(s.done)
+			<-s.opened // requests are served, and may ask for the end, before open has returned
 			if how == keeper.Dismiss {
 				s.linger()
 			}

@@ -84,6 +84,7 @@ type Sidecar struct {
 	end     context.CancelFunc
 	calls   *workers // requests being served
 	undo    []func()
+	opened  chan struct{} // closed once undo is whole
 	leaving sync.Once
 	parting keeper.Parting
 	done    chan struct{}
@@ -128,7 +129,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	}
 	s := &Sidecar{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
-		calls: newWorkers(), parting: keeper.Detach, done: make(chan struct{}), drained: make(chan struct{}), toLookOut: make(chan struct{}, 1),
+		calls: newWorkers(), opened: make(chan struct{}), done: make(chan struct{}), drained: make(chan struct{}), toLookOut: make(chan struct{}, 1),
 		hosted: map[string]*session{}, series: map[string]map[seriesKey]*codec.Series{}, unreadRoom: map[string]int{},
 		answers: answers{open: map[string]*answer{}}, sockets: map[*socketConn]bool{},
 	}
@@ -138,8 +139,10 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 		s.events.tally.set = metrics.NewSet()
 	}
 	s.handlers, s.busy.since = s.routes(), time.Now()
-	if err := s.open(ctx); err != nil {
-		s.unwind()
+	err := s.open(ctx)
+	close(s.opened)
+	if err != nil {
+		_ = s.Detach() // the first error is the one to report
 		return nil, err
 	}
 	return s, nil

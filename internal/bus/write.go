@@ -24,7 +24,6 @@ type Write struct {
 	Subject string
 	Header  nats.Header
 	Body    []byte
-	ID      string        // lets the server drop a retry that it already has
 	Keep    time.Duration // 0 is for good
 	After   *uint64       // store only if this is the subject's last sequence; 0 for none
 	Among   string        // a filter that After is about, in place of the subject
@@ -36,9 +35,6 @@ func (b *Bus) Store(ctx context.Context, w Write) (seq uint64, err error) {
 		return 0, err
 	}
 	options := []jetstream.PublishOpt{jetstream.WithRetryAttempts(0)}
-	if w.ID != "" {
-		options = append(options, jetstream.WithMsgID(w.ID))
-	}
 	if w.Keep != 0 {
 		options = append(options, jetstream.WithMsgTTL(max(time.Second, w.Keep.Round(time.Second))))
 	}
