@@ -30,6 +30,7 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 	for first := true; ; first = false {
 		var made choice
 		var wake <-chan struct{}
+		var waiting, promised bool
 		decide := func() (events []event, err error) {
 			if c.now = now(); first {
 				c.since = in.book.turn
@@ -39,23 +40,35 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 				made.deliveryID, made.epoch, made.maxChars = made.again.ID, made.again.Epoch, cmp.Or(c.maxChars, made.again.MaxChars)
 				made.repeat = !made.again.fresh
 			}
+			waiting, promised = len(made.members) == 0 && wake != nil && time.Now().Before(until), false
 			if peek || len(made.members) == 0 || ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
 			made.deliveryID, events, err = in.book.offering(made.pick, c, in.deliveries.Next)
+			promised = err == nil && len(events) == 0
 			fault.At(fault.OfferDecided)
 			return events, err
 		}
-		if err := in.change(ctx, decide); err != nil {
+		// Under load some other batch is always on its way to the disk.
+		basis := func() *commit {
+			switch {
+			case waiting: // nobody is told anything, and a conflict wakes it
+				return nil
+			case promised: // its parcel has it
+				return in.latestBroad
+			}
+			return in.latest
+		}
+		if err := in.changeOn(ctx, decide, basis); err != nil {
 			return nil, err
 		}
 		if len(made.members) > 0 {
-			if fault.At(fault.OfferRecorded); !peek && slices.ContainsFunc(about(offered, made.members).Jobs, codec.IsJobID) {
-				in.cfg.Hooks.Delivering()
-			}
-			return in.batch(ctx, made)
+			fault.At(fault.OfferRecorded)
 		}
-		if wake == nil || !time.Now().Before(until) {
+		if !peek && slices.ContainsFunc(about(offered, made.members).Jobs, codec.IsJobID) {
+			in.cfg.Hooks.Delivering()
+		}
+		if !waiting {
 			return in.batch(ctx, made)
 		}
 		select {

@@ -34,18 +34,24 @@ type commit struct {
 // decision sees them, and returns when they and all before them are on disk.
 // If the ledger turns out to have changed, decide runs again on the new state.
 func (in *Inbox) change(ctx context.Context, decide func() ([]event, error)) error {
+	return in.changeOn(ctx, decide, func() *commit { return in.latest })
+}
+
+// changeOn is change for a decision that may rest on less. Basis is called after
+// it, and returns the last commit to wait for, if any.
+func (in *Inbox) changeOn(ctx context.Context, decide func() ([]event, error), basis func() *commit) error {
 	for {
 		in.mu.Lock()
 		events, refusal := decide()
 		for _, e := range events {
 			in.enqueue(e)
 		}
-		latest := in.latest
+		last := basis()
 		in.mu.Unlock()
-		if latest == nil {
+		if last == nil {
 			return refusal
 		}
-		if err := in.await(ctx, latest); err == nil {
+		if err := in.await(ctx, last); err == nil {
 			return refusal
 		} else if !errors.Is(err, bus.ErrConflict) {
 			return err
@@ -59,6 +65,9 @@ func (in *Inbox) enqueue(e event) {
 	if in.filling == nil {
 		in.filling = &commit{done: make(chan struct{})}
 		in.latest = in.filling
+	}
+	if e.Kind != offered && e.Kind != reoffered && e.Kind != acked {
+		in.latestBroad = in.filling
 	}
 	in.filling.events = append(in.filling.events, e)
 	signal(in.toWrite)
@@ -161,6 +170,9 @@ func (in *Inbox) committed(c *commit, sum *summary) {
 	if in.latest == c {
 		in.latest = nil
 	}
+	if in.latestBroad == c {
+		in.latestBroad = nil
+	}
 	in.mu.Unlock()
 	for runner, jobIDs := range consumed {
 		in.cfg.Hooks.Consumed(runner, jobIDs)
@@ -200,7 +212,7 @@ func (in *Inbox) reload(failed *commit) error {
 			close(c.done)
 		}
 	}
-	in.filling, in.latest = nil, nil
+	in.filling, in.latest, in.latestBroad = nil, nil, nil
 	// The state may hold a change of epoch whose card was never written.
 	in.enqueue(event{Kind: expired})
 	in.wakeAll()

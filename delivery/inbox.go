@@ -64,17 +64,18 @@ type Inbox struct {
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
-	mu         sync.Mutex
-	book       *book
-	deliveries *codec.Series
-	filling    *commit // takes new events
-	latest     *commit // the last that is not yet on disk
-	holders    map[string]*holder
-	waits      map[string]*wait // by job id
-	askers     []*asker
-	doubts     map[string]doubt
-	awaited    map[string]int // messages whose replies are reserved
-	changed    chan struct{}  // closed when there may be something new to offer
+	mu          sync.Mutex
+	book        *book
+	deliveries  *codec.Series
+	filling     *commit // takes new events
+	latest      *commit // the last that is not yet on disk
+	latestBroad *commit // the last of those with an event that is not about one batch alone
+	holders     map[string]*holder
+	waits       map[string]*wait // by job id
+	askers      []*asker
+	doubts      map[string]doubt
+	awaited     map[string]int // messages whose replies are reserved
+	changed     chan struct{}  // closed when there may be something new to offer
 	// Every parcel up to scanned has been received, and so have those in the book.
 	scanned, scannedLetters uint64
 }
