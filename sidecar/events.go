@@ -20,7 +20,7 @@ const eventLag = 20 * time.Millisecond
 type events struct {
 	conn    *nats.Conn
 	sidecar string
-	log     *slog.Logger
+	log     *slog.Logger // nil unless log_level asks for these lines
 	tally   tally
 	mu      sync.Mutex
 	changes []*store.Record
@@ -53,6 +53,8 @@ func (e *events) send() {
 			_ = e.conn.Publish(subjects.News(host, e.sidecar), job)
 		}
 		e.tally.count(*rec)
-		e.log.Info("job "+string(rec.Status), "job", rec.ID, "owner", rec.Owner, "epoch", rec.Epoch, "cause", codec.OrZero(rec.Outcome).Cause, "traceparent", rec.Trace)
+		if e.log != nil {
+			e.log.Info("job "+string(rec.Status), "job", rec.ID, "owner", rec.Owner, "epoch", rec.Epoch, "cause", codec.OrZero(rec.Outcome).Cause, "traceparent", rec.Trace)
+		}
 	}
 }

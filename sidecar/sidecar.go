@@ -55,7 +55,8 @@ type Config struct {
 	// Succession lets the keeper start a detached sidecar if this process dies
 	// while jobs run. Otherwise their results wait for the next Start.
 	Succession bool
-	// Logger defaults to slog.Default.
+	// Logger defaults to slog.Default. It gets a line for each change of a job
+	// only if Settings.LogLevel is "info".
 	Logger *slog.Logger
 
 	detached bool
@@ -138,6 +139,9 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	if cfg.Settings.Metrics != "" {
 		s.events.tally.set = metrics.NewSet()
 	}
+	if cfg.Settings.LogLevel == "info" {
+		s.events.log = s.log
+	}
 	s.handlers, s.busy.since = s.routes(), time.Now()
 	err := s.open(ctx)
 	close(s.opened)
@@ -170,7 +174,7 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.bus, err = bus.Open(ctx, conn, s.log, s.checkStanding); err != nil {
 		return err
 	}
-	s.events.conn, s.events.sidecar, s.events.log = conn, s.cfg.Session, s.log
+	s.events.conn, s.events.sidecar = conn, s.cfg.Session
 	s.undo = append(s.undo, s.bus.Close, s.events.send)
 	if err := s.openJobs(ctx); err != nil {
 		return err

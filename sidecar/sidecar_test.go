@@ -1,11 +1,14 @@
 package sidecar_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"log"
+	"log/slog"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,6 +71,23 @@ func TestManySidecarsShareAConnection(t *testing.T) {
 		job, err := c.Start(t.Context(), codec.StartParams{Command: `printf "$JOBCAR_PARENT"`, Description: "name the owner"})
 		if check(t, err); !job.Consumed || job.Result.Result != config.Session {
 			t.Errorf("got %+v", job.Taken)
+		}
+	}
+}
+
+func TestJobsAreLoggedOnlyWhenAskedFor(t *testing.T) {
+	for level, lines := range map[string]int{"": 0, "info": 1} {
+		var logged bytes.Buffer
+		car, err := sidecar.Start(t.Context(), sidecar.Config{
+			Session: "logging" + level, Settings: sidecar.Settings{LogLevel: level}, Logger: slog.New(slog.NewTextHandler(&logged, nil)),
+		})
+		check(t, err)
+		c, err := car.Client(t.Context())
+		check(t, err)
+		_, err = c.Start(t.Context(), codec.StartParams{Command: "true", Description: "do nothing"})
+		c.Close()
+		if check(t, errors.Join(err, car.Shutdown(t.Context()))); strings.Count(logged.String(), "job completed") != lines {
+			t.Errorf("log_level %q logs:\n%s", level, &logged)
 		}
 	}
 }
