@@ -244,6 +244,7 @@ func (in *Inbox) Life() context.Context { return in.life }
 // Leave gives the session up, noting how many of its jobs still run.
 func (in *Inbox) Leave(ctx context.Context, running int) error {
 	defer in.Abandon()
+	in.lighten(ctx)
 	return in.change(ctx, func() ([]event, error) { return []event{{Kind: left, Running: running}}, nil })
 }
 

@@ -185,6 +185,19 @@ func (in *Inbox) Settle(ctx context.Context) error {
 // Compact asks for consumed results to be removed from the stream.
 func (in *Inbox) Compact() { signal(in.toCompact) }
 
+// lighten spares the next sidecar the reading of many consumed results.
+func (in *Inbox) lighten(ctx context.Context) {
+	const many, longest = 64, time.Second
+	in.mu.Lock()
+	spent := len(in.book.parcels) - len(in.book.pending) // at least
+	in.mu.Unlock()
+	if spent >= many {
+		ctx, cancel := context.WithTimeout(ctx, longest)
+		defer cancel()
+		_ = in.compact(ctx) // or else that one does it
+	}
+}
+
 func (in *Inbox) compact(ctx context.Context) error {
 	if err := in.catchUp(ctx); err != nil {
 		return err

@@ -112,9 +112,11 @@ func (h hooks) Kept(jobID string, dead bool) { h.runner.Kept(jobID, dead) }
 
 func (h hooks) Consumed(runner string, jobIDs []string) {
 	for _, id := range jobIDs {
-		h.runner.MarkConsumed(id, h.session.name)
+		if !h.runner.Consumed(id) { // a new sidecar hears again of those still in the stream
+			h.runner.MarkConsumed(id, h.session.name)
+			h.events.tally.consumed.Add(1)
+		}
 	}
-	h.events.tally.consumed.Add(int64(len(jobIDs)))
 	if runner != h.cfg.Session && subjects.CheckName(runner) == nil {
 		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.address(h.session.name)), codec.Pack(jobIDs)) // if lost, they are kept longer
 	}

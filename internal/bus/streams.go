@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,12 +22,15 @@ const (
 	MaxPooled = 10_000
 	// clusterReplicas keeps a stream through the loss of any one server.
 	clusterReplicas = 3
+	// leastWindow is the least duplicate window that the server takes. No write of
+	// ours has a message id, and a server that starts reads the whole window back.
+	leastWindow = 100 * time.Millisecond
 )
 
 func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
 		Name: string(name), Subjects: []string{name.Captures()}, Storage: jetstream.FileStorage, AllowMsgTTL: true,
-		Replicas: 1, Metadata: map[string]string{versionKey: strconv.Itoa(streamsVersion)},
+		Duplicates: leastWindow, Replicas: 1, Metadata: map[string]string{versionKey: strconv.Itoa(streamsVersion)},
 	}
 	if b.Conn.ConnectedClusterName() != "" {
 		config.Replicas = clusterReplicas
@@ -40,6 +44,7 @@ func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 	case subjects.PoolStream:
 		config.Retention, config.Discard = jetstream.WorkQueuePolicy, jetstream.DiscardNew
 		config.MaxMsgsPerSubject, config.DiscardNewPerSubject = MaxPooled, true
+		config.Duplicates = 0 // the server's default, for hubs that queue jobs with a message id
 	case subjects.LedgerStream, subjects.ClaimStream:
 	}
 	return config
