@@ -234,24 +234,13 @@ func TestTopWithManyJobsAsksNothingWhenIdle(t *testing.T) {
 }
 
 func TestTopWithOneSessionsCredentials(t *testing.T) {
-	w := newWorld(t)
-	check(t, os.WriteFile(w.path("server.conf"), fmt.Appendf(nil, `jetstream { store_dir: %q }
-authorization { users: [
-	{ user: operator, password: secret }
-	{ user: alice, password: secret, permissions: {
-		publish: ["jobcar.req.*.alice.*"], subscribe: ["_INBOX.alice.>", "jobcar.event.alice.>", "jobcar.dead.alice.>"]
-	} }
-] }`, w.dir), 0o600))
-	s := newServer(t, "-c", w.path("server.conf"))
-	as := func(user string) string {
-		return "JOBCAR_SERVER=" + strings.Replace(s.url, "//", "//"+user+":secret@", 1)
-	}
-	alice := s.machine("alice").with(as("operator"))
-	alice.as("bob").startAs("private", "sleep 1000")
+	f := newFleet(t)
+	alice := f.member("alice")
+	f.member("bob").startAs("private", "sleep 1000")
 	before := alice.startAs("before", "echo mine")
 	alice.awaitEnd(before)
 
-	win := w.with(as("alice")).top()
+	win := f.member("alice").top()
 	win.shows("this session only", "before +completed .* pending")
 	alice.ok("session", "new")
 	win.press("Down", "Enter")
@@ -259,14 +248,14 @@ authorization { users: [
 	win.press("a", "y")
 	alice.receives(before)
 
-	s.process.kill()
+	f.nodes[0].process.kill()
 	win.shows("waiting to connect")
-	s.start(s.url[strings.LastIndexByte(s.url, ':')+1:], "-c", w.path("server.conf"))
+	f.nodes[0].run()
 	win.shows("this session only")
 	alice.startAs("after", "sleep 1000")
 	win.shows("after +running", "^alice +live", "!bob", "!private", "![Vv]iolation")
 
-	anotherWorld(t, as("alice")).as("bob").top().shows("may not watch session bob", "status 1")
+	f.member("alice").as("bob").top().shows("status 1", "!private")
 }
 
 func TestTopEndsOnASignalAndNeedsATerminal(t *testing.T) {

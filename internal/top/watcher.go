@@ -126,7 +126,6 @@ func (l *link) listenForDeliveries() (err error) {
 		{subjects.Ledger, needLettersIfAny},
 		{func(s string) string { return subjects.Feed(subjects.Results(s)) }, needState},
 		{func(s string) string { return subjects.Feed(subjects.DeadLetters(s)) }, needLetters},
-		{subjects.DeadLetters, needLetters}, // for credentials that lack the feed
 	} {
 		before, _, _ := strings.Cut(sign.subject(subjects.Any), subjects.Any)
 		err = errors.Join(err, l.listen(sign.subject(l.scope), func(m *nats.Msg) {
