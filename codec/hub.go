@@ -93,7 +93,9 @@ type HubSendReply struct {
 	Recipients []Recipient `json:"recipients"`
 	Reply      *Message    `json:"reply,omitempty"`
 	TimedOut   bool        `json:"timed_out"`
-	DeliveryID string      `json:"delivery_id,omitempty"`
+	// Unanswered says that every recipient was a job, and ended without a reply.
+	Unanswered bool   `json:"unanswered,omitempty"`
+	DeliveryID string `json:"delivery_id,omitempty"`
 }
 
 // Delivery returns the id to acknowledge, or "".

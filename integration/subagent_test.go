@@ -227,6 +227,21 @@ func TestMessagesKeepThePromise(t *testing.T) {
 	equal(t, reply[codec.JobList](bob, "list").Total, 0)
 }
 
+func TestAwaitEndsWithItsRecipient(t *testing.T) {
+	alice := newWorld(t)
+	alice.as("runner").ok("up", "--allow", "alice")
+	const read = `id=$(jobcar inbox --wait_ms 60000 | jq -r '.messages[0].id')`
+	for _, where := range [][]string{nil, {"--on", "runner"}} {
+		silent := alice.start(read, where...)
+		sent := reply[codec.HubSendReply](alice, "hub", "send", silent, "well?", "--await", "--timeout_ms", "600000")
+		equal(t, []any{sent.Unanswered, sent.TimedOut, sent.Reply}, []any{true, false, (*codec.Message)(nil)})
+
+		brief := alice.start(read+`; exec jobcar hub send alice yes --reply_to "$id"`, where...)
+		sent = reply[codec.HubSendReply](alice, "hub", "send", brief, "well?", "--await", "--timeout_ms", "600000")
+		equal(t, []any{sent.Unanswered, codec.OrZero(sent.Reply).Text}, []any{false, "yes"})
+	}
+}
+
 func TestMessageCannotNameAnotherSender(t *testing.T) {
 	w := newWorld(t)
 	conn := w.bus()

@@ -24,7 +24,6 @@ func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParam
 		return nil, err
 	}
 	reply := &codec.HubSendReply{Message: codec.Message{Sender: sender, Text: p.Message}, Recipients: []codec.Recipient{}}
-	sent := map[string]bool{}
 	for _, rec := range copies {
 		if p.Await { // from before the reply can exist, or a follower could be given it
 			defer r.session.inbox.ReserveReplies(rec.ID)()
@@ -32,7 +31,7 @@ func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParam
 		if rec, err = s.runner.Send(ctx, rec, p.Message); err != nil {
 			return nil, err
 		}
-		reply.ID, reply.Recipients, sent[rec.ID] = cmp.Or(reply.ID, rec.ID), append(reply.Recipients, codec.Recipient{Session: subjects.Name(rec.Owner), ID: rec.ID}), true
+		reply.ID, reply.Recipients = cmp.Or(reply.ID, rec.ID), append(reply.Recipients, codec.Recipient{Session: subjects.Name(rec.Owner), ID: rec.ID})
 	}
 	for _, rec := range copies {
 		s.flush(ctx, rec.Owner)
@@ -40,14 +39,40 @@ func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParam
 	if !p.Await || len(copies) == 0 {
 		return reply, nil
 	}
-	batch, err := r.session.inbox.Reply(ctx, p.Holder, sent, deadline)
+	return reply, s.awaitReply(ctx, r.session, p.Holder, reply, deadline)
+}
+
+// awaitReply adds to sent the first reply, or why there is none.
+func (s *Sidecar) awaitReply(ctx context.Context, sender *session, holder string, sent *codec.HubSendReply, deadline time.Time) error {
+	ids := map[string]bool{}
+	for _, to := range sent.Recipients {
+		ids[to.ID] = true
+	}
+	listening, stop := context.WithCancel(ctx)
+	defer stop()
+	s.calls.run(func() {
+		for _, to := range sent.Recipients {
+			if _, unknown := s.runner.Get(to.Session); unknown != nil {
+				return // not a job whose end would be heard of here
+			}
+			s.awaitEnd(listening, to.Session, forever)
+		}
+		stop()
+	})
+	batch, err := sender.inbox.Reply(listening, holder, ids, deadline)
+	ended := err != nil && listening.Err() != nil && ctx.Err() == nil
+	if ended { // what a job sends is published before its result
+		s.flush(ctx, sender.name)
+		batch, err = sender.inbox.Reply(ctx, holder, ids, time.Now())
+	}
 	if err != nil {
-		return nil, err
+		return err
+	} else if batch.Empty() {
+		sent.Unanswered, sent.TimedOut = ended, !ended
+	} else {
+		sent.Reply, sent.DeliveryID = &batch.Messages[0], batch.DeliveryID
 	}
-	if reply.TimedOut = batch.Empty(); !reply.TimedOut {
-		reply.Reply, reply.DeliveryID = &batch.Messages[0], batch.DeliveryID
-	}
-	return reply, nil
+	return nil
 }
 
 // copies returns a record for each recipient of a message.

@@ -78,6 +78,8 @@ func sentText(r *codec.HubSendReply) string {
 		b.WriteString("there is nobody to send it to")
 	case r.TimedOut:
 		b.WriteString("no reply came in time; a later one will be in `jobcar inbox`")
+	case r.Unanswered:
+		b.WriteString("it ended without a reply")
 	case r.Reply != nil:
 		b.WriteString(itemsText(&codec.Batch{Messages: []codec.Message{*r.Reply}}))
 	}
