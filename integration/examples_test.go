@@ -22,8 +22,7 @@ func tooling(t *testing.T, dir string, env []string, args ...string) string {
 	return string(out)
 }
 
-// TestExampleHub gives it three packages. On all of them it would run this test
-// again, so that is a step of .ci/run.
+// TestExampleHub gives it three packages. A step of .ci/run gives it all but this one.
 func TestExampleHub(t *testing.T) {
 	w := newWorld(t)
 	out := tooling(t, "..", []string{"JOBCAR_HOME=" + w.home}, "go", "run", "./docs/examples/testhub", "./epoch", "./subjects", "./cmd/jobcar")

@@ -1,13 +1,16 @@
 package integration
 
 import (
+	"flag"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -19,7 +22,11 @@ import (
 var binDir string
 
 func TestMain(m *testing.M) {
-	var err error
+	// Most of these tests wait more than they compute. A -parallel flag is read later, and wins.
+	err := flag.Set("test.parallel", strconv.Itoa(max(4, runtime.NumCPU())))
+	if err != nil {
+		log.Fatal(err)
+	}
 	if binDir, err = os.MkdirTemp("", "jobcar-bin"); err != nil {
 		log.Fatal(err)
 	}
