@@ -124,7 +124,7 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 		if len(chosen.members) == 0 && p.WaitMS > 0 && !p.Peek && p.MaxChars == 0 {
 			asking = &asker{holder: p.Holder, following: p.Following}
 			in.askers = append(in.askers, asking)
-			signal(in.asked)
+			in.asked.Ring()
 		}
 		return chosen, in.changed
 	})

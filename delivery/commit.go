@@ -70,7 +70,7 @@ func (in *Inbox) enqueue(e event) {
 		in.latestBroad = in.filling
 	}
 	in.filling.events = append(in.filling.events, e)
-	signal(in.toWrite)
+	in.toWrite.Ring()
 }
 
 func (in *Inbox) await(ctx context.Context, c *commit) error {
@@ -108,7 +108,7 @@ func (in *Inbox) write() {
 			return
 		}
 		if records++; records%compactEvery == 0 {
-			signal(in.toCompact)
+			in.toCompact.Ring()
 		}
 	}
 }
@@ -220,10 +220,3 @@ func (in *Inbox) reload(failed *commit) error {
 }
 
 func now() int64 { return time.Now().UnixMilli() }
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

@@ -76,12 +76,14 @@ func (in *Inbox) Adopt(ctx context.Context, jobID string, tagged uint64) error {
 
 // turn records a change to what the fence admits, and acts on it.
 func (in *Inbox) turn(ctx context.Context, decide func() ([]event, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, 6*patience)
+	ctx, cancel := context.WithTimeout(ctx, 6*patience) // there may be many results to move
 	defer cancel()
+	recording, recorded := context.WithTimeout(ctx, patience)
+	defer recorded()
 	// The chores follow from the state, so they get done even if this caller leaves.
-	defer signal(in.toTidy)
+	defer in.toTidy.Ring()
 	adopting := false
-	err := in.change(ctx, func() ([]event, error) {
+	err := in.change(recording, func() ([]event, error) {
 		events, err := decide()
 		adopting = len(events) > 0 && events[0].Kind == adopted
 		in.wakeAll()

@@ -46,7 +46,7 @@ func (in *Inbox) Tidy(ctx context.Context) error {
 func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason) error {
 	results, err := in.bodies(ctx, stale)
 	if err != nil {
-		signal(in.toTidy)
+		in.toTidy.Ring()
 		return err
 	}
 	news := map[codec.Reason][]*pending{}
@@ -88,7 +88,7 @@ func (in *Inbox) revive(ctx context.Context, l letter, epoch uint64) error {
 		return err
 	}
 	if dead == nil && !in.isAbsent(l.copies[0].Subject) {
-		signal(in.toReconsider)
+		in.toReconsider.Ring()
 		return nil
 	} else if dead != nil {
 		// Its writer may have changed it since, and the copy will be in this session's own name.

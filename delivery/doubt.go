@@ -40,7 +40,7 @@ func (in *Inbox) reconsider(m *bus.Stored) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.book.parcels[m.Subject] = received{seq: m.Sequence, keepUntil: m.Expiry().UnixMilli(), doubted: true}
-	signal(in.toReconsider)
+	in.toReconsider.Ring()
 }
 
 func (in *Inbox) judgeDoubted(ctx context.Context) error {
@@ -62,10 +62,10 @@ func (in *Inbox) judgeDoubted(ctx context.Context) error {
 			delete(in.book.parcels, subject)
 			in.mu.Unlock()
 		default:
-			signal(in.toReconsider)
+			in.toReconsider.Ring()
 		}
 		if err != nil {
-			signal(in.toReconsider)
+			in.toReconsider.Ring()
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -59,8 +60,8 @@ type Inbox struct {
 	life                                               context.Context
 	end                                                context.CancelCauseFunc
 	workers                                            sync.WaitGroup
-	toWrite, toTidy, toSettle, toReconsider, toCompact chan struct{}
-	asked                                              chan struct{} // a caller has begun to wait
+	toWrite, toTidy, toSettle, toReconsider, toCompact bell.Bell
+	asked                                              bell.Bell // a caller has begun to wait
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
@@ -87,9 +88,9 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 	in := &Inbox{
 		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
 		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: MarkRetention(cfg.DeadRetention)},
-		toWrite: make(chan struct{}, 1), toTidy: make(chan struct{}, 1), toSettle: make(chan struct{}, 1), toReconsider: make(chan struct{}, 1),
-		doubts: map[string]doubt{}, toCompact: make(chan struct{}, 1),
-		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}), asked: make(chan struct{}, 1),
+		toWrite: bell.New(), toTidy: bell.New(), toSettle: bell.New(), toReconsider: bell.New(),
+		doubts: map[string]doubt{}, toCompact: bell.New(),
+		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}), asked: bell.New(),
 		holders: map[string]*holder{}, waits: map[string]*wait{}, awaited: map[string]int{},
 	}
 	in.life, in.end = context.WithCancelCause(context.Background())
@@ -215,7 +216,7 @@ func (in *Inbox) maintain(link context.Context) {
 		if err != nil && in.life.Err() == nil {
 			in.cfg.Log.Error("cannot maintain the inbox", "session", in.cfg.Session, "error", err)
 			if in.cfg.Bus.Clustered { // where even an answer can be a passing one
-				signal(in.toReconsider)
+				in.toReconsider.Ring()
 			}
 		}
 	}

@@ -47,7 +47,7 @@ func (in *Inbox) answer(body []byte) []byte {
 	_ = codec.Unpack(body, &ping) // an empty one asks for nothing more
 	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
 	if answer.Missing = slices.ContainsFunc(ping.Parcels, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
-		signal(in.toSettle)
+		in.toSettle.Ring()
 	}
 	if ping.Count {
 		_, answer.Unread = in.Pending()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
 )
 
@@ -25,7 +26,7 @@ func TestOnlyAQuickUnaskedResultIsHeldBack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				in := &Inbox{waits: map[string]*wait{}, asked: make(chan struct{}, 1)}
+				in := &Inbox{waits: map[string]*wait{}, asked: bell.New()}
 				if c.askFor != "" {
 					time.AfterFunc(askingTime/2, func() { in.Reserve(c.askFor, "holder", "wait") })
 				}

@@ -14,7 +14,7 @@ import (
 func (in *Inbox) fromFeed(receive func(context.Context, *bus.Stored) error) func(*bus.Stored) {
 	return func(m *bus.Stored) {
 		if m.Genuine() && receive(in.life, m) != nil {
-			signal(in.toSettle)
+			in.toSettle.Ring()
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (in *Inbox) accept(p *parcel, at bus.Ref, published, expires time.Time, ver
 			w.wake()
 		}
 		if !in.book.admits(arrival.id, arrival.epoch) {
-			signal(in.toTidy)
+			in.toTidy.Ring()
 		}
 	}
 	for _, e := range p.Offers {
@@ -146,7 +146,7 @@ func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 		in.book.noteLetter(letter{id: dead.JobID, epoch: dead.Epoch, bytes: len(m.Data), expiresAt: m.Expiry().UnixMilli(), copies: []bus.Ref{m.Ref}})
 	}
 	if judged == forged || in.book.Consumed.has(dead.JobID) || in.book.admits(dead.JobID, dead.Epoch) {
-		signal(in.toTidy)
+		in.toTidy.Ring()
 	}
 	return nil
 }
@@ -183,7 +183,7 @@ func (in *Inbox) Settle(ctx context.Context) error {
 }
 
 // Compact asks for consumed results to be removed from the stream.
-func (in *Inbox) Compact() { signal(in.toCompact) }
+func (in *Inbox) Compact() { in.toCompact.Ring() }
 
 // lighten spares the next sidecar the reading of many consumed results.
 func (in *Inbox) lighten(ctx context.Context) {

@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -21,7 +22,7 @@ const (
 // vigil is the published results of one owner that has not been seen to have them.
 type vigil struct {
 	items []watched
-	wake  chan struct{}
+	wake  bell.Bell
 }
 
 type watched struct {
@@ -35,12 +36,12 @@ type watched struct {
 func (o *Outbox) watch(item Item) {
 	v := o.vigils[item.Owner]
 	if v == nil {
-		v = &vigil{wake: make(chan struct{}, 1)}
+		v = &vigil{wake: bell.New()}
 		o.vigils[item.Owner] = v
 		o.spawn(func() { o.keepVigil(item.Owner, v) })
 	}
 	v.items = append(v.items, watched{item, time.Now()})
-	signal(v.wake)
+	v.wake.Ring()
 }
 
 // Unseen returns how many published results owner has not been seen to have.
@@ -51,7 +52,7 @@ func (o *Outbox) Unseen(owner string) int {
 }
 
 func (o *Outbox) keepVigil(owner string, v *vigil) {
-	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(o.address(owner)), func(*nats.Msg) { signal(v.wake) }); err == nil {
+	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(o.address(owner)), func(*nats.Msg) { v.wake.Ring() }); err == nil {
 		defer func() { _ = arrivals.Unsubscribe() }()
 	}
 	link, connected := o.cfg.Bus.Link(), time.Time{}

@@ -46,7 +46,7 @@ func (in *Inbox) Reserve(jobID, holder, via string) *Wait {
 		in.waits[jobID] = &wait{holder: holder, via: via, changed: make(chan struct{})}
 	}
 	in.waits[jobID].callers++
-	signal(in.asked)
+	in.asked.Ring()
 	return &Wait{in, jobID, claim{holder: holder, via: via}, in.waits[jobID]}
 }
 

@@ -92,10 +92,7 @@ func (s *Sidecar) post(rec store.Record, justEnded bool) {
 
 // expect begins to look out for a job that is to end elsewhere.
 func (s *Sidecar) expect(rec store.Record) {
-	select {
-	case s.toLookOut <- struct{}{}:
-	default:
-	}
+	s.toLookOut.Ring()
 	if rec.Runner == "" {
 		s.calls.run(func() { s.timeQueue(rec.ID) })
 	}

@@ -24,6 +24,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/bell"
 	_ "github.com/jobcar/jobcar/internal/broker" // so that this program can be the broker
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
@@ -97,7 +98,7 @@ type Sidecar struct {
 	hand      hand
 	draining  sync.Once
 	drained   chan struct{}
-	toLookOut chan struct{}
+	toLookOut bell.Bell
 	inFlight  sync.Map // the reply subjects of requests being served
 
 	answers answers
@@ -130,7 +131,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	}
 	s := &Sidecar{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
-		calls: newWorkers(), opened: make(chan struct{}), done: make(chan struct{}), drained: make(chan struct{}), toLookOut: make(chan struct{}, 1),
+		calls: newWorkers(), opened: make(chan struct{}), done: make(chan struct{}), drained: make(chan struct{}), toLookOut: bell.New(),
 		hosted: map[string]*session{}, series: map[string]map[seriesKey]*codec.Series{}, unreadRoom: map[string]int{},
 		answers: answers{open: map[string]*answer{}}, sockets: map[*socketConn]bool{},
 	}

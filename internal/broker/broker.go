@@ -21,6 +21,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/service"
@@ -53,7 +54,7 @@ func serve(ctx context.Context, p service.Process) error {
 	defer srv.WaitForShutdown()
 	defer srv.Shutdown()
 
-	asked := make(chan struct{}, 1)
+	asked := bell.New()
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer func() { _ = tenancy.Close() }()
@@ -84,16 +85,13 @@ func serve(ctx context.Context, p service.Process) error {
 }
 
 // tell gives the address to whoever can reach the socket in the private home.
-func tell(listener net.Listener, address bus.Address, asked chan<- struct{}) {
+func tell(listener net.Listener, address bus.Address, asked bell.Bell) {
 	for {
 		conn, err := service.Accept(listener)
 		if err != nil {
 			return
 		}
-		select {
-		case asked <- struct{}{}:
-		default:
-		}
+		asked.Ring()
 		_, _ = conn.Write(codec.JSON.Encode(address))
 		_ = conn.Close()
 	}

@@ -158,6 +158,25 @@ func (h Home) Create(name string) (Session, error) {
 	return s, errors.Join(WriteFile(s.File("name"), []byte(name)), Sync(filepath.Dir(string(s))), Sync(string(h)))
 }
 
+// Retire removes a session's directory, unless a sidecar is starting there.
+func (h Home) Retire(s Session) error {
+	atOnce, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, lock := range []string{"launch", "lock"} {
+		held, busy := service.Lock(atOnce, s.Sidecar().Path(lock))
+		if busy != nil {
+			return nil // it is in use again
+		}
+		defer func() { _ = held.Close() }()
+	}
+	// Moved first, so that a crash leaves no session with half a store.
+	retired := filepath.Join(string(h), "retired")
+	if err := os.MkdirAll(retired, 0o700); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(string(s), filepath.Join(retired, codec.RandomToken())), os.RemoveAll(retired))
+}
+
 // Name returns the session's name, or "" if it has not been created.
 func (s Session) Name() string {
 	name, _ := os.ReadFile(s.File("name"))

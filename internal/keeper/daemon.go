@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/ring"
 )
@@ -29,8 +30,8 @@ type daemon struct {
 	*job
 	spec    codec.DaemonSpec
 	asked   atomic.Int64 // the number of the latest start that was asked for
-	asks    chan struct{}
-	changes chan struct{}
+	asks    bell.Bell
+	changes bell.Bell
 
 	state   DaemonState
 	process proc.ID
@@ -43,7 +44,7 @@ func newDaemon(j *job) *daemon {
 	start := j.spawn.Daemon
 	j.output.resume(ring.Resume(j.keeper.dir.Job(j.spawn.ID).Ring(), j.spawn.MaxOutput))
 	d := &daemon{
-		job: j, spec: start.Spec, asks: make(chan struct{}, 1), changes: make(chan struct{}, 1),
+		job: j, spec: start.Spec, asks: bell.New(), changes: bell.New(),
 		state: DaemonState{Life: start.Life, Asked: start.Asked, Restarts: start.Restarts},
 	}
 	j.report.Daemon = new(d.state)
@@ -53,7 +54,7 @@ func newDaemon(j *job) *daemon {
 // restart asks for the start with the given number, unless that has been done.
 func (d *daemon) restart(number int64) {
 	d.asked.Store(max(number, d.asked.Load()))
-	wake(d.asks)
+	d.asks.Ring()
 }
 
 func (d *daemon) restartAsked() bool { return d.asked.Load() > d.state.Asked }
@@ -185,7 +186,7 @@ func (d *daemon) describe() Report {
 
 func (d *daemon) publish() {
 	d.keeper.record(d.job, d.describe())
-	wake(d.changes)
+	d.changes.Ring()
 }
 
 func (d *daemon) end(outcome codec.Outcome) {
@@ -196,7 +197,7 @@ func (d *daemon) end(outcome codec.Outcome) {
 	report := d.describe()
 	report.Outcome, report.FinishedAt = &outcome, time.Now().UnixMilli()
 	d.keeper.record(d.job, report)
-	wake(d.changes)
+	d.changes.Ring()
 }
 
 // keepTelling sends the latest report, so that a sidecar which is slow to read

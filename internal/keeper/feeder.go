@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 )
 
 // maxUnread bounds the input that is held for a process which does not read it.
@@ -16,7 +17,7 @@ const maxUnread = 1 << 20
 type feeder struct {
 	file     *os.File
 	terminal bool
-	more     chan struct{}
+	more     bell.Bell
 
 	mu      sync.Mutex
 	queue   []byte
@@ -26,7 +27,7 @@ type feeder struct {
 }
 
 func startFeeder(file, script *os.File, terminal bool) *feeder {
-	f := &feeder{file: file, terminal: terminal, more: make(chan struct{}, 1)}
+	f := &feeder{file: file, terminal: terminal, more: bell.New()}
 	go f.run(script)
 	return f
 }
@@ -76,7 +77,7 @@ func (f *feeder) add(data []byte, eof bool) error {
 		}
 	}
 	f.queue, f.unread, f.closed = append(f.queue, data...), f.unread+len(data), eof && !f.terminal
-	wake(f.more)
+	f.more.Ring()
 	return nil
 }
 
@@ -84,7 +85,7 @@ func (f *feeder) refuse() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed, f.queue = true, nil
-	wake(f.more)
+	f.more.Ring()
 }
 
 // close drops what is unread, and cuts short a write that is under way.

@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
@@ -26,7 +27,7 @@ type keeper struct {
 	// spawning is held for reading during each fork, whose child briefly holds
 	// copies of other jobs' pipes.
 	spawning sync.RWMutex
-	changed  chan struct{}
+	changed  bell.Bell
 
 	mu      sync.Mutex
 	jobs    map[string]*job // started, and not yet ended
@@ -48,7 +49,7 @@ func serve(ctx context.Context, p service.Process) error {
 	defer tenancy.Vacate()
 	k := &keeper{
 		dir: home.Session(p.Slot.Dir), log: p.Log, instance: codec.RandomToken(),
-		changed: make(chan struct{}, 1), jobs: map[string]*job{},
+		changed: bell.New(), jobs: map[string]*job{},
 	}
 	if k.devNull, err = os.Open(os.DevNull); err != nil {
 		return err
@@ -140,14 +141,7 @@ func (k *keeper) revive(ctx context.Context, r *Revival) bool {
 	return true
 }
 
-func (k *keeper) notify() { wake(k.changed) }
-
-func wake(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}
+func (k *keeper) notify() { k.changed.Ring() }
 
 func (k *keeper) accept(listener net.Listener) {
 	for {

@@ -54,7 +54,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Repor
 	a.phase, a.answered = running, report.Daemon.Answered
 	a.markStarted()
 	a.wakeReaders()
-	signal(r.toSync)
+	r.toSync.Ring()
 	r.cfg.Changed(rec)
 	// Orders that came too early for the keeper, or died with a sidecar.
 	if asked := codec.OrZero(rec.Daemon).Asked; rec.Status == codec.Stopping {

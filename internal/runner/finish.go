@@ -131,7 +131,7 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 	if r.link != nil {
 		r.link.Collect(rec.ID)
 	}
-	signal(r.toSync)
+	r.toSync.Ring()
 	if r.disk.grow(output.fileBytes); !a.daemon {
 		r.cfg.Unsent(rec, !a.inherited)
 	}

@@ -70,7 +70,7 @@ func (r *Runner) notice(of store.Record, e keeper.Event) error {
 		return err
 	}
 	fault.At(fault.EndRecorded)
-	signal(r.toSync)
+	r.toSync.Ring()
 	r.disk.grow(int64(2 * len(tail)))
 	r.cfg.Unsent(rec, false)
 	return nil

@@ -55,7 +55,7 @@ func (r *Runner) NoteTaker(id, runner string) (store.Record, error) {
 }
 
 func (r *Runner) amendNote(id, runner string, change func(*store.Record)) (store.Record, error) {
-	defer signal(r.toSync)
+	defer r.toSync.Ring()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rec, err := r.store.Get(id)

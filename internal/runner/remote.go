@@ -34,7 +34,7 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted boo
 			}
 		}
 	})
-	signal(r.toSync)
+	r.toSync.Ring()
 	return rec, err
 }
 
@@ -86,7 +86,7 @@ func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
 			rec.Late = &result
 			return true
 		})
-		signal(r.toSync)
+		r.toSync.Ring()
 		return false
 	case rec.Outcome != nil && rec.Owner == owner:
 		return true

@@ -107,7 +107,7 @@ func (r *Runner) reconcile(link *keeper.Link) {
 		}
 	}
 	if len(r.queue) > 0 {
-		signal(r.toPump)
+		r.toPump.Ring()
 	}
 }
 

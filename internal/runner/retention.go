@@ -29,7 +29,7 @@ func (r *Runner) expireIn(d time.Duration) int64 {
 	at := now() + d.Milliseconds()
 	if at < r.sweepAt.Load() {
 		r.sweepAt.Store(at)
-		signal(r.toSweep)
+		r.toSweep.Ring()
 	}
 	return at
 }
@@ -46,7 +46,7 @@ func (r *Runner) sweepForever() {
 		case <-r.toSweep:
 		case <-visit:
 			visit = time.After(visitEvery)
-			r.eachDormant(func(s shelf) { r.sweep(s) })
+			r.tidyDormant()
 			if err := (shelf{r.dir, r.store}).removeStrays(); err != nil {
 				r.cfg.Log.Warn("cannot remove stray files", "error", err)
 			}
@@ -115,19 +115,4 @@ func (s shelf) removeStrays() error {
 		}
 	}
 	return err
-}
-
-// eachDormant visits the other sessions of the home whose sidecars are not running.
-func (r *Runner) eachDormant(visit func(shelf)) {
-	for _, dir := range r.cfg.Home.Sessions() {
-		_, served := dir.Sidecar().Holder()
-		if _, err := os.Stat(dir.File(store.JournalFile)); served || err != nil || r.life.Err() != nil {
-			continue
-		}
-		// The store's own lock makes a sidecar that starts now wait its turn.
-		if theirs, err := store.Open(dir, time.Millisecond, r.cfg.Log); err == nil {
-			visit(shelf{dir, theirs})
-			_ = theirs.Close() // it has logged what went wrong
-		}
-	}
 }

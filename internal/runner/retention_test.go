@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -95,9 +97,38 @@ func TestSweepAlsoClearsSessionsThatNeverReturn(t *testing.T) {
 		t.Errorf("the next sweep is at %d, want %d", next, later)
 	}
 	check(t, shelf{r.dir, r.store}.removeStrays())
-	r.eachDormant(func(s shelf) { r.sweep(s) })
+	r.tidyDormant()
 	r.wantFiles(t, "kept.out", "recent.upload")
 	gone.wantFiles(t, "kept.out")
+}
+
+func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
+	h, longAgo := home.Home(t.TempDir()), time.Now().Add(-8*24*time.Hour)
+	expired, unexpired := store.Record{ID: "job", ExpiresAt: ago(time.Second)}, store.Record{ID: "job", ExpiresAt: ago(-time.Hour)}
+	for name, rec := range map[string]store.Record{
+		"abandoned": expired, "has-a-job": unexpired, "has-settings": expired, "has-work": expired, "recent": expired, "starting": expired,
+	} {
+		check(t, stocked(t, h, name, rec).Close(keeper.Detach))
+		lock := h.Session(name).Sidecar().Path("lock")
+		if check(t, os.WriteFile(lock, nil, 0o600)); name != "recent" {
+			check(t, os.Chtimes(lock, longAgo, longAgo))
+		}
+	}
+	check(t, settings.Given{"max_jobs": {"1"}}.Remember(h.Session("has-settings")))
+	check(t, os.MkdirAll(h.Session("has-work").File(home.WorkspaceDir)+"/checkout", 0o700))
+	turn, err := service.Lock(t.Context(), h.Session("starting").Sidecar().Path("launch"))
+	check(t, err)
+
+	r := stocked(t, h, "visitor")
+	r.tidyDormant()
+	check(t, errors.Join(turn.Close(), r.Close(keeper.Detach)))
+	var left []string
+	for _, dir := range h.Sessions() {
+		left = append(left, dir.Name())
+	}
+	if want := []string{"has-a-job", "has-settings", "has-work", "recent", "starting", "visitor"}; !slices.Equal(left, want) {
+		t.Errorf("left: %v, want %v", left, want)
+	}
 }
 
 func TestEvictionOrder(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/journal"
 	"github.com/jobcar/jobcar/internal/keeper"
@@ -65,7 +66,7 @@ type Runner struct {
 	life                    context.Context
 	end                     context.CancelFunc
 	workers                 sync.WaitGroup
-	toPump, toSync, toSweep chan struct{}
+	toPump, toSync, toSweep bell.Bell
 	rendering               chan struct{} // bounds the large outputs in memory
 
 	mu            sync.Mutex
@@ -113,7 +114,7 @@ const (
 func Open(cfg Config) (*Runner, error) {
 	r := &Runner{
 		cfg: cfg, dir: cfg.Home.Session(cfg.Name), active: map[string]*active{}, slots: map[string]int{}, linked: make(chan struct{}),
-		toPump: make(chan struct{}, 1), toSync: make(chan struct{}, 1), toSweep: make(chan struct{}, 1),
+		toPump: bell.New(), toSync: bell.New(), toSweep: bell.New(),
 		rendering: make(chan struct{}, 2),
 	}
 	var err error
@@ -189,7 +190,7 @@ func (r *Runner) untrack(id string) {
 	switch a.phase {
 	case spawning, running:
 		if r.count(a, -1); len(r.queue) > 0 {
-			signal(r.toPump)
+			r.toPump.Ring()
 		}
 	case inProcess:
 		a.cancel(nil)
@@ -275,7 +276,7 @@ func (r *Runner) syncSoon() {
 		}
 		if latest > written {
 			written = latest
-			signal(r.toSync)
+			r.toSync.Ring()
 		}
 	}
 }
@@ -294,10 +295,3 @@ func (r *Runner) await(ctx context.Context, event <-chan struct{}) error {
 }
 
 func now() int64 { return time.Now().UnixMilli() }
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

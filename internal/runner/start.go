@@ -147,7 +147,7 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	job := r.track(rec, p)
 	if mustQueue {
 		r.cfg.Changed(*rec)
-		signal(r.toPump)
+		r.toPump.Ring()
 	}
 	return admission{job: job, link: link}, nil
 }
@@ -160,7 +160,7 @@ func (r *Runner) Background(id string) (store.Record, error) {
 		rec.Background = true
 		return true
 	})
-	if signal(r.toSync); err == nil && !rec.Remote && !rec.Status.Ended() {
+	if r.toSync.Ring(); err == nil && !rec.Remote && !rec.Status.Ended() {
 		r.cfg.Changed(rec)
 	}
 	return rec, err

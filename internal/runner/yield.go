@@ -64,6 +64,6 @@ func (r *Runner) SetHosted(id string, hosted bool) error {
 		rec.Hosted = hosted
 		return true
 	})
-	signal(r.toSync)
+	r.toSync.Ring()
 	return err
 }

@@ -136,6 +136,15 @@ func (s *Store) Collect(index Index, while func(Record) bool) (recs []Record, er
 	return recs, err
 }
 
+// Empty reports whether the store is known to have no records.
+func (s *Store) Empty() (empty bool) {
+	return s.query(func(tx *bolt.Tx) error {
+		first, _ := tx.Bucket([]byte(recordsBucket)).Cursor().First()
+		empty = first == nil
+		return nil
+	}) == nil && empty
+}
+
 // Bus returns the id of the streams on which these jobs' epochs were counted.
 func (s *Store) Bus() (id string, err error) {
 	err = s.archive.view(func(tx *bolt.Tx) error {

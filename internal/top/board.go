@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -18,7 +19,7 @@ const mostKept = 10_000
 
 // board is what is known of the bus. The watcher writes it, and the view reads it.
 type board struct {
-	changed chan struct{}
+	changed bell.Bell
 
 	mu       sync.Mutex
 	link     *link  // nil while there is no connection
@@ -53,7 +54,7 @@ type job struct {
 }
 
 func newBoard() *board {
-	return &board{changed: make(chan struct{}, 1), sessions: map[string]*session{}, jobs: map[string]*job{}}
+	return &board{changed: bell.New(), sessions: map[string]*session{}, jobs: map[string]*job{}}
 }
 
 func (b *board) read(look func()) {
@@ -64,14 +65,7 @@ func (b *board) read(look func()) {
 
 func (b *board) write(change func()) {
 	b.read(change)
-	nudge(b.changed)
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	b.changed.Ring()
 }
 
 // The methods below need the lock.

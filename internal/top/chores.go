@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/jobcar/jobcar/internal/bell"
 )
 
 // need is what has to be read again of a session. Any need includes its state.
@@ -29,16 +31,16 @@ const everyone = ""
 type chores struct {
 	mu    sync.Mutex
 	needs map[string]need
-	added chan struct{}
+	added bell.Bell
 }
 
-func newChores() chores { return chores{needs: map[string]need{}, added: make(chan struct{}, 1)} }
+func newChores() chores { return chores{needs: map[string]need{}, added: bell.New()} }
 
 func (c *chores) add(session string, n need) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.needs[session] |= n
-	nudge(c.added)
+	c.added.Ring()
 }
 
 func (c *chores) take() (needs map[string]need) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -37,7 +38,7 @@ func (b *board) addressOf(j *job) address {
 type detail struct {
 	address
 	stop     context.CancelFunc
-	whyAgain chan struct{}
+	whyAgain bell.Bell
 	looks    int // at its owner, when its history was last asked for
 
 	output            string

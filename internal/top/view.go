@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bell"
 )
 
 // zoom is how much of the screen the selected job has.
@@ -179,14 +180,14 @@ func (v *view) follow() {
 	if old.address == wanted {
 		if looks := codec.OrZero(v.board.sessions[old.owner]).looks; looks != old.looks {
 			old.looks = looks
-			nudge(old.whyAgain)
+			old.whyAgain.Ring()
 		}
 		return
 	}
 	if old.stop != nil {
 		old.stop()
 	}
-	d := &detail{address: wanted, whyAgain: make(chan struct{}, 1)}
+	d := &detail{address: wanted, whyAgain: bell.New()}
 	if v.detail = d; old.id == d.id {
 		d.output, d.steps = old.output, old.steps
 	}
