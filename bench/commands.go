@@ -17,22 +17,38 @@ func commands(ctx context.Context, b *bench) error {
 	if err := build(trivial, ".", "./trivial"); err != nil {
 		return err
 	}
-	r, busy := b.newRig(), b.newRig() // the second keeps the first one's inbox empty
+	r := b.newRig()
 	defer r.close()
-	defer busy.close()
+	starts, err := compare(ctx, *rounds, briefly, doing("a trivial Go program", spawn(trivial)), doing(versionCall, r.spawn("version")))
+	if err != nil {
+		return err
+	}
+	printTimes("a program's start", starts)
+	b.atMost(4, versionCall+", ms, against a trivial Go program", starts[1].p50(), starts[0].p50())
+	return cmp.Or(b.timeCalls(ctx, "", func(*rig) error { return nil }), firstCommand(ctx, b, r), absentRunner(ctx, r))
+}
+
+const versionCall = "`jobcar version`"
+
+// timeCalls compares single calls with the binary's own start. Join puts each rig on its bus.
+func (b *bench) timeCalls(ctx context.Context, where string, join func(*rig) error) error {
+	r, busy, hooked := b.newRig(), b.newRig(), b.newRig() // the first one's inbox stays empty
+	for _, each := range []*rig{r, busy, hooked} {
+		defer each.close()
+		if err := join(each); err != nil {
+			return err
+		}
+	}
 	var job codec.Job
 	if err := r.decode(&job, "start", command, "do nothing"); err != nil {
 		return err
 	}
-	hooked := b.newRig()
-	defer hooked.close()
 	hook, err := hooked.emptyHook(ctx)
 	if err != nil {
 		return err
 	}
 	results, err := compare(ctx, *rounds, briefly,
-		doing("`jobcar version`", r.spawn("version")),
-		doing("a trivial Go program", spawn(trivial)),
+		doing(versionCall, r.spawn("version")),
 		doing("`inbox`, empty", r.spawn("inbox")),
 		doing("`hook claude`, empty inbox", hook),
 		doing("`get`", r.spawn("get", job.ID)),
@@ -42,20 +58,18 @@ func commands(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	printTimes("one call", results)
-	version := results[0].p50()
-	b.atMost(4, "`jobcar version`, ms, against a trivial Go program", version, results[1].p50())
-	for _, call := range results[2:] {
-		b.atMost(1.5, call.name+", ms, against `jobcar version`", call.p50(), version)
+	printTimes(where+"one call", results)
+	for _, call := range results[1:] {
+		b.atMost(1.5, where+call.name+", ms, against "+versionCall, call.p50(), results[0].p50())
 	}
-	return cmp.Or(firstCommand(ctx, b, r), absentRunner(ctx, r))
+	return nil
 }
 
 func firstCommand(ctx context.Context, b *bench, warm *rig) error {
 	fresh, stopped := b.newRig(), b.newRig()
 	defer func() { fresh.close() }()
 	defer stopped.close()
-	if err := stopped.cliJob(ctx); err != nil {
+	if err := cmp.Or(warm.cliJob(ctx), stopped.cliJob(ctx)); err != nil {
 		return err
 	}
 	renew := func(context.Context) error {

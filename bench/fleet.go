@@ -40,7 +40,13 @@ func cluster(ctx context.Context, b *bench) error {
 	printResults("one at a time", all[0], p50Column, p99Column, countColumn, cpuColumn)
 	printResults(togetherIs, all[1], rateColumn(1), p99Column, cpuColumn)
 	fmt.Println("\nEach row has three servers of its own on this machine, which sync every write, and a session's own credentials.")
-	return nil
+
+	s, err := startServers(ctx, b.binary, filepath.Join(b.dir, "cluster"), 3)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	return b.timeCalls(ctx, "cluster: ", s.join)
 }
 
 // installServer puts the stock server that jobcar embeds beside the binary.

@@ -137,8 +137,12 @@ func burst(ctx context.Context, b *bench) error {
 	specs := field()
 	// Only River's early way does other work: it stores results in batches.
 	specs = slices.DeleteFunc(specs, func(s Spec) bool { return s.Way == early && s.Kind != "River" })
+	specs = append(specs, Spec{Name: "jobcar on a cluster", Kind: "jobcar", Way: goClient, Servers: 3})
 	for i := range specs {
 		specs[i].Burst = jobs
+	}
+	if err := b.installServer(); err != nil {
+		return err
 	}
 	all, err := b.contest(ctx, specs, realDisk, fewRounds(), Load{})
 	if err != nil {
@@ -146,7 +150,7 @@ func burst(ctx context.Context, b *bench) error {
 	}
 	printResults("10,000 at once", all[0], rateColumn(jobs), cpuColumn, memoryColumn)
 	fmt.Printf("\n%d submitters wait for no result. Bare spawn and task-spooler, which need a process for each waiting job, get %[1]d at a time.\n", inFlight)
-	b.judgeThroughput("burst: ", all[0], jobs)
+	b.judgeThroughput("burst: ", all[0][:len(specs)-1], jobs)
 	return nil
 }
 
