@@ -151,7 +151,7 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 
 func (s *Sidecar) reassign(ctx context.Context, _ *request, p *codec.ReassignParams) (*codec.Job, error) {
 	rec, err := s.runner.Get(p.JobID)
-	if rec = s.current(ctx, rec); err == nil && unstarted(rec) && !rec.Status.Ended() {
+	if rec = s.refreshUnstarted(ctx, rec); err == nil && unstarted(rec) && !rec.Status.Ended() {
 		return nil, codec.InvalidArgument.Errorf("%s is still in pool %s; it can be adopted once it runs", rec.ID, rec.Pool)
 	} else if err == nil && rec.Remote {
 		job, err := ask(ctx, s, rec.Runner, subjects.Operator, codec.OpReassign, *p)

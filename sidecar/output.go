@@ -27,7 +27,7 @@ func (s *Sidecar) logs(ctx context.Context, r *request, p *codec.LogsParams) (*c
 		return nil, err
 	}
 	p.MaxBytes = min(cmp.Or(p.MaxBytes, math.MaxInt64), r.piece())
-	if rec = s.current(ctx, rec); !s.runner.HasFiles(rec) && !unstarted(rec) {
+	if rec = s.refreshUnstarted(ctx, rec); !s.runner.HasFiles(rec) && !unstarted(rec) {
 		return askFiles(ctx, s, rec, codec.OpLogs, *p)
 	}
 	byFile := p.ByFile && r.socket != nil
@@ -79,7 +79,7 @@ func (s *Sidecar) output(ctx context.Context, r *request, p *codec.OutputParams)
 
 // gather reads up to limit bytes of a job's output, wherever it is.
 func (s *Sidecar) gather(ctx context.Context, rec store.Record, offset, limit int64) (codec.Chunk, error) {
-	if rec = s.current(ctx, rec); s.runner.HasFiles(rec) || unstarted(rec) {
+	if rec = s.refreshUnstarted(ctx, rec); s.runner.HasFiles(rec) || unstarted(rec) {
 		return s.runner.Output(rec, offset, limit)
 	}
 	var all codec.Chunk

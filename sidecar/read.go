@@ -72,7 +72,7 @@ func (s *Sidecar) read(ctx context.Context, r *request, params *codec.ReadParams
 		return nil, err
 	}
 	uri := p.scheme + rec.ID + p.rest
-	if rec = s.current(ctx, rec); !s.runner.HasFiles(rec) && rec.IsJob() {
+	if rec = s.refreshUnstarted(ctx, rec); !s.runner.HasFiles(rec) && rec.IsJob() {
 		return askFiles(ctx, s, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
 	}
 	files := s.runner.Files(rec)

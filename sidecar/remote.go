@@ -97,8 +97,8 @@ func (s *Sidecar) stopLost(ctx context.Context, rec store.Record) (stopped bool)
 	return err == nil && reply.Job.Status == codec.Cancelled
 }
 
-// current returns a job that may have left its pool, as it is now.
-func (s *Sidecar) current(ctx context.Context, rec store.Record) store.Record {
+// refreshUnstarted returns a job that may have left its pool, as it is now.
+func (s *Sidecar) refreshUnstarted(ctx context.Context, rec store.Record) store.Record {
 	if unstarted(rec) && !rec.Status.Ended() {
 		if refreshed, err := s.refresh(ctx, rec); err == nil {
 			return refreshed

@@ -127,7 +127,7 @@ func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) 
 	if err != nil || found && !cutShort {
 		return known, err
 	}
-	if err := cmp.Or(s.checkIntake(r, &p.StartParams), s.checkInput(r, &p.StartParams)); err != nil {
+	if err := cmp.Or(s.checkIntake(r, &p.StartParams), s.checkPayload(r, &p.StartParams)); err != nil {
 		return store.Record{}, err
 	} else if cutShort {
 		return s.enqueue(ctx, r, *p, known)
