@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
@@ -154,14 +153,23 @@ func (c *clusterChaos) timeRecovery() {
 func (c *clusterChaos) awaitReplicas() {
 	c.probing.Wait()
 	for _, name := range subjects.Streams() {
-		var info *jetstream.StreamInfo
-		ctx, cancel := context.WithTimeout(c.t.Context(), patience)
-		err := proc.Until(ctx, func() bool {
-			info = streamInfo(c.t, c.admin, name)
-			return len(info.Cluster.Replicas) == 2 && info.Cluster.Replicas[0].Current && info.Cluster.Replicas[1].Current
-		})
-		if cancel(); err != nil {
-			c.t.Fatalf("a replica stays behind, after %v: %s", c.tally, codec.JSON.Encode(info))
+		for tries := 1; !c.caughtUp(name); tries++ {
+			if tries == 4 {
+				c.t.Fatalf("a replica stays behind: %s", codec.JSON.Encode(streamInfo(c.t, c.admin, name)))
+			}
+			// The server's own catch-up can get stuck. This is what docs/fleet.md tells an operator to do.
+			c.t.Logf("a replica of %s is stuck, so its leader is asked to step down", name)
+			_, err := c.admin.Request("$JS.API.STREAM.LEADER.STEPDOWN."+string(name), nil, patience)
+			check(c.t, err)
 		}
 	}
+}
+
+func (c *clusterChaos) caughtUp(name subjects.Stream) bool {
+	ctx, cancel := context.WithTimeout(c.t.Context(), 30*time.Second)
+	defer cancel()
+	return proc.Until(ctx, func() bool {
+		replicas := streamInfo(c.t, c.admin, name).Cluster.Replicas
+		return len(replicas) == 2 && replicas[0].Current && replicas[1].Current
+	}) == nil
 }
