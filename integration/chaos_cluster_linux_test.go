@@ -152,24 +152,15 @@ func (c *clusterChaos) timeRecovery() {
 // promises nothing while two of its servers are behind.
 func (c *clusterChaos) awaitReplicas() {
 	c.probing.Wait()
+	// A leader that was cut off can need minutes; see docs/fleet.md.
+	ctx, cancel := context.WithTimeout(c.t.Context(), 10*time.Minute)
+	defer cancel()
 	for _, name := range subjects.Streams() {
-		for tries := 1; !c.caughtUp(name); tries++ {
-			if tries == 4 {
-				c.t.Fatalf("a replica stays behind: %s", codec.JSON.Encode(streamInfo(c.t, c.admin, name)))
-			}
-			// The server's own catch-up can get stuck. This is what docs/fleet.md tells an operator to do.
-			c.t.Logf("a replica of %s is stuck, so its leader is asked to step down", name)
-			_, err := c.admin.Request("$JS.API.STREAM.LEADER.STEPDOWN."+string(name), nil, patience)
-			check(c.t, err)
+		if proc.Until(ctx, func() bool {
+			replicas := streamInfo(c.t, c.admin, name).Cluster.Replicas
+			return len(replicas) == 2 && replicas[0].Current && replicas[1].Current
+		}) != nil {
+			c.t.Fatalf("a replica stays behind: %s", codec.JSON.Encode(streamInfo(c.t, c.admin, name)))
 		}
 	}
-}
-
-func (c *clusterChaos) caughtUp(name subjects.Stream) bool {
-	ctx, cancel := context.WithTimeout(c.t.Context(), 30*time.Second)
-	defer cancel()
-	return proc.Until(ctx, func() bool {
-		replicas := streamInfo(c.t, c.admin, name).Cluster.Replicas
-		return len(replicas) == 2 && replicas[0].Current && replicas[1].Current
-	}) == nil
 }
