@@ -23,6 +23,7 @@ import (
 
 // app is one run of the command.
 type app struct {
+	args          []string
 	session, home string
 	jsonFlag      bool
 	terminal      bool // stdout is one
@@ -39,7 +40,7 @@ func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)
 
 // Run runs the command line, and returns the exit status.
 func Run(args []string) int {
-	a := &app{terminal: term.IsTerminal(int(os.Stdout.Fd()))}
+	a := &app{args: args, terminal: term.IsTerminal(int(os.Stdout.Fd()))}
 	a.jsonFlag, _ = strconv.ParseBool(os.Getenv(variable("json")))
 	root := a.root()
 	root.SetArgs(joinBooleans(root, args))

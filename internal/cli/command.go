@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,8 +16,13 @@ import (
 // command builds a command from a parameter struct. Its required parameters can
 // also be given as arguments, in order; a list that follows them takes the rest.
 func command[P any](a *app, name, summary, example string, run func(context.Context, *P) error) *cobra.Command {
-	params := new(P)
 	cmd := &cobra.Command{Use: name, Short: summary, Example: "  " + strings.ReplaceAll(example, "\n", "\n  ")}
+	if !slices.Contains(a.args, name) {
+		// It can only be listed. Declaring every command's flags takes a tenth of a call.
+		cmd.Run = func(*cobra.Command, []string) {}
+		return cmd
+	}
+	params := new(P)
 	addParams(cmd, params)
 	var positional []codec.Param
 	for _, p := range codec.ParamsOf(params) {
