@@ -73,6 +73,9 @@ func run(slot Slot, main Main) int {
 	defer stop()
 
 	go keepLean() // it ends with the process
+	if slot.Role != Broker {
+		stopServerSampling()
+	}
 
 	var once sync.Once
 	report := func(outcome codec.Failure) {
