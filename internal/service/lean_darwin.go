@@ -1,3 +1,3 @@
 package service
 
-func keepLean() {}
+func keepLean(Role) {}

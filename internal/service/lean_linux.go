@@ -6,35 +6,47 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	shedEvery = 20 * time.Second
-	// idleProgram is more of the program than an idle service touches.
-	idleProgram = 7 << 20
+	collectEvery = 20 * time.Second
 	// idleGarbage is the growth that is worth a collection.
 	idleGarbage = 8 << 20
+	// idleProgram is more of the program than an idle service touches.
+	idleProgram = 7 << 20
 )
 
+// unmapEvery is long for the roles of which a machine may have thousands. The
+// next job maps its pages again, and waits for all who share them.
+var unmapEvery = map[Role]time.Duration{Sidecar: 10 * time.Minute, Keeper: 10 * time.Minute, Broker: collectEvery}
+
 // keepLean gives back the memory that work has left resident: garbage, and the
-// program's pages. The kernel maps far more of those than are touched, and they
-// come back from the page cache.
-func keepLean() {
-	program, settled := sync.OnceValue(unwrittenMappings), 0
-	for range time.Tick(shedEvery) {
-		if own, _ := resident(); own > settled+idleGarbage {
-			debug.FreeOSMemory()
-			settled, _ = resident()
-		} else {
-			settled = min(settled, own)
-		}
+// program's pages. The kernel maps far more of those than are touched, most of
+// them only for starting, and they come back from the page cache.
+func keepLean(role Role) {
+	program, settled := unwrittenMappings(), 0
+	unmap := func() {
 		if _, fromFiles := resident(); fromFiles > idleProgram {
-			for _, m := range program() {
+			for _, m := range program {
 				_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.from, m.to-m.from, unix.MADV_DONTNEED)
+			}
+		}
+	}
+	unmap()
+	for collections, unmappings := time.Tick(collectEvery), time.Tick(unmapEvery[role]); ; {
+		select {
+		case <-unmappings:
+			unmap()
+		case <-collections:
+			own, _ := resident()
+			if own > settled+idleGarbage {
+				debug.FreeOSMemory()
+				settled, _ = resident()
+			} else {
+				settled = min(settled, own)
 			}
 		}
 	}

@@ -72,7 +72,6 @@ func run(slot Slot, main Main) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 
-	go keepLean() // it ends with the process
 	if slot.Role != Broker {
 		stopServerSampling()
 	}
@@ -82,6 +81,7 @@ func run(slot Slot, main Main) int {
 		once.Do(func() {
 			_, _ = syscall.Write(reportFD, codec.JSON.Encode(outcome)) // the launcher may be gone
 			_, _ = syscall.Close(reportFD), syscall.Close(turnFD)
+			go keepLean(slot.Role) // it ends with the process
 		})
 	}
 	file := &boundedLog{file: os.Stderr, path: slot.Path("log")}
