@@ -175,9 +175,16 @@ func (c *chaos) sample() sample {
 }
 
 // judgeGrowth compares the end with the first fifth of the run. One goroutine or
-// descriptor leaked for each job would be far over these margins.
+// descriptor leaked for each job would be far over these margins. The heap is
+// judged by its troughs: a collection that ran while the job archive was being
+// written found 10 MiB more alive.
 func (v verdict) judgeGrowth() {
 	first, last := v.samples[0], v.samples[len(v.samples)-1]
+	some := min(len(v.samples), max(2, len(v.samples)/5))
+	trough := func(of []sample) int {
+		return slices.MinFunc(of, func(a, b sample) int { return a.HeapKiB - b.HeapKiB }).HeapKiB
+	}
+	first.HeapKiB, last.HeapKiB = trough(v.samples[:some]), trough(v.samples[len(v.samples)-some:])
 	for name, over := range map[string]bool{
 		"goroutines":  last.Goroutines > first.Goroutines+30,
 		"descriptors": last.SidecarFDs > first.SidecarFDs+10 || last.KeeperFDs > first.KeeperFDs+10,

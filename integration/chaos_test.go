@@ -172,7 +172,7 @@ func (c *chaos) misbehave(jobs, faults int) (samples []sample) {
 			c.calm()
 			return samples
 		}
-		if len(samples) < 5*c.tally["faults"]/faults {
+		if len(samples) < min(20, max(5, faults/5))*c.tally["faults"]/faults {
 			samples = append(samples, c.sample())
 		}
 		if c.random.IntN(5) > 0 {
