@@ -251,6 +251,51 @@ func TestExternalServerIsAskedForByName(t *testing.T) {
 	equal(t, w.service("broker").Alive(), false)
 }
 
+// Before any sign of life, a client might take a crash for a sidecar that never was.
+func TestCallOverNATSOutlastsAnEarlyCrash(t *testing.T) {
+	list := func(t *testing.T, conn *nats.Conn, session string) <-chan error {
+		c, err := client.OverNATS(conn, session, session)
+		check(t, err)
+		t.Cleanup(c.Close)
+		done := make(chan error, 1)
+		go func() {
+			_, err := c.List(t.Context(), codec.ListParams{})
+			done <- err
+		}()
+		return done
+	}
+	// A subscription that ends with its first message is a sidecar that dies at once.
+	doomed := func(t *testing.T, w *world, session string) *nats.Subscription {
+		conn := w.bus()
+		sub, err := conn.SubscribeSync("jobcar.req." + session + ".>")
+		check(t, err)
+		check(t, errors.Join(sub.AutoUnsubscribe(1), conn.Flush()))
+		return sub
+	}
+	t.Run("of the sidecar", func(t *testing.T) {
+		w := newWorld(t)
+		conn := w.bus()
+		doomed(t, w, "bob")
+		done := list(t, conn, "bob")
+		eventually(t, "the client finds nobody there", func() bool { return conn.Stats().InMsgs > 0 })
+		w.as("bob").ok("up")
+		check(t, <-done)
+	})
+	t.Run("of the server", func(t *testing.T) {
+		w := newWorld(t)
+		env, sub := w.operator(), doomed(t, w, "bob")
+		conn, err := nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]), nats.ReconnectWait(3*time.Second))
+		check(t, err)
+		defer conn.Close()
+		done := list(t, conn, "bob")
+		_, err = sub.NextMsg(patience)
+		check(t, err)
+		w.kill("broker")
+		w.as("bob").ok("up")
+		check(t, <-done)
+	})
+}
+
 func TestGoClientOverNATS(t *testing.T) {
 	w := newWorld(t)
 	c, err := client.OverNATS(w.bus(), "alice", "alice")

@@ -39,13 +39,19 @@ func Request(ctx context.Context, conn *nats.Conn, m *nats.Msg) (*nats.Msg, erro
 // Ping returns the answer on subject, or nil if nobody gives one. An error means
 // that the asker's own connection is in doubt, which says nothing of the other side.
 func Ping(ctx context.Context, conn *nats.Conn, subject string, body []byte) (*nats.Msg, error) {
+	answer, err := Probe(ctx, conn, subject, body)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil, nil
+	}
+	return answer, err
+}
+
+// Probe is Ping, but returns nats.ErrNoResponders if nobody even listens.
+func Probe(ctx context.Context, conn *nats.Conn, subject string, body []byte) (*nats.Msg, error) {
 	ping, cancel := context.WithTimeout(ctx, PingTimeout)
 	defer cancel()
 	answer, err := Request(ping, conn, &nats.Msg{Subject: subject, Reply: NewInbox(conn), Data: body})
-	switch {
-	case errors.Is(err, nats.ErrNoResponders):
-		return nil, nil
-	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return nil, conn.FlushTimeout(PingTimeout)
 	}
 	return answer, err

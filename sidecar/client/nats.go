@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -83,12 +84,13 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 	var seen time.Time // when the sidecar was last known to be there
 	// One that is only stalled would start the job later, after its caller had been told no.
 	if op == codec.OpSubmit.Name {
-		if present, err := r.serving(ctx, request.Reply); err != nil {
+		if present, err := r.serving(ctx, request.Reply); err != nil && !errors.Is(err, nats.ErrNoResponders) {
 			return nil, r.unreachable(err)
 		} else if seen = time.Now(); present == nil {
 			return nil, r.absent()
 		}
 	}
+	connected := r.conn.IsConnected()
 	if err := r.conn.PublishMsg(request); err != nil {
 		return nil, r.unreachable(err)
 	}
@@ -107,7 +109,9 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 			serving = &codec.ServingReply{}
 		case <-time.After(silence):
 			var doubt error
-			if serving, doubt = r.serving(ctx, request.Reply); doubt != nil && !seen.IsZero() {
+			if serving, doubt = r.serving(ctx, request.Reply); errors.Is(doubt, nats.ErrNoResponders) {
+				seen = cmp.Or(seen, time.Now()) // the request did not bounce, so it was taken by one that has died since
+			} else if doubt != nil && (connected || !seen.IsZero()) {
 				seen = time.Now() // an outage at this end says nothing of the other
 			}
 			silence = min(2*silence, longestSilence)
@@ -117,7 +121,7 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 			return nil, context.Cause(ctx)
 		}
 		switch {
-		case len(replies) > 0 || ctx.Err() != nil:
+		case len(replies)+len(arrivals)+len(changes) > 0 || ctx.Err() != nil:
 		case r.conn.IsClosed():
 			return nil, r.unreachable(nats.ErrConnectionClosed)
 		case serving == nil && seen.IsZero():
@@ -132,10 +136,11 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 	}
 }
 
-// serving returns nil if the sidecar does not answer. The question follows the
-// request through the same subscription, so it cannot overtake it.
+// serving returns nil if the sidecar does not answer, with errors as from
+// bus.Probe. The question follows the request through the same subscription,
+// so it cannot overtake it.
 func (r *remote) serving(ctx context.Context, replySubject string) (*codec.ServingReply, error) {
-	answer, err := bus.Ping(ctx, r.conn, subjects.Request(r.runner, subjects.Host(r.caller), codec.OpServing.Name), codec.Pack(codec.ServingParams{Reply: replySubject}))
+	answer, err := bus.Probe(ctx, r.conn, subjects.Request(r.runner, subjects.Host(r.caller), codec.OpServing.Name), codec.Pack(codec.ServingParams{Reply: replySubject}))
 	if answer == nil {
 		return nil, err
 	}
