@@ -2,8 +2,14 @@ package proc
 
 import (
 	"bufio"
+	"errors"
+	"io/fs"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -61,6 +67,42 @@ func TestEndTree(t *testing.T) {
 	}
 	if !service[0].Alive() || !other.Alive() {
 		t.Error("a service, or another job, was ended")
+	}
+}
+
+// A shell that outlives its child, if only for a moment, runs its next command.
+func TestEndedTreeRunsNoFurtherCommand(t *testing.T) {
+	const copies = 30 // each is one more chance of a wrong order
+	for name, step := range map[string]string{
+		"in sequence":     "(" + sleeper + "; : >>$NEXT) & ",
+		"in a pipeline":   "sleep 600 | (sh -c 'echo $PPID'; read _; : >>$NEXT) & ",
+		"deaf to SIGTERM": "(trap '' TERM; " + sleeper + "; : >>$NEXT) & ",
+	} {
+		t.Run(name, func(t *testing.T) {
+			job, next := codec.RandomToken(), filepath.Join(t.TempDir(), "next")
+			t.Setenv("NEXT", next)
+			root, _ := start(t, job, strings.Repeat(step, copies)+"wait", copies)
+			if left := EndTree(t.Context(), job, root, 200*time.Millisecond); left != 0 {
+				t.Errorf("%d are left", left)
+			}
+			if _, err := os.Stat(next); !errors.Is(err, fs.ErrNotExist) {
+				t.Errorf("a command ran after the stop: %v", err)
+			}
+		})
+	}
+}
+
+func TestWaitersComeFirstWhenPIDsWrap(t *testing.T) {
+	live := map[int]info{}
+	for pid, parent := range map[int]int{32766: 1, 32767: 32766, 300: 32766, 301: 300} {
+		live[pid] = info{ID: ID{PID: pid}, parent: parent}
+	}
+	var pids []int
+	for _, p := range waitersFirst(live) {
+		pids = append(pids, p.PID)
+	}
+	if want := []int{32766, 300, 301, 32767}; !slices.Equal(pids, want) {
+		t.Errorf("got %v, want %v", pids, want)
 	}
 }
 

@@ -1,7 +1,10 @@
 package proc
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -22,7 +25,7 @@ func EndTree(ctx context.Context, jobID string, root ID, grace time.Duration) (s
 	defer cancel()
 	err := Until(polite, func() bool {
 		first, live := len(warned) == 0, t.survey()
-		for _, p := range live {
+		for _, p := range waitersFirst(live) {
 			// A newcomer under a live member may be its clean-up: leave it to finish.
 			if _, tended := live[p.parent]; !warned[p.ID] && (first || !tended) {
 				warned[p.ID] = true
@@ -38,13 +41,41 @@ func EndTree(ctx context.Context, jobID string, root ID, grace time.Duration) (s
 	defer cancel()
 	_ = Until(firm, func() bool { // the count tells of a timeout
 		live := t.survey()
-		for _, p := range live {
+		for _, p := range waitersFirst(live) {
 			p.Signal(syscall.SIGKILL)
 		}
 		survivors = len(live)
 		return survivors == 0
 	})
 	return survivors
+}
+
+// waitersFirst puts each process before those that it may be waiting for: a
+// parent before its children, and a pipeline's reader before its older writer.
+// One that saw them end before its own signal came would run its next command.
+func waitersFirst(live map[int]info) []info {
+	var tops, ordered []info
+	children := map[int][]info{}
+	// Pids count up from the parent's, and wrap as an unsigned number does.
+	oldestFirst := func(a, b info) int { return cmp.Compare(uint(a.PID-a.parent), uint(b.PID-b.parent)) }
+	for _, p := range slices.SortedFunc(maps.Values(live), oldestFirst) {
+		if _, tended := live[p.parent]; tended {
+			children[p.parent] = append(children[p.parent], p)
+		} else {
+			tops = append(tops, p)
+		}
+	}
+	var visit func(info)
+	visit = func(p info) {
+		ordered = append(ordered, p)
+		for _, child := range slices.Backward(children[p.PID]) {
+			visit(child)
+		}
+	}
+	for _, p := range tops {
+		visit(p)
+	}
+	return ordered
 }
 
 // tree remembers members between surveys, because the death of a parent erases
