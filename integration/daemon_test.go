@@ -207,6 +207,18 @@ func TestDaemonCrashLoop(t *testing.T) {
 	w.fails(codec.NotFound, "", "read", "agent://"+notices[0].NoticeID)
 }
 
+func TestDaemonThatStaysUpLeavesItsCrashLoop(t *testing.T) {
+	w := newWorld(t)
+	w.arm(fault.Haste)
+	d := w.daemon(`echo >>starts; [ $(wc -l <starts) -gt 3 ] || exit 3; echo up; read line`, "--restart", "always", "--ready_log", "up")
+	ready := w.hears(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonReady)[3]
+	if ready.DurationMS < 4900 { // five hastened minutes, less the rounding of two clocks
+		t.Errorf("it was reported after only %d ms", ready.DurationMS)
+	}
+	w.ok("input", d.ID, "--keys", "Enter")
+	w.hears(d.ID, codec.DaemonRestarting)
+}
+
 func TestDaemonRestartPolicies(t *testing.T) {
 	w := newWorld(t, "JOBCAR_MAX_JOBS=1")
 	done := w.daemon("sleep 300 & echo $! >left", "--restart", "on-failure")

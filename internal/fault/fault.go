@@ -6,6 +6,9 @@ package fault
 // the Guard, of the same name.
 const DirVariable = "JOBCAR_FAULTS"
 
+// Haste is the file there that turns the minutes of a Long wait into seconds.
+const Haste = "haste"
+
 // Point is a step at which a process can be made to die.
 type Point string
 

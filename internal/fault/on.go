@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // At kills this process if the point is armed. Removing the file disarms it,
@@ -22,6 +23,14 @@ func Armed(p Point) bool { return exists(string(p)) }
 
 // Disabled reports whether the guard has been taken out.
 func Disabled(g Guard) bool { return disabled[g] }
+
+// Long returns a wait that no test could sit out, shortened if there is Haste.
+func Long(d time.Duration) time.Duration {
+	if exists(Haste) {
+		return d / 60
+	}
+	return d
+}
 
 var disabled = map[Guard]bool{Deduplication: exists(string(Deduplication)), EpochFence: exists(string(EpochFence))}
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bell"
+	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/ring"
 )
@@ -117,7 +118,7 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 
 // watch follows a process until it exits, or is to be stopped or replaced.
 func (d *daemon) watch(ready *readiness, exited <-chan struct{}) (stopped bool) {
-	steady := time.After(steadyAfter)
+	steady := time.After(fault.Long(steadyAfter))
 	for d.publish(); !d.restartAsked(); {
 		select {
 		case <-exited:
