@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -255,7 +256,14 @@ func TestTopWithOneSessionsCredentials(t *testing.T) {
 	alice.startAs("after", "sleep 1000")
 	win.shows("after +running", "^alice +live", "!bob", "!private", "![Vv]iolation")
 
-	f.member("alice").as("bob").top().shows("status 1", "!private")
+	f.member("alice").as("bob").top().shows("status 1", `pass\s+--session\s+alice`, "!private")
+}
+
+func TestTopSaysWhenItMayWatchNothing(t *testing.T) {
+	config := filepath.Join(t.TempDir(), "server.conf")
+	check(t, os.WriteFile(config, []byte(`authorization {users: [{user: u, password: p, permissions: {subscribe: "_INBOX.>"}}]}`), 0o600))
+	url := strings.Replace(newServer(t, "-c", config).url, "//", "//u:p@", 1)
+	newWorld(t, "JOBCAR_SERVER="+url).top().shows("status 1", "may not watch session alice")
 }
 
 func TestTopEndsOnASignalAndNeedsATerminal(t *testing.T) {
