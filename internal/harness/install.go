@@ -75,6 +75,9 @@ func (h Harness) Uninstall(s Scope) (Plan, error) { return h.plan(s, editor.remo
 var byteOrderMark = []byte("\ufeff")
 
 func (h Harness) plan(s Scope, edit func(editor, []byte) ([]byte, error)) (plan Plan, _ error) {
+	if err := h.checkPlace(s); err != nil {
+		return nil, err
+	}
 	for _, p := range h.parts(s) {
 		file, err := os.ReadFile(p.path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -150,7 +153,7 @@ func replace(path string, text []byte, s Scope) error {
 
 // Present reports whether any of the adapter is there.
 func (h Harness) Present(s Scope) bool {
-	return slices.ContainsFunc(h.parts(s), func(p part) bool {
+	return h.checkPlace(s) == nil && slices.ContainsFunc(h.parts(s), func(p part) bool {
 		text := p.text()
 		rest, err := p.remove(text)
 		if err != nil {

@@ -73,6 +73,7 @@ func TestWhatCannotBeEditedIsRefused(t *testing.T) {
 		{"hooks", `{"hooks": {"Stop": {}}}`, `"Stop" should look like []`},
 		{"toml", "a = 1\nb =", "line 2"},
 		{"toml", "mcp_servers = { other = {} }", "laid out"},
+		{"toml", "s = '''\n[mcp_servers.jobcar]\n'''\n", "laid out"},
 		{"toml", "[mcp_servers.jobcar]\ncommand = 'mine'", "did not add"},
 	} {
 		if _, err := editors[test[0]].add([]byte(test[1]), here); err == nil || !strings.Contains(err.Error(), test[2]) {
@@ -121,6 +122,22 @@ func TestEveryAdapterComesAndGoes(t *testing.T) {
 				t.Errorf("%s left %v", h, left)
 			}
 		}
+	}
+}
+
+func TestOneHarnessLeavesAnothersAdapterAlone(t *testing.T) {
+	s := Scope{true, t.TempDir()}
+	t.Setenv("PI_CODING_AGENT_DIR", s.Dir)
+	apply(t, s)(Pi.Install(s, here))
+	_, installing := OhMyPi.Install(s, here)
+	_, uninstalling := OhMyPi.Uninstall(s)
+	for _, err := range []error{installing, uninstalling} {
+		if err == nil || !strings.Contains(err.Error(), "is the adapter of pi") {
+			t.Errorf("got %v", err)
+		}
+	}
+	if OhMyPi.Present(s) || !Pi.Present(s) {
+		t.Error("the adapter is taken for oh-my-pi's")
 	}
 }
 

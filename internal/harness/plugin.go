@@ -62,11 +62,22 @@ func (plugin) remove(text []byte) ([]byte, error) {
 	return text, nil
 }
 
-func (plugin) command(text []byte) Command {
-	var found installed
+func (plugin) command(text []byte) Command { return installedIn(text).Command }
+
+// installedIn returns the zero value for a file that names no command.
+func installedIn(text []byte) (found installed) {
 	_, rest, _ := bytes.Cut(text, []byte(installedLine))
 	if json.NewDecoder(bytes.NewReader(rest)).Decode(&found) != nil || len(found.Command) == 0 {
-		return nil
+		return installed{}
 	}
-	return found.Command
+	return found
+}
+
+// checkPlace refuses files that are another harness's: one variable moves both pi's and oh-my-pi's.
+func (h Harness) checkPlace(s Scope) error {
+	bridge := h.parts(s)[0]
+	if other := installedIn(bridge.text()).Harness; other != "" && other != h {
+		return codec.InvalidArgument.Errorf("%s is the adapter of %s, and %s cannot share its directory; nothing was changed", bridge.path, other, h)
+	}
+	return nil
 }

@@ -89,7 +89,8 @@ func (e tomlServer) add(text []byte, c Command) ([]byte, error) {
 	if _, after, err := parseTOML([]byte(edited)); err != nil || after != rest || !slices.Equal(e.command([]byte(edited)), c) {
 		return nil, errLayout
 	}
-	return []byte(edited), nil
+	_, err = e.remove([]byte(edited)) // nothing goes in that could not come out
+	return []byte(edited), err
 }
 
 func (e tomlServer) remove(text []byte) ([]byte, error) {
