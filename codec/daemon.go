@@ -83,6 +83,21 @@ type DaemonRef struct {
 	JobID string `json:"job_id" required:"true" help:"the daemon's id"`
 }
 
+// DaemonWaitParams waits for a line of a daemon's output.
+type DaemonWaitParams struct {
+	DaemonRef
+	Pattern   string `json:"pattern" required:"true" help:"a regular expression for the line, or for a prompt"`
+	Offset    int64  `json:"offset,omitempty" help:"the byte of output from which to look, such as an earlier next_offset, or the offset that input returned"`
+	TimeoutMS *int64 `json:"timeout_ms,omitempty" default:"60000" help:"give up after this many milliseconds"`
+}
+
+// DaemonWaitReply has neither a match nor TimedOut if the daemon ended first.
+type DaemonWaitReply struct {
+	Job      Job  `json:"job"`
+	TimedOut bool `json:"timed_out"`
+	Match
+}
+
 // DaemonRestartParams starts a daemon again, under the same id.
 type DaemonRestartParams struct {
 	DaemonRef

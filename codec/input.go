@@ -26,7 +26,7 @@ func (p *InputParams) Check() error {
 	case (p.Rows == 0) != (p.Cols == 0) || max(p.Rows, p.Cols) > math.MaxUint16:
 		return InvalidArgument.Errorf("rows and cols go together, and each is 1 to %d", math.MaxUint16)
 	case cmp.Or(p.Text, p.Signal) == "" && len(p.Data)+len(p.Keys)+p.Rows == 0 && !p.EOF:
-		return InvalidArgument.Errorf("one of text, keys, signal and eof is required")
+		return InvalidArgument.Errorf("one of text, keys, signal, eof, and rows with cols is required")
 	}
 	return checkKey("request_id", p.RequestID)
 }

@@ -26,6 +26,7 @@ var (
 	OpDaemonStart   = Op[DaemonStartParams, DaemonReply]{"daemon_start", "Start a server or watcher, and find out when it is ready"}
 	OpDaemonList    = Op[Paging, DaemonList]{"daemon_list", "List this session's daemons, newest first"}
 	OpDaemonStatus  = Op[DaemonRef, Job]{"daemon_status", "Show one daemon"}
+	OpDaemonWait    = Op[DaemonWaitParams, DaemonWaitReply]{"daemon_wait", "Wait for a line of a daemon's output"}
 	OpDaemonStop    = Op[DaemonRef, StopReply]{"daemon_stop", "End a daemon and everything that it started"}
 	OpDaemonRestart = Op[DaemonRestartParams, DaemonReply]{"daemon_restart", "Start a daemon again, under the same id"}
 	OpInput         = Op[InputParams, InputReply]{"input", "Send text, keys, a signal or the end of input to a job or daemon"}

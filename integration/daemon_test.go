@@ -132,6 +132,33 @@ func TestDaemonServes(t *testing.T) {
 	})
 }
 
+func TestWaitForADaemonsLine(t *testing.T) {
+	onEitherRunner(t, func(w, _ *world, on ...string) {
+		t := w.t
+		d := w.ready(w.daemon(`echo built first; while read what; do printf "built $what"; done`, append(on, "--ready_log", "built")...))
+		wait := func(pattern string, from int64, flags ...string) codec.DaemonWaitReply {
+			return reply[codec.DaemonWaitReply](w, append([]string{"daemon", "wait", d.ID, pattern, "--offset", fmt.Sprint(from)}, flags...)...)
+		}
+		first := wait("built", 0)
+		equal(t, []any{*first.Line, first.TimedOut}, []any{"built first", false})
+		none := wait("built", *first.NextOffset, "--timeout_ms", "1")
+		equal(t, []any{*none.Matched, none.TimedOut}, []any{false, true})
+
+		// A wait goes on through a restart, and an unfinished line counts.
+		waiter := w.spawn("daemon", "wait", d.ID, "built again", "--offset", fmt.Sprint(*first.NextOffset))
+		w.ready(reply[codec.Job](w, "daemon", "restart", d.ID))
+		w.ok("input", d.ID, "--text", "again\n")
+		equal(t, *decode[codec.DaemonWaitReply](t, waiter.line()).Line, "built again")
+
+		w.ok("input", d.ID, "--eof")
+		ended := wait("never", 0)
+		equal(t, []any{*ended.Matched, ended.TimedOut, ended.Job.Status}, []any{false, false, codec.Completed})
+		w.hears(d.ID, codec.DaemonExited)
+		w.fails(codec.InvalidArgument, "pattern", "daemon", "wait", d.ID, "(")
+		w.as("mallory").fails(codec.NotFound, "daemon list", "daemon", "wait", d.ID, "built")
+	})
+}
+
 func TestDaemonNoticesGoToTheCurrentEpoch(t *testing.T) {
 	onEitherRunner(t, func(w, _ *world, on ...string) {
 		t, g := w.t, w.gate()
@@ -222,7 +249,9 @@ func TestDaemonThatStaysUpLeavesItsCrashLoop(t *testing.T) {
 func TestDaemonRestartPolicies(t *testing.T) {
 	w := newWorld(t, "JOBCAR_MAX_JOBS=1")
 	done := w.daemon("sleep 300 & echo $! >left", "--restart", "on-failure")
-	equal(t, w.hears(done.ID, codec.DaemonExited)[0].Status, codec.Completed)
+	exit := w.hears(done.ID, codec.DaemonExited)[0]
+	equal(t, exit.Status, codec.Completed)
+	contains(t, codec.OrZero(exit.Detail), "must stay in the foreground")
 	left, err := strconv.Atoi(strings.TrimSpace(readFile(t, w.path("left"))))
 	check(t, err)
 	equal(t, proc.Identify(left).Alive(), false)

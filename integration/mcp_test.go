@@ -136,6 +136,10 @@ func TestMCPBadInput(t *testing.T) {
 	p.fails(codec.InvalidArgument, "jobs takes []", "hub", object{"op": "jobs", "to": "bob"})
 	w.fails(codec.InvalidArgument, "tool_prefix", "mcp", "--tool_prefix", "a b")
 	equal(t, w.service("sidecar").Alive(), false)
+
+	p.fails(codec.NotFound, "`job_list` shows", "job_get", object{"job_id": "nope"})
+	said, _ := w.command(t.Context(), "sh", "-c", "echo not json | jobcar mcp").CombinedOutput()
+	contains(t, string(said), "cannot read a JSON-RPC message")
 }
 
 func TestMCPRepliesFit(t *testing.T) {

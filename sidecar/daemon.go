@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -44,7 +45,7 @@ func (s *Sidecar) findDaemon(r *request, id string) (store.Record, error) {
 // notAwaitable is the error for a wait on a daemon.
 func notAwaitable(id string) error {
 	return codec.InvalidArgument.Errorf("%s is a daemon, which has no end to wait for; its notices come to `jobcar inbox`, "+
-		"and `jobcar logs %s --follow --grep RE --head 1` waits for a line", id, id)
+		"and `jobcar daemon wait` waits for a line of its output", id)
 }
 
 func (s *Sidecar) daemonList(ctx context.Context, r *request, p *codec.Paging) (*codec.DaemonList, error) {
@@ -70,6 +71,22 @@ func (s *Sidecar) daemonStatus(ctx context.Context, r *request, p *codec.DaemonR
 		return nil, err
 	}
 	return s.get(ctx, r, &codec.JobRef{JobID: p.JobID})
+}
+
+func (s *Sidecar) daemonWait(ctx context.Context, r *request, p *codec.DaemonWaitParams) (*codec.DaemonWaitReply, error) {
+	if _, err := s.findDaemon(r, p.JobID); err != nil {
+		return nil, err
+	}
+	line, deadline := codec.WaitParams{JobRef: codec.JobRef(p.DaemonRef), Pattern: p.Pattern, Offset: p.Offset}, time.Now().Add(codec.Millis(*p.TimeoutMS))
+	match, err := s.awaitLine(ctx, r, &line, deadline)
+	if err != nil {
+		return nil, err
+	}
+	job, err := s.get(ctx, r, &line.JobRef)
+	if err != nil {
+		return nil, err
+	}
+	return &codec.DaemonWaitReply{Job: *job, Match: match, TimedOut: !*match.Matched && !job.Status.Ended()}, nil
 }
 
 func (s *Sidecar) daemonStop(ctx context.Context, r *request, p *codec.DaemonRef) (*codec.StopReply, error) {

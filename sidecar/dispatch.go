@@ -94,6 +94,7 @@ func (s *Sidecar) routes() map[string]handler {
 	route(s, routes, codec.OpDaemonStart, allowed, s.daemonStart)
 	route(s, routes, codec.OpDaemonList, allowed, s.daemonList)
 	route(s, routes, codec.OpDaemonStatus, anyOwner, s.daemonStatus)
+	route(s, routes, codec.OpDaemonWait, anyOwner, s.daemonWait)
 	route(s, routes, codec.OpDaemonStop, anyOwner, s.daemonStop)
 	route(s, routes, codec.OpDaemonRestart, allowed, s.daemonRestart)
 	route(s, routes, codec.OpInput, anyOwner, s.input)

@@ -16,6 +16,9 @@ func (a *app) daemonCommands() []*cobra.Command {
 			"jobcar daemon start 'tsc --watch' 'check the types' --ready_log 'Watching for' --restart on-failure", daemonStarted),
 		call(a, codec.OpDaemonList, "jobcar daemon list", daemonTable),
 		call(a, codec.OpDaemonStatus, "jobcar daemon status "+exampleDaemon, jobSheet),
+		call(a, codec.OpDaemonWait, "jobcar daemon wait "+exampleDaemon+" 'compiled in'", func(r *codec.DaemonWaitReply) string {
+			return waitText(&codec.WaitReply{Job: r.Job, TimedOut: r.TimedOut, Match: r.Match}, false)
+		}),
 		call(a, codec.OpDaemonStop, "jobcar daemon stop "+exampleDaemon, stopText),
 		call(a, codec.OpDaemonRestart, "jobcar daemon restart "+exampleDaemon, daemonStarted))
 	return []*cobra.Command{

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -108,11 +109,15 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 		outcome = process.outcome()
 	}()
 	stopped = d.watch(ready, exited)
+	var note string
+	if !stopped && !d.restartAsked() && syscall.Kill(-d.process.PID, 0) == nil {
+		note = "what it left running was ended; a daemon must stay in the foreground"
+	}
 	left := proc.EndTree(context.Background(), d.spawn.ID, d.process, d.spawn.Grace)
 	<-exited
 	d.endInput()
 	d.output.close()
-	outcome.Detail = joinNotes(outcome.Detail, survivors(left), d.output.loss())
+	outcome.Detail = joinNotes(outcome.Detail, note, survivors(left), d.output.loss())
 	return outcome, stopped
 }
 

@@ -51,12 +51,12 @@ func (s *server) handler(t tool) sdk.ToolHandler {
 		if errors.Is(err, errNeedsRoots) {
 			return askForRoots(), nil
 		} else if err != nil {
-			return failure(err), nil
+			return s.failure(err), nil
 		}
 		// The call outlives its handler, since it acknowledges after the reply is written.
 		s.calls.Go(func() {
 			if err := c.perform(ctx, action); err != nil {
-				c.results <- failure(err)
+				c.results <- s.failure(err)
 			}
 		})
 		for began := time.Now(); ; {
@@ -78,8 +78,10 @@ func reportProgress(ctx context.Context, request *sdk.CallToolRequest, waited ti
 	}
 }
 
-func failure(err error) *sdk.CallToolResult {
-	text := codec.JSON.Encode(codec.Failure{Error: codec.AsError(err)})
+func (s *server) failure(err error) *sdk.CallToolResult {
+	failed := *codec.AsError(err)
+	failed.Message = s.toolNames.Replace(failed.Message)
+	text := codec.JSON.Encode(codec.Failure{Error: &failed})
 	return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: string(text)}}}
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -49,6 +51,9 @@ func (t *outcomes) Connect(ctx context.Context) (_ sdk.Connection, err error) {
 
 func (t *outcomes) Read(ctx context.Context) (jsonrpc.Message, error) {
 	message, err := t.Connection.Read(ctx)
+	if err != nil && !errors.Is(err, io.EOF) && ctx.Err() == nil {
+		return nil, fmt.Errorf("cannot read a JSON-RPC message from the client: %w", err)
+	}
 	request, ok := message.(*jsonrpc.Request)
 	if !ok {
 		return message, err

@@ -6,6 +6,7 @@ package mcp
 
 import (
 	"context"
+	"strings"
 	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -28,9 +29,10 @@ type Config struct {
 
 type server struct {
 	Config
-	fresh    string // the session of calls that name no conversation
-	outcomes *outcomes
-	calls    sync.WaitGroup
+	fresh     string // the session of calls that name no conversation
+	outcomes  *outcomes
+	toolNames *strings.Replacer // for the commands that an error advises
+	calls     sync.WaitGroup
 }
 
 const habits = "Runs shell commands as durable jobs. Start anything that may take over 30 s in the background, " +
@@ -41,9 +43,12 @@ func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 	s := &server{Config: cfg, fresh: "mcp-" + codec.RandomToken(), outcomes: newOutcomes(transport)}
 	protocol := sdk.NewServer(&sdk.Implementation{Name: "jobcar", Version: version.Release},
 		&sdk.ServerOptions{Instructions: habits + " " + s.arrival(), Capabilities: &sdk.ServerCapabilities{}})
+	var names []string
 	for _, t := range s.tools() {
 		protocol.AddTool(t.describe(cfg.ToolPrefix), s.handler(t))
+		names = append(names, "`jobcar "+t.command(), "`"+cfg.ToolPrefix+t.name)
 	}
+	s.toolNames = strings.NewReplacer(names...)
 	if cfg.Harness == "" { // an adapter can name the conversation of a tool call only
 		s.addResources(protocol)
 	}

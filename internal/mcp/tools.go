@@ -37,6 +37,7 @@ func (s *server) tools() []tool {
 			"If it is not ready within 2 s, you are told when it is, and also if it exits: do not poll.", plain(codec.OpDaemonStart)),
 		newTool("daemon_list", looks, codec.OpDaemonList.Summary+".", plain(codec.OpDaemonList)),
 		newTool("daemon_status", looks, codec.OpDaemonStatus.Summary+"."+noPolls, plain(codec.OpDaemonStatus)),
+		newTool("daemon_wait", looks, codec.OpDaemonWait.Summary+", such as a watcher's next build.", plain(codec.OpDaemonWait)),
 		newTool("daemon_stop", stops, codec.OpDaemonStop.Summary+".", plain(codec.OpDaemonStop)),
 		newTool("daemon_restart", runs, codec.OpDaemonRestart.Summary+".", plain(codec.OpDaemonRestart)),
 		newTool("inbox", takes, "Take the results and messages that are ready; with wait_ms, wait for some."+noPolls,
@@ -60,6 +61,11 @@ const opParam = "op"
 
 func newTool(name string, hints sdk.ToolAnnotations, description string, actions ...action) tool {
 	return tool{name, description, hints, actions}
+}
+
+// command returns what the command line calls the tool.
+func (t tool) command() string {
+	return strings.ReplaceAll(strings.TrimPrefix(t.name, "job_"), "_", " ")
 }
 
 func (t tool) ops() (names []string) {

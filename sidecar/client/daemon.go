@@ -22,6 +22,11 @@ func (c *Client) Daemon(ctx context.Context, id string) (*codec.Job, error) {
 	return Call(ctx, c, codec.OpDaemonStatus, codec.DaemonRef{JobID: id})
 }
 
+// WaitDaemon waits for a line of a daemon's output.
+func (c *Client) WaitDaemon(ctx context.Context, p codec.DaemonWaitParams) (*codec.DaemonWaitReply, error) {
+	return Call(ctx, c, codec.OpDaemonWait, p)
+}
+
 // StopDaemon ends a daemon's whole tree, and returns when it has ended.
 func (c *Client) StopDaemon(ctx context.Context, id string) (*codec.StopReply, error) {
 	return Call(ctx, c, codec.OpDaemonStop, codec.DaemonRef{JobID: id})

@@ -68,6 +68,7 @@ assert.equal(daemon.working_dir, project);
 assert.equal((await call("daemon_list", {})).daemons[0].id, job_id);
 assert.notEqual((await call("daemon_restart", { job_id })).pid, daemon.pid);
 assert.equal((await call("daemon_status", { job_id })).daemon_restarts, 1);
+assert.equal((await call("daemon_wait", { job_id, pattern: "^up$" })).line, "up");
 assert.equal((await call("daemon_stop", { job_id })).job.status, "cancelled");
 await call("inbox", {}); // on a busy machine, its readiness comes as a notice
 
