@@ -65,22 +65,10 @@ func (in *Inbox) Runners() []string {
 	return slices.Collect(maps.Keys(runners))
 }
 
-// NoteTaker makes one that has taken a job from a pool one of the Runners.
-func (in *Inbox) NoteTaker(runner string) { in.noteRunner("took/"+runner, runner) }
-
-// Gave reports whether the ledger says that a job was given to that runner, or
-// to a pool from which it has claimed it.
-func (in *Inbox) Gave(ctx context.Context, jobID, runner string) bool {
+// Gave reports whether the ledger says that a job was given to that runner.
+func (in *Inbox) Gave(jobID, runner string) bool {
 	_, to := in.trustee(jobID)
-	if to.Pool == "" {
-		return to.Runner == runner
-	}
-	claim, err := in.claimOn(ctx, to.Pool, jobID)
-	return err == nil && claim.Runner() == runner
-}
-
-func (in *Inbox) claimOn(ctx context.Context, name, jobID string) (pool.Claim, error) {
-	return pool.ClaimOn(ctx, in.cfg.Bus, pool.Job{Pool: name, Caller: in.host(), ID: jobID})
+	return to.Runner == runner
 }
 
 // Renew keeps the note of who has a job from expiring.
@@ -101,20 +89,12 @@ func (in *Inbox) entrusting(key string, to Trustee) []event {
 // overhear notes a start that this session has sent straight to a runner.
 func (in *Inbox) overhear(m *nats.Msg) {
 	// What the server sends of itself has no reply subject.
-	if runner := subjects.RunnerOf(m.Subject); subjects.IsReply(m.Reply) {
-		in.noteRunner(asked(runner), runner)
-	}
-}
-
-// noteRunner does not wait for the ledger.
-func (in *Inbox) noteRunner(key, runner string) {
-	if runner == in.host() {
-		return
-	}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	for _, e := range in.entrusting(key, Trustee{Runner: runner}) {
-		in.enqueue(e)
+	if runner := subjects.RunnerOf(m.Subject); subjects.IsReply(m.Reply) && runner != in.host() {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		for _, e := range in.entrusting(asked(runner), Trustee{Runner: runner}) {
+			in.enqueue(e)
+		}
 	}
 }
 
@@ -159,7 +139,7 @@ func (in *Inbox) vetJob(ctx context.Context, writer, jobID, claimedPool string) 
 		to.Pool = claimedPool
 	}
 	if to.Pool != "" {
-		claim, err := in.claimOn(ctx, to.Pool, jobID)
+		claim, err := pool.ClaimOn(ctx, in.cfg.Bus, pool.Job{Pool: to.Pool, Caller: in.host(), ID: jobID})
 		if to.Runner = claim.Runner(); err != nil || claim.By == "" && !in.isAbsent(jobID) {
 			return unproven, err
 		} else if to.Runner == "" {

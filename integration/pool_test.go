@@ -210,3 +210,39 @@ func TestOneCallerCannotFillAPool(t *testing.T) {
 	s.machine("runner").ok("up", "--pool", "gpu")
 	alice.receives(first)
 }
+
+func TestUpTakesUpWiderCredentials(t *testing.T) {
+	f := newFleet(t)
+	alice := f.member("alice")
+	alice.fails(codec.PermissionDenied, "`jobcar up`", "start", "--pool", "gpu", "true", "not granted yet")
+	before := alice.service("sidecar")
+	alice.ok("up")
+	equal(t, before.Alive(), true)
+	f.member("alice", "--submit", "gpu")
+	alice.ok("up")
+	alice.start("true", "--pool", "gpu")
+}
+
+func TestDrainIsForOneHomeAndOutlastsACrash(t *testing.T) {
+	f := newFleet(t)
+	alice, runner := f.member("alice"), f.member("runner")
+	runner.ok("up", "--allow", "alice")
+	f.member("runner").fails(codec.Unavailable, "another home", "drain")
+
+	g := alice.gate()
+	id := alice.start(g.wait(), "--on", "runner")
+	open := g.reached()
+	drain := runner.spawn("drain")
+	draining := func() bool {
+		said, _ := alice.try("start", "--on", "runner", "true", "too late")
+		return strings.Contains(said, "is draining")
+	}
+	eventually(t, "it drains", draining)
+	runner.kill("sidecar")
+	eventually(t, "it drains again", draining)
+	open()
+	equal(t, drain.exitStatus(), 0)
+	equal(t, runner.service("sidecar").Alive(), false)
+	equal(t, reply[codec.WaitReply](alice, "wait", id).Job.Status, codec.Completed)
+	runner.ok("drain")
+}

@@ -56,21 +56,19 @@ func (s *Sidecar) findJobsElsewhere() {
 					list, _ := ask(s.life, s, runner, s.cfg.Session, codec.OpList, codec.ListParams{Status: string(status), Paging: p})
 					jobs, more = codec.OrZero(list).Jobs, codec.OrZero(list).HasMore
 				}
-				for _, job := range jobs {
-					s.noteUnknown(runner, job)
-				}
+				s.noteUnknown(runner, jobs)
 				more = more && p.Offset < s.cfg.Settings.MaxQueued
 			}
 		}
 	}
 }
 
-func (s *Sidecar) noteUnknown(runner string, job codec.Job) {
-	ctx, cancel := context.WithTimeout(s.life, arrivalPatience)
-	defer cancel()
-	_, unknown := s.runner.Get(job.ID)
-	if codec.NotFound.Is(unknown) && !job.Status.Ended() && codec.OrZero(job.Runner) == runner && s.root.inbox.Gave(ctx, job.ID, runner) {
-		_, _ = s.runner.NoteJob(s.cfg.Session, job, nil, false) // its result comes all the same
+func (s *Sidecar) noteUnknown(runner string, jobs []codec.Job) {
+	for _, job := range jobs {
+		_, unknown := s.runner.Get(job.ID)
+		if codec.NotFound.Is(unknown) && !job.Status.Ended() && codec.OrZero(job.Runner) == runner && s.root.inbox.Gave(job.ID, runner) {
+			_, _ = s.runner.NoteJob(s.cfg.Session, job, nil, false) // its result comes all the same
+		}
 	}
 }
 

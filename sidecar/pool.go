@@ -129,7 +129,6 @@ func (s *Sidecar) findTaker(ctx context.Context, rec store.Record) store.Record 
 
 func (s *Sidecar) noteClaim(rec store.Record, claim pool.Claim) (store.Record, error) {
 	if claim.Withdrawn == "" {
-		s.root.inbox.NoteTaker(claim.By)
 		return s.runner.NoteTaker(rec.ID, claim.By)
 	}
 	outcome := codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}

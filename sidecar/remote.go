@@ -157,9 +157,7 @@ func (s *Sidecar) hearNews(m *nats.Msg) {
 		return
 	}
 	rec, _ := s.runner.Get(job.ID)
-	if rec.ID == "" && job.Pool != "" { // it was queued from another machine
-		s.noteUnknown(subjects.NewsFrom(m.Subject), job)
-	} else if rec.Remote && (sketchy(rec) || !rec.Status.Ended() && (rec.Status != job.Status || rec.Daemon != nil)) {
+	if rec.Remote && (sketchy(rec) || !rec.Status.Ended() && (rec.Status != job.Status || rec.Daemon != nil)) {
 		if rec = s.findTaker(s.life, rec); rec.Runner == subjects.NewsFrom(m.Subject) {
 			_, _ = s.noteAnswer(rec, job)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fleet"
 	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 func (a *app) fleetCommand() *cobra.Command {
@@ -65,7 +66,7 @@ func (a *app) revokeCreds(ctx context.Context, m *fleet.Member) error {
 		return err
 	}
 	if err := a.pushAccount(ctx, f); err != nil {
-		return codec.Unavailable.Errorf("%s is revoked in the fleet's files, but the servers could not be told: %v; repeat this with --server", m.Session, err)
+		return codec.Unavailable.Errorf("%s is revoked in the fleet's files, but the servers could not be told: %v; repeat this, with --server and --tls_ca as needed", m.Session, err)
 	}
 	return show(a, &member{Session: m.Session, URL: f.URL(), Revoked: true}, func(m *member) string { return m.Session + " is revoked" })
 }
@@ -94,15 +95,39 @@ func (a *app) pushAccount(ctx context.Context, f *fleet.Fleet) error {
 
 func (a *app) drain(ctx context.Context, _ *codec.None) error {
 	leaving := processesOf(a.target.Dir())
-	err := a.dial(ctx, true, func(c *client.Client) error {
+	if leaving.sidecar.PID == 0 && leaving.keeper.PID == 0 {
+		if err := a.checkNotElsewhere(ctx); err != nil {
+			return err
+		}
+		return a.status(ctx, nil)
+	}
+	// A sidecar that dies meanwhile is started again, and asked again.
+	err := a.dial(ctx, false, func(c *client.Client) error {
 		_, err := client.Call(ctx, c, codec.OpDrain, codec.None{})
+		if now := processesOf(a.target.Dir()); now.sidecar.PID != 0 {
+			leaving = now
+		}
 		return err
 	})
-	if err == nil || errors.Is(err, client.ErrDown) || errors.Is(err, client.ErrNotRunning) && leaving.keeper.PID == 0 {
+	if err == nil || errors.Is(err, client.ErrDown) {
 		err = leaving.awaitGone(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	return a.status(ctx, nil)
+}
+
+// checkNotElsewhere keeps a home with nothing to drain from speaking for another.
+func (a *app) checkNotElsewhere(ctx context.Context) error {
+	if s, err := a.target.Settings(); err != nil || s.Embedded() {
+		return err
+	}
+	return a.withBus(ctx, func(ctx context.Context, b *bus.Bus) error {
+		live, err := bus.Answers(ctx, b.Conn, subjects.Presence(a.target.Session))
+		if live {
+			return codec.Unavailable.Errorf("session %s is served from another home; drain it there", a.target.Session)
+		}
+		return err
+	})
 }

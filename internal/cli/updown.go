@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 	"time"
 
@@ -62,7 +63,7 @@ func (a *app) serveWith(ctx context.Context, wanted settings.Settings) error {
 		defer conn.Close()
 		sidecar, _ := target.Dir().Sidecar().Holder()
 		switch w := conn.Welcome; {
-		case bytes.Equal(codec.Pack(w.Settings), codec.Pack(wanted)) && (w.Build == local.Build() || !w.Detached):
+		case bytes.Equal(codec.Pack(w.Settings), codec.Pack(wanted)) && (!w.Detached || w.Build == local.Build() && !newCredentials(target.Dir(), wanted)):
 			return nil
 		case !w.Detached:
 			return codec.Unavailable.Errorf("session %s is held by pid %d on this machine, in the foreground and with other settings", target.Session, sidecar.PID)
@@ -73,6 +74,14 @@ func (a *app) serveWith(ctx context.Context, wanted settings.Settings) error {
 		}
 	}
 	return codec.Unavailable.Errorf("another client keeps starting the sidecar of %s with its own settings; end that client first", target.Session)
+}
+
+// newCredentials reports whether they were written after the sidecar asked what they
+// allow. A time to come is another machine's, and would restart it for ever.
+func newCredentials(dir home.Session, s settings.Settings) bool {
+	creds, none := os.Stat(s.Creds)
+	started, err := os.Stat(dir.Sidecar().Path("lock"))
+	return none == nil && err == nil && creds.ModTime().After(started.ModTime()) && creds.ModTime().Before(time.Now())
 }
 
 func (a *app) down(ctx context.Context, _ *codec.None) error {

@@ -29,7 +29,7 @@ func Permitted(b *bus.Bus, pool, right, subject string) error {
 	if b.Standing.May(subject) {
 		return nil
 	}
-	return codec.PermissionDenied.Errorf("these credentials may not %s pool %s; `jobcar fleet creds` grants that with --%s %[2]s",
+	return codec.PermissionDenied.Errorf("these credentials may not %s pool %s; `jobcar fleet creds` grants that with --%s %[2]s, and `jobcar up` then takes them up",
 		map[string]string{"submit": "queue jobs for", "serve": "run the jobs of"}[right], pool, right)
 }
 
