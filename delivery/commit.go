@@ -80,7 +80,7 @@ func (in *Inbox) await(ctx context.Context, c *commit) error {
 	case <-in.life.Done():
 		return context.Cause(in.life)
 	case <-ctx.Done():
-		return in.cfg.Bus.Unavailable("record the delivery")
+		return in.cfg.Bus.Unavailable("write to the session's ledger")
 	}
 }
 

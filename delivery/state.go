@@ -26,6 +26,7 @@ const (
 	moved     eventKind = "moved"     // Jobs were given to the session To
 	forgotten eventKind = "forgotten" // Jobs were erased
 	entrusted eventKind = "entrusted" // the jobs that Request names go to Trustee
+	sent      eventKind = "sent"      // Errand went out, if any; the home Request has notes of all
 	expired   eventKind = "expired"   // what is older than Before was dropped
 )
 
@@ -48,6 +49,7 @@ type event struct {
 	Tenant    *tenant   `json:"tenant,omitempty"`
 	Running   int       `json:"running,omitempty"`
 	Trustee   *Trustee  `json:"trustee,omitempty"`
+	Errand    *Errand   `json:"errand,omitempty"`
 }
 
 // tenant is the sidecar that holds a session.
@@ -93,6 +95,7 @@ type state struct {
 	Offers     []*offer            `json:"offers,omitempty"`  // oldest first
 	Transfers  map[string]transfer `json:"transfers"`
 	Trusts     map[string]trust    `json:"trusts"`
+	ErrandHome string              `json:"errand_home,omitempty"`
 
 	offerOf map[string]*offer // by job id
 	turn    uint64
@@ -128,6 +131,8 @@ func (s *state) apply(e event) {
 		s.Tenant, s.Running, s.Origin = e.Tenant, e.Running, cmp.Or(s.Origin, codec.OrZero(e.Tenant).Instance)
 	case entrusted:
 		s.Trusts[e.Request] = trust{codec.OrZero(e.Trustee), e.At}
+	case sent:
+		s.ErrandHome = e.Request
 	case advanced:
 		const remembered = 16
 		s.Generation.Advance(e.Key)

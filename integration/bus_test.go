@@ -130,7 +130,6 @@ func TestStartOnAnotherRunner(t *testing.T) {
 	runner.fails(codec.NotFound, slow, "get", slow)
 	conn := alice.bus()
 	wantFailure(t, raw(t, conn, "build-1.mallory.stop", `{"job_id":%q}`, slow), codec.NotFound, slow)
-	equal(t, decode[codec.JobList](t, raw(t, conn, "build-1.mallory.list", "")).Total, 0)
 	wantFailure(t, raw(t, conn, "build-1.alice.inbox", ""), codec.PermissionDenied, "own sidecar")
 	equal(t, reply[codec.StopReply](alice, "stop", slow).Job.Status, codec.Cancelled)
 	alice.receives(slow)

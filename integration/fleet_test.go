@@ -186,6 +186,7 @@ func TestRunnerThatComesBackEmptyLosesItsJobs(t *testing.T) {
 	runner.kill("keeper", "sidecar")
 	f.member("runner").ok("up")
 	contains(t, *alice.receives(id).Results[0].Detail, "no longer knows")
+	alice.fails(codec.NotFound, "present home of its runner", "logs", id)
 }
 
 func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
@@ -208,30 +209,6 @@ func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
 	eventually(t, "it finds its remote job", func() bool { return strings.Contains(moved.ok("list"), remote) })
 	equal(t, reply[codec.StopReply](moved, "stop", remote).Job.Status, codec.Cancelled)
 	moved.receives(remote)
-	moved.inboxIsEmpty()
-}
-
-func TestMovedSessionFindsItsPoolJobs(t *testing.T) {
-	f := newFleet(t)
-	old, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
-	runner.ok("up", "--pool", "gpu", "--pool_jobs", "1")
-	taken := old.start("sleep 600", "--pool", "gpu")
-	eventually(t, "it runs", func() bool { return old.get(taken).Status == codec.Running })
-	waiting := old.start("sleep 600", "--pool", "gpu")
-	old.receives(old.finished("true")) // so the ledger has all that came before
-	old.kill("keeper", "sidecar")
-
-	moved := f.member("alice", "--submit", "gpu")
-	moved.ok("up", "--lost_after", "3s")
-	eventually(t, "it finds the job that runs", func() bool { return strings.Contains(moved.ok("list"), taken) })
-	equal(t, reply[codec.StopReply](moved, "stop", taken).Job.Status, codec.Cancelled)
-	moved.receives(taken)
-
-	eventually(t, "it hears of the job that was queued", func() bool { return strings.Contains(moved.ok("list"), waiting) })
-	sidecar := runner.service("sidecar")
-	sidecar.Signal(syscall.SIGSTOP)
-	defer sidecar.Signal(syscall.SIGCONT)
-	equal(t, moved.receives(waiting).Results[0].Cause, codec.Lost)
 	moved.inboxIsEmpty()
 }
 

@@ -82,7 +82,7 @@ func (s *Sidecar) routes() map[string]handler {
 	routes := map[string]handler{}
 	route(s, routes, codec.OpStart, allowed, s.start)
 	route(s, routes, codec.OpSubmit, allowed, s.submit)
-	route(s, routes, codec.OpList, anyOwner, s.list)
+	route(s, routes, codec.OpList, allowed, s.list)
 	route(s, routes, codec.OpGet, anyOwner, s.get)
 	route(s, routes, codec.OpWait, anyOwner, s.wait)
 	route(s, routes, codec.OpResult, anyOwner, s.result)

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -14,7 +12,6 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/fault"
-	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
@@ -39,7 +36,7 @@ func (s *Sidecar) joinPools(ctx context.Context) (err error) {
 	if s.hand.emptied = make(chan struct{}); len(s.cfg.Settings.Pool) == 0 {
 		return nil
 	}
-	if s.hand.home, err = homeToken(s.home.Session(s.cfg.Session)); err != nil {
+	if s.hand.home, err = s.homeToken(); err != nil {
 		return err
 	}
 	for _, name := range s.cfg.Settings.Pool {
@@ -50,15 +47,6 @@ func (s *Sidecar) joinPools(ctx context.Context) (err error) {
 		s.calls.run(func() { s.servePool(queue) })
 	}
 	return nil
-}
-
-func homeToken(dir home.Session) (string, error) {
-	token, err := os.ReadFile(dir.File("token"))
-	if errors.Is(err, fs.ErrNotExist) {
-		token = []byte(codec.RandomToken())
-		err = home.WriteFile(dir.File("token"), token)
-	}
-	return string(token), err
 }
 
 // awaitLoad returns once the load, with the jobs in hand, is as wanted. It reports

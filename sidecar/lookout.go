@@ -42,36 +42,6 @@ func (s *Sidecar) keepLookout() {
 	}
 }
 
-// findJobsElsewhere asks the session's runners for jobs that it has no note of, as
-// after a move to this machine. One that does not answer now is not asked again.
-func (s *Sidecar) findJobsElsewhere() {
-	for _, runner := range s.root.inbox.Runners() {
-		for _, status := range []codec.Status{codec.Running, codec.Queued, ""} {
-			for p, more := (codec.Paging{Limit: 4}), true; more; p.Offset += p.Limit { // few, as a command can be long
-				var jobs []codec.Job
-				if status == "" {
-					list, _ := ask(s.life, s, runner, s.cfg.Session, codec.OpDaemonList, p)
-					jobs, more = codec.OrZero(list).Daemons, codec.OrZero(list).HasMore
-				} else {
-					list, _ := ask(s.life, s, runner, s.cfg.Session, codec.OpList, codec.ListParams{Status: string(status), Paging: p})
-					jobs, more = codec.OrZero(list).Jobs, codec.OrZero(list).HasMore
-				}
-				s.noteUnknown(runner, jobs)
-				more = more && p.Offset < s.cfg.Settings.MaxQueued
-			}
-		}
-	}
-}
-
-func (s *Sidecar) noteUnknown(runner string, jobs []codec.Job) {
-	for _, job := range jobs {
-		_, unknown := s.runner.Get(job.ID)
-		if codec.NotFound.Is(unknown) && !job.Status.Ended() && codec.OrZero(job.Runner) == runner && s.root.inbox.Gave(job.ID, runner) {
-			_, _ = s.runner.NoteJob(s.cfg.Session, job, nil, false) // its result comes all the same
-		}
-	}
-}
-
 // pause reports false if the sidecar leaves first.
 func (s *Sidecar) pause(d time.Duration) bool {
 	select {

@@ -67,6 +67,7 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 	} else if err != nil {
 		return rec, err
 	}
+	s.noteErrand(ctx, r.session, rec)
 	return s.runner.Submitted(rec.ID)
 }
 

@@ -52,6 +52,8 @@ func askFiles[P, R any](ctx context.Context, s *Sidecar, rec store.Record, op co
 	reply, err := ask(ctx, s, rec.Runner, rec.Owner, op, params)
 	if codec.Unavailable.Is(err) && ctx.Err() == nil {
 		err = codec.Unavailable.Errorf("the output and artifacts of %s have gone with its runner, unless that comes back: %v", rec.ID, err)
+	} else if codec.NotFound.Is(err) && err.Error() == store.NoSuchJob(rec.ID).Error() {
+		err = codec.NotFound.Errorf("the output and artifacts of %s are not in the present home of its runner %s", rec.ID, rec.Runner)
 	}
 	return reply, err
 }
@@ -73,6 +75,9 @@ func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, ke
 	if codec.OrZero(job.Runner) != runner || !codec.IsJobID(job.ID) {
 		return store.Record{}, codec.Internal.Errorf("%s answered with a job that is not its own", runner)
 	}
+	s.noteErrand(ctx, r.session, store.Record{
+		ID: job.ID, Runner: runner, Epoch: job.Epoch, Keys: keys, Type: p.Type, AgentID: p.AgentID, AcceptedAt: time.Now().UnixMilli(),
+	})
 	return s.runner.NoteJob(r.owner, *job, keys, false)
 }
 

@@ -96,6 +96,7 @@ type Sidecar struct {
 	intake    context.Context
 	endIntake context.CancelFunc
 	hand      hand
+	tokenMu   sync.Mutex // so that a home gets one token
 	draining  sync.Once
 	drained   chan struct{}
 	toLookOut bell.Bell
@@ -180,6 +181,7 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if err := s.openJobs(ctx); err != nil {
 		return err
 	}
+	s.findJobsElsewhere()
 	if err := s.serveMetrics(); err != nil {
 		return err
 	}
@@ -190,7 +192,6 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		return err
 	}
 	s.calls.run(s.keepLookout)
-	s.calls.run(s.findJobsElsewhere)
 	s.serveSocket(tenancy)
 	for _, tenure := range []context.Context{s.root.inbox.Life(), s.bus.Admitted()} {
 		context.AfterFunc(tenure, func() { s.leave(keeper.Detach, context.Cause(tenure)) })

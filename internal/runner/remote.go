@@ -38,6 +38,31 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted boo
 	return rec, err
 }
 
+// Recall restores the note of a job that was sent out from another home. If its
+// result has arrived, only the note which that made is completed.
+func (r *Runner) Recall(bones store.Record, arrived bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, err := r.store.Update(bones.ID, nil, func(rec *store.Record) (lacking bool) {
+		if lacking = rec.Keys == nil; lacking {
+			rec.Keys = bones.Keys
+		}
+		return lacking
+	})
+	if !codec.NotFound.Is(err) {
+		return err
+	} else if arrived {
+		return nil
+	}
+	if err = r.store.Add(&bones, nil); err == nil {
+		r.track(&bones, elsewhere)
+	}
+	return err
+}
+
+// Sync returns once every note so far is on disk.
+func (r *Runner) Sync() error { return r.store.Sync() }
+
 // noteDaemon takes a runner's word for all of a daemon's state. No result brings
 // its end, and that need not be for good.
 func (r *Runner) noteDaemon(rec *store.Record, job codec.Job) {

@@ -66,6 +66,9 @@ func (r *Runner) moveTo(busID string) error {
 	if err != nil || was == busID {
 		return err
 	}
+	if was == "" { // a new home, whose only notes the inbox has just made
+		return r.store.SetBus(busID)
+	}
 	for _, index := range []store.Index{store.Unsettled, store.ByExpiry} {
 		recs, err := r.store.Collect(index, nil)
 		for i := 0; i < len(recs) && err == nil; i++ {

@@ -1,0 +1,95 @@
+package integration
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// vanish ends a session's services as the loss of their machine would.
+func (w *world) vanish() { w.kill("keeper", "sidecar") }
+
+func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
+	f := newFleet(t)
+	old := f.member("alice", "--submit", "gpu")
+	stopped := old.start("echo >>ran", "--pool", "gpu")
+	repeated := old.start("echo repeated", "--pool", "gpu", "--request_id", "once")
+	late := old.start("echo >>ran", "--pool", "gpu", "--queue_timeout_ms", "5000")
+	old.vanish()
+
+	moved := f.member("alice", "--submit", "gpu")
+	equal(t, moved.start("echo repeated", "--pool", "gpu", "--request_id", "once"), repeated)
+	equal(t, moved.receives(late).Results[0].Cause, codec.Timeout)
+	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, false)
+	equal(t, reply[codec.StopReply](moved, "stop", stopped).Job.Status, codec.Cancelled)
+	moved.receives(stopped)
+
+	runner := f.member("runner", "--serve", "gpu")
+	runner.ok("up", "--pool", "gpu")
+	equal(t, moved.receives(repeated).Results[0].Result, "repeated\n")
+	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, true)
+
+	// Its first home then waits for none of them.
+	moved.vanish()
+	old.inboxIsEmpty()
+	equal(t, reply[codec.Session](old, "session", "show").Quiescent, true)
+}
+
+func TestMovedSessionLosesTheJobsOfARunnerThatHasGone(t *testing.T) {
+	f := newFleet(t)
+	old, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	runner.ok("up", "--allow", "alice", "--pool", "gpu")
+	old.receives(old.start("true", "--on", "runner"))
+	stale := old.start("true", "--on", "runner")
+	old.awaitEnd(stale)
+	old.ok("session", "new")
+	g := old.gate()
+	sent, pooled := old.start("sleep 600", "--on", "runner"), old.start(g.wait(), "--pool", "gpu")
+	defer g.reached()()
+	old.vanish()
+	sidecar := runner.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	defer sidecar.Signal(syscall.SIGCONT)
+
+	moved := f.member("alice", "--submit", "gpu")
+	moved.ok("up", "--lost_after", "2s")
+	causes := map[string]codec.Cause{}
+	for len(causes) < 2 {
+		for _, r := range moved.inbox("--wait_ms", "60000").Results {
+			causes[r.JobID] = r.Cause
+		}
+	}
+	equal(t, causes, map[string]codec.Cause{sent: codec.Lost, pooled: codec.Lost})
+	equal(t, moved.dead(), map[string]codec.Reason{stale: codec.StaleEpoch})
+	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, true)
+}
+
+func TestMovedSessionReadsAPendingResultsPointer(t *testing.T) {
+	f := newFleet(t)
+	old := f.member("alice")
+	f.member("runner").ok("up", "--allow", "alice")
+	id := old.start(`echo '{"k":1}' >$JOBCAR_RESULT`, "--on", "runner", "--type", "task", "--agent_id", "critic")
+	old.awaitEnd(id)
+	old.vanish()
+
+	moved := f.member("alice")
+	moved.receives(id)
+	equal(t, strings.TrimSpace(moved.ok("read", "agent://critic/k")), "1")
+}
+
+func TestMovedSessionDoesNotWaitForWhatItsOldHomeTook(t *testing.T) {
+	f := newFleet(t)
+	grants := []string{"--submit", "gpu", "--serve", "gpu"}
+	old := f.member("alice", grants...)
+	old.ok("up", "--pool", "gpu")
+	g := old.gate()
+	old.start(g.wait(), "--pool", "gpu")
+	defer g.reached()()
+	old.vanish()
+
+	moved := f.member("alice", grants...)
+	moved.ok("up")
+	eventually(t, "it is quiescent", func() bool { return reply[codec.Session](moved, "session", "show").Quiescent })
+}
