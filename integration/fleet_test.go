@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -103,6 +104,24 @@ func TestSubagentsAcrossMachines(t *testing.T) {
 	west.inboxIsEmpty()
 }
 
+// hearsLost takes results from the inbox: one for each job, saying that its runner was not seen.
+func (w *world) hearsLost(ids ...string) {
+	w.t.Helper()
+	var heard []string
+	for len(heard) < len(ids) {
+		batch := w.inbox("--wait_ms", "60000")
+		if batch.Empty() {
+			w.t.Fatalf("heard only of %v", heard)
+		}
+		for _, r := range batch.Results {
+			equal(w.t, r.Cause, codec.Lost)
+			contains(w.t, *r.Detail, "lost_after")
+		}
+		heard = append(heard, jobsOf(batch)...)
+	}
+	equal(w.t, slices.Sorted(slices.Values(heard)), slices.Sorted(slices.Values(ids)))
+}
+
 func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 	f := newFleet(t)
 	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
@@ -116,15 +135,7 @@ func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 	sidecar := runner.service("sidecar")
 	sidecar.Signal(syscall.SIGSTOP)
 	defer sidecar.Signal(syscall.SIGCONT)
-	causes := map[string]codec.Cause{}
-	for len(causes) < 3 {
-		for _, r := range alice.inbox("--wait_ms", "60000").Results {
-			equal(t, causes[r.JobID], "")
-			causes[r.JobID] = r.Cause
-			contains(t, *r.Detail, "lost_after")
-		}
-	}
-	equal(t, causes, map[string]codec.Cause{ids[0]: codec.Lost, ids[1]: codec.Lost, daemon: codec.Lost})
+	alice.hearsLost(ids[0], ids[1], daemon)
 
 	alice.kill("sidecar")
 	sidecar.Signal(syscall.SIGCONT)

@@ -55,13 +55,7 @@ func TestMovedSessionLosesTheJobsOfARunnerThatHasGone(t *testing.T) {
 
 	moved := f.member("alice", "--submit", "gpu")
 	moved.ok("up", "--lost_after", "2s")
-	causes := map[string]codec.Cause{}
-	for len(causes) < 2 {
-		for _, r := range moved.inbox("--wait_ms", "60000").Results {
-			causes[r.JobID] = r.Cause
-		}
-	}
-	equal(t, causes, map[string]codec.Cause{sent: codec.Lost, pooled: codec.Lost})
+	moved.hearsLost(sent, pooled)
 	equal(t, moved.dead(), map[string]codec.Reason{stale: codec.StaleEpoch})
 	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, true)
 }
