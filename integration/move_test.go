@@ -31,7 +31,8 @@ func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
 	equal(t, moved.receives(repeated).Results[0].Result, "repeated\n")
 	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, true)
 
-	// Its first home then waits for none of them.
+	// Its first home then waits for none of them, even with no copy left in the stream.
+	moved.ok("forget", repeated)
 	moved.vanish()
 	old.inboxIsEmpty()
 	equal(t, reply[codec.Session](old, "session", "show").Quiescent, true)
@@ -56,6 +57,7 @@ func TestMovedSessionLosesTheJobsOfARunnerThatHasGone(t *testing.T) {
 	moved := f.member("alice", "--submit", "gpu")
 	moved.ok("up", "--lost_after", "2s")
 	moved.hearsLost(sent, pooled)
+	equal(t, reply[codec.JobList](moved, "list", "--status", "failed").Total, 2)
 	equal(t, moved.dead(), map[string]codec.Reason{stale: codec.StaleEpoch})
 	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, true)
 }
