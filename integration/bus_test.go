@@ -232,6 +232,7 @@ func TestExternalServerIsAskedForByName(t *testing.T) {
 	w := newWorld(t)
 	s := newServer(t)
 	w.fails(codec.PermissionDenied, "--trusted_bus", "--server", s.url, "list")
+	w.fails(codec.InvalidArgument, `unknown context "typo"`, "--context", "typo", "list")
 	w.fails(codec.Unavailable, "-js", "--server", newServer(t, "-n", "plain").url, "--trusted_bus", "list")
 	out, _ := w.try("--server", "nats://user:hunter2@127.0.0.1:1", "--trusted_bus", "list")
 	wantFailure(t, out, codec.Unavailable, "127.0.0.1:1")
