@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -107,19 +108,12 @@ func TestSubagentsAcrossMachines(t *testing.T) {
 // hearsLost takes results from the inbox: one for each job, saying that its runner was not seen.
 func (w *world) hearsLost(ids ...string) {
 	w.t.Helper()
-	var heard []string
-	for len(heard) < len(ids) {
-		batch := w.inbox("--wait_ms", "60000")
-		if batch.Empty() {
-			w.t.Fatalf("heard only of %v", heard)
-		}
-		for _, r := range batch.Results {
-			equal(w.t, r.Cause, codec.Lost)
-			contains(w.t, *r.Detail, "lost_after")
-		}
-		heard = append(heard, jobsOf(batch)...)
+	results := w.collect(len(ids))
+	equal(w.t, slices.Sorted(maps.Keys(results)), slices.Sorted(slices.Values(ids)))
+	for _, r := range results {
+		equal(w.t, r.Cause, codec.Lost)
+		contains(w.t, *r.Detail, "lost_after")
 	}
-	equal(w.t, slices.Sorted(slices.Values(heard)), slices.Sorted(slices.Values(ids)))
 }
 
 func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {

@@ -25,8 +25,6 @@ const putBack = 2 * time.Second
 
 // hand is the jobs that pools have proposed, and that are not yet settled.
 type hand struct {
-	home string // tells this runner's claims from those of one that had its name
-
 	mu      sync.Mutex
 	count   int
 	emptied chan struct{} // closed when one is settled
@@ -36,7 +34,7 @@ func (s *Sidecar) joinPools(ctx context.Context) (err error) {
 	if s.hand.emptied = make(chan struct{}); len(s.cfg.Settings.Pool) == 0 {
 		return nil
 	}
-	if s.hand.home, err = s.homeToken(); err != nil {
+	if _, err = s.homeToken(); err != nil { // no job can be claimed without it
 		return err
 	}
 	for _, name := range s.cfg.Settings.Pool {
@@ -133,7 +131,11 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
 		_, _, err := s.runner.Known(ctx, rec.Keys) // it is safe only once it has started
 		return err
 	}
-	claim, err := pool.Stake(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: s.hand.home}, s.claimRetention())
+	token, err := s.homeToken() // tells this runner's claims from those of one that had its name
+	if err != nil {
+		return err
+	}
+	claim, err := pool.Stake(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token}, s.claimRetention())
 	switch {
 	case err != nil:
 		return err
@@ -149,7 +151,7 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
 	p.Trace(proposal.Headers().Get(subjects.TraceHeader))
 	submitted := &codec.SubmitParams{StartParams: p.StartParams, JobID: job.ID, Epoch: p.Epoch, Depth: p.Depth}
 	switch waited := claim.At.Sub(proposal.QueuedAt); {
-	case claim.Home != s.hand.home:
+	case claim.Home != token:
 		return s.refuse(ctx, r, submitted, codec.Outcome{Cause: codec.Lost, Detail: "its runner took it while it had another home; it was not run again"})
 	case p.QueueTimeoutMS != 0 && waited >= codec.Millis(p.QueueTimeoutMS):
 		return s.refuse(ctx, r, submitted, untaken(job.Pool, waited))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -17,17 +18,29 @@ import (
 
 // This file lets a session that has moved to this home find its jobs elsewhere.
 
-// homeToken tells a session's directory from any other that it has had.
+// homeToken tells a session's directory from any other that it has had. It is
+// made at its first use, which most sessions never come to.
+type homeToken struct {
+	mu   sync.Mutex
+	word string
+}
+
 func (s *Sidecar) homeToken() (string, error) {
-	s.tokenMu.Lock()
-	defer s.tokenMu.Unlock()
+	s.token.mu.Lock()
+	defer s.token.mu.Unlock()
+	if s.token.word != "" {
+		return s.token.word, nil
+	}
 	path := s.home.Session(s.cfg.Session).File("token")
 	token, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		token = []byte(codec.RandomToken())
 		err = home.WriteFile(path, token)
 	}
-	return string(token), err
+	if err == nil {
+		s.token.word = string(token)
+	}
+	return s.token.word, err
 }
 
 // noteErrand tells the ledger of a job that has gone to a runner or a pool. The

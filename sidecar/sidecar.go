@@ -96,7 +96,7 @@ type Sidecar struct {
 	intake    context.Context
 	endIntake context.CancelFunc
 	hand      hand
-	tokenMu   sync.Mutex // so that a home gets one token
+	token     homeToken
 	draining  sync.Once
 	drained   chan struct{}
 	toLookOut bell.Bell

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -110,7 +109,7 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 	}()
 	stopped = d.watch(ready, exited)
 	var note string
-	if !stopped && !d.restartAsked() && syscall.Kill(-d.process.PID, 0) == nil {
+	if !stopped && !d.restartAsked() && hasMembers(d.process.PID) {
 		note = "what it left running was ended; a daemon must stay in the foreground"
 	}
 	left := proc.EndTree(context.Background(), d.spawn.ID, d.process, d.spawn.Grace)

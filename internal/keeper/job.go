@@ -142,8 +142,10 @@ func (j *job) leftProcesses(group int) bool {
 			return true
 		}
 	}
-	return syscall.Kill(-group, 0) == nil
+	return hasMembers(group)
 }
+
+func hasMembers(group int) bool { return syscall.Kill(-group, 0) == nil }
 
 const stoppedOnRequest = "stopped on request"
 
