@@ -3,19 +3,13 @@
 package integration
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"regexp"
 	"runtime"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
-
-	"github.com/creack/pty"
 
 	"github.com/jobcar/jobcar/codec"
 )
@@ -59,118 +53,6 @@ func TestAgentOhMyPiSubagent(t *testing.T) {
 	s, d := ohMyPiStage(t, forUser)
 	s.delegate(d, toolCall{"task", object{"context": "errands", "tasks": []object{{"agent": "task", "task": "run an errand"}}}},
 		toolCall{"yield", object{"data": "done"}})
-}
-
-// codexDriver drives Codex's app server, which is what its terminal and editors use.
-type codexDriver struct {
-	dialogue
-	stage    *stage
-	requests int
-	threads  []string
-}
-
-func (d *codexDriver) request(method string, params object) string {
-	d.t.Helper()
-	d.requests++
-	d.send(object{"id": d.requests, "method": method, "params": params})
-	reply := d.until(fmt.Sprintf(`{"id":%d,`, d.requests))
-	contains(d.t, reply, `"result":`)
-	return reply
-}
-
-func (d *codexDriver) start() {
-	d.dialogue = d.stage.dialogue("codex", "app-server")
-	d.request("initialize", object{"clientInfo": object{"name": "test", "version": "0"}})
-	d.send(object{"method": "initialized"})
-}
-
-// trustHooks does what the user does in /hooks.
-func (d *codexDriver) trustHooks() {
-	type hook struct{ Key, CurrentHash string }
-	state := object{}
-	for _, h := range decode[struct {
-		Result struct{ Data []struct{ Hooks []hook } }
-	}](d.t, d.request("hooks/list", object{})).Result.Data[0].Hooks {
-		state[h.Key] = object{"trusted_hash": h.CurrentHash}
-	}
-	d.request("config/value/write", object{"keyPath": "hooks.state", "value": state, "mergeStrategy": "upsert"})
-}
-
-func (d *codexDriver) thread() string { return d.threads[len(d.threads)-1] }
-
-func (d *codexDriver) prompt(text string) {
-	d.request("turn/start", object{"threadId": d.thread(), "input": []object{{"type": "text", "text": text}}})
-}
-
-func (d *codexDriver) awaitIdle() {
-	d.t.Helper()
-	for !strings.Contains(d.until(`"turn/completed"`), d.thread()) {
-	}
-}
-
-func (d *codexDriver) compact() {
-	d.request("thread/compact/start", object{"threadId": d.thread()})
-	d.awaitIdle()
-}
-
-func (d *codexDriver) newConversation() {
-	started := decode[struct {
-		Result struct{ Thread struct{ ID string } }
-	}](d.t, d.request("thread/start", object{"cwd": d.stage.dir}))
-	d.threads = append(d.threads, started.Result.Thread.ID)
-}
-
-func (d *codexDriver) restart(n int, meanwhile func()) {
-	d.kill()
-	meanwhile()
-	d.start()
-	d.request("thread/resume", object{"threadId": d.threads[n]})
-}
-
-func codexStage(t *testing.T, where scopes) (*stage, *codexDriver) {
-	s := newStage(newWorld(t), "codex", where, "mcp__jobcar.", "SCRIPTED_KEY=made-up")
-	check(t, os.Symlink(onlyMatch(t, npmInstall(t, "@openai/codex@0.169.0")+"/@openai/codex-*/vendor/*/bin/codex"), s.path("user/bin/codex")))
-	servers := map[string]string{}
-	for _, file := range []string{".codex/config.toml", "user/.codex/config.toml"} {
-		if text, err := os.ReadFile(s.path(file)); err == nil { // as the user's "always allow" does
-			servers[file] = string(text) + "default_tools_approval_mode = 'approve'\n"
-			s.write(file, servers[file])
-		}
-	}
-	s.write("user/.codex/config.toml", fmt.Sprintf(`model = "scripted"
-model_provider = "scripted"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features = { plugins = false, apps = false }
-model_providers.scripted = { name = "scripted", base_url = "%s/v1", env_key = "SCRIPTED_KEY" }
-projects.%q.trust_level = "trusted"
-`, s.model.url, s.dir)+servers["user/.codex/config.toml"])
-	d := &codexDriver{stage: s}
-	d.start()
-	d.trustHooks()
-	d.newConversation()
-	return s, d
-}
-
-func TestAgentCodex(t *testing.T) {
-	s, d := codexStage(t, forProject)
-	s.play(d, traits{rollsOn: true, keepsOldOnes: true})
-}
-
-func TestAgentCodexSubagent(t *testing.T) {
-	s, d := codexStage(t, forUser)
-	s.delegate(d, toolCall{"multi_agent_v1.spawn_agent", object{"message": "run an errand"}})
-}
-
-func TestAgentCodexAsks(t *testing.T) {
-	s, d := codexStage(t, forProject)
-	s.ok("uninstall", "codex")
-	s.ok("install", "codex")
-	d.newConversation()
-	d.prompt("start a job")
-	s.model.next().call(s.errand().start)
-	contains(t, d.until(`"mcpServer/elicitation/request"`), "job_start")
 }
 
 // opencodeDriver drives `opencode serve`, which is what its terminal uses.
@@ -291,50 +173,6 @@ func TestAgentInstalledTwice(t *testing.T) {
 			idle.awaitConsumed()
 		})
 	}
-}
-
-// TestAgentClaudeTerminal is Claude Code as a person has it, where a resumed conversation wakes too.
-func TestAgentClaudeTerminal(t *testing.T) {
-	s, program := claudeStage(t, forProject)
-	s.write("user/.claude.json", object{
-		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{"made-up"}},
-		"projects": object{s.dir: object{"hasTrustDialogAccepted": true}},
-	})
-	s.write(".claude/settings.local.json", object{"enabledMcpjsonServers": []string{"jobcar"}, "permissions": object{"allow": []string{"mcp__jobcar"}}})
-	open := func(args ...string) (quit func()) {
-		cmd := s.with("TERM=xterm-256color").command(t.Context(), program, append(args, "--permission-mode", "default")...)
-		terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})
-		check(t, err)
-		var screen bytes.Buffer
-		var reading sync.WaitGroup
-		reading.Go(func() { _, _ = screen.ReadFrom(terminal) })
-		quit = sync.OnceFunc(func() {
-			_, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()
-			_ = terminal.Close()
-			if reading.Wait(); t.Failed() {
-				t.Logf("%q", &screen)
-			}
-		})
-		t.Cleanup(quit)
-		return quit
-	}
-	m, first, second := s.model, s.errand(), s.errand()
-	quit := open("start two jobs")
-	q := m.next()
-	for !strings.Contains(q.body, "mcp__jobcar__job_start") { // it does not wait for its servers
-		q.call(toolCall{"Read", object{"file_path": s.path(".mcp.json")}})
-		q = m.next()
-	}
-	q.call(first.start, second.start)
-	m.next("running").endTurn()
-	first.open()
-	m.next("A background job has ended").has(1, first.output).endTurn()
-	first.awaitConsumed()
-	quit()
-	second.finish()
-	open("--continue")
-	m.next().has(1, first.output, second.output).endTurn()
-	second.awaitConsumed()
 }
 
 // nativeBuild fills in this platform's name, which packages spell differently for ARM.

@@ -1,0 +1,57 @@
+//go:build harnesses && !race
+
+package integration
+
+import (
+	"bytes"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+)
+
+// TestAgentClaudeTerminal is Claude Code as a person has it, where a resumed conversation wakes too.
+func TestAgentClaudeTerminal(t *testing.T) {
+	s, program := claudeStage(t, forProject)
+	s.write("user/.claude.json", object{
+		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{"made-up"}},
+		"projects": object{s.dir: object{"hasTrustDialogAccepted": true}},
+	})
+	s.write(".claude/settings.local.json", object{"enabledMcpjsonServers": []string{"jobcar"}, "permissions": object{"allow": []string{"mcp__jobcar"}}})
+	open := func(args ...string) (quit func()) {
+		cmd := s.with("TERM=xterm-256color").command(t.Context(), program, append(args, "--permission-mode", "default")...)
+		terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})
+		check(t, err)
+		var screen bytes.Buffer
+		var reading sync.WaitGroup
+		reading.Go(func() { _, _ = screen.ReadFrom(terminal) })
+		quit = sync.OnceFunc(func() {
+			_, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()
+			_ = terminal.Close()
+			if reading.Wait(); t.Failed() {
+				t.Logf("%q", &screen)
+			}
+		})
+		t.Cleanup(quit)
+		return quit
+	}
+	m, first, second := s.model, s.errand(), s.errand()
+	quit := open("start two jobs")
+	q := m.next()
+	for !strings.Contains(q.body, "mcp__jobcar__job_start") { // it does not wait for its servers
+		q.call(toolCall{"Read", object{"file_path": s.path(".mcp.json")}})
+		q = m.next()
+	}
+	q.call(first.start, second.start)
+	m.next("running").endTurn()
+	first.open()
+	m.next("A background job has ended").has(1, first.output).endTurn()
+	first.awaitConsumed()
+	quit()
+	second.finish()
+	open("--continue")
+	m.next().has(1, first.output, second.output).endTurn()
+	second.awaitConsumed()
+}

@@ -1,0 +1,122 @@
+//go:build harnesses && !race
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// codexDriver drives Codex's app server, which is what its terminal and editors use.
+type codexDriver struct {
+	dialogue
+	stage    *stage
+	requests int
+	threads  []string
+}
+
+func (d *codexDriver) request(method string, params object) string {
+	d.t.Helper()
+	d.requests++
+	d.send(object{"id": d.requests, "method": method, "params": params})
+	reply := d.until(fmt.Sprintf(`{"id":%d,`, d.requests))
+	contains(d.t, reply, `"result":`)
+	return reply
+}
+
+func (d *codexDriver) start() {
+	d.dialogue = d.stage.dialogue("codex", "app-server")
+	d.request("initialize", object{"clientInfo": object{"name": "test", "version": "0"}})
+	d.send(object{"method": "initialized"})
+}
+
+// trustHooks does what the user does in /hooks.
+func (d *codexDriver) trustHooks() {
+	type hook struct{ Key, CurrentHash string }
+	state := object{}
+	for _, h := range decode[struct {
+		Result struct{ Data []struct{ Hooks []hook } }
+	}](d.t, d.request("hooks/list", object{})).Result.Data[0].Hooks {
+		state[h.Key] = object{"trusted_hash": h.CurrentHash}
+	}
+	d.request("config/value/write", object{"keyPath": "hooks.state", "value": state, "mergeStrategy": "upsert"})
+}
+
+func (d *codexDriver) thread() string { return d.threads[len(d.threads)-1] }
+
+func (d *codexDriver) prompt(text string) {
+	d.request("turn/start", object{"threadId": d.thread(), "input": []object{{"type": "text", "text": text}}})
+}
+
+func (d *codexDriver) awaitIdle() {
+	d.t.Helper()
+	for !strings.Contains(d.until(`"turn/completed"`), d.thread()) {
+	}
+}
+
+func (d *codexDriver) compact() {
+	d.request("thread/compact/start", object{"threadId": d.thread()})
+	d.awaitIdle()
+}
+
+func (d *codexDriver) newConversation() {
+	started := decode[struct {
+		Result struct{ Thread struct{ ID string } }
+	}](d.t, d.request("thread/start", object{"cwd": d.stage.dir}))
+	d.threads = append(d.threads, started.Result.Thread.ID)
+}
+
+func (d *codexDriver) restart(n int, meanwhile func()) {
+	d.kill()
+	meanwhile()
+	d.start()
+	d.request("thread/resume", object{"threadId": d.threads[n]})
+}
+
+func codexStage(t *testing.T, where scopes) (*stage, *codexDriver) {
+	s := newStage(newWorld(t), "codex", where, "mcp__jobcar.", "SCRIPTED_KEY=made-up")
+	check(t, os.Symlink(onlyMatch(t, npmInstall(t, "@openai/codex@0.169.0")+"/@openai/codex-*/vendor/*/bin/codex"), s.path("user/bin/codex")))
+	servers := map[string]string{}
+	for _, file := range []string{".codex/config.toml", "user/.codex/config.toml"} {
+		if text, err := os.ReadFile(s.path(file)); err == nil { // as the user's "always allow" does
+			servers[file] = string(text) + "default_tools_approval_mode = 'approve'\n"
+			s.write(file, servers[file])
+		}
+	}
+	s.write("user/.codex/config.toml", fmt.Sprintf(`model = "scripted"
+model_provider = "scripted"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features = { plugins = false, apps = false }
+model_providers.scripted = { name = "scripted", base_url = "%s/v1", env_key = "SCRIPTED_KEY" }
+projects.%q.trust_level = "trusted"
+`, s.model.url, s.dir)+servers["user/.codex/config.toml"])
+	d := &codexDriver{stage: s}
+	d.start()
+	d.trustHooks()
+	d.newConversation()
+	return s, d
+}
+
+func TestAgentCodex(t *testing.T) {
+	s, d := codexStage(t, forProject)
+	s.play(d, traits{rollsOn: true, keepsOldOnes: true})
+}
+
+func TestAgentCodexSubagent(t *testing.T) {
+	s, d := codexStage(t, forUser)
+	s.delegate(d, toolCall{"multi_agent_v1.spawn_agent", object{"message": "run an errand"}})
+}
+
+func TestAgentCodexAsks(t *testing.T) {
+	s, d := codexStage(t, forProject)
+	s.ok("uninstall", "codex")
+	s.ok("install", "codex")
+	d.newConversation()
+	d.prompt("start a job")
+	s.model.next().call(s.errand().start)
+	contains(t, d.until(`"mcpServer/elicitation/request"`), "job_start")
+}
