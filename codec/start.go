@@ -38,6 +38,9 @@ type StartParams struct {
 type Caller struct {
 	Dir string `json:"dir"`
 	Env string `json:"env"` // NAME=value, separated by NUL
+	// Sandbox, if set, is a program and its arguments. The job's shell and the
+	// shell's arguments are appended to it, so that the job runs confined.
+	Sandbox []string `json:"sandbox,omitempty"`
 }
 
 // Check refuses what no process could be given, and a job for two places.
