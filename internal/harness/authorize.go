@@ -3,14 +3,27 @@ package harness
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/jobcar/jobcar/codec"
 )
 
 // ToolCall is a model's call of a tool that runs a command, or types into one.
 type ToolCall struct {
 	// Tool is job_start, job_input, daemon_start or daemon_restart.
 	Tool string
-	// Args are the arguments as the model gave them, without the stamp.
+	// Args are the arguments as the model gave them, without the stamp. What runs
+	// is Start, which may read them leniently.
 	Args map[string]json.RawMessage
+	// Start is exactly what job_start or daemon_start will run. For daemon_restart
+	// it has the daemon's command with its args appended, its directory, and the
+	// new Env. It is nil for job_input.
+	Start *codec.StartParams
+	// Input is exactly what job_input will send.
+	Input *codec.InputParams
+	// Target is the job of job_input or daemon_restart.
+	Target *codec.Job
+	// Remote says that the command runs, or will run, under another sidecar.
+	Remote bool
 	// Stamp is the argument StampKey, which the adapter adds.
 	Stamp json.RawMessage
 	// Meta is the request's _meta.
@@ -26,6 +39,8 @@ type Grant struct {
 	Sandbox []string
 	// Env is the environment of the harness's shell, if that is not this process's.
 	Env []string
+	// Ask, if set, is a question that the user must first answer with yes.
+	Ask string
 }
 
 // Authorize returns an error unless the harness's own shell would run the command.

@@ -31,9 +31,13 @@ func (a arguments) text(name string) (text string) {
 // call is one tool call under way.
 type call struct {
 	*server
-	args    arguments
-	from    harness.Conversation
-	sidecar *client.Client
+	tool    string
+	request *sdk.CallToolRequest
+	// given are the arguments as the model wrote them, and args as they are bound.
+	given, args arguments
+	stamp       json.RawMessage
+	from        harness.Conversation
+	sidecar     *client.Client
 	// results takes what the handler returns. Only the first counts.
 	results  chan *sdk.CallToolResult
 	received func() error
@@ -43,7 +47,7 @@ const progressEvery = 2 * time.Second
 
 func (s *server) handler(t tool) sdk.ToolHandler {
 	return func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
-		c := &call{server: s, results: make(chan *sdk.CallToolResult, 2), received: s.outcomes.of(request.Extra)}
+		c := &call{server: s, tool: t.name, request: request, results: make(chan *sdk.CallToolResult, 2), received: s.outcomes.of(request.Extra)}
 		action, err := c.read(t, request.Params)
 		if err == nil {
 			err = c.place(action, request)
@@ -94,6 +98,7 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 	if c.Harness != "" {
 		if stamp, stamped := c.args[harness.StampKey]; stamped {
 			_ = json.Unmarshal(stamp, &c.from) // a bad one names no conversation
+			c.stamp = stamp
 			delete(c.args, harness.StampKey)
 		} else {
 			c.from.ID, _ = params.Meta["threadId"].(string) // as Codex sends it
@@ -102,6 +107,7 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 			return a, codec.Unavailable.Errorf("jobcar's %s adapter did not say which conversation this is; `jobcar doctor` checks it", c.Harness)
 		}
 	}
+	c.given = maps.Clone(c.args)
 	if a, err = t.choose(c.args); err != nil {
 		return a, err
 	}
@@ -117,15 +123,22 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 	return a, nil
 }
 
+// session returns the name of a conversation's session.
+func (s *server) session(from harness.Conversation) string {
+	if from.ID == "" {
+		return cmp.Or(s.Client.Session, s.fresh)
+	}
+	return from.Session(s.Harness, s.Client.Session)
+}
+
 // connect reaches a conversation's session. Each call has a connection of its
 // own, so that an idle server keeps no sidecar from leaving.
 func (s *server) connect(ctx context.Context, from harness.Conversation) (*client.Client, error) {
 	options := s.Client
+	options.Session = s.session(from)
 	if from.ID == "" {
-		options.Session = cmp.Or(options.Session, s.fresh)
 		return client.Connect(ctx, options)
 	}
-	options.Session = from.Session(s.Harness, options.Session)
 	sidecar, err := client.Connect(ctx, options)
 	if err == nil {
 		if _, err = from.Enter(ctx, sidecar); err != nil {
@@ -152,7 +165,7 @@ func (c *call) isHanded(deliveryID string) bool {
 	if c.Harness == "" || deliveryID == "" {
 		return false
 	}
-	desk, err := harness.DeskOf(c.Client.Home, c.from.Session(c.Harness, c.Client.Session))
+	desk, err := harness.DeskOf(c.Client.Home, c.session(c.from))
 	return err == nil && desk.Handed(deliveryID)
 }
 

@@ -26,20 +26,20 @@ func (s *server) tools() []tool {
 	)
 	return []tool{
 		newTool("job_start", runs, "Run a shell command as a job. Set background for anything that may take over 30 s, then go on working. "+
-			"Do not poll or sleep for the result. "+s.arrival()+unverified, consuming(codec.OpStart)),
+			"Do not poll or sleep for the result. "+s.arrival()+unverified, newAction(codec.OpStart, startJob)),
 		newTool("job_list", looks, codec.OpList.Summary+"."+noPolls, plain(codec.OpList)),
 		newTool("job_get", looks, "Show one job or daemon."+noPolls, plain(codec.OpGet)),
 		newTool("job_output", looks, "Read a job's output so far. Pass next_offset back as offset to go on."+noPolls, newAction(codec.OpOutput, output)),
 		newTool("job_wait", takes, codec.OpWait.Summary+". Only for when you cannot go on without it."+unverified, consuming(codec.OpWait)),
 		newTool("job_stop", stops, codec.OpStop.Summary+".", plain(codec.OpStop)),
-		newTool("job_input", runs, "Send text, keys, a signal or the end of input to a daemon, or a job started with stdin or pty.", plain(codec.OpInput)),
+		newTool("job_input", runs, "Send text, keys, a signal or the end of input to a daemon, or a job started with stdin or pty.", newAction(codec.OpInput, sendInput)),
 		newTool("daemon_start", runs, "Start a server or watcher that is meant to keep running. "+
-			"If it is not ready within 2 s, you are told when it is, and also if it exits: do not poll.", plain(codec.OpDaemonStart)),
+			"If it is not ready within 2 s, you are told when it is, and also if it exits: do not poll.", newAction(codec.OpDaemonStart, startDaemon)),
 		newTool("daemon_list", looks, codec.OpDaemonList.Summary+".", plain(codec.OpDaemonList)),
 		newTool("daemon_status", looks, codec.OpDaemonStatus.Summary+"."+noPolls, plain(codec.OpDaemonStatus)),
 		newTool("daemon_wait", looks, codec.OpDaemonWait.Summary+", such as a watcher's next build.", plain(codec.OpDaemonWait)),
 		newTool("daemon_stop", stops, codec.OpDaemonStop.Summary+".", plain(codec.OpDaemonStop)),
-		newTool("daemon_restart", runs, codec.OpDaemonRestart.Summary+".", plain(codec.OpDaemonRestart)),
+		newTool("daemon_restart", runs, codec.OpDaemonRestart.Summary+".", newAction(codec.OpDaemonRestart, restartDaemon)),
 		newTool("inbox", takes, "Take the results and messages that are ready; with wait_ms, wait for some."+noPolls,
 			newAction(codec.OpInbox, inbox).without("epoch", "max_chars")),
 		newTool("hub", steers, "Coordinate jobs and subagents."+unverified,

@@ -1,0 +1,101 @@
+package mcp
+
+import (
+	"context"
+	"os"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/home"
+)
+
+// The tools that run a command, or type into one, first get the harness's leave.
+// It judges the parameters after they are bound, so it sees exactly what will run.
+
+func startJob(ctx context.Context, c *call, params codec.StartParams) (err error) {
+	params.Caller, err = c.authorize(ctx, harness.ToolCall{Start: &params, Remote: c.isElsewhere(params.On) || params.Pool != ""})
+	if err != nil {
+		return err
+	}
+	return consume(ctx, c, codec.OpStart, params)
+}
+
+func startDaemon(ctx context.Context, c *call, params codec.DaemonStartParams) (err error) {
+	params.Caller, err = c.authorize(ctx, harness.ToolCall{Start: new(params.Process()), Remote: c.isElsewhere(params.On)})
+	if err != nil {
+		return err
+	}
+	return ask(ctx, c, codec.OpDaemonStart, params)
+}
+
+func restartDaemon(ctx context.Context, c *call, params codec.DaemonRestartParams) error {
+	daemon, err := c.sidecar.Daemon(ctx, params.JobID)
+	if err != nil {
+		return err
+	}
+	params.JobID = daemon.ID
+	script := daemon.Command
+	if argv := daemon.CommandArgv; len(argv) > 0 {
+		script = argv[len(argv)-1] // the command with its args
+	}
+	start := &codec.StartParams{Command: script, WorkingDir: daemon.WorkingDir, Env: params.Env, PTY: daemon.PTY, Stdin: true}
+	params.Caller, err = c.authorize(ctx, harness.ToolCall{Start: start, Target: daemon, Remote: c.isElsewhere(codec.OrZero(daemon.Runner))})
+	if err != nil {
+		return err
+	}
+	return ask(ctx, c, codec.OpDaemonRestart, params)
+}
+
+func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
+	job, err := c.sidecar.Get(ctx, params.JobID)
+	if err != nil {
+		return err
+	}
+	params.JobID = job.ID // an agent id could name another job by the time that the input is sent
+	remote := job.Pool != "" || c.isElsewhere(codec.OrZero(job.Runner))
+	if _, err := c.authorize(ctx, harness.ToolCall{Input: &params, Target: job, Remote: remote}); err != nil {
+		return err
+	}
+	return ask(ctx, c, codec.OpInput, params)
+}
+
+// isElsewhere reports whether a runner is not the sidecar that serves this call.
+func (c *call) isElsewhere(runner string) bool {
+	own := c.session(c.from)
+	if codec.IsJobID(own) { // a job's session is served by its runner
+		own = os.Getenv(home.RunnerVariable)
+	}
+	return runner != "" && runner != own
+}
+
+// authorize asks the harness about a command. It returns the caller to start it
+// for, which is nil if that is simply this process.
+func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Caller, error) {
+	asked.Tool = c.tool
+	asked.Args = c.given
+	asked.Stamp = c.stamp
+	asked.Meta = c.request.Params.Meta
+	asked.Home = c.Client.Home
+	asked.From = c.from
+	grant, err := c.Harness.Authorize(ctx, asked)
+	if err != nil {
+		return nil, err
+	}
+	if len(grant.Sandbox) > 0 && asked.Remote {
+		return nil, codec.PermissionDenied.Errorf("%s confines its commands to a sandbox, which cannot follow one to another runner; leave out on and pool", c.Harness)
+	}
+	if grant.Ask != "" {
+		return nil, codec.PermissionDenied.Errorf("the user must approve this, and cannot be asked: %s", grant.Ask)
+	}
+	if len(grant.Sandbox) == 0 && grant.Env == nil {
+		return nil, nil
+	}
+	dir, _ := os.Getwd() // if it is gone, the sidecar says so
+	caller := &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
+	caller.Sandbox = grant.Sandbox
+	if grant.Env != nil {
+		caller.Env = strings.Join(grant.Env, "\x00")
+	}
+	return caller, nil
+}
