@@ -106,7 +106,9 @@ type DaemonRestartParams struct {
 }
 
 // Check refuses what no process could be given.
-func (p *DaemonRestartParams) Check() error { return cmp.Or(checkEnv(p.Env), checkKey("call", p.Call)) }
+func (p *DaemonRestartParams) Check() error {
+	return cmp.Or(checkEnv(p.Env), p.Caller.checkSandbox(p.Env), checkKey("call", p.Call))
+}
 
 // DaemonReply is a daemon that is ready, has exited, or has had two seconds.
 type DaemonReply struct {

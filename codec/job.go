@@ -85,6 +85,7 @@ type Job struct {
 	Runner      *string  `json:"runner"`
 	Epoch       uint64   `json:"epoch"`
 	PTY         bool     `json:"pty,omitempty"`
+	Sandboxed   bool     `json:"sandboxed,omitempty"` // it runs in its caller's sandbox
 	Pool        string   `json:"pool,omitempty"`
 	Traceparent string   `json:"traceparent,omitempty"`
 	// LateResult is an outcome that came after the job had been called lost.

@@ -34,15 +34,6 @@ type StartParams struct {
 	Claim
 }
 
-// Caller is where a local job is started from.
-type Caller struct {
-	Dir string `json:"dir"`
-	Env string `json:"env"` // NAME=value, separated by NUL
-	// Sandbox, if set, is a program and its arguments. The job's shell and the
-	// shell's arguments are appended to it, so that the job runs confined.
-	Sandbox []string `json:"sandbox,omitempty"`
-}
-
 // Check refuses what no process could be given, and a job for two places.
 func (p *StartParams) Check() error {
 	switch {
@@ -50,6 +41,8 @@ func (p *StartParams) Check() error {
 		return InvalidArgument.Errorf("give on or pool, not both")
 	case p.QueueTimeoutMS != 0 && p.Pool == "":
 		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
+	case len(p.Caller.Confinement()) > 0 && (p.On != "" || p.Pool != ""):
+		return PermissionDenied.Errorf("the caller's sandbox cannot confine a job that runs elsewhere; leave out on and pool")
 	}
 	return p.checkProcess()
 }
@@ -65,7 +58,7 @@ func (p *StartParams) checkProcess() error {
 			}
 		}
 	}
-	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID)); err != nil {
+	if err := cmp.Or(checkEnv(p.Env), p.Caller.checkSandbox(p.Env), checkKey("request_id", p.RequestID)); err != nil {
 		return err
 	}
 	if p.AgentID == Everyone || IsItemID(p.AgentID) {

@@ -98,6 +98,9 @@ func (s *Sidecar) daemonStop(ctx context.Context, r *request, p *codec.DaemonRef
 
 func (s *Sidecar) daemonRestart(ctx context.Context, r *request, p *codec.DaemonRestartParams) (*codec.DaemonReply, error) {
 	rec, err := s.findDaemon(r, p.JobID)
+	if err == nil {
+		err = checkRestartSandbox(rec, p)
+	}
 	switch {
 	case err != nil:
 	case p.Caller != nil && r.socket == nil:
@@ -111,7 +114,7 @@ func (s *Sidecar) daemonRestart(ctx context.Context, r *request, p *codec.Daemon
 	case len(p.Env) > 0 && !rec.Status.Ended() && (p.Call == "" || p.Call != rec.Daemon.Call):
 		err = codec.InvalidArgument.Errorf("env: a daemon that is running keeps its environment; `jobcar daemon stop %s` ends it", rec.ID)
 	default:
-		rec, err = s.runner.Restart(ctx, rec.ID, p.Call, func(rec *store.Record) (string, error) {
+		rec, err = s.runner.Restart(ctx, rec.ID, p.Call, p.Caller.Confinement(), func(rec *store.Record) (string, error) {
 			missing := slices.DeleteFunc(slices.Clone(rec.Daemon.EnvNames), func(name string) bool {
 				_, given := p.Env[name]
 				return given

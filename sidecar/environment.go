@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
@@ -47,6 +48,12 @@ func (s *Sidecar) workingDir(p *codec.StartParams) (string, error) {
 	return dir, settings.CheckDir("working_dir", dir)
 }
 
+// ownVariables are those that a start's env cannot change.
+var ownVariables = []string{
+	proc.JobVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable,
+	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable,
+}
+
 // environment returns a job's variables, separated by NUL.
 func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	var inherited string
@@ -64,7 +71,13 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	if rec.Trace != "" {
 		set[codec.TraceVariable] = rec.Trace
 	}
-	maps.Copy(set, p.Env)
+	if len(rec.Sandbox) > 0 {
+		given := maps.Clone(p.Env)
+		maps.DeleteFunc(given, func(name, _ string) bool { return slices.Contains(ownVariables, name) })
+		set[runner.ExportsVariable] = runner.Exports(given)
+	} else {
+		maps.Copy(set, p.Env)
+	}
 	set[proc.JobVariable], set[home.SessionVariable] = rec.ID, rec.ID
 	set[home.ParentVariable], set[home.RunnerVariable] = subjects.Name(rec.Owner), s.cfg.Session
 	set[artifact.ResultVariable], set[artifact.HistoryVariable] = files.Scratch(home.ResultFile), files.Scratch(home.HistoryFile)

@@ -186,7 +186,7 @@ func (s *Sidecar) newRecord(r *request, p *codec.SubmitParams, keys []string) st
 		ID: p.JobID, Owner: r.owner, Ownerless: r.ownerless, Epoch: p.Epoch, Keys: keys, Runner: s.cfg.Session, Pool: p.Pool, Depth: p.Depth,
 		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, User: s.user, Trace: p.Traceparent,
 		Background: p.Background, MaxDurationMS: p.MaxDurationMS, Type: p.Type, AgentID: p.AgentID, Strict: p.SchemaMode == "strict",
-		PTY: p.PTY, OpenStdin: p.Stdin, Daemon: newDaemon(p),
+		PTY: p.PTY, OpenStdin: p.Stdin, Daemon: newDaemon(p), Sandbox: p.Caller.Confinement(),
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 type job struct {
 	keeper *keeper
 	spawn  Spawn
+	argv   atomic.Pointer[[]string] // spawn.Argv, until a restart brings another
 	output *drain
 	stops  chan codec.Cause
 	daemon *daemon // nil for a plain job
@@ -31,10 +33,12 @@ type job struct {
 }
 
 func newJob(k *keeper, s Spawn) *job {
-	return &job{
+	j := &job{
 		keeper: k, spawn: s, stops: make(chan codec.Cause, 1), report: Report{ID: s.ID}, window: usualWindow,
 		output: newDrain(ring.NewWriter(k.dir.Job(s.ID).Ring(), s.MaxOutput), func() { k.tell(kindOutput, []byte(s.ID)) }),
 	}
+	j.argv.Store(&s.Argv)
+	return j
 }
 
 // stop asks for the job's end. The first cause given is the one that counts.
@@ -77,7 +81,7 @@ func (j *job) start() (child, error) {
 		j.beginInput(streams)
 	}
 	stdin, output := cmp.Or(streams.in, j.keeper.devNull).Fd(), streams.out.Fd()
-	process, err := startChild(j.spawn.Argv, strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{stdin, output, output}, j.spawn.PTY)
+	process, err := startChild(*j.argv.Load(), strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{stdin, output, output}, j.spawn.PTY)
 	if j.spawn.Daemon == nil {
 		j.spawn.Env = ""
 	}

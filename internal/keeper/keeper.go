@@ -210,6 +210,9 @@ func (k *keeper) carryOut(o order, from *wire.Conn) {
 		}
 	}
 	if j := k.jobs[o.Restart]; j != nil && j.daemon != nil {
+		if len(o.Argv) > 0 {
+			j.argv.Store(&o.Argv)
+		}
 		j.daemon.restart(o.Asked)
 	}
 	if o.Input != nil {

@@ -111,7 +111,9 @@ func (l *Link) Input(ctx context.Context, in Input) (offset int64, err error) {
 }
 
 // Restart asks for the start of a daemon that has the given number.
-func (l *Link) Restart(id string, asked int64) { l.send(order{Restart: id, Asked: asked}) }
+func (l *Link) Restart(id string, asked int64, argv []string) {
+	l.send(order{Restart: id, Asked: asked, Argv: argv})
+}
 
 // Spawn starts a job.
 func (l *Link) Spawn(s Spawn) { l.send(order{Spawn: &s}) }

@@ -101,8 +101,9 @@ type order struct {
 	Past    int64   `json:"past,omitempty"`
 	Parting Parting `json:"parting,omitempty"`
 	// Restart asks for this daemon's start with the number Asked.
-	Restart string `json:"restart,omitempty"`
-	Asked   int64  `json:"asked,omitempty"`
+	Restart string   `json:"restart,omitempty"`
+	Asked   int64    `json:"asked,omitempty"`
+	Argv    []string `json:"argv,omitempty"` // from that start on, if given
 	// Input is answered in a frame with the number Call.
 	Input *Input `json:"input,omitempty"`
 	Call  uint64 `json:"call,omitempty"`

@@ -60,7 +60,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Repor
 	if asked := codec.OrZero(rec.Daemon).Asked; rec.Status == codec.Stopping {
 		r.spawn(func() { link.Stop(rec.ID) })
 	} else if asked > report.Daemon.Asked {
-		r.spawn(func() { link.Restart(rec.ID, asked) })
+		r.spawn(func() { link.Restart(rec.ID, asked, confine(&rec, rec.Argv())) })
 	}
 }
 
@@ -105,7 +105,8 @@ func (r *Runner) Answer(ctx context.Context, id string) (store.Record, error) {
 
 // Restart replaces a daemon's process, once for each call. The keeper has the
 // environment of a live daemon; environment makes one for a daemon that has ended.
-func (r *Runner) Restart(ctx context.Context, id, call string, environment func(*store.Record) (string, error)) (store.Record, error) {
+// A sandbox replaces the daemon's own, which it otherwise keeps.
+func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string, environment func(*store.Record) (string, error)) (store.Record, error) {
 	link, err := r.lockLinked(ctx)
 	if err != nil {
 		return store.Record{}, err
@@ -113,12 +114,16 @@ func (r *Runner) Restart(ctx context.Context, id, call string, environment func(
 	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
 		if d := rec.EditDaemon(); call == "" || d.Call != call {
 			d.Asked, d.Call = d.Asked+1, call
+			if len(sandbox) > 0 {
+				rec.Sandbox = sandbox
+			}
 		}
 		return true
 	})
 	asked := codec.OrZero(rec.Daemon).Asked
 	if a := r.active[id]; err == nil && a != nil && a.phase == running && rec.Status != codec.Stopping {
-		r.spawn(func() { link.Restart(id, asked) })
+		argv := confine(&rec, rec.Argv())
+		r.spawn(func() { link.Restart(id, asked, argv) })
 	}
 	if r.mu.Unlock(); err != nil {
 		return rec, err

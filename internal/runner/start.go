@@ -209,7 +209,7 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
 			stdin = r.dir.Job(rec.ID).Scratch(home.StdinFile)
 		}
 		link.Spawn(keeper.Spawn{
-			ID: rec.ID, Stdin: stdin, Argv: rec.Argv(), Env: envs[i], Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
+			ID: rec.ID, Stdin: stdin, Argv: confine(&rec, rec.Argv()), Env: envs[i], Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
 			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace, PTY: rec.PTY, OpenStdin: rec.OpenStdin, Daemon: daemonStart(rec.Daemon),
 		})
 		fault.At(fault.SpawnSent)

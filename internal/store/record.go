@@ -52,7 +52,8 @@ type Record struct {
 	Command       string   `json:"command"`
 	Args          []string `json:"args,omitempty"`
 	Shell         string   `json:"shell"`
-	RemoteArgv    []string `json:"argv,omitempty"` // in place of Shell and Args
+	RemoteArgv    []string `json:"argv,omitempty"`    // in place of Shell and Args
+	Sandbox       []string `json:"sandbox,omitempty"` // see codec.Caller
 	Dir           string   `json:"dir"`
 	User          string   `json:"user"`
 	Background    bool     `json:"background,omitempty"`
@@ -143,7 +144,7 @@ func (r *Record) Job() codec.Job {
 		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
 		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
 		StartedAt: codec.OrNil(r.StartedAt), Seq: codec.OrNil(r.Seq), Runner: codec.OrNil(r.Runner), Epoch: r.LatestEpoch(),
-		Pool: r.Pool, Traceparent: r.Trace, LateResult: r.Late,
+		Pool: r.Pool, Traceparent: r.Trace, LateResult: r.Late, Sandboxed: len(r.Sandbox) > 0,
 	}
 	job.CommandLine = shellescape.QuoteCommand(job.CommandArgv)
 	if !r.Ownerless {

@@ -1,0 +1,44 @@
+package codec
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Caller is where a local job is started from.
+type Caller struct {
+	Dir string `json:"dir"`
+	Env string `json:"env"` // NAME=value, separated by NUL
+	// Sandbox, if set, is a program, by its absolute path, and its arguments. The
+	// job's shell and the shell's arguments are appended to it, so that the job
+	// runs confined. The program must pass its environment on.
+	Sandbox []string `json:"sandbox,omitempty"`
+}
+
+// Confinement returns the caller's Sandbox. The caller may be nil.
+func (c *Caller) Confinement() []string {
+	if c == nil {
+		return nil
+	}
+	return c.Sandbox
+}
+
+var shellVariable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+// checkSandbox refuses a sandbox that cannot be run, or be given env.
+func (c *Caller) checkSandbox(env map[string]string) error {
+	sandbox := c.Confinement()
+	if len(sandbox) == 0 {
+		return nil
+	}
+	if !filepath.IsAbs(sandbox[0]) || strings.ContainsRune(strings.Join(sandbox, ""), 0) {
+		return InvalidArgument.Errorf("the sandbox must be a program's absolute path and its arguments, without NUL bytes")
+	}
+	for name := range env {
+		if !shellVariable.MatchString(name) {
+			return InvalidArgument.Errorf("env: in a sandbox a name must be one that a shell can export, and %.64q is not", name)
+		}
+	}
+	return nil
+}
