@@ -39,6 +39,10 @@ func command[P any](a *app, name, summary, example string, run func(context.Cont
 		cmd.ValidArgsFunction = a.completeJobID
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var words []string
+		if dash := cmd.ArgsLenAtDash(); dash >= 0 && len(positional) > 0 && positional[0].Name == "command" {
+			args, words = args[:dash], args[dash:]
+		}
 		for _, p := range positional {
 			for len(args) > 0 && (p.In(params).IsZero() || p.Type.Kind() == reflect.Slice) {
 				_ = paramValue{p.In(params)}.Set(args[0]) // any text is a string
@@ -47,6 +51,9 @@ func command[P any](a *app, name, summary, example string, run func(context.Cont
 		}
 		if len(args) > 0 {
 			return codec.InvalidArgument.Errorf("unexpected argument %.64q; see `%s --help`", args[0], cmd.CommandPath())
+		}
+		if err := addCommandWords(params, words); err != nil {
+			return err
 		}
 		if err := codec.Complete(params); err != nil {
 			return err
@@ -77,12 +84,21 @@ type acking struct {
 	ManualAck bool `json:"manual_ack" help:"leave the result unconsumed until 'jobcar ack DELIVERY_ID'"`
 }
 
-// after returns what a handler returns once its output has been written.
-func (k acking) after(printed error) error {
-	if printed == nil && k.ManualAck {
+// after returns what a handler returns once a sink has taken the result, or has failed to.
+func (k acking) after(failure error) error {
+	if failure == nil && k.ManualAck {
 		return client.ErrManualAck
 	}
-	return printed
+	return failure
+}
+
+// afterPrinting is after for a result that was written to stdout. If stdout was
+// closed, nobody has seen the result, so it stays in the inbox.
+func (k acking) afterPrinting(failure error) error {
+	if failure == nil && stdoutIsClosed() {
+		return client.ErrManualAck
+	}
+	return k.after(failure)
 }
 
 func (a *app) completeJobID(cmd *cobra.Command, args []string, _ string) (ids []cobra.Completion, _ cobra.ShellCompDirective) {

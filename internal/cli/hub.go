@@ -42,7 +42,7 @@ func consume[P, R any](a *app, op codec.Op[P, R], example string, human func(*R)
 			defer view.close()
 			_, err := client.Consume(ctx, c, op, *params, func(reply *R) error {
 				view.close()
-				return k.after(show(a, reply, func(reply *R) string {
+				return k.afterPrinting(show(a, reply, func(reply *R) string {
 					if id := any(reply).(interface{ Delivery() string }).Delivery(); k.ManualAck && id != "" {
 						return human(reply) + "\n" + ackHint(id)
 					}

@@ -53,6 +53,10 @@ func (a *app) inbox(ctx context.Context, f *inboxFlags) error {
 	if err != nil {
 		return err
 	}
+	if sink == nil && !f.Peek && stdoutIsClosed() {
+		a.evaluated, a.jsonFlag = true, false // so that the error goes to stderr
+		return errStdoutClosed
+	}
 	return a.withClient(ctx, func(c *client.Client) error {
 		var view *liveView
 		if f.Exec == "" && f.Format == "auto" && (f.Follow || f.WaitMS > 0) {

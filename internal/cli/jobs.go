@@ -23,6 +23,7 @@ func (a *app) jobCommands() []*cobra.Command {
 			"jobcar run 'go vet ./...' 'go test ./...'", a.run),
 		command(a, codec.OpStart.Name, codec.OpStart.Summary,
 			"jobcar start --background --command 'make test' --description 'run the tests'\n"+
+				"jobcar start --background -- make -j4 test\n"+
 				"jobcar start 'grep -rn' 'find the callers' --args 'a b' --max_duration_ms 5000\n"+
 				"jobcar start --background ./review.sh 'review the diff' --type task --agent_id reviewer --schema findings.json", a.start),
 		call(a, codec.OpList, "jobcar list --status running", jobTable),
@@ -63,7 +64,7 @@ func (a *app) start(ctx context.Context, f *startFlags) error {
 				return show(a, r, backgroundText)
 			}
 			view.finish()
-			return f.after(show(a, r, func(r *codec.StartReply) string { return ending(&r.Job, f.ManualAck, r.Taken) }))
+			return f.afterPrinting(show(a, r, func(r *codec.StartReply) string { return ending(&r.Job, f.ManualAck, r.Taken) }))
 		})
 		return stopper.close(err)
 	})
@@ -86,7 +87,7 @@ func (a *app) wait(ctx context.Context, f *waitFlags) error {
 				view.close()
 			}
 			view.finish()
-			return f.after(show(a, r, func(r *codec.WaitReply) string { return waitText(r, f.ManualAck) }))
+			return f.afterPrinting(show(a, r, func(r *codec.WaitReply) string { return waitText(r, f.ManualAck) }))
 		})
 		return err
 	})

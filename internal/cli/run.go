@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -25,68 +23,76 @@ type runFlags struct {
 // run is a batch of jobs that one command started, and waits for.
 type run struct {
 	acking
-	client *client.Client
-	view   *liveView
+	client  *client.Client
+	view    *liveView
+	stopper *stopper
+	waiting errgroup.Group
 
 	mu           sync.Mutex
 	left, failed int
 }
 
 func (a *app) run(ctx context.Context, f *runFlags) error {
-	const labelChars = 80
 	starts := make([]codec.StartParams, len(f.Commands))
 	for i, text := range f.Commands {
-		starts[i] = codec.StartParams{
-			Command: text, Description: screen.Head(screen.Line(text), labelChars), Background: true, On: f.On, MaxDurationMS: f.MaxDurationMS,
-		}
+		starts[i] = codec.StartParams{Command: text, Description: describe(text), On: f.On, MaxDurationMS: f.MaxDurationMS}
 		if err := codec.Complete(&starts[i]); err != nil {
 			return fmt.Errorf("argument %d: %w", i+1, err)
 		}
 	}
 	return a.withClient(ctx, func(c *client.Client) error {
-		r := &run{acking: f.acking, client: c, view: a.newLiveView(ctx, c), left: len(starts)}
+		r := &run{acking: f.acking, client: c, view: a.newLiveView(ctx, c), stopper: newStopper(ctx, c), left: len(starts)}
 		defer r.view.close()
-		stopper := newStopper(ctx, c)
-		var waiting errgroup.Group
-		var refusal error
 		r.view.say(fmt.Sprintf("%d running", len(starts)))
-		for i := 0; i < len(starts) && refusal == nil && stopper.interrupted.Err() == nil; i++ {
-			var job *codec.StartReply
-			if job, refusal = c.Start(ctx, starts[i]); refusal == nil {
-				stopper.add(job.ID)
-				waiting.Go(func() error { return r.collect(ctx, job.ID) })
+		for _, params := range starts {
+			if r.stopper.interrupted.Err() != nil || !r.start(ctx, params) {
+				break
 			}
 		}
-		if err := stopper.close(cmp.Or(waiting.Wait(), refusal)); err != nil || r.failed == 0 {
+		if err := r.stopper.close(r.waiting.Wait()); err != nil || r.failed == 0 {
 			return err
 		}
 		return exitStatus(1)
 	})
 }
 
-func (r *run) collect(ctx context.Context, jobID string) error {
-	wait := codec.WaitParams{JobRef: codec.JobRef{JobID: jobID}, TimeoutMS: new(int64(math.MaxInt64))}
-	_, err := client.Consume(ctx, r.client, codec.OpWait, wait, func(reply *codec.WaitReply) (err error) {
-		result := reply.Result
-		if result == nil { // a follower took it, or the conversation has changed
-			if result, err = r.client.Result(ctx, jobID); err != nil {
-				return err
-			}
-		}
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.left--; result.Status != codec.Completed {
-			r.failed++
-		}
-		text := notice.Notice([]codec.Result{*result}, 0)
-		if r.view != nil { // a person does not know the jobs by their ids
-			text = "$ " + screen.Line(result.Label) + "\n" + text
-		}
-		if r.ManualAck && reply.DeliveryID != "" {
-			text += "\n" + ackHint(reply.DeliveryID)
-		}
-		r.view.say(fmt.Sprintf("%d running", r.left))
-		return r.after(r.view.print(text))
+// start reports whether the job was accepted, and goes on waiting for it in the
+// background. One call both starts it and waits, so that no follower of the
+// inbox can be given its result in between.
+func (r *run) start(ctx context.Context, params codec.StartParams) bool {
+	accepted := make(chan bool, 2)
+	var once sync.Once // a call that is sent to a new sidecar reports its job again
+	ctx = client.OnStarted(ctx, func(jobID string) {
+		once.Do(func() {
+			r.stopper.add(jobID)
+			accepted <- true
+		})
 	})
-	return err
+	r.waiting.Go(func() error {
+		_, err := client.Consume(ctx, r.client, codec.OpStart, params, r.print)
+		accepted <- false
+		return err
+	})
+	return <-accepted
+}
+
+func (r *run) print(reply *codec.StartReply) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.left--
+	if reply.Status != codec.Completed {
+		r.failed++
+	}
+	text := fmt.Sprintf("Job %s has ended (%s). Its result was not taken here; `jobcar why %s` says where it is.", reply.ID, reply.Status, reply.ID)
+	if reply.Result != nil {
+		text = notice.Notice([]codec.Result{*reply.Result}, 0)
+	}
+	if r.view != nil { // a person does not know the jobs by their ids
+		text = "$ " + screen.Line(reply.Description) + "\n" + text
+	}
+	if r.ManualAck && reply.DeliveryID != "" {
+		text += "\n" + ackHint(reply.DeliveryID)
+	}
+	r.view.say(fmt.Sprintf("%d running", r.left))
+	return r.afterPrinting(r.view.print(text))
 }

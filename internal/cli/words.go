@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"cmp"
+	"os"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
+)
+
+// addCommandWords takes the words that follow "--" on the command line. They are
+// one command, as for env or timeout, and more arguments if there already is one.
+func addCommandWords(params any, words []string) error {
+	if len(words) == 0 {
+		return nil
+	}
+	switch p := params.(type) {
+	case *startFlags:
+		return setCommand(&p.Command, &p.Description, &p.Args, words)
+	case *codec.DaemonStartParams:
+		return setCommand(&p.Command, &p.Description, &p.Args, words)
+	case *runFlags:
+		command, err := commandOf(words)
+		p.Commands = append(p.Commands, command)
+		return err
+	}
+	return nil
+}
+
+func setCommand(command, description *string, args *[]string, words []string) (err error) {
+	if *command == "" {
+		*command, err = commandOf(words)
+	} else {
+		*args = append(*args, words...)
+	}
+	*description = cmp.Or(*description, describe(*command))
+	return err
+}
+
+// commandOf returns a single word as it is, for the shell to read. Several are
+// a program and its arguments, and stay the words that they are.
+func commandOf(words []string) (string, error) {
+	if len(words) == 1 {
+		return words[0], nil
+	}
+	program := words[0]
+	if _, err := os.Stat(program); err != nil && strings.ContainsAny(program, " \t\n") {
+		return "", codec.InvalidArgument.Errorf("the words after -- are one program and its arguments, and there is no program %.64q; "+
+			"give a shell command without --", program)
+	}
+	return shellescape.QuoteCommand(words), nil
+}
+
+// describe makes a description for a command that was given none.
+func describe(command string) string {
+	const maxChars = 80
+	return screen.Head(screen.Line(command), maxChars)
+}
