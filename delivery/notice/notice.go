@@ -90,10 +90,24 @@ func section(r codec.Result, headed bool) []piece {
 		top += heading(r)
 	}
 	pieces := []piece{{text: top + opening(r)}, {text: body(r), elastic: true, hint: "; see " + TextPointer(r)}}
+	if note := unsaidDetail(r); note != "" {
+		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), elastic: true, oneLine: true})
+	}
 	if r.Omitted != "" {
 		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), elastic: true, oneLine: true})
 	}
 	return append(pieces, verdictLine(r)...)
+}
+
+// unsaidDetail returns the part of a job's detail that no other line of its notice has.
+func unsaidDetail(r codec.Result) string {
+	if r.DaemonID != "" {
+		return ""
+	}
+	said := Verdict(r) + "; " + r.Omitted
+	notes := strings.Split(codec.OrZero(r.Detail), "; ")
+	notes = slices.DeleteFunc(notes, func(note string) bool { return strings.Contains(said, note) })
+	return strings.Join(notes, "; ")
 }
 
 func verb(status codec.Status) string {

@@ -39,6 +39,9 @@ func receipt(r codec.Result, tailBytes int) string {
 		{"cause", string(r.Cause)}, {"duration_ms", strconv.FormatInt(r.DurationMS, 10)},
 		{"output_tail", screen.TailBytes(r.OutputTail, tailBytes)},
 	}
+	if r.Detail != nil {
+		children = append(children, [2]string{"detail", *r.Detail})
+	}
 	if r.DaemonID != "" {
 		children = append(children, [2]string{"daemon_url", r.DaemonURL}, [2]string{"daemon_event", string(r.DaemonEvent)})
 	}
