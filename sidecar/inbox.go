@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -161,6 +162,31 @@ func (s *Sidecar) reassign(ctx context.Context, _ *request, p *codec.ReassignPar
 		return job, s.runner.DropNote(rec.ID)
 	}
 	p.From, p.To = s.ownerAt(p.From), s.ownerAt(p.To)
+	// Told first, so that a crash in between leaves nobody waiting for a job that has gone.
+	if err == nil && rec.Owner == p.From && !rec.Status.Ended() {
+		if err := s.tellOfAdoption(ctx, rec, p.To); err != nil {
+			return nil, err
+		}
+	}
 	rec, err = s.runner.Reassign(*p)
 	return new(rec.Job()), err
+}
+
+// tellOfAdoption sends a job's owner a message in place of the result that it will not get.
+func (s *Sidecar) tellOfAdoption(ctx context.Context, job store.Record, newOwner string) error {
+	message := store.Record{
+		ID:     s.newID(codec.MessagePrefix, job.Owner, &codec.StartParams{}),
+		Owner:  job.Owner,
+		Epoch:  job.LatestEpoch(),
+		Keys:   []string{fmt.Sprintf("adopted/%s/%s/%s", job.ID, job.Owner, newOwner)},
+		Sender: &codec.Sender{From: s.cfg.Session, Epoch: s.root.inbox.Epoch()},
+	}
+	if job.Daemon != nil {
+		message.Epoch = codec.CurrentEpoch
+	}
+	text := fmt.Sprintf("An operator has given %s (%s) to session %s. Nothing more of it will come to this session.",
+		job.ID, job.Description, subjects.Name(newOwner))
+	_, err := s.runner.Send(ctx, message, text)
+	s.flush(ctx, job.Owner)
+	return err
 }
