@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -182,39 +181,6 @@ func (s *Sidecar) stopJobs(ctx context.Context, ids []string) error {
 		})
 	}
 	return stopping.Wait()
-}
-
-func (s *Sidecar) forget(ctx context.Context, r *request, p *codec.JobRef) (*codec.ForgetReply, error) {
-	rec, err := s.find(r, p.JobID)
-	if err != nil {
-		return nil, err
-	}
-	if !rec.Status.Ended() {
-		return nil, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar stop %s` ends it", rec.ID, rec.Status, rec.ID)
-	}
-	// The record goes last, so that a call which is cut short can be repeated.
-	if rec.Remote && rec.Runner != "" {
-		// What a lost runner may still have is out of reach.
-		if _, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpForget, *p); err != nil && !codec.NotFound.Is(err) && !rec.Judged {
-			return nil, err
-		}
-	}
-	var notices []store.Record
-	if s.flush(ctx, rec.Owner); rec.Daemon != nil { // they hold some of its output
-		if notices, _, err = s.runner.List(rec.ID, store.Notices, codec.Paging{Limit: math.MaxInt}); err != nil {
-			return nil, err
-		}
-	}
-	var ids []string
-	for _, item := range append(notices, rec) {
-		ids = append(ids, item.ID)
-		if owner := s.served(item.Owner); owner != nil {
-			if err := owner.inbox.Forget(ctx, item.ID); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return &codec.ForgetReply{JobID: rec.ID, Forgotten: true}, s.runner.Forget(ids...)
 }
 
 // flush waits a little for the results of owner's ended jobs to be published,
