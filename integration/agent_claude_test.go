@@ -1,4 +1,4 @@
-//go:build !race
+//go:build harnesses && !race
 
 package integration
 
@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-const claudePackage = "@anthropic-ai/claude-code@2.1.328"
+const claudePackage = "@anthropic-ai/claude-code@2.1.358"
 
 // claudeDriver drives Claude Code as its SDK does, with a stream of JSON each way.
 type claudeDriver struct {

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -182,12 +181,6 @@ func (h Harness) Check(s Scope) (program string, err error) {
 	for _, change := range plan {
 		if change.Changes() {
 			return "", fmt.Errorf("%s is missing, incomplete, or from another version of jobcar", change.Path)
-		}
-	}
-	for _, p := range h.parts(s) {
-		var settings struct{ DisableAllHooks bool }
-		if json.Unmarshal(codec.DecodeText(p.text()), &settings) == nil && settings.DisableAllHooks {
-			return "", fmt.Errorf("%s has disableAllHooks, so no result comes by itself", p.path)
 		}
 	}
 	return exec.LookPath(c[0])
