@@ -1,0 +1,70 @@
+package harness
+
+import (
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// SimpleCommand is one of the commands that a shell script would run.
+type SimpleCommand struct {
+	// Texts are the ways in which a rule may see it: without its redirections, and with them.
+	Texts []string `json:"texts"`
+	// Words are its name and arguments as they were written, quotes included.
+	Words []string `json:"words"`
+}
+
+// SimpleCommands lists every command of a bash script, also those inside
+// substitutions, loops and functions. opencode's rules apply to each by itself.
+func SimpleCommands(script string) ([]SimpleCommand, error) {
+	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(script), "")
+	if err != nil {
+		return nil, err
+	}
+	commands := []SimpleCommand{}
+	for node := range syntax.Preorder(file) {
+		statement, ok := node.(*syntax.Stmt)
+		if !ok {
+			continue
+		}
+		if words := wordsOf(script, statement.Cmd); len(words) > 0 {
+			commands = append(commands, SimpleCommand{Texts: textsOf(script, statement), Words: words})
+		}
+	}
+	return commands, nil
+}
+
+// wordsOf returns nothing for a command that runs no program of its own, such as a loop.
+func wordsOf(script string, command syntax.Command) (words []string) {
+	switch command := command.(type) {
+	case *syntax.CallExpr:
+		for _, word := range command.Args {
+			words = append(words, source(script, word))
+		}
+	case *syntax.TimeClause, *syntax.CoprocClause, *syntax.LetClause:
+		// To opencode, these keywords are the names of commands.
+		words = strings.Fields(source(script, command))
+	}
+	return words
+}
+
+func textsOf(script string, statement *syntax.Stmt) []string {
+	start := statement.Cmd.Pos().Offset()
+	end := statement.Cmd.End().Offset()
+	for _, redirection := range statement.Redirs {
+		start = min(start, redirection.Pos().Offset())
+		end = max(end, redirection.End().Offset())
+	}
+	return slices.Compact([]string{source(script, statement.Cmd), excerpt(script, start, end)})
+}
+
+func source(script string, node syntax.Node) string {
+	return excerpt(script, node.Pos().Offset(), node.End().Offset())
+}
+
+// excerpt keeps within the script. The parser works out some ends from a length, and may overshoot.
+func excerpt(script string, start, end uint) string {
+	end = min(end, uint(len(script)))
+	return strings.TrimSpace(script[min(start, end):end])
+}
