@@ -2,6 +2,7 @@ package home
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -41,6 +42,23 @@ func fill(file *os.File, data []byte) error {
 		_ = os.Remove(file.Name())
 	}
 	return err
+}
+
+// MakeDir creates a private directory and any that are missing above it, durably.
+func MakeDir(path string) error {
+	if stat, err := os.Stat(path); err == nil && stat.IsDir() {
+		return nil
+	}
+	parent := filepath.Dir(path)
+	if _, err := os.Stat(parent); errors.Is(err, fs.ErrNotExist) {
+		if err := MakeDir(parent); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	return Sync(parent)
 }
 
 // Sync flushes a file, or a directory's list of names, to disk.
