@@ -60,7 +60,11 @@ func TestDeathAtEveryStep(t *testing.T) {
 					open()
 				}
 				w.drain()
-				w.ok("list")
+				if point == fault.StoreCommitted { // forgetting a job moves the journal to the archive
+					spare := reply[codec.StartReply](w, "start", "true", "spare").ID
+					_, _ = w.try("forget", spare) // its retry may find the job gone
+					w.fails(codec.NotFound, spare, "get", spare)
+				}
 				if point != fault.StartReceived || way != "queued" {
 					equal(t, w.fired(point), true)
 				}

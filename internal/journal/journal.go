@@ -3,26 +3,25 @@
 //	header  "JCJL" | version u32 | generation u64 | crc u32
 //	entry   generation u64 | length u32 | crc u32 | payload
 //
-// The file is written over, never shortened: syncing blocks that already exist
-// needs no file system commit, and works on a full disk. Reset picks a new
-// random generation, which turns what was there into free space. The generation
-// also marks where entries start, so that reading can go on after damage.
+// The file is written over, and only Scrub shortens it: syncing blocks that
+// already exist needs no file system commit, and works on a full disk. Reset picks
+// a new random generation, which turns what was there into free space. The
+// generation also marks where entries start, so that reading can go on after damage.
+//
+// After a failed sync the kernel may have dropped the pages that it could not
+// write, and the next sync would succeed without them. So the journal then
+// refuses everything until Reopen.
 package journal
 
 import (
-	"bytes"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
-	"io"
 	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
-
-	"github.com/jobcar/jobcar/codec"
 )
 
 const (
@@ -35,19 +34,21 @@ const (
 
 var order = binary.LittleEndian
 
-// Journal is an open journal. Sync may run alongside the other methods, which
-// the caller must not run alongside each other.
+// Journal is an open journal. Sync, SyncTo, Mark and Err may run alongside the
+// other methods, which the caller must not run alongside each other.
 type Journal struct {
 	file          *os.File
 	generation    [8]byte
 	end, capacity int64
+	start         Mark          // of the file's first byte in this generation
 	draft         [2 << 10]byte // enough for most appends
 
-	appended, synced atomic.Uint64
+	appended, synced atomic.Uint64 // marks
 	syncing          sync.Mutex
+	failure          atomic.Pointer[os.PathError]
 }
 
-// Mark is a place in a journal's life. A later one is greater.
+// Mark is a place in a journal's life: the number of bytes written up to it.
 type Mark uint64
 
 // Open opens or creates the journal at path. Call Replay before Append.
@@ -59,55 +60,31 @@ func Open(path string) (*Journal, error) {
 	return &Journal{file: file}, nil
 }
 
-// Replay hands each whole entry to apply, in order. A torn last entry was never
-// reported as synced and is dropped; skipped counts damaged bytes before others.
-func (j *Journal) Replay(apply func(payload []byte) error) (skipped int, err error) {
-	data, err := io.ReadAll(io.NewSectionReader(j.file, 0, 1<<62))
+// Err returns the failure of a sync, if there has been one since the journal was opened.
+func (j *Journal) Err() error {
+	if failure := j.failure.Load(); failure != nil {
+		return failure
+	}
+	return nil
+}
+
+// Reopen makes a failed journal usable, and empty. The caller must first have
+// made its entries durable elsewhere, since their marks now count as synced.
+func (j *Journal) Reopen() error {
+	file, err := os.OpenFile(j.file.Name(), os.O_RDWR, 0)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if j.capacity = int64(len(data)); len(data) == 0 {
-		return 0, j.Reset()
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	_ = j.file.Close() // its failure is already known
+	j.file = file
+	j.synced.Store(j.appended.Load())
+	if err := j.newGeneration(); err != nil {
+		return err
 	}
-	if err := j.readHeader(data); err != nil {
-		return 0, err
-	}
-	end := headerSize
-	for at := end; ; {
-		gap := bytes.Index(data[at:], j.generation[:])
-		if gap < 0 {
-			j.end = int64(end)
-			return skipped, nil
-		}
-		at += gap
-		payload, whole := readEntry(data[at:])
-		if !whole {
-			at++
-			continue
-		}
-		if err := apply(payload); err != nil {
-			return 0, fmt.Errorf("%s at byte %d: %w", j.file.Name(), at, err)
-		}
-		skipped += at - end
-		at += entryHead + len(payload)
-		end = at
-	}
-}
-
-func (j *Journal) readHeader(data []byte) error {
-	if len(data) < headerSize || string(data[:4]) != magic || crc32.ChecksumIEEE(data[:16]) != order.Uint32(data[16:]) {
-		return fmt.Errorf("%s is damaged: its header is not a journal's", j.file.Name())
-	}
-	copy(j.generation[:], data[8:])
-	return codec.CheckVersion(j.file.Name(), int(order.Uint32(data[4:])), version)
-}
-
-func readEntry(data []byte) (payload []byte, whole bool) {
-	if len(data) < entryHead || int64(order.Uint32(data[8:])) > int64(len(data)-entryHead) {
-		return nil, false
-	}
-	payload = data[entryHead:][:order.Uint32(data[8:])]
-	return payload, checksum(data[:12], payload) == order.Uint32(data[12:])
+	j.failure.Store(nil)
+	return nil
 }
 
 func checksum(head, payload []byte) uint32 {
@@ -130,21 +107,31 @@ func (j *Journal) Append(payloads ...[]byte) error {
 		return err
 	}
 	j.end += int64(len(entries))
-	j.appended.Add(1)
+	j.appended.Add(uint64(len(entries)))
 	return nil
 }
 
 // Reserve makes sure that n more bytes can be appended even if the disk fills.
 func (j *Journal) Reserve(n int64) error {
+	if err := j.Err(); err != nil {
+		return err
+	}
 	if j.end+n <= j.capacity {
 		return nil
 	}
-	size := (j.end + n + growth) / growth * growth
-	if _, err := j.file.WriteAt(make([]byte, size-j.capacity), j.capacity); err != nil {
+	size := j.capacityFor(n)
+	if err := j.zero(j.capacity, size); err != nil {
 		return err
 	}
 	j.capacity = size
 	return nil
+}
+
+func (j *Journal) capacityFor(n int64) int64 { return (j.end + n + growth) / growth * growth }
+
+func (j *Journal) zero(from, to int64) error {
+	_, err := j.file.WriteAt(make([]byte, to-from), from)
+	return err
 }
 
 // Sync returns once every entry appended before the call is on disk.
@@ -165,33 +152,89 @@ func (j *Journal) SyncTo(mark Mark) error {
 	if Mark(j.synced.Load()) >= mark {
 		return nil
 	}
+	return j.flush()
+}
+
+// flush syncs the file. The caller holds the syncing lock.
+func (j *Journal) flush() error {
+	if err := j.Err(); err != nil {
+		return err
+	}
 	covered := j.appended.Load()
 	if err := syncData(j.file); err != nil {
-		return &os.PathError{Op: "sync", Path: j.file.Name(), Err: err}
+		failure := &os.PathError{Op: "sync", Path: j.file.Name(), Err: err}
+		j.failure.Store(failure)
+		return failure
 	}
 	j.synced.Store(covered)
 	return nil
 }
 
+// Durable returns the offset in the file up to which it is known to be on disk.
+func (j *Journal) Durable() int64 { return max(0, int64(j.synced.Load())-int64(j.start)) }
+
 // Size returns the bytes of entries since the last Reset.
 func (j *Journal) Size() int64 { return j.end - headerSize }
 
-// Reset drops every entry.
+// Reset drops every entry. Until the next Sync, a power cut can bring back any
+// of those that have not been written over.
 func (j *Journal) Reset() error {
+	if err := j.Err(); err != nil {
+		return err
+	}
+	return j.newGeneration()
+}
+
+func (j *Journal) newGeneration() error {
 	var generation [8]byte
 	_, _ = rand.Read(generation[:]) // never fails
+	if err := j.writeHeader(generation); err != nil {
+		return err
+	}
+	j.resumeAt(headerSize)
+	return nil
+}
+
+func (j *Journal) writeHeader(generation [8]byte) error {
 	header := append(order.AppendUint32([]byte(magic), version), generation[:]...)
 	if _, err := j.file.WriteAt(order.AppendUint32(header, crc32.ChecksumIEEE(header)), 0); err != nil {
 		return err
 	}
-	j.generation, j.end, j.capacity = generation, headerSize, max(j.capacity, headerSize)
+	j.generation = generation
 	return nil
 }
 
-// Scrub overwrites the free space, where dropped entries can still be read.
-func (j *Journal) Scrub() error {
-	_, err := j.file.WriteAt(make([]byte, j.capacity-j.end), j.end)
-	return err
+// resumeAt makes end the place of the next entry, with nothing before it known to be synced.
+func (j *Journal) resumeAt(end int64) {
+	j.end = end
+	j.capacity = max(j.capacity, end)
+	j.start = j.Mark()
+	j.appended.Add(uint64(end))
+}
+
+// Erase overwrites the entries between two marks, taken since the last Reset.
+// Replay then finds a gap there.
+func (j *Journal) Erase(from, to Mark) error {
+	return j.zero(int64(from-j.start), int64(to-j.start))
+}
+
+// Scrub returns most of the free space and overwrites the rest, since dropped
+// entries can still be read there. It keeps room for n more bytes, if it had it.
+func (j *Journal) Scrub(n int64) error {
+	if size := j.capacityFor(n); size < j.capacity {
+		if err := j.file.Truncate(size); err != nil {
+			return err
+		}
+		j.capacity = size
+	}
+	return j.zero(j.end, j.capacity)
+}
+
+// SyncAll is Sync that also covers what Erase and Scrub have done.
+func (j *Journal) SyncAll() error {
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	return j.flush()
 }
 
 // Close syncs and closes the file.

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"errors"
 	"hash/crc32"
 	"os"
 	"path/filepath"
@@ -33,10 +34,12 @@ func written(t testing.TB) []byte {
 
 func reopen(path string) (j *Journal, payloads []string, skipped int, err error) {
 	if j, err = Open(path); err == nil {
-		skipped, err = j.Replay(func(payload []byte) error {
+		var gaps Gaps
+		gaps, err = j.Replay(func(payload []byte) error {
 			payloads = append(payloads, string(payload))
 			return nil
 		})
+		skipped = gaps.Bytes
 	}
 	return j, payloads, skipped, err
 }
@@ -67,7 +70,7 @@ func replay(t *testing.T, path string, file []byte) ([]string, int, error) {
 
 func TestTornWriteLosesOnlyItself(t *testing.T) {
 	file, path := written(t), filepath.Join(t.TempDir(), "journal")
-	for cut := headerSize; cut <= len(file); cut++ {
+	for cut := 0; cut <= len(file); cut++ {
 		whole := 0
 		for end := headerSize; whole < len(entries) && end+entryHead+len(entries[whole]) <= cut; whole++ {
 			end += entryHead + len(entries[whole])
@@ -78,16 +81,59 @@ func TestTornWriteLosesOnlyItself(t *testing.T) {
 	}
 }
 
-func TestDamageLosesOneEntryOrIsRefused(t *testing.T) {
+func TestDamageLosesOneEntryAtMost(t *testing.T) {
 	file, path := written(t), filepath.Join(t.TempDir(), "journal")
 	for at := range file {
 		damaged := slices.Clone(file)
 		damaged[at] ^= 0x10
 		got, skipped, err := replay(t, path, damaged)
 		inLast := at >= len(file)-entryHead-len(entries[2])
-		if at < headerSize && err == nil || at >= headerSize && (len(got) != 2 || skipped == 0 != inLast) {
+		if at < headerSize && !slices.Equal(got, entries) || at >= headerSize && (len(got) != 2 || skipped == 0 != inLast) {
 			t.Fatalf("damage at %d: %q, %d, %v", at, got, skipped, err)
 		}
+	}
+}
+
+func TestFileThatWasNeverSyncedOpens(t *testing.T) {
+	file, path := written(t), filepath.Join(t.TempDir(), "journal")
+	for kept := range headerSize {
+		torn := make([]byte, growth)
+		copy(torn, file[:kept])
+		if got, _, err := replay(t, path, torn); err != nil || len(got) != 0 {
+			t.Fatalf("with %d bytes and then zeros: %q, %v", kept, got, err)
+		}
+	}
+	clear(file[:headerSize])
+	if got, _, err := replay(t, path, file); err != nil || !slices.Equal(got, entries) {
+		t.Fatalf("with a header of zeros: %q, %v", got, err)
+	}
+}
+
+func TestFailedSyncLastsUntilReopen(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "journal")
+	j, _, _, err := reopen(path)
+	if err != nil || j.Append([]byte("dropped")) != nil {
+		t.Fatal(err)
+	}
+	// A pipe cannot be synced, so standing in for the file it fails one sync.
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = reader.Close(), writer.Close() }()
+	file := j.file
+	j.file = writer
+	first := j.Sync()
+	j.file = file
+	if first == nil || j.Sync() == nil || j.Append([]byte("more")) == nil || j.Reset() == nil {
+		t.Fatalf("the journal went on after %v", first)
+	}
+	if err := errors.Join(j.Reopen(), j.Append([]byte("after")), j.Close()); err != nil {
+		t.Fatal(err)
+	}
+	j, got, _, err := reopen(path)
+	if err != nil || j.Close() != nil || !slices.Equal(got, []string{"after"}) {
+		t.Fatalf("%q, %v", got, err)
 	}
 }
 

@@ -157,9 +157,21 @@ func readHeader(file *os.File) (header, error) {
 			return header{}, err
 		}
 		h := header{capacity: int64(order.Uint64(raw[8:])), size: int64(order.Uint64(raw[16:]))}
-		if stat, err := file.Stat(); err == nil && h.capacity > 0 && h.capacity < 1<<40 && h.size >= 0 && min(h.size, h.capacity) <= stat.Size() {
-			return h, nil
+		stat, err := file.Stat()
+		if err != nil {
+			return header{}, err
 		}
+		if h.capacity <= 0 || h.capacity >= 1<<40 || h.size < 0 {
+			break
+		}
+		// A power cut can keep the header and take the end of the data.
+		if stored := max(0, stat.Size()-headerSize); stored < min(h.size, h.capacity+slack) {
+			if h.size > h.capacity+slack { // what is left is from different rounds
+				break
+			}
+			h.size = stored
+		}
+		return h, nil
 	}
 	return header{}, fmt.Errorf("%s is damaged: its header does not describe it", file.Name())
 }

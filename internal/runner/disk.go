@@ -125,6 +125,14 @@ func (r *Runner) evict(s shelf, index store.Index) {
 		}
 		r.disk.measured.Add(-victims[i].FileBytes)
 	}
+	if err == nil && len(victims) > 0 {
+		if s.store == r.store {
+			r.cfg.Swept()
+			err = r.scrub()
+		} else {
+			err = s.scrub()
+		}
+	}
 	if err != nil {
 		r.cfg.Log.Warn("cannot make room", "dir", s.dir, "error", err)
 	}

@@ -29,7 +29,13 @@ func (r *Runner) eachDormant(visit func(shelf)) {
 // leaves one for each conversation, and together they would fill the home.
 func (r *Runner) tidyDormant() {
 	r.eachDormant(func(s shelf) {
-		if r.sweep(s); s.abandoned(r.cfg.Settings.DeadRetention) {
+		r.sweep(s)
+		if s.store.NeedsScrub() {
+			if err := s.scrub(); err != nil {
+				r.cfg.Log.Warn("cannot erase the traces of removed jobs", "dir", s.dir, "error", err)
+			}
+		}
+		if s.abandoned(r.cfg.Settings.DeadRetention) {
 			if err := r.cfg.Home.Retire(s.dir); err != nil {
 				r.cfg.Log.Warn("cannot remove an unused session's directory", "dir", s.dir, "error", err)
 			}

@@ -1,10 +1,12 @@
 package runner
 
 import (
+	"context"
 	"errors"
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -21,7 +23,41 @@ func (r *Runner) Forget(ids ...string) error {
 			return err
 		}
 	}
-	return r.store.Scrub()
+	return r.scrub()
+}
+
+// scrub removes what removed jobs have left in the store's files and the keeper's.
+func (r *Runner) scrub() error {
+	const patience = 2 * time.Second // a keeper that is suspended does it when it wakes
+	r.mu.Lock()
+	link := r.link
+	r.mu.Unlock()
+	if link != nil {
+		ctx, cancel := context.WithTimeout(r.life, patience)
+		defer cancel()
+		link.AwaitCollected(ctx)
+	}
+	return shelf{r.dir, r.store}.scrub()
+}
+
+// scrubIfDue scrubs if there is need, unless the last time was too recent, and
+// returns when to look again. A scrub visits the whole archive, and with many jobs
+// kept some expire every second, so scrubs get at most a fiftieth of the time.
+func (r *Runner) scrubIfDue(restUntil *time.Time) (next int64) {
+	const restFactor, longestRest = 50, 30 * time.Second
+	began := time.Now()
+	if !r.store.NeedsScrub() {
+		return math.MaxInt64
+	} else if began.Before(*restUntil) {
+		return restUntil.UnixMilli()
+	}
+	if err := r.scrub(); err != nil {
+		r.cfg.Log.Warn("cannot erase the traces of removed jobs", "error", err)
+		*restUntil = time.Now().Add(longestRest)
+		return restUntil.UnixMilli()
+	}
+	*restUntil = time.Now().Add(min(longestRest, restFactor*time.Since(began)))
+	return math.MaxInt64
 }
 
 // expireIn returns the time d from now, and makes sure of a sweep by then.
@@ -39,6 +75,7 @@ func (r *Runner) expireIn(d time.Duration) int64 {
 func (r *Runner) sweepForever() {
 	const leastGap, firstVisit, visitEvery = time.Second, 10 * time.Second, time.Hour
 	r.sweepAt.Store(now())
+	var restUntil time.Time
 	for visit := time.After(firstVisit); ; {
 		select {
 		case <-r.life.Done():
@@ -53,33 +90,44 @@ func (r *Runner) sweepForever() {
 		case <-time.After(max(leastGap, codec.Millis(r.sweepAt.Load()-now()))):
 			r.sweepAt.Store(math.MaxInt64)
 			next, removed := r.sweep(shelf{r.dir, r.store})
-			if r.sweepAt.Store(min(next, r.sweepAt.Load())); removed {
+			if removed {
 				r.cfg.Swept()
 			}
+			next = min(next, r.scrubIfDue(&restUntil))
+			r.sweepAt.Store(min(next, r.sweepAt.Load()))
 		}
 	}
 }
 
 // sweep removes expired jobs, and returns when to look again.
 func (r *Runner) sweep(s shelf) (next int64, removed bool) {
-	const afterFailure = time.Minute
+	const afterFailure, batch = time.Minute, 1000
 	next = math.MaxInt64
-	due, err := s.store.Collect(store.ByExpiry, func(rec store.Record) bool {
-		if rec.ExpiresAt > now() {
-			next = rec.ExpiresAt
+	for r.life.Err() == nil {
+		taken := 0
+		due, err := s.store.Collect(store.ByExpiry, func(rec store.Record) bool {
+			if rec.ExpiresAt > now() {
+				next = rec.ExpiresAt
+				return false
+			}
+			taken++
+			return taken <= batch
+		})
+		for _, rec := range due {
+			if current, _ := s.store.Get(rec.ID); current.ExpiresAt == rec.ExpiresAt && r.life.Err() == nil {
+				err = errors.Join(err, s.remove(rec.ID))
+				removed = true
+				runtime.Gosched() // a start should not wait for a long sweep
+			}
 		}
-		return next == math.MaxInt64
-	})
-	for _, rec := range due {
-		if current, _ := s.store.Get(rec.ID); current.ExpiresAt == rec.ExpiresAt && r.life.Err() == nil {
-			err = errors.Join(err, s.remove(rec.ID))
+		if err != nil {
+			r.cfg.Log.Warn("cannot remove every expired job", "dir", s.dir, "error", err)
+			return min(next, now()+afterFailure.Milliseconds()), removed
+		} else if len(due) < batch {
+			break
 		}
 	}
-	if err != nil {
-		r.cfg.Log.Warn("cannot remove every expired job", "dir", s.dir, "error", err)
-		next = min(next, now()+afterFailure.Milliseconds())
-	}
-	return next, len(due) > 0
+	return next, removed
 }
 
 // shelf is the jobs of one session of the home.
@@ -94,6 +142,11 @@ func (s shelf) remove(id string) error {
 		return err
 	}
 	return s.store.Delete(id)
+}
+
+// scrub makes removals final: no trace is left, and a power cut brings none back.
+func (s shelf) scrub() error {
+	return errors.Join(home.Sync(s.dir.Jobs()), s.store.Scrub())
 }
 
 func (s shelf) removeFiles(id string) error {

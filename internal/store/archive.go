@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"reflect"
 	"runtime/debug"
 	"slices"
@@ -31,37 +32,35 @@ const (
 	versionKey = "version"
 	orderKey   = "order"
 	busKey     = "bus"
+	// scrubbedKey is set while the file has no trace of a deleted record.
+	scrubbedKey = "scrubbed"
 )
 
 type archive struct {
 	db        *bolt.DB
 	path      string
 	lastOrder uint64
+	// renamed says that the file has replaced another, which a power cut could still undo.
+	renamed bool
 }
 
 func openArchive(dir home.Session, patience time.Duration) (*archive, error) {
-	a := &archive{path: dir.File(ArchiveFile)}
+	// The last process may have died between a rename and its sync.
+	a := &archive{path: dir.File(ArchiveFile), renamed: true}
 	stat, err := os.Stat(a.path)
-	if _, noJournal := os.Stat(dir.File(JournalFile)); errors.Is(err, fs.ErrNotExist) && noJournal != nil {
+	absent := errors.Is(err, fs.ErrNotExist)
+	if absent && neverWritten(dir.File(JournalFile)) {
 		err = createArchive(a.path)
-	} else if errors.Is(err, fs.ErrNotExist) || err == nil && stat.Size() == 0 {
+	} else if absent || err == nil && stat.Size() == 0 {
 		err = a.damaged("it is empty or missing")
 	}
 	if err != nil {
 		return nil, err
 	}
-	err = a.guard(func() (err error) {
-		a.db, err = bolt.Open(a.path, 0o600, &bolt.Options{Timeout: patience, FreelistType: bolt.FreelistMapType})
-		if _, system := errors.AsType[*fs.PathError](err); err == nil || system {
-			return err
-		} else if errors.Is(err, bolterrors.ErrTimeout) {
-			return codec.Unavailable.Errorf("%s is open in another process", a.path)
-		}
-		return a.damaged(err)
-	})
-	if err != nil {
+	if err := a.guard(func() error { return a.open(patience) }); err != nil {
 		return nil, err
 	}
+	_ = os.Remove(a.path + draftSuffix) // that of a compaction which was cut short
 	err = a.view(func(tx *bolt.Tx) error {
 		a.lastOrder = uint64(number(tx, orderKey))
 		return codec.CheckVersion(a.path, int(number(tx, versionKey)), version)
@@ -72,12 +71,57 @@ func openArchive(dir home.Session, patience time.Duration) (*archive, error) {
 	return a, nil
 }
 
+// neverWritten reports whether a file is missing, empty or all zeros.
+func neverWritten(path string) bool {
+	data, err := os.ReadFile(path)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.Trim(data, "\x00")) == 0
+}
+
+// open waits for the file's lock. Its holder may replace the file meanwhile, by
+// compacting it, and then it is the new one that must be opened.
+func (a *archive) open(patience time.Duration) error {
+	for {
+		var opened fs.FileInfo
+		db, err := bolt.Open(a.path, 0o600, &bolt.Options{
+			Timeout: patience, FreelistType: bolt.FreelistMapType,
+			OpenFile: func(path string, flags int, mode fs.FileMode) (*os.File, error) {
+				file, err := os.OpenFile(path, flags&^os.O_CREATE, mode)
+				if err == nil {
+					opened, err = file.Stat()
+				}
+				return file, err
+			},
+		})
+		if _, system := errors.AsType[*fs.PathError](err); system {
+			return err
+		} else if errors.Is(err, bolterrors.ErrTimeout) {
+			return codec.Unavailable.Errorf("%s is open in another process", a.path)
+		} else if err != nil {
+			return a.damaged(err)
+		}
+		if current, err := os.Stat(a.path); err == nil && os.SameFile(opened, current) {
+			a.db = db
+			return nil
+		}
+		if err := db.Close(); err != nil {
+			return err
+		}
+	}
+}
+
+// draftSuffix ends the name of an archive that is being built.
+const draftSuffix = ".new"
+
+// openDraft starts an empty archive beside path. It syncs only when asked to.
+func openDraft(path string) (*bolt.DB, error) {
+	_ = os.Remove(path + draftSuffix) // mostly there is none
+	return bolt.Open(path+draftSuffix, 0o600, &bolt.Options{NoSync: true, NoGrowSync: true, FreelistType: bolt.FreelistMapType})
+}
+
 // createArchive builds the file under another name, so that one cut short is
 // never taken for a damaged one.
 func createArchive(path string) error {
-	draft := path + ".new"
-	_ = os.Remove(draft)
-	db, err := bolt.Open(draft, 0o600, &bolt.Options{NoSync: true, NoGrowSync: true})
+	db, err := openDraft(path)
 	if err != nil {
 		return err
 	}
@@ -87,12 +131,16 @@ func createArchive(path string) error {
 				return err
 			}
 		}
-		return setNumber(tx, versionKey, version)
+		return errors.Join(setNumber(tx, versionKey, version), setNumber(tx, scrubbedKey, 1))
 	})
 	if err = errors.Join(err, db.Sync(), db.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft, path)
+	if err := os.Rename(path+draftSuffix, path); err != nil {
+		return err
+	}
+	// Its name must be on disk before the journal's, or it would seem to have been lost.
+	return home.Sync(filepath.Dir(path))
 }
 
 func (a *archive) damaged(cause any) error {
@@ -116,7 +164,19 @@ func (a *archive) view(read func(*bolt.Tx) error) error {
 }
 
 func (a *archive) update(write func(*bolt.Tx) error) error {
+	if err := a.syncName(); err != nil {
+		return err
+	}
 	return a.guard(func() error { return a.db.Update(write) })
+}
+
+func (a *archive) syncName() error {
+	if !a.renamed {
+		return nil
+	}
+	err := home.Sync(filepath.Dir(a.path))
+	a.renamed = err != nil
+	return err
 }
 
 func (a *archive) load(bucket, id string, into any) (found bool, err error) {
@@ -174,7 +234,7 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			}
 		}
 		if c.Record == nil {
-			note(records.Delete(key), texts.Delete(key))
+			note(records.Delete(key), texts.Delete(key), setNumber(tx, scrubbedKey, 0))
 			continue
 		}
 		note(records.Put(key, codec.Pack(c.Record)))
@@ -209,35 +269,4 @@ func setNumber(tx *bolt.Tx, key string, n int64) error {
 		return meta.Delete([]byte(key))
 	}
 	return meta.Put([]byte(key), strconv.AppendInt(nil, n, 10))
-}
-
-// scrub overwrites the pages that deleted records have left.
-func (a *archive) scrub() error {
-	// An empty commit lets go of the pages that the one before it had to keep.
-	if err := a.update(func(*bolt.Tx) error { return nil }); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(a.path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	err = a.update(func(tx *bolt.Tx) error {
-		size := a.db.Info().PageSize
-		zeros, was := make([]byte, size), make([]byte, size)
-		for id := 2; ; id++ {
-			page, err := tx.Page(id)
-			if page == nil || err != nil {
-				return err
-			}
-			if page.Type != "free" {
-				continue
-			}
-			if _, err := file.ReadAt(was, int64(id*size)); err == nil && !bytes.Equal(was, zeros) {
-				if _, err := file.WriteAt(zeros, int64(id*size)); err != nil {
-					return err
-				}
-			}
-		}
-	})
-	return errors.Join(err, file.Close())
 }

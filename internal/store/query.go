@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -73,47 +72,14 @@ func indexKeys(r *Record) (keys []string) {
 	return append(keys, fmt.Sprintf("%s%012x%x", ByExpiry, r.ExpiresAt, r.Order))
 }
 
-// query runs read on an archive that has every change.
-func (s *Store) query(read func(*bolt.Tx) error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.archiveFresh() == nil {
-		return s.archive.view(read)
-	}
-	// On a full disk the changes can still be applied in memory, and undone.
-	var outcome error
-	undo := errors.New("undo")
-	if err := s.archive.update(func(tx *bolt.Tx) error {
-		if outcome = s.archive.apply(tx, s.fresh); outcome == nil {
-			outcome = read(tx)
-		}
-		return undo
-	}); !errors.Is(err, undo) {
-		return err
-	}
-	return outcome
-}
-
-// walk visits the records under prefix, after skip, while visit returns true.
-func (s *Store) walk(tx *bolt.Tx, prefix string, skip int, visit func(Record) bool) error {
-	cursor := tx.Bucket([]byte(indexBucket)).Cursor()
-	for key, id := cursor.Seek([]byte(prefix)); bytes.HasPrefix(key, []byte(prefix)); key, id = cursor.Next() {
-		if skip--; skip >= 0 {
-			continue
-		}
-		var r Record
-		if found, err := s.archive.decode(tx, recordsBucket, string(id), &r); err != nil || found && !visit(r) {
-			return err
-		}
-	}
-	return nil
-}
-
 // List returns a page of owner's jobs, newest first, and how many there are.
 func (s *Store) List(owner, status string, p codec.Paging) (page []Record, total int, err error) {
-	err = s.query(func(tx *bolt.Tx) error {
-		total = int(number(tx, listKey(owner, status)))
-		return s.walk(tx, listKey(owner, status), p.Offset, func(r Record) bool {
+	err = s.query(func(view snapshot) error {
+		list := listKey(owner, status)
+		if total, err = view.length(list); err != nil {
+			return err
+		}
+		return view.walk(list, p.Offset, func(r Record) bool {
 			page = append(page, r)
 			return len(page) < p.Limit
 		})
@@ -124,8 +90,8 @@ func (s *Store) List(owner, status string, p codec.Paging) (page []Record, total
 // Collect returns the records of an index, up to the first that fails while, if
 // that is given. It must not use the store.
 func (s *Store) Collect(index Index, while func(Record) bool) (recs []Record, err error) {
-	err = s.query(func(tx *bolt.Tx) error {
-		return s.walk(tx, string(index), 0, func(r Record) bool {
+	err = s.query(func(view snapshot) error {
+		return view.walk(string(index), 0, func(r Record) bool {
 			if while != nil && !while(r) {
 				return false
 			}
@@ -137,16 +103,23 @@ func (s *Store) Collect(index Index, while func(Record) bool) (recs []Record, er
 }
 
 // Empty reports whether the store is known to have no records.
-func (s *Store) Empty() (empty bool) {
-	return s.query(func(tx *bolt.Tx) error {
-		first, _ := tx.Bucket([]byte(recordsBucket)).Cursor().First()
-		empty = first == nil
-		return nil
-	}) == nil && empty
+func (s *Store) Empty() bool {
+	empty := true
+	err := s.query(func(view snapshot) error {
+		// Every record is in one of these two.
+		stop := func(Record) bool {
+			empty = false
+			return false
+		}
+		return errors.Join(view.walk(string(Unsettled), 0, stop), view.walk(string(ByExpiry), 0, stop))
+	})
+	return err == nil && empty
 }
 
 // Bus returns the id of the streams on which these jobs' epochs were counted.
 func (s *Store) Bus() (id string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	err = s.archive.view(func(tx *bolt.Tx) error {
 		id = string(tx.Bucket([]byte(metaBucket)).Get([]byte(busKey)))
 		return nil
@@ -156,20 +129,12 @@ func (s *Store) Bus() (id string, err error) {
 
 // SetBus records that id, after every change so far.
 func (s *Store) SetBus(id string) error {
+	s.tidying.Lock()
+	defer s.tidying.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.archiveFresh(); err != nil {
 		return err
 	}
 	return s.archive.update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(busKey), []byte(id)) })
-}
-
-// Scrub overwrites what deleted records have left in the files.
-func (s *Store) Scrub() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.archiveFresh(); err != nil {
-		return err
-	}
-	return errors.Join(s.journal.Scrub(), s.archive.scrub())
 }

@@ -3,13 +3,12 @@
 // A change is one append to a journal, which concurrent starts sync together.
 // Changes are moved in bulk to an indexed archive (bbolt), so opening takes as
 // long with 100,000 jobs as with none. Each journal entry is a whole record,
-// and so can be replayed twice.
+// and so can be replayed twice. Reading writes to neither.
 package store
 
 import (
 	"errors"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +23,9 @@ const (
 	version = 1
 	// archiveAt is the journal size at which its changes move to the archive.
 	archiveAt = 1 << 20
+	// maxFresh is the number of changed records at which they do too. It keeps
+	// the move short when the changes are small, as deletions are.
+	maxFresh = 1000
 	// endRoom is kept free in the journal, for ending jobs on a full disk.
 	endRoom = 64 << 10
 )
@@ -39,12 +41,24 @@ type change struct {
 	ID     string  `json:"id"`
 	Record *Record `json:"record,omitempty"`
 	Text   *Text   `json:"text,omitempty"`
+	// Durable is how much of the journal was on disk when this was written. It
+	// tells damage from a write that a power cut took. Older entries lack it.
+	Durable *int64 `json:"durable,omitempty"`
+
+	textMark journal.Mark // where the journal has Text
 }
 
 // Store is safe for concurrent use.
 type Store struct {
+	dir     home.Session
 	log     *slog.Logger
 	journal *journal.Journal
+
+	// tidying is held to work on the archive's file without mu, and by whoever
+	// must commit to it at once. It is taken before mu.
+	tidying sync.Mutex
+	// reading is read-locked, under mu, by queries that go on without mu.
+	reading sync.RWMutex
 
 	mu        sync.Mutex
 	archive   *archive
@@ -53,6 +67,7 @@ type Store struct {
 	requests  map[string]string // job ids of fresh records, by request key
 	lastOrder uint64
 	retryAt   int64 // the journal size at which to archive after a failure
+	frozen    bool  // the archive is being scrubbed, and takes no changes
 }
 
 // Open opens the store in dir, and waits up to patience for another process to
@@ -62,43 +77,20 @@ func Open(dir home.Session, patience time.Duration, log *slog.Logger) (*Store, e
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{log: log, archive: a, fresh: map[string]change{}, amended: map[string]bool{}, requests: map[string]string{}, lastOrder: a.lastOrder}
+	s := &Store{dir: dir, log: log, archive: a, fresh: map[string]change{}, amended: map[string]bool{}, requests: map[string]string{}, lastOrder: a.lastOrder}
 	if s.journal, err = journal.Open(dir.File(JournalFile)); err != nil {
 		return nil, errors.Join(err, a.db.Close())
 	}
-	if err := s.replay(dir); err != nil {
+	if err := s.replay(); err != nil {
 		return nil, errors.Join(err, s.journal.Close(), a.db.Close())
 	}
 	return s, nil
 }
 
-func (s *Store) replay(dir home.Session) error {
-	skipped, err := s.journal.Replay(func(payload []byte) error {
-		var c change
-		if err := codec.Unpack(payload, &c); err != nil {
-			return err
-		}
-		s.note(c)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	if skipped > 0 {
-		s.log.Error("the journal is damaged; the entries around the damage were kept", "file", dir.File(JournalFile), "bytes", skipped)
-		if data, err := os.ReadFile(dir.File(JournalFile)); err == nil {
-			_ = os.WriteFile(dir.File(DamagedFile), data, 0o600) // evidence only
-		}
-		s.archiveOrLog()
-	}
-	return home.Sync(string(dir))
-}
-
-// DamagedFile is a copy of the last journal that was found damaged.
-const DamagedFile = JournalFile + ".damaged"
-
 // Close archives what it can, and closes the files.
 func (s *Store) Close() error {
+	s.tidying.Lock()
+	defer s.tidying.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.archiveOrLog()
@@ -107,7 +99,7 @@ func (s *Store) Close() error {
 
 // Add stores a new record, and gives it its Order. It is durable after Sync.
 func (s *Store) Add(r *Record, text *Text) error {
-	s.mu.Lock()
+	s.lockToWrite()
 	defer s.mu.Unlock()
 	if err := s.journal.Reserve(endRoom + int64(2*len(r.Command))); err != nil {
 		return err
@@ -121,7 +113,7 @@ func (s *Store) Add(r *Record, text *Text) error {
 // Update changes a record, and returns it as changed. If edit returns false,
 // nothing is written. A text that is not nil replaces the stored one.
 func (s *Store) Update(id string, text *Text, edit func(*Record) bool) (Record, error) {
-	s.mu.Lock()
+	s.lockToWrite()
 	defer s.mu.Unlock()
 	r, err := s.get(id)
 	if err != nil || !edit(&r) {
@@ -146,7 +138,7 @@ func (s *Store) Amend(id string, edit func(*Record)) error {
 
 // Flush writes what has been amended, and returns the mark of every change so far.
 func (s *Store) Flush() (_ journal.Mark, err error) {
-	s.mu.Lock()
+	s.lockToWrite()
 	defer s.mu.Unlock()
 	var changes []change
 	for id := range s.amended {
@@ -159,31 +151,40 @@ func (s *Store) Flush() (_ journal.Mark, err error) {
 }
 
 // SyncTo is Sync for the changes up to a mark.
-func (s *Store) SyncTo(mark journal.Mark) error { return s.journal.SyncTo(mark) }
+func (s *Store) SyncTo(mark journal.Mark) error {
+	if s.journal.SyncTo(mark) == nil {
+		return nil
+	}
+	return s.recoverJournal()
+}
 
 // Delete removes a record.
 func (s *Store) Delete(id string) error {
-	s.mu.Lock()
+	s.lockToWrite()
 	defer s.mu.Unlock()
 	return s.write(change{ID: id})
 }
 
 // Sync returns once every change so far would survive a power cut.
-func (s *Store) Sync() error { return s.journal.Sync() }
+func (s *Store) Sync() error { return s.SyncTo(s.journal.Mark()) }
 
 func (s *Store) write(changes ...change) error {
 	payloads := make([][]byte, len(changes))
+	durable := s.journal.Durable()
 	for i := range changes {
+		changes[i].Durable = &durable
 		payloads[i] = codec.Pack(&changes[i])
 	}
 	if err := s.journal.Append(payloads...); err != nil {
 		return err
 	}
 	for _, c := range changes {
+		c.textMark = s.journal.Mark()
 		s.note(c)
 		delete(s.amended, c.ID)
 	}
-	if s.journal.Size() > max(archiveAt, s.retryAt) {
+	full := s.journal.Size() > archiveAt || len(s.fresh) >= maxFresh
+	if full && !s.frozen && s.journal.Size() > s.retryAt {
 		s.archiveOrLog()
 	}
 	return nil
@@ -193,6 +194,7 @@ func (s *Store) note(c change) {
 	if c.Record != nil {
 		if c.Text == nil {
 			c.Text = s.fresh[c.ID].Text
+			c.textMark = s.fresh[c.ID].textMark
 		}
 		for _, key := range c.Record.allKeys() {
 			s.requests[key] = c.ID
@@ -209,8 +211,9 @@ func (s *Store) archiveOrLog() {
 	}
 }
 
+// archiveFresh moves every change to the archive, and starts the journal anew.
 func (s *Store) archiveFresh() error {
-	if len(s.fresh) == 0 {
+	if len(s.fresh) == 0 && s.journal.Size() == 0 && s.journal.Err() == nil {
 		return nil
 	}
 	if err := s.archive.commit(s.fresh, s.lastOrder); err != nil {
@@ -221,7 +224,17 @@ func (s *Store) archiveFresh() error {
 	clear(s.requests)
 	clear(s.amended)
 	s.retryAt = 0
-	return s.journal.Reset()
+	restart := s.journal.Reset
+	if s.journal.Err() != nil {
+		restart = s.journal.Reopen
+	}
+	if err := restart(); err != nil {
+		return err
+	}
+	// The new header must be on disk before anything is written over the old
+	// entries. Otherwise a power cut could leave a job's earlier entry without
+	// its later one, and a job that has run would be queued again.
+	return s.journal.Sync()
 }
 
 // Get returns a record, or a NotFound error.
@@ -249,10 +262,21 @@ func NoSuchJob(id string) error {
 	return codec.NotFound.Errorf("this session has no job %.64q; `jobcar list` shows its jobs", id)
 }
 
-// Result returns the result of an ended job.
+// Result returns the result of an ended job, once it is on disk. A result that
+// went out before could be contradicted after a power cut: its job would be
+// called lost, and the files that it points to would be written anew.
 func (s *Store) Result(id string) (codec.Result, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	result, err := s.result(id)
+	mark := s.fresh[id].textMark
+	s.mu.Unlock()
+	if err != nil {
+		return result, err
+	}
+	return result, s.SyncTo(mark)
+}
+
+func (s *Store) result(id string) (codec.Result, error) {
 	r, err := s.get(id)
 	if err != nil {
 		return codec.Result{}, err

@@ -51,7 +51,9 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 		case choice < 2:
 			crash(s)
 			s = must(open(dir))
-		case choice < 6:
+		case choice < 3:
+			check(s.Scrub())
+		case choice < 12:
 			owner, status := owners[random.IntN(2)], []string{AllStatuses, "running", "failed"}[random.IntN(3)]
 			all := slices.DeleteFunc(slices.SortedFunc(maps.Values(model), func(x, y Record) int { return int(y.Order) - int(x.Order) }),
 				func(r Record) bool { return r.Owner != owner || status != AllStatuses && string(r.Status) != status })
@@ -67,10 +69,10 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 				t.Fatalf("order %d follows %d", r.Order, lastOrder)
 			}
 			model[id], lastOrder = r, r.Order
-		case choice < 20:
+		case choice < 30:
 			check(s.Delete(id))
 			delete(model, id)
-		case choice < 40:
+		case choice < 45:
 			check(s.Amend(id, func(r *Record) { r.Stage = Handed }))
 			_, err := s.Flush()
 			check(err)
@@ -96,7 +98,7 @@ func TestScrubLeavesNoTrace(t *testing.T) {
 		if i == 100 {
 			check(s.Add(&Record{ID: "100x", Owner: "a", Command: "hush"}, &Text{Result: strings.Repeat("hush", 3000)}))
 		}
-		must(s.Collect(Unsettled, nil))
+		check(s.archiveFresh())
 	}
 	check(s.Delete("100x"))
 	check(s.Scrub())

@@ -1,0 +1,102 @@
+package integration
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+)
+
+// leftByACut lists what a power cut can leave of a file that was never synced.
+var leftByACut = map[string]func([]byte) []byte{
+	"empty":  func([]byte) []byte { return nil },
+	"zeroed": func(b []byte) []byte { return make([]byte, len(b)) },
+	"torn":   func(b []byte) []byte { return append(b[:min(7, len(b)/2)], make([]byte, len(b)/2)...) },
+}
+
+func TestHomeOpensWithUnsyncedFilesSpoilt(t *testing.T) {
+	for name, change := range leftByACut {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			id := w.finished("echo kept")
+			w.ok("down")
+			for path := range filesUnder(t, w.home) {
+				switch filepath.Ext(path) {
+				case ".journal", ".lock", ".launch", ".log", ".port", ".out":
+					spoil(t, path, change)
+				}
+			}
+			equal(t, w.receives(id).Results[0].Result, "kept\n")
+			equal(t, w.get(id).Status, codec.Completed)
+			w.ok("run", "true")
+		})
+	}
+}
+
+// The keeper's journal can reach the disk while the job's output and files do not.
+func TestEndThatOutlivesItsFilesIsLost(t *testing.T) {
+	for name, c := range map[string]struct {
+		file func(home.Job) string
+		want codec.Cause
+	}{
+		"nothing": {nil, codec.Exited},
+		"output":  {home.Job.Ring, codec.Lost},
+		"result":  {func(j home.Job) string { return j.Scratch(home.ResultFile) }, codec.Lost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			g := w.gate()
+			id := w.start(g.wait() + `; echo said; echo '"said"' >"$JOBCAR_RESULT"`)
+			open := g.reached()
+			sidecar, keeper := w.service("sidecar"), w.service("keeper")
+			sidecar.Signal(syscall.SIGSTOP)
+			open()
+			eventually(t, "the keeper has the end", func() bool {
+				return strings.Contains(readFile(t, w.sessionDir().Keeper().Path("journal")), id)
+			})
+			keeper.Signal(syscall.SIGKILL)
+			sidecar.Signal(syscall.SIGKILL)
+			eventually(t, "they die", func() bool { return !keeper.Alive() && !sidecar.Alive() })
+			if c.file != nil {
+				spoil(t, c.file(w.sessionDir().Job(id)), func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("said"), make([]byte, 4)) })
+			}
+			equal(t, w.receives(id).Results[0].Cause, c.want)
+		})
+	}
+}
+
+// tracesOf returns the files under dir that hold text.
+func tracesOf(t *testing.T, dir, text string) (paths []string) {
+	t.Helper()
+	for path, content := range filesUnder(t, dir) {
+		if bytes.Contains(content, []byte(text)) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func TestExpiredJobLeavesNoTrace(t *testing.T) {
+	w := newWorld(t, "JOBCAR_DEAD_RETENTION=3s")
+	w.ok("run", "echo kept") // consumed, so it stays for a day
+	var last string
+	for range 8 {
+		last = w.finished("echo hush-expired # " + strings.Repeat("x", 60_000))
+	}
+	w.ok("list")
+	eventually(t, "the jobs have expired", func() bool { return reply[codec.JobList](w, "list").Total == 1 })
+	dir := w.sessionDir()
+	eventually(t, "no file has their output", func() bool { return len(tracesOf(t, w.home, "hush-expired")) == 0 })
+	eventually(t, "the session has no trace of them", func() bool { return len(tracesOf(t, string(dir), last)) == 0 })
+	for _, name := range []string{"jobs.db", "jobs.journal", "keeper.journal"} {
+		eventually(t, name+" is small again", func() bool {
+			stat, err := os.Stat(dir.File(name))
+			return err == nil && stat.Size() <= 128<<10
+		})
+	}
+}

@@ -1,0 +1,95 @@
+package keeper
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ring"
+)
+
+// fingerprint describes the output and files that a job had left when it ended.
+// None of them is synced, so after a power cut the journal may have the job's
+// exit status while they are missing or torn. Its result would then say
+// "completed", and be wrong.
+type fingerprint struct {
+	Output ring.Sum           `json:"output"`
+	Files  map[string]fileSum `json:"files,omitempty"` // by path from the session's directory
+}
+
+type fileSum struct {
+	Size int64  `json:"size"`
+	CRC  uint32 `json:"crc"`
+}
+
+// These bound the time that one job's end can take.
+const (
+	maxSummedFiles = 100
+	maxSummedBytes = 32 << 20
+)
+
+func takeFingerprint(job home.Job, silent bool) *fingerprint {
+	f := &fingerprint{Files: map[string]fileSum{}}
+	if !silent {
+		f.Output = ring.Checksum(job.Ring())
+	}
+	paths := []string{job.Scratch(home.ResultFile), job.Scratch(home.HistoryFile)}
+	folder := job.Scratch(home.ArtifactsDir)
+	if dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0); err == nil {
+		names, _ := dir.Readdirnames(maxSummedFiles) // as many as can be read
+		for _, name := range names {
+			paths = append(paths, filepath.Join(folder, name))
+		}
+		_ = dir.Close()
+	}
+	room := int64(maxSummedBytes)
+	for _, path := range paths {
+		name, err := filepath.Rel(string(job.Session), path)
+		if sum, read := sumFile(path, room); read && err == nil {
+			f.Files[name] = sum
+			room -= sum.Size
+		}
+	}
+	return f
+}
+
+// sumFile reads a regular file of at most limit bytes.
+func sumFile(path string, limit int64) (sum fileSum, read bool) {
+	stat, err := os.Lstat(path)
+	if err != nil || !stat.Mode().IsRegular() || stat.Size() > limit {
+		return sum, false
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return sum, false
+	}
+	defer func() { _ = file.Close() }()
+	crc := crc32.NewIEEE()
+	size, err := io.Copy(crc, io.LimitReader(file, stat.Size()))
+	return fileSum{Size: size, CRC: crc.Sum32()}, err == nil
+}
+
+// matches reports whether all of it is still there.
+func (f *fingerprint) matches(job home.Job) bool {
+	for name, was := range f.Files {
+		is, read := sumFile(job.Session.File(name), maxSummedBytes)
+		if !read || is != was {
+			return false
+		}
+	}
+	return f.Output.Matches(job.Ring())
+}
+
+func lostWithFiles(was codec.Outcome) *codec.Outcome {
+	how := string(was.Cause)
+	if was.ExitCode != nil {
+		how = fmt.Sprintf("%s, exit code %d", how, *was.ExitCode)
+	}
+	return &codec.Outcome{Cause: codec.Lost, Detail: fmt.Sprintf(
+		"it ended (%s), but some of its output or files are gone or changed, as after a power cut; it was not run again", how)}
+}
