@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 // confinedCaller has a sandbox program that gives its name, and the value of
@@ -18,15 +17,6 @@ func (w *world) confinedCaller(name string) *codec.Caller {
 	}
 }
 
-// runningClient connects to the session's sidecar, which must be running.
-func (w *world) runningClient() *client.Client {
-	w.t.Helper()
-	c, err := client.Connect(w.t.Context(), client.Options{Home: w.home, Session: w.session, NoStart: true})
-	check(w.t, err)
-	w.t.Cleanup(c.Close)
-	return c
-}
-
 func TestQueuedJobStaysConfined(t *testing.T) {
 	w := newWorld(t, "JOBCAR_MAX_JOBS=1")
 	g := w.gate()
@@ -35,7 +25,7 @@ func TestQueuedJobStaysConfined(t *testing.T) {
 		Command: `printf %s "$BOX $GIVEN"`, Description: "a test job", Background: true,
 		Env: map[string]string{"GIVEN": "it's $here"}, Caller: w.confinedCaller("box"),
 	}
-	c := w.runningClient()
+	c := w.client()
 	started, err := c.Start(t.Context(), p)
 	check(t, err)
 	equal(t, []any{started.Status, started.Sandboxed}, []any{codec.Queued, true})
@@ -51,8 +41,7 @@ func TestQueuedJobStaysConfined(t *testing.T) {
 
 func TestDaemonStaysConfined(t *testing.T) {
 	w := newWorld(t)
-	w.ok("up")
-	c := w.runningClient()
+	c := w.client()
 	check(t, os.WriteFile(w.path("first"), nil, 0o600))
 	d, err := c.StartDaemon(t.Context(), codec.DaemonStartParams{
 		Command: `echo "in $BOX"; rm first 2>/dev/null || exec sleep 600`, Description: "a test daemon",

@@ -54,7 +54,8 @@ var ownVariables = []string{
 	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable,
 }
 
-// environment returns a job's variables, separated by NUL.
+// environment returns a job's variables, separated by NUL. The runner adds those
+// that name its files.
 func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	var inherited string
 	if p.Caller != nil {
@@ -62,7 +63,6 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	} else {
 		inherited = strings.Join(service.Inherit(service.BasicVariables, s.cfg.Settings.PassEnv), "\x00")
 	}
-	files := s.runner.Files(*rec)
 	set := make(map[string]string, 16)
 	set["PWD"], set[home.Variable] = rec.Dir, string(s.home)
 	if rec.PTY { // whose keys input sends, whatever terminal the caller has
@@ -80,11 +80,9 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	}
 	set[proc.JobVariable], set[home.SessionVariable] = rec.ID, rec.ID
 	set[home.ParentVariable], set[home.RunnerVariable] = subjects.Name(rec.Owner), s.cfg.Session
-	set[artifact.ResultVariable], set[artifact.HistoryVariable] = files.Scratch(home.ResultFile), files.Scratch(home.HistoryFile)
-	set[artifact.ArtifactsVariable] = files.Scratch(home.ArtifactsDir)
 
 	var env strings.Builder
-	env.Grow(len(inherited) + 512 + 4*len(files.Kept()))
+	env.Grow(len(inherited) + 512)
 	add := func(name, value string) {
 		for _, part := range [...]string{name, "=", value, "\x00"} {
 			env.WriteString(part)

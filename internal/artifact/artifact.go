@@ -14,6 +14,8 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
@@ -27,14 +29,20 @@ const (
 // ReadFile reads a file that a job wrote, if it is within the named limit.
 // A missing file is empty.
 func ReadFile(path string, limit settings.Bytes, setting string) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	return readFileAt(unix.AT_FDCWD, path, limit, setting)
+}
+
+// readFileAt is ReadFile for a path from an open folder.
+func readFileAt(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
+	fd, err := unix.Openat(folder, path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if errors.Is(err, syscall.ELOOP) {
 		return nil, errors.New("is a link, and was not read")
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
+		return nil, fmt.Errorf("cannot be read: %w", err)
 	}
+	file := os.NewFile(uintptr(fd), path)
 	defer func() { _ = file.Close() }()
 	stat, err := file.Stat()
 	switch {

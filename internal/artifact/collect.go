@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
@@ -42,15 +45,16 @@ type Haul struct {
 
 // Collect keeps a job's artifacts, for good once sealed. Yielded, if not nil, stands in for
 // the result file. It can be repeated until Clear.
-func (f *Folders) Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Haul {
-	h := &Haul{job: job, limits: limits, Littered: hasSchema}
+func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Haul {
+	h := &Haul{job: job, limits: limits, Littered: hasSchema || job.Confined}
 	h.collectJSON(hasSchema, yielded)
-	if history, err := h.read(job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
+	if history, err := h.read(unix.AT_FDCWD, job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
 		h.note("$%s %v", HistoryVariable, err)
 	} else if len(history) > 0 {
 		h.Keep(job.History(), history)
 	}
-	if dir := job.Scratch(home.ArtifactsDir); !f.reclaim(dir) {
+	// Most jobs leave their folder empty, and only an empty one can be removed so.
+	if dir := job.Scratch(home.ArtifactsDir); syscall.Rmdir(dir) != nil {
 		h.Littered = true
 		h.collectImages(dir)
 	}
@@ -65,11 +69,11 @@ func (h *Haul) note(format string, args ...any) {
 }
 
 // read also holds all of a job's files to their joint limit.
-func (h *Haul) read(path string, limit settings.Bytes, setting string) ([]byte, error) {
+func (h *Haul) read(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
 	if left := h.limits.MaxArtifacts - settings.Bytes(h.Bytes); left < limit {
 		limit, setting = left, "max_artifacts"
 	}
-	data, err := ReadFile(path, limit, setting)
+	data, err := readFileAt(folder, path, limit, setting)
 	h.Littered = h.Littered || data != nil || err != nil
 	return data, err
 }
@@ -99,7 +103,7 @@ func (h *Haul) Keep(path string, data []byte) bool {
 }
 
 func (h *Haul) collectJSON(hasSchema bool, yielded []byte) {
-	text, err := h.read(h.job.Scratch(home.ResultFile), h.limits.MaxResult, "max_result")
+	text, err := h.read(unix.AT_FDCWD, h.job.Scratch(home.ResultFile), h.limits.MaxResult, "max_result")
 	if yielded != nil {
 		text, err = yielded, nil
 	}
@@ -151,28 +155,32 @@ func (h *Haul) validate(data []byte) error {
 }
 
 func (h *Haul) collectImages(dir string) {
-	if stat, err := os.Lstat(dir); os.IsNotExist(err) {
+	// Files are opened through the folder, which a leftover process could swap for a link.
+	folder, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	if os.IsNotExist(err) {
 		return
-	} else if err != nil || !stat.IsDir() {
+	} else if err != nil {
 		h.note("$%s is no longer a folder, and was not read", ArtifactsVariable)
 		return
 	}
-	entries, _ := os.ReadDir(dir) // by name, and as many as can be read
-	for _, entry := range entries {
+	defer func() { _ = folder.Close() }()
+	names, _ := folder.Readdirnames(0) // as many as can be read
+	slices.Sort(names)
+	for _, name := range names {
 		if len(h.Images) == maxImages {
 			h.note("only the first %d images were kept", maxImages)
 			return
 		}
-		data, err := h.read(filepath.Join(dir, entry.Name()), h.limits.MaxImage, "max_image")
+		data, err := h.read(int(folder.Fd()), name, h.limits.MaxImage, "max_image")
 		kind, n := http.DetectContentType(data), len(h.Images)+1
 		switch {
 		case err != nil:
-			h.note("artifact %q %v", entry.Name(), err)
+			h.note("artifact %q %v", name, err)
 		case !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind):
-			h.note("artifact %q is not a PNG, JPEG, GIF or WebP image, and was not kept", entry.Name())
+			h.note("artifact %q is not a PNG, JPEG, GIF or WebP image, and was not kept", name)
 		case h.Keep(h.job.Image(n), data):
 			h.Images = append(h.Images, codec.Image{
-				Name: screen.Line(entry.Name()), MIMEType: kind, Size: len(data), DataURI: fmt.Sprintf("%s%s/%d", notice.ImageScheme, h.job.ID, n),
+				Name: screen.Line(name), MIMEType: kind, Size: len(data), DataURI: fmt.Sprintf("%s%s/%d", notice.ImageScheme, h.job.ID, n),
 			})
 		}
 	}

@@ -17,6 +17,9 @@ import (
 type Job struct {
 	Session     Session
 	ID, AgentID string
+	// Confined says that the job runs in a sandbox. Sandboxes grant whole folders,
+	// so all that such a job may write is in its WritableDir.
+	Confined bool
 }
 
 // Kinds of scratch file.
@@ -28,10 +31,11 @@ const (
 	ResultFile   = "result.json"
 	HistoryFile  = "history"
 	ArtifactsDir = "artifacts"
+	WritableDir  = "writable" // holds the last three for a confined job
 )
 
 // ScratchKinds lists every kind of scratch file.
-var ScratchKinds = []string{WaitingFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir}
+var ScratchKinds = []string{WaitingFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir}
 
 // Job returns the files of a job, as far as they do not depend on an agent id.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }
@@ -43,7 +47,12 @@ func (j Job) Kept() string { return j.Session.Jobs() + "/" + j.ID }
 func (j Job) Ring() string { return j.Kept() + ".out" }
 
 // Scratch returns one of the job's scratch files.
-func (j Job) Scratch(kind string) string { return j.Kept() + "." + kind }
+func (j Job) Scratch(kind string) string {
+	if j.Confined && (kind == ResultFile || kind == HistoryFile || kind == ArtifactsDir) {
+		return j.Scratch(WritableDir) + "/" + kind
+	}
+	return j.Kept() + "." + kind
+}
 
 // Text returns the file of the job's whole result.
 func (j Job) Text() string { return filepath.Join(j.Kept(), cmp.Or(j.AgentID, j.ID)+".md") }

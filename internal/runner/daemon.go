@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -170,6 +171,12 @@ func (r *Runner) revive(ctx context.Context, id, env string) error {
 	if r.mu.Unlock(); err != nil {
 		return fmt.Errorf("cannot record the restart: %w", err)
 	}
+	// A clear that began before the daemon was tracked again has ended after this.
+	r.clearing.Lock()
+	if err := artifact.Clear(r.dir.Job(id)); err != nil {
+		r.cfg.Log.Warn("cannot clean up after a daemon", "daemon", id, "error", err)
+	}
+	r.clearing.Unlock()
 	r.launch(link, []store.Record{rec}, []string{env})
 	return nil
 }

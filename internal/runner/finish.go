@@ -143,7 +143,16 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 // clear removes a job's scratch files once its end is on disk. Until then a
 // successor would need them, to come to the same result.
 func (r *Runner) clear(id string) {
-	if err := errors.Join(r.store.Sync(), artifact.Clear(r.dir.Job(id))); err != nil {
+	unsynced := r.store.Sync()
+	r.clearing.RLock()
+	defer r.clearing.RUnlock()
+	r.mu.Lock()
+	restarted := r.active[id] != nil
+	r.mu.Unlock()
+	if restarted { // the files are now those of a running daemon
+		return
+	}
+	if err := errors.Join(unsynced, artifact.Clear(r.dir.Job(id))); err != nil {
 		r.cfg.Log.Warn("cannot clean up after a job", "job", id, "error", err)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/store"
@@ -33,7 +33,7 @@ func (r *Runner) call(rec store.Record, function Function) {
 		r.fail(rec.ID, codec.SpawnFailed, "its start could not be recorded: "+err.Error())
 		return
 	}
-	r.folders.Make(r.dir.Job(rec.ID).Scratch(home.ArtifactsDir))
+	artifact.MakeFolder(r.Files(rec))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	a := r.active[rec.ID]

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
@@ -25,7 +26,7 @@ type rendered struct {
 
 // Files returns where a job's files are, if they are in this home.
 func (r *Runner) Files(rec store.Record) home.Job {
-	files := home.Job{Session: r.dir, ID: rec.ID, AgentID: rec.AgentID}
+	files := home.Job{Session: r.dir, ID: rec.ID, AgentID: rec.AgentID, Confined: len(rec.Sandbox) > 0}
 	if rec.Remote {
 		files.Session = r.cfg.Home.Session(rec.Runner)
 	}
@@ -51,7 +52,7 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 	if rec.Hosted {
 		yielded = r.LastYield(id)
 	}
-	haul := r.folders.Collect(files, r.cfg.Settings, rec.HasSchema, yielded.answer())
+	haul := artifact.Collect(files, r.cfg.Settings, rec.HasSchema, yielded.answer())
 	if yielded.State != "" && yielded.State != codec.Final {
 		haul.Notes = append(haul.Notes, fmt.Sprintf("its last yield was %s, and does not count", yielded.State))
 	}

@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/journal"
@@ -47,6 +46,8 @@ type Config struct {
 	Expecting func(store.Record)
 	// Busy is called with +1 and -1 as jobs begin and end.
 	Busy func(change int)
+	// UnreadMessages returns how many messages wait in a job's own session.
+	UnreadMessages func(jobID string) int
 	// Swept is called after expired jobs have been removed.
 	Swept func()
 	// Crowded asks another live sidecar of the home to make room.
@@ -55,11 +56,12 @@ type Config struct {
 
 // Runner is safe for concurrent use.
 type Runner struct {
-	cfg     Config
-	dir     home.Session
-	store   *store.Store
-	disk    disk
-	folders artifact.Folders
+	cfg   Config
+	dir   home.Session
+	store *store.Store
+	disk  disk
+	// clearing keeps the removal of a daemon's files apart from its next start.
+	clearing sync.RWMutex
 	// sweepAt is when the next job expires, in Unix ms.
 	sweepAt atomic.Int64
 
@@ -137,7 +139,6 @@ func (r *Runner) Close(how keeper.Parting) error {
 		link.Close()
 	}
 	r.workers.Wait()
-	r.folders.Close()
 	return r.store.Close()
 }
 

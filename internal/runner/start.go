@@ -80,10 +80,15 @@ func (r *Runner) ByKey(keys []string) (store.Record, bool, error) { return r.sto
 // Known returns the job that has one of the keys.
 func (r *Runner) Known(ctx context.Context, keys []string) (store.Record, bool, error) {
 	rec, found, err := r.store.ByKey(keys)
-	if found {
-		rec, err = r.started(ctx, rec.ID)
+	if !found {
+		return rec, false, err
 	}
-	return rec, found, err
+	// A repeat must not be answered before the first start is on disk.
+	if err := r.store.Sync(); err != nil {
+		return rec, true, err
+	}
+	rec, err = r.started(ctx, rec.ID)
+	return rec, true, err
 }
 
 func (r *Runner) started(ctx context.Context, id string) (store.Record, error) {
@@ -205,11 +210,12 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
 			continue
 		}
 		var stdin string
-		if r.folders.Make(r.dir.Job(rec.ID).Scratch(home.ArtifactsDir)); rec.HasStdin {
+		if rec.HasStdin {
 			stdin = r.dir.Job(rec.ID).Scratch(home.StdinFile)
 		}
+		artifact.MakeFolder(r.Files(rec))
 		link.Spawn(keeper.Spawn{
-			ID: rec.ID, Stdin: stdin, Argv: confine(&rec, rec.Argv()), Env: envs[i], Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
+			ID: rec.ID, Stdin: stdin, Argv: confine(&rec, rec.Argv()), Env: withVariables(envs[i], r.fileVariables(rec)), Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
 			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace, PTY: rec.PTY, OpenStdin: rec.OpenStdin, Daemon: daemonStart(rec.Daemon),
 		})
 		fault.At(fault.SpawnSent)

@@ -42,6 +42,7 @@ type Record struct {
 	// Pool is the one that the job went through. The rest is for the owner's note.
 	Pool           string        `json:"pool,omitempty"`
 	Submitted      bool          `json:"submitted,omitempty"` // the pool has it
+	Place          string        `json:"place,omitempty"`     // where it waits in the pool's queue, so that it can be removed
 	ClaimedAt      int64         `json:"claimed,omitempty"`   // when the owner learnt of its runner
 	QueueTimeoutMS int64         `json:"queue_ms,omitempty"`
 	Judged         bool          `json:"judged,omitempty"` // its outcome is the owner's verdict, which the owner publishes

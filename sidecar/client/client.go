@@ -72,6 +72,12 @@ func (c *Client) caller(given *codec.Caller) *codec.Caller {
 	if given != nil || !c.transport.local() {
 		return given
 	}
+	return OwnCaller()
+}
+
+// OwnCaller describes this process as the caller of a job. A local client does
+// so for each start that has no Caller.
+func OwnCaller() *codec.Caller {
 	dir, _ := os.Getwd() // if it is gone, the sidecar says so
 	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
 }
