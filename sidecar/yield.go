@@ -13,9 +13,10 @@ func (s *Sidecar) yield(ctx context.Context, r *request, p *codec.YieldParams) (
 	y := runner.Yield{Epoch: r.session.inbox.Epoch()}
 	if p.Data != "" {
 		data, err := structured.Parse(codec.DecodeText([]byte(p.Data)), s.cfg.Settings.MaxDepth)
-		if y.Data = codec.RawJSON(data); err != nil {
+		if err != nil {
 			return nil, codec.InvalidArgument.Errorf("data: %v", err)
 		}
+		y.Data = codec.RawJSON(structured.UnquoteFence(data, s.cfg.Settings.MaxDepth))
 	}
 	for {
 		deliveries := r.session.deliveries.Load()

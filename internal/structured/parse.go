@@ -12,10 +12,12 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// Parse returns the one JSON value in text, without spaces. An error says where
-// the text stops being JSON.
+// Parse returns the one JSON value in text, without spaces. The value may be in
+// a Markdown fence, as models write it. An error says where the text stops being JSON.
 func Parse(text []byte, maxDepth int) ([]byte, error) {
-	if err := codec.CheckJSONDepth(text, maxDepth); err != nil {
+	start, end := unfence(text)
+	value := text[start:end]
+	if err := codec.CheckJSONDepth(value, maxDepth); err != nil {
 		return nil, err
 	}
 	if !utf8.Valid(text) {
@@ -26,12 +28,12 @@ func Parse(text []byte, maxDepth int) ([]byte, error) {
 		return nil, notJSON(text, at, "a byte that is not UTF-8")
 	}
 	var compact bytes.Buffer
-	if json.Compact(&compact, text) == nil {
+	if json.Compact(&compact, value) == nil {
 		return compact.Bytes(), nil
 	}
-	err := json.Unmarshal(text, new(json.RawMessage)) // which, unlike Compact, says where
+	err := json.Unmarshal(value, new(json.RawMessage)) // which, unlike Compact, says where
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, notJSON(text, max(0, int(syntax.Offset)-1), syntax.Error())
+		return nil, notJSON(text, start+max(0, int(syntax.Offset)-1), syntax.Error())
 	}
 	return nil, err
 }
@@ -42,8 +44,13 @@ func notJSON(text []byte, at int, cause string) error {
 	return fmt.Errorf("not JSON at line %d, column %d: %s", line, column, cause)
 }
 
-// Indent lays out JSON that Parse returned, two spaces to a level.
+// Indent lays out JSON that Parse returned, two spaces to a level. Large JSON is
+// left as it is, since deep nesting would make it a hundred times larger.
 func Indent(data []byte) string {
+	const maxBytes = 64 << 10
+	if len(data) > maxBytes {
+		return string(data)
+	}
 	var indented bytes.Buffer
 	_ = json.Indent(&indented, data, "", "  ") // it is valid
 	return indented.String()

@@ -48,10 +48,8 @@ func Select(data []byte, path Path) (_ []byte, err error) {
 			err = json.Unmarshal(data, &fields)
 			child = fields[step]
 		case len(data) > 0 && data[0] == '[':
-			var items []json.RawMessage
-			err = json.Unmarshal(data, &items)
-			if i, notIndex := strconv.Atoi(step); notIndex == nil && -len(items) <= i && i < len(items) {
-				child = items[(i+len(items))%len(items)]
+			if index, notIndex := strconv.Atoi(step); notIndex == nil {
+				child = item(data, index)
 			}
 		}
 		if data = child; child == nil {

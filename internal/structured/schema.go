@@ -1,113 +1,158 @@
 package structured
 
 import (
-	"cmp"
-	"encoding/json"
+	"bytes"
 	"errors"
 	"fmt"
-	"maps"
-	"net/url"
-	"reflect"
 	"slices"
 	"strings"
 
-	// The other complete validator for Go compiles five metaschemas in its init
-	// function, which would double the time of every command.
-	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/jobcar/jobcar/codec"
 )
 
-const (
-	draft7    = "http://json-schema.org/draft-07/schema#"
-	draft2020 = "https://json-schema.org/draft/2020-12/schema"
-)
+// schemaURL names a schema that has no $id. It shows in the validator's errors.
+const schemaURL = "jobcar:///schema"
 
-// Schema is a JSON Schema of draft 7 or 2020-12.
+// Schema is a JSON Schema of draft 4, 6, 7, 2019-09 or 2020-12. It is not safe
+// for concurrent use.
 type Schema struct {
-	source   []byte
-	draft    string
-	resolved *jsonschema.Resolved
+	root   *jsonschema.Schema
+	budget budget
 }
 
-// Compile checks a schema. It never fetches anything, nor reads a file.
-func Compile(text []byte, maxDepth int) (s *Schema, err error) {
-	s = &Schema{}
-	text = codec.DecodeText(text)
-	if s.source, err = Parse(text, maxDepth); err != nil {
-		return nil, err
-	}
-	root, err := s.parse()
+// Compile checks a schema against its metaschema. It never fetches anything,
+// nor reads a file.
+func Compile(text []byte, maxDepth int) (_ *Schema, err error) {
+	defer recoverAsError(&err)
+	source, err := Parse(codec.DecodeText(text), maxDepth)
 	if err != nil {
 		return nil, err
 	}
-	s.resolved, err = root.Resolve(&jsonschema.ResolveOptions{Loader: func(*url.URL) (*jsonschema.Schema, error) {
-		return nil, errors.New("a schema may refer only to itself")
-	}})
-	return s, err
-}
-
-func (s *Schema) parse() (*jsonschema.Schema, error) {
-	root := &jsonschema.Schema{}
-	if !strings.ContainsRune("{tf", rune(s.source[0])) {
+	if !strings.ContainsRune("{tf", rune(source[0])) {
 		return nil, errors.New("it must be an object")
-	} else if err := json.Unmarshal(s.source, root); err != nil {
+	}
+	document, err := decode(source)
+	if err != nil {
 		return nil, err
 	}
-	// The validator would pass over these in silence.
-	old, unknownType := false, ""
-	walk(root, func(part *jsonschema.Schema) {
-		old = old || part.ItemsArray != nil || part.DependencySchemas != nil || part.DependencyStrings != nil
-		for _, name := range append([]string{part.Type}, part.Types...) {
-			if !slices.Contains([]string{"", "null", "boolean", "object", "array", "number", "integer", "string"}, name) {
-				unknownType = name
-			}
+	s := &Schema{}
+	s.budget.start(len(source))
+	err = s.compile(document, jsonschema.Draft2020)
+	// Without $schema, a list under "items" shows that an older draft is meant.
+	if failure := metaschemaFailure(err); failure != nil && slices.Contains(failure.path(), "items") {
+		if s.compile(document, jsonschema.Draft7) == nil && hasItemsList(document) {
+			return s, nil
 		}
+	}
+	if err != nil {
+		return nil, explain(err)
+	}
+	return s, nil
+}
+
+func (s *Schema) compile(document any, defaultDraft *jsonschema.Draft) error {
+	// A vocabulary is the validator's only way to show every subschema. Having
+	// one makes it skip parts of the metaschema, so a plain compiler follows.
+	var parts []*jsonschema.Schema
+	compiler := s.newCompiler(defaultDraft)
+	compiler.AssertVocabs()
+	compiler.RegisterVocabulary(&jsonschema.Vocabulary{
+		URL: "jobcar:///budget",
+		Compile: func(ctx *jsonschema.CompilerContext, _ map[string]any) (jsonschema.SchemaExt, error) {
+			s.budget.check()
+			parts = append(parts, ctx.Enqueue(nil))
+			return nil, nil
+		},
 	})
-	switch _, named, _ := strings.Cut(strings.TrimSuffix(root.Schema, "#"), "://json-schema.org/"); {
-	case unknownType != "":
-		return nil, fmt.Errorf("%q is not a type", unknownType)
-	case named == "draft-07/schema", root.Schema == "" && old:
-		root.Schema = draft7
-	case named == "draft/2020-12/schema", root.Schema == "":
-		root.Schema = draft2020
-	default:
-		return nil, fmt.Errorf("$schema is %q; drafts 7 and 2020-12 are known", root.Schema)
-	}
-	s.draft = root.Schema
-	return root, nil
-}
-
-func walk(s *jsonschema.Schema, visit func(*jsonschema.Schema)) {
-	if s == nil {
-		return
-	}
-	visit(s)
-	for _, field := range reflect.ValueOf(s).Elem().Fields() {
-		var parts []*jsonschema.Schema
-		switch value := field.Interface().(type) {
-		case *jsonschema.Schema:
-			parts = append(parts, value)
-		case []*jsonschema.Schema:
-			parts = value
-		case map[string]*jsonschema.Schema:
-			parts = slices.Collect(maps.Values(value))
-		}
-		for _, part := range parts {
-			walk(part, visit)
-		}
-	}
-}
-
-// Validate returns an error that opens with the path of the failing value.
-func (s *Schema) Validate(data []byte) error {
-	var value any
-	if err := json.Unmarshal(data, &value); err != nil {
+	root, err := compileDocument(compiler, document)
+	if err != nil {
 		return err
 	}
-	if err := s.resolved.Validate(value); err != nil {
-		path, cause := s.locate(value, err)
-		return fmt.Errorf("at %s: %s", cmp.Or(path, "/"), strings.ReplaceAll(cause, "<invalid reflect.Value>", "null"))
+	if _, err := compileDocument(s.newCompiler(defaultDraft), document); err != nil {
+		return err
+	}
+	s.root = root
+	s.budget.guard(append(parts, root))
+	return nil
+}
+
+func (s *Schema) newCompiler(defaultDraft *jsonschema.Draft) *jsonschema.Compiler {
+	compiler := jsonschema.NewCompiler()
+	compiler.DefaultDraft(defaultDraft)
+	compiler.UseLoader(nil) // the metaschemas are built in
+	compiler.UseRegexpEngine(func(source string) (jsonschema.Regexp, error) { return compilePattern(source, &s.budget) })
+	return compiler
+}
+
+func compileDocument(compiler *jsonschema.Compiler, document any) (*jsonschema.Schema, error) {
+	if err := compiler.AddResource(schemaURL, document); err != nil {
+		return nil, err
+	}
+	return compiler.Compile(schemaURL)
+}
+
+func hasItemsList(document any) bool {
+	switch document := document.(type) {
+	case []any:
+		return slices.ContainsFunc(document, hasItemsList)
+	case map[string]any:
+		for name, child := range document {
+			if _, isList := child.([]any); isList && name == "items" || hasItemsList(child) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// metaschemaFailure returns why a schema does not fit its metaschema, if that is the error.
+func metaschemaFailure(err error) failure {
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+		if cause, ok := errors.AsType[*jsonschema.ValidationError](invalid.Err); ok {
+			return firstFailure(cause)
+		}
 	}
 	return nil
+}
+
+// explain words the compiler's error for the author of the schema.
+func explain(err error) error {
+	if failure := metaschemaFailure(err); failure != nil {
+		return fmt.Errorf("not a valid JSON Schema: %s", failure)
+	}
+	if load, ok := errors.AsType[*jsonschema.LoadURLError](err); ok {
+		return fmt.Errorf("it names %q, but a schema may refer only to itself and to drafts 4, 6, 7, 2019-09 and 2020-12",
+			strings.TrimPrefix(load.URL, "jobcar:///"))
+	}
+	return errors.New(strings.ReplaceAll(err.Error(), schemaURL, ""))
+}
+
+// Validate returns an error that opens with the path of the failing value, or
+// that says why the data could not be checked.
+func (s *Schema) Validate(data []byte) (err error) {
+	defer recoverAsError(&err)
+	s.budget.start(len(data))
+	value, err := decode(data)
+	if err != nil {
+		return err
+	}
+	err = s.root.Validate(value)
+	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
+		return errors.New(firstFailure(invalid).String())
+	}
+	return err
+}
+
+// decode reads JSON with its numbers exact.
+func decode(data []byte) (any, error) {
+	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	if path, found := findHugeNumber(value); found {
+		return nil, fmt.Errorf("at %s: a number cannot be checked if it has over %d digits, or an exponent beyond that", pointer(path), maxDigits)
+	}
+	return value, nil
 }

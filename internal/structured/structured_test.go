@@ -9,16 +9,16 @@ import (
 func TestErrorNamesTheFailingPath(t *testing.T) {
 	const seven = `"$schema":"http://json-schema.org/draft-07/schema",`
 	for _, c := range []struct{ schema, good, bad, want string }{
-		{`{"type":"object"}`, `{}`, `null`, "at /: type: null has"},
-		{`{"properties":{"a":{"required":["b"]}}}`, `{"a":{"b":1}}`, `{"a":{}}`, `at /a: required: missing properties: ["b"]`},
+		{`{"type":"object"}`, `{}`, `null`, "at /: got null, want object"},
+		{`{"properties":{"a":{"required":["b"]}}}`, `{"a":{"b":1}}`, `{"a":{}}`, `at /a: missing property 'b'`},
 		{`{"properties":{"a/b":{"items":{"items":{"maximum":3}}}}}`, `{"a/b":[[3]]}`, `{"a/b":[[1],[2,3,4],[9]]}`, "at /a~1b/1/2: maximum"},
-		{`{"prefixItems":[{"type":"string"}],"items":{"type":"integer"}}`, `["a",1]`, `["a",1,"b"]`, "at /2: type"},
-		{`{"properties":{"a":{"type":"string"}},"additionalProperties":{"type":"integer"}}`, `{"a":"x","b":1}`, `{"a":"x","z":true}`, "at /z: type"},
-		{`{"patternProperties":{"^n":{"type":"integer"}}}`, `{"a":"x"}`, `{"a":"x","n1":"y"}`, "at /n1: type"},
-		{`{"$id":"https://example.com/tree","properties":{"kids":{"items":{"$ref":"#"}},"n":{"type":"integer"}}}`, `{"kids":[{}]}`, `{"kids":[{},{"kids":[{"n":"x"}]}]}`, "at /kids/1/kids/0/n: type"},
-		{`{"$defs":{"f":{"properties":{"n":{"enum":[1]}}}},"items":{"allOf":[{"$ref":"#/$defs/f"}]}}`, `[{"n":1}]`, `[{"n":1},{"n":2}]`, "at /1/n: enum"},
-		{`{` + seven + `"definitions":{"s":{"type":"string"}},"items":[{"$ref":"#/definitions/s"}],"additionalItems":{"type":"null"}}`, `["a",null]`, `["a",1]`, "at /1: type"},
-		{`{"items":[{"type":"string"}]}`, `["a",1]`, `[1]`, "at /0: type"},
+		{`{"prefixItems":[{"type":"string"}],"items":{"type":"integer"}}`, `["a",1]`, `["a",1,"b"]`, "at /2: got string"},
+		{`{"properties":{"a":{"type":"string"}},"additionalProperties":{"type":"integer"}}`, `{"a":"x","b":1}`, `{"a":"x","z":true}`, "at /z: got boolean"},
+		{`{"patternProperties":{"^n":{"type":"integer"}}}`, `{"a":"x"}`, `{"a":"x","n1":"y"}`, "at /n1: got string"},
+		{`{"$id":"https://example.com/tree","properties":{"kids":{"items":{"$ref":"#"}},"n":{"type":"integer"}}}`, `{"kids":[{}]}`, `{"kids":[{},{"kids":[{"n":"x"}]}]}`, "at /kids/1/kids/0/n: got string"},
+		{`{"$defs":{"f":{"properties":{"n":{"enum":[1]}}}},"items":{"allOf":[{"$ref":"#/$defs/f"}]}}`, `[{"n":1}]`, `[{"n":1},{"n":2}]`, "at /1/n: value must be 1"},
+		{`{` + seven + `"definitions":{"s":{"type":"string"}},"items":[{"$ref":"#/definitions/s"}],"additionalItems":{"type":"null"}}`, `["a",null]`, `["a",1]`, "at /1: got number"},
+		{`{"items":[{"type":"string"}]}`, `["a",1]`, `[1]`, "at /0: got number"},
 		{`{"dependencies":{"a":["b"]}}`, `{"a":1,"b":1}`, `{"a":1}`, "at /: "},
 		{`{"properties":{"a":true},"unevaluatedProperties":false}`, `{"a":1}`, `{"b":1}`, "at /"},
 	} {
@@ -37,9 +37,12 @@ func TestErrorNamesTheFailingPath(t *testing.T) {
 
 func TestBadSchemasAreRefused(t *testing.T) {
 	for schema, want := range map[string]string{
-		``: "not JSON", `[]`: "object", `null`: "object", `{"items":{"type":"strin"}}`: `"strin" is not a type`, `{"required":"a"}`: "required",
+		``: "not JSON", `[]`: "object", `null`: "object", `{"items":{"type":"strin"}}`: "not a valid JSON Schema: at /items/type: value must be one of", `{"required":"a"}`: "required",
 		`{"pattern":"("}`: "pattern", `{"$ref":"#/nowhere"}`: "nowhere", `{"$ref":"https://example.com/a"}`: "only to itself",
-		`{"$schema":"http://json-schema.org/draft-04/schema#"}`: "drafts 7 and 2020-12",
+		`{"$schema":"http://json-schema.org/draft-03/schema#"}`: "drafts 4, 6, 7, 2019-09 and 2020-12",
+		`{"$ref":"file:///dev/null"}`:                           "only to itself", `{"$ref":"other.json"}`: `"other.json"`, `{"$schema":"file:///dev/null"}`: "only to itself",
+		`{"definitions":{"a":{"type":"strin"}}}`: "at /definitions/a/type", `{"multipleOf":0}`: "at /multipleOf", `{"maximum":1e999999999}`: "at /maximum",
+		`{"items":{"prefixItems":1}}`: "at /items/prefixItems",
 	} {
 		if _, err := Compile([]byte(schema), 64); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", schema, err, want)
@@ -81,6 +84,7 @@ func FuzzQuery(f *testing.F) {
 	for query := range queries {
 		f.Add(query, document)
 	}
+	f.Add(".a", "```json\n"+document+"\n```\n")
 	f.Fuzz(func(t *testing.T, query, text string) {
 		path, _ := ParseQuery(query)
 		if data, err := Parse([]byte(text), 64); err == nil {
@@ -96,8 +100,9 @@ func FuzzSchema(f *testing.F) {
 	f.Add(`{"items":[{"const":1}],"patternProperties":{"a":{"not":{}}}}`, `[2]`)
 	f.Fuzz(func(t *testing.T, schema, data string) {
 		if s, err := Compile([]byte(schema), 16); err == nil && json.Valid([]byte(data)) {
-			if (s.Validate([]byte(data)) == nil) != (s.Validate([]byte(data+" ")) == nil) {
-				t.Fatal("two verdicts on the same data differ")
+			first, second := s.Validate([]byte(data)), s.Validate([]byte(data+" "))
+			if (first == nil) != (second == nil) || first != nil && strings.Contains(first.Error(), "validator failed") {
+				t.Fatalf("got %v, then %v", first, second)
 			}
 		}
 	})

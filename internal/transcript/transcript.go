@@ -12,18 +12,21 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/structured"
 )
 
-type entry struct {
+type message struct {
 	Role      string          `json:"role"`
 	Content   json.RawMessage `json:"content"`
 	Text      string          `json:"text"`
-	ToolCalls []struct {
-		Function block `json:"function"`
-	} `json:"tool_calls"`
-	// Harnesses wrap the message in a record of their own.
-	Message *entry `json:"message"`
-	Payload *entry `json:"payload"`
+	ToolCalls json.RawMessage `json:"tool_calls"`
+}
+
+// entry is a message, or a harness's own record with the message inside.
+type entry struct {
+	message
+	Message *message `json:"message"`
+	Payload *message `json:"payload"`
 }
 
 type block struct {
@@ -40,9 +43,8 @@ type block struct {
 func Render(file []byte) string {
 	file = codec.DecodeText(file)
 	var b strings.Builder
-	var list []json.RawMessage
-	if json.Unmarshal(file, &list) == nil {
-		for _, item := range list {
+	if isList(file) && json.Valid(file) {
+		for item := range structured.Items(file) {
 			render(&b, append(item, '\n'))
 		}
 	} else {
@@ -53,10 +55,16 @@ func Render(file []byte) string {
 	return screen.Render([]byte(b.String()))
 }
 
+func isList(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("[")) }
+
 func render(b *strings.Builder, line []byte) {
+	if !bytes.HasPrefix(bytes.TrimSpace(line), []byte("{")) {
+		b.Write(line)
+		return
+	}
 	var outer entry
 	err := json.Unmarshal(line, &outer)
-	e := cmp.Or(outer.Message, outer.Payload, &outer)
+	e := cmp.Or(outer.Message, outer.Payload, &outer.message)
 	if err != nil || e.Role == "" {
 		b.Write(line)
 		return
@@ -64,21 +72,24 @@ func render(b *strings.Builder, line []byte) {
 	fmt.Fprintf(b, "## %s\n\n", screen.Line(e.Role))
 	paragraph(b, e.Text)
 	content(b, e.Content, 0)
-	for _, call := range e.ToolCalls {
-		call.Function.render(b, nil, 0)
+	for raw := range structured.Items(e.ToolCalls) {
+		var call struct {
+			Function block `json:"function"`
+		}
+		_ = json.Unmarshal(raw, &call) // one of another shape is shown as it is
+		call.Function.render(b, raw, 0)
 	}
 }
 
 func content(b *strings.Builder, raw json.RawMessage, depth int) {
 	const maxDepth = 4
 	var text string
-	var blocks []json.RawMessage
 	switch {
 	case len(raw) == 0:
 	case json.Unmarshal(raw, &text) == nil:
 		paragraph(b, text)
-	case depth < maxDepth && json.Unmarshal(raw, &blocks) == nil:
-		for _, each := range blocks {
+	case depth < maxDepth && isList(raw):
+		for each := range structured.Items(raw) {
 			var parsed block
 			_ = json.Unmarshal(each, &parsed) // one of another shape is shown as it is
 			parsed.render(b, each, depth)
