@@ -1,21 +1,27 @@
-// Package screen turns what a program printed into the text that a person would
-// have seen: no colours, no control characters, and a progress bar only in its
-// last state. The text is valid UTF-8, and valid in XML.
+// Package screen turns a log into the text that a person would have seen: no
+// colours, no control characters, and a progress bar only in its last state.
+// Lines are never wrapped. The text is valid UTF-8, and valid in XML.
+//
+// Time and memory are linear in the size of the log, whatever it holds. For
+// programs that draw on a whole screen, see package terminal.
 package screen
 
 import (
-	"bytes"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
 const (
-	escape = 0x1b
 	// reach is how many rows a program can go back to redraw.
 	reach = 100
 	// width is how far the cursor can be moved past a row's end.
 	width = 256
+	// maxRow is how many characters of one line can still be redrawn.
+	maxRow = 16 << 10
+	// extraPadding is how many spaces even the shortest log may get from moving
+	// the cursor. It may get one more for each byte of its own.
+	extraPadding = 64 << 10
 )
 
 // Render returns the visible text of output.
@@ -23,24 +29,22 @@ func Render(output []byte) string {
 	if plain(output) {
 		return string(output)
 	}
-	s := &screen{rows: [][]rune{nil}}
+	l := &log{rows: [][]rune{nil}, padding: len(output) + extraPadding}
+	l.done.Grow(len(output))
 	for len(output) > 0 {
-		if output[0] == escape {
-			output = s.sequence(output[1:])
+		if output[0] == Escape {
+			seq, size := ReadSequence(output)
+			if seq.CSI {
+				l.command(seq.Final, seq.Param(0, width))
+			}
+			output = output[size:]
 			continue
 		}
 		r, size := utf8.DecodeRune(output)
-		s.put(r)
+		l.put(r)
 		output = output[size:]
 	}
-	for len(s.rows) > s.row+1 && len(s.rows[len(s.rows)-1]) == 0 {
-		s.rows = s.rows[:len(s.rows)-1]
-	}
-	for len(s.rows) > 1 {
-		s.scroll()
-	}
-	s.done.WriteString(string(s.rows[0]))
-	return s.done.String()
+	return l.text()
 }
 
 // Line is Render for text that must stay on one line, such as a label.
@@ -52,7 +56,7 @@ func plain(output []byte) bool {
 		if r >= utf8.RuneSelf {
 			r, size = utf8.DecodeRune(output[i:])
 		}
-		if r == utf8.RuneError || !visible(r) && r != '\n' {
+		if r == utf8.RuneError || !Visible(r) && r != '\n' {
 			return false
 		}
 		i += size
@@ -60,117 +64,130 @@ func plain(output []byte) bool {
 	return true
 }
 
-func visible(r rune) bool { return r == '\t' || !unicode.IsControl(r) && r != 0xfffe && r != 0xffff }
+// Visible reports whether a character has a place in a line of text.
+func Visible(r rune) bool { return r == '\t' || !unicode.IsControl(r) && r != 0xfffe && r != 0xffff }
 
-type screen struct {
-	done     strings.Builder // rows that are out of reach
+// log is the text so far, with a cursor in its last rows.
+type log struct {
+	done     strings.Builder // what is out of reach
 	rows     [][]rune
 	row, col int
+	padding  int // how many more spaces may be put in front of the cursor
 }
 
-func (s *screen) put(r rune) {
-	switch row := &s.rows[s.row]; {
+func (l *log) put(r rune) {
+	switch {
 	case r == '\n':
-		s.col = 0
-		if s.row++; s.row == len(s.rows) {
-			s.rows = append(s.rows, s.scrollPast(reach))
-		}
+		l.newline()
 	case r == '\r':
-		s.col = 0
+		l.col = 0
 	case r == '\b':
-		s.col = max(0, s.col-1)
-	case visible(r):
-		for len(*row) <= s.col {
-			*row = append(*row, ' ')
-		}
-		(*row)[s.col] = r
-		s.col++
+		l.col = max(0, l.col-1)
+	case !Visible(r):
+	case l.col < len(l.rows[l.row]):
+		l.rows[l.row][l.col] = r
+		l.col++
+	default:
+		l.extend(r)
 	}
 }
 
-// scrollPast keeps at most limit rows, and returns an empty row to reuse.
-func (s *screen) scrollPast(limit int) []rune {
-	if len(s.rows) < limit {
-		return nil
+// extend writes a character at the cursor, which is past the end of its row.
+func (l *log) extend(r rune) {
+	if l.col >= maxRow {
+		l.commitThroughCursorRow()
 	}
-	oldest := s.rows[0]
-	s.scroll()
-	return oldest[:0]
+	row := l.rows[l.row]
+	// Once the padding is used up, a jump of any length leaves one space.
+	gap := min(l.col-len(row), max(l.padding, 1))
+	l.padding -= gap
+	for range gap {
+		row = append(row, ' ')
+	}
+	row = append(row, r)
+	l.rows[l.row] = row
+	l.col = len(row)
 }
 
-func (s *screen) scroll() {
-	for _, r := range s.rows[0] {
-		s.done.WriteRune(r)
+func (l *log) newline() {
+	l.col = 0
+	l.row++
+	if l.row < len(l.rows) {
+		return
 	}
-	s.done.WriteByte('\n')
-	s.rows, s.row = s.rows[1:], s.row-1
+	var empty []rune
+	if len(l.rows) >= reach {
+		empty = l.rows[0][:0]
+		l.commitTopRow()
+	}
+	l.rows = append(l.rows, empty)
 }
 
-// sequence acts on the escape sequence that starts after its ESC, and returns
-// what follows. One that is cut off swallows no more than its own line.
-func (s *screen) sequence(rest []byte) []byte {
-	if len(rest) == 0 {
-		return nil
+func (l *log) commit(row []rune) {
+	l.done.Grow(len(row) + 1) // which doubles the buffer, where appending would copy it far more often
+	for _, r := range row {
+		l.done.WriteRune(r)
 	}
-	switch rest[0] {
-	case '[':
-		end := 1 + span(rest[1:], 0x20, 0x3f)
-		if end == len(rest) || rest[end] < 0x40 || rest[end] > 0x7e {
-			return rest[end:]
-		}
-		n := 0
-		for _, digit := range rest[1:][:span(rest[1:], '0', '9')] {
-			n = min(n*10+int(digit-'0'), width)
-		}
-		s.command(rest[end], n)
-		return rest[end+1:]
-	case ']', 'P', 'X', '^', '_': // a string, such as a title or a link's target
-		if end := bytes.IndexAny(rest, "\a\x1b\n"); end >= 0 {
-			return rest[end:]
-		}
-		return nil
-	}
-	end := span(rest, 0x20, 0x2f)
-	return rest[end+min(1, span(rest[end:min(end+1, len(rest))], 0x30, 0x7e)):]
 }
 
-// span counts the leading bytes from low to high.
-func span(p []byte, low, high byte) (n int) {
-	for n < len(p) && low <= p[n] && p[n] <= high {
-		n++
+func (l *log) commitTopRow() {
+	l.commit(l.rows[0])
+	l.done.WriteByte('\n')
+	l.rows = l.rows[1:]
+	l.row--
+}
+
+// commitThroughCursorRow puts the cursor's row out of reach without ending its line.
+func (l *log) commitThroughCursorRow() {
+	for l.row > 0 {
+		l.commitTopRow()
 	}
-	return n
+	l.commit(l.rows[0])
+	l.rows[0] = l.rows[0][:0]
+	l.col = 0
+}
+
+func (l *log) text() string {
+	for len(l.rows) > l.row+1 && len(l.rows[len(l.rows)-1]) == 0 {
+		l.rows = l.rows[:len(l.rows)-1]
+	}
+	for len(l.rows) > 1 {
+		l.commitTopRow()
+	}
+	l.commit(l.rows[0])
+	return l.done.String()
 }
 
 // command moves the cursor or erases. Clearing the whole screen is ignored, as
 // what it hid would still be in the scrollback.
-func (s *screen) command(final byte, n int) {
-	row, steps := &s.rows[s.row], max(n, 1)
+func (l *log) command(final byte, n int) {
+	row := &l.rows[l.row]
+	steps := max(n, 1)
 	switch final {
 	case 'A', 'F':
-		s.row = max(0, s.row-steps)
+		l.row = max(0, l.row-steps)
 	case 'B', 'E':
-		s.row = min(len(s.rows)-1, s.row+steps)
+		l.row = min(len(l.rows)-1, l.row+steps)
 	case 'C':
-		s.col = max(s.col, min(s.col+steps, width))
+		l.col = max(l.col, min(l.col+steps, width))
 	case 'D':
-		s.col = max(0, s.col-steps)
+		l.col = max(0, l.col-steps)
 	case 'G':
-		s.col = steps - 1
+		l.col = steps - 1
 	case 'J':
 		if n == 0 {
-			*row, s.rows = (*row)[:min(s.col, len(*row))], s.rows[:s.row+1]
+			*row = (*row)[:min(l.col, len(*row))]
+			l.rows = l.rows[:l.row+1]
 		}
 	case 'K':
 		if n == 0 {
-			*row = (*row)[:min(s.col, len(*row))]
-		} else if n == 2 || s.col >= len(*row)-1 {
+			*row = (*row)[:min(l.col, len(*row))]
+		} else if n == 2 || l.col >= len(*row)-1 {
 			*row = (*row)[:0]
 		}
 	}
 	if final == 'E' || final == 'F' {
-		s.col = 0
+		l.col = 0
 	}
-	// Padding up to a far column, again and again, would multiply the text.
-	s.col = min(s.col, max(len(s.rows[s.row]), width))
+	l.col = min(l.col, max(len(l.rows[l.row]), width))
 }

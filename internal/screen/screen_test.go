@@ -57,3 +57,19 @@ func TestCutsKeepCharactersWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestCursorJumpsDoNotMultiplyTheText(t *testing.T) {
+	const lines = 100_000
+	output := strings.Repeat("\x1b[999Cx\n", lines)
+	text := Render([]byte(output))
+	if len(text) > 2*len(output) || strings.Count(text, " x\n") != lines {
+		t.Errorf("%d bytes give %d, with %d lines", len(output), len(text), strings.Count(text, " x\n"))
+	}
+}
+
+func TestVeryLongLineStaysWhole(t *testing.T) {
+	line := strings.Repeat("é", 5*maxRow+1)
+	if Render([]byte("\x1b[mfirst\r\n"+line+"\r\nlast")) != "first\n"+line+"\nlast" {
+		t.Error("the text differs from the output")
+	}
+}

@@ -1,0 +1,82 @@
+// Package terminal turns the output of a job that ran in a terminal into text:
+// the screen as a terminal shows it, below whatever had scrolled off.
+//
+// The text differs from a picture of the screen where that keeps more of the
+// output. A line that the terminal wrapped is joined again. A screen that was
+// cleared stays above the next. A full-screen program leaves its last frame.
+//
+// Emulating is slow, since every scroll moves every cell. So long runs of
+// ordinary lines go to package screen instead, and the rest has a budget of
+// work and text that is linear in the size of the output.
+package terminal
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"github.com/jobcar/jobcar/internal/screen"
+)
+
+// Render returns the text of output, which starts at offset in all that the job
+// printed. The resizes are in order. If the emulator fails or uses up its budget,
+// the rest is shown as a log, and a line in the text says so.
+func Render(output []byte, offset int64, resizes []screen.Resize) string {
+	parts := splitAtResizes(output, offset, resizes)
+	if isLog(parts) {
+		return screen.Render(output)
+	}
+	e := newEmulator(len(output))
+	if problem := e.run(parts); problem != "" {
+		e.endLine()
+		rest := output[e.consumed:]
+		note := fmt.Sprintf("[jobcar: %s; the last %d bytes of output are shown as a log]\n", problem, len(rest))
+		return strings.Join([]string{e.text.String(), note, screen.Render(rest)}, "")
+	}
+	return e.text.String()
+}
+
+// part is the output that was printed at one size.
+type part struct {
+	output     []byte
+	rows, cols int
+}
+
+func splitAtResizes(output []byte, offset int64, resizes []screen.Resize) []part {
+	// A cell takes about 100 bytes, and a window may claim 65,535 of them each way.
+	const maxRows, maxCols = 200, 500
+	var parts []part
+	current := part{rows: screen.DefaultRows, cols: screen.DefaultCols}
+	for _, resize := range resizes {
+		size := int(min(max(resize.Offset-offset, 0), int64(len(output))))
+		if size = wholePrefix(output, size); size > 0 {
+			current.output = output[:size]
+			parts = append(parts, current)
+			output = output[size:]
+			offset += int64(size)
+		}
+		current.rows = min(max(resize.Rows, 2), maxRows)
+		current.cols = min(max(resize.Cols, 2), maxCols)
+	}
+	current.output = output
+	return append(parts, current)
+}
+
+// wholePrefix shortens a prefix that would end inside a character or a sequence.
+func wholePrefix(output []byte, size int) int {
+	if start := bytes.LastIndexByte(output[:size], screen.Escape); start >= 0 {
+		if _, length := screen.ReadSequence(output[start:]); start+length > size {
+			return start
+		}
+	}
+	return screen.WholeRunes(output[:size])
+}
+
+func isLog(parts []part) bool {
+	for _, p := range parts {
+		if logPrefix(p.output, p.cols) < len(p.output) {
+			return false
+		}
+	}
+	return true
+}
