@@ -15,6 +15,7 @@ import (
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/internal/structured"
@@ -115,7 +116,8 @@ func (s *Sidecar) text(rec store.Record, result codec.Result, page pager) (*code
 	if err != nil {
 		return nil, err
 	}
-	return page.text(screen.Render(chunk.Data))
+	visible, _ := runner.VisibleText(rec, chunk, nil) // a problem is told in the text
+	return page.text(visible)
 }
 
 func (s *Sidecar) query(rec store.Record, files home.Job, path structured.Path) (string, error) {

@@ -65,7 +65,7 @@ func (r *Runner) notice(of store.Record, e keeper.Event) error {
 		Status: e.Outcome.Status(), Outcome: &e.Outcome, AcceptedAt: now(), StartedAt: e.StartedAt, FinishedAt: e.At,
 		Notice: &codec.DaemonNews{NoticeID: id, DaemonID: of.ID, DaemonEvent: e.Kind, DaemonPort: e.Port, DaemonURL: e.URL, DaemonRestarts: e.Restarts},
 	}
-	tail := r.tail(of.ID, e)
+	tail := r.tail(of, e)
 	if err := r.store.Add(&rec, &store.Text{Result: tail, Tail: tail}); err != nil {
 		return err
 	}
@@ -78,13 +78,14 @@ func (r *Runner) notice(of store.Record, e keeper.Event) error {
 
 // tail returns what a daemon had last printed at an event: a few lines, or more
 // where they may say what went wrong.
-func (r *Runner) tail(id string, e keeper.Event) string {
+func (r *Runner) tail(daemon store.Record, e keeper.Event) string {
 	most := notice.TailBytes
 	if e.Kind == codec.DaemonReady {
 		most /= 8
 	}
 	const controlShare = 4 // colours and redrawing take more bytes than they show
 	from := max(e.From, e.To-int64(controlShare*most))
-	chunk, _ := ring.Read(r.dir.Job(id).Ring(), from, e.To-from) // the notice matters more than its text
-	return screen.TailBytes(screen.Render(chunk.Data), most)
+	chunk, _ := ring.Read(r.dir.Job(daemon.ID).Ring(), from, e.To-from) // the notice matters more than its text
+	text, _ := VisibleText(daemon, chunk, nil)                          // a problem is told in the text
+	return screen.TailBytes(text, most)
 }

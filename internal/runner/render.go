@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
@@ -44,10 +45,23 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 			out.fileBytes = stat.Size()
 		}
 	}
-	if out.fileBytes > large || rec.HasSchema || rec.Type != "bash" {
+	if out.fileBytes > large || rec.HasSchema || rec.PTY || rec.Type != "bash" {
 		r.rendering <- struct{}{}
 		defer func() { <-r.rendering }()
 	}
+	if out.fileBytes > large || rec.HasSchema {
+		crashes, end := beginRender(files)
+		defer end()
+		if crashes >= maxRenderCrashes {
+			return unrendered(rec, out.fileBytes, "the sidecar kept dying while it read them")
+		}
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			r.cfg.Log.Error("cannot render a job's result", "job", id, "panic", cause, "stack", string(debug.Stack()))
+			out = unrendered(rec, out.fileBytes, fmt.Sprintf("reading them failed (%.200v)", cause))
+		}
+	}()
 	var yielded Yield
 	if rec.Hosted {
 		yielded = r.LastYield(id)
@@ -65,12 +79,15 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 			haul.Notes = append(haul.Notes, "its output cannot be read: "+err.Error())
 		}
 	}
-	visible := screen.Render(chunk.Data)
+	visible, problem := VisibleText(rec, chunk, nil)
+	if problem != "" {
+		haul.Notes = append(haul.Notes, problem)
+	}
 	pointer := notice.TextPointer(codec.Result{JobID: id, AgentID: codec.OrNil(rec.AgentID), Moved: rec.Moved, Structured: haul.Structured})
 	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
 	out.text.Result, out.long = notice.Summarize(pointer, visible, chunk.Earliest)
 	// The short text of a plain job is in its record, and needs no file.
-	if out.long || rec.Type == "task" || rec.AgentID != "" || haul.Structured != nil {
+	if out.long || rec.PTY || rec.Type == "task" || rec.AgentID != "" || haul.Structured != nil {
 		haul.Keep(files.Text(), []byte(visible))
 	}
 	haul.Seal()

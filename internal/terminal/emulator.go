@@ -62,7 +62,7 @@ func (e *emulator) run(parts []part) (problem string) {
 	for _, p := range parts {
 		e.resize(p.rows, p.cols)
 		if !e.feed(p.output) {
-			problem = "this output takes too much work to show as a terminal would"
+			problem = "its output takes too much work to show as a terminal would"
 			break
 		}
 	}

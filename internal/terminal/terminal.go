@@ -13,27 +13,26 @@ package terminal
 import (
 	"bytes"
 	"fmt"
-	"strings"
 
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
 // Render returns the text of output, which starts at offset in all that the job
 // printed. The resizes are in order. If the emulator fails or uses up its budget,
-// the rest is shown as a log, and a line in the text says so.
-func Render(output []byte, offset int64, resizes []screen.Resize) string {
+// the rest is shown as a log, and problem says why, as does a line in the text.
+func Render(output []byte, offset int64, resizes []screen.Resize) (text, problem string) {
 	parts := splitAtResizes(output, offset, resizes)
 	if isLog(parts) {
-		return screen.Render(output)
+		return screen.Render(output), ""
 	}
 	e := newEmulator(len(output))
-	if problem := e.run(parts); problem != "" {
-		e.endLine()
-		rest := output[e.consumed:]
-		note := fmt.Sprintf("[jobcar: %s; the last %d bytes of output are shown as a log]\n", problem, len(rest))
-		return strings.Join([]string{e.text.String(), note, screen.Render(rest)}, "")
+	if problem = e.run(parts); problem == "" {
+		return e.text.String(), ""
 	}
-	return e.text.String()
+	e.endLine()
+	rest := output[e.consumed:]
+	problem = fmt.Sprintf("%s, so the last %d bytes are shown as a log", problem, len(rest))
+	return e.text.String() + "[jobcar: " + problem + "]\n" + screen.Render(rest), problem
 }
 
 // part is the output that was printed at one size.

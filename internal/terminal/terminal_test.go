@@ -21,6 +21,11 @@ var (
 	wideLine = "x" + strings.Repeat("日本語", 70)
 )
 
+func textOf(output []byte, offset int64, resizes []screen.Resize) string {
+	text, _ := Render(output, offset, resizes)
+	return text
+}
+
 var examples = []struct{ name, output, want string }{
 	{"a log", "\x1b[31ma\tb \x1b[m\r\n10%\r100%\r\n" + longLine, "a\tb \n100%\n" + longLine},
 	{"counters", enter + "\x1b[H\x1b[2Jpassed: 0\x1b[2;1Hfailed: 0\x1b[1;9H15\x1b[2;9H4", "passed: 15\nfailed: 4\n"},
@@ -51,7 +56,7 @@ var examples = []struct{ name, output, want string }{
 
 func TestRender(t *testing.T) {
 	for _, c := range examples {
-		if got := Render([]byte(c.output), 0, nil); got != c.want {
+		if got := textOf([]byte(c.output), 0, nil); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}
@@ -61,10 +66,10 @@ func TestResizes(t *testing.T) {
 	const corner = "\x1b[999Cx\r\n"
 	at := func(column int) string { return strings.Repeat(" ", column-1) + "x\n" }
 	resizes := []screen.Resize{{Offset: 50, Rows: 9, Cols: 30}, {Offset: 100 + int64(len(corner)) + 3, Rows: 5, Cols: 10}}
-	if got, want := Render([]byte(corner+corner), 100, resizes), at(30)+at(10); got != want {
+	if got, want := textOf([]byte(corner+corner), 100, resizes), at(30)+at(10); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if got := Render([]byte(corner), 0, []screen.Resize{{Rows: 65535, Cols: 65535}}); got != at(500) {
+	if got := textOf([]byte(corner), 0, []screen.Resize{{Rows: 65535, Cols: 65535}}); got != at(500) {
 		t.Errorf("a huge window gives %q", got)
 	}
 }
@@ -81,7 +86,7 @@ func TestLogWithRedrawnStatusLosesNothing(t *testing.T) {
 		}
 		output.WriteString("working\r\n50%\r\n\x1b[2A\x1b[J")
 	}
-	if got := Render([]byte(output.String()), 0, nil); got != want.String() {
+	if got := textOf([]byte(output.String()), 0, nil); got != want.String() {
 		t.Errorf("got %d bytes that differ from the %d wanted", len(got), want.Len())
 	}
 }
@@ -108,7 +113,7 @@ var costly = map[string]string{
 func TestCostlyOutputIsBounded(t *testing.T) {
 	for _, name := range []string{"far right", "repeat", "scroll", "clear"} {
 		output := strings.Repeat(costly[name], 1<<20/len(costly[name])) + "\r\nthe end"
-		got := Render([]byte(output), 0, nil)
+		got := textOf([]byte(output), 0, nil)
 		if len(got) > 6*len(output) || !strings.Contains(got, "too much work") || !strings.HasSuffix(got, "\nthe end") {
 			t.Errorf("%s: %d bytes give %d, ending %q", name, len(output), len(got), screen.Tail(got, 40))
 		}
@@ -127,7 +132,7 @@ func FuzzRender(f *testing.F) {
 		f.Add([]byte(c.output), uint8(9), uint8(3), uint8(7))
 	}
 	f.Fuzz(func(t *testing.T, output []byte, at, rows, cols uint8) {
-		text := Render(output, 0, []screen.Resize{{Rows: 4, Cols: 9}, {Offset: int64(at), Rows: int(rows % 16), Cols: int(cols % 16)}})
+		text := textOf(output, 0, []screen.Resize{{Rows: 4, Cols: 9}, {Offset: int64(at), Rows: int(rows % 16), Cols: int(cols % 16)}})
 		if screen.Render([]byte(text)) != text || strings.Contains(text, "emulator failed") {
 			t.Fatalf("%q shows as %q", output, text)
 		}
@@ -145,7 +150,7 @@ func BenchmarkRender(b *testing.B) {
 		units[name] = unit
 	}
 	renderers := map[string]func([]byte) string{
-		"pty":   func(output []byte) string { return Render(output, 0, nil) },
+		"pty":   func(output []byte) string { return textOf(output, 0, nil) },
 		"plain": screen.Render,
 	}
 	for kind, render := range renderers {

@@ -1,0 +1,92 @@
+package integration
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+const cursesCounters = `
+import curses
+
+def main(window):
+    window.addstr(0, 0, "passed: 0")
+    window.addstr(1, 0, "failed: 0")
+    for n in range(16):
+        window.addstr(0, 8, str(n))
+        window.addstr(1, 8, str(n // 4))
+        window.refresh()
+    window.getch()
+
+print("before")
+curses.wrapper(main)
+print("after")
+`
+
+func TestCursesProgramShowsItsScreen(t *testing.T) {
+	w := newWorld(t)
+	check(t, os.WriteFile(w.path("counters.py"), []byte(cursesCounters), 0o600))
+	id := w.start("python3 counters.py", "--pty")
+	contains(t, w.ok("wait", id, "--pattern", "^passed: 15$", "--timeout_ms", "20000"), `"line":"passed: 15"`)
+	w.ok("input", id, "--keys", "q")
+	const want = "before\npassed: 15\nfailed: 3\nafter\n"
+	equal(t, w.receives(id).Results[0].Result, want)
+	equal(t, w.ok("read", "agent://"+id), want)
+}
+
+func TestCursorJumpsDoNotMultiplyAResult(t *testing.T) {
+	w := newWorld(t)
+	const size = 1_000_000
+	const flood = `yes "$(printf '\033[999Cx')" | head -c 1000000; echo; echo the end`
+	for _, flags := range [][]string{nil, {"--pty"}} {
+		id := w.start(flood, flags...)
+		result := w.receives(id).Results[0]
+		if text := w.ok("read", "agent://"+id); len(text) > 6*size || !strings.HasSuffix(text, "the end\n") {
+			t.Errorf("%v: %d bytes of output give %d of text", flags, size, len(text))
+		}
+		if flags != nil {
+			contains(t, result.Omitted, "shown as a log")
+		}
+	}
+}
+
+func TestJobThatKeepsKillingItsSidecarStillEnds(t *testing.T) {
+	w := newWorld(t)
+	g := w.gate()
+	id := w.start("seq 100000; " + g.wait())
+	open := g.reached()
+	// This is what four sidecars leave that died while they rendered the job.
+	var rings []string
+	eventually(t, "the output is stored", func() bool {
+		rings, _ = filepath.Glob(filepath.Join(w.home, "*", "*", "*", id+".out"))
+		return len(rings) == 1
+	})
+	check(t, os.WriteFile(strings.TrimSuffix(rings[0], "out")+"rendering", make([]byte, 4), 0o600))
+	open()
+	batch := w.receives(id)
+	equal(t, batch.Results[0].Status, codec.Completed)
+	contains(t, batch.Message.Content.Text, "kept dying", "jobcar logs "+id)
+}
+
+func TestExactNumbersInAFence(t *testing.T) {
+	w := newWorld(t)
+	check(t, os.WriteFile(w.path("schema.json"), []byte(`{"required":["price"],"properties":{"price":{"type":"number","multipleOf":0.01}},"type":"object"}`), 0o600))
+	for name, text := range map[string]string{
+		"bare":   `{"price": 19.99}`,
+		"fenced": "```json\r\n{\"price\": 19.99}\r\n```\r\n",
+		"quoted": "\"```json\\n{\\\"price\\\": 19.99}\\n```\"",
+	} {
+		check(t, os.WriteFile(w.path(name), []byte(text), 0o600))
+	}
+	for _, command := range []string{
+		`cp bare "$JOBCAR_RESULT"`, `cp fenced "$JOBCAR_RESULT"`, `jobcar yield --data "$(cat fenced)"`, `jobcar yield --data "$(cat quoted)"`,
+	} {
+		result := w.receives(w.start(command, "--schema", "schema.json", "--schema_mode", "strict")).Results[0]
+		if s := result.Structured; result.Status != codec.Completed || s.Data != `{"price":19.99}` {
+			t.Errorf("%s: %s with %s: %s", command, result.Status, s.Data, codec.OrZero(s.Error))
+		}
+	}
+}
