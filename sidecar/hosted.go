@@ -107,3 +107,13 @@ func (s *Sidecar) closeWithJob(hosted *session) {
 	s.leaveSession(ctx, hosted)
 	_ = s.runner.SetHosted(hosted.name, false) // else the next sidecar closes it again
 }
+
+// unreadMessages returns how many messages wait in a job's own session.
+func (s *Sidecar) unreadMessages(jobID string) int {
+	hosted := s.served(jobID)
+	if hosted == nil {
+		return 0
+	}
+	_, messages := hosted.inbox.Pending()
+	return messages
+}

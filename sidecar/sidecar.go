@@ -238,6 +238,7 @@ func (s *Sidecar) openJobs(ctx context.Context) (err error) {
 	if s.runner, err = runner.Open(runner.Config{
 		Name: s.cfg.Session, Home: s.home, Settings: s.cfg.Settings, Revival: revival, Log: s.log,
 		Changed: s.events.add, Hosting: s.rehost, Expecting: s.expect, Unsent: s.post, Busy: s.busy.add, Swept: func() { s.root.inbox.Compact() }, Crowded: askForRoom(s.home),
+		UnreadMessages: s.unreadMessages,
 	}); err != nil {
 		return err
 	}

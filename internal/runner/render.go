@@ -92,6 +92,7 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 	}
 	haul.Seal()
 	out.text.Omitted, out.notes, out.fileBytes = strings.Join(haul.Notes, "; "), haul.Notes, out.fileBytes+haul.Bytes
+	out.notes = append(out.notes, r.unfinishedWork(rec)...)
 	out.littered = haul.Littered || rec.HasStdin || rec.Hosted || rec.Keeper == "" && !rec.Function || rec.WasQueued
 	return out
 }
