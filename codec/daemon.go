@@ -45,7 +45,7 @@ func Pattern(param, expression string) (*regexp.Regexp, error) {
 
 // DaemonStartParams asks for a daemon.
 type DaemonStartParams struct {
-	Command     string            `json:"command" required:"true" help:"the shell command to run; it must stay in the foreground"`
+	Command     string            `json:"command" required:"true" help:"the shell command to run, best in the foreground"`
 	Description string            `json:"description" required:"true" help:"what it does, in 5 to 10 words"`
 	Args        []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
 	WorkingDir  string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
@@ -248,10 +249,12 @@ func TestDaemonThatStaysUpLeavesItsCrashLoop(t *testing.T) {
 
 func TestDaemonRestartPolicies(t *testing.T) {
 	w := newWorld(t, "JOBCAR_MAX_JOBS=1")
-	done := w.daemon("sleep 300 & echo $! >left", "--restart", "on-failure")
+	done := w.daemon("sleep 300 & echo $! >left; echo up; read line", "--restart", "on-failure", "--ready_timeout_ms", "1")
+	eventually(t, "it has run for a while", func() bool { return time.Now().UnixMilli()-*done.StartedAt > 2100 })
+	w.ok("input", done.ID, "--keys", "Enter")
 	exit := w.hears(done.ID, codec.DaemonExited)[0]
 	equal(t, exit.Status, codec.Completed)
-	contains(t, codec.OrZero(exit.Detail), "must stay in the foreground")
+	contains(t, codec.OrZero(exit.Detail), "left running was ended")
 	left, err := strconv.Atoi(strings.TrimSpace(readFile(t, w.path("left"))))
 	check(t, err)
 	equal(t, proc.Identify(left).Alive(), false)

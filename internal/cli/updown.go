@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/service"
@@ -132,6 +133,9 @@ func (a *app) endSession(ctx context.Context, dir home.Session) error {
 		return err
 	})
 	if err != nil { // without a sidecar, as when its server is away, the keeper stops the jobs
+		if err := keeper.AllowStop(dir); err != nil {
+			return err
+		}
 		return terminate(ctx, dir.Keeper())
 	}
 	return leaving.awaitGone(ctx)

@@ -36,6 +36,7 @@ type daemon struct {
 
 	state   DaemonState
 	process proc.ID
+	tree    *proc.Tree
 	began   time.Time
 	from    int64 // where the process's output begins
 	exits   int   // since it was last steady
@@ -102,26 +103,45 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 		return codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}, false
 	}
 	d.process = process.ID
+	d.tree = proc.NewTree(d.processes(process.ID))
 	exited := make(chan struct{})
+	var mainOutcome codec.Outcome
 	go func() {
 		defer close(exited)
-		outcome = process.outcome()
+		mainOutcome = process.outcome()
 	}()
-	stopped = d.watch(ready, exited)
+	stopped = d.watch(ready, exited, nil, nil)
 	var note string
-	if !stopped && !d.restartAsked() && hasMembers(d.process.PID) {
-		note = "what it left running was ended; a daemon must stay in the foreground"
+	var inBackground bool
+	if !stopped && !d.restartAsked() {
+		ran := time.Since(d.began)
+		d.tree.RootReaped()
+		d.output.awaitEnd()
+		left := d.tree.Members()
+		inBackground = d.wentIntoBackground(mainOutcome, left, ran)
+		if inBackground {
+			stopped = d.followBackground(ready, left)
+		} else if len(left) > 0 {
+			note = "its main process exited, so what that left running was ended"
+		}
 	}
-	left := proc.EndTree(context.Background(), d.spawn.ID, d.process, d.spawn.Grace)
+	left := d.tree.End(context.Background(), d.spawn.Grace)
 	<-exited
+	switch {
+	case !inBackground:
+		outcome = mainOutcome
+	case !stopped:
+		outcome = endedInBackground
+	}
 	d.endInput()
 	d.output.close()
 	outcome.Detail = joinNotes(outcome.Detail, note, survivors(left), d.output.loss())
 	return outcome, stopped
 }
 
-// watch follows a process until it exits, or is to be stopped or replaced.
-func (d *daemon) watch(ready *readiness, exited <-chan struct{}) (stopped bool) {
+// watch follows a process until it exits, or is to be stopped or replaced. It
+// calls onTick at each of the ticks, which may be nil.
+func (d *daemon) watch(ready *readiness, exited <-chan struct{}, ticks <-chan time.Time, onTick func()) (stopped bool) {
 	steady := time.After(fault.Long(steadyAfter))
 	for d.publish(); !d.restartAsked(); {
 		select {
@@ -130,6 +150,8 @@ func (d *daemon) watch(ready *readiness, exited <-chan struct{}) (stopped bool) 
 		case <-d.stops:
 			return true
 		case <-d.asks:
+		case <-ticks:
+			onTick()
 		case <-ready.logged:
 			ready.logged = nil
 			ready.look()

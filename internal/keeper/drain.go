@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
@@ -25,8 +26,8 @@ type drain struct {
 	announce func()
 	pipe     *os.File
 	raw      syscall.RawConn
-	running  sync.WaitGroup
-	size     atomic.Int64 // the ring's, for those who must not wait for a write
+	finished chan struct{} // closed when the pipe has been let go
+	size     atomic.Int64  // the ring's, for those who must not wait for a write
 
 	mu      sync.Mutex
 	ring    *ring.Writer
@@ -51,17 +52,46 @@ func (d *drain) resume(w *ring.Writer) {
 func (d *drain) open(pipe *os.File, done func()) {
 	d.pipe, d.ended = pipe, false
 	d.raw, _ = pipe.SyscallConn() // fails only for a nil file
-	d.running.Go(func() {
+	finished := make(chan struct{})
+	d.finished = finished
+	go func() {
+		defer close(finished)
 		d.run()
 		done()
-	})
+	}()
 }
 
 // close stores what is in the pipe, and lets go of it whoever has the other end.
 func (d *drain) close() {
 	d.flush()
 	_ = d.pipe.Close() // run may have
-	d.running.Wait()
+	<-d.finished
+}
+
+// The output of a process may still be on its way when it exits, as through
+// `exec > >(tee log)`. Its end is awaited for so long, since the last of it and in all.
+const quietPatience, totalPatience = time.Second, 3 * time.Second
+
+// awaitEnd stores the rest of an exited process's output, and reports false if
+// something keeps the pipe open.
+func (d *drain) awaitEnd() (ended bool) {
+	if d.flush() {
+		return true
+	}
+	const step = 100 * time.Millisecond
+	began := time.Now()
+	size, grewAt := d.size.Load(), began
+	for time.Since(grewAt) < quietPatience && time.Since(began) < totalPatience {
+		select {
+		case <-d.finished:
+			return true
+		case <-time.After(step):
+		}
+		if now := d.size.Load(); now != size {
+			size, grewAt = now, time.Now()
+		}
+	}
+	return d.flush()
 }
 
 // expect returns a channel that is closed when a line from now on matches.

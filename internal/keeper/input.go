@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
 )
 
 // rememberedInputs is how many inputs at least are known when they come again.
@@ -76,16 +77,21 @@ func (j *job) take(in Input) error {
 			return codec.InvalidArgument.Errorf("its stdin has been closed")
 		}
 		if j.window = cmp.Or(in.Window, j.window); in.Window != (Window{}) {
+			before := j.output.size.Load()
 			if err := resize(j.feeder.file, in.Window); err != nil {
 				return err
 			}
+			j.report.Resizes = screen.AddResize(j.report.Resizes, screen.Resize{Offset: before, Rows: int(in.Window.Rows), Cols: int(in.Window.Cols)})
 		}
 		if err := j.feeder.add(in.Data, in.EOF); err != nil {
 			return err
 		}
 	}
 	if root := j.report.Process; in.Signal != 0 && root.Alive() {
-		_ = syscall.Kill(-root.PID, in.Signal) // it may have exited since
+		// A daemon that has gone into the background may not lead its group.
+		if group, err := syscall.Getpgid(root.PID); err == nil {
+			_ = syscall.Kill(-group, in.Signal) // it may have exited since
+		}
 	}
 	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -61,17 +60,17 @@ func (j *job) run() {
 		if j.spawn.MaxDuration > 0 {
 			defer time.AfterFunc(j.spawn.MaxDuration, func() { j.stop(codec.Timeout) }).Stop()
 		}
-		report.Outcome = j.await(process, report)
+		report.Outcome, report.FinishedAt = j.await(process, report, began)
 		report.Silent = j.output.size.Load() == 0
 		fault.At(fault.KeeperReaped)
 	}
-	report.FinishedAt = report.StartedAt + time.Since(began).Milliseconds()
+	report.FinishedAt = max(report.FinishedAt, report.StartedAt) // the clock may have been set back
 	j.keeper.publish(j, report)
 }
 
 func (j *job) start() (child, error) {
-	j.keeper.spawning.RLock()
-	defer j.keeper.spawning.RUnlock()
+	j.keeper.spawning <- struct{}{}
+	defer func() { <-j.keeper.spawning }()
 	streams, err := openStdio(&j.spawn)
 	if err != nil {
 		return child{}, err
@@ -81,7 +80,9 @@ func (j *job) start() (child, error) {
 		j.beginInput(streams)
 	}
 	stdin, output := cmp.Or(streams.in, j.keeper.devNull).Fd(), streams.out.Fd()
-	process, err := startChild(*j.argv.Load(), strings.Split(j.spawn.Env, "\x00"), j.spawn.Dir, []uintptr{stdin, output, output}, j.spawn.PTY)
+	env := slices.DeleteFunc(strings.Split(j.spawn.Env, "\x00"), func(entry string) bool { return strings.HasPrefix(entry, proc.KeeperVariable+"=") })
+	env = append(env, proc.KeeperVariable+"="+j.keeper.instance)
+	process, err := startChild(*j.argv.Load(), env, j.spawn.Dir, []uintptr{stdin, output, output}, j.spawn.PTY)
 	if j.spawn.Daemon == nil {
 		j.spawn.Env = ""
 	}
@@ -98,9 +99,15 @@ func (j *job) start() (child, error) {
 	return process, nil
 }
 
+// processes says how the processes under root are recognised.
+func (j *job) processes(root proc.ID) proc.Job {
+	return proc.Job{ID: j.spawn.ID, Keeper: j.keeper.instance, Root: root}
+}
+
 // await returns when the main process has ended and, if it was told to, the
-// rest of its tree as well.
-func (j *job) await(process child, started Report) *codec.Outcome {
+// rest of its tree as well. The time of that end is by the wall clock, which
+// unlike Go's durations goes on while the machine sleeps.
+func (j *job) await(process child, started Report, began time.Time) (_ *codec.Outcome, finishedAt int64) {
 	reaped, ended := make(chan struct{}), make(chan codec.Outcome, 1)
 	go func() {
 		select {
@@ -114,14 +121,19 @@ func (j *job) await(process child, started Report) *codec.Outcome {
 	outcome := process.outcome()
 	close(reaped)
 	imposed := <-ended
-	if j.endInput(); outcome.Cause == codec.Lost {
-		return &outcome
+	finishedAt = time.Now().UnixMilli()
+	j.endInput()
+	if outcome.Cause == codec.Lost {
+		proc.EndTree(context.Background(), j.processes(process.ID), j.spawn.Grace)
+		j.output.flush()
+		return &outcome, finishedAt
 	}
-	if j.leftProcesses(started.Process.PID) && imposed.Cause == "" {
-		imposed.Detail = "processes that it started are still running"
+	held := !j.output.awaitEnd()
+	if imposed.Cause == "" {
+		imposed.Detail = j.leftovers(process.ID, held, began)
 	}
 	outcome.Cause, outcome.Detail = cmp.Or(imposed.Cause, outcome.Cause), joinNotes(imposed.Detail, j.output.loss())
-	return &outcome
+	return &outcome, finishedAt
 }
 
 // endTree returns no cause if the main process had already ended by itself.
@@ -133,23 +145,26 @@ func (j *job) endTree(cause codec.Cause, root proc.ID) codec.Outcome {
 	if cause == codec.Timeout {
 		why = fmt.Sprintf("timed out after %d ms", j.spawn.MaxDuration.Milliseconds())
 	}
-	return codec.Outcome{Cause: cause, Detail: joinNotes(why, survivors(proc.EndTree(context.Background(), j.spawn.ID, root, j.spawn.Grace)))}
+	return codec.Outcome{Cause: cause, Detail: joinNotes(why, survivors(proc.EndTree(context.Background(), j.processes(root), j.spawn.Grace)))}
 }
 
-// leftProcesses also brings the rest of the main process's output into the ring.
-func (j *job) leftProcesses(group int) bool {
-	if !j.output.flush() {
-		// The pipe may only be open in another job's child, between fork and exec.
-		j.keeper.spawning.Lock()
-		defer j.keeper.spawning.Unlock()
-		if !j.output.flush() {
-			return true
-		}
+// leftovers describes what a job that ended by itself has left running, if
+// anything. Held says that something still has its output open.
+func (j *job) leftovers(root proc.ID, held bool, began time.Time) string {
+	if !held && !proc.HasLeftovers(j.processes(root), time.Since(began), j.keeper.isRoot) {
+		return ""
 	}
-	return hasMembers(group)
+	select {
+	case cause := <-j.stops: // it came while the job still seemed to run
+		if cause == codec.Stopped {
+			tree := proc.NewTree(j.processes(root))
+			tree.RootReaped()
+			return joinNotes("what it left running was "+stoppedOnRequest, survivors(tree.End(context.Background(), j.spawn.Grace)))
+		}
+	default:
+	}
+	return "processes that it started are still running"
 }
-
-func hasMembers(group int) bool { return syscall.Kill(-group, 0) == nil }
 
 const stoppedOnRequest = "stopped on request"
 

@@ -24,13 +24,14 @@ type keeper struct {
 	log      *slog.Logger
 	instance string
 	devNull  *os.File
-	// spawning is held for reading during each fork, whose child briefly holds
-	// copies of other jobs' pipes.
-	spawning sync.RWMutex
+	// spawning bounds the starts that are under way, each of which needs some descriptors.
+	spawning chan struct{}
 	changed  bell.Bell
+	parted   bell.Bell // a sidecar has left on purpose
 
 	mu      sync.Mutex
 	jobs    map[string]*job // started, and not yet ended
+	roots   map[int]bool    // the pids of their main processes
 	ends    *ends
 	inputs  inputLog
 	news    bool // a daemon has changed since the last sidecar left
@@ -48,9 +49,10 @@ func serve(ctx context.Context, p service.Process) error {
 	}
 	defer tenancy.Vacate()
 	k := &keeper{
-		dir: home.Session(p.Slot.Dir), log: p.Log, instance: codec.RandomToken(),
-		changed: bell.New(), jobs: map[string]*job{},
+		dir: home.Session(p.Slot.Dir), log: p.Log, instance: newInstance(home.Session(p.Slot.Dir)),
+		changed: bell.New(), parted: bell.New(), jobs: map[string]*job{}, roots: map[int]bool{}, spawning: make(chan struct{}, 4),
 	}
+	ctx = k.untilTerminated(ctx)
 	if k.devNull, err = os.Open(os.DevNull); err != nil {
 		return err
 	}
@@ -176,6 +178,9 @@ func (k *keeper) obey(conn *wire.Conn) {
 		k.revival = nil // whoever ran it in the foreground has ended it on purpose
 	}
 	k.mu.Unlock()
+	if parting != "" {
+		k.parted.Ring()
+	}
 	k.notify()
 }
 
@@ -229,21 +234,35 @@ func (k *keeper) carryOut(o order, from *wire.Conn) {
 
 // publish records a job's new state and tells the sidecar, if there is one.
 func (k *keeper) publish(j *job, report Report) {
-	k.record(j, report)
-	k.tell(kindReport, codec.Pack(report))
+	k.tell(kindReport, codec.Pack(k.record(j, report)))
 }
 
-func (k *keeper) record(j *job, report Report) {
+// record returns the report with what only the keeper knows.
+func (k *keeper) record(j *job, report Report) Report {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	j.report, k.news = report, k.news || k.sidecar == nil && report.Daemon != nil
-	if report.Outcome != nil {
+	report.Resizes = j.report.Resizes
+	delete(k.roots, j.report.Process.PID)
+	j.report = report
+	k.news = k.news || k.sidecar == nil && report.Daemon != nil
+	if report.Outcome == nil {
+		k.roots[report.Process.PID] = true
+	} else {
 		delete(k.jobs, report.ID)
 		k.ends.add(report)
 	}
 	if k.leaving {
 		k.notify()
 	}
+	report.Lingering = max(0, k.drains-len(k.jobs))
+	return report
+}
+
+// isRoot reports whether pid is that of a running job's main process.
+func (k *keeper) isRoot(pid int) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.roots[pid]
 }
 
 func (k *keeper) tell(kind string, body []byte) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/service"
 )
 
@@ -118,6 +119,10 @@ type Report struct {
 	Outcome    *codec.Outcome `json:"outcome,omitempty"` // nil until it ends
 	Silent     bool           `json:"silent,omitempty"`  // it ended without any output
 	Daemon     *DaemonState   `json:"daemon,omitempty"`
+	// Resizes are the latest changes of its terminal's size.
+	Resizes []screen.Resize `json:"resizes,omitempty"`
+	// Lingering is how many ended jobs have left a process that holds their output open.
+	Lingering int `json:"lingering,omitempty"`
 }
 
 // DaemonState is what a daemon's report adds. Its Process is zero between two.

@@ -1,13 +1,14 @@
 package keeper
 
 import (
+	"bytes"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/ring"
 )
 
 // answerAfter is how long whoever asked for a start waits for readiness. The
@@ -20,10 +21,16 @@ type readiness struct {
 	*daemon
 	logged <-chan struct{}  // nil once the line has come, or if none is awaited
 	next   <-chan time.Time // nil when only that line can change anything
+
+	printed addresses
+	read    int64 // the output up to here is in printed
+	// foundAt is when it was first seen to listen, and sure says that no better address can come.
+	foundAt time.Time
+	sure    bool
 }
 
 func (d *daemon) newReadiness() *readiness {
-	r := &readiness{daemon: d, next: time.After(0)}
+	r := &readiness{daemon: d, next: time.After(0), printed: addresses{}, read: d.from}
 	if pattern, _ := codec.Pattern("ready_log", d.spec.ReadyLog); pattern != nil { // the sidecar has checked it
 		r.logged = d.output.expect(pattern)
 	}
@@ -34,13 +41,13 @@ func (d *daemon) newReadiness() *readiness {
 func (r *readiness) look() {
 	s, was, age := &r.state, r.state, time.Since(r.began)
 	timeout, answered := codec.Millis(r.spec.ReadyTimeoutMS), r.state.Answered == r.state.Asked
-	if s.Port == 0 && r.logged == nil {
+	if !r.sure && r.logged == nil {
 		r.findPort()
 	}
 	s.Ready = r.logged == nil && (s.Port != 0 || r.spec.Port == 0 && r.spec.ReadyLog != "")
 	s.Overdue = !s.Ready && age >= timeout
 	switch {
-	case s.Ready && !was.Ready:
+	case s.Ready && (!was.Ready || was.URL != "" && s.URL != was.URL):
 		if s.Detail = ""; answered {
 			r.note(codec.DaemonReady, codec.Outcome{})
 		}
@@ -53,7 +60,7 @@ func (r *readiness) look() {
 	if s.Ready || s.Overdue || age >= answerAfter {
 		s.Answered = s.Asked
 	}
-	if s.Ready != was.Ready || s.Overdue != was.Overdue || s.Port != was.Port || s.Answered != was.Answered {
+	if s.Ready != was.Ready || s.Overdue != was.Overdue || s.URL != was.URL || s.Answered != was.Answered {
 		r.publish()
 	}
 	r.schedule(age, timeout)
@@ -65,6 +72,8 @@ func (r *readiness) schedule(age, timeout time.Duration) {
 	var waits []time.Duration
 	if r.state.Port == 0 && r.logged == nil && (age < timeout || r.spec.Port != 0) {
 		waits = append(waits, min(max(age/20, soonest), latest))
+	} else if r.state.Port != 0 && !r.sure && age < timeout {
+		waits = append(waits, max(age/4, printPatience))
 	}
 	if r.state.Answered != r.state.Asked {
 		waits = append(waits, answerAfter-age)
@@ -77,25 +86,44 @@ func (r *readiness) schedule(age, timeout time.Duration) {
 	}
 }
 
+// printPatience is how long after it listens a daemon is given to print its address.
+const printPatience = 50 * time.Millisecond
+
 func (r *readiness) findPort() {
-	for _, address := range proc.Listeners(r.spawn.ID, r.process) {
-		if port := int(address.Port()); r.spec.Port == 0 || r.spec.Port == port {
-			r.state.Port, r.state.URL = port, urlOf(address)
-			return
-		}
+	listeners := proc.Listeners(r.tree.Members())
+	r.readOutput()
+	best, found := r.printed.choose(listeners, r.spec.Port)
+	if !found {
+		return
+	}
+	if r.foundAt.IsZero() {
+		r.foundAt = time.Now()
+	}
+	evidence := r.printed.evidence(int(best.Port()))
+	r.sure = evidence == printedAsURL
+	if evidence > unmentioned || r.spec.ReadyLog != "" || time.Since(r.foundAt) >= printPatience {
+		r.state.Port = int(best.Port())
+		r.state.URL = r.printed.url(best)
 	}
 }
 
-// urlOf names the family that is listened on, since another process may have
-// the same port in the other.
-func urlOf(address netip.AddrPort) string {
-	switch address.Addr() {
-	case netip.IPv4Unspecified():
-		return fmt.Sprintf("http://127.0.0.1:%d", address.Port())
-	case netip.IPv6Unspecified(): // as a rule both families, of which a machine may have either
-		return fmt.Sprintf("http://localhost:%d", address.Port())
+// readOutput passes the new lines to printed. Of a flood it takes the last.
+func (r *readiness) readOutput() {
+	const most = 128 << 10
+	size := r.output.size.Load()
+	if size == r.read {
+		return
 	}
-	return "http://" + address.String()
+	from := max(r.read, size-most)
+	chunk, err := ring.Read(r.keeper.dir.Job(r.spawn.ID).Ring(), from, most)
+	if err != nil {
+		return // the ports alone decide
+	}
+	whole := bytes.LastIndexByte(chunk.Data, '\n') + 1
+	for line := range bytes.Lines(chunk.Data[:whole]) {
+		r.printed.read(string(line))
+	}
+	r.read = chunk.NextOffset - int64(len(chunk.Data)-whole)
 }
 
 func (r *readiness) lack() string {

@@ -6,6 +6,8 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/jobcar/jobcar/internal/screen"
 )
 
 // stdio is both ends of a process's standard streams.
@@ -22,7 +24,7 @@ type Window struct {
 }
 
 // usualWindow is wide, so that programs which wrap their output seldom do.
-var usualWindow = Window{Rows: 40, Cols: 120}
+var usualWindow = Window{Rows: screen.DefaultRows, Cols: screen.DefaultCols}
 
 func openStdio(s *Spawn) (streams stdio, err error) {
 	defer func() {

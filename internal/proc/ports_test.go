@@ -26,10 +26,10 @@ func TestListeners(t *testing.T) {
 	if want[0].Port() > want[1].Port() {
 		slices.Reverse(want)
 	}
-	if got := Listeners("job_none", Identify(os.Getpid())); !slices.Equal(got, want) {
+	if got := Listeners([]ID{Identify(os.Getpid())}); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if got := Listeners("job_none", ID{}); got != nil {
+	if got := Listeners([]ID{{}}); got != nil {
 		t.Errorf("a job without processes listens on %v", got)
 	}
 }

@@ -6,6 +6,7 @@ package proc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"syscall"
@@ -17,6 +18,7 @@ import (
 // Variables by which processes are recognised.
 const (
 	JobVariable     = "JOBCAR_JOB_ID"
+	KeeperVariable  = "JOBCAR_KEEPER"
 	ServiceVariable = "JOBCAR_SERVICE"
 )
 
@@ -32,6 +34,7 @@ type info struct {
 	parent, group int
 	zombie        bool
 	job           string // the value of JobVariable
+	keeper        string // the value of KeeperVariable
 	service       bool
 }
 
@@ -46,6 +49,20 @@ func Identify(pid int) ID {
 func (id ID) Alive() bool {
 	p, ok := stat(id.PID)
 	return ok && p.ID == id && !p.zombie
+}
+
+// Parent returns the process's parent, or an ID of no process if it has gone.
+func (id ID) Parent() ID {
+	p, ok := stat(id.PID)
+	if !ok || p.ID != id {
+		return ID{}
+	}
+	return Identify(p.parent)
+}
+
+// startedBefore compares start times, which within one boot differ only in a number.
+func startedBefore(a, b ID) bool {
+	return cmp.Or(cmp.Compare(len(a.Start), len(b.Start)), cmp.Compare(a.Start, b.Start)) < 0
 }
 
 // Signal sends the signals to the process, if it still exists.
@@ -89,6 +106,9 @@ func (p *info) readEnvironment(block []byte) {
 	for entry := range bytes.SplitSeq(block, []byte{0}) {
 		if job, ok := bytes.CutPrefix(entry, []byte(JobVariable+"=")); ok {
 			p.job = string(job)
+		}
+		if keeper, ok := bytes.CutPrefix(entry, []byte(KeeperVariable+"=")); ok {
+			p.keeper = string(keeper)
 		}
 		p.service = p.service || bytes.HasPrefix(entry, []byte(ServiceVariable+"="))
 	}

@@ -57,7 +57,7 @@ func TestEndTree(t *testing.T) {
 	_, service := start(t, job, "exec env "+ServiceVariable+"=broker "+sleeper, 1)
 	other, _ := start(t, codec.RandomToken(), "exec "+sleeper, 1)
 
-	if left := EndTree(t.Context(), job, root, 200*time.Millisecond); left != 0 {
+	if left := EndTree(t.Context(), Job{ID: job, Root: root}, 200*time.Millisecond); left != 0 {
 		t.Errorf("%d are left", left)
 	}
 	for i, p := range append(tree, root) {
@@ -82,7 +82,7 @@ func TestEndedTreeRunsNoFurtherCommand(t *testing.T) {
 			job, next := codec.RandomToken(), filepath.Join(t.TempDir(), "next")
 			t.Setenv("NEXT", next)
 			root, _ := start(t, job, strings.Repeat(step, copies)+"wait", copies)
-			if left := EndTree(t.Context(), job, root, 200*time.Millisecond); left != 0 {
+			if left := EndTree(t.Context(), Job{ID: job, Root: root}, 200*time.Millisecond); left != 0 {
 				t.Errorf("%d are left", left)
 			}
 			if _, err := os.Stat(next); !errors.Is(err, fs.ErrNotExist) {
@@ -110,7 +110,7 @@ func TestReusedPIDIsNeverSignalled(t *testing.T) {
 	stranger, group := start(t, codec.RandomToken(), sleeper+" & wait", 1)
 	earlier := ID{PID: stranger.PID, Start: "an earlier start"}
 	earlier.Signal(syscall.SIGKILL)
-	EndTree(t.Context(), codec.RandomToken(), earlier, time.Second)
+	EndTree(t.Context(), Job{ID: codec.RandomToken(), Root: earlier}, time.Second)
 	if earlier.Alive() || !stranger.Alive() || !group[0].Alive() {
 		t.Error("a pid was taken for the process that once had it")
 	}

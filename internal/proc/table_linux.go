@@ -15,20 +15,25 @@ var bootID = sync.OnceValue(func() string {
 	return string(bytes.TrimSpace(id))
 })
 
-func stat(pid int) (info, bool) {
-	// Read for every job. os.ReadFile takes twice the system calls.
-	fd, err := syscall.Open("/proc/"+strconv.Itoa(pid)+"/stat", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+// readSmall returns the start of a file, or nothing. It is called for every job,
+// and os.ReadFile takes twice the system calls.
+func readSmall(path string) []byte {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
-		return info{}, false
+		return nil
 	}
 	defer func() { _ = syscall.Close(fd) }()
-	line := make([]byte, 512)
-	n, err := syscall.Read(fd, line)
-	line = line[:max(n, 0)]
+	data := make([]byte, 512)
+	n, _ := syscall.Read(fd, data)
+	return data[:max(n, 0)]
+}
+
+func stat(pid int) (info, bool) {
+	line := readSmall("/proc/" + strconv.Itoa(pid) + "/stat")
 	// The fields follow the name, which may itself hold spaces and brackets.
 	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
 	const state, parent, group, threads, start = 0, 1, 2, 17, 19
-	if err != nil || len(fields) <= start {
+	if len(fields) <= start {
 		return info{}, false
 	}
 	p := info{ID: ID{PID: pid, Start: bootID() + "/" + fields[start]}}
@@ -45,13 +50,8 @@ func environment(pid int) []byte {
 }
 
 func table() []info {
-	entries, _ := os.ReadDir("/proc")
 	var all []info
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
+	for _, pid := range allPIDs() {
 		if p, ok := stat(pid); ok {
 			p.readEnvironment(environment(pid))
 			all = append(all, p)

@@ -14,12 +14,29 @@ import (
 // one of another user's, or one stuck in the kernel.
 const killPatience = 5 * time.Second
 
+// Job is how a job's processes are recognised.
+type Job struct {
+	ID string
+	// Keeper is the keeper that started it. A copy of its home may run a job with the same id.
+	Keeper string
+	Root   ID
+}
+
+// marks reports whether the environment of p says that it is the job's.
+func (j Job) marks(p info) bool {
+	return p.job == j.ID && (p.keeper == "" || p.keeper == j.Keeper)
+}
+
 // EndTree ends every process of a job: root, its descendants, their process
 // groups, and whatever carries the job's id in its environment, but never one
 // of jobcar's own services. They get SIGTERM, and SIGKILL after grace. It
 // returns how many are left. The root may be unknown, or long gone.
-func EndTree(ctx context.Context, jobID string, root ID, grace time.Duration) (survivors int) {
-	t := newTree(jobID, root)
+func EndTree(ctx context.Context, job Job, grace time.Duration) (survivors int) {
+	return NewTree(job).End(ctx, grace)
+}
+
+// End is EndTree, with every member that the tree has seen.
+func (t *Tree) End(ctx context.Context, grace time.Duration) (survivors int) {
 	warned := map[ID]bool{}
 	polite, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
@@ -78,34 +95,52 @@ func waitersFirst(live map[int]info) []info {
 	return ordered
 }
 
-// tree remembers members between surveys, because the death of a parent erases
-// the only sign that its children belong.
-type tree struct {
-	job     string
-	root    ID
+// Tree is a job's processes. It remembers members between surveys, because the
+// death of a parent erases the only sign that its children belong.
+type Tree struct {
+	job     Job
 	members map[ID]bool
 	groups  map[int]bool
 }
 
-func newTree(jobID string, root ID) *tree {
-	return &tree{job: jobID, root: root, members: map[ID]bool{root: true}, groups: map[int]bool{}}
+// NewTree returns the tree of a job. It is not safe for concurrent use.
+func NewTree(job Job) *Tree {
+	return &Tree{job: job, members: map[ID]bool{job.Root: true}, groups: map[int]bool{}}
+}
+
+// RootReaped says that the root's parent has only just reaped it. Its pid cannot
+// have changed hands, so the group of that number is still the job's.
+func (t *Tree) RootReaped() { t.groups[t.job.Root.PID] = true }
+
+// Members returns the live processes, parents first.
+func (t *Tree) Members() (members []ID) {
+	live := t.survey()
+	// The next survey may be days away, when a group's number means nothing.
+	clear(t.groups)
+	clear(t.members)
+	t.members[t.job.Root] = true
+	for _, p := range waitersFirst(live) {
+		t.members[p.ID] = true
+		members = append(members, p.ID)
+	}
+	return members
 }
 
 // survey returns the live members, by pid.
-func (t *tree) survey() map[int]info {
+func (t *Tree) survey() map[int]info {
 	all, found := freshTable(), map[int]info{}
 	for grew := true; grew; {
 		grew = false
 		for _, p := range all {
 			_, known := found[p.PID]
 			_, child := found[p.parent]
-			if known || p.service || !child && !t.members[p.ID] && !t.groups[p.group] && p.job != t.job {
+			if known || p.service || !child && !t.members[p.ID] && !t.groups[p.group] && !t.job.marks(p) {
 				continue
 			}
 			found[p.PID], t.members[p.ID], grew = p, true, true
 			// A group's number is a pid and can be reused like one, so only a
 			// sure member vouches for it.
-			if p.group == p.PID || p.group == t.root.PID {
+			if p.group == p.PID || p.group == t.job.Root.PID {
 				t.groups[p.group] = true
 			}
 		}
@@ -114,7 +149,7 @@ func (t *tree) survey() map[int]info {
 	for pid, p := range found {
 		if p.zombie {
 			delete(found, pid)
-		} else if p.group == p.PID || p.group == t.root.PID {
+		} else if p.group == p.PID || p.group == t.job.Root.PID {
 			t.groups[p.group] = true
 		}
 	}

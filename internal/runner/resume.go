@@ -10,7 +10,6 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -106,7 +105,7 @@ func (r *Runner) reconcile(link *keeper.Link) {
 			if a.markStarted(); rec.Function {
 				lost.Detail = "the process that ran it ended first; it was not run again"
 			}
-			r.finish(a, keeper.Report{ID: id, Outcome: lost}, func() { proc.EndTree(r.life, id, rec.Process, r.cfg.Settings.StopGrace) })
+			r.finish(a, keeper.Report{ID: id, Outcome: lost}, func() { r.endLost(rec) })
 		}
 	}
 	if len(r.queue) > 0 {

@@ -1,0 +1,16 @@
+package proc
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// startedSince returns at least the pids that were given out after a job's root.
+func startedSince(int, time.Duration) (pids []int) {
+	rows, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	for i := range rows {
+		pids = append(pids, int(rows[i].Proc.P_pid))
+	}
+	return pids
+}
