@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"regexp"
 	"runtime"
@@ -14,22 +15,53 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-func ohMyPiStage(t *testing.T, where scopes) (*stage, *piDriver) {
+// newOhMyPiStage adds settings to the user's. oh-my-pi is yet to be started.
+func newOhMyPiStage(t *testing.T, where scopes, settings object) *stage {
 	s := newStage(newWorld(t), "oh-my-pi", where, "jobcar_", "PI_OFFLINE=1", "OTEL_SDK_DISABLED=true")
 	s.write("user/.omp/agent/models.yml", s.piModels())
-	s.write("user/.omp/agent/config.yml", object{
+	config := object{
 		"startup": object{"checkUpdate": false}, "compaction": object{"keepRecentTokens": 1},
 		"async": object{"enabled": false}, "marketplace": object{"autoUpdate": "off"}, "dev": object{"autoqa": false},
 		// It would look for these on their usual local ports.
 		"disabledProviders": []string{"ollama", "llama.cpp", "lm-studio"},
-	})
-	modules := npmInstall(t, "@oh-my-pi/pi-coding-agent@18.2.3", "bun@1.5.0")
-	return s, s.drivePi("--resume", nativeBuild(t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules+"/@oh-my-pi/pi-coding-agent/dist/cli.js")
+	}
+	maps.Copy(config, settings)
+	s.write("user/.omp/agent/config.yml", config)
+	return s
+}
+
+func ohMyPiStage(t *testing.T, where scopes) (*stage, *piDriver) {
+	s := newOhMyPiStage(t, where, nil)
+	return s, s.startOhMyPi()
+}
+
+func (s *stage) startOhMyPi() *piDriver {
+	modules := npmInstall(s.t, "@oh-my-pi/pi-coding-agent@18.2.3", "bun@1.5.0")
+	return s.drivePi("--resume", nativeBuild(s.t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules+"/@oh-my-pi/pi-coding-agent/dist/cli.js")
 }
 
 func TestAgentOhMyPi(t *testing.T) {
 	s, d := ohMyPiStage(t, forProject)
 	s.play(d, traits{wakesOnResume: true})
+}
+
+// TestAgentOhMyPiBesideOtherAdapters is a project that also has the adapters whose servers oh-my-pi imports.
+func TestAgentOhMyPiBesideOtherAdapters(t *testing.T) {
+	s := newOhMyPiStage(t, forProject, nil)
+	s.ok("install", "claude")
+	s.ok("install", "codex")
+	// A server that jobcar has no part in shows when the imported tools have been loaded.
+	servers := decode[struct{ McpServers object }](t, readFile(t, s.path(".mcp.json"))).McpServers
+	servers["other"] = object{"command": "sh", "args": []string{"-c", "sleep 0.3; exec jobcar mcp"}}
+	s.write(".mcp.json", object{"mcpServers": servers})
+	s.startOhMyPi().prompt("list the jobs")
+	q := s.model.next()
+	eventually(t, "the other server's tools are offered", func() bool {
+		q.call(toolCall{"jobcar_job_list", object{}})
+		q = s.model.next(`\"total\":0`)
+		return strings.Contains(q.body, "mcp__other_job_start")
+	})
+	q.has(0, "mcp__jobcar_")
 }
 
 // delegate has the model hand an errand to a subagent, which gets the result during its turn.
@@ -109,16 +141,28 @@ func (d *opencodeDriver) restart(_ int, meanwhile func()) {
 	d.start()
 }
 
-func opencodeStage(t *testing.T, where scopes, permission object) (*stage, *opencodeDriver) {
+// newOpencodeStage adds settings to the project's. opencode is yet to be started.
+func newOpencodeStage(t *testing.T, where scopes, settings object) *stage {
 	s := newStage(newWorld(t), "opencode", where, "jobcar_", "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1",
 		"OPENCODE_DISABLE_DEFAULT_PLUGINS=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1", "OPENCODE_DISABLE_SHARE=1", "npm_config_offline=true")
-	s.write("opencode.json", object{"model": "scripted/scripted", "permission": permission, "enabled_providers": []string{"scripted"}, "provider": object{"scripted": object{
+	config := object{"model": "scripted/scripted", "enabled_providers": []string{"scripted"}, "provider": object{"scripted": object{
 		"npm": "@ai-sdk/anthropic", "options": object{"baseURL": s.model.url + "/v1", "apiKey": "made-up"}, "models": object{"scripted": object{}},
-	}}})
-	d := &opencodeDriver{stage: s, program: nativeBuild(t, npmInstall(t, "opencode-ai@1.18.33")+"/opencode-%s/bin/opencode", "arm64")}
+	}}}
+	maps.Copy(config, settings)
+	s.write("opencode.json", config)
+	return s
+}
+
+func opencodeStage(t *testing.T, where scopes, permission object) (*stage, *opencodeDriver) {
+	s := newOpencodeStage(t, where, object{"permission": permission})
+	return s, s.startOpencode()
+}
+
+func (s *stage) startOpencode() *opencodeDriver {
+	d := &opencodeDriver{stage: s, program: nativeBuild(s.t, npmInstall(s.t, "opencode-ai@1.19.5")+"/opencode-%s/bin/opencode", "arm64")}
 	d.start()
 	d.newConversation()
-	return s, d
+	return d
 }
 
 func TestAgentOpencode(t *testing.T) {
@@ -131,8 +175,9 @@ func TestAgentOpencodeSubagent(t *testing.T) {
 	s.delegate(d, toolCall{"task", object{"description": "help", "prompt": "run an errand", "subagent_type": "general"}})
 }
 
+// TestAgentOpencodeAsks has a rule for the tool itself, where the shell has none.
 func TestAgentOpencodeAsks(t *testing.T) {
-	s, d := opencodeStage(t, forProject, object{"bash": object{"*": "allow", "rm *": "deny"}})
+	s, d := opencodeStage(t, forProject, object{"jobcar_job_start": "ask"})
 	d.prompt("start a job")
 	s.model.next().call(s.errand().start)
 	eventually(t, "the user is asked", func() bool {

@@ -3,12 +3,13 @@
 package integration
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 )
 
-const piPackage = "@mariozechner/pi-coding-agent@0.73.1"
+const piPackage = "@earendil-works/pi-coding-agent@1.11.0"
 
 // piDriver drives pi or oh-my-pi in RPC mode.
 type piDriver struct {
@@ -65,10 +66,24 @@ func (d *piDriver) restart(n int, meanwhile func()) {
 	d.dialogue = d.stage.dialogue(slices.Concat(d.program, []string{d.resumeFlag, d.conversations[n]})...)
 }
 
-func piStage(t *testing.T, where scopes, flags ...string) (*stage, *piDriver) {
+// newPiStage has a project that pi trusts. pi is yet to be started.
+func newPiStage(t *testing.T, where scopes) *stage {
 	s := newStage(newWorld(t), "pi", where, "jobcar_", "PI_OFFLINE=1", "PI_TELEMETRY=0", "PI_SKIP_VERSION_CHECK=1")
 	s.write("user/.pi/agent/models.json", s.piModels())
-	return s, s.drivePi("--session", append([]string{npmInstall(t, piPackage) + "/.bin/pi"}, flags...)...)
+	s.write("user/.pi/agent/settings.json", object{"compaction": object{"keepRecentTokens": 1}})
+	project, err := filepath.EvalSymlinks(s.dir)
+	check(t, err)
+	s.write("user/.pi/agent/trust.json", object{project: true})
+	return s
+}
+
+func (s *stage) startPi(flags ...string) *piDriver {
+	return s.drivePi("--session", append([]string{npmInstall(s.t, piPackage) + "/.bin/pi"}, flags...)...)
+}
+
+func piStage(t *testing.T, where scopes, flags ...string) (*stage, *piDriver) {
+	s := newPiStage(t, where)
+	return s, s.startPi(flags...)
 }
 
 func TestAgentPi(t *testing.T) {

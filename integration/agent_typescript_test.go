@@ -21,11 +21,11 @@ func TestTypeScriptMCPClient(t *testing.T) {
 // TestAdaptersTypeCheck checks them against the harnesses' own declarations.
 func TestAdaptersTypeCheck(t *testing.T) {
 	t.Parallel()
-	dir, tools := t.TempDir(), npmInstall(t, "typescript@7.1.2", "@opencode-ai/plugin@1.18.33")
+	dir, tools := t.TempDir(), npmInstall(t, "typescript@7.1.2", "@opencode-ai/plugin@1.19.6")
 	check(t, os.CopyFS(dir, os.DirFS("../internal/harness/adapters")))
 	check(t, os.Mkdir(dir+"/node_modules", 0o700))
 	pi := npmInstall(t, piPackage)
-	for _, scope := range []string{pi + "/@mariozechner", pi + "/@types", tools + "/@opencode-ai"} {
+	for _, scope := range []string{pi + "/@earendil-works", pi + "/@types", tools + "/@opencode-ai"} {
 		check(t, os.Symlink(scope, filepath.Join(dir, "node_modules", filepath.Base(scope))))
 	}
 	tooling(t, dir, nil, tools+"/.bin/tsc", "--project", ".")

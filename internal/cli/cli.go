@@ -102,6 +102,7 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
+	root.AddCommand(parseShellCommand())
 	return root
 }
 

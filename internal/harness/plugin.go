@@ -31,9 +31,17 @@ type plugin struct {
 	source  string
 }
 
-func pluginParts(h Harness, dir, source string) []part {
-	const bridge = "jobcar/bridge.ts"
-	return []part{{filepath.Join(dir, bridge), plugin{h, bridge}}, {filepath.Join(dir, "jobcar.ts"), plugin{h, source}}}
+// imports lists the files under jobcar/ that each adapter needs. The bridge, which names the command, is first.
+var imports = map[string][]string{
+	"pi.ts":       {"bridge.ts", "shell.ts", "pi-shell.ts", "oh-my-pi-shell.ts"},
+	"opencode.ts": {"bridge.ts", "shell.ts", "opencode-rules.ts"},
+}
+
+func pluginParts(h Harness, dir, source string) (parts []part) {
+	for _, name := range imports[source] {
+		parts = append(parts, part{filepath.Join(dir, "jobcar", name), plugin{h, "jobcar/" + name}})
+	}
+	return append(parts, part{filepath.Join(dir, "jobcar.ts"), plugin{h, source}})
 }
 
 // unix undoes what a checkout may have done to line ends.

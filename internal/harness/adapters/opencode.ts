@@ -1,36 +1,32 @@
 // jobcar's plugin for opencode.
-import type { Plugin } from "@opencode-ai/plugin";
-import { type Delivery, hook, installed, serverArgs } from "./jobcar/bridge.ts";
-
-const server = "jobcar";
-/** The tools that run a command, or type into one. */
-const shellTools = ["job_start", "job_input", "daemon_start", "daemon_restart"].map((name) => `${server}_${name}`);
-
-type Holder = { permission?: unknown; tools?: Record<string, boolean> };
-
-const rulesOf = (holder: Holder) => (holder.permission instanceof Object ? holder.permission : {}) as Record<string, unknown>;
-
-function denies(holder: Holder, tool: string) {
-  const matches = (pattern: string) => new RegExp(`^${pattern.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")}$`).test(tool);
-  return holder.permission === "deny" || Object.entries(rulesOf(holder)).some(([pattern, rule]) => rule === "deny" && matches(pattern));
-}
-
-/** Makes starting a job no easier than the shell is. Rules for single commands become a question. */
-function followShellRule(holder: Holder, global: Holder) {
-  const rules = rulesOf(holder);
-  for (const tool of shellTools) {
-    if (holder.tools?.bash === false) holder.tools[tool] ??= false;
-    // The last rule wins, so a question must not take the place of a refusal.
-    const refused = rules.bash === "deny" || denies(holder, tool) || denies(global, tool);
-    if (rules.bash && rules.bash !== "allow") rules[tool] ??= refused ? "deny" : "ask";
-  }
-}
+import type { Plugin, ToolDefinition } from "@opencode-ai/plugin";
+import { type Arguments, type Delivery, callTool, hook, listTools, shellVariables, textOf } from "./jobcar/bridge.ts";
+import { OpencodeRules } from "./jobcar/opencode-rules.ts";
 
 function part({ delivery_id, message }: Delivery) {
   return { type: "text" as const, text: message.content as string, metadata: { jobcarDelivery: delivery_id } };
 }
 
 export const Jobcar: Plugin = async ({ client, directory }) => {
+  const rules = new OpencodeRules(client);
+  // These are the plugin's own tools, and not an MCP server's, because only such a tool can ask for a permission.
+  const listed = await listTools();
+  const tools: Record<string, ToolDefinition> = {};
+  for (const { name, description, annotations } of listed) {
+    tools[name] = {
+      description,
+      args: {}, // see tool.definition
+      async execute(given: Arguments, ctx) {
+        const from = { session_id: ctx.sessionID, cwd: directory };
+        const args = annotations.openWorldHint ? await rules.permitCommand(name, given, from, ctx) : await rules.permitTool(name, given, ctx);
+        const content = await callTool(name, args, from, ctx.abort);
+        const attachments = content.flatMap((block) =>
+          block.type === "image" ? [{ type: "file" as const, mime: block.mimeType, url: `data:${block.mimeType};base64,${block.data}` }] : []);
+        return { output: textOf(content), attachments };
+      },
+    };
+  }
+
   const waiters = new Map<string, AbortController>();
   const stopWaiting = (id: string) => {
     waiters.get(id)?.abort();
@@ -62,12 +58,17 @@ export const Jobcar: Plugin = async ({ client, directory }) => {
   const harmless = (work: Promise<unknown>) => work.then(() => {}, () => {});
 
   return {
-    async config(config) {
-      config.mcp = { [server]: { type: "local", command: [...installed.command, ...serverArgs] }, ...config.mcp };
-      for (const holder of [config, ...Object.values(config.agent ?? {})]) followShellRule(holder ?? {}, config);
+    tool: tools,
+    async "tool.definition"({ toolID }, definition) {
+      const tool = listed.find(({ name }) => name === toolID);
+      if (tool) Object.assign(definition, { jsonSchema: tool.inputSchema });
     },
-    async "tool.execute.before"({ tool, sessionID }, output) {
-      if (tool.startsWith(server + "_")) output.args._jobcar = { session_id: sessionID, cwd: directory };
+    async config(config) {
+      delete config.mcp?.jobcar; // its tools would take the place of these, and follow no rules
+      rules.configure(config);
+    },
+    async "shell.env"({ sessionID }, { env }) {
+      Object.assign(env, shellVariables(sessionID ? { session_id: sessionID, cwd: directory } : undefined));
     },
     "tool.execute.after": ({ sessionID: id }) =>
       harmless(report("PostToolUse", id).then(({ delivery, as }) =>

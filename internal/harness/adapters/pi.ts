@@ -1,16 +1,10 @@
 // jobcar's extension for pi and oh-my-pi.
-import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@mariozechner/pi-coding-agent";
-import { type Block, type Conversation, type Delivery, hook, request } from "./jobcar/bridge.ts";
-
-type Tool = {
-  name: string;
-  description: string;
-  inputSchema: ToolDefinition["parameters"];
-  annotations: { readOnlyHint: boolean; destructiveHint?: boolean; openWorldHint: boolean };
-};
-
-// Both harnesses have a tool named read, and oh-my-pi one named hub.
-const prefix = ["--tool_prefix", "jobcar_"];
+import { setTimeout } from "node:timers/promises";
+import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { type Arguments, type Conversation, type Delivery, callTool, hook, installed, listTools } from "./jobcar/bridge.ts";
+import { ohMyPiShell } from "./jobcar/oh-my-pi-shell.ts";
+import { piShell } from "./jobcar/pi-shell.ts";
+import { permitted } from "./jobcar/shell.ts";
 
 function conversation(ctx: ExtensionContext): Conversation {
   const id = ctx.sessionManager.getSessionId();
@@ -18,11 +12,12 @@ function conversation(ctx: ExtensionContext): Conversation {
   return { session_id: id, agent_id: isSubagent ? "subagent-" + id : undefined, cwd: ctx.cwd };
 }
 
+function deliveryIn(message: { details?: unknown }) {
+  return (message.details as { deliveryId?: string } | undefined)?.deliveryId;
+}
+
 function recorded(ctx: ExtensionContext): string[] {
-  const ids = ctx.sessionManager.getEntries().flatMap((entry) => {
-    const id = entry.type === "custom_message" && (entry.details as { deliveryId?: string } | undefined)?.deliveryId;
-    return id ? [id] : [];
-  });
+  const ids = ctx.sessionManager.getEntries().flatMap((entry) => (entry.type === "custom_message" && deliveryIn(entry)) || []);
   return ids.slice(-64);
 }
 
@@ -37,23 +32,28 @@ export default async function (pi: ExtensionAPI) {
   if ((shared.jobcarExtension ??= import.meta.url) !== import.meta.url) return;
   pi.on("session_start", () => void delete shared.jobcarExtension);
 
-  // Without jobcar there are no tools, and the harness goes on.
-  const listed = await request<{ tools: Tool[] }>("tools/list", {}, prefix, AbortSignal.timeout(10_000)).catch(() => ({ tools: [] }));
-  for (const { name, description, inputSchema, annotations } of listed.tools) {
+  const shellOf = installed.harness === "pi" ? piShell(pi) : ohMyPiShell(pi, conversation);
+  for (const { name, description, inputSchema, annotations } of await listTools()) {
     const runsCommands = annotations.openWorldHint;
-    const forOhMyPi = { loadMode: "essential", approval: runsCommands || annotations.destructiveHint ? "exec" : "read" };
+    // A command is approved as the bash tool's would be, so the tool that carries it needs no approval besides.
+    const forOhMyPi = { loadMode: "essential", approval: annotations.destructiveHint && !runsCommands ? "exec" : "read" };
     pi.registerTool({
       ...forOhMyPi,
       name,
       label: name,
       description,
-      parameters: inputSchema,
-      async execute(_id, args, signal, _update, ctx) {
-        if (runsCommands && !pi.getActiveTools().includes("bash")) throw new Error("The bash tool is off, so jobcar runs no commands either.");
-        const params = { name, arguments: { ...(args as object), _jobcar: conversation(ctx) } };
-        const { content, isError } = await request<{ content: Block[]; isError?: boolean }>("tools/call", params, prefix, signal);
-        if (isError) throw new Error(content.map((block) => (block.type === "text" ? block.text : "")).join(""));
-        return { content, details: undefined };
+      parameters: inputSchema as ToolDefinition["parameters"],
+      async execute(id, given, signal, _update, ctx) {
+        const from = conversation(ctx);
+        let args = given as Arguments;
+        if (runsCommands) {
+          if (!pi.getActiveTools().includes("bash")) throw new Error("The bash tool is off, so jobcar runs no commands either.");
+          if (pi.getAllTools().find((tool) => tool.name === "bash")?.sourceInfo.source !== "builtin") {
+            throw new Error("An extension has replaced the bash tool, perhaps to confine it, and a job cannot run through that. Use the bash tool.");
+          }
+          args = await permitted(name, args, from, shellOf(id, ctx, signal));
+        }
+        return { content: await callTool(name, args, from, signal), details: undefined };
       },
     });
   }
@@ -73,6 +73,8 @@ export default async function (pi: ExtensionAPI) {
     stopWaiting();
     const { signal } = (waiter = new AbortController());
     while (ctx.hasUI) { // without one, nobody is left to wake
+      // The harness is still busy as it tells of the end of a run or a compaction, and no event follows.
+      while (!ctx.isIdle()) await setTimeout(50, undefined, { signal });
       const delivery = await report("Stop", ctx, signal);
       if (!delivery || signal.aborted) return;
       if (ctx.isIdle()) return pi.sendMessage(message(delivery), { triggerTurn: true });
@@ -98,8 +100,10 @@ export default async function (pi: ExtensionAPI) {
   // oh-my-pi changes conversation without shutting its extensions down.
   for (const name of ["session_switch", "session_branch"]) pi.on(name as "session_start", enter);
 
-  pi.on("before_agent_start", async (_event, ctx) => {
+  pi.on("before_agent_start", async (event, ctx) => {
     stopWaiting();
+    // The result that starts this run is not in the conversation yet, so jobcar would give it again.
+    if (event.messageType === "custom" && deliveryIn(event.message)) return;
     const delivery = await report("UserPromptSubmit", ctx);
     return delivery && { message: message(delivery) };
   });
@@ -111,5 +115,6 @@ export default async function (pi: ExtensionAPI) {
   });
   pi.on("agent_end", whenIdle);
   pi.on("session_before_compact", stopWaiting);
-  pi.on("session_compact", (event, ctx) => (ctx.isIdle() ? whenIdle(event, ctx) : undefined));
+  pi.on("session_compact", whenIdle);
+  pi.on("session_compact_failed", whenIdle);
 }

@@ -52,14 +52,59 @@ export async function hook(event: Event, wake?: AbortSignal): Promise<Delivery |
   }
 }
 
-export const serverArgs = ["mcp", "--harness", installed.harness];
+// pi and oh-my-pi have a tool named read, and oh-my-pi one named hub.
+export const toolPrefix = "jobcar_";
 
 /** Makes one MCP request of a server of its own, which this revision of the protocol allows. */
-export async function request<Result>(method: string, params: object, flags: string[], signal?: AbortSignal): Promise<Result> {
+async function request<Result>(method: string, params: object, signal?: AbortSignal, flags: string[] = []): Promise<Result> {
   const _meta = { "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} };
-  const line = await run([...serverArgs, ...flags], { jsonrpc: "2.0", id: 1, method, params: { ...params, _meta } }, true, signal);
+  const args = ["mcp", "--harness", installed.harness, "--tool_prefix", toolPrefix, ...flags];
+  const line = await run(args, { jsonrpc: "2.0", id: 1, method, params: { ...params, _meta } }, true, signal);
   if (!line) signal?.throwIfAborted();
   const reply = JSON.parse(line || "{}") as { result?: Result; error?: { message: string } };
   if (!reply.result) throw new Error(reply.error?.message ?? "jobcar did not answer; `jobcar doctor` checks it");
   return reply.result;
+}
+
+export type Arguments = Record<string, unknown>;
+export type Tool = {
+  name: string;
+  description: string;
+  inputSchema: { properties?: Record<string, object> };
+  annotations: { readOnlyHint: boolean; destructiveHint?: boolean; openWorldHint: boolean };
+};
+
+/** Without jobcar there are no tools, and the harness goes on. */
+export async function listTools(): Promise<Tool[]> {
+  try {
+    return (await request<{ tools: Tool[] }>("tools/list", {}, AbortSignal.timeout(10_000))).tools;
+  } catch {
+    return [];
+  }
+}
+
+export const textOf = (content: Block[]) => content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n\n");
+
+/** Calls one of jobcar's tools for a conversation, and throws its error. */
+export async function callTool(name: string, args: Arguments, from: Conversation, signal?: AbortSignal, flags?: string[]): Promise<Block[]> {
+  const params = { name, arguments: { ...args, _jobcar: from } };
+  const { content, isError } = await request<{ content: Block[]; isError?: boolean }>("tools/call", params, signal, flags);
+  if (isError) throw new Error(textOf(content));
+  return content;
+}
+
+export type SimpleCommand = { texts: string[]; words: string[] };
+
+/** Lists the commands in a shell script, or says why it is not one. */
+export async function parseShell(script: string): Promise<{ commands?: SimpleCommand[]; syntax_error?: string }> {
+  return JSON.parse((await run(["parse-shell"], { script }, false)) || "{}");
+}
+
+/**
+ * The variables by which `jobcar`, called from the harness's shell, acts as this conversation.
+ * Those of a harness that started this one are blanked, so that the innermost counts.
+ */
+export function shellVariables(from?: Conversation) {
+  const name = from && [installed.harness, from.session_id, from.agent_id].filter(Boolean).join(":");
+  return { JOBCAR_CONVERSATION: name ?? "", CLAUDE_CODE_SESSION_ID: "", CODEX_THREAD_ID: "", PI_SESSION_ID: "" };
 }

@@ -1,0 +1,111 @@
+// oh-my-pi puts each tool in a wrapper that consults the extensions, the approval mode
+// and bash.patterns. A line is checked by such a wrapper around a bash tool that runs nothing.
+import { AsyncLocalStorage } from "node:async_hooks";
+import { randomUUID } from "node:crypto";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { type Conversation, shellVariables } from "./bridge.ts";
+import { type Line, type Shell, assignments, requirePlainShell } from "./shell.ts";
+
+// What is used of oh-my-pi's own API, which pi's declarations lack.
+type BashInput = { command: string; cwd?: string; env?: Record<string, string> };
+type Bash = {
+  name: string;
+  approval: unknown;
+  formatApprovalDetails: unknown;
+  execute(id: string, input: BashInput, signal?: AbortSignal, onUpdate?: unknown, context?: object): Promise<unknown>;
+};
+type Settings = { getShellConfig(): { shell: string; prefix?: string; env: object } };
+type Session = {
+  settings: Settings;
+  sessionManager: { getSessionId(): string };
+  extensionRunner: { invokeNativeTool(name: string, input: BashInput): Promise<unknown> };
+  getToolByName(name: string): Bash | undefined;
+  /** The same tool, unless an editor that drives the agent must be asked as well. */
+  getToolForEvalBridge(name: string): Bash | undefined;
+};
+type OhMyPi = {
+  AgentRegistry: { global(): { list(): { session: Session | null }[] } };
+  ExtensionToolWrapper: new (tool: Bash, runner: Session["extensionRunner"]) => Bash;
+};
+
+export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionContext) => Conversation) {
+  const { AgentRegistry, ExtensionToolWrapper } = (pi as unknown as { pi: OhMyPi }).pi;
+  const sessionOf = (ctx: ExtensionContext) =>
+    AgentRegistry.global().list().find(({ session }) => session?.sessionManager.getSessionId() === ctx.sessionManager.getSessionId())?.session;
+
+  pi.on("tool_call", ({ toolName }, ctx) => {
+    const session = toolName === "bash" && sessionOf(ctx);
+    if (session) nameConversationInShell(session, () => conversation(ctx));
+  });
+
+  return (_id: string, ctx: ExtensionContext, signal?: AbortSignal): Shell => async (lines) => {
+    const session = sessionOf(ctx);
+    const bash = session?.getToolByName("bash");
+    if (!session || !bash) throw new Error("jobcar cannot find this agent's bash tool to follow its rules. Use the bash tool.");
+    const { shell, prefix } = session.settings.getShellConfig();
+    requirePlainShell(shell);
+    if (prefix) throw new Error(`The bash tool runs its commands through ${prefix}, which a job cannot do. Use the bash tool.`);
+    const context = { settings: session.settings, sessionManager: session.sessionManager };
+
+    /** Returns the input that the bash tool would run with. */
+    const check = async (input: BashInput) => {
+      let reached: BashInput | undefined;
+      const idle: Bash = {
+        name: bash.name,
+        approval: bash.approval,
+        formatApprovalDetails: bash.formatApprovalDetails,
+        async execute(_id, revised) {
+          reached = revised;
+          return { content: [{ type: "text", text: "Permitted. jobcar runs it." }], details: {} };
+        },
+      };
+      await new ExtensionToolWrapper(idle, session.extensionRunner).execute(randomUUID(), input, signal, undefined, context);
+      if (!reached) throw new Error("The bash tool would not run this.");
+      await passInterceptors(session, reached.command, { ...context, toolNames: pi.getActiveTools() }, signal);
+      return reached;
+    };
+
+    let changed: Line | undefined;
+    for (const { command, dir, env } of lines) {
+      const variables = assignments(env);
+      if (variables) await check({ command }); // a rule may look only at how a command starts
+      const whole = variables ? `export ${variables}; ${command}` : command;
+      const revised = await check({ command: whole, cwd: dir });
+      const isSame = revised.command === whole && revised.cwd === dir && !revised.env;
+      changed = isSame ? undefined : { command: revised.command, dir: revised.cwd ?? ctx.cwd, env: revised.env ?? {} };
+    }
+    return changed;
+  };
+}
+
+/**
+ * The interceptors are inside the real tool, and an editor's question is outside its wrapper.
+ * Both come before it looks at its directory, so it is called with one that cannot exist.
+ */
+async function passInterceptors(session: Session, command: string, context: object, signal?: AbortSignal) {
+  const input = { command, cwd: "/dev/null" };
+  const forEditor = session.getToolForEvalBridge("bash");
+  const call = forEditor && forEditor !== session.getToolByName("bash")
+    ? forEditor.execute(randomUUID(), input, signal, undefined, context)
+    : session.extensionRunner.invokeNativeTool("bash", input);
+  const stop = await call.then((result) => JSON.stringify(result), (error: Error) => error.message);
+  const stoppedByDirectory = /^(\{"content":\[\{"type":"text","text":")?Working directory is not a directory: \/dev\/null/;
+  if (!stoppedByDirectory.test(stop)) throw new Error(stop);
+}
+
+// Subagents share the process, and with it the environment of the shell. So each
+// variable is looked up as a command starts, for the agent whose tool is running.
+const shared = globalThis as { jobcarCaller?: { current: AsyncLocalStorage<Conversation>; tools: WeakSet<Bash> } };
+
+function nameConversationInShell(session: Session, conversation: () => Conversation) {
+  const { current, tools } = (shared.jobcarCaller ??= { current: new AsyncLocalStorage(), tools: new WeakSet() });
+  for (const name of Object.keys(shellVariables()) as (keyof ReturnType<typeof shellVariables>)[]) {
+    const get = () => shellVariables(current.getStore())[name];
+    Object.defineProperty(session.settings.getShellConfig().env, name, { configurable: true, enumerable: true, get });
+  }
+  const bash = session.getToolByName("bash");
+  if (!bash || tools.has(bash)) return;
+  tools.add(bash);
+  const execute = bash.execute.bind(bash);
+  bash.execute = (...args) => current.run(conversation(), execute, ...args);
+}
