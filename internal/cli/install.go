@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -28,6 +29,8 @@ type installation struct {
 	DryRun  bool            `json:"dry_run"`
 	Files   harness.Plan    `json:"files"`
 	Next    string          `json:"next,omitempty"`
+	// Warnings say why the harness may not work with the adapter.
+	Warnings []harness.Warning `json:"warnings,omitempty"`
 }
 
 func scopeOf(user bool) (s harness.Scope, err error) {
@@ -42,18 +45,30 @@ func scopeOf(user bool) (s harness.Scope, err error) {
 func (a *app) installCommand() *cobra.Command {
 	var cmd *cobra.Command
 	cmd = command(a, "install", "Give a coding agent jobs that report back by themselves",
-		"jobcar install claude\njobcar install pi --user --dry_run", func(_ context.Context, f *installFlags) error {
+		"jobcar install claude\njobcar install pi --user --dry_run", func(ctx context.Context, f *installFlags) error {
 			self, err := a.ownCommand(cmd)
 			if err != nil {
 				return err
 			}
-			return a.change(f, f.harness.NextStep(), func(s harness.Scope) (harness.Plan, error) { return f.harness.Install(s, self) })
+			done, err := change(f, func(s harness.Scope) (harness.Plan, error) { return f.harness.Install(s, self) })
+			if err != nil {
+				return err
+			}
+			if !f.DryRun && slices.ContainsFunc(done.Files, harness.Change.Changes) {
+				done.Next = f.harness.NextStep()
+			}
+			done.Warnings = adapterWarnings(ctx, f.harness, f.User)
+			return show(a, done, installationText)
 		})
 	return ofHarness(cmd)
 }
 
 func (a *app) uninstall(_ context.Context, f *installFlags) error {
-	return a.change(f, "", f.harness.Uninstall)
+	done, err := change(f, f.harness.Uninstall)
+	if err != nil {
+		return err
+	}
+	return show(a, done, installationText)
 }
 
 // ownCommand says how an adapter runs this program, with the global flags that it
@@ -89,22 +104,17 @@ func sameFile(a, b string) bool {
 	return os.SameFile(first, second)
 }
 
-func (a *app) change(f *installFlags, next string, plan func(harness.Scope) (harness.Plan, error)) error {
+// change makes a plan, and carries it out unless this is a dry run.
+func change(f *installFlags, plan func(harness.Scope) (harness.Plan, error)) (*installation, error) {
 	scope, err := scopeOf(f.User)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	done := installation{Harness: f.harness, Scope: scope.String(), DryRun: f.DryRun, Next: next}
-	if done.Files, err = plan(scope); err == nil && !f.DryRun {
-		err = done.Files.Apply(scope)
+	files, err := plan(scope)
+	if err == nil && !f.DryRun {
+		err = files.Apply(scope)
 	}
-	if err != nil {
-		return err
-	}
-	if f.DryRun || !slices.ContainsFunc(done.Files, harness.Change.Changes) {
-		done.Next = ""
-	}
-	return show(a, &done, installationText)
+	return &installation{Harness: f.harness, Scope: scope.String(), DryRun: f.DryRun, Files: files}, err
 }
 
 func installationText(done *installation) string {
@@ -119,14 +129,43 @@ func installationText(done *installation) string {
 			rows = append(rows, []any{file.Action + "d", file.Path})
 		}
 	}
-	return table(rows) + done.Next
+	var b strings.Builder
+	b.WriteString(table(rows))
+	for _, w := range done.Warnings {
+		fmt.Fprintf(&b, "warning: %s\n  to fix: %s\n", w.Problem, w.Fix)
+	}
+	return b.String() + done.Next
+}
+
+// adapterWarnings is for a harness that is started in this directory.
+func adapterWarnings(ctx context.Context, h harness.Harness, forUser bool) []harness.Warning {
+	user, _ := scopeOf(true) // without a directory, there are no settings to find
+	project, _ := scopeOf(false)
+	if forUser {
+		return h.Warnings(ctx, user, user, project)
+	}
+	return h.Warnings(ctx, project, user, project)
+}
+
+// warningExaminations has a check for each warning. It fails if the warning blocks the adapter.
+func warningExaminations(h harness.Harness, warnings []harness.Warning) (all []examination) {
+	for _, w := range warnings {
+		all = append(all, examination{name: string(h), fix: w.Fix, run: func(context.Context) (string, error) {
+			if w.Blocks {
+				return "", errors.New(w.Problem)
+			}
+			return fmt.Sprintf("warning: %s; %s", w.Problem, w.Fix), nil
+		}})
+	}
+	return all
 }
 
 // adapterExaminations checks each adapter of this directory and of the user.
 func adapterExaminations() (all []examination) {
 	for _, name := range harness.Names() {
+		h := harness.Harness(name)
+		var warnings []harness.Warning
 		for _, flag := range []string{"", " --user"} {
-			h := harness.Harness(name)
 			scope, err := scopeOf(flag != "")
 			if err != nil || !h.Present(scope) {
 				continue
@@ -141,7 +180,10 @@ func adapterExaminations() (all []examination) {
 			all = append(all, examination{name: name, fix: "run `jobcar install " + name + flag + "`", run: func(context.Context) (string, error) {
 				return fmt.Sprintf("the %s's adapter is whole, and runs %s", scope, program), err
 			}})
+			// Where there are two adapters, the user's serves whether or not the project is trusted.
+			warnings = adapterWarnings(context.Background(), h, scope.User)
 		}
+		all = append(all, warningExaminations(h, warnings)...)
 	}
 	return all
 }

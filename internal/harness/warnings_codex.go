@@ -1,0 +1,97 @@
+package harness
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// codexRequirementsFile holds what an administrator lets Codex do.
+const codexRequirementsFile = "/etc/codex/requirements.toml"
+
+// codexSwitches are the settings of Codex that decide whether the adapter works.
+type codexSwitches struct {
+	Features struct{ Hooks *bool }
+	Servers  map[string]struct{ Enabled *bool } `toml:"mcp_servers"`
+	// ManagedHooksOnly is in an administrator's requirements alone.
+	ManagedHooksOnly bool `toml:"allow_managed_hooks_only"`
+	Projects         map[string]struct {
+		TrustLevel string `toml:"trust_level"`
+	}
+	Hooks struct {
+		State map[string]struct {
+			TrustedHash string `toml:"trusted_hash"`
+			Enabled     *bool
+		}
+	}
+}
+
+func codexWarnings(scope, user, project Scope) (warnings []Warning) {
+	fileOf := func(s Scope, name string) string {
+		return filepath.Join(s.configDir(".codex", ".codex", "CODEX_HOME"), name)
+	}
+	users := readSettings[codexSwitches](fileOf(user, "config.toml"), toml.Unmarshal)
+
+	if !scope.User && !users.trusts(scope.Dir) {
+		warnings = append(warnings, blocker("Codex does not trust this project, so it will not load the adapter",
+			"start codex here and trust the project, or use `jobcar install codex --user`"))
+	}
+	for _, s := range []Scope{project, user} {
+		path := fileOf(s, "config.toml")
+		if on := readSettings[codexSwitches](path, toml.Unmarshal).Features.Hooks; on != nil {
+			if !*on {
+				warnings = append(warnings, blocker(path+" turns hooks off, so no result comes by itself", "take hooks out of [features]"))
+			}
+			break
+		}
+	}
+	own := fileOf(scope, "config.toml")
+	if on := readSettings[codexSwitches](own, toml.Unmarshal).Servers[serverName].Enabled; on != nil && !*on {
+		warnings = append(warnings, blocker(own+" turns jobcar's server off", "take enabled out of [mcp_servers.jobcar]"))
+	}
+	required := readSettings[codexSwitches](codexRequirementsFile, toml.Unmarshal)
+	if _, listed := required.Servers[serverName]; required.ManagedHooksOnly || required.Servers != nil && !listed {
+		warnings = append(warnings, blocker(codexRequirementsFile+" does not allow jobcar's hooks or its server", "ask your administrator"))
+	}
+	if !users.runsHooksOf(fileOf(scope, "hooks.json")) {
+		warnings = append(warnings, blocker("Codex has not been told to trust jobcar's hooks, so no result comes by itself", "start codex and trust them in /hooks"))
+	}
+	return warnings
+}
+
+func (s codexSwitches) trusts(project string) bool {
+	for _, dir := range append(repositoryAncestry(project), project) {
+		if level := s.Projects[dir].TrustLevel; level != "" {
+			return level == "trusted"
+		}
+	}
+	return false
+}
+
+var wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
+
+// runsHooksOf reports whether the user has trusted each of jobcar's hooks in a file.
+// Only Codex can tell whether one has changed since.
+func (s codexSwitches) runsHooksOf(path string) bool {
+	type file struct{ Hooks map[string][]hookGroup }
+	runs := func(key string) bool {
+		state := s.Hooks.State[key]
+		return state.TrustedHash != "" && (state.Enabled == nil || *state.Enabled)
+	}
+	for event, groups := range readSettings[file](path, json.Unmarshal).Hooks {
+		event = strings.ToLower(wordBoundary.ReplaceAllString(event, "${1}_$2"))
+		for i, group := range groups {
+			for j, hook := range group.Hooks {
+				place := fmt.Sprintf(":%s:%d:%d", event, i, j)
+				if (jsonHooks{Codex}).isOurs(hook) && !runs(path+place) && !runs(realPath(path)+place) {
+					return false
+				}
+			}
+		}
+	}
+	return true
+}
