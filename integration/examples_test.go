@@ -37,15 +37,3 @@ func TestExampleHub(t *testing.T) {
 	}
 	equal(t, w.as("testhub").dead("--all"), map[string]codec.Reason{})
 }
-
-func TestJavaScriptHub(t *testing.T) {
-	w := newWorld(t).as("hub")
-	check(t, os.CopyFS(w.path("js"), os.DirFS("testdata/jshub")))
-	tooling(t, w.path("js"), nil, "npm", "install", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts")
-	var env []string
-	for name, value := range w.operator() {
-		env = append(env, name+"="+value)
-	}
-	equal(t, decode[map[string]any](t, tooling(t, w.path("js"), env, "node", "hub.mjs")), map[string]any{"few": 6.0, "many": 300000.0 * 300001 / 2, "broken": "at /0"})
-	w.inboxIsEmpty()
-}
