@@ -1,0 +1,59 @@
+package confine
+
+import (
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobcar/jobcar/internal/proc"
+)
+
+// macOS has no public call that tells whether another process is in a sandbox,
+// so these go by the variables that harnesses set. A process can drop those.
+// What stops it then is the sandbox itself, which denies Unix sockets by default.
+
+// Peer says how the process at the other end of conn is more confined than this
+// one. It returns "" if it is not.
+func Peer(conn net.Conn) string {
+	getenv, err := peerEnvironment(conn)
+	if err != nil {
+		return "cannot be identified"
+	}
+	return compare(getenv, os.Getenv)
+}
+
+// Self says how this process is more confined than the one at the other end of
+// conn. It returns "" if it is not, or if that one has ended.
+func Self(conn net.Conn) string {
+	getenv, err := peerEnvironment(conn)
+	if err != nil {
+		return ""
+	}
+	return compare(os.Getenv, getenv)
+}
+
+func compare(inner, outer func(string) string) string {
+	name := markedBy(inner)
+	if name == "" || inner(ServeVariable) == "1" && outer(ServeVariable) == "1" {
+		return ""
+	}
+	return "has " + name + " set"
+}
+
+func peerEnvironment(conn net.Conn) (getenv func(string) string, err error) {
+	var pid int
+	err = withDescriptor(conn, func(fd int) (err error) {
+		pid, err = unix.GetsockoptInt(fd, unix.SOL_LOCAL, unix.LOCAL_PEERPID)
+		return err
+	})
+	env := proc.Environment(pid)
+	return func(name string) string { return env[name] }, err
+}
+
+func sandbox() string {
+	if name := markedBy(os.Getenv); name != "" {
+		return name + " is set"
+	}
+	return ""
+}
