@@ -15,6 +15,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/proc"
 )
@@ -32,7 +33,7 @@ var timerSlack = map[Role]time.Duration{Sidecar: time.Millisecond, Keeper: 4 * t
 // most of a service's.
 var BasicVariables = []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"}
 
-var serviceVariables = []string{"XDG_CONFIG_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "GORACE", fault.DirVariable}
+var serviceVariables = []string{"XDG_CONFIG_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "GORACE", fault.DirVariable, ProgramVariable, confine.ServeVariable}
 
 // Inherit returns this process's values of the named variables.
 func Inherit(names ...[]string) (env []string) {
@@ -52,12 +53,32 @@ type Launch struct {
 	Executable string   `json:"executable,omitempty"` // this program, if empty
 	Spec       []byte   `json:"spec,omitempty"`       // JSON for the role's Main
 	Env        []string `json:"env,omitempty"`        // beyond the basic variables
+	Dir        string   `json:"dir,omitempty"`        // where it begins; the root, if empty
 }
 
 // Ensure connects to the service, and first starts it if it is not running.
 func (l Launch) Ensure(ctx context.Context) (net.Conn, error) {
-	if conn, err := l.Slot.Dial(); err == nil {
+	if !launched.inPlace() { // the path may lead to a new home by now
+		return nil, ErrDisplaced
+	}
+	conn, err := l.ensure(ctx)
+	if err != nil || l.Slot.Role.servesConfined() {
+		return conn, confine.Explain(err)
+	}
+	// The service would hang up without a word.
+	if how := confine.Self(conn); how != "" {
+		_ = conn.Close()
+		return nil, confine.Refusal("using the home's "+string(l.Slot.Role), how)
+	}
+	return conn, nil
+}
+
+func (l Launch) ensure(ctx context.Context) (net.Conn, error) {
+	if conn, err := l.Slot.Reach(ctx); err == nil {
 		return conn, nil
+	}
+	if err := confine.Check(); err != nil {
+		return nil, err
 	}
 	turn, err := Lock(ctx, l.Slot.Path("launch"))
 	if err != nil {
@@ -95,14 +116,18 @@ func Persist(ctx context.Context, connect func() error) error {
 }
 
 func (l Launch) died() error {
-	return fmt.Errorf("the %s %w; see %s", l.Slot.Role, ErrDied, l.Slot.Path("log"))
+	err := fmt.Errorf("the %s %w; see %s", l.Slot.Role, ErrDied, l.Slot.Path("log"))
+	if embedded() && os.Getenv(ProgramVariable) == "" {
+		return fmt.Errorf("%w. If this program's init functions cannot run twice, name a jobcar binary in %s", err, ProgramVariable)
+	}
+	return err
 }
 
 // start returns when the service is ready or has failed. The service shares the
 // turn until then, so a launcher that is killed lets no second one in.
 func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 	if l.Executable == "" {
-		if l.Executable, err = proc.Executable(); err != nil {
+		if l, err = l.FromThisProgram(); err != nil {
 			return err
 		}
 	}
@@ -119,7 +144,13 @@ func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 
 	// The shell forks and exits, so the service is nobody's child to reap or to kill.
 	cmd := exec.Command("/bin/sh", "-c", `"$@" &`, "sh", l.Executable, "service", string(l.Slot.Role), l.Slot.Dir)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", log, log, []*os.File{reporter, turn}
+	cmd.Stdout = log
+	cmd.Stderr = log
+	cmd.ExtraFiles = []*os.File{reporter, turn}
+	cmd.Dir = "/"
+	if _, err := os.Stat(l.Dir); err == nil {
+		cmd.Dir = l.Dir
+	}
 	cmd.Env = append(Inherit(BasicVariables, serviceVariables), l.Env...)
 	// A service mostly passes messages. A second processor would only be woken for each.
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=1", proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"strconv"
@@ -69,8 +70,10 @@ func run(slot Slot, main Main) int {
 	closeInherited()
 	// A signal that the launcher ignored would stay ignored in every job, unless caught.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
+	resetProcess()
+	file := &boundedLog{file: os.Stderr, path: slot.Path("log")}
+	log := slog.New(slog.NewTextHandler(file, nil))
+	ctx := launched.begin(slot, log)
 
 	if slot.Role != Broker {
 		stopServerSampling()
@@ -84,8 +87,6 @@ func run(slot Slot, main Main) int {
 			go keepLean(slot.Role) // it ends with the process
 		})
 	}
-	file := &boundedLog{file: os.Stderr, path: slot.Path("log")}
-	log := slog.New(slog.NewTextHandler(file, nil))
 	err := main(ctx, Process{Slot: slot, Spec: []byte(os.Getenv(specVariable)), Log: log, LogFile: file, Ready: func() { report(codec.Failure{}) }})
 	if err != nil {
 		log.Error("giving up", "error", err)
@@ -93,6 +94,28 @@ func run(slot Slot, main Main) int {
 		return 1
 	}
 	return 0
+}
+
+// resetProcess undoes what the launcher's caller had set for itself. Priority and
+// hard limits stay, as only a privileged process could take those back.
+func resetProcess() {
+	const usualUmask, usualStack = 0o022, 8 << 20
+	syscall.Umask(usualUmask)
+	_ = os.Chdir("/") // it only keeps a directory busy otherwise
+	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_FSIZE, unix.RLIMIT_MEMLOCK, unix.RLIMIT_NOFILE, unix.RLIMIT_NPROC} {
+		setSoftLimit(resource, math.MaxUint64)
+	}
+	setSoftLimit(unix.RLIMIT_STACK, usualStack)
+	setSoftLimit(unix.RLIMIT_CORE, 0)
+}
+
+// setSoftLimit goes as far as the hard limit allows.
+func setSoftLimit(resource int, wanted uint64) {
+	var limit syscall.Rlimit
+	if syscall.Getrlimit(resource, &limit) == nil {
+		limit.Cur = min(wanted, limit.Max)
+		_ = syscall.Setrlimit(resource, &limit) // macOS refuses unlimited files, and Go has raised those
+	}
 }
 
 // closeInherited lets go of the pipes and locks that the launcher's own caller

@@ -10,7 +10,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -20,7 +19,6 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -34,6 +32,10 @@ const (
 	Keeper  Role = "keeper"
 )
 
+// servesConfined reports whether the role has anything to offer to a process that
+// is more confined than itself. Whoever the others talk to can run any command.
+func (r Role) servesConfined() bool { return r == Sidecar }
+
 // Slot is the place of one service.
 type Slot struct {
 	Dir  string `json:"dir"`
@@ -45,72 +47,83 @@ func (s Slot) Path(extension string) string {
 	return filepath.Join(s.Dir, string(s.Role)+"."+extension)
 }
 
-// Tenancy is the hold on a slot.
-type Tenancy struct {
-	net.Listener
-	lock *os.File
+// signature is the content of a slot's lock file.
+type signature struct {
+	proc.ID
+	// Inode is that of the file when it was signed. A copy of the file has another.
+	Inode uint64 `json:"inode,omitempty"`
 }
 
-// Occupy takes the slot and listens on its socket. It waits up to patience for
-// a holder to leave, and then says who that is.
-func (s Slot) Occupy(ctx context.Context, patience time.Duration) (*Tenancy, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	lock, err := Lock(ctx, s.Path("lock"))
-	if holder, held := s.Holder(); err != nil && held {
-		return nil, codec.Unavailable.Errorf("the %s in %s is held by pid %d", s.Role, s.Dir, holder.PID)
-	} else if err != nil {
-		return nil, err
+// readSignature also reports whether the file is a copy of the one that was signed.
+func readSignature(lock *os.File) (id proc.ID, copied bool) {
+	var signed signature
+	text := make([]byte, signatureSize)
+	n, _ := lock.ReadAt(text, 0) // a new file is shorter
+	if json.Unmarshal(text[:n], &signed) != nil {
+		return proc.ID{}, false
 	}
-	t := &Tenancy{lock: lock}
-	if err := t.settle(s); err != nil {
-		t.Vacate()
-		return nil, err
-	}
-	return t, nil
+	return signed.ID, signed.Inode != 0 && signed.Inode != inodeOf(lock)
 }
 
-func (t *Tenancy) settle(s Slot) error {
-	if err := t.sign(proc.Identify(os.Getpid())); err != nil {
-		return err
-	}
-	if err := os.Remove(s.Path("sock")); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return s.withSocketPath(func(path string) error {
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-		if err == nil {
-			listener.SetUnlinkOnClose(false)
-			t.Listener = listener
-		}
-		return err
-	})
-}
-
-// sign writes over the last signature in place, which works on a full disk.
-func (t *Tenancy) sign(id proc.ID) error {
-	_, err := t.lock.WriteAt(fmt.Appendf(nil, "%-127s\n", codec.JSON.Encode(id)), 0)
-	return err
-}
-
-// Vacate gives the slot up.
-func (t *Tenancy) Vacate() {
-	if t.Listener != nil {
-		_ = t.Close()
-	}
-	_ = t.sign(proc.ID{})
-	// Closing alone leaves the lock to a child that is between fork and exec.
-	_ = syscall.Flock(int(t.lock.Fd()), syscall.LOCK_UN)
-	_ = t.lock.Close()
+func inodeOf(file *os.File) uint64 {
+	var stat syscall.Stat_t
+	_ = syscall.Fstat(int(file.Fd()), &stat) // then it is 0, which stands for unknown
+	return stat.Ino
 }
 
 // Holder returns the process in the slot. One that is not alive, and yet has a
-// pid, died there without vacating it.
+// pid, died there without vacating it. The holder of the slot that this one was
+// copied from is never returned.
 func (s Slot) Holder() (id proc.ID, alive bool) {
-	signature, err := os.ReadFile(s.Path("lock"))
-	alive = err == nil && json.Unmarshal(signature, &id) == nil && id.Alive()
-	return id, alive
+	lock, err := os.Open(s.Path("lock"))
+	if err != nil {
+		return proc.ID{}, false
+	}
+	defer func() { _ = lock.Close() }()
+	id, copied := readSignature(lock)
+	switch {
+	case !id.Alive():
+		return id, false
+	case copied || !isLocked(lock):
+		return proc.ID{}, false
+	}
+	return id, true
 }
+
+// Occupied reports whether any process holds the slot, even one that cannot be
+// seen from this pid namespace.
+func (s Slot) Occupied() bool {
+	lock, err := os.Open(s.Path("lock"))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = lock.Close() }()
+	return isLocked(lock)
+}
+
+// Hidden reports whether the slot is held by a process that cannot be seen from this pid namespace.
+func (s Slot) Hidden() bool {
+	// A holder signs just after it locks, and a dying one unlocks just after it has gone.
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	err := proc.Until(ctx, func() bool {
+		_, seen := s.Holder()
+		return seen || !s.Occupied()
+	})
+	return err != nil
+}
+
+// isLocked takes a shared lock for a moment, since flock cannot only ask.
+func isLocked(lock *os.File) bool {
+	if syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil {
+		return true
+	}
+	unlock(lock)
+	return false
+}
+
+// unlock lets go of a lock. Closing alone leaves it to a child that is between fork and exec.
+func unlock(lock *os.File) { _ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) }
 
 // AwaitLeft returns once id is no longer in the slot. A process that was launched
 // to be the service has then exited too; a hub that embedded it goes on.
@@ -134,19 +147,36 @@ func (s Slot) Dial() (conn net.Conn, err error) {
 	return conn, nil
 }
 
+// Reach is Dial that has a running service put back a socket that was removed.
+func (s Slot) Reach(ctx context.Context) (net.Conn, error) {
+	conn, err := s.Dial()
+	if !errors.Is(err, fs.ErrNotExist) {
+		return conn, err
+	}
+	holder, alive := s.Holder()
+	if !alive {
+		return nil, err
+	}
+	holder.Signal(checkSignal)
+	ctx, cancel := context.WithTimeout(ctx, checkEvery)
+	defer cancel()
+	_ = proc.Until(ctx, func() bool { // err tells of a timeout
+		conn, err = s.Dial()
+		return !errors.Is(err, fs.ErrNotExist) || !holder.Alive()
+	})
+	return conn, err
+}
+
 // withSocketPath reaches a socket whose path is too long for the kernel through
-// a short link to its directory.
+// a short name for its directory.
 func (s Slot) withSocketPath(use func(path string) error) error {
 	const maxSocketPath = 100
 	if path := s.Path("sock"); len(path) <= maxSocketPath {
 		return use(path)
 	}
-	link := Slot{Dir: "/tmp/jobcar-" + codec.RandomToken(), Role: s.Role}
-	if err := os.Symlink(s.Dir, link.Dir); err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(link.Dir) }()
-	return use(link.Path("sock"))
+	return withShortName(s.Dir, func(dir string) error {
+		return use(Slot{Dir: dir, Role: s.Role}.Path("sock"))
+	})
 }
 
 // Accept returns the next connection, and fails only once the listener is

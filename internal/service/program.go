@@ -1,0 +1,51 @@
+package service
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/proc"
+)
+
+// ProgramVariable names a jobcar binary that a program which embeds jobcar
+// launches its services from, in place of running itself again.
+const ProgramVariable = "JOBCAR_PROGRAM"
+
+// The environment and directory with which this program was initialised.
+var (
+	initialEnv    = os.Environ()
+	initialDir, _ = os.Getwd()
+)
+
+// embedded reports whether this program is any other than the jobcar command.
+func embedded() bool {
+	build, known := debug.ReadBuildInfo()
+	return !known || !strings.HasSuffix(build.Path, "/cmd/jobcar")
+}
+
+// FromThisProgram returns l with the executable that this program launches services from.
+//
+// Go may initialise an embedding program's own packages before Define takes
+// over. So such a program is given what it needed to get through that itself.
+func (l Launch) FromThisProgram() (Launch, error) {
+	var err error
+	if named := os.Getenv(ProgramVariable); named != "" && embedded() {
+		path, err := exec.LookPath(named)
+		if err != nil {
+			return l, codec.InvalidArgument.Errorf("%s: %v", ProgramVariable, err)
+		}
+		l.Executable, err = filepath.Abs(path)
+		return l, err
+	}
+	if embedded() {
+		l.Env = slices.Concat(initialEnv, Inherit(BasicVariables, serviceVariables), l.Env)
+		l.Dir = initialDir
+	}
+	l.Executable, err = proc.Executable()
+	return l, err
+}
