@@ -46,7 +46,6 @@ func TestTwentyFirstCommands(t *testing.T) {
 
 func TestBrokerIsPrivate(t *testing.T) {
 	w := newWorld(t)
-	check(t, os.Mkdir(w.home, 0o755))
 	url := reply[status](w, "up")["broker"].URL
 	contains(t, url, "nats://127.0.0.1:")
 	_, err := nats.Connect(url)

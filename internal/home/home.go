@@ -7,6 +7,7 @@
 package home
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -19,6 +20,7 @@ import (
 	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/service"
 )
 
@@ -57,41 +59,54 @@ func Locate(dir string) (Home, error) {
 	return Home(dir), err
 }
 
-// Prepare creates the home if need be, and makes sure that it is private and
-// of a layout that this version knows.
-func (h Home) Prepare() error {
-	if err := os.MkdirAll(string(h), 0o700); err != nil {
+// Prepare creates the home if need be, and makes sure that its state is private
+// and of a layout that this version knows. It leaves the mode of an existing folder alone.
+func (h Home) Prepare() error { return confine.Explain(h.prepare()) }
+
+func (h Home) prepare() error {
+	if err := MakeDir(string(h)); errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("cannot use the home: %w", err)
+	} else if err != nil {
 		return codec.InvalidArgument.Errorf("cannot use the home: %v", err)
 	}
-	stat, err := os.Stat(string(h))
-	if err != nil {
+	if err := h.checkOwner(); err != nil {
 		return err
-	}
-	if int(stat.Sys().(*syscall.Stat_t).Uid) != os.Getuid() || stat.Mode()&fs.ModeSticky != 0 {
-		return codec.PermissionDenied.Errorf("the home %s is shared or another user's; name one of your own with --home", h)
-	}
-	if stat.Mode().Perm() != 0o700 {
-		if err := os.Chmod(string(h), 0o700); err != nil {
-			return err
-		}
 	}
 	path := filepath.Join(string(h), "format")
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return WriteFile(path, fmt.Appendln(nil, layoutVersion))
+		return h.establish(path)
 	} else if err != nil {
 		return err
+	}
+	if len(bytes.Trim(text, "\x00")) == 0 { // as a power cut can leave it
+		return errors.Join(h.keepPrivate(), WriteFile(path, fmt.Appendln(nil, layoutVersion)))
 	}
 	found, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err != nil {
 		return fmt.Errorf("%s is damaged: it should hold a version number", path)
 	}
-	return codec.CheckVersion("the home "+string(h), found, layoutVersion)
+	if err := codec.CheckVersion("the home "+string(h), found, layoutVersion); err != nil {
+		return err
+	}
+	return h.keepPrivate()
 }
 
-// Size returns the bytes in the home. It visits every file, until ctx ends.
+// establish makes a home of a folder that is none yet.
+func (h Home) establish(formatFile string) error {
+	if err := h.checkUnused(); err != nil {
+		return err
+	}
+	// The services of a home that was just removed must not write into this one.
+	for _, stray := range service.Strays(string(h)) {
+		stray.Alert()
+	}
+	return WriteFile(formatFile, fmt.Appendln(nil, layoutVersion))
+}
+
+// Size returns the bytes of jobcar's state. It visits every file, until ctx ends.
 func (h Home) Size(ctx context.Context) (total int64) {
-	_ = filepath.WalkDir(string(h)+"/", func(_ string, entry fs.DirEntry, _ error) error {
+	add := func(_ string, entry fs.DirEntry, _ error) error {
 		switch {
 		case ctx.Err() != nil:
 			return fs.SkipAll
@@ -104,7 +119,10 @@ func (h Home) Size(ctx context.Context) (total int64) {
 			}
 		}
 		return nil
-	})
+	}
+	for _, name := range ownDirs {
+		_ = filepath.WalkDir(filepath.Join(string(h), name)+"/", add) // add returns no error
+	}
 	return total
 }
 
@@ -121,19 +139,19 @@ func (h Home) Free() (int64, error) {
 
 // Broker returns the slot of the embedded broker.
 func (h Home) Broker() service.Slot {
-	return service.Slot{Dir: filepath.Join(string(h), "broker"), Role: service.Broker}
+	return service.Slot{Dir: filepath.Join(string(h), brokerDir), Role: service.Broker}
 }
 
 // Session returns the directory of the named session. The hash keeps Alice and
 // alice apart on a file system that ignores case.
 func (h Home) Session(name string) Session {
 	sum := sha256.Sum256([]byte(name))
-	return Session(filepath.Join(string(h), "sessions", fmt.Sprintf("%.24s-%x", name, sum[:6])))
+	return Session(filepath.Join(string(h), sessionsDir, fmt.Sprintf("%.24s-%x", name, sum[:6])))
 }
 
 // Sessions returns the directory of every session that was served here.
 func (h Home) Sessions() (all []Session) {
-	parent := filepath.Join(string(h), "sessions")
+	parent := filepath.Join(string(h), sessionsDir)
 	entries, _ := os.ReadDir(parent) // absent until the first session
 	for _, entry := range entries {
 		if entry.IsDir() {
@@ -152,10 +170,15 @@ func (h Home) Create(name string) (Session, error) {
 	if err := h.Prepare(); err != nil || s.Name() == name {
 		return s, err
 	}
-	if err := os.MkdirAll(s.Jobs(), 0o700); err != nil {
-		return s, err
+	// The name says that the rest is there, so it comes last.
+	err := MakeDir(s.Jobs())
+	if err == nil {
+		err = errors.Join(Sync(filepath.Dir(string(s))), Sync(string(h)))
 	}
-	return s, errors.Join(WriteFile(s.File("name"), []byte(name)), Sync(filepath.Dir(string(s))), Sync(string(h)))
+	if err == nil {
+		err = WriteFile(s.File("name"), []byte(name))
+	}
+	return s, confine.Explain(err)
 }
 
 // Retire removes a session's directory, unless a sidecar is starting there.
@@ -170,7 +193,7 @@ func (h Home) Retire(s Session) error {
 		defer func() { _ = held.Close() }()
 	}
 	// Moved first, so that a crash leaves no session with half a store.
-	retired := filepath.Join(string(h), "retired")
+	retired := filepath.Join(string(h), retiredDir)
 	if err := os.MkdirAll(retired, 0o700); err != nil {
 		return err
 	}
