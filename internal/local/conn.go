@@ -1,10 +1,12 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/service"
@@ -95,7 +97,7 @@ func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jo
 		delete(c.calls, id)
 	}()
 
-	_ = c.wire.Send(wire.Frame{Call: id, Kind: op, Body: body}) // the receiver reports a failure
+	c.send(ctx, wire.Frame{Call: id, Kind: op, Body: body})
 	var frame wire.Frame
 	select {
 	case frame = <-waiting.reply:
@@ -103,7 +105,7 @@ func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jo
 		return nil, context.Cause(ctx)
 	case <-c.done:
 		if len(waiting.reply) == 0 {
-			return nil, c.err
+			return nil, cmp.Or(context.Cause(ctx), c.err)
 		}
 		frame = <-waiting.reply
 	}
@@ -111,6 +113,22 @@ func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jo
 		return nil, Failure(frame.Body)
 	}
 	return frame.Body, nil
+}
+
+// send writes a frame. That blocks if a sidecar reads nothing, and half a frame
+// cannot be taken back, so a write that outlasts ctx costs the connection.
+func (c *Conn) send(ctx context.Context, frame wire.Frame) {
+	const patience = 250 * time.Millisecond
+	sent := make(chan struct{})
+	defer close(sent)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-sent:
+		case <-time.After(patience):
+			_ = c.wire.Close()
+		}
+	})()
+	_ = c.wire.Send(frame) // the receiver reports a failure
 }
 
 // Tell sends a request whose reply is of no interest.

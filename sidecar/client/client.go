@@ -86,6 +86,8 @@ func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P)
 	if err := c.complete(ctx, &params); err != nil {
 		return nil, err
 	}
+	ctx, cancel := c.keepTimeout(ctx, &params)
+	defer cancel()
 	body, err := c.transport.call(ctx, op.Name, codec.Pack(&params))
 	if err != nil {
 		return nil, err

@@ -13,8 +13,8 @@ import (
 	"github.com/jobcar/jobcar/internal/local"
 )
 
-// Options say which local sidecar to use. The zero value is what the jobcar
-// command would use in the same environment.
+// Options say which local sidecar to use. Session and Home default to
+// JOBCAR_SESSION and JOBCAR_HOME. No session is inferred from a harness's variables.
 type Options struct {
 	Session string
 	Home    string
@@ -155,6 +155,7 @@ func (s *socket) call(ctx context.Context, op string, body []byte) ([]byte, erro
 		if time.Since(sent) > quick {
 			losses = 0
 		}
+		body = repeat(ctx, body)
 	}
 }
 

@@ -1,0 +1,39 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/local"
+)
+
+type repackKey struct{}
+
+// keepTimeout returns the context for a call with the given parameters. If they
+// have a timeout, it ends soon after that, whether or not the sidecar answers.
+func (c *Client) keepTimeout(ctx context.Context, params any) (context.Context, context.CancelFunc) {
+	milliseconds := codec.TimeoutOf(params)
+	if milliseconds == nil {
+		return ctx, func() {}
+	}
+	timeout := codec.Millis(*milliseconds)
+	deadline := time.Now().Add(timeout)
+	ctx = context.WithValue(ctx, repackKey{}, func() []byte {
+		*milliseconds = max(0, time.Until(deadline).Milliseconds())
+		return codec.Pack(params)
+	})
+	var target local.Target
+	if s, ok := c.transport.(*socket); ok {
+		target = s.target
+	}
+	return target.Bound(ctx, timeout)
+}
+
+// repeat returns the body with which a call is sent again. It has only what is left of its timeout.
+func repeat(ctx context.Context, body []byte) []byte {
+	if repack, ok := ctx.Value(repackKey{}).(func() []byte); ok {
+		return repack()
+	}
+	return body
+}
