@@ -35,6 +35,12 @@ func serveDetached(ctx context.Context, p service.Process) error {
 		case <-s.Done():
 			return s.Wait()
 		case <-ctx.Done():
+			if !s.tenancy.InPlace() {
+				// It ends as in a crash. Leaving in good order would write to
+				// paths at which there may be a new home.
+				s.hangUp(true)
+				return nil
+			}
 			return s.Detach()
 		case <-check:
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/service"
 )
 
 // leavePatience bounds each thing that a leaving sidecar waits for. All of it
@@ -52,6 +53,15 @@ func (s *Sidecar) leave(how keeper.Parting, cause error) {
 			s.unwind()
 		}()
 	})
+}
+
+// leaveIfDisplaced ends a sidecar whose home is no longer where it was.
+func (s *Sidecar) leaveIfDisplaced() {
+	select {
+	case <-s.tenancy.Displaced():
+		s.leave(keeper.Detach, service.ErrDisplaced)
+	case <-s.life.Done():
+	}
 }
 
 // linger gives waiting callers the time to take the results of stopped jobs.

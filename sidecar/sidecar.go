@@ -6,7 +6,10 @@
 //
 // Jobs still run under a keeper process, so that they outlive the hub. To start
 // a keeper or a broker, the program runs itself again, and this package's
-// initialisation takes over before main. It needs no other binary.
+// initialisation takes over before main. It needs no other binary. Packages that
+// Go initialises earlier run there too, with the environment and directory that
+// the program began with. If those must not run twice, set JOBCAR_PROGRAM to a
+// jobcar binary, which is then run instead.
 package sidecar
 
 import (
@@ -27,6 +30,7 @@ import (
 	"github.com/jobcar/jobcar/internal/bell"
 	_ "github.com/jobcar/jobcar/internal/broker" // so that this program can be the broker
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
@@ -77,10 +81,11 @@ type Sidecar struct {
 	serving  atomic.Int64
 	secret   string // the embedded broker's
 
-	bus    *bus.Bus
-	runner *runner.Runner
-	outbox *delivery.Outbox
-	root   *session
+	tenancy *service.Tenancy
+	bus     *bus.Bus
+	runner  *runner.Runner
+	outbox  *delivery.Outbox
+	root    *session
 
 	life    context.Context
 	end     context.CancelFunc
@@ -159,11 +164,10 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.shell, err = s.cfg.Settings.FindShell(); err != nil {
 		return err
 	}
-	tenancy, err := s.occupy(ctx)
-	if err != nil {
+	if s.tenancy, err = s.occupy(ctx); err != nil {
 		return err
 	}
-	s.undo = append(s.undo, tenancy.Vacate)
+	s.undo = append(s.undo, s.tenancy.Vacate)
 	conn := s.cfg.Conn
 	if conn == nil {
 		if conn, err = bus.Connect(s.life, s.home, s.cfg.Settings, s.cfg.Session); err != nil {
@@ -192,7 +196,10 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		return err
 	}
 	s.calls.run(s.keepLookout)
-	s.serveSocket(tenancy)
+	s.serveSocket(s.tenancy)
+	if !s.cfg.detached {
+		s.calls.run(s.leaveIfDisplaced)
+	}
 	for _, tenure := range []context.Context{s.root.inbox.Life(), s.bus.Admitted()} {
 		context.AfterFunc(tenure, func() { s.leave(keeper.Detach, context.Cause(tenure)) })
 	}
@@ -200,13 +207,13 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 }
 
 func (s *Sidecar) checkStanding(standing bus.Standing) error {
-	if !standing.May(subjects.Ledger(s.cfg.Session)) {
-		return codec.PermissionDenied.Errorf("these credentials are not for session %s", s.cfg.Session)
-	}
-	return s.cfg.Settings.CheckTrust(standing.Guarded)
+	return standing.CheckServing(s.cfg.Session, s.cfg.Settings.Bus)
 }
 
 func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err error) {
+	if err := confine.Check(); err != nil {
+		return nil, err
+	}
 	if s.home, err = home.Locate(s.cfg.Home); err != nil {
 		return nil, err
 	}

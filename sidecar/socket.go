@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/service"
@@ -19,6 +20,8 @@ import (
 type socketConn struct {
 	*wire.Conn
 	session *session
+	// confined says how the client is more confined than the sidecar, if it is.
+	confined string
 	// holders says of each whether it counts as finishing. It is guarded by session.mu.
 	holders map[string]bool
 }
@@ -47,7 +50,7 @@ func (s *Sidecar) serveSocket(listener net.Listener) {
 			if err != nil {
 				return
 			}
-			c := &socketConn{Conn: wire.New(conn), holders: map[string]bool{}}
+			c := &socketConn{confined: confine.Peer(conn), Conn: wire.New(conn), holders: map[string]bool{}}
 			s.mu.Lock()
 			s.sockets[c] = true
 			s.mu.Unlock()
@@ -59,19 +62,25 @@ func (s *Sidecar) serveSocket(listener net.Listener) {
 	s.undo = append(s.undo, func() {
 		_ = listener.Close()
 		accepting.Wait()
-		s.mu.Lock()
-		conns := slices.Collect(maps.Keys(s.sockets))
-		s.mu.Unlock()
-		deadline := time.Now().Add(leavePatience / 4)
-		for _, c := range conns {
-			if _ = c.SetWriteDeadline(deadline); s.parting == keeper.Dismiss || !s.cfg.detached {
-				_ = c.Send(wire.Frame{Kind: local.KindDown})
-			}
-			_ = c.Close()
-		}
+		s.hangUp(s.parting == keeper.Dismiss || !s.cfg.detached)
 		s.end()
 		serving.Wait()
 	})
+}
+
+// hangUp closes every connection. If forGood, clients are told not to bring the sidecar back.
+func (s *Sidecar) hangUp(forGood bool) {
+	s.mu.Lock()
+	conns := slices.Collect(maps.Keys(s.sockets))
+	s.mu.Unlock()
+	deadline := time.Now().Add(leavePatience / 4)
+	for _, c := range conns {
+		_ = c.SetWriteDeadline(deadline)
+		if forGood {
+			_ = c.Send(wire.Frame{Kind: local.KindDown})
+		}
+		_ = c.Close()
+	}
 }
 
 func (s *Sidecar) converse(c *socketConn) {
@@ -95,8 +104,12 @@ func (s *Sidecar) converse(c *socketConn) {
 		if err != nil {
 			return
 		}
+		if err := c.permit(frame.Kind); err != nil {
+			c.respond(frame.Call, nil, err)
+			continue
+		}
 		s.dispatch(ctx, &request{
-			op: frame.Kind, body: frame.Body, owner: c.session.name, session: c.session, operator: c.session == s.root,
+			op: frame.Kind, body: frame.Body, owner: c.session.name, session: c.session, operator: c.session == s.root && c.confined == "",
 			socket: c, room: wire.MaxBody,
 			started: func(jobID string) {
 				_ = c.Send(wire.Frame{Call: frame.Call, Kind: local.KindStarted, Body: []byte(jobID)})
@@ -115,7 +128,8 @@ func (s *Sidecar) welcome(c *socketConn) (*local.Welcome, error) {
 		c.session, err = s.host(hello.Session)
 	}
 	welcome := &local.Welcome{Version: local.Version}
-	if hello.Curious && c.session == s.root {
+	welcome.Confined = c.confined
+	if hello.Curious && c.session == s.root && c.confined == "" {
 		welcome.Settings, welcome.Build, welcome.Detached = &s.cfg.Settings, s.build, s.cfg.detached
 	}
 	return welcome, err

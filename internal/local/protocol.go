@@ -41,6 +41,8 @@ type Welcome struct {
 	Settings *settings.Settings `json:"settings,omitempty"`
 	Build    string             `json:"build,omitempty"`    // see Build
 	Detached bool               `json:"detached,omitempty"` // it was launched, and can be again
+	// Confined says how the client is more confined than the sidecar, if it is. It is then told no settings.
+	Confined string `json:"confined,omitempty"`
 }
 
 // Spec is what a detached sidecar is launched with.

@@ -1,14 +1,17 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
+	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/service"
@@ -77,12 +80,15 @@ func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
 		}
 		return err
 	})
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if err == nil && !t.Managing && c.Welcome.Settings != nil {
 		if err = t.checkBus(c.Welcome.Settings.Bus); err != nil {
 			c.Close()
 		}
 	}
-	return c, err
+	return c, confine.Explain(err)
 }
 
 // checkBus keeps a command that names one bus from running on another.
@@ -96,23 +102,27 @@ func (t Target) checkBus(serving settings.Bus) error {
 }
 
 func (t Target) dial(ctx context.Context) (net.Conn, error) {
-	if t.Passive {
-		if _, served := t.Dir().Sidecar().Holder(); !served {
-			return nil, ErrNotRunning
-		}
+	slot := t.Dir().Sidecar()
+	if t.Passive && !slot.Occupied() {
+		return nil, cmp.Or(confine.Check(), ErrNotRunning)
 	}
 	if err := t.Home.Prepare(); err != nil {
-		return nil, err
+		return nil, cmp.Or(confine.Check(), err)
 	}
-	conn, err := t.Dir().Sidecar().Dial()
+	conn, err := slot.Reach(ctx)
 	switch {
 	case err == nil:
 		return conn, nil
+	case t.Hosted() && !t.Passive && errors.Is(err, syscall.ECONNREFUSED):
+		return nil, t.awaitedSidecar()
+	case confine.Check() != nil:
+		return nil, confine.Check()
+	case errors.Is(err, os.ErrPermission):
+		return nil, err
 	case t.Passive:
 		return nil, fmt.Errorf("%w (%w)", ErrNotRunning, err)
-	}
-	if t.Hosted() { // only the job's keeper knows how its sidecar was started
-		return nil, fmt.Errorf("the sidecar of %s is not running, or %w", t.Runner, service.ErrDied)
+	case t.Hosted():
+		return nil, t.awaitedSidecar()
 	}
 	s, err := t.Settings()
 	if err != nil {
@@ -129,6 +139,12 @@ func (t Target) dial(ctx context.Context) (net.Conn, error) {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
+}
+
+// awaitedSidecar is the error of a job whose sidecar is away. Only the job's
+// keeper knows how to start that, so the job can only try again.
+func (t Target) awaitedSidecar() error {
+	return fmt.Errorf("the sidecar of %s is not running, or %w", t.Runner, service.ErrDied)
 }
 
 // rememberBus keeps later commands on the bus where this session's results are.
@@ -151,8 +167,9 @@ func Launch(h home.Home, session string, s settings.Settings) (service.Launch, e
 	}
 	launch := service.Launch{Slot: dir.Sidecar(), Spec: codec.JSON.Encode(Spec{string(h), session, s}), Env: service.Inherit(s.PassEnv)}
 	if service.Defined(service.Sidecar) {
-		launch.Executable, err = proc.Executable()
-	} else if launch.Executable, err = exec.LookPath("jobcar"); err != nil {
+		return launch.FromThisProgram()
+	}
+	if launch.Executable, err = exec.LookPath("jobcar"); err != nil {
 		err = codec.Unavailable.Errorf("no sidecar serves %s, and there is no jobcar on PATH to start one: install it, or import package sidecar", session)
 	}
 	return launch, err
