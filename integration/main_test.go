@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/jobcar/jobcar/internal/harness"
 )
 
 // binDir holds the binary under test, away from the checkout.
@@ -37,9 +39,9 @@ func TestMain(m *testing.M) {
 	if out, err := exec.Command("go", append(build, "../cmd/jobcar")...).CombinedOutput(); err != nil {
 		log.Fatalf("%v\n%s", err, out)
 	}
-	// The tests may themselves be running as a job.
+	// The tests may themselves be running as a job, or in a harness's shell.
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "JOBCAR_") || strings.HasPrefix(name, "NATS_") {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "JOBCAR_") || strings.HasPrefix(name, "NATS_") || slices.Contains(harness.ShellVariables(), name) {
 			_ = os.Unsetenv(name)
 		}
 	}

@@ -15,10 +15,11 @@ import (
 	"golang.org/x/term"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/confine"
+	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/version"
-	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 // app is one run of the command.
@@ -31,6 +32,10 @@ type app struct {
 	evaluated bool
 	parsed    bool // the command line was understood
 	target    local.Target
+	command   string // such as "daemon list"
+	params    any    // the command's flags
+	// shell is the conversation that the command acts as, unless a session was named.
+	shell *harness.Shell
 }
 
 // exitStatus ends the command with a status, and has nothing more to say.
@@ -48,12 +53,12 @@ func Run(args []string) int {
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}
-	failure := codec.AsError(err)
+	failure := codec.AsError(confine.Explain(err))
 	if !a.parsed && failure.Code == codec.Internal {
 		failure.Code = codec.InvalidArgument
 		a.jsonFlag = a.jsonFlag || slices.Contains(args, "--json")
 	}
-	asJSON := a.jsonFlag || !a.terminal && !a.evaluated
+	asJSON := (a.jsonFlag || !a.terminal && !a.evaluated) && !stdoutIsClosed()
 	if asJSON {
 		_ = printJSON(codec.Failure{Error: failure}) // stdout may be what failed
 	}
@@ -79,7 +84,7 @@ func (a *app) root() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.session, "session", "", `the session to act as (default "default")`)
+	flags.StringVar(&a.session, "session", "", `the session to act as (default: the conversation of a coding agent's shell, else "default")`)
 	flags.StringVar(&a.home, "home", "", "the state directory (default: jobcar in the user's)")
 	flags.BoolVar(&a.jsonFlag, "json", a.jsonFlag, "print JSON, also on a terminal")
 	addSettings(flags, true)
@@ -135,7 +140,12 @@ func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
 			return codec.InvalidArgument.Errorf("--%s must not be empty", name)
 		}
 	}
-	if a.target, err = local.Locate(a.home, a.session); err != nil {
+	a.command = commandPath(cmd)
+	session, err := a.chooseSession(cmd)
+	if err != nil {
+		return err
+	}
+	if a.target, err = local.Locate(a.home, session); err != nil {
 		return err
 	}
 	if a.target.Given, err = givenSettings(cmd.Flags()); err != nil {
@@ -146,22 +156,6 @@ func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
 }
 
 func (a *app) json() bool { return a.jsonFlag || !a.terminal }
-
-// withClient runs use with a client, starting the sidecar if need be.
-func (a *app) withClient(ctx context.Context, use func(*client.Client) error) error {
-	return a.dial(ctx, false, use)
-}
-
-func (a *app) dial(ctx context.Context, noStart bool, use func(*client.Client) error) error {
-	c, err := client.Connect(ctx, client.Options{
-		Session: a.target.Session, Home: string(a.target.Home), Settings: a.target.Given, NoStart: noStart,
-	})
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	return use(c)
-}
 
 // show prints a reply: as JSON, or laid out by human.
 func show[R any](a *app, reply *R, human func(*R) string) error {

@@ -58,6 +58,7 @@ func command[P any](a *app, name, summary, example string, run func(context.Cont
 		if err := codec.Complete(params); err != nil {
 			return err
 		}
+		a.params = params
 		return run(cmd.Context(), params)
 	}
 	return cmd

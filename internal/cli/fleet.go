@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fleet"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -94,15 +95,24 @@ func (a *app) pushAccount(ctx context.Context, f *fleet.Fleet) error {
 }
 
 func (a *app) drain(ctx context.Context, _ *codec.None) error {
+	if err := a.checkInSight(a.target.Dir()); err != nil {
+		return err
+	}
 	leaving := processesOf(a.target.Dir())
 	if leaving.sidecar.PID == 0 && leaving.keeper.PID == 0 {
 		if err := a.checkNotElsewhere(ctx); err != nil {
 			return err
 		}
-		return a.status(ctx, nil)
+		// Its store may have results that were never published, as after an outage.
+		if open, err := a.isOpenHere(ctx); err != nil {
+			return err
+		} else if !open {
+			return a.status(ctx, nil)
+		}
 	}
 	// A sidecar that dies meanwhile is started again, and asked again.
 	err := a.dial(ctx, false, func(c *client.Client) error {
+		leaving = processesOf(a.target.Dir())
 		_, err := client.Call(ctx, c, codec.OpDrain, codec.None{})
 		if now := processesOf(a.target.Dir()); now.sidecar.PID != 0 {
 			leaving = now
@@ -116,6 +126,20 @@ func (a *app) drain(ctx context.Context, _ *codec.None) error {
 		return err
 	}
 	return a.status(ctx, nil)
+}
+
+// isOpenHere reports whether this home has served the session, and it is not
+// closed. A sidecar for a closed one would open its next epoch.
+func (a *app) isOpenHere(ctx context.Context) (open bool, err error) {
+	if !a.wasServedHere() {
+		return false, nil
+	}
+	err = a.withBus(ctx, func(ctx context.Context, b *bus.Bus) error {
+		card, err := delivery.ReadCard(ctx, b, a.target.Session)
+		open = !card.Closed
+		return err
+	})
+	return open, err
 }
 
 // checkNotElsewhere keeps a home with nothing to drain from speaking for another.

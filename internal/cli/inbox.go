@@ -54,7 +54,6 @@ func (a *app) inbox(ctx context.Context, f *inboxFlags) error {
 		return err
 	}
 	if sink == nil && !f.Peek && stdoutIsClosed() {
-		a.evaluated, a.jsonFlag = true, false // so that the error goes to stderr
 		return errStdoutClosed
 	}
 	return a.withClient(ctx, func(c *client.Client) error {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -17,6 +18,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/broker"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/confine"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/version"
@@ -56,6 +59,9 @@ type status struct {
 }
 
 func (a *app) status(context.Context, *codec.None) error {
+	if err := a.checkInSight(a.target.Dir()); err != nil {
+		return err
+	}
 	find := func(slot service.Slot) *process {
 		if id, alive := slot.Holder(); alive {
 			return &process{PID: id.PID}
@@ -75,6 +81,24 @@ func (a *app) status(context.Context, *codec.None) error {
 		}
 		return sheet("session", a.target.Session, "home", string(a.target.Home), "broker", line(s.Broker), "sidecar", line(s.Sidecar), "keeper", line(s.Keeper))
 	})
+}
+
+// checkInSight fails if this process cannot see the home's services, or those of the given sessions.
+func (a *app) checkInSight(sessions ...home.Session) error {
+	if err := confine.Check(); err != nil {
+		return err
+	}
+	slots := []service.Slot{a.target.Home.Broker()}
+	for _, dir := range sessions {
+		slots = append(slots, dir.Sidecar(), dir.Keeper())
+	}
+	for _, slot := range slots {
+		if slot.Hidden() {
+			return codec.PermissionDenied.Errorf("the %s of this home runs outside this sandbox or container, and cannot be seen from here; "+
+				"run this command where it runs, or name another --home", slot.Role)
+		}
+	}
+	return nil
 }
 
 type serveFlags struct {
@@ -132,8 +156,12 @@ func (a *app) env(ctx context.Context, _ *codec.None) error {
 	if a.target.Hosted() {
 		return codec.PermissionDenied.Errorf("a job gets no credentials beyond its own session")
 	}
+	if err := confine.Check(); err != nil {
+		return err
+	}
 	// Requests from the nats CLI need a sidecar to answer them.
-	if err := a.withClient(ctx, func(*client.Client) error { return nil }); err != nil {
+	err := a.withClient(ctx, func(*client.Client) error { return nil })
+	if err != nil && !errors.Is(err, errUnserved) && !errors.Is(err, errNeverServed) {
 		return err
 	}
 	s, err := a.target.Settings()
