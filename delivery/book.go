@@ -44,10 +44,12 @@ type book struct {
 	parcels map[string]received
 	// rejected are dead letters that their writer had no right to.
 	rejected []bus.Ref
+	// unreadLetter is the sequence of the first dead letter that could not be read, or 0.
+	unreadLetter uint64
 }
 
 type received struct {
-	seq uint64
+	at bus.Ref
 	// keepUntil is set for one that is not delivered now, and may be later.
 	keepUntil int64
 	doubted   bool // it has yet to be judged; see doubt.go
@@ -60,6 +62,7 @@ type letter struct {
 	bytes     int
 	expiresAt int64
 	copies    []bus.Ref // the first is the one that counts
+	revived   bool      // its result has been published again
 }
 
 func newBook(s *state) *book {
@@ -134,6 +137,7 @@ type claim struct {
 	via      string // the command, for the history
 	retry    string
 	maxChars int
+	maxBytes int    // of a batch of several; 0 for the usual limit
 	since    uint64 // the state's turn when the caller came
 	now      int64
 	present  func(holder string) bool
@@ -167,7 +171,7 @@ func (b *book) next(c claim) (chosen pick) {
 			continue
 		}
 		cost = cost.Plus(p.cost)
-		full := c.alone || len(chosen.members) == codec.MaxBatchResults || !cost.Fits(c.maxChars)
+		full := c.alone || len(chosen.members) == codec.MaxBatchResults || !cost.Fits(c.maxChars) || c.maxBytes > 0 && cost.Bytes > c.maxBytes
 		if chosen.more = chosen.again != nil || full && len(chosen.members) > 0; chosen.more {
 			break
 		}

@@ -39,10 +39,14 @@ func decodeCard(m *bus.Stored) (Card, error) {
 // mendCard has the card written again when a reply of the server's was aimed at it.
 func (in *Inbox) mendCard(m *bus.Stored) {
 	if !m.Genuine() {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		in.enqueue(event{Kind: expired})
+		in.rewriteCard()
 	}
+}
+
+func (in *Inbox) rewriteCard() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.enqueue(event{Kind: expired})
 }
 
 // isAddress reports whether a sidecar could be serving the session at an address.

@@ -53,6 +53,8 @@ func (b *book) chores(now int64) (todo chores) {
 		case b.Transfers[l.id].To != "": // its new owner will erase it
 		case b.Consumed.has(l.id):
 			todo.erase = append(todo.erase, l)
+		case b.admits(l.id, l.epoch) && l.revived && b.pending[l.id] != nil:
+			todo.erase = append(todo.erase, l)
 		case b.admits(l.id, l.epoch):
 			todo.revive = append(todo.revive, l)
 		}
@@ -62,6 +64,26 @@ func (b *book) chores(now int64) (todo chores) {
 	}
 	slices.SortFunc(todo.revive, func(x, y letter) int { return cmp.Compare(x.copies[0].Sequence, y.copies[0].Sequence) })
 	return todo
+}
+
+// letterFloor returns the sequence below which every dead letter is among those to
+// erase, given that every one up to scanned has been received.
+func (b *book) letterFloor(erase []letter, scanned uint64) uint64 {
+	going := map[string]bool{}
+	for _, l := range erase {
+		for _, at := range l.copies {
+			going[at.Subject] = true
+		}
+	}
+	floor := min(scanned+1, cmp.Or(b.unreadLetter, scanned+1))
+	for _, l := range b.letters {
+		for _, at := range l.copies {
+			if !going[at.Subject] {
+				floor = min(floor, at.Sequence)
+			}
+		}
+	}
+	return floor
 }
 
 // spent forgets and returns the parcels that hold nothing of use, given that every
@@ -76,11 +98,11 @@ func (b *book) spent(scanned uint64, now int64) (spent []bus.Ref, floor uint64) 
 		}
 	}
 	for subject, m := range b.parcels {
-		if needed[subject] || now < m.keepUntil || m.seq > scanned {
-			floor = min(floor, m.seq)
+		if needed[subject] || now < m.keepUntil || m.at.Sequence > scanned {
+			floor = min(floor, m.at.Sequence)
 		} else {
 			delete(b.parcels, subject)
-			spent = append(spent, bus.Ref{Subject: subject, Sequence: m.seq})
+			spent = append(spent, m.at)
 		}
 	}
 	return spent, floor

@@ -21,12 +21,28 @@ type choice struct {
 	repeat     bool
 }
 
+type batchLimitKey struct{}
+
+// LimitBatches returns a context for a caller whose reply can take only so many bytes.
+func LimitBatches(ctx context.Context, bytes int) context.Context {
+	if bytes >= codec.MaxBatchBytes {
+		return ctx
+	}
+	return context.WithValue(ctx, batchLimitKey{}, bytes)
+}
+
+func batchLimit(ctx context.Context) int {
+	bytes, _ := ctx.Value(batchLimitKey{}).(int)
+	return bytes
+}
+
 // claimBy is the one way in which results are offered. It waits for choose to
 // pick something or to give up, which it does by returning no channel.
 func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek bool, choose func(claim) (pick, <-chan struct{})) (*codec.Batch, error) {
 	ctx, cancel := context.WithDeadline(ctx, until.Add(patience))
 	defer cancel()
 	c.present = in.present
+	c.maxBytes = batchLimit(ctx)
 	for first := true; ; first = false {
 		var made choice
 		var wake <-chan struct{}
@@ -40,6 +56,7 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 				made.deliveryID, made.epoch, made.maxChars = made.again.ID, made.again.Epoch, cmp.Or(c.maxChars, made.again.MaxChars)
 				made.repeat = !made.again.fresh
 			}
+			made.repeat = made.repeat || slices.ContainsFunc(made.members, in.book.mayHaveBeenSeen)
 			waiting, promised = len(made.members) == 0 && wake != nil && time.Now().Before(until), false
 			if peek || len(made.members) == 0 || ctx.Err() != nil {
 				return nil, ctx.Err()
@@ -121,7 +138,7 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 			return pick{}, in.changed
 		}
 		chosen := in.book.next(c)
-		if len(chosen.members) == 0 && p.WaitMS > 0 && !p.Peek && p.MaxChars == 0 {
+		if len(chosen.members) == 0 && p.WaitMS > 0 && !p.Peek && p.MaxChars == 0 && c.maxBytes == 0 {
 			asking = &asker{holder: p.Holder, following: p.Following}
 			in.askers = append(in.askers, asking)
 			in.asked.Ring()

@@ -19,8 +19,6 @@ const (
 	patience = 10 * time.Second
 	// compactEvery is the number of ledger records between checkpoints.
 	compactEvery = 1024
-	// maxRecordEvents keeps a record well inside one message.
-	maxRecordEvents = 128
 )
 
 // commit is the events that will share one write to the ledger.
@@ -128,11 +126,10 @@ func (in *Inbox) nextCommit() (*commit, *summary) {
 }
 
 func (in *Inbox) append(ctx context.Context, events []event, sum *summary) error {
-	for part := range slices.Chunk(events, maxRecordEvents) {
-		if err := in.ledger.append(ctx, part); err != nil {
-			return err
-		}
+	if err := in.ledger.append(ctx, events); err != nil {
+		return err
 	}
+	in.cfg.Witness.NoteRecords(in.origin, in.ledger.records)
 	if sum == nil {
 		return nil
 	}
@@ -143,12 +140,11 @@ func (in *Inbox) append(ctx context.Context, events []event, sum *summary) error
 	if in.cfg.Session != in.host() { // a job's session, whose name is never used again
 		keep = in.ledger.keep
 	}
-	err := in.ledger.save(ctx, sum, keep)
-	if codec.ResourceExhausted.Is(err) {
-		in.cfg.Log.Error("cannot save a checkpoint; the ledger still has everything", "error", err)
-		return nil
+	// The ledger's records expire, so a session must not go on without checkpoints.
+	if err := in.ledger.save(ctx, sum, keep); err != nil {
+		return fmt.Errorf("cannot save the session's checkpoint: %w", err)
 	}
-	return err
+	return nil
 }
 
 // committed lets go of consumed results. Until now a conflict could have
@@ -182,12 +178,15 @@ func (in *Inbox) committed(c *commit, sum *summary) {
 
 // reload starts again from the ledger, and has every waiting change decide anew.
 func (in *Inbox) reload(failed *commit) error {
+	had := in.ledger.records
 	s, err := in.ledger.load(in.life)
 	if err != nil {
 		return err
 	}
 	if s.Origin != in.origin {
 		return bus.ErrGone
+	} else if in.ledger.gap || in.ledger.records < had && !in.cfg.Bus.Clustered {
+		return errLedgerDamaged // the next sidecar makes up for it
 	} else if t := codec.OrZero(s.Tenant); t != in.tenant {
 		return fmt.Errorf("%w: %w", ErrFenced, heldBy(in.cfg.Session, t))
 	}

@@ -11,9 +11,26 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
+const (
+	// fewLetters are read and erased one by one. That costs the server a pass over
+	// a block for each, so more are read in one scan, and discarded.
+	fewLetters = 16
+	// discardAtOnce bounds how long removing letters holds up a change of conversation.
+	discardAtOnce = 256
+)
+
 // Tidy brings the dead letters in line with the state. Each step writes the new
 // copy of a result before it lets go of the old, and can be repeated.
 func (in *Inbox) Tidy(ctx context.Context) error {
+	for {
+		if done, err := in.tidySome(ctx); done || err != nil {
+			return err
+		}
+	}
+}
+
+// tidySome is Tidy, but may leave letters that are of no more use to the background.
+func (in *Inbox) tidySome(ctx context.Context) (done bool, err error) {
 	in.tidying.Lock()
 	defer in.tidying.Unlock()
 	var todo chores
@@ -23,27 +40,76 @@ func (in *Inbox) Tidy(ctx context.Context) error {
 		todo, epoch, reason = in.book.chores(now()), in.book.Generation.Number, in.book.Generation.Refusal()
 		return nil, nil
 	}); err != nil {
-		return err
+		return false, err
+	}
+	standing, err := in.standingLetters(ctx, todo.bury)
+	if err != nil {
+		return false, err
 	}
 	for some := range slices.Chunk(todo.bury, codec.MaxBatchResults) {
-		if err := in.bury(ctx, some, reason); err != nil {
-			return err
+		if err := in.bury(ctx, some, reason, standing); err != nil {
+			return false, err
 		}
 	}
-	for _, l := range todo.revive {
-		if err := in.revive(ctx, l, epoch); err != nil {
-			return err
-		}
+	revived, err := in.revive(ctx, todo.revive, epoch)
+	if err != nil {
+		return false, err
 	}
-	for _, l := range todo.erase {
-		if err := in.eraseLetter(ctx, l); err != nil {
-			return err
-		}
-	}
-	return nil
+	return in.removeLetters(ctx, append(todo.erase, revived...))
 }
 
-func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason) error {
+// readLetters visits the copy that counts of each letter, unless it has gone.
+func (in *Inbox) readLetters(ctx context.Context, letters []letter, visit func(letter, codec.DeadLetter) error) error {
+	if len(letters) <= fewLetters {
+		for _, l := range letters {
+			dead, err := readLetter(ctx, in.cfg.Bus, l.copies[0])
+			if err == nil && dead != nil {
+				err = visit(l, *dead)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	wanted := map[string]letter{}
+	first := letters[0].copies[0].Sequence
+	for _, l := range letters {
+		wanted[l.copies[0].Subject] = l
+		first = min(first, l.copies[0].Sequence)
+	}
+	return in.cfg.Bus.Scan(ctx, subjects.DeadStream, subjects.DeadLetters(in.cfg.Session), max(first, 1)-1, func(m *bus.Stored) error {
+		l, found := wanted[m.Subject]
+		if !found {
+			return nil
+		}
+		dead, err := openLetter(m)
+		if err != nil {
+			return err
+		}
+		return visit(l, dead)
+	})
+}
+
+// standingLetters returns the letters that results already have in the stream, by
+// job. One that was revived does not count, since it is older than its result's copy.
+func (in *Inbox) standingLetters(ctx context.Context, stale []*pending) (map[string]letter, error) {
+	var known []letter
+	in.mu.Lock()
+	for _, p := range stale {
+		if l, found := in.book.letters[p.id]; found && !l.revived {
+			known = append(known, l)
+		}
+	}
+	in.mu.Unlock()
+	standing := map[string]letter{}
+	return standing, in.readLetters(ctx, known, func(l letter, _ codec.DeadLetter) error {
+		standing[l.id] = l
+		return nil
+	})
+}
+
+func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason, standing map[string]letter) error {
 	results, err := in.bodies(ctx, stale)
 	if err != nil {
 		in.toTidy.Ring()
@@ -53,13 +119,13 @@ func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason
 	for i, p := range stale {
 		in.mu.Lock()
 		results[i].Epoch = in.book.epochOf(p.id, p.epoch)
-		l := in.book.letters[p.id]
 		in.mu.Unlock()
-		var known *codec.DeadLetter
-		if len(l.copies) > 0 && (l.epoch != 0 || results[i].Epoch == 0) { // a stray's must not stand in for a real one
-			known, err = readLetter(ctx, in.cfg.Bus, l.copies[0])
-		}
-		if reason := map[bool]codec.Reason{true: codec.UnknownRunner, false: reason}[p.stray]; known == nil && err == nil {
+		l, stands := standing[p.id]
+		if !stands || l.epoch == 0 && results[i].Epoch != 0 { // a stray's must not stand in for a real one
+			reason := reason
+			if p.stray {
+				reason = codec.UnknownRunner
+			}
 			l, err = writeLetter(ctx, in.cfg.Bus, in.cfg.Session, in.host(), results[i], reason, in.cfg.DeadRetention)
 			news[reason] = append(news[reason], p)
 			in.cfg.Hooks.Kept(p.id, true)
@@ -81,27 +147,61 @@ func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason
 	})
 }
 
-// revive publishes a dead letter's result again, in the given epoch.
-func (in *Inbox) revive(ctx context.Context, l letter, epoch uint64) error {
-	dead, err := readLetter(ctx, in.cfg.Bus, l.copies[0])
-	if err != nil {
-		return err
-	}
-	if dead == nil && !in.isAbsent(l.copies[0].Subject) {
-		in.toReconsider.Ring()
-		return nil
-	} else if dead != nil {
-		// Its writer may have changed it since, and the copy will be in this session's own name.
-		judged, err := in.vet(ctx, subjects.OriginOf(l.copies[0].Subject).Writer, &dead.Result)
-		if err == nil && judged != forged {
-			err = in.republish(ctx, epoch, []codec.Result{dead.Result})
+// revive publishes the results of dead letters again, in the given epoch. It
+// returns the letters that can now be removed.
+func (in *Inbox) revive(ctx context.Context, letters []letter, epoch uint64) (spent []letter, err error) {
+	var results []codec.Result
+	publish := func() error {
+		if len(results) == 0 {
+			return nil
 		}
-		if err != nil {
+		if err := in.republish(ctx, epoch, results); err != nil {
 			return err
 		}
+		in.markRevived(results)
+		results = nil
 		fault.At(fault.LetterRevived)
+		return nil
 	}
-	return in.eraseLetter(ctx, l)
+	found := map[string]bool{}
+	err = in.readLetters(ctx, letters, func(l letter, dead codec.DeadLetter) error {
+		found[l.id] = true
+		// Its writer may have changed it since, and the copy will be in this session's own name.
+		judged, err := in.vet(ctx, subjects.OriginOf(l.copies[0].Subject).Writer, &dead.Result)
+		if err != nil || judged == forged {
+			return err
+		}
+		results = append(results, dead.Result)
+		if len(results) < codec.MaxBatchResults {
+			return nil
+		}
+		return publish()
+	})
+	if err == nil {
+		err = publish()
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, l := range letters {
+		if found[l.id] || in.isAbsent(l.copies[0].Subject) {
+			spent = append(spent, l)
+		} else {
+			in.toReconsider.Ring()
+		}
+	}
+	return spent, nil
+}
+
+func (in *Inbox) markRevived(results []codec.Result) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, r := range results {
+		if l, found := in.book.letters[r.JobID]; found {
+			l.revived = true
+			in.book.letters[r.JobID] = l
+		}
+	}
 }
 
 // republish stores a new copy of results that were published before.
@@ -123,22 +223,63 @@ func (in *Inbox) republish(ctx context.Context, epoch uint64, results []codec.Re
 	return nil
 }
 
-func (in *Inbox) eraseLetter(ctx context.Context, l letter) error {
-	if err := eraseLetters(ctx, in.cfg.Bus, l.copies); err != nil {
-		return err
+// removeLetters reports whether it has removed them all. If not, it rings for another round.
+func (in *Inbox) removeLetters(ctx context.Context, letters []letter) (all bool, err error) {
+	if len(letters) == 0 {
+		return true, nil
+	}
+	removed := letters
+	if len(letters) <= fewLetters {
+		err = in.eraseLetters(ctx, letters)
+	} else {
+		removed, err = in.discardLetters(ctx, letters)
+	}
+	if err != nil {
+		return false, err
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.book.dropLetter(l)
+	for _, l := range removed {
+		in.book.dropLetter(l)
+	}
 	in.wakeInboxes()
-	return nil
+	if len(removed) < len(letters) {
+		in.toTidy.Ring()
+	}
+	return len(removed) == len(letters), nil
 }
 
-func eraseLetters(ctx context.Context, b *bus.Bus, copies []bus.Ref) error {
-	for _, at := range copies {
-		if err := b.Erase(ctx, subjects.DeadStream, at); err != nil {
-			return err
+func (in *Inbox) eraseLetters(ctx context.Context, letters []letter) error {
+	for _, l := range letters {
+		for _, at := range l.copies {
+			if err := in.cfg.Bus.Erase(ctx, subjects.DeadStream, at); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// discardLetters removes the letters that one purge can take, and some of the rest.
+func (in *Inbox) discardLetters(ctx context.Context, letters []letter) (removed []letter, err error) {
+	var floor uint64
+	if in.cfg.Bus.CanPurge() {
+		in.mu.Lock()
+		floor = in.book.letterFloor(letters, in.scannedLetters)
+		in.mu.Unlock()
+	}
+	var copies []bus.Ref
+	singly := 0
+	for _, l := range letters {
+		if slices.ContainsFunc(l.copies, func(at bus.Ref) bool { return at.Sequence >= floor }) {
+			// Rejected letters have no id, and are not listed a second time.
+			if singly >= discardAtOnce && l.id != "" {
+				continue
+			}
+			singly++
+		}
+		removed = append(removed, l)
+		copies = append(copies, l.copies...)
+	}
+	return removed, in.cfg.Bus.Discard(ctx, subjects.DeadStream, subjects.DeadLetters(in.cfg.Session), floor, copies)
 }

@@ -29,7 +29,10 @@ func (in *Inbox) isAbsent(key string) bool {
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	maps.DeleteFunc(in.doubts, func(_ string, d doubt) bool { return time.Since(d.last) > 10*deposedPatience })
+	if time.Since(in.doubtsPruned) > doubtPause {
+		maps.DeleteFunc(in.doubts, func(_ string, d doubt) bool { return time.Since(d.last) > 10*deposedPatience })
+		in.doubtsPruned = time.Now()
+	}
 	d := doubt{cmp.Or(in.doubts[key].first, time.Now()), time.Now()}
 	in.doubts[key] = d
 	return d.last.Sub(d.first) > deposedPatience
@@ -39,7 +42,7 @@ func (in *Inbox) isAbsent(key string) bool {
 func (in *Inbox) reconsider(m *bus.Stored) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.book.parcels[m.Subject] = received{seq: m.Sequence, keepUntil: m.Expiry().UnixMilli(), doubted: true}
+	in.book.parcels[m.Subject] = received{at: m.Ref, keepUntil: m.Expiry().UnixMilli(), doubted: true}
 	in.toReconsider.Ring()
 }
 

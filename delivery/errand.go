@@ -27,8 +27,14 @@ type Errand struct {
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
 }
 
+// maxKey is the longest key from a caller that is sure to fit in a ledger's record.
+const maxKey = 512
+
 // NoteErrand records a job that the given home has sent out.
 func (in *Inbox) NoteErrand(ctx context.Context, home string, e Errand) error {
+	if len(codec.Pack(e)) > in.cfg.Bus.Room()/2 { // a request_id can have any length
+		e.Keys = slices.DeleteFunc(slices.Clone(e.Keys), func(key string) bool { return len(key) > maxKey })
+	}
 	return in.change(ctx, func() ([]event, error) {
 		// A home that has yet to recall the earlier ones must not pass for knowing them.
 		return []event{{Kind: sent, Errand: &e, Request: cmp.Or(in.book.ErrandHome, home)}}, nil

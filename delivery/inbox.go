@@ -43,19 +43,22 @@ type Config struct {
 	Session       string // its address
 	DeadRetention time.Duration
 	// Grace says how long a holder from before this sidecar has to come back.
-	Grace func(holder string) time.Duration
-	Hooks Hooks
-	Log   *slog.Logger
+	Grace   func(holder string) time.Duration
+	Hooks   Hooks
+	Witness Witness
+	Log     *slog.Logger
 }
 
 // Inbox holds one session, and hands out its results.
 type Inbox struct {
-	cfg    Config
-	tenant tenant
-	ledger *ledger
-	origin string
-	epoch  atomic.Uint64 // as the ledger has it on disk
-	subs   []*nats.Subscription
+	cfg      Config
+	tenant   tenant
+	ledger   *ledger
+	origin   string
+	epoch    atomic.Uint64 // as the ledger has it on disk
+	brandNew bool          // the session had no ledger before
+	opened   atomic.Bool   // it has read the streams
+	subs     []*nats.Subscription
 
 	life                                               context.Context
 	end                                                context.CancelCauseFunc
@@ -65,18 +68,19 @@ type Inbox struct {
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
-	mu          sync.Mutex
-	book        *book
-	deliveries  *codec.Series
-	filling     *commit // takes new events
-	latest      *commit // the last that is not yet on disk
-	latestBroad *commit // the last of those with an event that is not about one batch alone
-	holders     map[string]*holder
-	waits       map[string]*wait // by job id
-	askers      []*asker
-	doubts      map[string]doubt
-	awaited     map[string]int // messages whose replies are reserved
-	changed     chan struct{}  // closed when there may be something new to offer
+	mu           sync.Mutex
+	book         *book
+	deliveries   *codec.Series
+	filling      *commit // takes new events
+	latest       *commit // the last that is not yet on disk
+	latestBroad  *commit // the last of those with an event that is not about one batch alone
+	holders      map[string]*holder
+	waits        map[string]*wait // by job id
+	askers       []*asker
+	doubts       map[string]doubt
+	doubtsPruned time.Time
+	awaited      map[string]int // messages whose replies are reserved
+	changed      chan struct{}  // closed when there may be something new to offer
 	// Every parcel up to scanned has been received, and so have those in the book.
 	scanned, scannedLetters uint64
 }
@@ -123,19 +127,25 @@ func (in *Inbox) open(ctx context.Context) error {
 	if b.Standing.Guarded && in.cfg.Session == in.host() {
 		err = errors.Join(
 			in.keep(b.Conn.Subscribe(subjects.Request(subjects.Any, in.cfg.Session, codec.OpStart.Name), in.overhear)),
-			in.keep(b.Follow(subjects.Card(in.cfg.Session), in.mendCard)))
+			in.keep(b.Follow(subjects.Card(in.cfg.Session), in.mendCard, in.rewriteCard)))
 	}
 	err = errors.Join(err,
-		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.fromFeed(in.receive))),
-		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.fromFeed(in.receiveLetter))),
+		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.fromFeed(in.receive), in.toSettle.Ring)),
+		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.fromFeed(in.receiveLetter), in.toSettle.Ring)),
 		in.keep(b.Conn.Subscribe(subjects.Arrival(in.cfg.Session), in.noteArrival)),
 		in.keep(bus.Answer(b.Conn, subjects.Presence(in.cfg.Session), in.answer)))
 	if err != nil {
 		return err
 	}
+	if !in.brandNew {
+		if err := in.mend(ctx); err != nil {
+			return err
+		}
+	}
 	if err := in.Settle(ctx); err != nil {
 		return err
 	}
+	in.opened.Store(true)
 	in.workers.Go(func() { in.maintain(link) })
 	return nil
 }
@@ -160,6 +170,11 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 		}
 	}
 	events := []event{{Kind: opened, At: now(), Tenant: &in.tenant}}
+	in.brandNew = s.Origin == ""
+	incomplete := in.ledger.gap || in.ledger.records < in.cfg.Witness.Records(s.Origin)
+	if incomplete {
+		events = append(events, event{Kind: damaged, At: now()})
+	}
 	if s.Generation.Number == 0 || s.Generation.Closed {
 		events = append(events, event{Kind: advanced, At: now()})
 	}
@@ -168,7 +183,13 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 	}
 	in.book, in.origin = newBook(s), s.Origin
 	in.epoch.Store(s.Generation.Number)
-	return in.append(ctx, events, summarize(s))
+	if err := in.append(ctx, events, summarize(s)); err != nil {
+		return err
+	}
+	if incomplete {
+		in.cfg.Witness.Damaged(ledgerReport)
+	}
+	return nil
 }
 
 func heldBy(session string, t tenant) error {
@@ -207,7 +228,7 @@ func (in *Inbox) maintain(link context.Context) {
 			link = in.cfg.Bus.Link()
 			err = in.resume()
 		case <-in.toTidy:
-			err = in.Tidy(in.life)
+			_, err = in.tidySome(in.life)
 		case <-in.toSettle:
 			err = in.Settle(in.life)
 		case <-in.toCompact:
@@ -233,6 +254,9 @@ func (in *Inbox) resume() error {
 		return err
 	}
 	defer in.Announce()
+	if err := in.mend(in.life); err != nil {
+		return err
+	}
 	return in.Settle(in.life)
 }
 

@@ -24,14 +24,16 @@ func MarkRetention(deadRetention time.Duration) time.Duration {
 // record is one message of a ledger: the events that shared a write.
 type record struct {
 	Version int     `json:"v"`
-	Nonce   string  `json:"nonce"` // lets a writer know its own record
+	Nonce   string  `json:"nonce"`       // lets a writer know its own record
+	Number  uint64  `json:"n,omitempty"` // in its ledger, from 1, so that a gap shows
 	Events  []event `json:"events"`
 }
 
 // checkpoint is a ledger's state, which saves reading it from the start.
 type checkpoint struct {
 	Version int    `json:"v"`
-	Seq     uint64 `json:"seq"` // the last record in it
+	Seq     uint64 `json:"seq"`         // the last record in it
+	Records uint64 `json:"n,omitempty"` // that record's number
 	State   []byte `json:"state"`
 }
 
@@ -42,6 +44,8 @@ type ledger struct {
 	keep       time.Duration
 	last       uint64 // the sequence of its last record
 	checkpoint string // its subject, once there is one
+	records    uint64 // the number of its last record
+	gap        bool   // the last load found a record missing
 }
 
 func (l *ledger) load(ctx context.Context) (*state, error) {
@@ -54,25 +58,46 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 	l.last = codec.OrZero(m).Sequence
 
 	saved, s := checkpoint{}, &state{}
+	var savedAt time.Time
 	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
 		var found checkpoint
 		err := codec.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &found)
 		if found.Seq >= saved.Seq { // two sidecars may each have written a first one
-			saved, l.checkpoint = found, m.Subject
+			saved, l.checkpoint, savedAt = found, m.Subject, m.Time
 		}
 		return err
 	})
 	if err == nil && saved.State != nil {
 		err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
 	}
-	if s.index(); err != nil || l.last <= saved.Seq {
+	s.index()
+	l.records = saved.Records
+	l.gap = false
+	if err != nil || l.last <= saved.Seq {
 		return s, err
 	}
-	return s, scanLedger(ctx, l.bus, l.owner, saved.Seq, nil, s.apply)
+	mayHaveExpired := saved.State != nil && time.Since(savedAt) > MarkRetention(0)
+	return s, scanRecords(ctx, l.bus, l.owner, saved.Seq, nil, func(r record) {
+		if r.Number > l.records+1 && !mayHaveExpired {
+			l.gap = true
+		}
+		l.records = max(l.records, r.Number)
+		for _, e := range r.Events {
+			s.apply(e)
+		}
+	})
 }
 
 // scanLedger visits the events after seq, in the records that wanted accepts.
 func scanLedger(ctx context.Context, b *bus.Bus, owner string, seq uint64, wanted func([]byte) bool, visit func(event)) error {
+	return scanRecords(ctx, b, owner, seq, wanted, func(r record) {
+		for _, e := range r.Events {
+			visit(e)
+		}
+	})
+}
+
+func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, wanted func([]byte) bool, visit func(record)) error {
 	return b.Scan(ctx, subjects.LedgerStream, subjects.Ledger(owner), seq, func(m *bus.Stored) error {
 		if wanted != nil && !wanted(m.Data) {
 			return nil
@@ -81,16 +106,21 @@ func scanLedger(ctx context.Context, b *bus.Bus, owner string, seq uint64, wante
 		if err := codec.UnpackVersioned("a record in "+m.Subject, version, m.Data, &r); err != nil {
 			return err
 		}
-		for _, e := range r.Events {
-			visit(e)
-		}
+		visit(r)
 		return nil
 	})
 }
 
-// append returns bus.ErrConflict if the ledger is not as it was last seen.
+// append stores events in as many records as they need. It returns
+// bus.ErrConflict if the ledger is not as it was last seen.
 func (l *ledger) append(ctx context.Context, events []event) error {
-	body := codec.Pack(record{Version: version, Nonce: codec.RandomToken(), Events: events})
+	body := codec.Pack(record{Version: version, Nonce: codec.RandomToken(), Number: l.records + 1, Events: events})
+	if half := len(events) / 2; half > 0 && len(body) > l.bus.Room() {
+		if err := l.append(ctx, events[:half]); err != nil {
+			return err
+		}
+		return l.append(ctx, events[half:])
+	}
 	seq, err := l.bus.Store(ctx, bus.Write{Subject: subjects.Ledger(l.owner), Body: body, Keep: l.keep, After: new(l.last)})
 	if errors.Is(err, bus.ErrConflict) {
 		// A write whose acknowledgement was lost conflicts with itself when retried.
@@ -100,6 +130,7 @@ func (l *ledger) append(ctx context.Context, events []event) error {
 	}
 	if err == nil {
 		l.last = seq
+		l.records++
 	}
 	return err
 }
@@ -120,7 +151,7 @@ func summarize(s *state) *summary {
 func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error {
 	s.card.Seq, l.checkpoint = l.last, cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
 	return errors.Join(
-		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: codec.Pack(checkpoint{version, l.last, s.state})}),
+		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: codec.Pack(checkpoint{version, l.last, l.records, s.state})}),
 		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.Card(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
 }
 
@@ -135,10 +166,17 @@ func (l *ledger) replace(ctx context.Context, stream subjects.Stream, w bus.Writ
 			Seq uint64 `json:"seq"`
 		}
 		if m != nil && codec.Unpack(m.Data, &current) == nil && current.Seq >= l.last {
-			return nil
+			// It only seems later if the stream has lost its end, and used those sequences again.
+			newest, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
+			if err != nil || l.bus.Clustered || codec.OrZero(newest).Sequence != l.last {
+				return err
+			}
 		}
 		w.After = new(codec.OrZero(m).Sequence)
-		if _, err := l.bus.Store(ctx, w); !errors.Is(err, bus.ErrConflict) {
+		_, err = l.bus.Put(ctx, stream, w)
+		if err == nil {
+			return l.bus.ErasePieces(ctx, stream, codec.OrZero(m).Ref)
+		} else if !errors.Is(err, bus.ErrConflict) {
 			return err
 		}
 	}

@@ -28,10 +28,10 @@ func writeLetter(ctx context.Context, b *bus.Bus, owner, writer string, r codec.
 		Subject: subjects.DeadLetter(owner, r.JobID, writer, codec.RandomToken()), Keep: keep, Body: codec.Pack(storedLetter{version, dead}),
 		Header: nats.Header{subjects.ReasonHeader: {string(reason)}, subjects.EpochHeader: {strconv.FormatUint(r.Epoch, 10)}},
 	}
-	seq, err := b.Store(ctx, w)
+	at, err := b.Put(ctx, subjects.DeadStream, w)
 	fault.At(fault.LetterWritten)
 	return letter{
-		id: r.JobID, epoch: r.Epoch, bytes: len(w.Body), expiresAt: now() + keep.Milliseconds(), copies: []bus.Ref{{Subject: w.Subject, Sequence: seq}},
+		id: r.JobID, epoch: r.Epoch, bytes: len(w.Body), expiresAt: now() + keep.Milliseconds(), copies: []bus.Ref{at},
 	}, err
 }
 

@@ -231,7 +231,7 @@ func (m *machine) tidy() {
 
 func (m *machine) compact() {
 	for _, s := range m.stream {
-		m.book.parcels[s.subject] = received{seq: s.seq}
+		m.book.parcels[s.subject] = received{at: bus.Ref{Subject: s.subject, Sequence: s.seq}}
 	}
 	spent, floor := m.book.spent(m.seq, 0)
 	m.record(m.book.logAll()...)

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"runtime"
 	"slices"
@@ -52,6 +53,7 @@ type Item struct {
 	New bool
 
 	parcel bus.Ref // where this sidecar published it
+	resent bool    // its owner lacked the first copy
 }
 
 // Outbox publishes a runner's results, and answers for each until its owner is
@@ -72,7 +74,12 @@ type lane struct {
 	queue        []Item
 	posted, sent int
 	progress     chan struct{}
+	// refusal is why the last attempt failed, if waiting alone may not cure that.
+	refusal error
 }
+
+// refusalPause is how long a lane waits before it tries again what was refused.
+const refusalPause = 2 * time.Second
 
 // NewOutbox returns an outbox, which must be closed.
 func NewOutbox(cfg OutboxConfig) *Outbox {
@@ -125,7 +132,7 @@ func (o *Outbox) Post(item Item) {
 }
 
 // Flush waits until what was posted for owner so far is published, or for every
-// owner if that is empty. It gives up when ctx ends or the bus is down.
+// owner if that is empty. It gives up when ctx ends, the bus is down, or a result is refused.
 func (o *Outbox) Flush(ctx context.Context, owner string) {
 	goals := map[*lane]int{}
 	o.mu.Lock()
@@ -136,7 +143,7 @@ func (o *Outbox) Flush(ctx context.Context, owner string) {
 		}
 	}
 	for l, goal := range goals {
-		for link := o.cfg.Bus.Link(); l.sent < goal && ctx.Err() == nil && o.cfg.Bus.Conn.IsConnected(); link = o.cfg.Bus.Link() {
+		for link := o.cfg.Bus.Link(); l.sent < goal && l.refusal == nil && ctx.Err() == nil && o.cfg.Bus.Conn.IsConnected(); link = o.cfg.Bus.Link() {
 			progress := l.progress
 			o.mu.Unlock()
 			select {
@@ -162,14 +169,24 @@ func (o *Outbox) Unpublished(owner string) (count int) {
 	return count
 }
 
-// drain publishes whatever has piled up while the last write was under way.
+// Refusal returns why some result cannot be published, or nil if none is refused.
+func (o *Outbox) Refusal() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, l := range o.lanes {
+		if l.refusal != nil {
+			return l.refusal
+		}
+	}
+	return nil
+}
+
+// drain publishes whatever has piled up while the last write was under way. A
+// result leaves the lane only when JetStream has it, or its job has been erased.
 func (o *Outbox) drain(owner string, l *lane) {
-	for sent := 0; o.life.Err() == nil; {
+	for o.life.Err() == nil {
 		runtime.Gosched() // a job that is about to be posted can share the write
 		o.mu.Lock()
-		l.queue, l.sent = l.queue[sent:], l.sent+sent
-		close(l.progress)
-		l.progress = make(chan struct{})
 		queue := l.queue
 		if len(queue) == 0 {
 			delete(o.lanes, owner)
@@ -178,24 +195,60 @@ func (o *Outbox) drain(owner string, l *lane) {
 		if len(queue) == 0 {
 			return
 		}
-		sent = o.publish(queue)
+		used, err := o.publish(queue)
+		o.advance(l, used, err)
+		if err != nil {
+			select {
+			case <-time.After(refusalPause):
+			case <-o.life.Done():
+			}
+		}
 	}
 }
 
-// publish sends one parcel from the front of queue, and returns how many items it used.
-func (o *Outbox) publish(queue []Item) (used int) {
-	owner := queue[0].Owner
-	p := newParcel(o.address(owner), queue[0].Epoch, o.cfg.Runner)
-	for ; used < len(queue) && queue[used].Epoch == p.Epoch; used++ {
-		r, err := o.cfg.Source.Result(queue[used].JobID)
-		if err == nil && !p.add(o.cfg.Bus, r) {
-			break
-		} else if err != nil && !codec.NotFound.Is(err) {
-			o.cfg.Log.Error("cannot read a result; it stays unpublished", "job", queue[used].JobID, "error", err)
+// advance takes the results of one attempt off the lane. If they were refused it
+// puts them at the back, so that they do not hold up the others for good.
+func (o *Outbox) advance(l *lane, used int, refusal error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	tried := l.queue[:used]
+	l.queue = l.queue[used:]
+	if refusal == nil {
+		l.sent += used
+	} else {
+		for _, item := range tried {
+			item.New = false // part of it may be stored
+			l.queue = append(l.queue, item)
+		}
+		if l.refusal == nil && o.life.Err() == nil {
+			o.cfg.Log.Error("cannot publish a result; it will be tried again", "job", tried[0].JobID, "error", refusal)
 		}
 	}
+	l.refusal = refusal
+	close(l.progress)
+	l.progress = make(chan struct{})
+}
+
+// publish sends one parcel from the front of queue, and returns how many items it used.
+func (o *Outbox) publish(queue []Item) (used int, err error) {
+	owner := queue[0].Owner
+	p := newParcel(o.address(owner), queue[0].Epoch, o.cfg.Runner)
+	resent := map[string]bool{}
+	for ; used < len(queue) && queue[used].Epoch == p.Epoch; used++ {
+		r, err := o.cfg.Source.Result(queue[used].JobID)
+		if codec.NotFound.Is(err) {
+			continue
+		}
+		if err != nil && used == 0 {
+			return 1, fmt.Errorf("cannot read the result of %s: %w", queue[0].JobID, err)
+		}
+		if err != nil || !p.add(o.cfg.Bus, r) {
+			break
+		}
+		resent[r.JobID] = queue[used].resent
+	}
 	if len(p.Results) == 0 {
-		return used
+		return used, nil
 	}
 	in := o.cfg.Local(owner)
 	if in != nil && !slices.ContainsFunc(queue[:used], func(item Item) bool { return !item.New }) {
@@ -204,8 +257,7 @@ func (o *Outbox) publish(queue []Item) (used int) {
 	}
 	at, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention)
 	if err != nil {
-		o.cfg.Log.Warn("results stay unpublished until the next start", "owner", p.Owner, "error", err)
-		return used
+		return used, fmt.Errorf("cannot publish the result of %s: %w", p.Results[0].JobID, err)
 	}
 	fault.At(fault.BatchPublished)
 	if in != nil {
@@ -217,8 +269,8 @@ func (o *Outbox) publish(queue []Item) (used int) {
 			o.cfg.Source.Handed(r.JobID)
 		} else {
 			o.cfg.Source.Published(r.JobID)
-			o.Post(Item{JobID: r.JobID, Owner: owner, Epoch: p.Epoch, PublishedAt: now(), parcel: at})
+			o.Post(Item{JobID: r.JobID, Owner: owner, Epoch: p.Epoch, PublishedAt: now(), parcel: at, resent: resent[r.JobID]})
 		}
 	}
-	return used
+	return used, nil
 }

@@ -38,10 +38,10 @@ func newParcel(address string, epoch uint64, runner string) *parcel {
 
 // add reports whether r fitted. The first result always does.
 func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
-	const fields, headers = 1024, 4096
+	const fields, envelope = 1024, 3072
 	s := codec.OrZero(r.Structured)
 	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(r.Omitted) + len(s.Data) + len(s.Preview) + (2+len(r.Images))*fields
-	limit := min(codec.MaxBatchBytes, int(b.Conn.MaxPayload())) - headers
+	limit := min(codec.MaxBatchBytes, b.Room()) - envelope
 	if len(p.Results) == codec.MaxBatchResults || len(p.Results) > 0 && p.bytes+size > limit {
 		return false
 	}
@@ -65,9 +65,8 @@ func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration) (a
 	if trace := p.Results[0].Traceparent; trace != "" && !slices.ContainsFunc(p.Results, func(r codec.Result) bool { return r.Traceparent != trace }) {
 		header.Set(subjects.TraceHeader, trace)
 	}
-	at.Subject = subjects.Result(p.address, p.Epoch, p.Runner, codec.RandomToken())
-	at.Sequence, err = b.Store(ctx, bus.Write{Subject: at.Subject, Header: header, Body: codec.Pack(p), Keep: keep})
-	return at, err
+	subject := subjects.Result(p.address, p.Epoch, p.Runner, codec.RandomToken())
+	return b.Put(ctx, subjects.ResultStream, bus.Write{Subject: subject, Header: header, Body: codec.Pack(p), Keep: keep})
 }
 
 // openParcel refuses a parcel whose body claims more than its subject does.

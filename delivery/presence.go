@@ -14,15 +14,18 @@ type Ping struct {
 	// Parcels were published for it. The feed can miss one, as when a stream's
 	// leader changes, and this makes the session look.
 	Parcels []bus.Ref `json:"parcels,omitempty"`
-	Count   bool      `json:"count,omitempty"` // its unread messages
+	// Jobs are the results in those parcels.
+	Jobs  []string `json:"jobs,omitempty"`
+	Count bool     `json:"count,omitempty"` // its unread messages
 }
 
 // Presence is the answer to a Ping.
 type Presence struct {
-	Instance string `json:"instance"` // one run of a sidecar
-	Closed   bool   `json:"closed,omitempty"`
-	Missing  bool   `json:"missing,omitempty"` // it lacks one of the parcels, as yet
-	Unread   int    `json:"unread,omitempty"`
+	Instance string   `json:"instance"` // one run of a sidecar
+	Closed   bool     `json:"closed,omitempty"`
+	Missing  bool     `json:"missing,omitempty"` // it lacks one of the parcels, as yet
+	Lacks    []string `json:"lacks,omitempty"`   // those of Jobs that it has no sign of
+	Unread   int      `json:"unread,omitempty"`
 }
 
 // Look returns nil if no sidecar serves the session.
@@ -48,6 +51,9 @@ func (in *Inbox) answer(body []byte) []byte {
 	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
 	if answer.Missing = slices.ContainsFunc(ping.Parcels, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
 		in.toSettle.Ring()
+	}
+	if in.opened.Load() {
+		answer.Lacks = slices.DeleteFunc(ping.Jobs, in.HasArrived)
 	}
 	if ping.Count {
 		_, answer.Unread = in.Pending()

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -33,7 +34,7 @@ func (in *Inbox) judge(ctx context.Context, m *bus.Stored) error {
 		in.cfg.Log.Error("leaving a message in the stream", "seq", m.Sequence, "error", err)
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		in.book.parcels[m.Subject] = received{seq: m.Sequence, keepUntil: m.Expiry().UnixMilli()}
+		in.book.parcels[m.Subject] = received{at: m.Ref, keepUntil: m.Expiry().UnixMilli()}
 		return nil
 	}
 	verdicts := make(map[int]verdict)
@@ -100,7 +101,7 @@ func (in *Inbox) accept(p *parcel, at bus.Ref, published, expires time.Time, ver
 	if in.knows(at) {
 		return
 	}
-	in.book.parcels[at.Subject] = received{seq: at.Sequence}
+	in.book.parcels[at.Subject] = received{at: at}
 	for _, arrival := range arrivals {
 		// Under the lock, so that whoever sees the job end also finds its result.
 		if !arrival.stray && !in.cfg.Hooks.Arrived(*arrival.body) {
@@ -130,6 +131,9 @@ func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 	dead, err := openLetter(m)
 	if err != nil {
 		in.cfg.Log.Error("leaving a message in the stream", "seq", m.Sequence, "error", err)
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.book.unreadLetter = min(m.Sequence, cmp.Or(in.book.unreadLetter, m.Sequence))
 		return nil
 	}
 	judged, err := in.vet(ctx, subjects.OriginOf(m.Subject).Writer, &dead.Result)
@@ -152,12 +156,16 @@ func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 }
 
 // catchUp reads what the feeds may have missed.
-func (in *Inbox) catchUp(ctx context.Context) error {
+func (in *Inbox) catchUp(ctx context.Context) error { return in.scan(ctx, func(*bus.Stored) {}) }
+
+// scan is catchUp, and also shows each message to saw.
+func (in *Inbox) scan(ctx context.Context, saw func(*bus.Stored)) error {
 	in.mu.Lock()
 	results, letters := in.scanned, in.scannedLetters
 	in.mu.Unlock()
 	scan := func(stream subjects.Stream, filter string, seq *uint64, receive func(context.Context, *bus.Stored) error) error {
 		return in.cfg.Bus.Scan(ctx, stream, filter, *seq, func(m *bus.Stored) (err error) {
+			saw(m)
 			if err = receive(ctx, m); err == nil {
 				*seq = m.Sequence
 			}
@@ -175,11 +183,13 @@ func (in *Inbox) catchUp(ctx context.Context) error {
 }
 
 // Settle brings the inbox, and then the dead letters, up to date with the streams.
+// Where many letters are to be removed, that goes on in the background.
 func (in *Inbox) Settle(ctx context.Context) error {
 	if err := in.catchUp(ctx); err != nil {
 		return err
 	}
-	return in.Tidy(ctx)
+	_, err := in.tidySome(ctx)
+	return err
 }
 
 // bodies returns the results themselves, reading back those not in memory.

@@ -27,6 +27,7 @@ const (
 	forgotten eventKind = "forgotten" // Jobs were erased
 	entrusted eventKind = "entrusted" // the jobs that Request names go to Trustee
 	sent      eventKind = "sent"      // Errand went out, if any; the home Request has notes of all
+	damaged   eventKind = "damaged"   // the streams were found to have lost something
 	expired   eventKind = "expired"   // what is older than Before was dropped
 )
 
@@ -96,6 +97,7 @@ type state struct {
 	Transfers  map[string]transfer `json:"transfers"`
 	Trusts     map[string]trust    `json:"trusts"`
 	ErrandHome string              `json:"errand_home,omitempty"`
+	DamagedAt  int64               `json:"damaged_at,omitempty"`
 
 	offerOf map[string]*offer // by job id
 	turn    uint64
@@ -138,6 +140,8 @@ func (s *state) apply(e event) {
 		s.Generation.Advance(e.Key)
 		s.AdvancedAt = e.At
 		s.Advances = append(s.Advances[max(0, len(s.Advances)+1-remembered):], e.Request)
+	case damaged:
+		s.DamagedAt = e.At
 	case closed:
 		s.Generation.Closed = true
 	case offered:

@@ -53,6 +53,9 @@ func (in *Inbox) Forget(ctx context.Context, jobID string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 6*patience)
 	defer cancel()
+	if err := in.Tidy(ctx); err != nil {
+		return err
+	}
 	in.tidying.Lock()
 	defer in.tidying.Unlock()
 	return scanCopies(ctx, in.cfg.Bus, in.cfg.Session, jobID, func(m *bus.Stored, p *parcel) error {

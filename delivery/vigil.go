@@ -15,8 +15,10 @@ import (
 const (
 	// vigilLag gives the feed time to bring a result, and lets results share a ping.
 	vigilLag = 50 * time.Millisecond
-	// vigilBatch keeps a ping well inside one message.
-	vigilBatch = 1024
+	// pingBytes is more than one result adds to a ping, with the longest names.
+	pingBytes = 512
+	// resendAfter is how long an owner that is there may lack a result, before it is taken for lost.
+	resendAfter = 2 * time.Second
 )
 
 // vigil is the published results of one owner that has not been seen to have them.
@@ -66,7 +68,7 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 		}
 		time.Sleep(vigilLag)
 		o.mu.Lock()
-		items := v.items[:min(len(v.items), vigilBatch)]
+		items := v.items[:min(len(v.items), o.cfg.Bus.Room()/pingBytes)]
 		o.mu.Unlock()
 
 		seen, err := o.lookFor(owner, items)
@@ -112,6 +114,7 @@ func (o *Outbox) lookFor(owner string, items []watched) (seen sighting, err erro
 	for _, item := range items {
 		if !o.cfg.Source.Consumed(item.JobID) {
 			ping.Parcels = append(ping.Parcels, item.parcel)
+			ping.Jobs = append(ping.Jobs, item.JobID)
 		}
 	}
 	if ping.Parcels = slices.Compact(ping.Parcels); len(ping.Parcels) == 0 {
@@ -134,6 +137,13 @@ func (o *Outbox) judge(item Item, seen sighting, waited time.Duration) bool {
 	case o.cfg.Source.Consumed(item.JobID):
 	case seen.card.Closed || codec.OrZero(seen.live).Closed:
 		reason = codec.OwnerClosed
+	case seen.live != nil && !item.resent && slices.Contains(seen.live.Lacks, item.JobID):
+		if waited < resendAfter {
+			return false
+		}
+		// Only once, since an owner also lacks what it has refused.
+		o.Post(Item{JobID: item.JobID, Owner: item.Owner, Epoch: item.Epoch, resent: true})
+		return true
 	case seen.live != nil:
 		if seen.live.Missing && waited < 2*deposedPatience { // after that, it is one that the owner has erased
 			return false

@@ -9,6 +9,8 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/version"
 	"github.com/jobcar/jobcar/subjects"
@@ -63,21 +65,26 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 		s.log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
 		return
 	}
-	if _, repeat := s.inFlight.LoadOrStore(replyTo, true); repeat && replyTo != "" {
+	// Other callers may share one reply subject among any number of requests.
+	_, shared := s.inFlight.LoadOrStore(replyTo, true)
+	if shared && replyTo != "" && m.Headers().Get(subjects.ResendHeader) != "" {
 		return
 	}
-	const headers = 1024
-	room := int(s.bus.Conn.MaxPayload()) - headers
+	room := bus.Room(s.bus.Conn)
+	ctx, limit := s.life, bus.MaxReply
+	if m.Headers().Get(subjects.PiecesHeader) == "" {
+		ctx, limit = delivery.LimitBatches(ctx, room), room
+	}
 	// Not m.Respond: micro reads what that writes as soon as this handler returns.
 	respond := func(reply any, err error) {
 		defer s.inFlight.Delete(replyTo)
-		body, failed := encodeReply(format, room, reply, err)
+		body, failed := encodeReply(format, limit, fitReply(format, limit, reply), err)
 		msg := &nats.Msg{Subject: replyTo, Data: body}
 		if failed != nil {
 			msg.Header = nats.Header{micro.ErrorCodeHeader: {string(failed.Code)}, micro.ErrorHeader: {screen.Head(screen.Line(failed.Message), 200)}}
 		}
 		if replyTo != "" && s.life.Err() == nil {
-			_ = s.bus.Conn.PublishMsg(msg) // a caller that hears nothing asks again
+			_ = bus.Reply(s.bus.Conn, msg) // a caller that hears nothing asks again
 		}
 	}
 	caller, op, err := subjects.ParseRequest(m.Subject())
@@ -91,7 +98,7 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 		return
 	}
 	r.op, r.body, r.room, r.trace = op, m.Data(), room, m.Headers().Get(subjects.TraceHeader)
-	s.dispatch(s.life, r, respond)
+	s.dispatch(ctx, r, respond)
 }
 
 // requestFrom begins a request from the bus. Its caller may speak for a job that

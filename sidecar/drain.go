@@ -1,7 +1,10 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/keeper"
@@ -9,10 +12,12 @@ import (
 )
 
 // Drain takes no more jobs from pools or from other sessions, lets those that it
-// has come to their end, and then does what Shutdown does. If ctx ends first, the
-// sidecar goes on draining.
+// has come to their end, and then does what Shutdown does. If ctx ends first, or the
+// server refuses a result, it returns an error and the sidecar goes on draining.
 func (s *Sidecar) Drain(ctx context.Context) error {
-	s.beginDrain()
+	if err := s.awaitDrained(ctx); err != nil {
+		return err
+	}
 	select {
 	case <-s.done:
 		return s.err
@@ -22,11 +27,28 @@ func (s *Sidecar) Drain(ctx context.Context) error {
 }
 
 func (s *Sidecar) drainRequest(ctx context.Context, _ *request, _ *codec.None) (*codec.None, error) {
-	select {
-	case <-s.beginDrain():
-		return &codec.None{}, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	return &codec.None{}, s.awaitDrained(ctx)
+}
+
+// awaitDrained returns nil only once every result is in JetStream.
+func (s *Sidecar) awaitDrained(ctx context.Context) error {
+	drained := s.beginDrain()
+	for {
+		select {
+		case <-drained:
+			return nil
+		case <-s.done:
+			if len(s.runner.Active(""))+s.outbox.Unpublished("") == 0 {
+				return s.err
+			}
+			return cmp.Or(s.err, codec.Unavailable.Errorf("the sidecar left before it had drained"))
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(putBack):
+			if err := s.outbox.Refusal(); err != nil {
+				return fmt.Errorf("not drained: %w; the sidecar keeps it, and goes on trying", err)
+			}
+		}
 	}
 }
 
@@ -39,8 +61,10 @@ func (s *Sidecar) beginDrain() <-chan struct{} {
 			defer s.busy.add(-1)
 			idle := func(load runner.Load, inHand int) bool { return load.Jobs+inHand == 0 }
 			if s.awaitLoad(s.life, idle) && s.runner.StopAll(s.life) == nil { // which finds only daemons
-				for s.outbox.Flush(s.life, ""); s.outbox.Unpublished("") > 0 && s.pause(putBack); {
-					s.outbox.Flush(s.life, "")
+				for s.outbox.Flush(s.life, ""); s.outbox.Unpublished("") > 0; s.outbox.Flush(s.life, "") {
+					if !s.pause(putBack) {
+						return
+					}
 				}
 				close(s.drained)
 				s.leave(keeper.Dismiss, nil)

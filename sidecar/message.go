@@ -144,6 +144,9 @@ func (s *Sidecar) epochFor(ctx context.Context, r *request, peer, replyTo string
 	return s.epochOf(ctx, peer)
 }
 
+// maxRemembered bounds the recipients in unreadRoom.
+const maxRemembered = 1024
+
 // checkUnread refuses a message for a session that has too many. Counting another
 // sidecar's inbox is slow, so that waits until the room last seen in it is used up.
 func (s *Sidecar) checkUnread(ctx context.Context, to string) error {
@@ -164,6 +167,9 @@ func (s *Sidecar) checkUnread(ctx context.Context, to string) error {
 	if err == nil && s.served(to) == nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if len(s.unreadRoom) >= maxRemembered { // the others are then counted again
+			clear(s.unreadRoom)
+		}
 		s.unreadRoom[to] = room - 1
 	}
 	return err

@@ -40,7 +40,7 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 	if err := pool.Permitted(s.bus, p.Pool, "submit", subjects.Pool(p.Pool, s.cfg.Session)); err != nil {
 		return rec, err
 	}
-	queued := codec.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > inlineStdin}
+	queued := codec.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > min(inlineStdin, s.bus.Room()/4)}
 	if !rec.Remote {
 		rec.Runner, rec.Shell, rec.User, rec.HasStdin = "", "", "", queued.StdinHeld
 		rec.QueueTimeoutMS = min(cmp.Or(p.QueueTimeoutMS, forever.Milliseconds()), s.cfg.Settings.DeadRetention.Milliseconds())

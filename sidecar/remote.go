@@ -144,6 +144,11 @@ func (s *Sidecar) standing(_ context.Context, r *request, p *codec.JobRef) (*cod
 	case rec.Owner != r.owner:
 		return &codec.Standing{Moved: rec.Moved}, nil
 	}
+	// An owner asks after a job whose result it lacks. If that was handed over long
+	// ago, the streams have lost it. A second copy does no harm.
+	if rec.Stage == store.Handed && rec.ConsumedAt == 0 && rec.Daemon == nil && time.Since(time.UnixMilli(rec.FinishedAt)) > arrivalPatience {
+		s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.LatestEpoch()})
+	}
 	return &codec.Standing{Job: new(rec.Job())}, nil
 }
 

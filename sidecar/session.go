@@ -3,6 +3,7 @@ package sidecar
 import (
 	"context"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,7 +40,7 @@ func (s *Sidecar) openSession(ctx context.Context, name string) (opened *session
 	opened = &session{name: name, claims: map[string]*claimCall{}, yield: s.runner.LastYield(name)}
 	opened.inbox, err = delivery.Open(ctx, delivery.Config{
 		Bus: s.bus, Session: s.address(name), DeadRetention: s.cfg.Settings.DeadRetention,
-		Grace: holderGrace, Hooks: hooks{s, opened}, Log: s.log,
+		Grace: holderGrace, Hooks: hooks{s, opened}, Witness: witness{s, name}, Log: s.log,
 	})
 	return opened, err
 }
@@ -59,6 +60,9 @@ func (s *Sidecar) leaveSession(ctx context.Context, leaving *session) {
 		leaving.inbox.Abandon()
 	} else if err := leaving.inbox.Leave(ctx, len(s.runner.Active(leaving.name))); err != nil {
 		s.log.Warn("left a session without saying so", "name", leaving.name, "error", err)
+	}
+	if leaving.inbox.Closed() {
+		_ = os.Remove(witness{s, leaving.name}.countFile()) // or else it goes with the other stray files
 	}
 }
 
@@ -115,7 +119,9 @@ func (h hooks) Consumed(runner string, jobIDs []string) {
 		}
 	}
 	if runner != h.cfg.Session && subjects.CheckName(runner) == nil {
-		_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.address(h.session.name)), codec.Pack(jobIDs)) // if lost, they are kept longer
+		for some := range slices.Chunk(jobIDs, codec.MaxBatchResults) { // which fit the smallest message
+			_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.address(h.session.name)), codec.Pack(some)) // if lost, they are kept longer
+		}
 	}
 }
 

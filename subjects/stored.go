@@ -63,6 +63,18 @@ func Claim(pool, caller, jobID, taker string) string {
 // Last returns a subject's last token: the caller of Pool, or the taker of Claim.
 func Last(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
 
+// pieceMark is in no name and no key.
+const pieceMark = "~"
+
+// Piece holds a part of the body that is too large for the message on head. Key
+// tells the pieces of one body from those of the next on that subject.
+func Piece(head, key string, number int) string {
+	return head + pieceMark + key + pieceMark + strconv.Itoa(number)
+}
+
+// IsPiece reports whether Piece built the subject.
+func IsPiece(subject string) bool { return strings.Contains(Last(subject), pieceMark) }
+
 // Feed is where JetStream repeats a stored message once it is safe on disk.
 func Feed(stored string) string { return join(plumbing, "feed", stored) }
 

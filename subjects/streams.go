@@ -45,5 +45,8 @@ func (s Stream) api(verb string, rest ...string) string {
 // consumer to the filter in this subject, so a permission can limit what is read.
 func (s Stream) Reader(name, filter string) string { return s.api("CONSUMER.CREATE", name, filter) }
 
+// Delete is where any one message of the stream can be removed.
+func (s Stream) Delete() string { return s.api("STREAM.MSG.DELETE") }
+
 // Get is where any one message of the stream can be asked for.
 func (s Stream) Get() string { return s.api("STREAM.MSG.GET") }

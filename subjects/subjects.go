@@ -27,12 +27,18 @@ const (
 const (
 	EpochHeader  = "Jobcar-Epoch"
 	ReasonHeader = "Jobcar-Reason"
+	// PiecesHeader marks a body that is in several messages. It is also on the
+	// pieces of a reply, and on a request whose caller can join them.
+	PiecesHeader = "Jobcar-Pieces"
 )
 
 // Headers on requests.
 const (
 	// ForHeader names the job, of those that the caller runs, on whose behalf it asks.
 	ForHeader = "Jobcar-For"
+	// ResendHeader says that the caller has a reply subject for each call, so that
+	// a request with the same one is a copy.
+	ResendHeader = "Jobcar-Resend"
 	// TraceHeader is W3C trace context. It is also on results.
 	TraceHeader = "traceparent"
 )

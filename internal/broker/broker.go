@@ -69,8 +69,9 @@ func serve(ctx context.Context, p service.Process) error {
 		case <-ctx.Done():
 			return nil
 		case err := <-log.failed:
-			// A stream stays shut after a failed write, as on a full disk. Only a
-			// restart reopens it, and the pause keeps restarts from spinning.
+			// A stream stays shut after a failed write, as on a full disk, and its
+			// readers hang at a damaged message. Only a restart mends either,
+			// and the pause keeps restarts from spinning.
 			time.Sleep(time.Second)
 			return err
 		case <-asked:
@@ -102,6 +103,16 @@ func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, erro
 	if err != nil {
 		return nil, bus.Address{}, err
 	}
+	srv, err := startChecked(slot, log, func() (*server.Server, error) { return startServer(slot, log, secret) })
+	if err != nil {
+		return nil, bus.Address{}, err
+	}
+	port := strconv.Itoa(srv.Addr().(*net.TCPAddr).Port)
+	_ = os.WriteFile(slot.Path("port"), []byte(port), 0o600) // only a preference
+	return srv, bus.Address{Host: net.JoinHostPort(loopback, port), User: user, Password: secret}, nil
+}
+
+func startServer(slot service.Slot, log *serverLog, secret string) (*server.Server, error) {
 	srv, err := server.NewServer(&server.Options{
 		ServerName: "jobcar", Host: loopback, Port: lastPort(slot), NoSigs: true, NoSystemAccount: true,
 		Username: user, Password: secret,
@@ -113,17 +124,15 @@ func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, erro
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 20,
 	})
 	if err != nil {
-		return nil, bus.Address{}, err
+		return nil, err
 	}
 	srv.SetLogger(log, false, false)
 	srv.Start()
 	if err := ready(srv, slot, log); err != nil {
 		srv.Shutdown()
-		return nil, bus.Address{}, err
+		return nil, err
 	}
-	port := strconv.Itoa(srv.Addr().(*net.TCPAddr).Port)
-	_ = os.WriteFile(slot.Path("port"), []byte(port), 0o600) // only a preference
-	return srv, bus.Address{Host: net.JoinHostPort(loopback, port), User: user, Password: secret}, nil
+	return srv, nil
 }
 
 // ready refuses to go on without a stream that is on disk. The server skips one
@@ -132,7 +141,7 @@ func ready(srv *server.Server, slot service.Slot, log *serverLog) error {
 	if srv.Addr() == nil || !srv.JetStreamEnabled() {
 		return fmt.Errorf("the broker cannot start: %w", log.last())
 	}
-	dir := filepath.Join(slot.Dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams")
+	dir := streamsDir(slot)
 	report, err := srv.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
 	if err != nil {
 		return err

@@ -9,14 +9,14 @@ import (
 )
 
 // serverLog keeps the server's warnings, and spots those after which it can no
-// longer store. The log is the only place where an embedded server says so.
+// longer store or read. The log is the only place where an embedded server says so.
 type serverLog struct {
 	log    *slog.Logger
 	latest atomic.Pointer[string]
 	failed chan error
 }
 
-var storeFailures = []string{"critical write error", "will be disabled", "disabling jetstream"}
+var storeFailures = []string{"critical write error", "will be disabled", "disabling jetstream", "malformed or corrupt"}
 
 func newServerLog(log *slog.Logger) *serverLog {
 	return &serverLog{log: log, failed: make(chan error, 1)}

@@ -37,6 +37,7 @@ type Bus struct {
 	js        jetstream.JetStream
 	admitted  context.Context
 	pools     atomic.Bool // their streams exist
+	sawPieces atomic.Bool // a scan has passed one
 	log       *slog.Logger
 
 	mu      sync.Mutex
@@ -44,6 +45,8 @@ type Bus struct {
 	relink  context.CancelFunc
 	trouble error
 	movedAt time.Time // to another server
+	// maxStored is the least max_msg_size that an operator has given a stream, or 0.
+	maxStored int
 
 	close    context.CancelFunc
 	watching sync.WaitGroup
@@ -52,6 +55,9 @@ type Bus struct {
 // Open creates the streams that are missing, unless accept refuses the bus. That
 // may be nil. Close leaves conn open.
 func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Standing) error) (*Bus, error) {
+	if limit := conn.MaxPayload(); limit > 0 && limit < LeastPayload {
+		return nil, codec.Unavailable.Errorf("the NATS server's max_payload is %d bytes, and jobcar needs at least %d", limit, LeastPayload)
+	}
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err

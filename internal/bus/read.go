@@ -39,19 +39,35 @@ func (m *Stored) Expiry() time.Time {
 // Scan visits, in order, each genuine message that matches filter and comes after seq.
 func (b *Bus) Scan(ctx context.Context, stream subjects.Stream, filter string, seq uint64, visit func(*Stored) error) error {
 	var refusal error
+	take := func(m *Stored) bool {
+		seq = m.Sequence
+		if subjects.IsPiece(m.Subject) {
+			b.sawPieces.Store(true)
+			return true
+		}
+		m, refusal = b.join(ctx, stream, m)
+		if m.Genuine() {
+			refusal = visit(m)
+		}
+		return refusal == nil
+	}
 	err := b.Retry(ctx, "read "+string(stream), func(ctx context.Context) error {
-		return b.read(ctx, stream, reader{Filter: filter, Policy: jetstream.DeliverByStartSequencePolicy, Start: seq + 1}, func(m *Stored) bool {
-			if seq = m.Sequence; m.Genuine() {
-				refusal = visit(m)
-			}
-			return refusal == nil
-		})
+		return b.read(ctx, stream, reader{Filter: filter, Policy: jetstream.DeliverByStartSequencePolicy, Start: seq + 1}, take)
 	})
 	return errors.Join(err, refusal)
 }
 
 // Last returns the latest message on subject, genuine or not, or nil.
-func (b *Bus) Last(ctx context.Context, stream subjects.Stream, subject string) (last *Stored, err error) {
+func (b *Bus) Last(ctx context.Context, stream subjects.Stream, subject string) (*Stored, error) {
+	m, err := b.last(ctx, stream, subject)
+	if err != nil {
+		return nil, err
+	}
+	return b.join(ctx, stream, m)
+}
+
+// last is Last, but leaves a head without its pieces.
+func (b *Bus) last(ctx context.Context, stream subjects.Stream, subject string) (last *Stored, err error) {
 	if stream == subjects.SessionStream {
 		return b.get(ctx, stream, map[string]any{"last_by_subj": subject})
 	}
@@ -123,7 +139,7 @@ func (b *Bus) read(ctx context.Context, stream subjects.Stream, r reader, take f
 		if count++; err != nil || meta.Sequence.Consumer != count {
 			return errInterrupted
 		}
-		if left = min(left-1, meta.NumPending); !take(&Stored{Ref{m.Subject, meta.Sequence.Stream}, m.Header, m.Data, meta.Timestamp}) {
+		if left = min(left-1, meta.NumPending); !take(&Stored{Ref{Subject: m.Subject, Sequence: meta.Sequence.Stream}, m.Header, m.Data, meta.Timestamp}) {
 			break
 		}
 	}
@@ -170,20 +186,38 @@ func (b *Bus) ask(ctx context.Context, subject string, request, answer any) erro
 	return json.Unmarshal(m.Data, answer)
 }
 
-// Follow hands over each message on filter as it is stored, genuine or not. Some
-// are missed whenever the connection drops or a stream's leader changes.
-func (b *Bus) Follow(filter string, visit func(*Stored)) (*nats.Subscription, error) {
+// A feed holds this much for a follower that is behind, and drops the rest.
+const (
+	feedMessages = 16 << 10
+	feedBytes    = 16 << 20
+)
+
+// Follow hands over each message on filter as it is stored, genuine or not. It calls
+// missed when it has left one for a Scan: one in pieces, or one that found the
+// buffer full. Others are missed without a word, whenever the connection drops or
+// a stream's leader changes.
+func (b *Bus) Follow(filter string, visit func(*Stored), missed func()) (*nats.Subscription, error) {
+	dropped := 0
 	sub, err := b.Conn.Subscribe(subjects.Feed(filter), func(m *nats.Msg) {
 		// The server's header comes after any of the same name that the writer set.
 		subject, fed := subjects.Unfeed(m.Subject)
-		if seqs := m.Header.Values(jetstream.SequenceHeader); fed && len(seqs) > 0 {
+		seqs := m.Header.Values(jetstream.SequenceHeader)
+		switch {
+		case !fed || len(seqs) == 0 || subjects.IsPiece(subject):
+		case m.Header.Get(subjects.PiecesHeader) != "":
+			missed()
+		default:
 			seq, _ := strconv.ParseUint(seqs[len(seqs)-1], 10, 64)
-			visit(&Stored{Ref{subject, seq}, m.Header, m.Data, time.Now()})
+			visit(&Stored{Ref{Subject: subject, Sequence: seq}, m.Header, m.Data, time.Now()})
+		}
+		// A message is dropped only while others wait, so one of those gets here after it.
+		if count, err := m.Sub.Dropped(); err == nil && count != dropped {
+			dropped = count
+			missed()
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	// Over a limit the library would drop messages without a change of Link.
-	return sub, sub.SetPendingLimits(-1, -1)
+	return sub, sub.SetPendingLimits(feedMessages, max(feedBytes, 4*int(b.Conn.MaxPayload())))
 }

@@ -129,5 +129,21 @@ func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
 	if !slices.Equal(config.Subjects, wanted.Subjects) || config.Retention != wanted.Retention || !config.AllowMsgTTL {
 		return differs
 	}
+	return b.limitStored(name, int(config.MaxMsgSize))
+}
+
+// limitStored makes Room respect a stream's max_msg_size.
+func (b *Bus) limitStored(name subjects.Stream, limit int) error {
+	if limit <= 0 {
+		return nil
+	}
+	if limit < LeastPayload {
+		return codec.Unavailable.Errorf("the max_msg_size of stream %s is %d bytes, and jobcar needs at least %d", name, limit, LeastPayload)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.maxStored == 0 || limit < b.maxStored {
+		b.maxStored = limit
+	}
 	return nil
 }

@@ -19,6 +19,9 @@ var ErrConflict = errors.New("another writer came first")
 // errStoreFailed is JetStream's code for a write that a stream's limits refuse, among others.
 const errStoreFailed = 10077
 
+// errTooLarge is its code for a message over a stream's max_msg_size.
+const errTooLarge = 10054
+
 // Write is a message to store.
 type Write struct {
 	Subject string
@@ -56,6 +59,8 @@ func (b *Bus) Store(ctx context.Context, w Write) (seq uint64, err error) {
 		case refusal == nil:
 		case refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 			return ErrConflict
+		case refusal.ErrorCode == errTooLarge:
+			return codec.ResourceExhausted.Errorf("a message of %d bytes is over the max_msg_size of its stream", len(w.Body))
 		case refusal.ErrorCode == errStoreFailed && refusal.Description == "maximum messages per subject exceeded":
 			return codec.ResourceExhausted.Errorf("%s holds %d messages, which is the limit", w.Subject, MaxPooled)
 		}
@@ -68,18 +73,19 @@ func (b *Bus) Store(ctx context.Context, w Write) (seq uint64, err error) {
 type Ref struct {
 	Subject  string `json:"subject"`
 	Sequence uint64 `json:"seq"`
+
+	pieces pieceSet
 }
 
-// Erase removes a message, if it is there.
+// Erase removes a message, if it is there, and has its bytes overwritten.
 //
 // Deleting cannot be limited to a session's own messages. So a guarded bus
 // replaces the message with an empty one, which expires at once.
 func (b *Bus) Erase(ctx context.Context, stream subjects.Stream, m Ref) error {
 	if b.Standing.Guarded {
-		_, err := b.Store(ctx, Write{Subject: m.Subject, Keep: time.Second})
-		return err
+		return b.replaceWithEmpty(ctx, stream, m)
 	}
-	return b.manage(ctx, "delete from", stream, func(ctx context.Context, s jetstream.Stream) error {
+	err := b.manage(ctx, "delete from", stream, func(ctx context.Context, s jetstream.Stream) error {
 		stored, err := s.GetLastMsgForSubject(ctx, m.Subject) // a retried write has moved it
 		if err == nil {
 			err = s.SecureDeleteMsg(ctx, stored.Sequence)
@@ -89,24 +95,75 @@ func (b *Bus) Erase(ctx context.Context, stream subjects.Stream, m Ref) error {
 		}
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return b.ErasePieces(ctx, stream, m)
 }
 
-// Discard removes messages that are of no more use. Those that match filter and
-// come before floor are all among them, which saves naming each where it may.
+func (b *Bus) replaceWithEmpty(ctx context.Context, stream subjects.Stream, m Ref) error {
+	if _, err := b.Store(ctx, Write{Subject: m.Subject, Keep: time.Second}); err != nil {
+		return err
+	}
+	return b.ErasePieces(ctx, stream, m)
+}
+
+// Discard removes many messages that are of no more use. It is quicker than Erase,
+// and may leave their bytes in the server's files for a while. Those that match
+// filter and come before floor are all among them, which saves naming each where it may.
 func (b *Bus) Discard(ctx context.Context, stream subjects.Stream, filter string, floor uint64, spent []Ref) error {
-	if b.Standing.Guarded {
-		var erasing errgroup.Group
-		erasing.SetLimit(64)
-		for _, m := range spent {
-			erasing.Go(func() error { return b.Erase(ctx, stream, m) })
+	if !b.CanPurge() || floor <= 1 { // the server would take those to mean everything
+		floor = 0
+	}
+	if floor > 0 {
+		err := b.manage(ctx, "purge", stream, func(ctx context.Context, s jetstream.Stream) error {
+			return s.Purge(ctx, jetstream.WithPurgeSubject(filter), jetstream.WithPurgeSequence(floor))
+		})
+		if err != nil {
+			return err
 		}
-		return erasing.Wait()
 	}
-	if floor <= 1 { // the server would take these to mean everything
-		return nil
+	var removing errgroup.Group
+	removing.SetLimit(64)
+	for _, m := range spent {
+		switch {
+		case m.Sequence < floor:
+		case b.Standing.Guarded:
+			removing.Go(func() error { return b.replaceWithEmpty(ctx, stream, m) })
+		default:
+			removing.Go(func() error { return b.delete(ctx, stream, m) })
+		}
 	}
-	return b.manage(ctx, "purge", stream, func(ctx context.Context, s jetstream.Stream) error {
-		return s.Purge(ctx, jetstream.WithPurgeSubject(filter), jetstream.WithPurgeSequence(floor))
+	return removing.Wait()
+}
+
+// CanPurge reports whether Discard makes use of its floor. Pieces come before their
+// head, so where there are any, one below the floor may still be needed.
+func (b *Bus) CanPurge() bool { return !b.Standing.Guarded && !b.sawPieces.Load() }
+
+func (b *Bus) delete(ctx context.Context, stream subjects.Stream, m Ref) error {
+	stored, err := b.get(ctx, stream, map[string]any{"last_by_subj": m.Subject}) // a retried write has moved it
+	if stored != nil {
+		err = b.Delete(ctx, stream, stored.Sequence, false)
+	}
+	if err != nil {
+		return err
+	}
+	return b.ErasePieces(ctx, stream, m)
+}
+
+// Delete removes the message with a sequence, if it is there. It needs an operator's rights.
+func (b *Bus) Delete(ctx context.Context, stream subjects.Stream, seq uint64, overwrite bool) error {
+	return b.Retry(ctx, "delete from "+string(stream), func(ctx context.Context) error {
+		err := b.ask(ctx, stream.Delete(), map[string]any{"seq": seq, "no_erase": !overwrite}, &struct{}{})
+		if _, refused := errors.AsType[*jetstream.APIError](err); !refused {
+			return err
+		}
+		// The server has several errors for a message that has already gone.
+		if errors.Is(b.ask(ctx, stream.Get(), map[string]any{"seq": seq}, &struct{}{}), jetstream.ErrMsgNotFound) {
+			return nil
+		}
+		return err
 	})
 }
 

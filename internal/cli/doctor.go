@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -48,6 +50,7 @@ func (a *app) examinations() []examination {
 		{"bus", a.checkBus, "correct --server, --creds and --session, or start that server with JetStream; without --server, see " + a.target.Home.Broker().Path("log"), true},
 		{"sidecar", a.checkSidecar, "run `jobcar up`, which keeps the jobs; if it hangs, kill the pid in `jobcar status`. It logs to " + dir.Sidecar().Path("log"), true},
 		{"store", a.checkStore, "see `jobcar list` for what was kept, then remove " + dir.File(store.DamagedFile), false},
+		{"streams", a.checkStreams, "check the server's disk, then remove the file that is named", false},
 		{"job", a.checkJob, "see `jobcar list --status running` for what fills max_jobs, and the logs in " + string(dir), false},
 	}, adapterExaminations()...)
 }
@@ -139,6 +142,20 @@ func (a *app) checkStore(context.Context) (string, error) {
 		return "", fmt.Errorf("the job journal was found damaged %s; the entries around the damage were kept", ago(stat.ModTime().UnixMilli()))
 	}
 	return "the job store is whole", nil
+}
+
+func (a *app) checkStreams(context.Context) (string, error) {
+	var reports []string
+	for _, path := range []string{filepath.Join(a.target.Home.Broker().Dir, home.StreamDamage), a.target.Dir().File(home.StreamDamage)} {
+		if stat, err := os.Stat(path); err == nil {
+			report, _ := os.ReadFile(path) // that it exists says enough
+			reports = append(reports, fmt.Sprintf("found damaged %s: %s (%s)", ago(stat.ModTime().UnixMilli()), report, path))
+		}
+	}
+	if len(reports) > 0 {
+		return "", errors.New(strings.Join(reports, "; "))
+	}
+	return "no damage has been found", nil
 }
 
 // checkJob takes a real job all the way, and then erases it.

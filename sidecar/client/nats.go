@@ -56,8 +56,9 @@ func (r *remote) close()      { r.end(errClosed) }
 
 func (r *remote) message(op string, body []byte) *nats.Msg {
 	m := &nats.Msg{Subject: subjects.Request(r.runner, subjects.Host(r.caller), op), Reply: bus.NewInbox(r.conn), Data: body}
+	m.Header = nats.Header{subjects.ResendHeader: {"true"}, subjects.PiecesHeader: {"true"}}
 	if name := subjects.Name(r.caller); name != r.caller {
-		m.Header = nats.Header{subjects.ForHeader: {name}}
+		m.Header.Set(subjects.ForHeader, name)
 	}
 	return m
 }
@@ -65,20 +66,28 @@ func (r *remote) message(op string, body []byte) *nats.Msg {
 // call sends a request again whenever it may have been lost. The sidecar knows
 // one that it is still serving by its reply subject.
 func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, error) {
-	if len(body) > int(r.conn.MaxPayload()) {
-		return nil, codec.ResourceExhausted.Errorf("the request has %d bytes, over the server's max_payload of %d", len(body), r.conn.MaxPayload())
+	if len(body) > bus.Room(r.conn) {
+		return nil, codec.ResourceExhausted.Errorf("the request has %d bytes, and the server's max_payload leaves room for %d", len(body), bus.Room(r.conn))
 	}
 	request := r.message(op, body)
 	// Subscribed before the request is sent: a sidecar that starts at any later
 	// time has not seen it, and says so by arriving.
 	replies, arrivals := make(chan *nats.Msg, 4), make(chan *nats.Msg, 1)
-	for subject, into := range map[string]chan *nats.Msg{request.Reply: replies, subjects.Arrival(r.runner): arrivals} {
-		sub, err := r.conn.ChanSubscribe(subject, into)
-		if err != nil {
-			return nil, r.unreachable(err)
+	var joiner bus.Joiner
+	replySub, err := r.conn.Subscribe(request.Reply, func(m *nats.Msg) {
+		if whole := joiner.Add(m); whole != nil && len(replies) < cap(replies) {
+			replies <- whole
 		}
-		defer func() { _ = sub.Unsubscribe() }()
+	})
+	if err != nil {
+		return nil, r.unreachable(err)
 	}
+	defer func() { _ = replySub.Unsubscribe() }()
+	arrivalSub, err := r.conn.ChanSubscribe(subjects.Arrival(r.runner), arrivals)
+	if err != nil {
+		return nil, r.unreachable(err)
+	}
+	defer func() { _ = arrivalSub.Unsubscribe() }()
 	changes := r.conn.StatusChanged(nats.CONNECTED, nats.CLOSED)
 	defer r.conn.RemoveStatusListener(changes)
 	var seen time.Time // when the sidecar was last known to be there
@@ -115,6 +124,10 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 				seen = time.Now() // an outage at this end says nothing of the other
 			}
 			silence = min(2*silence, longestSilence)
+			// The reply may have come first, and still be with its handler.
+			if waiting, _, _ := replySub.Pending(); waiting > 0 {
+				continue
+			}
 		case <-r.life.Done():
 			return nil, errClosed
 		case <-ctx.Done():

@@ -9,13 +9,18 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/bus"
 )
 
 // What is too large for one message travels by reference, in both directions.
 
 // upload sends a large stdin ahead of its start, and leaves its name in p.
 func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
-	const inline, piece = 64 << 10, 256 << 10
+	inline, piece := 64<<10, 256<<10
+	if r, onBus := c.transport.(*remote); onBus {
+		room := bus.Room(r.conn)
+		inline, piece = min(inline, room/4), min(piece, room*3/4)
+	}
 	if len(p.StdinFile) <= inline {
 		return nil
 	}

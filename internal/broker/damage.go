@@ -1,0 +1,82 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// Files that the server derives from a stream's blocks, and makes anew if they are missing.
+const (
+	indexFile  = "index.db"
+	expiryFile = "thw.db"
+)
+
+func streamsDir(slot service.Slot) string {
+	return filepath.Join(slot.Dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams")
+}
+
+// startChecked starts the server on blocks that it has verified. With its index it
+// would take them on trust, and every reader would then hang at a damaged message.
+func startChecked(slot service.Slot, log *serverLog, start func() (*server.Server, error)) (*server.Server, error) {
+	if err := removeDerived(slot, indexFile); err != nil {
+		return nil, err
+	}
+	srv, err := start()
+	if err != nil {
+		return nil, err
+	}
+	damaged, err := damagedStreams(srv)
+	if err == nil && len(damaged) == 0 {
+		return srv, nil
+	}
+	srv.Shutdown()
+	srv.WaitForShutdown()
+	if err != nil {
+		return nil, err
+	}
+	report := fmt.Sprintf("a block of %s was damaged, and the broker dropped the rest of it", strings.Join(damaged, " and "))
+	log.log.Error(report)
+	_ = home.WriteFile(filepath.Join(slot.Dir, home.StreamDamage), []byte(report)) // on a full disk, the log has it
+	// The lost sequence numbers are used again, and must not keep their old expiry.
+	if err := errors.Join(removeDerived(slot, indexFile), removeDerived(slot, expiryFile)); err != nil {
+		return nil, err
+	}
+	return start()
+}
+
+func removeDerived(slot service.Slot, name string) error {
+	for _, stream := range subjects.Streams() {
+		err := os.Remove(filepath.Join(streamsDir(slot), string(stream), "msgs", name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func damagedStreams(srv *server.Server) (names []string, err error) {
+	report, err := srv.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, account := range report.AccountDetails {
+		for _, stream := range account.Streams {
+			if lost := stream.State.Lost; lost != nil && lost.Bytes > 0 {
+				names = append(names, stream.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
