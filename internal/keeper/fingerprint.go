@@ -38,6 +38,9 @@ func takeFingerprint(job home.Job, silent bool) *fingerprint {
 	if !silent {
 		f.Output = ring.Checksum(job.Ring())
 	}
+	if _, err := os.Lstat(job.Scratch(home.WritableDir)); err == nil {
+		job.Confined = true
+	}
 	paths := []string{job.Scratch(home.ResultFile), job.Scratch(home.HistoryFile)}
 	folder := job.Scratch(home.ArtifactsDir)
 	if dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0); err == nil {

@@ -37,6 +37,9 @@ func NewTranscript(ctx context.Context, path string) (*Transcript, error) {
 		return nil, codec.InvalidArgument.Errorf("the transcript %s is not a regular file", path)
 	}
 	t := &Transcript{path: path}
+	if err := dropHoledLine(file); err != nil {
+		return nil, err
+	}
 	if t.known, err = lastLineStart(file); err != nil {
 		return nil, err
 	}
@@ -92,9 +95,7 @@ func mendLastLine(file *os.File) (int64, error) {
 	if err != nil || len(rest) == 0 {
 		return start, err
 	}
-	// A power cut can leave zeros in place of a write.
-	torn := bytes.TrimRight(rest[:min(len(rest), len(lineStart))], "\x00")
-	if bytes.HasPrefix([]byte(lineStart), torn) && !json.Valid(rest) {
+	if beginsAsBatch(rest) && !json.Valid(rest) {
 		return start, file.Truncate(start)
 	}
 	end := start + int64(len(rest))
@@ -102,9 +103,45 @@ func mendLastLine(file *os.File) (int64, error) {
 	return end + 1, err
 }
 
+// beginsAsBatch allows for the zeros that a power cut can leave in place of a write.
+func beginsAsBatch(line []byte) bool {
+	for i := range min(len(line), len(lineStart)) {
+		if line[i] != lineStart[i] && line[i] != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// dropHoledLine cuts off a last batch of which a power cut has kept the end, and
+// not all the rest. It was never synced, so never acknowledged, and comes again.
+func dropHoledLine(file *os.File) error {
+	end, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	start, err := lineStartBefore(file, end-1)
+	if err != nil {
+		return err
+	}
+	line, err := io.ReadAll(io.NewSectionReader(file, start, end-start))
+	if err == nil && beginsAsBatch(line) && bytes.IndexByte(line, 0) >= 0 {
+		return file.Truncate(start)
+	}
+	return err
+}
+
 // lastLineStart returns the offset just after the file's last newline.
 func lastLineStart(file *os.File) (int64, error) {
 	end, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return 0, err
+	}
+	return lineStartBefore(file, end)
+}
+
+// lineStartBefore returns the offset just after the last newline that comes before end.
+func lineStartBefore(file *os.File, end int64) (_ int64, err error) {
 	for block := make([]byte, 4096); end > 0 && err == nil; {
 		start := max(0, end-int64(len(block)))
 		_, err = file.ReadAt(block[:end-start], start)
