@@ -97,7 +97,7 @@ func (e *emulator) escape(seq screen.Sequence) {
 		e.move(ansi.ReverseIndex)
 	case 'c':
 		e.keepScreen()
-		e.spend(2 * e.rows * e.cols * writeWork)
+		e.spend(2 * e.rows * e.cols * eraseWork)
 		e.send(ansi.ResetInitialState + ansi.ResetModeAutoWrap)
 		e.modes = modeState{}
 	}
@@ -118,10 +118,10 @@ func (e *emulator) csi(seq screen.Sequence) {
 	case 'u':
 		e.restoreCursor()
 	case '@', 'P', 'X': // insert, delete and erase characters
-		e.spend(e.cols * writeWork)
+		e.spend(2 * e.cols * eraseWork)
 		e.move(count(e.cols))
 	case 'L', 'M', 'S', 'T': // insert, delete and scroll rows
-		e.spend((e.rows + seq.Param(0, e.rows)*writeWork) * e.cols)
+		e.spend((e.rows + seq.Param(0, e.rows)*eraseWork) * e.cols)
 		e.move(count(e.rows))
 		if seq.Final == 'M' {
 			e.vt.ClearScrollback() // deleted rows have not scrolled off
@@ -168,7 +168,7 @@ func (e *emulator) eraseRow(which int) {
 	if which == fromCursor && e.atMargin {
 		return // nothing follows the last column
 	}
-	e.spend(e.cols * writeWork)
+	e.spend(e.cols * eraseWork)
 	e.move(ansi.EraseLine(which))
 }
 
@@ -180,12 +180,12 @@ func (e *emulator) eraseScreen(which int) {
 	}
 	switch which {
 	case fromCursor:
-		e.spend((e.rows - at.Y) * e.cols * writeWork)
+		e.spend((e.rows - at.Y) * e.cols * eraseWork)
 		e.move(ansi.EraseScreenBelow)
 	case toCursor:
 		e.eraseRow(toCursor)
 		// The emulator's own command would erase the rest of the cursor's row too.
-		e.spend(at.Y * e.cols * writeWork)
+		e.spend(at.Y * e.cols * eraseWork)
 		for y := range at.Y {
 			for x := range e.cols {
 				e.vt.SetCell(x, y, nil)

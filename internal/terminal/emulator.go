@@ -17,7 +17,8 @@ import (
 const (
 	baseWork    = 64 << 20
 	workPerByte = 64
-	writeWork   = 16 // to write or erase a cell, which is slower than moving it
+	writeWork   = 16 // to write a character, which is slower than moving a cell
+	eraseWork   = 2
 
 	baseText    = 1 << 20
 	textPerByte = 2
@@ -208,7 +209,7 @@ func (e *emulator) print(text []byte) {
 		}
 		if width > 0 {
 			if e.modes.insert {
-				e.spend(e.cols * writeWork)
+				e.spend(e.cols * eraseWork)
 				e.send(ansi.InsertCharacter(width))
 			}
 			e.spend(size * writeWork)

@@ -111,7 +111,7 @@ func (e *emulator) endLine() {
 
 // erase empties the screen, and leaves the cursor where it is.
 func (e *emulator) erase() {
-	e.spend(e.rows * e.cols * writeWork)
+	e.spend(e.rows * e.cols * eraseWork)
 	e.move(ansi.EraseEntireDisplay)
 }
 

@@ -12,14 +12,14 @@ package terminal
 
 import (
 	"bytes"
-	"fmt"
+	"strings"
 
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
 // Render returns the text of output, which starts at offset in all that the job
 // printed. The resizes are in order. If the emulator fails or uses up its budget,
-// the rest is shown as a log, and problem says why, as does a line in the text.
+// part of the output is shown as a log, and problem says why, as does a line in the text.
 func Render(output []byte, offset int64, resizes []screen.Resize) (text, problem string) {
 	parts := splitAtResizes(output, offset, resizes)
 	if isLog(parts) {
@@ -31,8 +31,42 @@ func Render(output []byte, offset int64, resizes []screen.Resize) (text, problem
 	}
 	e.endLine()
 	rest := output[e.consumed:]
-	problem = fmt.Sprintf("%s, so the last %d bytes are shown as a log", problem, len(rest))
-	return e.text.String() + "[jobcar: " + problem + "]\n" + screen.Render(rest), problem
+	problem += ", so part of it is shown as a log"
+
+	// The last screen matters most, so the end gets an emulator and a budget of its own.
+	start := startOfEnd(rest)
+	skipped, end := rest[:start], rest[start:]
+	last := newEmulator(len(end))
+	switched := screen.Modes{screen.OtherScreen: e.modes.alternate}
+	switched.Read(skipped)
+	last.modes.alternate = switched[screen.OtherScreen]
+	if last.run(splitAtResizes(end, offset+int64(len(output)-len(end)), resizes)) != "" {
+		last.endLine()
+		last.text.WriteString(screen.Render(end[last.consumed:]))
+	}
+	log := screen.Render(skipped)
+	separator := ""
+	if log != "" && !strings.HasSuffix(log, "\n") {
+		separator = "\n"
+	}
+	return e.text.String() + "[jobcar: " + problem + "]\n" + log + separator + last.text.String(), problem
+}
+
+// startOfEnd returns where a line or a sequence starts, a few screenfuls before the end of output.
+func startOfEnd(output []byte) int {
+	const endBytes = 32 << 10
+	if len(output) <= endBytes {
+		return 0
+	}
+	start := len(output) - endBytes
+	switch next := bytes.IndexAny(output[start:], "\n\x1b"); {
+	case next < 0:
+		return len(output)
+	case output[start+next] == '\n':
+		return start + next + 1
+	default:
+		return start + next
+	}
 }
 
 // part is the output that was printed at one size.

@@ -111,12 +111,20 @@ var costly = map[string]string{
 }
 
 func TestCostlyOutputIsBounded(t *testing.T) {
-	for _, name := range []string{"far right", "repeat", "scroll", "clear"} {
+	for _, name := range []string{"far right", "repeat", "clear"} {
 		output := strings.Repeat(costly[name], 1<<20/len(costly[name])) + "\r\nthe end"
 		got := textOf([]byte(output), 0, nil)
-		if len(got) > 6*len(output) || !strings.Contains(got, "too much work") || !strings.HasSuffix(got, "\nthe end") {
+		if len(got) > 7*len(output) || !strings.Contains(got, "too much work") || !strings.HasSuffix(got, "\nthe end") {
 			t.Errorf("%s: %d bytes give %d, ending %q", name, len(output), len(got), screen.Tail(got, 40))
 		}
+	}
+}
+
+func TestLastScreenIsShownPastTheBudget(t *testing.T) {
+	const frame = "\x1b[H\x1b[2Jcount: 0\x1b[2;1Hbelow\x1b[1;8H"
+	text, problem := Render([]byte(enter+strings.Repeat(frame+"1", 10_000)+frame+"2"+leave+"after"), 0, nil)
+	if problem == "" || !strings.HasSuffix(text, "\ncount: 2\nbelow\nafter") {
+		t.Errorf("the text ends %q, with the problem %q", screen.Tail(text, 60), problem)
 	}
 }
 
