@@ -25,6 +25,7 @@ type Errand struct {
 	AgentID        string   `json:"agent,omitempty"`
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
+	Place          string   `json:"place,omitempty"` // in its pool's queue
 }
 
 // maxKey is the longest key from a caller that is sure to fit in a ledger's record.

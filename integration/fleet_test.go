@@ -317,7 +317,7 @@ func TestClusterOverTLS(t *testing.T) {
 	}
 	for _, name := range subjects.Streams() {
 		info := streamInfo(t, operator, name)
-		equal(t, []int{info.Config.Replicas, len(info.Cluster.Replicas), info.State.Consumers}, []int{3, 2, map[bool]int{true: 1}[name == subjects.PoolStream]})
+		equal(t, []int{info.Config.Replicas, len(info.Cluster.Replicas), info.State.Consumers}, []int{3, 2, map[bool]int{true: 1}[name == subjects.PoolStream || name == subjects.QueuedStream]})
 	}
 	account, err := operator.Request("$JS.API.INFO", nil, patience)
 	check(t, err)

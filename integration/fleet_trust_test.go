@@ -33,6 +33,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		"jobcar.result.alice.1.build", "jobcar.result.alice.1.build.alice.k", "jobcar.result.alice.1.alice.alice.k", "jobcar.dead.alice." + id + ".build.alice.k",
 		"jobcar.ledger.alice.alice", "jobcar.checkpoint.alice.alice.k", "jobcar.session.alice.alice", "jobcar.event.alice." + id + ".failed.alice",
 		"_JOBCAR.feed.jobcar.result.alice.1.build.alice.k", "_JOBCAR.arrival.alice.alice", "_JOBCAR.consumed.build.alice.alice", "_JOBCAR.news.alice.build",
+		"jobcar.queued.gpu.mallory.k", "jobcar.queued.cpu.alice.k", "$JS.API.CONSUMER.MSG.NEXT.JOBCAR_QUEUED.gpu",
 		"jobcar.pool.gpu.mallory", "jobcar.pool.cpu.alice", "jobcar.claim.gpu.alice." + id + ".mallory", "jobcar.claim.cpu.alice." + id + ".build",
 		"$JS.API.CONSUMER.CREATE.JOBCAR_POOLS.gpu.jobcar.pool.gpu.*", "$JS.API.CONSUMER.CREATE.JOBCAR_POOLS.cpu.jobcar.pool.>",
 		"$JS.API.CONSUMER.MSG.NEXT.JOBCAR_POOLS.gpu", "$JS.ACK.JOBCAR_POOLS.gpu.1.1.1.1.1", "$JS.API.STREAM.CREATE.MINE", "$SRV.PING", "$SYS.REQ.CLAIMS.UPDATE",
@@ -82,7 +83,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 	mallory.ok("up", "--pool", "cpu")
 	mallory.receives(mallory.start("true", "--pool", "cpu"))
 	for _, verdict := range []string{"+ACK", "+TERM"} {
-		_, err := conn.Request("$JS.ACK.JOBCAR_POOLS.cpu.1.1.1.1.0", []byte(verdict), patience)
+		_, err := conn.Request("$JS.ACK.JOBCAR_QUEUED.cpu.1.1.1.1.0", []byte(verdict), patience)
 		check(t, err)
 	}
 	runner.ok("up")
@@ -141,7 +142,7 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 	// A status, such as "no messages", is empty and has no reply subject.
 	check(t, errors.Join(operator.Publish("jobcar.req.alice.alice.session_new", nil), operator.Flush()))
 	eventually(t, "the replies have landed", func() bool {
-		return streamInfo(t, operator, subjects.ClaimStream).State.Msgs >= 2 && streamInfo(t, operator, subjects.PoolStream).State.Msgs >= 3
+		return streamInfo(t, operator, subjects.ClaimStream).State.Msgs >= 2 && streamInfo(t, operator, subjects.PoolStream).State.Msgs >= 2
 	})
 
 	runner.ok("up", "--pool", "gpu")

@@ -53,7 +53,7 @@ func TestJobWaitsInItsPool(t *testing.T) {
 	alice.ok("down")
 	runner.ok("up", "--pool", "gpu")
 	operator := f.dial("operator")
-	eventually(t, "the queue is empty", func() bool { return streamInfo(t, operator, subjects.PoolStream).State.Msgs == 0 })
+	eventually(t, "the queue is empty", func() bool { return streamInfo(t, operator, subjects.QueuedStream).State.Msgs == 0 })
 	equal(t, alice.receives(waiting).Results[0].Runner, "runner")
 	equal(t, readFile(t, alice.path("ran")), waiting+"\n")
 
@@ -123,7 +123,7 @@ func TestPoolJobRunsOnceThroughACrash(t *testing.T) {
 			keeper.Signal(syscall.SIGCONT)
 
 			equal(t, alice.receives(id).Results[0].Status, codec.Completed)
-			eventually(t, "the queue is empty", func() bool { return streamInfo(t, operator, subjects.PoolStream).State.Msgs == 0 })
+			eventually(t, "the queue is empty", func() bool { return streamInfo(t, operator, subjects.QueuedStream).State.Msgs == 0 })
 			equal(t, readFile(t, alice.path("ran")), "first\n")
 			alice.inboxIsEmpty()
 		})
@@ -180,13 +180,16 @@ func TestHubPublishesToAPool(t *testing.T) {
 	}
 	publish(`{"command":"true","description":"bad","colour":"red"}`)
 	publish(`{"command":"true","description":"late","queue_timeout_ms":1}`)
+	publish(`{"comand":"true","description":"misspelt"}`)
+	publish(`make test`)
 	runner.ok("up", "--pool", "gpu")
 
 	got := map[string]string{}
-	for _, r := range alice.collect(3) {
+	for _, r := range alice.collect(5) {
 		got[r.Label] = string(r.Cause) + " " + codec.OrZero(r.Detail)
 	}
 	contains(t, got["twice"]+got["bad"]+got["late"], "exited", `spawn_failed runner refused it: unknown parameter "colour"`, "timeout no runner")
+	contains(t, got["misspelt"], "spawn_failed runner refused it")
 	eventually(t, "the earlier conversation's job is dead", func() bool { return len(alice.dead()) == 1 })
 	equal(t, readFile(t, alice.path("ran")), "ran\n")
 	alice.inboxIsEmpty()
@@ -201,7 +204,7 @@ func TestOneCallerCannotFillAPool(t *testing.T) {
 	check(t, err)
 	defer conn.Close()
 	for range bus.MaxPooled - 1 {
-		_, err := conn.Request("jobcar.pool.gpu.alice", []byte("{}"), patience)
+		_, err := conn.Request("jobcar.pool.gpu.alice", nil, patience)
 		check(t, err)
 	}
 	alice.fails(codec.ResourceExhausted, "10000 messages", "start", "true", "one too many", "--pool", "gpu")

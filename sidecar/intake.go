@@ -1,8 +1,8 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 	"sync"
@@ -38,11 +38,16 @@ func (s *Sidecar) joinPools(ctx context.Context) (err error) {
 		return err
 	}
 	for _, name := range s.cfg.Settings.Pool {
-		queue, err := pool.Join(ctx, s.bus, name)
+		queues, err := pool.Join(ctx, s.bus, name)
 		if err != nil {
 			return err
 		}
-		s.calls.run(func() { s.servePool(queue) })
+		for _, queue := range queues {
+			s.calls.run(func() { s.servePool(queue) })
+		}
+	}
+	if s.bus.Standing.Guarded && !s.bus.HasQueued() {
+		s.log.Error("these credentials cannot take the jobs that sessions with newer ones queue; make new ones with `jobcar fleet creds`")
 	}
 	return nil
 }
@@ -113,26 +118,47 @@ func (s *Sidecar) pickUp(proposal pool.Proposal) {
 
 var errSpokenFor = errors.New("another runner has claimed it, and may not have started it")
 
+// isFromCaller tells a job, however malformed, from the empty message that erases
+// one, and from a reply of the server's that somebody has aimed at the queue.
+func isFromCaller(body []byte) bool {
+	var reply struct {
+		Type                           string
+		Stream, Error, Server, Command json.RawMessage
+	}
+	if json.Unmarshal(body, &reply) != nil || reply.Command != nil {
+		return len(body) > 0
+	}
+	return reply.Stream == nil && reply.Error == nil && reply.Server == nil && !strings.HasPrefix(reply.Type, "io.nats.")
+}
+
 // take returns nil once the queue can let go of the job.
 func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
+	if !isFromCaller(proposal.Data()) {
+		return nil
+	}
 	var p codec.PoolParams
 	refusal := codec.Bind(proposal.Data(), s.cfg.Settings.MaxDepth, &p)
 	r, unfit := s.requestFrom(proposal.Job.Caller, proposal.Headers().Get(subjects.ForHeader))
-	// What the server can be made to send here by itself has no command.
-	if unfit != nil || p.Command == "" {
-		s.log.Warn("dropping what is not a job from a pool", "subject", proposal.Subject(), "error", cmp.Or(unfit, refusal))
+	if unfit != nil {
+		s.log.Warn("dropping a job from a pool, which has no owner to tell", "subject", proposal.Subject(), "error", unfit)
 		return nil
 	}
-	job, err := s.identify(ctx, r, proposal, &p)
-	if err != nil {
-		return err
+	if refusal == nil && p.Command == "" {
+		refusal = codec.InvalidArgument.Errorf("command is required")
 	}
-	if rec, err := s.runner.Get(job.ID); err == nil && (!rec.Remote || rec.Owner != r.owner || rec.Status.Ended()) {
-		_, _, err := s.runner.Known(ctx, rec.Keys) // it is safe only once it has started
+	if err := s.settleEpoch(ctx, r, proposal, &p); err != nil {
 		return err
 	}
 	token, err := s.homeToken() // tells this runner's claims from those of one that had its name
 	if err != nil {
+		return err
+	}
+	job, err := s.identify(ctx, r, proposal, &p, token)
+	if err != nil || job.ID == "" {
+		return err
+	}
+	if rec, err := s.runner.Get(job.ID); err == nil && (!rec.Remote || rec.Owner != r.owner || rec.Status.Ended()) {
+		_, _, err := s.runner.Known(ctx, rec.Keys) // it is safe only once it has started
 		return err
 	}
 	claim, err := pool.Stake(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token}, s.claimRetention())
@@ -177,25 +203,46 @@ func (s *Sidecar) refuse(ctx context.Context, r *request, p *codec.SubmitParams,
 	return s.runner.Refuse(ctx, s.newRecord(r, p, requestKeys(r.owner, 0, "", p.Holder)), outcome)
 }
 
-// identify gives a job that a hub has queued by itself an id and an epoch.
-func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Proposal, p *codec.PoolParams) (pool.Job, error) {
-	if p.Epoch == 0 {
-		card, err := delivery.ReadCard(ctx, s.bus, s.address(r.owner))
-		if err != nil {
-			return pool.Job{}, err
-		}
-		// One that was queued before this conversation began keeps epoch 0, and ends as a dead letter.
-		if card.Epoch <= epoch.First || card.Since <= proposal.QueuedAt.UnixMilli() {
-			p.Epoch = max(card.Epoch, epoch.First)
-		}
+// settleEpoch gives an epoch to a job that a hub has queued by itself.
+func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Proposal, p *codec.PoolParams) error {
+	if p.Epoch != 0 {
+		return nil
 	}
+	card, err := delivery.ReadCard(ctx, s.bus, s.address(r.owner))
+	// One that was queued before this conversation began keeps epoch 0, and ends as a dead letter.
+	if card.Epoch <= epoch.First || card.Since <= proposal.QueuedAt.UnixMilli() {
+		p.Epoch = max(card.Epoch, epoch.First)
+	}
+	return err
+}
+
+// identify gives an id to a job that a hub has queued by itself. It returns the zero
+// Job if the queue can let go of it.
+func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Proposal, p *codec.PoolParams, token string) (pool.Job, error) {
 	job := proposal.Job
 	if codec.IsJobID(p.JobID) && !codec.IsDaemonID(p.JobID) {
 		job.ID = p.JobID
-	} else if keys := requestKeys(r.owner, p.Epoch, p.RequestID, ""); keys != nil {
+		return job, nil
+	}
+	if keys := requestKeys(r.owner, p.Epoch, p.RequestID, ""); keys != nil {
 		job.ID = codec.JobIDOf(job.Pool + "/" + keys[0])
 	}
-	return job, nil
+	newID := func() string { return s.newID(codec.JobPrefix, r.owner, &codec.StartParams{Pool: job.Pool}) }
+	claim, err := pool.Name(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token, Proposal: proposal.Job.ID}, s.claimRetention(), newID)
+	switch {
+	case err != nil:
+		return job, err
+	case !codec.IsJobID(claim.Named): // the claim is on the job itself
+		return job, nil
+	case claim.Proposal != proposal.Job.ID: // its request_id makes it a repeat
+		return pool.Job{}, nil
+	case claim.By == s.cfg.Session:
+		job.ID = claim.Named
+		return job, nil
+	case time.Since(claim.At) > s.cfg.Settings.LostAfter:
+		return pool.Job{}, nil
+	}
+	return job, errSpokenFor
 }
 
 func (s *Sidecar) fetchStdin(ctx context.Context, job pool.Job) (string, error) {

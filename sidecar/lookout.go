@@ -122,6 +122,9 @@ func (s *Sidecar) lose(ctx context.Context, ids []string, why string) {
 			err = owner.inbox.Settle(ctx)
 			settled[owner] = err == nil
 		}
+		if err == nil && unstarted(rec) && !rec.Status.Ended() { // its runner claimed it, and left it in the queue
+			err = s.unqueue(ctx, rec)
+		}
 		if err == nil {
 			err = s.runner.Conclude(id, codec.Outcome{Cause: codec.Lost, Detail: why})
 		}

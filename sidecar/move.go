@@ -113,6 +113,7 @@ func errandOf(rec store.Record) delivery.Errand {
 	return delivery.Errand{
 		Trustee: delivery.Trustee{Runner: rec.Runner, Pool: rec.Pool},
 		ID:      rec.ID, Epoch: rec.Epoch, Keys: rec.Keys, Type: rec.Type, AgentID: rec.AgentID, AcceptedAt: rec.AcceptedAt, QueueTimeoutMS: rec.QueueTimeoutMS,
+		Place: rec.Place,
 	}
 }
 
@@ -125,7 +126,7 @@ func (s *Sidecar) noteOf(e delivery.Errand) store.Record {
 	return store.Record{
 		ID: e.ID, Owner: s.cfg.Session, Remote: true, Runner: e.Runner, Pool: e.Pool, Submitted: e.Pool != "", Status: status,
 		Epoch: e.Epoch, Keys: e.Keys, Type: e.Type, AgentID: e.AgentID, AcceptedAt: e.AcceptedAt, QueueTimeoutMS: e.QueueTimeoutMS,
-		Description: "a job that was started on another machine", Background: true,
+		Description: "a job that was started on another machine", Background: true, Place: e.Place,
 	}
 }
 

@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/store"
@@ -44,6 +46,10 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 	if !rec.Remote {
 		rec.Runner, rec.Shell, rec.User, rec.HasStdin = "", "", "", queued.StdinHeld
 		rec.QueueTimeoutMS = min(cmp.Or(p.QueueTimeoutMS, forever.Milliseconds()), s.cfg.Settings.DeadRetention.Milliseconds())
+		rec.Place = pool.NewPlace(s.bus)
+		if err := s.checkPoolRoom(p.Pool); err != nil {
+			return rec, err
+		}
 		if err = entrust(ctx, r.session, rec.ID, delivery.Trustee{Pool: p.Pool}); err == nil {
 			rec, err = s.runner.NotePooled(ctx, rec, p.StdinFile)
 		}
@@ -61,14 +67,46 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	err = pool.Submit(ctx, s.bus, s.pooled(rec), header, codec.Pack(queued), codec.Millis(rec.QueueTimeoutMS)+time.Second)
+	rec.Place, err = pool.Submit(ctx, s.bus, s.pooled(rec), rec.Place, header, codec.Pack(queued), codec.Millis(rec.QueueTimeoutMS)+time.Second)
 	if codec.ResourceExhausted.Is(err) {
 		return rec, cmp.Or(s.runner.DropNote(rec.ID), err)
 	} else if err != nil {
 		return rec, err
 	}
 	s.noteErrand(ctx, r.session, rec)
-	return s.runner.Submitted(rec.ID)
+	submitted, err := s.runner.Submitted(rec.ID, rec.Place)
+	if submitted.Judged || codec.NotFound.Is(err) { // it was stopped before it reached the queue
+		err = cmp.Or(err, s.unqueue(ctx, rec))
+	}
+	return submitted, err
+}
+
+// checkPoolRoom keeps the limit on a caller's waiting jobs, which the server can
+// do only where they share a subject.
+func (s *Sidecar) checkPoolRoom(name string) error {
+	if !s.bus.Standing.Guarded || s.runner.CountElsewhere() < bus.MaxPooled {
+		return nil
+	}
+	waiting := 0
+	for _, id := range s.runner.Elsewhere()[""] {
+		if rec, _ := s.runner.Get(id); rec.Pool == name {
+			waiting++
+		}
+	}
+	if waiting >= bus.MaxPooled {
+		return codec.ResourceExhausted.Errorf("this session has %d jobs waiting in pool %s, which is the limit", waiting, name)
+	}
+	return nil
+}
+
+// unqueue removes a job that will never run, with its command and env, from the server.
+func (s *Sidecar) unqueue(ctx context.Context, rec store.Record) error {
+	err := pool.Remove(ctx, s.bus, s.pooled(rec), rec.Place)
+	if errors.Is(err, pool.ErrNotRemovable) {
+		s.log.Warn("cannot remove a job from the server", "job", rec.ID, "error", err)
+		return nil
+	}
+	return err
 }
 
 // timeQueue withdraws a job that no runner takes in time, or that may never
@@ -105,7 +143,7 @@ func (s *Sidecar) withdraw(ctx context.Context, rec store.Record, cause codec.Ca
 	if err != nil {
 		return rec, err
 	}
-	return s.noteClaim(rec, claim)
+	return s.noteClaim(ctx, rec, claim)
 }
 
 // claimRetention outlasts a job's place in the queue, and its result.
@@ -121,20 +159,24 @@ func (s *Sidecar) findTaker(ctx context.Context, rec store.Record) store.Record 
 	ctx, cancel := context.WithTimeout(ctx, arrivalPatience)
 	defer cancel()
 	if claim, err := pool.ClaimOn(ctx, s.bus, s.pooled(rec)); err == nil && claim.By != "" {
-		if noted, err := s.noteClaim(rec, claim); err == nil {
+		if noted, err := s.noteClaim(ctx, rec, claim); err == nil {
 			return noted
 		}
 	}
 	return rec
 }
 
-func (s *Sidecar) noteClaim(rec store.Record, claim pool.Claim) (store.Record, error) {
+func (s *Sidecar) noteClaim(ctx context.Context, rec store.Record, claim pool.Claim) (store.Record, error) {
 	if claim.Withdrawn == "" {
 		return s.runner.NoteTaker(rec.ID, claim.By)
 	}
 	outcome := codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}
 	if claim.Withdrawn != codec.Stopped {
 		outcome = untaken(rec.Pool, claim.At.Sub(time.UnixMilli(rec.AcceptedAt)))
+	}
+	// Removed first, so that a job which is seen to have ended is gone, also after a crash.
+	if err := s.unqueue(ctx, rec); err != nil {
+		return rec, err
 	}
 	if err := s.runner.Conclude(rec.ID, outcome); err != nil {
 		return rec, err

@@ -38,17 +38,26 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 	}
 	// Creating a stream that exists changes nothing, and fails if it is configured otherwise.
 	for _, stream := range Streams() {
-		p.Publish = append(p.Publish, stream.api("STREAM.CREATE"))
+		p.Publish = append(p.Publish, stream.Create())
 	}
 	for _, pool := range submit {
-		p.Publish = append(p.Publish, Pool(pool, session), Claim(pool, session, Any, session))
+		p.Publish = append(p.Publish, Pool(pool, session), Queued(pool, session, Any), Claim(pool, session, Any, session))
 	}
 	for _, pool := range serve {
-		p.Publish = append(p.Publish, Claim(pool, Any, Any, session), PoolStream.Reader(pool, Pool(pool, Any)), PoolStream.api("CONSUMER.MSG.NEXT", pool),
-			// An acknowledgement's subject may start with a domain and an account.
-			join("$JS.ACK", string(PoolStream), pool, ">"), join("$JS.ACK", Any, Any, string(PoolStream), pool, ">"))
+		p.Publish = append(p.Publish, Claim(pool, Any, Any, session))
+		p.Publish = append(p.Publish, taking(PoolStream, pool, Pool(pool, Any))...)
+		p.Publish = append(p.Publish, taking(QueuedStream, pool, Queued(pool, Any, Any))...)
 	}
 	return p
+}
+
+// taking returns the subjects with which a runner takes a pool's jobs from a work queue.
+func taking(stream Stream, pool, filter string) []string {
+	return []string{
+		stream.Reader(pool, filter), stream.api("CONSUMER.MSG.NEXT", pool),
+		// An acknowledgement's subject may start with a domain and an account.
+		join("$JS.ACK", string(stream), pool, ">"), join("$JS.ACK", Any, Any, string(stream), pool, ">"),
+	}
 }
 
 // Covers reports whether one of the patterns matches subject, as a permission would.

@@ -55,12 +55,19 @@ func SessionOf(subject string) string { return Address(token(subject, 2), token(
 // Pool holds the jobs that caller has queued for a pool.
 func Pool(pool, caller string) string { return join(public, "pool", pool, caller) }
 
+// Queued holds one job that caller's sidecar has queued for a pool, on a fleet.
+// There no session may delete from Pool, and this one can be written over.
+func Queued(pool, caller, key string) string { return join(public, "queued", pool, caller, key) }
+
+// CallerOf returns the caller in a subject that Pool or Queued built.
+func CallerOf(subject string) string { return token(subject, 3) }
+
 // Claim holds taker's word that a job which caller queued is no longer for others.
 func Claim(pool, caller, jobID, taker string) string {
 	return join(public, "claim", pool, caller, jobID, taker)
 }
 
-// Last returns a subject's last token: the caller of Pool, or the taker of Claim.
+// Last returns a subject's last token, such as the taker of Claim.
 func Last(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
 
 // pieceMark is in no name and no key.

@@ -11,20 +11,21 @@ const (
 	LedgerStream     Stream = "JOBCAR_LEDGER"
 	CheckpointStream Stream = "JOBCAR_CHECKPOINTS"
 	PoolStream       Stream = "JOBCAR_POOLS"
+	QueuedStream     Stream = "JOBCAR_QUEUED"
 	ClaimStream      Stream = "JOBCAR_CLAIMS"
 	SessionStream    Stream = "JOBCAR_SESSIONS"
 )
 
 // Streams lists them all.
 func Streams() []Stream {
-	return []Stream{ResultStream, DeadStream, LedgerStream, CheckpointStream, PoolStream, ClaimStream, SessionStream}
+	return []Stream{ResultStream, DeadStream, LedgerStream, CheckpointStream, PoolStream, QueuedStream, ClaimStream, SessionStream}
 }
 
 // Captures returns the subjects that the stream stores.
 func (s Stream) Captures() string {
 	return map[Stream]string{
 		ResultStream: Results(Any), DeadStream: DeadLetters(Any), LedgerStream: Ledger(Any), CheckpointStream: Checkpoint(Any, Any),
-		PoolStream: Pool(Any, Any), ClaimStream: Claim(Any, Any, Any, Any), SessionStream: Card(Any),
+		PoolStream: Pool(Any, Any), QueuedStream: Queued(Any, Any, Any), ClaimStream: Claim(Any, Any, Any, Any), SessionStream: Card(Any),
 	}[s]
 }
 
@@ -44,6 +45,9 @@ func (s Stream) api(verb string, rest ...string) string {
 // Reader is where a consumer of the stream is created. The server holds the
 // consumer to the filter in this subject, so a permission can limit what is read.
 func (s Stream) Reader(name, filter string) string { return s.api("CONSUMER.CREATE", name, filter) }
+
+// Create is where the stream is created.
+func (s Stream) Create() string { return s.api("STREAM.CREATE") }
 
 // Delete is where any one message of the stream can be removed.
 func (s Stream) Delete() string { return s.api("STREAM.MSG.DELETE") }

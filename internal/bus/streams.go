@@ -45,6 +45,9 @@ func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 		config.Retention, config.Discard = jetstream.WorkQueuePolicy, jetstream.DiscardNew
 		config.MaxMsgsPerSubject, config.DiscardNewPerSubject = MaxPooled, true
 		config.Duplicates = 0 // the server's default, for hubs that queue jobs with a message id
+	case subjects.QueuedStream:
+		config.Retention = jetstream.WorkQueuePolicy
+		config.MaxMsgsPerSubject = 1
 	case subjects.LedgerStream, subjects.ClaimStream:
 	}
 	return config
@@ -54,10 +57,20 @@ var poolStreams = []subjects.Stream{subjects.PoolStream, subjects.ClaimStream}
 
 // openStreams spares a home's own broker the streams of pools, until OpenPools.
 func (b *Bus) openStreams(ctx context.Context) error {
-	if !b.Standing.Embedded {
-		return b.openPooling(ctx, subjects.Streams())
+	names := subjects.Streams()
+	if !b.HasQueued() {
+		names = slices.DeleteFunc(names, func(s subjects.Stream) bool { return s == subjects.QueuedStream })
 	}
-	return b.open(ctx, slices.DeleteFunc(subjects.Streams(), func(s subjects.Stream) bool { return slices.Contains(poolStreams, s) }))
+	if !b.Standing.Embedded {
+		return b.openPooling(ctx, names)
+	}
+	return b.open(ctx, slices.DeleteFunc(names, func(s subjects.Stream) bool { return slices.Contains(poolStreams, s) }))
+}
+
+// HasQueued reports whether this connection uses subjects.QueuedStream. It is of no
+// use without credentials, and those made before it existed do not allow it.
+func (b *Bus) HasQueued() bool {
+	return !b.Standing.Embedded && b.Conn.AuthRequired() && b.Standing.May(subjects.QueuedStream.Create())
 }
 
 // OpenPools creates the streams of pools, if they may be missing.

@@ -23,6 +23,10 @@ type Claim struct {
 	Home    string `json:"home,omitempty"` // the runner's
 	// Withdrawn is set if the job's owner took it back: Stopped or Timeout.
 	Withdrawn codec.Cause `json:"withdrawn,omitempty"`
+	// Named is the id that the runner has given a job which brought none, and
+	// Proposal the id that the job had from its place in the queue. See Name.
+	Named    string `json:"named,omitempty"`
+	Proposal string `json:"proposal,omitempty"`
 
 	By string    `json:"-"`
 	At time.Time `json:"-"`
@@ -57,6 +61,20 @@ func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, passed u
 		}
 		passed = m.Sequence
 	}
+}
+
+// Name returns the claim that counts on a job which brought no id. If there is none
+// it makes the given one, with an id from newID. The job is then claimed under that.
+//
+// An id made from the job alone would be in no series, and its owner would have to
+// remember each one that it consumes.
+func Name(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration, newID func() string) (Claim, error) {
+	// Read first, since an id that is not used leaves a gap in its series.
+	if first, err := ClaimOn(ctx, b, job); err != nil || first.By != "" {
+		return first, err
+	}
+	claim.Named = newID()
+	return Stake(ctx, b, job, claim, keep)
 }
 
 // Stake makes a claim, to be kept for keep, and returns the one that counts: the first.

@@ -5,7 +5,7 @@
 //
 //   - A job is started only by the runner with the first claim on it. A claim is
 //     made by compare-and-set, and outlives the job's place in the queue.
-//   - An owner stops a queued job by claiming it itself.
+//   - An owner stops a queued job by claiming it itself, and then removes it.
 //   - A job leaves the queue only once its runner has it on disk, or it has been
 //     withdrawn, or its runner has stayed away for too long.
 package pool
@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
@@ -33,15 +32,6 @@ func Permitted(b *bus.Bus, pool, right, subject string) error {
 		map[string]string{"submit": "queue jobs for", "serve": "run the jobs of"}[right], pool, right)
 }
 
-// Submit queues a job, for at most keep. Header is for whoever takes it.
-func Submit(ctx context.Context, b *bus.Bus, job Job, header nats.Header, body []byte, keep time.Duration) error {
-	if err := b.OpenPools(ctx); err != nil {
-		return err
-	}
-	_, err := b.Store(ctx, bus.Write{Subject: subjects.Pool(job.Pool, job.Caller), Header: header, Body: body, Keep: keep})
-	return err
-}
-
 // Proposal is a job that the queue has handed to a runner.
 type Proposal struct {
 	jetstream.Msg
@@ -50,7 +40,7 @@ type Proposal struct {
 	QueuedAt time.Time
 }
 
-// Queue is one pool, as a runner sees it.
+// Queue is one of a pool's queues, as a runner sees it.
 type Queue struct {
 	bus      *bus.Bus
 	name     string
@@ -61,21 +51,32 @@ type Queue struct {
 // queue proposes it to another.
 const answerWithin = 10 * time.Second
 
-// Join opens a pool's queue. Its runners share one durable consumer.
-func Join(ctx context.Context, b *bus.Bus, name string) (*Queue, error) {
+// Join opens a pool's queues. Its runners share one durable consumer of each.
+func Join(ctx context.Context, b *bus.Bus, name string) (queues []*Queue, err error) {
 	if err := Permitted(b, name, "serve", subjects.PoolStream.Reader(name, subjects.Pool(name, subjects.Any))); err != nil {
 		return nil, err
 	}
 	if err := b.OpenPools(ctx); err != nil {
 		return nil, err
 	}
-	q := &Queue{bus: b, name: name}
-	return q, b.Retry(ctx, "join pool "+name, func(ctx context.Context) (err error) {
-		q.consumer, err = b.JetStream().CreateOrUpdateConsumer(ctx, string(subjects.PoolStream), jetstream.ConsumerConfig{
-			Durable: name, FilterSubject: subjects.Pool(name, subjects.Any), AckWait: answerWithin, MaxAckPending: -1, MaxWaiting: 1 << 16,
+	filters := map[subjects.Stream]string{subjects.PoolStream: subjects.Pool(name, subjects.Any)}
+	if b.HasQueued() {
+		filters[subjects.QueuedStream] = subjects.Queued(name, subjects.Any, subjects.Any)
+	}
+	for stream, filter := range filters {
+		q := &Queue{bus: b, name: name}
+		err := b.Retry(ctx, "join pool "+name, func(ctx context.Context) (err error) {
+			q.consumer, err = b.JetStream().CreateOrUpdateConsumer(ctx, string(stream), jetstream.ConsumerConfig{
+				Durable: name, FilterSubject: filter, AckWait: answerWithin, MaxAckPending: -1, MaxWaiting: 1 << 16,
+			})
+			return err
 		})
-		return err
-	})
+		if err != nil {
+			return nil, err
+		}
+		queues = append(queues, q)
+	}
+	return queues, nil
 }
 
 // Next waits for one job, and for no more: the rest stay for other runners.
@@ -105,6 +106,6 @@ func (q *Queue) Next(ctx context.Context) (p Proposal, err error) {
 		return p, err
 	}
 	id := codec.JobIDOf(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
-	p.Job, p.QueuedAt = Job{Pool: q.name, Caller: subjects.Last(p.Subject()), ID: id}, meta.Timestamp
+	p.Job, p.QueuedAt = Job{Pool: q.name, Caller: subjects.CallerOf(p.Subject()), ID: id}, meta.Timestamp
 	return p, nil
 }

@@ -44,9 +44,12 @@ func (r *Runner) NotePooled(ctx context.Context, rec store.Record, stdin string)
 	return rec, nil
 }
 
-// Submitted records that the pool has the job.
-func (r *Runner) Submitted(id string) (store.Record, error) {
-	return r.amendNote(id, "", func(rec *store.Record) { rec.Submitted = true })
+// Submitted records that the pool has the job, and where.
+func (r *Runner) Submitted(id, place string) (store.Record, error) {
+	return r.amendNote(id, "", func(rec *store.Record) {
+		rec.Submitted = true
+		rec.Place = place
+	})
 }
 
 // NoteTaker records which runner has claimed the job.

@@ -57,6 +57,13 @@ func (r *Runner) Refuse(ctx context.Context, rec store.Record, outcome codec.Out
 	return nil
 }
 
+// CountElsewhere is a quick upper bound on the jobs that Elsewhere returns.
+func (r *Runner) CountElsewhere() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.active)
+}
+
 // Elsewhere returns the jobs that other sidecars have, by runner. Those that are
 // waiting in a pool are under "".
 func (r *Runner) Elsewhere() map[string][]string {
