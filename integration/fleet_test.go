@@ -321,7 +321,7 @@ func TestClusterOverTLS(t *testing.T) {
 	}
 	account, err := operator.Request("$JS.API.INFO", nil, patience)
 	check(t, err)
-	contains(t, string(account.Data), `"streams":7,"consumers":1`)
+	contains(t, string(account.Data), `"streams":8,"consumers":2`)
 
 	g := alice.gate()
 	id := alice.start(g.wait(), "--pool", "gpu")

@@ -45,6 +45,10 @@ func serve(ctx context.Context, p service.Process) error {
 		return err
 	}
 	defer tenancy.Vacate()
+	if tenancy.Copied { // the original's clients must not reach this broker
+		_ = os.Remove(p.Slot.Path("secret"))
+		_ = os.Remove(p.Slot.Path("port"))
+	}
 
 	log := newServerLog(p.Log)
 	srv, address, err := start(p.Slot, log)

@@ -143,6 +143,7 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 			return nil, codec.Unavailable.Errorf("%s has stopped answering, and may yet act on this request; a start is safe to repeat only with its request_id", r.runner)
 		case serving != nil:
 			if seen = time.Now(); !serving.Serving {
+				request.Data = repeat(ctx, body)
 				_ = r.conn.PublishMsg(request) // else the next question finds it missing
 			}
 		}
