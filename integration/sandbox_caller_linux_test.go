@@ -30,7 +30,11 @@ var ownProcesses = []string{"--unshare-pid", "--proc", "/proc"}
 func TestNoServiceStartsInASandbox(t *testing.T) {
 	w := newWorld(t)
 	writable := []string{"--bind", w.dir, w.dir}
-	for _, sandbox := range [][]string{readOnlyBox(), readOnlyBox(writable...), readOnlyBox(slices.Concat(writable, ownProcesses)...)} {
+	// With the network on, Codex sets no variable, and only the name of process 1 tells of its sandbox.
+	likeCodex := []string{"--as-pid-1", "bash", "-c", `exec -a codex-linux-sandbox sh -c '"$@"; exit' sh "$@"`, "bash"}
+	for _, sandbox := range [][]string{
+		readOnlyBox(), readOnlyBox(writable...), readOnlyBox(slices.Concat(writable, ownProcesses)...), readOnlyBox(slices.Concat(writable, ownProcesses, likeCodex)...),
+	} {
 		for _, args := range [][]string{{"start", "--background", "sleep 600", "x"}, {"list"}, {"session", "list"}, {"up"}, {"serve"}, {"status"}, {"env", "--json"}} {
 			w.under(sandbox...).fails(codec.PermissionDenied, "outside the sandbox", args...)
 		}

@@ -90,9 +90,8 @@ func checkPeerLives(fd int) error {
 	return nil
 }
 
-// sandboxPrograms are the names, as the kernel shortens them, of the programs
-// with which harnesses confine a command.
-var sandboxPrograms = []string{"bwrap", "apply-seccomp", "codex-linux-san"}
+// sandboxPrograms are those with which harnesses confine a command.
+var sandboxPrograms = []string{"bwrap", "apply-seccomp", "codex-linux-sandbox"}
 
 // sandbox returns the sign that this process is in a sandbox, or "". A container
 // and a hardened systemd unit are none: they last as long as what runs in them.
@@ -112,8 +111,8 @@ func sandbox() string {
 		switch {
 		case err != nil, ancestor.name == "systemd":
 			return ""
-		case slices.Contains(sandboxPrograms, ancestor.name):
-			return "it runs under " + ancestor.name
+		case slices.Contains(sandboxPrograms, ancestor.calledAs()):
+			return "it runs under " + ancestor.calledAs()
 		case !ancestor.noNewPrivileges:
 			if how := own.isolatedFrom(ancestor); how != "" {
 				return "it " + how

@@ -3,6 +3,7 @@ package confine
 import (
 	"bufio"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -52,6 +53,13 @@ func examine(pid string) (process, error) {
 }
 
 func (p process) path(file string) string { return "/proc/" + p.pid + "/" + file }
+
+// calledAs returns the name in its command line. Codex is its own sandbox program, under another name.
+func (p process) calledAs() string {
+	line, _ := os.ReadFile(p.path("cmdline"))
+	first, _, _ := strings.Cut(string(line), "\x00")
+	return filepath.Base(first)
+}
 
 // confinedBeyond says how p is more confined than other, or returns "".
 func (p process) confinedBeyond(other process) string {
