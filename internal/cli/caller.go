@@ -44,5 +44,8 @@ func (a *app) enterConversation(ctx context.Context, c *client.Client) error {
 	if codec.PermissionDenied.Is(err) {
 		return nil // it is in a sandbox, and will be refused whatever needs an epoch
 	}
+	if err == nil && (a.command == "inbox" || strings.HasPrefix(a.command, "hub ")) {
+		return a.shell.AckRecorded(ctx, string(a.target.Home), c)
+	}
 	return err
 }
