@@ -1,7 +1,7 @@
 // Package home lays out jobcar's directory.
 //
 //	format                      the layout's version
-//	broker/                     the embedded broker: secret, address, JetStream store
+//	broker/                     the embedded broker: port, hashes of passwords, JetStream store
 //	sessions/NAME-HASH/         one sidecar and its keeper: settings, job store
 //	sessions/NAME-HASH/jobs/    output and artifacts, by job id
 package home
@@ -197,7 +197,13 @@ func (h Home) Retire(s Session) error {
 	if err := os.MkdirAll(retired, 0o700); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(string(s), filepath.Join(retired, codec.RandomToken())), os.RemoveAll(retired))
+	if err := os.Rename(string(s), filepath.Join(retired, codec.RandomToken())); err != nil {
+		return err
+	}
+	if err := Sync(filepath.Dir(string(s))); err != nil {
+		return err
+	}
+	return os.RemoveAll(retired)
 }
 
 // Name returns the session's name, or "" if it has not been created.
