@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -15,6 +16,8 @@ type codexDriver struct {
 	stage    *stage
 	requests int
 	threads  []string
+	// flags come before app-server on Codex's command line.
+	flags []string
 }
 
 func (d *codexDriver) request(method string, params object) string {
@@ -27,8 +30,8 @@ func (d *codexDriver) request(method string, params object) string {
 }
 
 func (d *codexDriver) start() {
-	d.dialogue = d.stage.dialogue("codex", "app-server")
-	d.request("initialize", object{"clientInfo": object{"name": "test", "version": "0"}})
+	d.dialogue = d.stage.dialogue(slices.Concat([]string{"codex"}, d.flags, []string{"app-server"})...)
+	d.request("initialize", object{"clientInfo": object{"name": "test", "version": "0"}, "capabilities": object{"experimentalApi": true}})
 	d.send(object{"method": "initialized"})
 }
 
@@ -76,8 +79,21 @@ func (d *codexDriver) restart(n int, meanwhile func()) {
 }
 
 func codexStage(t *testing.T, where scopes) (*stage, *codexDriver) {
-	s := newStage(newWorld(t), "codex", where, "mcp__jobcar.", "SCRIPTED_KEY=made-up")
-	check(t, os.Symlink(onlyMatch(t, npmInstall(t, "@openai/codex@0.169.0")+"/@openai/codex-*/vendor/*/bin/codex"), s.path("user/bin/codex")))
+	s := prepareCodex(t, where, "")
+	d := &codexDriver{stage: s}
+	d.start()
+	d.trustHooks()
+	d.newConversation()
+	return s, d
+}
+
+// prepareCodex installs Codex and jobcar's adapter. Settings are top-level lines of the user's config.toml.
+func prepareCodex(t *testing.T, where scopes, settings string, env ...string) *stage {
+	s := newStage(newWorld(t), "codex", where, "mcp__jobcar.", append(env, "SCRIPTED_KEY=made-up")...)
+	// Codex makes no helper programs for its sandbox if its own directory is under $TMPDIR.
+	check(t, os.Mkdir(s.path("tmp"), 0o700))
+	s.world = s.with("TMPDIR=" + s.path("tmp"))
+	check(t, os.Symlink(onlyMatch(t, npmInstall(t, "@openai/codex@0.177.4")+"/@openai/codex-*/vendor/*/bin/codex"), s.path("user/bin/codex")))
 	servers := map[string]string{}
 	for _, file := range []string{".codex/config.toml", "user/.codex/config.toml"} {
 		if text, err := os.ReadFile(s.path(file)); err == nil { // as the user's "always allow" does
@@ -93,12 +109,8 @@ feedback.enabled = false
 features = { plugins = false, apps = false }
 model_providers.scripted = { name = "scripted", base_url = "%s/v1", env_key = "SCRIPTED_KEY" }
 projects.%q.trust_level = "trusted"
-`, s.model.url, s.dir)+servers["user/.codex/config.toml"])
-	d := &codexDriver{stage: s}
-	d.start()
-	d.trustHooks()
-	d.newConversation()
-	return s, d
+`, s.model.url, s.dir)+settings+"\n"+servers["user/.codex/config.toml"])
+	return s
 }
 
 func TestAgentCodex(t *testing.T) {

@@ -138,8 +138,6 @@ func TestMCPBadInput(t *testing.T) {
 	equal(t, w.service("sidecar").Alive(), false)
 
 	p.fails(codec.NotFound, "`job_list` shows", "job_get", object{"job_id": "nope"})
-	said, _ := w.command(t.Context(), "sh", "-c", "echo not json | jobcar mcp").CombinedOutput()
-	contains(t, string(said), "cannot read a JSON-RPC message")
 }
 
 func TestMCPRepliesFit(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"os/signal"
 	"syscall"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
@@ -23,6 +22,8 @@ func (a *app) agentCommands() []*cobra.Command {
 		ofHarness(command(a, "uninstall", "Take jobcar out of a coding agent's settings", "jobcar uninstall claude", a.uninstall)),
 		command(a, "mcp", "Serve jobs as MCP tools, on stdin and stdout", "jobcar mcp\njobcar --session reviewer mcp --tool_prefix yao_", a.serveMCP),
 		a.hookCommand(),
+		codexSandboxCommand(),
+		codexSandboxedCommand(),
 	}
 }
 
@@ -63,6 +64,7 @@ func ofHarness(cmd *cobra.Command) *cobra.Command {
 type mcpFlags struct {
 	ToolPrefix string `json:"tool_prefix" help:"put this before each tool's name, as in yao_job_start"`
 	MaxChars   int    `json:"max_chars" default:"20000" help:"fit each reply into this many characters"`
+	MaxWaitMS  int64  `json:"max_wait_ms" help:"reply to every call within about this many milliseconds (default 50000; with --harness, 55 minutes)"`
 	Harness    string `json:"harness" help:"leave results to this harness's adapter, as install arranges"`
 	harness    harness.Harness
 }
@@ -85,7 +87,9 @@ func (a *app) serveMCP(ctx context.Context, f *mcpFlags) error {
 	ctx, release := untilSignalled(ctx) // as many clients end a server, which may still have to acknowledge
 	defer release()
 	a.evaluated = true
-	err := mcp.Serve(ctx, &sdk.StdioTransport{}, mcp.Config{Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars})
+	err := mcp.Serve(ctx, mcp.LineTransport(os.Stdin, os.Stdout), mcp.Config{
+		Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars, MaxWait: codec.Millis(f.MaxWaitMS),
+	})
 	if ctx.Err() != nil {
 		return nil // it was asked to end
 	}

@@ -22,6 +22,8 @@ type ToolCall struct {
 	Input *codec.InputParams
 	// Target is the job of job_input or daemon_restart.
 	Target *codec.Job
+	// TargetSandbox is the Grant.Sandbox with which this server started Target, if it did.
+	TargetSandbox []string
 	// Remote says that the command runs, or will run, under another sidecar.
 	Remote bool
 	// Stamp is the argument StampKey, which the adapter adds.

@@ -6,8 +6,10 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 // The tools that run a command, or type into one, first get the harness's leave.
@@ -18,6 +20,10 @@ func startJob(ctx context.Context, c *call, params codec.StartParams) (err error
 	if err != nil {
 		return err
 	}
+	if !params.Background {
+		params.BackgroundAfterMS = c.waitMS("background_after_ms", params.BackgroundAfterMS)
+	}
+	ctx = client.OnStarted(ctx, func(id string) { c.started.Store(&id) })
 	return consume(ctx, c, codec.OpStart, params)
 }
 
@@ -54,7 +60,11 @@ func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
 	}
 	params.JobID = job.ID // an agent id could name another job by the time that the input is sent
 	remote := job.Pool != "" || c.isElsewhere(codec.OrZero(job.Runner))
-	if _, err := c.authorize(ctx, harness.ToolCall{Input: &params, Target: job, Remote: remote}); err != nil {
+	asked := harness.ToolCall{Input: &params, Target: job, Remote: remote}
+	if sandbox, known := c.sandboxes.Load(job.ID); known {
+		asked.TargetSandbox = sandbox.([]string)
+	}
+	if _, err := c.authorize(ctx, asked); err != nil {
 		return err
 	}
 	return ask(ctx, c, codec.OpInput, params)
@@ -69,8 +79,7 @@ func (c *call) isElsewhere(runner string) bool {
 	return runner != "" && runner != own
 }
 
-// authorize asks the harness about a command. It returns the caller to start it
-// for, which is nil if that is simply this process.
+// authorize asks the harness about a command. It returns the caller to start it for.
 func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Caller, error) {
 	asked.Tool = c.tool
 	asked.Args = c.given
@@ -78,24 +87,46 @@ func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Ca
 	asked.Meta = c.request.Params.Meta
 	asked.Home = c.Client.Home
 	asked.From = c.from
-	grant, err := c.Harness.Authorize(ctx, asked)
+	judge := c.Harness
+	if _, isCodex := asked.Meta[codex.SandboxCapability]; isCodex && judge == "" {
+		judge = harness.Codex // the user has added this server by hand
+	}
+	grant, err := judge.Authorize(ctx, asked)
 	if err != nil {
 		return nil, err
 	}
 	if len(grant.Sandbox) > 0 && asked.Remote {
-		return nil, codec.PermissionDenied.Errorf("%s confines its commands to a sandbox, which cannot follow one to another runner; leave out on and pool", c.Harness)
+		return nil, codec.PermissionDenied.Errorf("%s confines its commands to a sandbox, which cannot follow one to another runner; leave out on and pool", judge)
 	}
 	if grant.Ask != "" {
-		return nil, codec.PermissionDenied.Errorf("the user must approve this, and cannot be asked: %s", grant.Ask)
+		if err := c.confirm(grant.Ask); err != nil {
+			return nil, err
+		}
 	}
-	if len(grant.Sandbox) == 0 && grant.Env == nil {
-		return nil, nil
-	}
-	dir, _ := os.Getwd() // if it is gone, the sidecar says so
-	caller := &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
+	c.sandbox = grant.Sandbox
+	caller := client.OwnCaller()
 	caller.Sandbox = grant.Sandbox
 	if grant.Env != nil {
 		caller.Env = strings.Join(grant.Env, "\x00")
 	}
 	return caller, nil
+}
+
+// noteSandbox remembers which sandbox a job was started in.
+func (c *call) noteSandbox(reply any) {
+	var job codec.Job
+	switch reply := reply.(type) {
+	case *codec.StartReply:
+		job = reply.Job
+	case *codec.DaemonReply:
+		job = reply.Job
+	}
+	if len(c.sandbox) == 0 || !job.Sandboxed || job.Status.Ended() {
+		return
+	}
+	if c.args.text("request_id") == "" {
+		c.sandboxes.Store(job.ID, c.sandbox)
+	} else { // it may be the job of an earlier call
+		c.sandboxes.LoadOrStore(job.ID, c.sandbox)
+	}
 }

@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -28,7 +30,8 @@ func (a arguments) text(name string) (text string) {
 	return text
 }
 
-// call is one tool call under way.
+// call is one attempt at a tool call. A call that needs an answer from the client
+// is attempted again with it.
 type call struct {
 	*server
 	tool    string
@@ -37,7 +40,13 @@ type call struct {
 	given, args arguments
 	stamp       json.RawMessage
 	from        harness.Conversation
+	answers     sdk.InputResponseMap
+	began       time.Time
 	sidecar     *client.Client
+	// started is the id of the job that a foreground start has started.
+	started atomic.Pointer[string]
+	// sandbox is what the harness puts the call's command into.
+	sandbox []string
 	// results takes what the handler returns. Only the first counts.
 	results  chan *sdk.CallToolResult
 	received func() error
@@ -47,29 +56,39 @@ const progressEvery = 2 * time.Second
 
 func (s *server) handler(t tool) sdk.ToolHandler {
 	return func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
-		c := &call{server: s, tool: t.name, request: request, results: make(chan *sdk.CallToolResult, 2), received: s.outcomes.of(request.Extra)}
-		action, err := c.read(t, request.Params)
-		if err == nil {
-			err = c.place(action, request)
-		}
-		if errors.Is(err, errNeedsRoots) {
-			return askForRoots(), nil
-		} else if err != nil {
-			return s.failure(err), nil
-		}
-		// The call outlives its handler, since it acknowledges after the reply is written.
-		s.calls.Go(func() {
-			if err := c.perform(ctx, action); err != nil {
-				c.results <- s.failure(err)
+		answers := answersIn(request)
+		for {
+			c := &call{
+				server: s, tool: t.name, request: request, answers: answers, began: time.Now(),
+				results: make(chan *sdk.CallToolResult, 2), received: s.outcomes.of(request.Extra),
 			}
-		})
-		for began := time.Now(); ; {
-			select {
-			case result := <-c.results:
+			result := c.attempt(ctx, t)
+			if len(result.InputRequests) == 0 || retriesItself(request) {
 				return result, nil
-			case <-time.After(progressEvery):
-				reportProgress(ctx, request, time.Since(began).Round(time.Second))
 			}
+			if err := askDirectly(ctx, request.Session, result.InputRequests, answers); err != nil {
+				return s.failure(err), nil
+			}
+		}
+	}
+}
+
+func (c *call) attempt(ctx context.Context, t tool) *sdk.CallToolResult {
+	// The call outlives its handler, since it acknowledges after the reply is written.
+	c.calls.Go(func() {
+		err := c.perform(ctx, t)
+		if needed, ok := errors.AsType[*question](err); ok {
+			c.results <- needed.result(c.answers)
+		} else if err != nil {
+			c.results <- c.failure(err)
+		}
+	})
+	for {
+		select {
+		case result := <-c.results:
+			return result
+		case <-time.After(progressEvery):
+			reportProgress(ctx, c.request, time.Since(c.began).Round(time.Second))
 		}
 	}
 }
@@ -95,17 +114,8 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 		return a, codec.InvalidArgument.Errorf("the arguments must be an object")
 	}
 	maps.DeleteFunc(c.args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
-	if c.Harness != "" {
-		if stamp, stamped := c.args[harness.StampKey]; stamped {
-			_ = json.Unmarshal(stamp, &c.from) // a bad one names no conversation
-			c.stamp = stamp
-			delete(c.args, harness.StampKey)
-		} else {
-			c.from.ID, _ = params.Meta["threadId"].(string) // as Codex sends it
-		}
-		if c.from.ID == "" {
-			return a, codec.Unavailable.Errorf("jobcar's %s adapter did not say which conversation this is; `jobcar doctor` checks it", c.Harness)
-		}
+	if err := c.identify(params.Meta); err != nil {
+		return a, err
 	}
 	c.given = maps.Clone(c.args)
 	if a, err = t.choose(c.args); err != nil {
@@ -120,7 +130,28 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 			return a, codec.InvalidArgument.Errorf("unknown parameter %.64q; %s takes [%s]", name, a.name, strings.Join(names, ", "))
 		}
 	}
+	c.args.relax(a.params)
 	return a, nil
+}
+
+// identify finds out which conversation the call is from.
+func (c *call) identify(meta sdk.Meta) error {
+	c.from.Dir = codex.Dir(meta)
+	if c.Harness == "" {
+		return nil
+	}
+	c.stamp = c.args[harness.StampKey]
+	delete(c.args, harness.StampKey)
+	if c.Harness == harness.Codex || c.stamp == nil {
+		// Nothing stamps a call under Codex, so a stamp there is the model's own word.
+		c.from.ID, _ = meta["threadId"].(string)
+	} else {
+		_ = json.Unmarshal(c.stamp, &c.from) // a bad one names no conversation
+	}
+	if c.from.ID == "" {
+		return codec.Unavailable.Errorf("jobcar's %s adapter did not say which conversation this is; `jobcar doctor` checks it", c.Harness)
+	}
+	return nil
 }
 
 // session returns the name of a conversation's session.
@@ -148,16 +179,28 @@ func (s *server) connect(ctx context.Context, from harness.Conversation) (*clien
 	return sidecar, err
 }
 
-func (c *call) perform(ctx context.Context, a action) error {
+func (c *call) perform(ctx context.Context, t tool) error {
+	a, err := c.read(t, c.request.Params)
+	if err != nil {
+		return err
+	}
+	if err := c.place(a); err != nil {
+		return err
+	}
 	run, err := a.bind(codec.JSON.Encode(c.args))
 	if err != nil {
 		return err
 	}
-	if c.sidecar, err = c.connect(ctx, c.from); err != nil {
-		return err
+	ctx, cancel := context.WithDeadline(ctx, c.began.Add(c.MaxWait+overrun))
+	defer cancel()
+	if c.sidecar, err = c.connect(ctx, c.from); err == nil {
+		defer c.sidecar.Close()
+		err = run(ctx, c)
 	}
-	defer c.sidecar.Close()
-	return run(ctx, c)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return c.overdue()
+	}
+	return err
 }
 
 // isHanded reports whether a hook has already given the harness this batch.
@@ -172,11 +215,21 @@ func (c *call) isHanded(deliveryID string) bool {
 // ridePatience bounds the look for results that can ride on a reply.
 const ridePatience = 2 * time.Second
 
+// dropsContent reports whether the client shows a model no content block, not even
+// an image, of a reply that has structured content.
+func (c *call) dropsContent() bool {
+	return c.Harness == harness.Codex || codec.OrZero(c.request.ClientInfo()).Name == "codex-mcp-client"
+}
+
 // answer sends a reply, and returns nil once the client has received it. Without
 // an adapter, whatever else is ready rides on it.
 func (c *call) answer(ctx context.Context, r reply) error {
+	c.noteSandbox(r.body)
 	send := sync.OnceValue(func() error {
 		result, offers := r.result(c.Config)
+		if len(result.Content) > 1 && c.dropsContent() {
+			result.StructuredContent = nil // the text blocks say the same
+		}
 		if c.results <- result; !offers {
 			return nil
 		}

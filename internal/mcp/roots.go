@@ -3,10 +3,13 @@ package mcp
 
 import (
 	"encoding/json"
-	"errors"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -15,15 +18,12 @@ import (
 
 const rootsInput = "roots"
 
-var errNeedsRoots = errors.New("the client's roots are needed")
-
-func askForRoots() *sdk.CallToolResult {
-	return &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{rootsInput: &sdk.ListRootsParams{}}}
-}
+// rootsPatience is how long a client has to list its roots.
+const rootsPatience = 5 * time.Second
 
 // place starts a local job's working_dir from the project's directory. A server's
 // own is often somewhere else.
-func (c *call) place(a action, request *sdk.CallToolRequest) error {
+func (c *call) place(a action) error {
 	const param = "working_dir"
 	if !slices.ContainsFunc(a.params, func(p codec.Param) bool { return p.Name == param }) {
 		return nil
@@ -32,26 +32,81 @@ func (c *call) place(a action, request *sdk.CallToolRequest) error {
 	if given, found := c.args[param]; found && json.Unmarshal(given, &dir) != nil {
 		return codec.InvalidArgument.Errorf("%s must be a string", param)
 	}
-	if elsewhere := c.args.text("on") != "" || c.args.text("pool") != ""; elsewhere || filepath.IsAbs(dir) {
+	if c.args == nil || c.args.text("on") != "" || c.args.text("pool") != "" || filepath.IsAbs(dir) {
 		return nil
 	}
-	project := c.from.Dir
-	if roots, answered := request.Params.InputResponses[rootsInput].(*sdk.ListRootsResult); answered {
-		project = firstDirectory(roots.Roots)
-	} else if project == "" && codec.OrZero(request.ClientCapabilities()).RootsV2 != nil {
-		return errNeedsRoots
+	var base string
+	var err error
+	if dir == "~" || strings.HasPrefix(dir, "~/") {
+		dir = dir[1:]
+		base, err = os.UserHomeDir()
+	} else {
+		base, err = c.project()
 	}
-	if c.args != nil {
-		c.args[param] = codec.JSON.Encode(filepath.Join(project, dir))
+	if err != nil {
+		return err
 	}
+	c.args[param] = codec.JSON.Encode(filepath.Join(base, dir))
 	return nil
 }
 
+// project returns the project's directory, or "" for the server's own.
+func (c *call) project() (string, error) {
+	if c.from.Dir != "" || codec.OrZero(c.request.ClientCapabilities()).RootsV2 == nil {
+		return c.from.Dir, nil
+	}
+	if answer, answered := c.answers[rootsInput]; answered {
+		c.roots.noteAnswer()
+		roots, _ := answer.(*sdk.ListRootsResult)
+		return firstDirectory(codec.OrZero(roots).Roots), nil
+	}
+	if !c.roots.mayAsk() {
+		return "", nil
+	}
+	return "", &question{id: rootsInput, request: &sdk.ListRootsParams{}}
+}
+
+// firstDirectory returns the first `file:` root, if that is a directory.
 func firstDirectory(roots []*sdk.Root) string {
 	for _, root := range roots {
 		if uri, err := url.Parse(codec.OrZero(root).URI); err == nil && uri.Scheme == "file" {
+			if info, err := os.Stat(uri.Path); err != nil || !info.IsDir() {
+				return ""
+			}
 			return uri.Path
 		}
 	}
 	return ""
+}
+
+// rootsRecord notices a client that never lists its roots. One that retries calls
+// by itself gives up the call when it fails at that, and tells the server nothing.
+type rootsRecord struct {
+	mu       sync.Mutex
+	answered bool
+	asked    time.Time // first
+}
+
+func (r *rootsRecord) noteAnswer() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.answered = true
+}
+
+// mayAsk reports whether to ask for the roots. It waits for the answer to the
+// first question, which a call that runs beside this one may be about to bring.
+func (r *rootsRecord) mayAsk() bool {
+	for {
+		r.mu.Lock()
+		asks := r.answered || r.asked.IsZero()
+		if r.asked.IsZero() {
+			r.asked = time.Now()
+		}
+		overdue := time.Since(r.asked) > rootsPatience
+		r.mu.Unlock()
+		if asks || overdue {
+			return asks
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }

@@ -5,13 +5,16 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/version"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -25,6 +28,9 @@ type Config struct {
 	// Harness is the one whose adapter delivers results. Without, they ride on replies.
 	Harness  harness.Harness
 	MaxChars int
+	// MaxWait is how long a call may wait. The client must be patient for a little longer.
+	// Zero means what suits the harness.
+	MaxWait time.Duration
 }
 
 type server struct {
@@ -33,6 +39,8 @@ type server struct {
 	outcomes  *outcomes
 	toolNames *strings.Replacer // for the commands that an error advises
 	calls     sync.WaitGroup
+	roots     rootsRecord
+	sandboxes sync.Map // by job id: the sandbox that this server started it in
 }
 
 const habits = "Runs shell commands as durable jobs. Start anything that may take over 30 s in the background, " +
@@ -40,9 +48,13 @@ const habits = "Runs shell commands as durable jobs. Start anything that may tak
 
 // Serve answers one client, until it leaves or ctx ends.
 func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
+	cfg.MaxWait = cmp.Or(cfg.MaxWait, usualMaxWait(cfg.Harness))
 	s := &server{Config: cfg, fresh: "mcp-" + codec.RandomToken(), outcomes: newOutcomes(transport)}
-	protocol := sdk.NewServer(&sdk.Implementation{Name: "jobcar", Version: version.Release},
-		&sdk.ServerOptions{Instructions: habits + " " + s.arrival(), Capabilities: &sdk.ServerCapabilities{}})
+	protocol := sdk.NewServer(&sdk.Implementation{Name: "jobcar", Version: version.Release}, &sdk.ServerOptions{
+		Instructions: s.instructions(),
+		Capabilities: &sdk.ServerCapabilities{Experimental: map[string]any{codex.SandboxCapability: map[string]any{}}},
+	})
+	protocol.AddReceivingMiddleware(s.hideFromOtherHarnesses)
 	var names []string
 	for _, t := range s.tools() {
 		protocol.AddTool(t.describe(cfg.ToolPrefix), s.handler(t))
@@ -61,6 +73,15 @@ func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 	// Closing the session would wait for calls to end. This cancels them.
 	defer context.AfterFunc(ctx, func() { _ = s.outcomes.Close() })()
 	return session.Wait()
+}
+
+// instructions name the tools, since some clients hide them until the model searches.
+func (s *server) instructions() string {
+	var names []string
+	for _, t := range s.tools() {
+		names = append(names, s.ToolPrefix+t.name)
+	}
+	return habits + " " + s.arrival() + " The tools are " + strings.Join(names, ", ") + "."
 }
 
 // arrival tells the model how a background job's result will come.

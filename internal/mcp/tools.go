@@ -30,21 +30,22 @@ func (s *server) tools() []tool {
 		newTool("job_list", looks, codec.OpList.Summary+"."+noPolls, plain(codec.OpList)),
 		newTool("job_get", looks, "Show one job or daemon."+noPolls, plain(codec.OpGet)),
 		newTool("job_output", looks, "Read a job's output so far. Pass next_offset back as offset to go on."+noPolls, newAction(codec.OpOutput, output)),
-		newTool("job_wait", takes, codec.OpWait.Summary+". Only for when you cannot go on without it."+unverified, consuming(codec.OpWait)),
+		newTool("job_wait", takes, codec.OpWait.Summary+". Only for when you cannot go on without it."+unverified, waiting(codec.OpWait, consume)),
 		newTool("job_stop", stops, codec.OpStop.Summary+".", plain(codec.OpStop)),
 		newTool("job_input", runs, "Send text, keys, a signal or the end of input to a daemon, or a job started with stdin or pty.", newAction(codec.OpInput, sendInput)),
 		newTool("daemon_start", runs, "Start a server or watcher that is meant to keep running. "+
 			"If it is not ready within 2 s, you are told when it is, and also if it exits: do not poll.", newAction(codec.OpDaemonStart, startDaemon)),
 		newTool("daemon_list", looks, codec.OpDaemonList.Summary+".", plain(codec.OpDaemonList)),
 		newTool("daemon_status", looks, codec.OpDaemonStatus.Summary+"."+noPolls, plain(codec.OpDaemonStatus)),
-		newTool("daemon_wait", looks, codec.OpDaemonWait.Summary+", such as a watcher's next build.", plain(codec.OpDaemonWait)),
+		newTool("daemon_wait", looks, codec.OpDaemonWait.Summary+", such as a watcher's next build.", waiting(codec.OpDaemonWait, ask)),
 		newTool("daemon_stop", stops, codec.OpDaemonStop.Summary+".", plain(codec.OpDaemonStop)),
 		newTool("daemon_restart", runs, codec.OpDaemonRestart.Summary+".", newAction(codec.OpDaemonRestart, restartDaemon)),
 		newTool("inbox", takes, "Take the results and messages that are ready; with wait_ms, wait for some."+noPolls,
 			newAction(codec.OpInbox, inbox).without("epoch", "max_chars")),
 		newTool("hub", steers, "Coordinate jobs and subagents."+unverified,
-			consuming(codec.OpHubJobs), consuming(codec.OpHubWait), consuming(codec.OpHubCancel), consuming(codec.OpHubSend), plain(codec.OpHubPeers), plain(codec.OpYield)),
-		newTool("adopt", steers, "Bring a running job or dead letter of an earlier conversation into this one, when the user asks.", plain(codec.OpAdopt)),
+			consuming(codec.OpHubJobs), waiting(codec.OpHubWait, consume), consuming(codec.OpHubCancel), waiting(codec.OpHubSend, consume), plain(codec.OpHubPeers), plain(codec.OpYield)),
+		newTool("adopt", steers, "Bring a running job or dead letter of an earlier conversation into this one, when the user asks.",
+			plain(codec.OpAdopt).without("from")), // only an operator takes from another session
 		newTool("read", looks, "Read what a pointer in a job's result refers to, such as agent://ID.",
 			newAction(codec.OpRead, read).with(codec.ParamsOf(&codec.OutputParams{}), "offset")),
 	}
@@ -80,7 +81,7 @@ func (t tool) choose(args arguments) (action, error) {
 	if len(t.actions) == 1 {
 		return t.actions[0], nil
 	}
-	at := slices.Index(t.ops(), args.text(opParam))
+	at := slices.Index(t.ops(), strings.ToLower(strings.TrimSpace(args.text(opParam))))
 	if delete(args, opParam); at < 0 {
 		return action{}, codec.InvalidArgument.Errorf("%s must be one of %s", opParam, strings.Join(t.ops(), ", "))
 	}
@@ -159,6 +160,9 @@ func consume[P, R any](ctx context.Context, c *call, op codec.Op[P, R], params P
 
 func inbox(ctx context.Context, c *call, params codec.InboxParams) error {
 	params.MaxChars = c.MaxChars / 4 // a result's fields take more room than its notice
+	if params.WaitMS > 0 {
+		params.WaitMS = c.waitMS("wait_ms", params.WaitMS)
+	}
 	if params.Peek {
 		return ask(ctx, c, codec.OpInbox, params)
 	}

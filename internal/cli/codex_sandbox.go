@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/jobcar/jobcar/internal/codex"
+)
+
+// codexSandboxCommand runs a job's shell in Codex's sandbox.
+func codexSandboxCommand() *cobra.Command {
+	return shellWrapper(codex.ConfineCommand, 2, func(args []string) (int, error) {
+		var plan codex.Confinement
+		if err := json.Unmarshal([]byte(args[0]), &plan); err != nil {
+			return 0, err
+		}
+		return plan.Run(args[1:])
+	})
+}
+
+// codexSandboxedCommand is what that runs inside the sandbox.
+func codexSandboxedCommand() *cobra.Command {
+	return shellWrapper(codex.ConfinedCommand, 1, codex.RunConfined)
+}
+
+// shellWrapper returns a hidden command that stands between a keeper and a job's shell.
+func shellWrapper(name string, leastArgs int, run func(args []string) (status int, err error)) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Hidden: true, DisableFlagParsing: true, Args: cobra.MinimumNArgs(leastArgs),
+		PersistentPreRun: func(*cobra.Command, []string) {}, // it acts as no session
+		RunE: func(_ *cobra.Command, args []string) error {
+			status, err := run(args)
+			if err != nil {
+				fmt.Fprintln(os.Stderr, "jobcar: cannot run the job in Codex's sandbox:", err)
+				status = 126
+			}
+			return exitStatus(status)
+		},
+	}
+}

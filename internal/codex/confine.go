@@ -1,0 +1,180 @@
+package codex
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/proc"
+)
+
+// A sandboxed job is three programs, one inside the other:
+//
+//	jobcar codex-sandbox PLAN SHELL ARGS…    adds the job's own directory to the sandbox
+//	codex sandbox …                          applies it
+//	jobcar codex-sandboxed SHELL ARGS…       runs the shell
+//
+// `codex sandbox` changes the directory and the environment, and dies of any
+// signal. So the first sends all three to the last through a pipe.
+const (
+	ConfineCommand  = "codex-sandbox"
+	ConfinedCommand = "codex-sandboxed"
+)
+
+// Confinement is the plan that ConfineCommand is given, as JSON.
+type Confinement struct {
+	// Program is Codex, and Env the environment to start it with.
+	Program string         `json:"program"`
+	Env     []string       `json:"env"`
+	State   map[string]any `json:"state"`
+	// Home is jobcar's state directory.
+	Home string `json:"home"`
+	// Offline takes the network away, where Codex would filter it through a proxy that ends with Codex.
+	Offline bool `json:"offline,omitempty"`
+}
+
+// place is the first message through the pipe. Each later one is a signal.
+type place struct {
+	Dir string
+	Env []string
+}
+
+// relayed are the signals that reach a job from its terminal, or from jobcar.
+var relayed = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
+
+func executable() (string, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+// state returns the sandbox with what a job needs: it may write its own result,
+// and nothing else in jobcar's home, even if that lies in a writable root.
+func (c Confinement) state(self string) (sandbox, error) {
+	s := sandbox(c.State)
+	home, homeErr := filepath.EvalSymlinks(c.Home)
+	own, ownErr := filepath.EvalSymlinks(filepath.Dir(os.Getenv(artifact.ResultVariable)))
+	if err := errors.Join(homeErr, ownErr); err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(own, home+"/") { // the path may go through a link, which a job could have changed
+		return nil, fmt.Errorf("$%s does not lie in %s", artifact.ResultVariable, home)
+	}
+	if s.hidesFiles() {
+		s.set(self, "read")
+	}
+	s.set(home, "deny") // it has the bus's secret, with which a job could start another outside the sandbox
+	s.set(own, "write")
+	if c.Offline {
+		s.profile()["network"] = "restricted"
+	}
+	return s, nil
+}
+
+// Run runs a job's shell in the sandbox, and returns its exit status.
+func (c Confinement) Run(argv []string) (int, error) {
+	self, selfErr := executable()
+	dir, dirErr := os.Getwd()
+	state, stateErr := c.state(self)
+	reader, writer, pipeErr := os.Pipe()
+	if err := errors.Join(selfErr, dirErr, stateErr, pipeErr); err != nil {
+		return 0, err
+	}
+	// A stop sends SIGTERM to the processes that have the job's id, and spares Codex's between them.
+	inside := []string{envProgram, proc.JobVariable + "=" + os.Getenv(proc.JobVariable), self, ConfinedCommand}
+	cmd := attached(slices.Concat([]string{c.Program, "sandbox", "--sandbox-state-json", string(codec.JSON.Encode(state)), "--"}, inside, argv))
+	cmd.Dir = state.dir()
+	cmd.Env = c.Env
+	cmd.ExtraFiles = []*os.File{reader}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of signals for the job's group
+	signals := make(chan os.Signal, len(relayed))
+	signal.Notify(signals, relayed...)
+	if err := errors.Join(cmd.Start(), reader.Close()); err != nil {
+		return 0, err
+	}
+	go func() { // until this process exits
+		messages := gob.NewEncoder(writer)
+		for err := messages.Encode(place{Dir: dir, Env: os.Environ()}); err == nil; {
+			err = messages.Encode(<-signals)
+		}
+	}()
+	return exitStatus(cmd)
+}
+
+// RunConfined is the part of Run that is inside the sandbox.
+func RunConfined(argv []string) (int, error) {
+	const pipe = 3
+	syscall.CloseOnExec(pipe)
+	messages := gob.NewDecoder(os.NewFile(pipe, "pipe"))
+	var at place
+	if err := messages.Decode(&at); err != nil {
+		return 0, err
+	}
+	// This outlives a signal, and the shell does not inherit an ignored one.
+	signal.Notify(make(chan os.Signal, 1), relayed...)
+	stopping := make(chan os.Signal, 1)
+	signal.Notify(stopping, syscall.SIGTERM)
+	cmd := attached(argv)
+	cmd.Dir = at.Dir
+	cmd.Env = at.Env
+	for _, name := range []string{"CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"} {
+		if value, set := os.LookupEnv(name); set {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	go func() { // until this process exits
+		var received syscall.Signal
+		for messages.Decode(&received) == nil {
+			if received != syscall.SIGTERM || !arrives(stopping) {
+				_ = syscall.Kill(-cmd.Process.Pid, received) // it may just have ended
+			}
+		}
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // as the part outside was
+	}()
+	return exitStatus(cmd)
+}
+
+// arrives reports whether this process gets a signal too. Then it was sent to each
+// of the job's processes, and passing it on would cut their clean-up short.
+func arrives(signals <-chan os.Signal) bool {
+	select {
+	case <-signals:
+		return true
+	case <-time.After(500 * time.Millisecond):
+		return false
+	}
+}
+
+// attached prepares a command with this process's standard streams.
+func attached(argv []string) *exec.Cmd {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return cmd
+}
+
+// exitStatus waits for a command, and returns its status as a shell would.
+func exitStatus(cmd *exec.Cmd) (int, error) {
+	if err := cmd.Wait(); cmd.ProcessState == nil {
+		return 0, err
+	}
+	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+		return 128 + int(status.Signal()), nil
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}

@@ -1,0 +1,119 @@
+package codex
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// The events at which a hook can stop a shell command.
+const (
+	preToolUse        = "PreToolUse"
+	permissionRequest = "PermissionRequest"
+)
+
+// shellTool is what hooks call Codex's shell tool.
+const shellTool = "Bash"
+
+// hook is one of the user's hooks, as app-server lists it.
+type hook struct {
+	Event      string `json:"eventName"`
+	Type       string `json:"handlerType"`
+	Command    string `json:"command"`
+	Matcher    string `json:"matcher"`
+	Async      bool   `json:"async"`
+	Enabled    bool   `json:"enabled"`
+	TimeoutSec int    `json:"timeoutSec"`
+	Source     string `json:"source"`
+	SourcePath string `json:"sourcePath"`
+	Trust      string `json:"trustStatus"`
+}
+
+// guardsShell reports whether the hook can stop a shell command at an event.
+func (h hook) guardsShell(event string) bool {
+	if !h.Enabled || h.Async || !strings.EqualFold(h.Event, event) {
+		return false
+	}
+	matcher, err := regexp.Compile(h.Matcher)
+	return err != nil || matcher.MatchString(shellTool) // `*` is no pattern, and matches all
+}
+
+// runHooks shows a command to the hooks that would see it in the shell tool. It
+// fails if one refuses. If one cannot be followed, it returns why.
+func (t *Turn) runHooks(ctx context.Context, event, command string) (doubt string, err error) {
+	for _, directory := range t.settings.Directories {
+		for _, h := range directory.Hooks {
+			trusted := h.Trust == "trusted" || h.Trust == "managed" || t.process.hasFlag("--dangerously-bypass-hook-trust")
+			switch {
+			case !h.guardsShell(event):
+			case !trusted && h.Source != "sessionFlags": // a profile's hook is listed as that, whatever its trust
+			case !trusted || h.Type != "command" || h.Source == "plugin":
+				doubt = fmt.Sprintf("a %s hook in %s guards the shell, and jobcar cannot run it", event, h.SourcePath)
+			default:
+				hookDoubt, err := t.runHook(ctx, h, event, command)
+				if err != nil {
+					return "", err
+				}
+				doubt = cmp.Or(doubt, hookDoubt)
+			}
+		}
+	}
+	return doubt, nil
+}
+
+// hookReply has the ways in which a hook's stdout can stop or change a command.
+type hookReply struct {
+	Decision string `json:"decision"`
+	Reason   string `json:"reason"`
+	Specific struct {
+		Decision     string `json:"permissionDecision"`
+		Reason       string `json:"permissionDecisionReason"`
+		UpdatedInput struct {
+			Command string `json:"command"`
+		} `json:"updatedInput"`
+		Request struct {
+			Behavior string `json:"behavior"`
+			Message  string `json:"message"`
+		} `json:"decision"`
+	} `json:"hookSpecificOutput"`
+}
+
+func (t *Turn) runHook(ctx context.Context, h hook, event, command string) (doubt string, err error) {
+	hookCtx, cancel := context.WithTimeout(ctx, time.Duration(h.TimeoutSec)*time.Second)
+	defer cancel()
+	mode := "default"
+	if t.approval.name == "never" {
+		mode = "bypassPermissions"
+	}
+	var stdout, stderr bytes.Buffer
+	cmd := t.process.command(hookCtx, t.process.shell(), "-c", h.Command)
+	cmd.Dir = t.Dir
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdin = bytes.NewReader(codec.JSON.Encode(map[string]any{
+		"hook_event_name": event, "session_id": t.Thread, "turn_id": t.ID, "transcript_path": codec.OrNil(t.transcript), "cwd": t.Dir, "model": t.Model,
+		"permission_mode": mode, "tool_name": shellTool, "tool_input": map[string]string{"command": command}, "tool_use_id": codec.RandomToken(),
+	}))
+	runErr := cmd.Run()
+	var reply hookReply
+	_ = json.Unmarshal(stdout.Bytes(), &reply) // most hooks print nothing
+	const blocks, notFound = 2, 127
+	switch status, specific := cmd.ProcessState.ExitCode(), reply.Specific; {
+	case status == blocks || reply.Decision == "block" || specific.Decision == "deny" || specific.Request.Behavior == "deny":
+		reason := cmp.Or(specific.Reason, specific.Request.Message, reply.Reason, strings.TrimSpace(stderr.String()))
+		return "", codec.PermissionDenied.Errorf("a %s hook of Codex refuses this command: %.1000s", event, reason)
+	case status < 0 || status == notFound:
+		return fmt.Sprintf("a %s hook in %s guards the shell, and did not answer: %v", event, h.SourcePath, runErr), nil
+	case specific.Decision == "ask":
+		return fmt.Sprintf("a %s hook asks for approval: %.1000s", event, specific.Reason), nil
+	case specific.UpdatedInput.Command != "" && specific.UpdatedInput.Command != command:
+		return fmt.Sprintf("a %s hook would change it to `%.1000s`", event, specific.UpdatedInput.Command), nil
+	}
+	return "", nil
+}

@@ -1,0 +1,65 @@
+package mcp
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness"
+)
+
+// A client gives up on a call after a time of its own, and the model then learns
+// nothing, not even its job's id. So every call is answered before that.
+const (
+	// usualWait suits the TypeScript client, which gives a call 60 s.
+	usualWait = 50 * time.Second
+	// adapterWait suits an adapter, which has its harness give a call an hour.
+	adapterWait = 55 * time.Minute
+	// overrun is how long past its wait a call may take before it is given up.
+	overrun = 5 * time.Second
+)
+
+func usualMaxWait(h harness.Harness) time.Duration {
+	if h == "" {
+		return usualWait
+	}
+	return adapterWait
+}
+
+// waitMS returns how many milliseconds the call may still wait, of those in a parameter.
+func (c *call) waitMS(param string, ms int64) int64 {
+	limit := c.MaxWait
+	if _, given := c.args[param]; !given || ms == 0 {
+		limit = min(limit, usualWait)
+	}
+	left := max(1, (limit - time.Since(c.began)).Milliseconds())
+	if ms == 0 {
+		return left
+	}
+	return min(ms, left)
+}
+
+// waiting is the action of an operation that waits for up to timeout_ms.
+func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, codec.Op[P, R], P) error) action {
+	const param = "timeout_ms"
+	isTimeout := func(p codec.Param) bool { return p.Name == param }
+	a := newAction(op, func(ctx context.Context, c *call, params P) error {
+		all := codec.ParamsOf(&params)
+		if ms := all[slices.IndexFunc(all, isTimeout)].In(&params).Interface().(*int64); *ms > 0 {
+			*ms = c.waitMS(param, *ms)
+		}
+		return perform(ctx, c, op, params)
+	})
+	a.params[slices.IndexFunc(a.params, isTimeout)].Default = string(codec.JSON.Encode(usualWait.Milliseconds()))
+	return a
+}
+
+// overdue is the error of a call that has run out of time.
+func (c *call) overdue() error {
+	waited := time.Since(c.began).Round(time.Second)
+	if id := c.started.Load(); id != nil {
+		return codec.Unavailable.Errorf("job %s was started, but its sidecar has not answered for %s; its result will come by itself", *id, waited)
+	}
+	return codec.Unavailable.Errorf("this was not done within %s, and may still take effect; `jobcar list` shows where jobs stand", waited)
+}

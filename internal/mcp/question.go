@@ -1,0 +1,89 @@
+//nolint:staticcheck // see roots.go
+package mcp
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// question is the error of an attempt that needs an answer from the client.
+type question struct {
+	id      string
+	request sdk.InputRequest
+}
+
+func (q *question) Error() string { return "the client must answer " + q.id }
+
+// result puts the question to the client. One that retries the call brings only
+// its latest answer, so the roots that it gave earlier travel as the request's state.
+func (q *question) result(answers sdk.InputResponseMap) *sdk.CallToolResult {
+	result := &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{q.id: q.request}}
+	if roots, answered := answers[rootsInput]; answered {
+		result.RequestState = string(codec.JSON.Encode(roots))
+	}
+	return result
+}
+
+// answersIn returns the answers that a request brings.
+func answersIn(request *sdk.CallToolRequest) sdk.InputResponseMap {
+	answers := sdk.InputResponseMap{}
+	if roots := new(sdk.ListRootsResult); json.Unmarshal([]byte(request.Params.RequestState), roots) == nil {
+		answers[rootsInput] = roots
+	}
+	maps.Copy(answers, request.Params.InputResponses)
+	return answers
+}
+
+// retriesItself reports whether the client takes a question as a call's result,
+// and then calls again. An older one is sent a request.
+func retriesItself(request *sdk.CallToolRequest) bool {
+	return request.ProtocolVersion() >= "2026-07-28"
+}
+
+// askDirectly adds an older client's answers to answers. The SDK would do this,
+// but only once for a call, and it fails the call if the roots cannot be listed.
+func askDirectly(ctx context.Context, session *sdk.ServerSession, questions sdk.InputRequestMap, answers sdk.InputResponseMap) error {
+	for id, request := range questions {
+		switch request := request.(type) {
+		case *sdk.ListRootsParams:
+			ctx, cancel := context.WithTimeout(ctx, rootsPatience)
+			answers[id], _ = session.ListRoots(ctx, request) // without roots, jobs run in the server's directory
+			cancel()
+		case *sdk.ElicitParams:
+			answer, err := session.Elicit(ctx, request)
+			if err != nil {
+				return unaskable(request.Message, err)
+			}
+			answers[id] = answer
+		}
+	}
+	return nil
+}
+
+func unaskable(message string, cause any) error {
+	return codec.PermissionDenied.Errorf("the user must approve this, but could not be asked (%v): %.2000s", cause, message)
+}
+
+// confirm returns nil once the user has said yes to message.
+func (c *call) confirm(message string) error {
+	id := fmt.Sprintf("approval-%.8x", sha256.Sum256([]byte(message))) // a yes counts only for what was shown
+	answer, answered := c.answers[id]
+	if !answered {
+		if codec.OrZero(c.request.ClientCapabilities()).Elicitation == nil {
+			return unaskable(message, "the client has no way to ask")
+		}
+		noFields := map[string]any{"type": "object", "properties": map[string]any{}}
+		return &question{id: id, request: &sdk.ElicitParams{Mode: "form", Message: message, RequestedSchema: noFields}}
+	}
+	if result, _ := answer.(*sdk.ElicitResult); codec.OrZero(result).Action != "accept" {
+		return codec.PermissionDenied.Errorf("this was not approved: %.2000s", message)
+	}
+	return nil
+}
