@@ -175,8 +175,18 @@ func TestTopLetsNoControlThrough(t *testing.T) {
 		drawn = readFile(t, w.path("drawn"))
 		return strings.Contains(drawn, "restored")
 	})
-	own := regexp.MustCompile(`\x1b\[(\d+H\x1b\[2K|(1|2|7|3[1236])?m|\?(1049|25|7|2004)[hl])`)
-	lacks(t, own.ReplaceAllString(drawn, ""), "\x1b", "\a", "\u009b", "\u202e", "\t", "\xff")
+	lacks(t, drawn, "seized", "eA==", "\x1b]", "\x1b[41m", "\a", "\u009b", "\u202e", "\xff")
+}
+
+func TestTopShowsATerminalJobsScreen(t *testing.T) {
+	w := newWorld(t)
+	w.startAs("counter", `printf '\033[?1049hpassed: 0\033[2;1Hfailed: 0\033[1;9H15'; sleep 1000`, "--pty")
+	win := w.top()
+	win.shows("counter +running")
+	win.press("Down", "Enter")
+	win.shows(`^passed: 15\nfailed: 0$`)
+	win.press("Escape")
+	win.shows("!passed")
 }
 
 func TestTopOutlastsTheBrokerAndStartsNothing(t *testing.T) {

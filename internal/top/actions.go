@@ -9,42 +9,49 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// action is a change that waits for the viewer's yes. It is bound to its job, since
-// rows move meanwhile.
+// action is a change that waits for the viewer's yes. It is bound to its job,
+// because the rows may move in the meantime.
 type action struct {
 	question string
 	// do returns what to say when it has worked.
 	do func(context.Context) (string, error)
 }
 
-func stopping(a address, j *job) (*action, error) {
+func stopAction(r route, j *job) (*action, error) {
 	if j.status.Ended() {
 		return nil, fmt.Errorf("%s has already ended", j.id)
 	}
-	return &action{fmt.Sprintf("stop %s (%s)?", j.id, j.label), func(ctx context.Context) (string, error) {
-		reply, err := ask(ctx, a.link, a.via, a.owner, codec.OpStop, codec.JobRef{JobID: a.id})
-		return fmt.Sprintf("%s is %s", a.id, codec.OrZero(reply).Job.Status), err
-	}}, nil
+	stop := func(ctx context.Context) (string, error) {
+		reply, err := call(ctx, r.conn, r.sidecar, r.owner, codec.OpStop, codec.JobRef{JobID: r.id})
+		if err != nil {
+			return "", err
+		}
+		return fmt.Sprintf("%s is %s", r.id, reply.Job.Status), nil
+	}
+	return &action{question: fmt.Sprintf("stop %s (%s)?", j.id, j.label), do: stop}, nil
 }
 
-// adopting brings a job into the current epoch of the session into.
-func adopting(a address, j *job, into string) (*action, error) {
-	params, caller := codec.AdoptParams{JobRef: codec.JobRef{JobID: j.id}}, into
-	if into != j.owner {
-		params.From, caller = j.owner, subjects.Operator
-	}
+// adoptAction brings a job into the current epoch of the session into.
+func adoptAction(c *connection, j *job, into string) (*action, error) {
 	switch {
 	case j.status.Ended() && j.dead == "":
 		return nil, fmt.Errorf("%s is neither running nor a dead letter", j.id)
 	case codec.IsJobID(into):
 		return nil, errors.New("its owner is a job; A adopts it into your own session")
 	}
-	return &action{fmt.Sprintf("adopt %s into %s (%s)?", j.id, into, j.label), func(ctx context.Context) (string, error) {
-		reply, err := ask(ctx, a.link, into, caller, codec.OpAdopt, params)
+	params := codec.AdoptParams{JobRef: codec.JobRef{JobID: j.id}}
+	caller := into
+	if into != j.owner {
+		params.From = j.owner
+		caller = subjects.Operator
+	}
+	adopt := func(ctx context.Context) (string, error) {
+		reply, err := call(ctx, c, into, caller, codec.OpAdopt, params)
 		if err != nil {
 			return "", err
 		}
-		a.link.chores.add(into, needJobs|needLetters) // no event tells of it
-		return fmt.Sprintf("%s now belongs to epoch %d of %s", a.id, reply.Epoch, reply.Session), nil
-	}}, nil
+		c.queue.add(into, needJobs|needDeadLetters) // no event tells of an adoption
+		return fmt.Sprintf("%s now belongs to epoch %d of %s", params.JobID, reply.Epoch, reply.Session), nil
+	}
+	return &action{question: fmt.Sprintf("adopt %s into %s (%s)?", j.id, into, j.label), do: adopt}, nil
 }

@@ -3,116 +3,154 @@ package top
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/terminal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// outputKept is how much of the end of a job's output is shown.
-const outputKept = 64 << 10
+// maxOutput is how much of the end of a job's output is shown.
+const maxOutput = 64 << 10
 
-// address says how to reach a job. If it changes, the job is asked about anew.
-type address struct {
-	link      *link
+// route says how to reach a job. When it changes, the job's detail is fetched anew.
+type route struct {
+	conn      *connection
 	id, owner string
-	// via is its owner's sidecar, which has to learn of a stop; or else its runner.
-	via    string
-	live   bool
-	status codec.Status
+	// sidecar is the owner's, which has to learn of a stop; or else the runner's.
+	sidecar string
+	live    bool
+	status  codec.Status
+	pty     bool
 }
 
-// addressOf needs the lock.
-func (b *board) addressOf(j *job) address {
-	via := b.sidecarOf(j.owner)
-	if !b.live(via) {
-		via = j.runner
+func (s *state) routeTo(j *job) route {
+	sidecar := s.sidecarOf(j.owner)
+	if !s.isLive(sidecar) {
+		sidecar = j.runner
 	}
-	return address{b.link, j.id, j.owner, via, b.live(via), j.status}
+	return route{conn: s.conn, id: j.id, owner: j.owner, sidecar: sidecar, live: s.isLive(sidecar), status: j.status, pty: j.pty}
 }
 
-// detail is what is shown of the selected job. The board's lock guards it.
+// detail is the output and history of one job, kept up to date in the background.
+// The state's lock guards it.
 type detail struct {
-	address
-	stop     context.CancelFunc
-	whyAgain bell.Bell
-	looks    int // at its owner, when its history was last asked for
+	route
+	stop         context.CancelFunc
+	ownerChanged bell.Bell
+	ownerFetches int
 
-	output            string
-	steps             []codec.Step
-	outputErr, whyErr error
+	output                string
+	steps                 []codec.Step
+	outputErr, historyErr error
 }
 
-// dwell keeps a cursor that is passing by from asking anything.
-func dwell(ctx context.Context) bool {
-	rest(ctx, 0)
-	return ctx.Err() == nil
+// replace stops following a job, and starts to follow the one on a route, if any.
+func (d *detail) replace(ctx context.Context, background *sync.WaitGroup, r route) *detail {
+	if d.stop != nil {
+		d.stop()
+	}
+	next := &detail{route: r, ownerChanged: bell.New()}
+	if d.id == r.id { // so that the pane does not flicker
+		next.output = d.output
+		next.steps = d.steps
+	}
+	if r.conn != nil {
+		ctx, next.stop = context.WithCancel(ctx)
+		background.Go(func() { next.followOutput(ctx) })
+		background.Go(func() { next.followHistory(ctx) })
+	}
+	return next
+}
+
+// noteOwnerFetches has the history fetched again whenever the job's owner has been.
+func (d *detail) noteOwnerFetches(fetches int) {
+	if fetches != d.ownerFetches {
+		d.ownerFetches = fetches
+		d.ownerChanged.Ring()
+	}
 }
 
 // followOutput keeps the end of the output in d, and skips what comes too fast to be shown.
 func (d *detail) followOutput(ctx context.Context) {
 	const longWait = 10 * time.Minute
-	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: d.id}, MaxBytes: outputKept}}
+	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: d.id}, MaxBytes: maxOutput}}
 	var kept []byte
-	for skipped := false; skipped || dwell(ctx); {
-		chunk, err := ask(ctx, d.link, d.via, d.owner, codec.OpLogs, p)
-		if ctx.Err() != nil {
-			return
-		} else if err != nil {
-			d.link.board.write(func() { d.outputErr = err })
+	justSkipped := false
+	sleep(ctx, minPause) // a cursor that is passing by asks nothing
+	for ctx.Err() == nil {
+		chunk, err := call(ctx, d.conn, d.sidecar, d.owner, codec.OpLogs, p)
+		if err != nil {
+			d.conn.state.write(func() { d.outputErr = err })
 			return
 		}
-		// Never twice running, or a job that outruns this would show nothing.
-		behind := chunk.Size-chunk.NextOffset > outputKept
-		if skipped = behind && !skipped; skipped {
-			kept, p.Offset = nil, chunk.Size-outputKept
+		// It never skips twice in a row, or a job that outruns it would show nothing.
+		justSkipped = !justSkipped && chunk.Size-chunk.NextOffset > maxOutput
+		if justSkipped {
+			kept = nil
+			p.Offset = chunk.Size - maxOutput
 			continue
 		}
+		began := time.Now()
 		kept = append(kept, chunk.Data...)
-		kept = kept[max(0, len(kept)-outputKept):]
-		text := screen.Render(kept[:screen.WholeRunes(kept)])
-		d.link.board.write(func() { d.output = text })
-		if p.Offset, p.WaitMS = chunk.NextOffset, longWait.Milliseconds(); chunk.Ended && p.Offset >= chunk.Size {
+		kept = kept[max(0, len(kept)-maxOutput):]
+		text := d.visibleText(kept[:screen.WholeRunes(kept)])
+		d.conn.state.write(func() { d.output = text })
+		if chunk.Ended && chunk.NextOffset >= chunk.Size {
 			return
 		}
+		p.Offset = chunk.NextOffset
+		p.WaitMS = longWait.Milliseconds()
+		throttle(ctx, time.Since(began))
 	}
 }
 
-// followWhy keeps the result's history in d, until that is complete.
-func (d *detail) followWhy(ctx context.Context) {
-	for dwell(ctx) {
+func (d *detail) visibleText(output []byte) string {
+	if !d.pty {
+		return screen.Render(output)
+	}
+	text, _ := terminal.Render(output, 0, nil) // a problem is told in the text
+	return text
+}
+
+// followHistory keeps the result's history in d, until that is complete.
+func (d *detail) followHistory(ctx context.Context) {
+	// The pause keeps a cursor that is passing by from asking anything.
+	for sleep(ctx, minPause); ctx.Err() == nil; sleep(ctx, minPause) {
 		began := time.Now()
-		history, err := d.why(ctx)
-		if ctx.Err() != nil {
-			return
-		}
+		history, err := d.fetchHistory(ctx)
 		steps := codec.OrZero(history).Events
-		d.link.board.write(func() { d.steps, d.whyErr = steps, err })
-		// Until a job ends, only its status has news; and a consumed result has no more.
-		if err == nil && (!d.status.Ended() || slices.ContainsFunc(steps, func(s codec.Step) bool { return s.Event == "consumed" })) {
+		d.conn.state.write(func() {
+			d.steps = steps
+			d.historyErr = err
+		})
+		// A job's end changes its route, which starts this again.
+		consumed := slices.ContainsFunc(steps, func(s codec.Step) bool { return s.Event == "consumed" })
+		if err == nil && (!d.status.Ended() || consumed) {
 			return
 		}
-		rest(ctx, time.Since(began))
+		throttle(ctx, time.Since(began))
 		select {
-		case <-d.whyAgain:
+		case <-d.ownerChanged:
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (a address) why(ctx context.Context) (*codec.History, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (r route) fetchHistory(ctx context.Context) (*codec.History, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	caller := a.owner
-	if a.via != a.owner && a.link.streams != nil {
+	caller := r.owner
+	if r.sidecar != r.owner && r.conn.streams != nil {
 		caller = subjects.Operator
 	}
-	history, err := ask(ctx, a.link, a.via, caller, codec.OpWhy, codec.JobRef{JobID: a.id})
-	if codec.Unavailable.Is(err) && a.link.streams != nil {
-		return delivery.History(ctx, a.link.streams, a.owner, a.id, nil)
+	history, err := call(ctx, r.conn, r.sidecar, caller, codec.OpWhy, codec.JobRef{JobID: r.id})
+	if codec.Unavailable.Is(err) && r.conn.streams != nil {
+		return delivery.History(ctx, r.conn.streams, r.owner, r.id, nil)
 	}
 	return history, err
 }

@@ -4,44 +4,39 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/clipperhouse/displaywidth"
+	"github.com/charmbracelet/x/ansi"
 )
 
-// style is the parameter of a terminal's "select graphic rendition".
-type style string
-
-const (
-	plain   style = ""
-	bold    style = "1"
-	faint   style = "2"
-	reverse style = "7"
-	red     style = "31"
-	green   style = "32"
-	yellow  style = "33"
-	cyan    style = "36"
+// The styles come from package ansi, on which Lip Gloss is built. Importing Lip
+// Gloss itself would make every jobcar command run `tmux info` as it starts,
+// when on a terminal in tmux.
+var (
+	plain   ansi.Style
+	bold    = ansi.NewStyle().Bold()
+	faint   = ansi.NewStyle().Faint()
+	reverse = ansi.NewStyle().Reverse(true)
+	red     = ansi.NewStyle().ForegroundColor(ansi.Red)
+	green   = ansi.NewStyle().ForegroundColor(ansi.Green)
+	yellow  = ansi.NewStyle().ForegroundColor(ansi.Yellow)
+	cyan    = ansi.NewStyle().ForegroundColor(ansi.Cyan)
 )
 
-func (s style) isColour() bool { return len(s) > 1 }
-
+// span is text in one style. The text may be anybody's.
 type span struct {
-	style style
+	style ansi.Style
 	text  string
 }
 
-// line is one row of the screen. Its text may be anybody's.
+// line is one row of the screen.
 type line []span
 
-// draw returns at most width cells.
-func (l line) draw(width int, colour bool) string {
+// render returns at most width cells.
+func (l line) render(width int) string {
 	var out strings.Builder
 	for _, s := range l {
-		text := cut(s.text, width)
-		width -= displaywidth.String(text)
-		if s.style == plain || s.style.isColour() && !colour {
-			out.WriteString(text)
-		} else {
-			out.WriteString("\x1b[" + string(s.style) + "m" + text + "\x1b[m")
-		}
+		text := truncate(s.text, width)
+		width -= ansi.StringWidth(text)
+		out.WriteString(s.style.Styled(text))
 	}
 	return out.String()
 }
@@ -55,49 +50,51 @@ func (l line) highlighted(width int) line {
 	return line{{reverse, pad(text.String(), width)}}
 }
 
-// inert drops what a terminal would act on, and what would reorder a line.
-func inert(text string) string {
-	const joiner = '\u200d' // of emoji
+// sanitize drops what a terminal would act on, and what would reorder a line.
+func sanitize(text string) string {
+	const emojiJoiner = '\u200d'
 	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) || r != joiner && unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp) {
+		if unicode.IsControl(r) || r != emojiJoiner && unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp) {
 			return -1
 		}
 		return r
 	}, text)
 }
 
-func cut(text string, width int) string {
+// truncate returns at most width cells, sanitized.
+func truncate(text string, width int) string {
 	if width <= 0 {
 		return ""
 	}
-	return displaywidth.TruncateString(inert(text), width, "…")
+	return ansi.Truncate(sanitize(text), width, "…")
 }
 
 // pad returns exactly width cells.
 func pad(text string, width int) string {
-	text = cut(text, width)
-	return text + strings.Repeat(" ", max(0, width-displaywidth.String(text)))
+	text = truncate(text, width)
+	return text + strings.Repeat(" ", max(0, width-ansi.StringWidth(text)))
 }
 
 // wrap breaks text into rows of at most width cells.
 func wrap(text string, width int) (rows []string) {
-	const tab = 8
 	for whole := range strings.Lines(text) {
-		var row strings.Builder
-		used := 0
-		for i, part := range strings.Split(whole, "\t") {
-			if part = inert(part); i > 0 {
-				part = strings.Repeat(" ", tab-used%tab) + part
-			}
-			for characters := displaywidth.StringGraphemes(part); characters.Next(); used += characters.Width() {
-				if used > 0 && used+characters.Width() > width {
-					rows, used = append(rows, row.String()), 0
-					row.Reset()
-				}
-				row.WriteString(characters.Value())
-			}
-		}
-		rows = append(rows, row.String())
+		wrapped := ansi.Hardwrap(expandTabs(whole), width, true)
+		rows = append(rows, strings.Split(wrapped, "\n")...)
 	}
 	return rows
+}
+
+// expandTabs also sanitizes.
+func expandTabs(text string) string {
+	const tabWidth = 8
+	var out strings.Builder
+	parts := strings.Split(text, "\t")
+	for i, part := range parts {
+		part = sanitize(part)
+		out.WriteString(part)
+		if i < len(parts)-1 {
+			out.WriteString(strings.Repeat(" ", tabWidth-ansi.StringWidth(part)%tabWidth))
+		}
+	}
+	return out.String()
 }

@@ -6,51 +6,77 @@ import (
 	"strings"
 	"time"
 
-	"github.com/clipperhouse/displaywidth"
+	"github.com/charmbracelet/x/ansi"
 )
 
 // pane shows the selected job: its command, its history, and the end of its output.
-func (v *view) pane(width, height int) []line {
-	j, d := v.board.jobs[v.selected], v.detail
+type pane struct {
+	detail       *detail
+	scrolledBack int // rows from the end of the output
+}
+
+func (p *pane) lines(j *job, width, height int) []line {
 	if height == 0 {
 		return nil
-	} else if j == nil {
-		return []line{rule("select a job to see its output and why", width)}
 	}
-	title := []string{j.id, string(j.status), j.ending, j.url}
-	if j.restarts > 0 {
-		title = append(title, counted(j.restarts, "restart"))
+	if j == nil {
+		return []line{divider("select a job to see its output and why", width)}
 	}
-	lines := []line{rule(strings.Join(slices.DeleteFunc(append(title, j.label), func(s string) bool { return s == "" }), " · "), width)}
+	lines := []line{divider(titleOf(j), width)}
 	if j.command != "" {
 		lines = append(lines, line{{faint, "$ "}, {plain, j.command}})
 	}
-	for _, step := range d.steps[max(0, len(d.steps)-max(1, height/2-1)):] {
-		lines = append(lines, line{{faint, time.UnixMilli(step.At).Format("15:04:05 ")}, {bold, fmt.Sprintf("%-10s", step.Event)}, {plain, step.Detail}})
+	lines = append(lines, p.historyLines(max(1, height/2-1))...)
+	return append(lines, p.outputLines(j, width, height-len(lines))...)
+}
+
+func titleOf(j *job) string {
+	parts := []string{j.id, string(j.status), j.ending, j.url}
+	if j.restarts > 0 {
+		parts = append(parts, plural(j.restarts, "restart"))
 	}
-	if d.whyErr != nil {
-		lines = append(lines, line{{red, "why: " + d.whyErr.Error()}})
+	parts = append(parts, j.label)
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " · ")
+}
+
+func (p *pane) historyLines(maxSteps int) (lines []line) {
+	steps := p.detail.steps
+	for _, step := range steps[max(0, len(steps)-maxSteps):] {
+		at := time.UnixMilli(step.At).Format("15:04:05 ")
+		lines = append(lines, line{{faint, at}, {bold, fmt.Sprintf("%-10s", step.Event)}, {plain, step.Detail}})
 	}
-	output, heading := d.output, "output"
-	switch {
-	case d.outputErr == nil:
-	case j.tail != "":
-		output, heading = j.tail, "output, from its dead letter"
-	default:
-		heading = "output: " + d.outputErr.Error()
+	if err := p.detail.historyErr; err != nil {
+		lines = append(lines, line{{red, "why: " + err.Error()}})
 	}
-	rows, room := wrap(output, width), max(0, height-len(lines)-1)
-	if v.back = min(v.back, max(0, len(rows)-room)); v.back > 0 {
-		heading += ", " + counted(v.back, "line") + " before its end"
+	return lines
+}
+
+func (p *pane) outputLines(j *job, width, height int) []line {
+	output := p.detail.output
+	title := "output"
+	switch err := p.detail.outputErr; {
+	case err != nil && j.deadOutput != "":
+		output = j.deadOutput
+		title = "output, from its dead letter"
+	case err != nil:
+		title = "output: " + err.Error()
 	}
-	lines = append(lines, rule(heading, width))
-	for _, text := range rows[max(0, len(rows)-v.back-room) : len(rows)-v.back] {
+	rows := wrap(output, width)
+	room := max(0, height-1)
+	p.scrolledBack = min(p.scrolledBack, max(0, len(rows)-room))
+	if p.scrolledBack > 0 {
+		title += ", " + plural(p.scrolledBack, "line") + " before its end"
+	}
+	lines := []line{divider(title, width)}
+	end := len(rows) - p.scrolledBack
+	for _, text := range rows[max(0, end-room):end] {
 		lines = append(lines, line{{plain, text}})
 	}
 	return lines
 }
 
-func rule(title string, width int) line {
-	title = cut(" "+title+" ", width-2)
-	return line{{faint, "──"}, {bold, title}, {faint, strings.Repeat("─", max(0, width-2-displaywidth.String(title)))}}
+func divider(title string, width int) line {
+	title = truncate(" "+title+" ", width-2)
+	rest := strings.Repeat("─", max(0, width-2-ansi.StringWidth(title)))
+	return line{{faint, "──"}, {bold, title}, {faint, rest}}
 }

@@ -3,7 +3,10 @@
 // It only looks: it consumes no result, opens no session and starts no sidecar.
 // It asks the bus something when it connects, when a message says that something
 // has changed, and when a key is pressed; never because time has passed. All text
-// reaches the terminal through line.draw, which lets no control character by.
+// reaches the terminal through line.render, which drops every control character.
+//
+// A watcher keeps the state up to date from the bus. The model, which Bubble Tea
+// runs, lays the state out as a tree and draws it.
 package top
 
 import (
@@ -12,22 +15,22 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
-	"time"
 
+	tea "charm.land/bubbletea/v2"
+	"github.com/charmbracelet/colorprofile"
+	"golang.org/x/term"
+
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/local"
 )
 
-// framePause bounds how often news is drawn. A key is answered at once.
-const framePause = 100 * time.Millisecond
-
 // Run shows the view on the process's terminal, until it is quit.
 func Run(ctx context.Context, target local.Target) error {
-	if err := checkTerminal(); err != nil {
-		return err
+	if !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stdout.Fd())) || os.Getenv("TERM") == "dumb" {
+		return codec.InvalidArgument.Errorf("top needs a terminal, for both input and output; a script can use `jobcar session list`, `list` and `dead list`")
 	}
-	board := newBoard()
-	watcher := &watcher{target: target, board: board}
-	first, err := watcher.connect(ctx)
+	w := &watcher{target: target, state: newState()}
+	first, err := w.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -35,43 +38,16 @@ func Run(ctx context.Context, target local.Target) error {
 	defer background.Wait()
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer stop()
-	background.Go(func() { watcher.run(ctx, first) })
+	background.Go(func() { w.run(ctx, first) })
 
-	resized := make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
-	defer signal.Stop(resized)
-	terminal, err := openTerminal()
-	if err != nil {
-		return err
+	colours := colorprofile.ANSI
+	if os.Getenv("NO_COLOR") != "" {
+		colours = colorprofile.ASCII
 	}
-	defer terminal.close()
-	v := &view{ctx: ctx, background: &background, board: board, self: target.Session, folded: map[string]bool{}, detail: &detail{}}
-	for keys := readKeys(ctx, os.Stdin); ; {
-		lines, ticking := v.frame(terminal.size())
-		if err := terminal.draw(lines); err != nil {
-			return err
-		}
-		var tick <-chan time.Time
-		if ticking {
-			tick = time.After(time.Second)
-		}
-		for news, pause := (chan struct{})(nil), time.After(framePause); ; {
-			select {
-			case <-pause:
-				news = board.changed
-				continue
-			case <-news:
-			case <-tick:
-			case <-resized:
-				terminal.forget()
-			case pressed, open := <-keys:
-				if !open || v.press(pressed) {
-					return nil
-				}
-			case <-ctx.Done():
-				return nil
-			}
-			break
-		}
+	m := newModel(ctx, &background, w.state, target.Session)
+	_, err = tea.NewProgram(m, tea.WithContext(ctx), tea.WithoutSignalHandler(), tea.WithColorProfile(colours)).Run()
+	if ctx.Err() != nil {
+		return nil // a signal is one of the ways to quit
 	}
+	return err
 }

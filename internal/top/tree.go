@@ -2,7 +2,6 @@ package top
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -13,80 +12,71 @@ import (
 type tab int
 
 const (
-	overview tab = iota
-	allJobs
-	daemons
-	pending
-	deadLetters
-	tabs // how many there are
+	overviewTab tab = iota
+	allTab
+	daemonsTab
+	pendingTab
+	deadTab
+	tabCount
 )
 
 // row is a session, a job, or a note of how many jobs were left out.
 type row struct {
 	key    string // a session's name or a job's id; empty for a note
-	branch string
+	branch string // the lines that lead to it
 	job    *job
 	hidden int
 }
 
-// tally counts jobs.
-type tally struct{ running, queued, daemons, dead int }
-
-func (t *tally) add(j *job) {
-	switch {
-	case j.dead != "":
-		t.dead++
-	case j.status.Ended():
-	case j.kind == codec.DaemonKind:
-		t.daemons++
-	case j.status == codec.Queued:
-		t.queued++
-	default:
-		t.running++
-	}
-}
-
-// tree is the board laid out in rows.
+// tree is the state laid out in rows, for one frame. It needs the state's lock.
 type tree struct {
-	*view
-	owned map[string][]*job
-	rows  []row
-	total tally
-	roots int
+	state   *state
+	list    *list
+	byOwner map[string][]*job
+
+	rows         []row
+	total        counts
+	sessionCount int
 }
 
-// layOut needs the board's lock.
-func (v *view) layOut() *tree {
-	t := &tree{view: v, owned: v.board.byOwner()}
-	for _, j := range v.board.jobs {
+func newTree(s *state, l *list) *tree {
+	t := &tree{state: s, list: l, byOwner: s.jobsByOwner()}
+	for _, j := range s.jobs {
 		t.total.add(j)
 	}
-	sessions := slices.DeleteFunc(slices.Collect(maps.Values(v.board.sessions)), func(s *session) bool {
-		name := s.Session.Session
-		if !codec.IsJobID(name) {
-			return false
+	roots := t.roots()
+	t.sessionCount = len(roots)
+	for _, root := range roots {
+		name := root.name()
+		below := t.rowsBelow(name)
+		alwaysShown := l.tab == overviewTab || l.tab == allTab || l.tab == pendingTab && root.Pending > 0
+		if len(below) == 0 && !alwaysShown {
+			continue
 		}
-		// A job's session is shown as that job, if the job is known.
-		unused := len(t.owned[name]) == 0 && s.Pending == 0
-		if unused && s.Closed {
-			delete(v.board.sessions, name)
-		}
-		return unused || v.board.jobs[name] != nil
-	})
-	slices.SortFunc(sessions, func(x, y *session) int {
-		return cmp.Or(x.rank()-y.rank(), strings.Compare(x.Session.Session, y.Session.Session))
-	})
-	t.roots = len(sessions)
-	for _, s := range sessions {
-		name := s.Session.Session
-		below := t.below(name)
-		if len(below) > 0 || v.tab <= allJobs || v.tab == pending && s.Pending > 0 {
-			if t.rows = append(t.rows, row{key: name}); !v.folded[name] {
-				t.rows = append(t.rows, below...)
-			}
+		t.rows = append(t.rows, row{key: name})
+		if !l.folded[name] {
+			t.rows = append(t.rows, below...)
 		}
 	}
 	return t
+}
+
+// roots returns the sessions that have a row of their own, the live ones first.
+// It also forgets those of jobs, once closed and empty.
+func (t *tree) roots() (roots []*session) {
+	for name, s := range t.state.sessions {
+		empty := len(t.byOwner[name]) == 0 && s.Pending == 0
+		switch {
+		case !codec.IsJobID(name):
+			roots = append(roots, s)
+		case empty && s.Closed:
+			delete(t.state.sessions, name)
+		case !empty && t.state.jobs[name] == nil: // else the job's row stands for its session
+			roots = append(roots, s)
+		}
+	}
+	slices.SortFunc(roots, func(a, b *session) int { return cmp.Or(a.rank()-b.rank(), strings.Compare(a.name(), b.name())) })
+	return roots
 }
 
 func (s *session) rank() int {
@@ -99,59 +89,68 @@ func (s *session) rank() int {
 	return 0
 }
 
-// below returns the rows under an owner. A job is shown if the tab wants it or one below it.
-func (t *tree) below(owner string) (rows []row) {
-	const recent = 3 // how many jobs that need no attention the overview has of each owner
-	type branch struct {
-		row
-		below []row
-	}
-	var branches []branch
-	quiet, hidden := 0, 0
-	for _, j := range t.owned[owner] {
-		below := t.below(j.id)
-		wanted := t.wants(j) || len(below) > 0 && t.tab != overview || slices.ContainsFunc(below, func(r row) bool { return r.job != nil && t.wants(r.job) })
-		if !wanted && t.tab == overview {
-			quiet++
-			if wanted = quiet <= recent; !wanted {
-				hidden++
-			}
+// subtree is a row with those below it.
+type subtree struct {
+	row   row
+	below []row
+}
+
+// rowsBelow returns the rows under an owner.
+func (t *tree) rowsBelow(owner string) (rows []row) {
+	children := t.children(owner)
+	for i, child := range children {
+		branch, indent := "├ ", "│ "
+		if i == len(children)-1 {
+			branch, indent = "└ ", "  "
 		}
-		if wanted {
-			branches = append(branches, branch{row{key: j.id, job: j}, below})
+		child.row.branch = branch
+		rows = append(rows, child.row)
+		if t.list.folded[child.row.key] {
+			continue
 		}
-	}
-	if hidden > 0 {
-		branches = append(branches, branch{row: row{hidden: hidden}})
-	}
-	for i, b := range branches {
-		stem := "│ "
-		if b.branch = "├ "; i == len(branches)-1 {
-			b.branch, stem = "└ ", "  "
-		}
-		if rows = append(rows, b.row); !t.folded[b.key] {
-			for _, r := range b.below {
-				r.branch = stem + r.branch
-				rows = append(rows, r)
-			}
+		for _, r := range child.below {
+			r.branch = indent + r.branch
+			rows = append(rows, r)
 		}
 	}
 	return rows
 }
 
-func (t *tree) wants(j *job) bool {
-	switch t.tab {
-	case overview:
-		return !j.status.Ended() || j.dead != "" || t.isPending(j) || j.id == t.selected
-	case daemons:
+// children returns the jobs of an owner that are shown: those that the tab is
+// for, and those with such a job below them. The overview adds the latest few others.
+func (t *tree) children(owner string) (children []subtree) {
+	const maxOthers = 3
+	others := 0
+	for _, j := range t.byOwner[owner] {
+		below := t.rowsBelow(j.id)
+		shown := t.matchesTab(j) || slices.ContainsFunc(below, func(r row) bool { return r.job != nil && t.matchesTab(r.job) })
+		if t.list.tab != overviewTab {
+			shown = shown || len(below) > 0
+		} else if !shown {
+			others++
+			shown = others <= maxOthers
+		}
+		if shown {
+			children = append(children, subtree{row{key: j.id, job: j}, below})
+		}
+	}
+	if others > maxOthers {
+		children = append(children, subtree{row: row{hidden: others - maxOthers}})
+	}
+	return children
+}
+
+func (t *tree) matchesTab(j *job) bool {
+	switch t.list.tab {
+	case overviewTab:
+		return !j.status.Ended() || j.dead != "" || t.state.isPending(j) || j.id == t.list.selected
+	case daemonsTab:
 		return j.kind == codec.DaemonKind
-	case pending:
-		return t.isPending(j) || codec.OrZero(t.board.sessions[j.id]).Pending > 0
-	case deadLetters:
+	case pendingTab:
+		return t.state.isPending(j) || codec.OrZero(t.state.sessions[j.id]).Pending > 0
+	case deadTab:
 		return j.dead != ""
 	default:
 		return true
 	}
 }
-
-func (t *tree) isPending(j *job) bool { return t.board.session(j.owner).waiting[j.id] }
