@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -114,15 +115,15 @@ func (s *Sidecar) daemonRestart(ctx context.Context, r *request, p *codec.Daemon
 	case len(p.Env) > 0 && !rec.Status.Ended() && (p.Call == "" || p.Call != rec.Daemon.Call):
 		err = codec.InvalidArgument.Errorf("env: a daemon that is running keeps its environment; `jobcar daemon stop %s` ends it", rec.ID)
 	default:
-		rec, err = s.runner.Restart(ctx, rec.ID, p.Call, p.Caller.Confinement(), func(rec *store.Record) (string, error) {
+		rec, err = s.runner.Restart(ctx, rec.ID, p.Call, p.Caller.Confinement(), func(rec *store.Record) (runner.Inherited, error) {
 			missing := slices.DeleteFunc(slices.Clone(rec.Daemon.EnvNames), func(name string) bool {
 				_, given := p.Env[name]
 				return given
 			})
 			if len(missing) > 0 {
-				return "", codec.InvalidArgument.Errorf("%s has ended, so the values of its env are gone; give env again for %s", rec.ID, strings.Join(missing, ", "))
+				return runner.Inherited{}, codec.InvalidArgument.Errorf("%s has ended, so the values of its env are gone; give env again for %s", rec.ID, strings.Join(missing, ", "))
 			}
-			return s.environment(rec, &codec.StartParams{Env: p.Env, Caller: p.Caller}), nil
+			return s.inherited(rec, &codec.StartParams{Env: p.Env, Caller: p.Caller}), s.runner.CheckState(ctx, p.Caller)
 		})
 	}
 	return &codec.DaemonReply{Job: view(r, rec), JobID: rec.ID}, err

@@ -50,8 +50,18 @@ func (s *Sidecar) workingDir(p *codec.StartParams) (string, error) {
 
 // ownVariables are those that a start's env cannot change.
 var ownVariables = []string{
-	proc.JobVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable,
+	proc.JobVariable, proc.KeeperVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable,
 	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable,
+}
+
+// inherited returns what a job's process has from its caller.
+func (s *Sidecar) inherited(rec *store.Record, p *codec.StartParams) runner.Inherited {
+	state := p.Caller.ProcessState()
+	if state != nil && rec.PTY { // in a terminal of its own, Ctrl-C must work
+		state = new(*state)
+		state.Ignored = nil
+	}
+	return runner.Inherited{Env: s.environment(rec, p), State: state}
 }
 
 // environment returns a job's variables, separated by NUL. The runner adds those
@@ -71,6 +81,7 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	if rec.Trace != "" {
 		set[codec.TraceVariable] = rec.Trace
 	}
+	dropped := forUnattended(rec, inherited, set)
 	if len(rec.Sandbox) > 0 {
 		given := maps.Clone(p.Env)
 		maps.DeleteFunc(given, func(name, _ string) bool { return slices.Contains(ownVariables, name) })
@@ -90,7 +101,7 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	}
 	for entry := range strings.SplitSeq(inherited, "\x00") {
 		name, value, _ := strings.Cut(entry, "=")
-		if _, replaced := set[name]; name != "" && !replaced && !s.isCredential(name, value) {
+		if _, replaced := set[name]; name != "" && !replaced && !slices.Contains(dropped, name) && !s.isCredential(name, value) {
 			add(name, value)
 		}
 	}

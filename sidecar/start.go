@@ -114,6 +114,11 @@ func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams)
 }
 
 func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) (store.Record, error) {
+	if r.socket != nil && p.Pool == "" && cmp.Or(p.On, s.cfg.Session) == s.cfg.Session {
+		if err := s.runner.CheckState(ctx, p.Caller); err != nil {
+			return store.Record{}, err // before its upload is used up
+		}
+	}
 	if upload := p.StdinUpload; upload != "" {
 		defer func() {
 			if ctx.Err() == nil { // else the client may be about to ask again
@@ -157,7 +162,7 @@ func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) 
 		if rec.Dir, err = s.workingDir(&p.StartParams); err != nil {
 			return rec, err
 		}
-		input.Env = s.environment(&rec, &p.StartParams)
+		input.Inherited = s.inherited(&rec, &p.StartParams)
 	}
 	return s.runner.Start(ctx, rec, input)
 }

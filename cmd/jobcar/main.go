@@ -8,4 +8,7 @@ import (
 	"github.com/jobcar/jobcar/internal/cli"
 )
 
-func main() { os.Exit(cli.Run(os.Args[1:])) }
+func main() {
+	hideCommands()
+	os.Exit(cli.Run(os.Args[1:]))
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/wire"
 )
 
 // usualSlack is Linux's default. A job must not inherit the keeper's own.
@@ -22,25 +25,58 @@ type child struct {
 	proc.ID
 	// handle becomes readable when the process ends; -1 where the system has none.
 	handle int
+	// spawner is set, in place of handle, if a spawner is its parent.
+	spawner *wire.Conn
 }
 
-// startChild starts a process in a session of its own. That has no terminal,
-// unless its stdin is to be one.
-func startChild(argv, env []string, dir string, files []uintptr, terminal bool) (c child, err error) {
-	c.handle = -1
-	attributes := &syscall.ProcAttr{Dir: dir, Env: env, Files: files, Sys: detachedWithHandle(&c.handle)}
-	attributes.Sys.Setctty = terminal
+// command is a process to start.
+type command struct {
+	Argv     []string            `json:"argv"`
+	Env      []string            `json:"env"`
+	Dir      string              `json:"dir"`
+	Terminal bool                `json:"terminal,omitempty"`
+	State    *codec.ProcessState `json:"state,omitempty"`
+}
+
+// start starts the process in a session of its own, as a child of this one, whose
+// state is own. That session has no terminal, unless stdin is to be one.
+func (c command) start(own *codec.ProcessState, stdin, output *os.File) (process child, err error) {
+	argv := c.Argv
+	if c.State != nil && !procstate.ShellSuffices(own, c.State) {
+		if argv, err = procstate.Through(c.State, argv); err != nil {
+			return process, err
+		}
+	}
+	process.handle = -1
+	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: []uintptr{stdin.Fd(), output.Fd(), output.Fd()}, Sys: detachedWithHandle(&process.handle)}
+	attributes.Sys.Setctty = c.Terminal
 	proc.WithTimerSlack(usualSlack, func() {
-		c.ID, err = proc.Spawned(func() (int, error) { return syscall.ForkExec(argv[0], argv, attributes) })
+		process.ID, err = proc.Spawned(func() (int, error) { return syscall.ForkExec(argv[0], argv, attributes) })
 	})
 	if err != nil {
 		err = &os.PathError{Op: "exec", Path: argv[0], Err: err}
 	}
-	return c, err
+	return process, err
+}
+
+// startChild starts a command itself, or through the spawner that its state needs.
+// If that has gone, as after a reboot, the command gets the nearest state.
+func (k *keeper) startChild(c command, stdin, output *os.File) (child, error) {
+	if c.State != nil && !procstate.Reaches(k.state, c.State) {
+		conn, err := k.dir.Spawner(procstate.Key(c.State)).Dial()
+		if err == nil {
+			return c.startThrough(conn.(*net.UnixConn), stdin, output)
+		}
+		k.log.Warn("a job may not get its caller's priority, limits or groups", "error", err)
+	}
+	return c.start(k.state, stdin, output)
 }
 
 // outcome waits for the child, and returns how it ended.
 func (c child) outcome() codec.Outcome {
+	if c.spawner != nil {
+		return outcomeFrom(c.spawner)
+	}
 	switch status, err := c.wait(); {
 	case err != nil:
 		return codec.Outcome{Cause: codec.Lost, Detail: err.Error()}

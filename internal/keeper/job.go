@@ -79,10 +79,10 @@ func (j *job) start() (child, error) {
 	if streams.feed != nil { // before the process can ask for its window's size
 		j.beginInput(streams)
 	}
-	stdin, output := cmp.Or(streams.in, j.keeper.devNull).Fd(), streams.out.Fd()
 	env := slices.DeleteFunc(strings.Split(j.spawn.Env, "\x00"), func(entry string) bool { return strings.HasPrefix(entry, proc.KeeperVariable+"=") })
 	env = append(env, proc.KeeperVariable+"="+j.keeper.instance)
-	process, err := startChild(*j.argv.Load(), env, j.spawn.Dir, []uintptr{stdin, output, output}, j.spawn.PTY)
+	c := command{Argv: *j.argv.Load(), Env: env, Dir: j.spawn.Dir, Terminal: j.spawn.PTY, State: j.spawn.State}
+	process, err := j.keeper.startChild(c, cmp.Or(streams.in, j.keeper.devNull), streams.out)
 	if j.spawn.Daemon == nil {
 		j.spawn.Env = ""
 	}

@@ -3,9 +3,11 @@ package keeper
 import (
 	"context"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -13,6 +15,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -23,6 +26,7 @@ type keeper struct {
 	dir      home.Session
 	log      *slog.Logger
 	instance string
+	state    *codec.ProcessState
 	devNull  *os.File
 	// spawning bounds the starts that are under way, each of which needs some descriptors.
 	spawning chan struct{}
@@ -52,6 +56,7 @@ func serve(ctx context.Context, p service.Process) error {
 		dir: home.Session(p.Slot.Dir), log: p.Log, instance: newInstance(home.Session(p.Slot.Dir)),
 		changed: bell.New(), parted: bell.New(), jobs: map[string]*job{}, roots: map[int]bool{}, spawning: make(chan struct{}, 4),
 	}
+	k.state = procstate.Own()
 	ctx = k.untilTerminated(ctx)
 	if k.devNull, err = os.Open(os.DevNull); err != nil {
 		return err
@@ -187,7 +192,7 @@ func (k *keeper) obey(conn *wire.Conn) {
 func (k *keeper) attach(conn *wire.Conn, hello attach) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	snapshot := Snapshot{Version: version, Instance: k.instance}
+	snapshot := Snapshot{Version: version, Instance: k.instance, State: k.state, OpenFiles: openFilesLimit()}
 	for _, j := range k.jobs {
 		snapshot.Jobs = append(snapshot.Jobs, j.report)
 	}
@@ -198,6 +203,12 @@ func (k *keeper) attach(conn *wire.Conn, hello attach) {
 	k.notify()
 	// Sent under the lock, so that no later report can overtake it.
 	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: codec.Pack(snapshot)})
+}
+
+func openFilesLimit() int {
+	var limit syscall.Rlimit
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // 0 stands for unknown
+	return int(min(limit.Cur, math.MaxInt32))
 }
 
 func (k *keeper) carryOut(o order, from *wire.Conn) {

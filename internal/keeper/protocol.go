@@ -41,6 +41,9 @@ type Snapshot struct {
 	Version  int      `json:"v"`
 	Instance string   `json:"instance"`
 	Jobs     []Report `json:"jobs"`
+	// State is the keeper's own, and OpenFiles its limit on descriptors. An older keeper tells neither.
+	State     *codec.ProcessState `json:"state,omitempty"`
+	OpenFiles int                 `json:"open_files,omitempty"`
 }
 
 // Spawn describes a job to start.
@@ -56,6 +59,8 @@ type Spawn struct {
 	PTY         bool          `json:"pty,omitempty"`
 	OpenStdin   bool          `json:"open_stdin,omitempty"` // after the file, if there is one
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`
+	// State is to be the job's. Argv must set the part that procstate.ShellCommands does.
+	State *codec.ProcessState `json:"state,omitempty"`
 }
 
 // DaemonStart makes a job a daemon. The rest is where its DaemonState begins.

@@ -19,6 +19,10 @@ func (r *Runner) checkDaemons() error {
 	if limit := r.cfg.Settings.MaxJobs; r.daemons >= limit {
 		return codec.ResourceExhausted.Errorf("%d daemons are running, which is the limit (max_jobs); `jobcar daemon stop` ends one", limit)
 	}
+	if room, known := r.room(); known && r.daemons >= max(1, room/2) { // the rest is for jobs
+		return codec.ResourceExhausted.Errorf("%d daemons are running, which is all that a limit of %d open files (ulimit -Hn) allows; `jobcar daemon stop` ends one",
+			r.daemons, r.link.OpenFiles)
+	}
 	return nil
 }
 
@@ -61,7 +65,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Repor
 	if asked := codec.OrZero(rec.Daemon).Asked; rec.Status == codec.Stopping {
 		r.spawn(func() { link.Stop(rec.ID) })
 	} else if asked > report.Daemon.Asked {
-		r.spawn(func() { link.Restart(rec.ID, asked, confine(&rec, rec.Argv())) })
+		r.spawn(func() { link.Restart(rec.ID, asked, newShellRun(&rec).argv) })
 	}
 }
 
@@ -107,7 +111,7 @@ func (r *Runner) Answer(ctx context.Context, id string) (store.Record, error) {
 // Restart replaces a daemon's process, once for each call. The keeper has the
 // environment of a live daemon; environment makes one for a daemon that has ended.
 // A sandbox replaces the daemon's own, which it otherwise keeps.
-func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string, environment func(*store.Record) (string, error)) (store.Record, error) {
+func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string, environment func(*store.Record) (Inherited, error)) (store.Record, error) {
 	link, err := r.lockLinked(ctx)
 	if err != nil {
 		return store.Record{}, err
@@ -123,7 +127,7 @@ func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string,
 	})
 	asked := codec.OrZero(rec.Daemon).Asked
 	if a := r.active[id]; err == nil && a != nil && a.phase == running && rec.Status != codec.Stopping {
-		argv := confine(&rec, rec.Argv())
+		argv := newShellRun(&rec).argv
 		r.spawn(func() { link.Restart(id, asked, argv) })
 	}
 	if r.mu.Unlock(); err != nil {
@@ -143,7 +147,7 @@ func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string,
 }
 
 // revive gives a daemon that has ended to the keeper again.
-func (r *Runner) revive(ctx context.Context, id, env string) error {
+func (r *Runner) revive(ctx context.Context, id string, env Inherited) error {
 	if err := r.checkRoom(ctx); err != nil {
 		return err
 	}
@@ -177,7 +181,7 @@ func (r *Runner) revive(ctx context.Context, id, env string) error {
 		r.cfg.Log.Warn("cannot clean up after a daemon", "daemon", id, "error", err)
 	}
 	r.clearing.Unlock()
-	r.launch(link, []store.Record{rec}, []string{env})
+	r.launch(link, []store.Record{rec}, []Inherited{env})
 	return nil
 }
 

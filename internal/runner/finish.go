@@ -18,6 +18,7 @@ import (
 
 // report takes the keeper's word on a job. The caller holds the lock.
 func (r *Runner) report(link *keeper.Link, report keeper.Report) {
+	r.lingering = report.Lingering
 	a := r.active[report.ID]
 	switch {
 	case a == nil && report.Outcome != nil:

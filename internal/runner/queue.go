@@ -12,8 +12,9 @@ import (
 
 // waiting is the file that keeps a queued job's environment out of the store.
 type waiting struct {
-	Version int    `json:"v"`
-	Env     string `json:"env"`
+	Version int                 `json:"v"`
+	Env     string              `json:"env"`
+	State   *codec.ProcessState `json:"state,omitempty"`
 }
 
 const waitingVersion = 1
@@ -45,7 +46,7 @@ func (r *Runner) nextQueued() int {
 	switch {
 	case len(r.queue) == 0 || r.refusing:
 		return -1
-	case r.running < r.cfg.Settings.MaxJobs:
+	case r.running < r.maxRunning():
 		return 0
 	}
 	r.nested = slices.DeleteFunc(r.nested, func(id string) bool { return r.active[id] == nil || r.active[id].phase != queued })
@@ -96,7 +97,7 @@ func (r *Runner) dequeue() error {
 	r.mu.Unlock()
 
 	var recs []store.Record
-	var envs []string
+	var inherited []Inherited
 	for _, rec := range taken {
 		var saved waiting
 		path := r.dir.Job(rec.ID).Scratch(home.WaitingFile)
@@ -108,10 +109,11 @@ func (r *Runner) dequeue() error {
 			r.fail(rec.ID, codec.SpawnFailed, "its environment cannot be read: "+err.Error())
 			continue
 		}
-		recs, envs = append(recs, rec), append(envs, saved.Env)
+		recs = append(recs, rec)
+		inherited = append(inherited, Inherited{saved.Env, saved.State})
 	}
 	if len(recs) > 0 {
-		r.launch(link, recs, envs)
+		r.launch(link, recs, inherited)
 	}
 	return err
 }

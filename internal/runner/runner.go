@@ -80,6 +80,7 @@ type Runner struct {
 	slots         map[string]int // running, by owner
 	running       int
 	daemons       int // that run here; they take no slots
+	lingering     int // see keeper.Report
 	local, pooled int // see Load
 	relieved      chan struct{}
 	refusing      bool

@@ -13,9 +13,15 @@ import (
 	"github.com/jobcar/jobcar/internal/store"
 )
 
+// Inherited is what a job's process has from its caller.
+type Inherited struct {
+	Env   string              // NAME=value, separated by NUL
+	State *codec.ProcessState // nil for the keeper's own
+}
+
 // Input is what a job is given besides its record. None of it is kept past its end.
 type Input struct {
-	Env           string // NAME=value, separated by NUL
+	Inherited
 	Stdin, Schema string
 	Function      Function // in place of a process
 }
@@ -43,7 +49,7 @@ func (r *Runner) Start(ctx context.Context, rec store.Record, in Input) (store.R
 	case step.link == nil:
 		return rec, r.store.Sync()
 	default:
-		r.launch(step.link, []store.Record{rec}, []string{in.Env})
+		r.launch(step.link, []store.Record{rec}, []Inherited{in.Inherited})
 		// The answer is the same however quickly the job ends.
 		if r.await(ctx, step.job.started) == nil && step.job.asStarted != nil {
 			return *step.job.asStarted, nil
@@ -68,7 +74,7 @@ func (r *Runner) enter(ctx context.Context, rec *store.Record, in Input) (step a
 	if step, err = r.admit(ctx, rec, false); !step.park {
 		return step, err
 	}
-	if save(true, home.WaitingFile, codec.Pack(waiting{waitingVersion, in.Env})); err != nil {
+	if save(true, home.WaitingFile, codec.Pack(waiting{waitingVersion, in.Env, in.State})); err != nil {
 		return step, err
 	}
 	return r.admit(ctx, rec, true)
@@ -119,7 +125,7 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	}
 	defer r.mu.Unlock()
 	_, repeat, err := r.store.ByKey(rec.Keys)
-	mustQueue := parked || !rec.Function && rec.Daemon == nil && !r.borrows(rec.Owner) && (r.running >= r.cfg.Settings.MaxJobs || len(r.queue) > 0)
+	mustQueue := parked || !rec.Function && rec.Daemon == nil && !r.borrows(rec.Owner) && (r.running >= r.maxRunning() || len(r.queue) > 0)
 	if !repeat && err == nil && r.active[rec.ID] == nil {
 		err = r.CheckAgentID(rec.Owner, rec.Epoch, rec.AgentID)
 	}
@@ -201,7 +207,7 @@ func (r *Runner) lockLinked(ctx context.Context) (*keeper.Link, error) {
 }
 
 // launch makes the starts durable, and only then has the keeper spawn them.
-func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
+func (r *Runner) launch(link *keeper.Link, recs []store.Record, inherited []Inherited) {
 	err := r.store.Sync()
 	fault.At(fault.StartRecorded)
 	for i, rec := range recs {
@@ -214,8 +220,12 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, envs []string) {
 			stdin = r.dir.Job(rec.ID).Scratch(home.StdinFile)
 		}
 		artifact.MakeFolder(r.Files(rec))
+		shell := newShellRun(&rec)
+		variables := r.fileVariables(rec)
+		shell.addVariables(variables, inherited[i].State)
 		link.Spawn(keeper.Spawn{
-			ID: rec.ID, Stdin: stdin, Argv: confine(&rec, rec.Argv()), Env: withVariables(envs[i], r.fileVariables(rec)), Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
+			ID: rec.ID, Stdin: stdin, Argv: shell.argv, Env: withVariables(inherited[i].Env, variables), State: inherited[i].State,
+			Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
 			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace, PTY: rec.PTY, OpenStdin: rec.OpenStdin, Daemon: daemonStart(rec.Daemon),
 		})
 		fault.At(fault.SpawnSent)

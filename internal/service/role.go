@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/procstate"
 )
 
 // Handover is how long a new service waits for its predecessor to leave.
@@ -96,11 +97,12 @@ func run(slot Slot, main Main) int {
 	return 0
 }
 
-// resetProcess undoes what the launcher's caller had set for itself. Priority and
-// hard limits stay, as only a privileged process could take those back.
+// resetProcess undoes what the launcher's caller had set for itself. Hard limits
+// stay, and so does nice without privileges: see the keeper's spawner.
 func resetProcess() {
 	const usualUmask, usualStack = 0o022, 8 << 20
 	syscall.Umask(usualUmask)
+	procstate.ResetScheduling()
 	_ = os.Chdir("/") // it only keeps a directory busy otherwise
 	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_CPU, unix.RLIMIT_DATA, unix.RLIMIT_FSIZE, unix.RLIMIT_MEMLOCK, unix.RLIMIT_NOFILE, unix.RLIMIT_NPROC} {
 		setSoftLimit(resource, math.MaxUint64)

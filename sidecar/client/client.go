@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/procstate"
 )
 
 // transport carries calls to one sidecar.
@@ -79,7 +80,7 @@ func (c *Client) caller(given *codec.Caller) *codec.Caller {
 // so for each start that has no Caller.
 func OwnCaller() *codec.Caller {
 	dir, _ := os.Getwd() // if it is gone, the sidecar says so
-	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00")}
+	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00"), State: procstate.Own()}
 }
 
 func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P) (*R, error) {
@@ -88,7 +89,7 @@ func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P)
 	}
 	ctx, cancel := c.keepTimeout(ctx, &params)
 	defer cancel()
-	body, err := c.transport.call(ctx, op.Name, codec.Pack(&params))
+	body, err := c.send(ctx, op.Name, &params)
 	if err != nil {
 		return nil, err
 	}

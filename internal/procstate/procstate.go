@@ -1,0 +1,80 @@
+// Package procstate reads a process's umask, priority, limits and the like, and
+// gives them to a job.
+//
+// Go cannot run code between fork and exec, so a state is given in up to three ways:
+//
+//   - The job's shell sets what often differs between callers: see ShellCommands.
+//   - If anything else differs, this program runs first and sets it: see Through.
+//   - What no process can set for itself, such as a lower nice value or a higher
+//     hard limit, has to be inherited from a process that has it: see Reaches.
+package procstate
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// ignoredAtStart is read before the program can catch any of them. Go replaces
+// what it inherits for all other signals, and so do its children not inherit it.
+var ignoredAtStart = func() (ignored []int) {
+	for _, number := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(number) {
+			ignored = append(ignored, int(number))
+		}
+	}
+	return ignored
+}()
+
+// Own returns the state that a child of this process would have.
+func Own() *codec.ProcessState {
+	s := &codec.ProcessState{Ignored: ignoredAtStart, Limits: make([]codec.Limit, resources)}
+	for resource := range s.Limits {
+		var limit syscall.Rlimit
+		_ = syscall.Getrlimit(resource, &limit) // fails only for an unknown resource
+		s.Limits[resource] = codec.Limit{Soft: limit.Cur, Hard: limit.Max}
+	}
+	files := &s.Limits[unix.RLIMIT_NOFILE]
+	files.Soft = inheritedOpenFiles(files.Soft)
+	readOwn(s)
+	return s
+}
+
+// Valid reports whether s could be a state on this system.
+func Valid(s *codec.ProcessState) bool { return len(s.Limits) == resources }
+
+// Reaches reports whether a child of a process in one state can take on the other, without privileges.
+func Reaches(from, to *codec.ProcessState) bool {
+	for resource, limit := range to.Limits {
+		if limit.Hard > from.Limits[resource].Hard {
+			return false
+		}
+	}
+	return to.Nice >= from.Nice && to.OOMScore >= from.OOMScore && to.Rights == from.Rights
+}
+
+// Key is the same for states that reach each other.
+func Key(s *codec.ProcessState) string {
+	text := fmt.Append(nil, s.Nice, s.OOMScore, s.Rights)
+	for _, limit := range s.Limits {
+		text = fmt.Append(text, " ", limit.Hard)
+	}
+	return fmt.Sprintf("%.6x", sha256.Sum256(text))
+}
+
+// ShellSuffices reports whether ShellCommands are all that it takes to get from one state to the other.
+func ShellSuffices(from, to *codec.ProcessState) bool {
+	for resource, limit := range to.Limits {
+		had := from.Limits[resource]
+		if limit.Hard != had.Hard || limit.Soft != had.Soft && !slices.Contains(setByShell, resource) {
+			return false
+		}
+	}
+	return to.Nice == from.Nice && to.OOMScore == from.OOMScore && to.IOPriority == from.IOPriority && slices.Equal(to.CPUs, from.CPUs)
+}

@@ -1,0 +1,62 @@
+package client
+
+import (
+	"context"
+	"os"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/settings"
+)
+
+// send makes a call. If the keeper cannot give a job this process's state, it
+// launches a spawner, which inherits that state, and calls again.
+func (c *Client) send(ctx context.Context, op string, params any) ([]byte, error) {
+	body, err := c.transport.call(ctx, op, codec.Pack(params))
+	s, isLocal := c.transport.(*socket)
+	caller := callerOf(params)
+	if err == nil || !isLocal || caller == nil || *codec.AsError(err) != *codec.ErrNeedsSpawner {
+		return body, err
+	}
+	// Where none can be launched, the job gets the nearest state that the keeper can give.
+	_ = launchSpawner(ctx, s.target)
+	tried := **caller
+	tried.SpawnerTried = true
+	*caller = &tried
+	return c.transport.call(ctx, op, codec.Pack(params))
+}
+
+// callerOf returns the field of params that holds a Caller, or nil.
+func callerOf(params any) **codec.Caller {
+	switch p := params.(type) {
+	case *codec.StartParams:
+		return &p.Caller
+	case *codec.DaemonStartParams:
+		return &p.Caller
+	case *codec.DaemonRestartParams:
+		return &p.Caller
+	}
+	return nil
+}
+
+func launchSpawner(ctx context.Context, target local.Target) error {
+	// It is launched from the program that this process would launch a sidecar from.
+	launch, err := local.Launch(target.Home, target.Runner, settings.Settings{})
+	if err != nil {
+		return err
+	}
+	launch.Slot = target.Dir().Spawner(procstate.Key(procstate.Own()))
+	launch.Spec = nil
+	if err := os.MkdirAll(launch.Slot.Dir, 0o700); err != nil {
+		return err
+	}
+	return service.Persist(ctx, func() error {
+		conn, err := launch.Ensure(ctx)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+}
