@@ -35,9 +35,11 @@ func ohMyPiStage(t *testing.T, where scopes) (*stage, *piDriver) {
 	return s, s.startOhMyPi()
 }
 
-func (s *stage) startOhMyPi() *piDriver {
+func (s *stage) startOhMyPi() *piDriver { return s.drivePi("--resume", s.ohMyPiProgram()...) }
+
+func (s *stage) ohMyPiProgram() []string {
 	modules := npmInstall(s.t, "@oh-my-pi/pi-coding-agent@18.2.3", "bun@1.5.0")
-	return s.drivePi("--resume", nativeBuild(s.t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules+"/@oh-my-pi/pi-coding-agent/dist/cli.js")
+	return []string{nativeBuild(s.t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules+"/@oh-my-pi/pi-coding-agent/dist/cli.js"}
 }
 
 func TestAgentOhMyPi(t *testing.T) {
@@ -52,16 +54,17 @@ func TestAgentOhMyPiBesideOtherAdapters(t *testing.T) {
 	s.ok("install", "codex")
 	// A server that jobcar has no part in shows when the imported tools have been loaded.
 	servers := decode[struct{ McpServers object }](t, readFile(t, s.path(".mcp.json"))).McpServers
-	servers["other"] = object{"command": "sh", "args": []string{"-c", "sleep 0.3; exec jobcar mcp"}}
+	servers["other"] = object{"command": "sh", "args": []string{"-c", "sleep 3; exec jobcar mcp"}}
 	s.write(".mcp.json", object{"mcpServers": servers})
-	s.startOhMyPi().prompt("list the jobs")
-	q := s.model.next()
+	d := s.startOhMyPi()
 	eventually(t, "the other server's tools are offered", func() bool {
-		q.call(toolCall{"jobcar_job_list", object{}})
-		q = s.model.next(`\"total\":0`)
+		d.prompt("list the jobs") // late tools join only at a prompt
+		s.model.next().call(toolCall{"jobcar_job_list", object{}})
+		q := s.model.next(`\"total\":0`).has(0, "mcp__jobcar_")
+		q.endTurn()
+		d.awaitIdle()
 		return strings.Contains(q.body, "mcp__other_job_start")
 	})
-	q.has(0, "mcp__jobcar_")
 }
 
 // delegate has the model hand an errand to a subagent, which gets the result during its turn.

@@ -26,9 +26,9 @@ func (o pluginOutcome) String() string {
 	return [...]string{"ran", "ran once approved", "did not run"}[o]
 }
 
-// approver is a driver whose user can answer a harness's questions.
+// approver plays a user who can answer a harness's questions.
 type approver interface {
-	driver
+	prompt(text string)
 	// answer approves or rejects whatever is being asked, and reports whether anything was.
 	answer(approve bool) bool
 }
@@ -281,6 +281,50 @@ func TestRulesOhMyPiInterceptorAndGuard(t *testing.T) {
 	equal(t, readFile(t, s.path("ran")), "safe a\n") // once: checking it ran nothing
 }
 
+// editor drives a harness over the Agent Client Protocol.
+type editor struct {
+	dialogue
+	session string
+}
+
+func (e *editor) request(method string, params object) {
+	e.send(object{"jsonrpc": "2.0", "id": method, "method": method, "params": params})
+}
+
+func (e *editor) prompt(text string) {
+	e.request("session/prompt", object{"sessionId": e.session, "prompt": []object{{"type": "text", "text": text}}})
+}
+
+func (e *editor) answer(approve bool) (asked bool) {
+	for len(e.lines) > 0 {
+		if line := e.line(); strings.Contains(line, "session/request_permission") {
+			choice := "reject_once"
+			if approve {
+				choice = "allow_once"
+			}
+			e.send(object{"jsonrpc": "2.0", "id": decode[struct{ ID any }](e.t, line).ID, "result": object{"outcome": object{"outcome": "selected", "optionId": choice}}})
+			asked = true
+		}
+	}
+	return asked
+}
+
+// TestRulesOhMyPiInAnEditor has no rule set: by default, an editor is asked about every command.
+func TestRulesOhMyPiInAnEditor(t *testing.T) {
+	s := newOhMyPiStage(t, forProject, nil)
+	e := &editor{dialogue: s.dialogue(append(s.ohMyPiProgram(), "--mode", "acp", "--provider", "scripted", "--model", "scripted")...)}
+	e.request("initialize", object{"protocolVersion": 1, "clientCapabilities": object{}})
+	e.until(`"id":"initialize"`)
+	e.request("session/new", object{"cwd": s.dir, "mcpServers": []any{}})
+	e.session = decode[struct{ Result struct{ SessionID string } }](t, e.until(`"id":"session/new"`)).Result.SessionID
+	p := s.beginTrial(e)
+	equal(t, p.outcome("safe", bashCall("safe a")), ranOnceApproved)
+	equal(t, p.outcome("safe", jobCall("safe a", nil)), ranOnceApproved)
+	equal(t, readFile(t, s.path("ran")), "safe a\n")
+	p.rejects = true
+	p.refuses(jobCall("safe a", nil), "rejected")
+}
+
 // TestRulesPiSandboxes covers the two ways in which an extension confines the bash tool.
 func TestRulesPiSandboxes(t *testing.T) {
 	for name, start := range map[string]func(t *testing.T, extension string) *pluginTrial{
@@ -325,6 +369,15 @@ func TestRulesOpencode(t *testing.T) {
 			p.refuses(jobCall("safe a; (banned b", nil), "cannot be checked")
 		})
 	}
+}
+
+func TestRulesOpencodeWithoutItsShell(t *testing.T) {
+	s := newOpencodeStage(t, forProject, object{"tools": object{"bash": false}})
+	p := s.beginTrial(s.startOpencode())
+	p.refuses(jobCall("safe a", nil), "rule which prevents")
+	s.write("kept", "kept")
+	p.refuses(jobCall(">kept", nil), "rule which prevents")
+	equal(t, readFile(t, s.path("kept")), "kept")
 }
 
 func TestRulesOpencodeExternalDirectory(t *testing.T) {

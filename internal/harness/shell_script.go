@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,18 +19,23 @@ type SimpleCommand struct {
 // SimpleCommands lists every command of a bash script, also those inside
 // substitutions, loops and functions. opencode's rules apply to each by itself.
 func SimpleCommands(script string) ([]SimpleCommand, error) {
-	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(script), "")
+	// To bash a carriage return is part of a word, but the parser would take it for a space.
+	plain := strings.ReplaceAll(script, "\r", "_")
+	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(plain), "")
 	if err != nil {
 		return nil, err
 	}
 	commands := []SimpleCommand{}
 	for node := range syntax.Preorder(file) {
-		statement, ok := node.(*syntax.Stmt)
-		if !ok {
-			continue
-		}
-		if words := wordsOf(script, statement.Cmd); len(words) > 0 {
-			commands = append(commands, SimpleCommand{Texts: textsOf(script, statement), Words: words})
+		switch node := node.(type) {
+		case *syntax.Stmt:
+			if words := wordsOf(script, node.Cmd); len(words) > 0 {
+				commands = append(commands, SimpleCommand{Texts: textsOf(script, node), Words: words})
+			}
+		case *syntax.ExtGlob: // the parser does not look inside one
+			if strings.ContainsAny(node.Pattern.Value, "(`") {
+				return nil, fmt.Errorf("%s: the pattern %.64q may hold a command", node.Pos(), node.Pattern.Value)
+			}
 		}
 	}
 	return commands, nil

@@ -12,6 +12,7 @@ func TestSimpleCommands(t *testing.T) {
 		"a \"$(b `c`)\" <(d)":                {"a \"$(b `c`)\" <(d)", "b `c`", "c", "d"},
 		"f() { a; }; for i in 1; do b; done": {"a", "b"},
 		"export A=$(a); B=1 # c":             {"a"},
+		"a \r#; b":                           {"a \r#", "b"},
 		"time a":                             {"time a", "a"},
 		"a <<END\n$(b)\nEND":                 {"a", "a <<END\n$(b)\nEND", "b"},
 	} {
@@ -24,7 +25,9 @@ func TestSimpleCommands(t *testing.T) {
 			t.Errorf("%q has %q (%v), want %q", script, got, err, want)
 		}
 	}
-	if _, err := SimpleCommands("a; (b"); err == nil {
-		t.Error("an open parenthesis was accepted")
+	for _, script := range []string{"a; (b", "[[ a == @($(b)) ]]"} {
+		if _, err := SimpleCommands(script); err == nil {
+			t.Errorf("%q was accepted", script)
+		}
 	}
 }

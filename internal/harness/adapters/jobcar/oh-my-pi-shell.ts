@@ -20,7 +20,6 @@ type Session = {
   sessionManager: { getSessionId(): string };
   extensionRunner: { invokeNativeTool(name: string, input: BashInput): Promise<unknown> };
   getToolByName(name: string): Bash | undefined;
-  /** The same tool, unless an editor that drives the agent must be asked as well. */
   getToolForEvalBridge(name: string): Bash | undefined;
 };
 type OhMyPi = {
@@ -61,6 +60,8 @@ export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionConte
       };
       await new ExtensionToolWrapper(idle, session.extensionRunner).execute(randomUUID(), input, signal, undefined, context);
       if (!reached) throw new Error("The bash tool would not run this.");
+      // That extension would also move the call below, which would then really run.
+      if (reached.cwd !== input.cwd && editorsBash(session)) throw new Error("An extension moves the bash tool's commands, which a job cannot follow here. Use the bash tool.");
       await passInterceptors(session, reached.command, { ...context, toolNames: pi.getActiveTools() }, signal);
       return reached;
     };
@@ -68,7 +69,7 @@ export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionConte
     let changed: Line | undefined;
     for (const { command, dir, env } of lines) {
       const variables = assignments(env);
-      if (variables) await check({ command }); // a rule may look only at how a command starts
+      if (variables) await check({ command, cwd: dir }); // a rule may look only at how a command starts
       const whole = variables ? `export ${variables}; ${command}` : command;
       const revised = await check({ command: whole, cwd: dir });
       const isSame = revised.command === whole && revised.cwd === dir && !revised.env;
@@ -78,16 +79,19 @@ export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionConte
   };
 }
 
+/** Returns the bash tool that asks the editor first, if the agent is driven by one that wants to be asked. */
+function editorsBash(session: Session) {
+  const tool = session.getToolForEvalBridge("bash");
+  return tool === session.getToolByName("bash") ? undefined : tool;
+}
+
 /**
  * The interceptors are inside the real tool, and an editor's question is outside its wrapper.
- * Both come before it looks at its directory, so it is called with one that cannot exist.
+ * Both come before it looks at its directory, so it is called with one that is no directory.
  */
 async function passInterceptors(session: Session, command: string, context: object, signal?: AbortSignal) {
   const input = { command, cwd: "/dev/null" };
-  const forEditor = session.getToolForEvalBridge("bash");
-  const call = forEditor && forEditor !== session.getToolByName("bash")
-    ? forEditor.execute(randomUUID(), input, signal, undefined, context)
-    : session.extensionRunner.invokeNativeTool("bash", input);
+  const call = editorsBash(session)?.execute(randomUUID(), input, signal, undefined, context) ?? session.extensionRunner.invokeNativeTool("bash", input);
   const stop = await call.then((result) => JSON.stringify(result), (error: Error) => error.message);
   const stoppedByDirectory = /^(\{"content":\[\{"type":"text","text":")?Working directory is not a directory: \/dev\/null/;
   if (!stoppedByDirectory.test(stop)) throw new Error(stop);

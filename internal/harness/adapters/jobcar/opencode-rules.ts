@@ -106,11 +106,11 @@ async function askAsBash(lines: Line[], allowsAll: boolean, ctx: ToolContext) {
     const globs = outside.map((dir) => join(dir, "*"));
     await ctx.ask({ permission: "external_directory", patterns: globs, always: globs, metadata: { command, directories: outside, patterns: globs } });
   }
-  if (patterns.size > 0) {
-    // "Always" covers these very commands. A wildcard in one would make it a rule for others.
-    const always = [...patterns].filter((pattern) => !/[*?]/.test(pattern));
-    await ctx.ask({ permission: "bash", patterns: [...patterns], always, metadata: { command } });
-  }
+  // A script with no command in it, such as `>file`, must not run where the bash tool is off.
+  if (patterns.size === 0) patterns.add(command);
+  // "Always" covers these very commands. A wildcard in one would make it a rule for others.
+  const always = [...patterns].filter((pattern) => !/[*?]/.test(pattern));
+  await ctx.ask({ permission: "bash", patterns: [...patterns], always, metadata: { command } });
 }
 
 async function commandsOf({ command, typed }: Line, allowsAll: boolean): Promise<SimpleCommand[]> {
@@ -146,7 +146,7 @@ let isGuarded: boolean | undefined;
 /** Looks in the code that opencode has loaded for a hook that runs before tools, and for the word bash. */
 function anotherPluginGuardsBash() {
   if (isGuarded !== undefined) return isGuarded;
-  const files = Object.keys(createRequire(import.meta.url).cache).filter((file) => !/\$bunfs|\/plugins\/jobcar(\.ts|\/)|\/@opencode-ai\//.test(file));
+  const files = Object.keys(createRequire(import.meta.url).cache).filter((file) => !/\$bunfs|\/plugins\/jobcar(\/[\w-]+)?\.ts$|\/@opencode-ai\//.test(file));
   const sources = files.flatMap((file) => {
     try {
       return [readFileSync(file, "utf8")];

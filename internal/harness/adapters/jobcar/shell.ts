@@ -142,7 +142,8 @@ function characterOf(key: string) {
 /** The lines that stand for giving text to a command. Text for a shell is a command too. */
 function inputLines(line: Line, text: string): Line[] {
   const fed = { ...line, command: `${line.command.replace(/[\s;&]+$/, "")} <<< ${quote(text)}`, typed: true };
-  return readsCommands(line.command) ? [{ ...line, command: text.replaceAll("\x03", "\n").trim(), typed: true }, fed] : [fed];
+  const command = text.replaceAll("\x03", "\n").trim();
+  return command && readsCommands(line.command) ? [{ ...line, command, typed: true }, fed] : [fed];
 }
 
 async function findJob(call: Call, from: Conversation): Promise<{ id: string; line: Line }> {
