@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -184,6 +185,24 @@ func TestHookKeepsOneWaiter(t *testing.T) {
 	c.shell.receives(id)
 }
 
+func TestHookInACopiedHomeLeavesTheWaiter(t *testing.T) {
+	c := newWorld(t).as("").chat("one").begin()
+	g := c.w.gate()
+	c.shell.start(g.wait())
+	waiter := c.waiter()
+	var notes []string
+	eventually(t, "the waiter has left its note", func() bool {
+		notes, _ = filepath.Glob(c.w.home + "/*/*/hooks/*.waiter")
+		return len(notes) == 1 && readFile(t, notes[0]) != ""
+	})
+	copied := anotherWorld(t).as("").chat("one").begin()
+	note := copied.w.home + strings.TrimPrefix(notes[0], c.w.home)
+	check(t, os.CopyFS(filepath.Dir(note), os.DirFS(filepath.Dir(notes[0]))))
+	copied.on("PostToolBatch")
+	g.open()
+	equal(t, waiter.exitStatus(), 2)
+}
+
 func TestHookIsHarmless(t *testing.T) {
 	w := newWorld(t).as("")
 	c := w.chat("one")
@@ -214,4 +233,26 @@ func TestHookIsHarmless(t *testing.T) {
 	complains(c, c.event("PostToolBatch"), "did not answer")
 	sidecar.Signal(syscall.SIGCONT)
 	contains(t, c.on("PostToolBatch"), id)
+}
+
+// TestHookThatCannotWriteGivesNothing has no transcript, so a later hook takes
+// whatever was handed over as recorded.
+func TestHookThatCannotWriteGivesNothing(t *testing.T) {
+	for name, redirection := range map[string]string{
+		"unwritable": `1<"$1"`,
+		"closed":     ">&-",
+		"no reader":  `3<>"$2" >"$2" 3<&-`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newWorld(t).as("").chat("one").begin()
+			check(t, os.Remove(c.transcript()))
+			id := c.shell.finished("echo whole")
+			cmd := c.w.command(t.Context(), "sh", "-c", `exec "$0" hook claude `+redirection, binary(), os.DevNull, c.w.gate().path)
+			cmd.Stdin = strings.NewReader(c.event("PostToolBatch"))
+			complaint, err := cmd.CombinedOutput()
+			contains(t, c.on("PostToolBatch"), id, "whole")
+			check(t, err)
+			contains(t, string(complaint), "stdout")
+		})
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -61,6 +60,7 @@ func (h *Hook) owed(ctx context.Context, wait time.Duration) (*codec.Batch, erro
 				return nil, err
 			}
 			h.desk.remove(batch.DeliveryID)
+			h.desk.remove(shownNote(batch.DeliveryID))
 			wait = 0
 		case h.midTurn() || handed.endWith(h.digest()) || handed.exhausted() && h.Name != promptSubmit:
 			return nil, errUnderWay
@@ -92,12 +92,21 @@ func (h *Hook) deliver(ctx context.Context) error {
 		if handed.endWith(h.digest()) || len(handed) > 0 && batch.DeliveryID != owed.DeliveryID {
 			return client.ErrManualAck // a hook beside this one was quicker
 		}
-		if err := h.desk.write(batch.DeliveryID, strings.Join(append(handed, h.digest()), "\n")); err != nil {
-			return client.Fatal(err)
-		}
-		return cmp.Or(client.Fatal(h.show(batch)), client.ErrManualAck)
+		return cmp.Or(client.Fatal(h.handOver(batch, handed)), client.ErrManualAck)
 	}))
 	return err
+}
+
+// handOver shows a batch. It notes the attempt first, which keeps a hook beside this
+// one from showing it too, and the success afterwards, since it may be killed between.
+func (h *Hook) handOver(batch *codec.Batch, earlier handovers) error {
+	if err := h.desk.setHandovers(batch.DeliveryID, append(earlier, h.digest())); err != nil {
+		return err
+	}
+	if err := h.show(batch); err != nil {
+		return errors.Join(err, h.desk.setHandovers(batch.DeliveryID, earlier))
+	}
+	return h.desk.write(shownNote(batch.DeliveryID), "shown")
 }
 
 // isRecorded reports whether the conversation has a batch that it was handed.
@@ -107,7 +116,7 @@ func (h *Hook) isRecorded(ctx context.Context, deliveryID string) bool {
 	}
 	transcript, err := os.Open(h.Transcript)
 	if err != nil { // it keeps none, and its coming back is all the word there will be
-		return true
+		return h.desk.read(shownNote(deliveryID)) != ""
 	}
 	defer func() { _ = transcript.Close() }()
 	search := searcher{wanted: []byte(tag(deliveryID))}

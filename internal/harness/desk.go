@@ -53,6 +53,13 @@ type handovers []string
 
 func (d Desk) handovers(deliveryID string) handovers { return strings.Fields(d.read(deliveryID)) }
 
+func (d Desk) setHandovers(deliveryID string, h handovers) error {
+	return d.write(deliveryID, strings.Join(h, "\n"))
+}
+
+// shownNote says that the whole of a batch was written to the harness.
+func shownNote(deliveryID string) string { return deliveryID + ".shown" }
+
 // exhausted reports that the harness seems unable to record the batch. Starting
 // turn after turn for it would cost the user money without end.
 func (h handovers) exhausted() bool { return len(h) >= 5 }
@@ -71,12 +78,24 @@ const (
 	bellNote = "bell"
 )
 
+// waiter is the hook that waits for results.
+type waiter struct {
+	proc.ID
+	// Desk is where it left this note. A copy of the home has the note too, and must not act on it.
+	Desk string `json:"desk"`
+}
+
 // dismissWaiter ends the hook that waits for results, if there is one.
 func (d Desk) dismissWaiter() {
-	var waiter proc.ID
-	if json.Unmarshal([]byte(d.read(waiterNote)), &waiter) == nil {
-		d.remove(waiterNote)
-		waiter.Signal(syscall.SIGTERM)
+	var found waiter
+	if json.Unmarshal([]byte(d.read(waiterNote)), &found) != nil {
+		return
+	}
+	d.remove(waiterNote)
+	own, _ := os.Stat(d.dir) // SameFile is false for a nil
+	noted, _ := os.Stat(found.Desk)
+	if os.SameFile(own, noted) {
+		found.Signal(syscall.SIGTERM)
 	}
 }
 
@@ -92,5 +111,5 @@ func (d Desk) becomeWaiter(ctx context.Context) error {
 	}
 	defer func() { _ = turn.Close() }()
 	d.dismissWaiter()
-	return d.write(waiterNote, string(codec.JSON.Encode(proc.Identify(os.Getpid()))))
+	return d.write(waiterNote, string(codec.JSON.Encode(waiter{ID: proc.Identify(os.Getpid()), Desk: d.dir})))
 }
