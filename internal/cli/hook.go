@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -33,6 +35,7 @@ func (a *app) hookCommand() *cobra.Command {
 			return exitStatus(status)
 		})
 	cmd.PersistentPreRun = func(cmd *cobra.Command, args []string) { unprepared = a.prepare(cmd, args) }
+	cmd.AddCommand(claudeModCommand())
 	return ofHarness(cmd)
 }
 
@@ -41,6 +44,11 @@ func (a *app) hook(ctx context.Context, f *hookFlags) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	if stdoutIsClosed() { // a write would succeed, and reach nobody
+		return 0, errors.New("stdout is closed, so results are kept for a later hook")
+	}
+	// A write to a pipe with no reader then fails, where it would end the process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	hook := harness.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, Waiting: whileWanted}
 	return hook.Run(ctx, input)
 }

@@ -70,10 +70,8 @@ func (h Harness) parts(s Scope) []part {
 		if s.User {
 			servers = filepath.Join(s.configDir("", "", "CLAUDE_CONFIG_DIR"), ".claude.json")
 		}
-		return []part{
-			{servers, jsonServer{h}},
-			{filepath.Join(s.configDir(".claude", ".claude", "CLAUDE_CONFIG_DIR"), "settings.json"), jsonHooks{h}},
-		}
+		dir := s.configDir(".claude", ".claude", "CLAUDE_CONFIG_DIR")
+		return append([]part{{servers, jsonServer{h}}, {filepath.Join(dir, "settings.json"), jsonHooks{h}}}, modParts(dir)...)
 	case Codex:
 		dir := s.configDir(".codex", ".codex", "CODEX_HOME")
 		return []part{{filepath.Join(dir, "config.toml"), tomlServer{h}}, {filepath.Join(dir, "hooks.json"), jsonHooks{h}}}
@@ -93,7 +91,7 @@ func (h Harness) parts(s Scope) []part {
 func (h Harness) NextStep() string {
 	switch h {
 	case Claude:
-		return "Restart Claude Code. It asks before it uses the jobcar server, and before it starts a job."
+		return "Restart Claude Code, and accept when it asks about the jobcar server. Jobs follow its rules and sandbox for Bash."
 	case Codex:
 		return "Restart Codex, and trust jobcar's hooks in /hooks: until then no result comes by itself."
 	}

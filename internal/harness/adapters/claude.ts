@@ -1,0 +1,225 @@
+// jobcar's mod for Claude Code. It lets a job do only what the Bash tool would be allowed to.
+//
+// Before jobcar's MCP server runs a command, it asks this mod. The mod then rehearses the command:
+// it calls the Bash tool with it, which brings in the rules, the user's hooks and the permission
+// dialog, and ends that call just before anything would run.
+
+type Installed = { harness: string; command: string[] };
+export const installed: Installed = { harness: "claude", command: ["jobcar"] };
+
+// The parts of Claude Code's plugin API that are used here.
+type Verdict = { decision: "allow" | "ask" | "deny"; reason?: string; rule?: string; hook?: string; setting?: string; plugin?: string; ceiling?: string };
+type Check = { input: Record<string, unknown>; tool_use_id?: string };
+type Call = { tool_use_id: string; agentId?: string; command?: string; description?: string };
+type Result = { deny?: string; text?: string; result?: unknown; isError?: true };
+type Next<Input, Output> = ((input: Input) => Promise<Output>) & { origin: { plugin: string }; signal: AbortSignal; called?: boolean };
+type Hook<Input, Output> = ($: Engine, input: Input, next: Next<Input, Output>) => Output | Promise<Output>;
+type On = {
+  (event: "tool.check", matcher: object, hook: Hook<Check, Verdict>): { catch(handler: Hook<Check, Verdict>): void };
+  (event: "tool.run", matcher: object, hook: Hook<Call, Result>): { catch(handler: Hook<Call, Result>): void };
+};
+type Child = { token: unknown };
+type Engine = {
+  agent: { call(call: { tool: string; input: object; agentId?: string }, options: { signal: AbortSignal }): Promise<Result> };
+  tool: { check(call: { tool: string; input: object }): Promise<Verdict> };
+  session: { cwd(): Promise<string> };
+  settings: { read(which?: { source: string }): Promise<Record<string, unknown>> };
+  process: {
+    run(argv: string[], options: { stdin?: string; sandbox?: true }): Promise<{ exitCode: number; stdout: string; stderr: string }>;
+    open(request: { argv: string[] }): Promise<Child>;
+    send(message: Child & { text: string }): Promise<void>;
+    read(child: Child): Promise<{ stream?: string; text?: string; exit?: object }>;
+    close(child: Child): Promise<void>;
+  };
+};
+
+// What the MCP server asks. internal/claudecode describes each field, and those of the answer.
+type Question = { command: string; dir: string; scripts: string[] | null; remote: boolean; probe: string[]; unchecked: string };
+
+// A call of the Bash tool that this mod has made, and will not let run.
+type Rehearsal = {
+  command: string;
+  scripts: string[];
+  // The user has approved the jobcar tool, and has no rules for Bash. Bash's habit of asking would only ask twice.
+  approved: boolean;
+  // The user has approved nothing yet, and no rule for Bash can speak for this call.
+  mustAsk: boolean;
+};
+
+const pluginName = "jobcar";
+const runningTools = /^mcp__jobcar__(job_start|job_input|daemon_start|daemon_restart)$/;
+const rehearsals = new Set<Rehearsal>();
+// The ids of the calls whose own prompt was left to the rehearsal.
+const leftToBash = new Set<string>();
+
+export const register = (on: On) => {
+  on("tool.check", { tool: runningTools }, async ($, e, next) => {
+    const verdict = await next(e);
+    if (e.tool_use_id === undefined || !asksByDefault(verdict) || !isLikeBash(e.input) || !(await hasRules($))) {
+      return verdict;
+    }
+    leftToBash.add(e.tool_use_id);
+    return { decision: "allow", reason: "jobcar puts the command to the Bash tool's own check" };
+  }).catch((_, e, next) => next(e));
+
+  on("tool.run", { tool: runningTools }, async ($, e, next) => {
+    const unapproved = leftToBash.delete(e.tool_use_id);
+    const relay = await $.process.open({ argv: [...installed.command, "hook", "claude-mod", "relay", e.tool_use_id] });
+    const token = relay.token;
+    try {
+      await readLine($, relay); // it is listening
+      // A server that refuses the arguments asks nothing. One that gets no answer refuses the call.
+      serve($, relay, e, unapproved, next.signal).catch(() => $.process.close({ token }).catch(() => {}));
+      return await next(e);
+    } finally {
+      await $.process.close({ token }).catch(() => {});
+    }
+  }).catch((_, e, next) => (next.called ? next(e) : { deny: "jobcar's mod could not check this call; `jobcar doctor` may say why" }));
+
+  on("tool.check", { tool: "Bash" }, async ($, e, next) => {
+    const verdict = await next(e);
+    const command = String(e.input.command);
+    const isOwn = next.origin.plugin === pluginName;
+    if (verdict.decision === "deny" || (isOwn && e.tool_use_id === undefined)) {
+      return verdict; // the second is a query of ruleAgainst
+    }
+    const same = isOwn ? [...rehearsals].filter((rehearsal) => rehearsal.command === command) : [];
+    const scripts = same.flatMap((rehearsal) => rehearsal.scripts);
+    const against = await ruleAgainst($, [...scripts, ...(await handedToJobcar($, [command, ...scripts]))]);
+    if (against) {
+      return against;
+    }
+    if (same.some((rehearsal) => rehearsal.mustAsk)) {
+      return { decision: "ask", reason: "This job runs on another runner" };
+    }
+    if (same.length > 0 && same.every((rehearsal) => rehearsal.approved) && asksByDefault(verdict)) {
+      return { decision: "allow", reason: "jobcar only rehearses this command" };
+    }
+    return verdict;
+  }).catch(async (_, e, next) => {
+    const verdict = await next(e);
+    const concernsJobcar = next.origin.plugin === pluginName || String(e.input.command).includes("jobcar");
+    return concernsJobcar && verdict.decision === "allow" ? { decision: "ask", reason: "jobcar's mod could not check this command" } : verdict;
+  });
+
+  on("tool.run", { tool: "Bash" }, (_, e, next) => {
+    if (next.origin.plugin !== pluginName) {
+      return next(e);
+    }
+    // The output is the command as it was allowed, which a hook may have rewritten.
+    return { result: { stdout: JSON.stringify({ jobcar_starts: e.command }), stderr: "", interrupted: false } };
+  }).catch((_, e, next) => (next.origin.plugin === pluginName ? { deny: "jobcar's mod failed" } : next(e)));
+};
+
+// asksByDefault reports whether a verdict asks only because nothing allows the call.
+function asksByDefault(verdict: Verdict): boolean {
+  return verdict.decision === "ask" && !(verdict.rule ?? verdict.hook ?? verdict.setting ?? verdict.plugin ?? verdict.ceiling);
+}
+
+// isLikeBash reports whether a call does nothing but run a command here, or type into one.
+function isLikeBash(input: Record<string, unknown>): boolean {
+  return !(input.on || input.pool || input.signal || input.eof || input.rows);
+}
+
+async function jobcar<Reply>($: Engine, step: string, input: unknown): Promise<Reply> {
+  const ran = await $.process.run([...installed.command, "hook", "claude-mod", step], { stdin: JSON.stringify(input) });
+  if (ran.exitCode !== 0) {
+    throw new Error(ran.stderr);
+  }
+  return JSON.parse(ran.stdout) as Reply;
+}
+
+async function settingsOf($: Engine, source?: string): Promise<object> {
+  const { permissions, sandbox, hooks } = await (source ? $.settings.read({ source }) : $.settings.read());
+  return { permissions, sandbox, hooks };
+}
+
+async function hasRules($: Engine): Promise<boolean> {
+  return jobcar<boolean>($, "has-rules", await settingsOf($));
+}
+
+// handedToJobcar returns the commands that scripts give to jobcar's command line.
+async function handedToJobcar($: Engine, scripts: string[]): Promise<string[]> {
+  const handed: string[] = [];
+  for (const script of scripts) {
+    if (script.replace(/['"\\]/g, "").includes("jobcar")) {
+      handed.push(...(await jobcar<string[]>($, "handed", script)));
+    }
+  }
+  return handed;
+}
+
+// ruleAgainst returns the verdict of a deny or ask rule on one of the commands, if there is any.
+async function ruleAgainst($: Engine, commands: string[]): Promise<Verdict | undefined> {
+  let asked: Verdict | undefined;
+  for (const command of commands) {
+    const verdict = await $.tool.check({ tool: "Bash", input: { command } });
+    if (verdict.decision === "deny") {
+      return { decision: "deny", reason: verdict.reason };
+    }
+    // For a rule that matches inside sh -c, only the reason tells of it.
+    if (verdict.decision === "ask" && (verdict.rule || verdict.setting || /\brule\b/i.test(verdict.reason ?? ""))) {
+      asked ??= { decision: "ask", reason: `jobcar would run: ${command}` };
+    }
+  }
+  return asked;
+}
+
+async function readLine($: Engine, child: Child): Promise<string> {
+  let line = "";
+  while (!line.endsWith("\n")) {
+    const piece = await $.process.read({ token: child.token });
+    if (piece.exit) {
+      throw new Error("jobcar's relay has ended");
+    }
+    if (piece.stream === "stdout") {
+      line += piece.text;
+    }
+  }
+  return line;
+}
+
+// serve answers the one question that the server has about a call.
+async function serve($: Engine, relay: Child, call: Call, unapproved: boolean, signal: AbortSignal): Promise<void> {
+  const question = JSON.parse(await readLine($, relay)) as Question;
+  const reason = await refusal($, question, call, unapproved, signal).catch((error) => `the check failed: ${error}`);
+  const answer = reason === undefined ? { allowed: true, ...(await sandboxOf($, question.probe)) } : { allowed: false, reason };
+  await $.process.send({ token: relay.token, text: JSON.stringify(answer) + "\n" });
+}
+
+// refusal returns why the Bash tool would not do what the question describes, if it would not.
+async function refusal($: Engine, question: Question, call: Call, unapproved: boolean, signal: AbortSignal): Promise<string | undefined> {
+  if (question.command === "" && !unapproved) {
+    return undefined;
+  }
+  const ruled = unapproved || (await hasRules($));
+  if (ruled && question.unchecked) {
+    return question.unchecked;
+  }
+  let command = question.command || ":";
+  if (question.dir !== "" && question.dir !== (await $.session.cwd())) {
+    command = `cd '${question.dir.replaceAll("'", `'\\''`)}' && ${command}`;
+  }
+  const rehearsal = { command, scripts: question.scripts ?? [], approved: !ruled, mustAsk: unapproved && question.remote };
+  rehearsals.add(rehearsal);
+  try {
+    const input = { command, description: `jobcar: ${call.description ?? "continue a job"}` };
+    const ran = await $.agent.call({ tool: "Bash", input, agentId: call.agentId }, { signal });
+    if (ran.deny !== undefined || ran.isError) {
+      return ran.deny ?? ran.text ?? "the Bash tool failed";
+    }
+    const allowed = (JSON.parse((ran.result as { stdout: string }).stdout) as { jobcar_starts: string }).jobcar_starts;
+    return allowed === command ? undefined : `it was changed before it was allowed. Start this instead: ${allowed}`;
+  } finally {
+    rehearsals.delete(rehearsal);
+  }
+}
+
+// sandboxOf reports on the sandbox. Where there is none, Claude Code will not run the probe.
+async function sandboxOf($: Engine, probe: string[]): Promise<object> {
+  const seen = await $.process.run(probe, { sandbox: true }).then(
+    (ran) => ({ probed: ran.stdout, probe_error: ran.stderr }),
+    (error) => ({ probe_error: String(error) }),
+  );
+  return { ...seen, settings: await settingsOf($), user: await settingsOf($, "user"), policy: await settingsOf($, "policy") };
+}
