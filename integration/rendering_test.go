@@ -37,6 +37,18 @@ func TestCursesProgramShowsItsScreen(t *testing.T) {
 	equal(t, w.ok("read", "agent://"+id), want)
 }
 
+func TestTerminalTextHasTheJobsWindowSize(t *testing.T) {
+	w := newWorld(t)
+	g := w.gate()
+	const atTheMargin = `printf '\033[999Cx\n'`
+	id := w.start(atTheMargin+"; "+g.wait()+"; "+atTheMargin, "--pty")
+	open := g.reached()
+	w.ok("wait", id, "--pattern", "x")
+	w.ok("input", id, "--rows", "10", "--cols", "30")
+	open()
+	equal(t, w.receives(id).Results[0].Result, strings.Repeat(" ", 119)+"x\n"+strings.Repeat(" ", 29)+"x\n")
+}
+
 func TestCursorJumpsDoNotMultiplyAResult(t *testing.T) {
 	w := newWorld(t)
 	const size = 1_000_000

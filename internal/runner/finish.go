@@ -87,7 +87,7 @@ func (r *Runner) finish(a *active, report keeper.Report, first func()) {
 		if first != nil {
 			first()
 		}
-		output := r.render(report.ID, report.Silent)
+		output := r.render(report)
 		// On a full disk the keeper keeps the status until this works.
 		pace := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
 		_ = backoff.Retry(func() error {

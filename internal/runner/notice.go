@@ -28,7 +28,7 @@ func (r *Runner) noticeEvents(report keeper.Report) (noticed int, err error) {
 	noticed = rec.Daemon.Noticed
 	for _, e := range codec.OrZero(report.Daemon).Events {
 		if e.Number > noticed {
-			if err := r.notice(rec, e); err != nil {
+			if err := r.notice(rec, e, report.Resizes...); err != nil {
 				return noticed, err
 			}
 			noticed = e.Number
@@ -52,10 +52,10 @@ func (r *Runner) noticeEnd(report keeper.Report) error {
 	chunk, _ := ring.Read(r.dir.Job(rec.ID).Ring(), math.MaxInt64, 0) // the notice matters more than its text
 	return r.notice(rec, keeper.Event{
 		Kind: codec.DaemonExited, Outcome: *report.Outcome, Restarts: rec.Daemon.Restarts, StartedAt: rec.StartedAt, At: report.FinishedAt, To: chunk.Size,
-	})
+	}, report.Resizes...)
 }
 
-func (r *Runner) notice(of store.Record, e keeper.Event) error {
+func (r *Runner) notice(of store.Record, e keeper.Event, resizes ...screen.Resize) error {
 	id := of.Daemon.NoticeID(e.Number)
 	if _, err := r.store.Get(id); !codec.NotFound.Is(err) {
 		return err
@@ -65,7 +65,7 @@ func (r *Runner) notice(of store.Record, e keeper.Event) error {
 		Status: e.Outcome.Status(), Outcome: &e.Outcome, AcceptedAt: now(), StartedAt: e.StartedAt, FinishedAt: e.At,
 		Notice: &codec.DaemonNews{NoticeID: id, DaemonID: of.ID, DaemonEvent: e.Kind, DaemonPort: e.Port, DaemonURL: e.URL, DaemonRestarts: e.Restarts},
 	}
-	tail := r.tail(of, e)
+	tail := r.tail(of, resizes, e)
 	if err := r.store.Add(&rec, &store.Text{Result: tail, Tail: tail}); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (r *Runner) notice(of store.Record, e keeper.Event) error {
 
 // tail returns what a daemon had last printed at an event: a few lines, or more
 // where they may say what went wrong.
-func (r *Runner) tail(daemon store.Record, e keeper.Event) string {
+func (r *Runner) tail(daemon store.Record, resizes []screen.Resize, e keeper.Event) string {
 	most := notice.TailBytes
 	if e.Kind == codec.DaemonReady {
 		most /= 8
@@ -86,6 +86,6 @@ func (r *Runner) tail(daemon store.Record, e keeper.Event) string {
 	const controlShare = 4 // colours and redrawing take more bytes than they show
 	from := max(e.From, e.To-int64(controlShare*most))
 	chunk, _ := ring.Read(r.dir.Job(daemon.ID).Ring(), from, e.To-from) // the notice matters more than its text
-	text, _ := VisibleText(daemon, chunk, nil)                          // a problem is told in the text
+	text, _ := VisibleText(daemon, chunk, resizes)                      // a problem is told in the text
 	return screen.TailBytes(text, most)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
@@ -36,11 +37,12 @@ func (r *Runner) Files(rec store.Record) home.Job {
 
 // render keeps what the result will point to on disk before the result goes
 // out, so that a pointer never dangles.
-func (r *Runner) render(id string, silent bool) (out rendered) {
+func (r *Runner) render(report keeper.Report) (out rendered) {
 	const large = 256 << 10
+	id := report.ID
 	rec, _ := r.store.Get(id) // record reports a failure
 	files := r.Files(rec)
-	if !silent {
+	if !report.Silent {
 		if stat, err := os.Stat(files.Ring()); err == nil {
 			out.fileBytes = stat.Size()
 		}
@@ -74,12 +76,12 @@ func (r *Runner) render(id string, silent bool) (out rendered) {
 
 	var chunk codec.Chunk
 	var err error
-	if !silent {
+	if !report.Silent {
 		if chunk, err = ring.Read(files.Ring(), 0, math.MaxInt64); err != nil {
 			haul.Notes = append(haul.Notes, "its output cannot be read: "+err.Error())
 		}
 	}
-	visible, problem := VisibleText(rec, chunk, nil)
+	visible, problem := VisibleText(rec, chunk, report.Resizes)
 	if problem != "" {
 		haul.Notes = append(haul.Notes, problem)
 	}

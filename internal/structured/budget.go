@@ -19,7 +19,7 @@ var (
 
 const (
 	timePerByte   = 2 * time.Microsecond
-	memoryPerByte = 32
+	memoryPerByte = 80 // above what decoding takes: an object of 5 bytes becomes a map of over 300
 	// maxSearchedItems bounds the keywords for which the validator keeps an error for each item.
 	maxSearchedItems = 1_000_000
 )
