@@ -77,7 +77,7 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 		return s, err
 	}
 	mayHaveExpired := saved.State != nil && time.Since(savedAt) > MarkRetention(0)
-	return s, scanRecords(ctx, l.bus, l.owner, saved.Seq, nil, func(r record) {
+	err = scanRecords(ctx, l.bus, l.owner, saved.Seq, nil, func(r record) {
 		if r.Number > l.records+1 && !mayHaveExpired {
 			l.gap = true
 		}
@@ -86,6 +86,11 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 			s.apply(e)
 		}
 	})
+	var newest record
+	if m.Genuine() && codec.Unpack(m.Data, &newest) == nil && newest.Number > l.records { // the scan did not reach it
+		l.gap = true
+	}
+	return s, err
 }
 
 // scanLedger visits the events after seq, in the records that wanted accepts.

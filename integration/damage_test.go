@@ -120,7 +120,8 @@ func TestLedgerGoesOnAfterLosingWhatItsCheckpointHas(t *testing.T) {
 	for range 5 {
 		w.receives(w.finished("true"))
 	}
-	w.ok("down")
+	w.ok("session", "new") // which saves a checkpoint
+	w.kill("keeper", "sidecar", "broker")
 	damageBlock(t, w.home, subjects.LedgerStream, first)
 	w.inboxIsEmpty()
 	w.finished("true")
@@ -162,4 +163,25 @@ func TestRunnerSendsAgainWhatItsOwnerNeverGot(t *testing.T) {
 	damageBlock(t, s.w.dir, subjects.ResultStream, id)
 	s.restart()
 	alice.receives(id)
+}
+
+// A server that was shut down trusts its index, and finds the damage only as it reads.
+func TestDamageThatAServerHasNotNoticed(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	w := s.machine("alice")
+	w.receives(w.finished("true"))
+	ids := w.pileUp(20)
+	last := w.finished("true")
+	ids = slices.Sorted(slices.Values(append(ids, last)))
+	w.ok("down")
+	check(t, s.process.cmd.Process.Signal(os.Interrupt))
+	s.process.exitStatus()
+	damageBlock(t, s.w.dir, subjects.ResultStream, ids[5])
+	damageBlock(t, s.w.dir, subjects.ResultStream, last)
+	damageBlock(t, s.w.dir, subjects.LedgerStream, "acked")
+	damageBlock(t, s.w.dir, subjects.LedgerStream, "left") // its last record
+	s.restart()
+	w.receivesEachOnce(ids)
+	w.doctorTellsOfDamage()
 }

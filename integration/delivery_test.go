@@ -348,5 +348,7 @@ func TestAdoptFromAnotherSession(t *testing.T) {
 	contains(t, bob.ok("read", "agent://"+pending), "\n10000\n")
 	alice.fails(codec.InvalidArgument, "consumed", "adopt", pending)
 	alice.inboxIsEmpty()
-	equal(t, bob.dead("--all"), map[string]codec.Reason{})
+	for id := range bob.dead("--all") { // only the news that a job was taken is left
+		equal(t, codec.IsMessageID(id), true)
+	}
 }

@@ -93,3 +93,20 @@ func TestCheckpointDoesNotGrowWithAHubsPoolJobs(t *testing.T) {
 		t.Errorf("the checkpoints grew from %d to %d bytes", few, many)
 	}
 }
+
+func TestForgottenPoolJobThatRanLeavesTheBroker(t *testing.T) {
+	w := newWorld(t)
+	w.start("true", "--pool", "unserved") // which keeps the block from being dropped whole
+	w.ok("up", "--pool", "gpu")
+	id := w.start("true", "--pool", "gpu", "--env", "TOKEN=hunter2")
+	w.receives(id)
+	w.ok("forget", id)
+	eventually(t, "the secret has gone", func() bool {
+		for _, data := range filesUnder(t, w.home+"/broker") {
+			if bytes.Contains(data, []byte("hunter2")) {
+				return false
+			}
+		}
+		return true
+	})
+}

@@ -105,7 +105,7 @@ func (s *Sidecar) pickUp(proposal pool.Proposal) {
 	s.calls.run(func() {
 		if err := s.take(s.life, proposal); err == nil {
 			fault.At(fault.PoolJobStarted)
-			_ = proposal.Ack()
+			_ = proposal.Done(s.life)
 		} else if _ = proposal.NakWithDelay(putBack); !errors.Is(err, errSpokenFor) && s.life.Err() == nil {
 			s.log.Warn("cannot take a job from a pool", "error", err)
 		}

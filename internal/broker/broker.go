@@ -55,8 +55,11 @@ func serve(ctx context.Context, p service.Process) error {
 	if err != nil {
 		return err
 	}
-	defer srv.WaitForShutdown()
-	defer srv.Shutdown()
+	defer func() {
+		if err := stopAndScrub(srv, p.Slot, address); err != nil {
+			p.Log.Warn("removed messages stay in the broker's files for now", "error", err)
+		}
+	}()
 
 	asked := bell.New()
 	var helpers sync.WaitGroup
@@ -73,8 +76,8 @@ func serve(ctx context.Context, p service.Process) error {
 		case <-ctx.Done():
 			return nil
 		case err := <-log.failed:
-			// A stream stays shut after a failed write, as on a full disk, and its
-			// readers hang at a damaged message. Only a restart mends either,
+			// A stream stays shut after a failed write, as on a full disk, and a
+			// damaged block stays in use. Only a restart mends either,
 			// and the pause keeps restarts from spinning.
 			time.Sleep(time.Second)
 			return err

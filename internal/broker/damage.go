@@ -27,7 +27,7 @@ func streamsDir(slot service.Slot) string {
 }
 
 // startChecked starts the server on blocks that it has verified. With its index it
-// would take them on trust, and every reader would then hang at a damaged message.
+// would take them on trust, and pass over a damaged message without a word.
 func startChecked(slot service.Slot, log *serverLog, start func() (*server.Server, error)) (*server.Server, error) {
 	if err := removeDerived(slot, indexFile); err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func startChecked(slot service.Slot, log *serverLog, start func() (*server.Serve
 	if err != nil {
 		return nil, err
 	}
-	report := fmt.Sprintf("a block of %s was damaged, and the broker dropped the rest of it", strings.Join(damaged, " and "))
+	report := fmt.Sprintf("a block of %s was damaged, or cut short by a power cut, and the broker dropped the rest of it", strings.Join(damaged, " and "))
 	log.log.Error(report)
 	_ = home.WriteFile(filepath.Join(slot.Dir, home.StreamDamage), []byte(report)) // on a full disk, the log has it
 	// The lost sequence numbers are used again, and must not keep their old expiry.

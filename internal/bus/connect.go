@@ -53,13 +53,17 @@ func ReadAddress(conn net.Conn) (a Address, err error) {
 // FindBroker returns the address of the home's broker, which it starts if need be.
 func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Address, error) {
 	launch := service.Launch{Slot: h.Broker(), Spec: codec.JSON.Encode(BrokerSpec{idleAfter})}
-	if err := os.Mkdir(launch.Slot.Dir, 0o700); err != nil && !os.IsExist(err) {
+	err := os.Mkdir(launch.Slot.Dir, 0o700)
+	if err == nil { // or a power cut could take the directory, with every stream in it
+		err = home.Sync(string(h))
+	}
+	if err != nil && !os.IsExist(err) {
 		return Address{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
 	defer cancel()
 	var address Address
-	err := service.Persist(ctx, func() error {
+	err = service.Persist(ctx, func() error {
 		conn, err := launch.Ensure(ctx)
 		if err == nil {
 			address, err = ReadAddress(conn)

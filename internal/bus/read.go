@@ -131,8 +131,11 @@ func (b *Bus) read(ctx context.Context, stream subjects.Stream, r reader, take f
 		return err
 	}
 	for count, left := uint64(0), info.NumPending+info.Delivered.Consumer; left > 0; {
-		m, err := nextData(ctx, sub)
-		if err != nil {
+		m, err := b.nextData(ctx, sub, count)
+		if m == nil {
+			if err == nil && r.Policy == jetstream.DeliverLastPolicy { // whoever writes after it still needs its sequence
+				take(&Stored{Ref: Ref{Subject: r.Filter, Sequence: info.Delivered.Stream + 1}})
+			}
 			return err
 		}
 		meta, err := m.Metadata()
@@ -146,20 +149,32 @@ func (b *Bus) read(ctx context.Context, stream subjects.Stream, r reader, take f
 	return nil
 }
 
-// nextData answers flow control. A heartbeat means that what was counted has
-// since gone, or was lost on the way, and a new reader will tell which.
-func nextData(ctx context.Context, sub *nats.Subscription) (*nats.Msg, error) {
+// nextData answers flow control, and returns nil if nothing will follow the count
+// messages so far.
+//
+// A heartbeat means that what was counted has since gone, was lost on the way, or is
+// damaged. A new reader would count a damaged one again, for ever. So heartbeats that
+// show nothing lost are taken as the end, except from a leader that may be deposed.
+func (b *Bus) nextData(ctx context.Context, sub *nats.Subscription, count uint64) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	for {
+	const enough = 2 // one can cross the answer to flow control
+	for idle := 0; idle < enough; {
 		m, err := sub.NextMsgWithContext(ctx)
-		if err != nil || m.Subject != sub.Subject {
+		switch {
+		case err != nil || m.Subject != sub.Subject:
 			return m, err
-		}
-		if m.Respond(nil) != nil {
+		case m.Reply != "":
+			if err := m.Respond(nil); err != nil {
+				return nil, err
+			}
+		case b.Clustered, m.Header.Get("Nats-Consumer-Stalled") != "", m.Header.Get("Nats-Last-Consumer") != strconv.FormatUint(count, 10):
 			return nil, errInterrupted
+		default:
+			idle++
 		}
 	}
+	return nil, nil
 }
 
 // ErrGone is the error of a read from streams that Open had found.

@@ -38,6 +38,20 @@ type Proposal struct {
 	// Job has an id made from its place in the queue, for one that brings none.
 	Job      Job
 	QueuedAt time.Time
+
+	bus *bus.Bus
+}
+
+// Done takes the job out of the queue. An acknowledgement leaves its command and env
+// in the server's block, out of the reach of `forget`. So in a home's own broker they
+// are overwritten, unless a long queue makes that too slow.
+func (p Proposal) Done(ctx context.Context) error {
+	const shortQueue = 64
+	meta, err := p.Metadata()
+	if err == nil && p.bus.Standing.Embedded && meta.NumPending < shortQueue {
+		err = p.bus.Delete(ctx, subjects.PoolStream, meta.Sequence.Stream, true)
+	}
+	return errors.Join(err, p.Ack())
 }
 
 // Queue is one of a pool's queues, as a runner sees it.
@@ -105,6 +119,7 @@ func (q *Queue) Next(ctx context.Context) (p Proposal, err error) {
 	if err != nil {
 		return p, err
 	}
+	p.bus = q.bus
 	id := codec.JobIDOf(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
 	p.Job, p.QueuedAt = Job{Pool: q.name, Caller: subjects.CallerOf(p.Subject()), ID: id}, meta.Timestamp
 	return p, nil

@@ -19,8 +19,8 @@ func (r *Runner) Owed(owner, busID string) ([]store.Record, error) {
 	}), err
 }
 
-// mayHaveExpired goes by the job's end, since a record outlives its result's copy
+// mayHaveExpired also goes by the job's end, since a record outlives its result's copy
 // in the stream by an unknown time.
 func (r *Runner) mayHaveExpired(rec store.Record) bool {
-	return time.Since(time.UnixMilli(rec.FinishedAt)) > r.cfg.Settings.DeadRetention-expirySlack
+	return rec.ExpiresAt < now()+2*expirySlack.Milliseconds() || time.Since(time.UnixMilli(rec.FinishedAt)) > r.cfg.Settings.DeadRetention-expirySlack
 }
