@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
@@ -50,4 +51,14 @@ func TestWhichSessionACommandActsAs(t *testing.T) {
 		check(t, err)
 		equal(t, decode[codec.Session](t, string(out)).Session, nested.session)
 	}
+}
+
+func TestShellDoesNotRepeatWhatAHookHandedOver(t *testing.T) {
+	c := newWorld(t).as("").chat("one")
+	shell := c.w.with("CLAUDE_CODE_SESSION_ID=one")
+	first := shell.finished("echo first")
+	given := c.on("PostToolBatch")
+	contains(t, given, first)
+	equal(t, jobsOf(shell.inbox("--wait_ms", "600000")), nil)
+	lacks(t, strings.Join(shell.history(first), " "), "consumed")
 }

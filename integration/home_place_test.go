@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
 )
@@ -42,12 +44,20 @@ func TestACopiedHomeLeavesTheOriginalsServicesAlone(t *testing.T) {
 	w := newWorld(t)
 	w.ok("up")
 	original := []proc.ID{w.service("broker"), w.service("sidecar"), w.service("keeper")}
+	address := w.operator()
 	copied := w.at("copy")
 	check(t, exec.Command("cp", "-a", w.home, copied.home).Run())
 
 	equal(t, reply[status](copied, "status"), status{"broker": nil, "sidecar": nil, "keeper": nil})
 	copied.ok("down")
 	equal(t, allAlive(original), true)
+
+	// Clients of the original must not reach the copy, even when the original is down.
+	w.ok("down")
+	other := copied.operator()
+	lacks(t, other["NATS_URL"], address["NATS_URL"])
+	_, err := nats.Connect(other["NATS_URL"], nats.UserInfo(address["NATS_USER"], address["NATS_PASSWORD"]))
+	equal(t, errors.Is(err, nats.ErrAuthorization), true)
 }
 
 func TestDownEndsWhatARemovedHomeRan(t *testing.T) {

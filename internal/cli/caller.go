@@ -44,8 +44,14 @@ func (a *app) enterConversation(ctx context.Context, c *client.Client) error {
 	if codec.PermissionDenied.Is(err) {
 		return nil // it is in a sandbox, and will be refused whatever needs an epoch
 	}
-	if err == nil && (a.command == "inbox" || strings.HasPrefix(a.command, "hub ")) {
-		return a.shell.AckRecorded(ctx, string(a.target.Home), c)
+	if err != nil || a.command != "inbox" && !strings.HasPrefix(a.command, "hub ") {
+		return err
+	}
+	handed, err := a.shell.SettleHanded(ctx, string(a.target.Home), c)
+	if inbox, ok := a.params.(*inboxFlags); ok && handed != "" {
+		// Nothing else is offered until the hook after this command has acknowledged it.
+		inbox.Seen = handed
+		inbox.WaitMS = 0
 	}
 	return err
 }

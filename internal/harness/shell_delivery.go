@@ -9,20 +9,24 @@ import (
 // transcriptNote holds the path of the transcript in which a handed batch is to be found.
 const transcriptNote = "transcript"
 
-// AckRecorded acknowledges a batch that a hook has handed over and the harness has
-// recorded, as the next hook would. A command in between would print it again.
-func (s Shell) AckRecorded(ctx context.Context, home string, sidecar *client.Client) error {
+// SettleHanded deals with a batch that a hook has handed over, which a command
+// would otherwise print again. If the transcript has it, it is acknowledged, as
+// by the next hook. Otherwise it stays with the hooks, and its id is returned.
+func (s Shell) SettleHanded(ctx context.Context, home string, sidecar *client.Client) (stillOpen string, err error) {
 	desk, err := DeskOf(home, s.Session(s.Harness, ""))
 	if err != nil {
-		return err
+		return "", err
 	}
-	transcript := desk.read(transcriptNote)
-	if transcript == "" {
-		return nil
+	h := Hook{Harness: s.Harness, desk: desk, sidecar: sidecar, event: event{Name: postToolUse, Transcript: desk.read(transcriptNote)}}
+	batch, err := h.peek(ctx, 0)
+	if err != nil || batch.DeliveryID == "" || !desk.Handed(batch.DeliveryID) {
+		return "", err
 	}
-	h := Hook{Harness: s.Harness, desk: desk, sidecar: sidecar, event: event{Name: postToolUse, Transcript: transcript}}
-	if _, err := h.owed(ctx, 0); !isUnderWay(err) {
-		return err
+	if h.Transcript == "" {
+		return batch.DeliveryID, nil
 	}
-	return nil
+	if _, err = h.owed(ctx, 0); isUnderWay(err) {
+		return batch.DeliveryID, nil
+	}
+	return "", err
 }
