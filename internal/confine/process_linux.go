@@ -17,6 +17,8 @@ type process struct {
 	noNewPrivileges bool
 	seccompFilters  int
 	pidNamespaces   int // how many it is nested in
+	// links has the target of each link in ns/, or "" if it cannot be read.
+	links map[string]string
 }
 
 // self has no restrictions if /proc cannot be read, and so trusts no peer that has any.
@@ -26,7 +28,10 @@ var self = sync.OnceValue(func() process {
 })
 
 func examine(pid string) (process, error) {
-	p := process{pid: pid, parent: "0"}
+	p := process{pid: pid, parent: "0", links: map[string]string{}}
+	for _, ns := range namespaces {
+		p.links[ns.link], _ = os.Readlink(p.path(ns.link)) // then its fingerprint is used
+	}
 	status, err := os.ReadFile(p.path("status"))
 	for line := range strings.Lines(string(status)) {
 		field, value, _ := strings.Cut(line, ":")
@@ -78,6 +83,9 @@ func (p process) isolatedFrom(other process) string {
 		return "has a pid namespace of its own"
 	}
 	for _, ns := range namespaces {
+		if self().links[ns.link] == "" && !ns.exists() {
+			continue
+		}
 		// Where two differ, the one that process 1 is in is the outer.
 		if !ns.shared(p, other) && !ns.shared(p, process{pid: "1"}) {
 			return "has a " + ns.title + " namespace of its own"
@@ -103,14 +111,15 @@ var namespaces = []namespace{
 	{"user", "ns/user", userMap},
 }
 
+// exists reports whether the kernel has this kind of namespace.
+func (ns namespace) exists() bool {
+	_, err := os.Lstat("/proc/self/" + ns.link)
+	return err == nil
+}
+
 func (ns namespace) shared(a, b process) bool {
-	linkA, errA := os.Readlink(a.path(ns.link))
-	linkB, errB := os.Readlink(b.path(ns.link))
-	switch {
-	case errA == nil && errB == nil:
+	if linkA, linkB := a.links[ns.link], b.links[ns.link]; linkA != "" && linkB != "" {
 		return linkA == linkB
-	case os.IsNotExist(errA) && os.IsNotExist(errB): // the kernel has no such namespaces
-		return true
 	}
 	fingerprint := ns.fingerprint(a)
 	return fingerprint != "" && fingerprint == ns.fingerprint(b)
