@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
+	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
@@ -158,6 +159,11 @@ func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) 
 		return s.enqueue(ctx, r, *p, rec)
 	}
 	input := runner.Input{Stdin: p.StdinFile, Schema: string(p.Schema), Function: r.function}
+	if p.PTY {
+		if err := keeper.CheckTerminalScript(p.StdinFile); err != nil {
+			return rec, fmt.Errorf("stdin_file: %w", err)
+		}
+	}
 	if r.function == nil {
 		if rec.Dir, err = s.workingDir(&p.StartParams); err != nil {
 			return rec, err

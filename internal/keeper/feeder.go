@@ -23,6 +23,7 @@ type feeder struct {
 	queue   []byte
 	unread  int // in the queue, or being written
 	midLine bool
+	line    int  // the bytes of a terminal's unfinished line
 	closed  bool // nothing more is taken; the file closes after the queue
 }
 
@@ -66,12 +67,21 @@ func (f *feeder) add(data []byte, eof bool) error {
 	case f.unread+len(data) > maxUnread:
 		return codec.ResourceExhausted.Errorf("it has yet to read %d bytes of input, and the limit is %d; nothing was written", f.unread, maxUnread)
 	}
+	line := 0
+	if f.terminal && readsLines(f.file) {
+		var err error
+		if line, err = lineAfter(f.line, data); err != nil {
+			return err
+		}
+	}
+	f.line = line
 	if n := len(data); n > 0 {
 		f.midLine = data[n-1] != '\n' && data[n-1] != '\r'
 	}
 	if eof && f.terminal {
 		// Ctrl-D means the end only at the start of a line. Elsewhere it sends the line.
 		const ctrlD = 4
+		f.line = 0
 		if data = append(data, ctrlD); f.midLine {
 			data, f.midLine = append(data, ctrlD), false
 		}
