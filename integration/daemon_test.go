@@ -19,8 +19,22 @@ import (
 // webServer is the command of an HTTP server that answers with $GREETING and its
 // pid. It is a child of the daemon's shell, and outlives a port that is taken.
 func webServer(host string, port int) string {
-	return fmt.Sprintf(`node -e 'setInterval(() => {}, 1e6); require("http").createServer((_, r) => r.end(process.env.GREETING + " " + process.pid))`+
-		`.on("error", e => console.log(e.code)).listen(%d, %q, () => console.log("listening"))'; exit`, port, host)
+	const program = `
+import errno, os, socket, time
+host, port, GREETING = %q, %d, "GREETING"
+family = socket.AF_INET6 if ":" in host else socket.AF_INET
+try:
+    server = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+except OSError as error:
+    print(errno.errorcode[error.errno])
+    time.sleep(600)
+print("listening")
+while True:
+    with server.accept()[0] as client:
+        client.recv(65536)
+        client.sendall(f"HTTP/1.0 200 OK\r\n\r\n{os.getenv(GREETING)} {os.getpid()}".encode())
+`
+	return "python3 -c '" + fmt.Sprintf(program, host, port) + "'; exit"
 }
 
 func fetchPage(t *testing.T, url string) string {

@@ -28,7 +28,9 @@ func TestLeftoverCannotWriteIntoAnotherJobsFolder(t *testing.T) {
 func TestRestartedDaemonKeepsItsFolder(t *testing.T) {
 	w := newWorld(t)
 	d := w.daemon(`echo up; while read line; do test -d "$JOBCAR_ARTIFACTS"; echo "status $?"; done`, "--ready_log", "up")
+	beside := w.start("sleep 600")
 	w.ok("daemon", "stop", d.ID)
+	w.ok("stop", beside)
 	w.ok("daemon", "restart", d.ID)
 	w.finished("true")
 	w.ok("input", d.ID, "--keys", "Enter")
