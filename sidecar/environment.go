@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/broker"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/runner"
@@ -119,6 +120,9 @@ func (s *Sidecar) isCredential(name, value string) bool {
 	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", "JOBCAR_TLS_CA", "JOBCAR_TLS_CERT", "JOBCAR_TLS_KEY", proc.ServiceVariable:
 		return true
 	case "NATS_URL", "NATS_CREDS", "NATS_CONTEXT", "NATS_PASSWORD", "NATS_KEY":
+		if name == "NATS_PASSWORD" && broker.IsPassword(s.home.Broker(), value) {
+			return true
+		}
 		return value != "" && slices.Contains([]string{bus.Server, bus.Creds, bus.Context, bus.TLSKey, s.secret}, value)
 	}
 	return false
