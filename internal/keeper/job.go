@@ -101,7 +101,7 @@ func (j *job) start() (child, error) {
 
 // processes says how the processes under root are recognised.
 func (j *job) processes(root proc.ID) proc.Job {
-	return proc.Job{ID: j.spawn.ID, Keeper: j.keeper.instance, Root: root}
+	return proc.Job{ID: j.spawn.ID, Keeper: j.keeper.instance, Root: root, Confined: j.spawn.Confined}
 }
 
 // await returns when the main process has ended and, if it was told to, the

@@ -56,6 +56,7 @@ type Spawn struct {
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
 	MaxOutput   int64         `json:"max_output"`
 	Grace       time.Duration `json:"grace"`
+	Confined    bool          `json:"confined,omitempty"` // Argv begins with a sandbox's program
 	PTY         bool          `json:"pty,omitempty"`
 	OpenStdin   bool          `json:"open_stdin,omitempty"` // after the file, if there is one
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`

@@ -20,6 +20,8 @@ type Job struct {
 	// Keeper is the keeper that started it. A copy of its home may run a job with the same id.
 	Keeper string
 	Root   ID
+	// Confined says that a sandbox's programs stand between Root and the job's shell.
+	Confined bool
 }
 
 // marks reports whether the environment of p says that it is the job's.
@@ -42,9 +44,13 @@ func (t *Tree) End(ctx context.Context, grace time.Duration) (survivors int) {
 	defer cancel()
 	err := Until(polite, func() bool {
 		first, live := len(warned) == 0, t.survey()
+		var wrappers map[int]bool
+		if t.job.Confined { // elsewhere, a server that overwrites its environment would pass for one
+			wrappers = t.job.wrappers(live)
+		}
 		for _, p := range waitersFirst(live) {
 			// A newcomer under a live member may be its clean-up: leave it to finish.
-			if _, tended := live[p.parent]; !warned[p.ID] && (first || !tended) {
+			if _, tended := live[p.parent]; !warned[p.ID] && !wrappers[p.PID] && (first || !tended) {
 				warned[p.ID] = true
 				p.Signal(syscall.SIGTERM, syscall.SIGCONT)
 			}

@@ -224,7 +224,7 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, inherited []Inhe
 		variables := r.fileVariables(rec)
 		shell.addVariables(variables, inherited[i].State)
 		link.Spawn(keeper.Spawn{
-			ID: rec.ID, Stdin: stdin, Argv: shell.argv, Env: withVariables(inherited[i].Env, variables), State: inherited[i].State,
+			ID: rec.ID, Stdin: stdin, Argv: shell.argv, Env: withVariables(inherited[i].Env, variables), State: inherited[i].State, Confined: len(rec.Sandbox) > 0,
 			Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
 			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace, PTY: rec.PTY, OpenStdin: rec.OpenStdin, Daemon: daemonStart(rec.Daemon),
 		})
