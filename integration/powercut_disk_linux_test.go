@@ -44,6 +44,7 @@ type syncFate int
 const (
 	syncDone syncFate = iota
 	syncIgnored
+	syncCut // the power fails first
 	// syncFailed drops what was to be written, as Linux does: a later sync succeeds without it.
 	syncFailed
 )
@@ -112,6 +113,22 @@ func (d *disk) changeCount() int {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.changes
+}
+
+// atNextSync decides the fate of the next sync of the named file, and closes the channel then.
+func (d *disk) atNextSync(name string, fate syncFate) <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	reached := make(chan struct{})
+	d.onSync = func(path string) syncFate {
+		if !strings.HasSuffix(path, name) {
+			return syncDone
+		}
+		d.onSync = nil
+		close(reached)
+		return fate
+	}
+	return reached
 }
 
 // cut decides what survives. From then on no sync finishes, so nothing that a
@@ -205,23 +222,26 @@ func (c nameChange) store() {
 func (d *disk) sync(n *diskNode) syscall.Errno {
 	d.mu.Lock()
 	d.count()
+	path, fate := n.Path(nil), syncDone
+	if d.onSync != nil {
+		fate = d.onSync(path)
+	}
+	if fate == syncCut {
+		d.cutLocked()
+	}
 	if d.isOff() {
 		d.mu.Unlock()
 		<-d.released
 		return syscall.EIO
 	}
 	defer d.mu.Unlock()
-	path, fate := n.Path(nil), syncDone
-	if d.onSync != nil {
-		fate = d.onSync(path)
-	}
 	switch fate {
 	case syncIgnored:
 		return 0
 	case syncFailed:
 		clear(n.dirty)
 		return syscall.EIO
-	case syncDone:
+	case syncDone, syncCut:
 	}
 	n.stored = resized(n.stored, len(n.data))
 	for sector := range n.dirty {

@@ -113,28 +113,40 @@ func TestPowerCutAfterAFailedSync(t *testing.T) {
 	m.powerOn(0)
 	m.ok("up", "--max_jobs", "1")
 	m.start("sleep 600")
-	failures := 1
-	m.disk.mu.Lock()
-	m.disk.onSync = func(path string) syncFate {
-		if failures > 0 && strings.HasSuffix(path, "jobs.journal") {
-			failures--
-			return syncFailed
-		}
-		return syncDone
-	}
-	m.disk.mu.Unlock()
+	failed := m.disk.atNextSync("jobs.journal", syncFailed)
 	var accepted []string
 	for range 3 { // each fills sectors of its own
 		accepted = append(accepted, m.start("true "+strings.Repeat("x", 2000)))
 	}
+	<-failed
+	m.disk.keepNothing = true
 	m.powerOff()
-	equal(t, failures, 0)
 	m.powerOn(0)
 	for _, id := range accepted {
 		m.awaitEnd(id)
 		equal(t, m.get(id).Status, codec.Completed)
 	}
 	lacks(t, m.ok("doctor"), "damaged")
+}
+
+// A queued job whose stop was answered, and then lost, would run after all.
+func TestPowerCutComesBeforeAStopIsAnswered(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, 0)
+	m.powerOn(0)
+	m.ok("up", "--max_jobs", "1")
+	m.start("sleep 600")
+	queued := m.start("true")
+	m.awaitQuiet()
+	cut := m.disk.atNextSync("jobs.journal", syncCut)
+	stop := m.spawn("stop", queued)
+	<-cut
+	select {
+	case line := <-stop.lines:
+		t.Errorf("it was answered with its sync unfinished: %s", line)
+	case <-time.After(time.Second):
+	}
+	m.powerOff()
 }
 
 func TestPowerCutDiskIsUntouchedByReading(t *testing.T) {

@@ -45,6 +45,7 @@ type powerTask struct {
 	owner, id         string // the id is empty until the host is answered
 	askedIn           int    // the boot
 	erasing, isErased bool
+	isStopped         bool // the host was told that it had been cancelled
 }
 
 type arrival struct {
@@ -55,6 +56,7 @@ type arrival struct {
 
 func (k *powerTask) token() string   { return "t" + strconv.Itoa(k.number) }
 func (k *powerTask) isMessage() bool { return k.number%11 == 10 }
+func (k *powerTask) toStop() bool    { return k.number%7 == 3 && !k.isMessage() }
 func (k *powerTask) hasFiles() bool  { return k.number%3 == 0 && !k.isMessage() }
 func (k *powerTask) text() string {
 	if k.hasFiles() {
@@ -86,7 +88,11 @@ func (l *powerLoad) worked(what string, err error) bool {
 func (l *powerLoad) open(ctx context.Context) bool {
 	l.clients = map[string]*client.Client{}
 	for _, session := range []string{heard, transcribed} {
-		out, err := l.as(session).command(ctx, binary(), "up", "--max_jobs", "2", "--allow", transcribed).CombinedOutput()
+		up := []string{"up", "--max_jobs", "2"}
+		if session == heard { // which also runs some of the other's jobs
+			up = append(up, "--allow", transcribed, "--pool", "pool")
+		}
+		out, err := l.as(session).command(ctx, binary(), up...).CombinedOutput()
 		if !l.worked("open the home: "+string(out), err) {
 			return false
 		}
@@ -112,7 +118,9 @@ func (l *powerLoad) runUntilCut(cutAt int) {
 		if opened = l.open(ctx); !opened {
 			return
 		}
-		hosts.Go(func() { _ = l.as(transcribed).command(ctx, binary(), "inbox", "--follow", "--transcript", l.transcript()).Run() })
+		hosts.Go(func() {
+			_ = l.as(transcribed).command(ctx, binary(), "inbox", "--follow", "--transcript", l.transcript()).Run()
+		})
 		hosts.Go(func() {
 			for l.receive(ctx, 1000) && l.forgetOne(ctx) {
 			}
@@ -179,6 +187,11 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 	l.mu.Lock()
 	task.id = id
 	l.mu.Unlock()
+	if task.toStop() {
+		stopped, err := l.clients[task.owner].Stop(ctx, id)
+		task.isStopped = err == nil && stopped.Job.Status == codec.Cancelled
+		return l.worked("stop "+task.token(), err)
+	}
 	// Some hosts wait for the end, so that the queue stays short and results flow.
 	if task.number%2 == 0 && !task.isMessage() {
 		_, err = l.clients[task.owner].Logs(ctx, id, 0, true, func([]byte, int64) error { return nil })
@@ -199,6 +212,8 @@ func (l *powerLoad) params(task *powerTask) codec.StartParams {
 	}
 	if task.owner == transcribed && task.number%5 == 0 {
 		p.On = heard
+	} else if task.owner == transcribed && task.number%5 == 1 {
+		p.Pool = "pool"
 	}
 	return p
 }
@@ -347,9 +362,14 @@ func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
 		return
 	}
 	tally["jobs"]++
-	if result.Cause == codec.Lost && a.boot > task.askedIn {
+	switch {
+	case task.isStopped && result.Cause != codec.Stopped:
+		l.note(wrong, "%+v was stopped, and gave %s", *task, codec.JSON.Encode(result))
+	case task.toStop() && result.Cause == codec.Stopped:
+		tally["jobs stopped"]++
+	case result.Cause == codec.Lost && a.boot > task.askedIn:
 		tally["jobs with cause lost, having been cut short"]++
-	} else if result.Cause != codec.Exited || *result.ExitCode != task.number%2 || runs == 0 || !task.hasFiles() && result.Result != task.text() {
+	case result.Cause != codec.Exited || *result.ExitCode != task.number%2 || runs == 0 || !task.hasFiles() && result.Result != task.text():
 		l.note(wrong, "%+v ran %d times, and gave %s", *task, runs, codec.JSON.Encode(result))
 	}
 	job, err := l.clients[task.owner].Get(ctx, task.id)
@@ -360,18 +380,19 @@ func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
 		tally["jobs forgotten"]++
 	case err != nil || job.Status != result.Status || codec.OrZero(job.Cause) != result.Cause:
 		l.note(wrong, "%+v was delivered as %s, and is now %s (%v)", *task, result.Cause, codec.OrZero(codec.OrZero(job).Cause), err)
-	case task.hasFiles() && result.Cause == codec.Exited:
-		tally["jobs whose text, JSON and image were read back"]++
+	case result.Cause == codec.Exited:
 		l.judgeFiles(ctx, task)
 	}
 }
 
 func (l *powerLoad) judgeFiles(ctx context.Context, task *powerTask) {
-	for uri, want := range map[string]string{
-		"agent://" + task.id + ".md": task.text(),
-		"agent://" + task.id:         strconv.Quote(task.token()),
-		"image://" + task.id + "/1":  "GIF89a" + task.token(),
-	} {
+	files := map[string]string{"agent://" + task.id + ".md": task.text()}
+	if task.hasFiles() {
+		l.verdict.tally["jobs whose long text, JSON and image were read back"]++
+		files["agent://"+task.id] = strconv.Quote(task.token())
+		files["image://"+task.id+"/1"] = "GIF89a" + task.token()
+	}
+	for uri, want := range files {
 		var got strings.Builder
 		if err := l.clients[task.owner].Read(ctx, uri, &got); err != nil || strings.TrimSpace(got.String()) != strings.TrimSpace(want) {
 			l.note(wrong, "%s of %+v has %d bytes, %.20q (%v)", uri, *task, got.Len(), got.String(), err)

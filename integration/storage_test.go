@@ -19,7 +19,7 @@ var leftByACut = map[string]func([]byte) []byte{
 	"torn":   func(b []byte) []byte { return append(b[:min(7, len(b)/2)], make([]byte, len(b)/2)...) },
 }
 
-func TestHomeOpensWithUnsyncedFilesSpoilt(t *testing.T) {
+func TestHomeOpensWithFilesEmptyZeroedOrTorn(t *testing.T) {
 	for name, change := range leftByACut {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -28,6 +28,11 @@ func TestHomeOpensWithUnsyncedFilesSpoilt(t *testing.T) {
 			for path := range filesUnder(t, w.home) {
 				switch filepath.Ext(path) {
 				case ".journal", ".lock", ".launch", ".log", ".port", ".out":
+					spoil(t, path, change)
+				}
+			}
+			if name != "torn" { // these are replaced in one step, so only a disk that loses synced data spoils them
+				for _, path := range []string{filepath.Join(w.home, "format"), w.sessionDir().File("name"), home.Home(w.home).Broker().Path("secret")} {
 					spoil(t, path, change)
 				}
 			}
@@ -79,6 +84,38 @@ func tracesOf(t *testing.T, dir, text string) (paths []string) {
 		}
 	}
 	return paths
+}
+
+func TestTranscriptLineWithAHoleIsWrittenAgain(t *testing.T) {
+	w := newWorld(t)
+	id := w.finished("echo whole")
+	line := w.ok("inbox", "--manual_ack")
+	check(t, os.WriteFile(w.path("t"), []byte(strings.ReplaceAll(line, "whole", "\x00\x00\x00\x00\x00")), 0o600))
+	results := w.drain()
+	equal(t, []any{len(results), results[0].JobID, results[0].Result}, []any{1, id, "whole\n"})
+}
+
+// A block of the broker's stays for as long as any message in it does.
+func TestRemovedResultLeavesABlockThatStays(t *testing.T) {
+	w := newWorld(t, "JOBCAR_DEAD_RETENTION=3s")
+	bob := w.as("bob").with("JOBCAR_DEAD_RETENTION=1h")
+	blocks := home.Home(w.home).Broker().Dir
+	first := bob.finished("echo first")
+	w.ok("up", "--dead_retention", "3s")
+	w.finished("echo hush-expired")
+	second := bob.finished("echo second")
+	w.finished("echo hush-expired")
+	eventually(t, "the jobs have expired", func() bool { return reply[codec.JobList](w, "list").Total == 0 })
+
+	// A consumed result goes when its session next sweeps, or here as it closes.
+	bob.ok("run", `jobcar run 'echo hush-$((6*7))' >/dev/null`)
+	eventually(t, "the consumed result is erased", func() bool { return len(tracesOf(t, blocks, "hush-42")) == 0 })
+
+	w.ok("down")
+	equal(t, tracesOf(t, blocks, "hush-expired"), nil)
+	third := bob.finished("echo third")
+	bob.receives(first, second, third)
+	lacks(t, readFile(t, home.Home(w.home).Broker().Path("log")), "WARN", "ERROR")
 }
 
 func TestExpiredJobLeavesNoTrace(t *testing.T) {

@@ -32,6 +32,9 @@ import (
 // scrubbed lists the streams that hold what jobs were given, or have printed.
 var scrubbed = []subjects.Stream{subjects.ResultStream, subjects.DeadStream, subjects.PoolStream}
 
+// draftBlock is a name that the server cannot take for one of its blocks.
+const draftBlock = "scrubbed.tmp"
+
 // stopAndScrub shuts the server down, and erases its removed messages from its files.
 func stopAndScrub(srv *server.Server, slot service.Slot, address bus.Address) error {
 	// A message that is removed stays so, whatever happens between this and the stop.
@@ -39,7 +42,7 @@ func stopAndScrub(srv *server.Server, slot service.Slot, address bus.Address) er
 	srv.Shutdown()
 	srv.WaitForShutdown()
 	for stream, state := range states {
-		dir := filepath.Join(slot.Dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams", string(stream), "msgs")
+		dir := filepath.Join(streamsDir(slot), string(stream), "msgs")
 		err = errors.Join(err, scrubStream(dir, stream, state))
 	}
 	return err
@@ -80,6 +83,7 @@ func scrubStream(dir string, stream subjects.Stream, state jetstream.StreamState
 		_, deleted := slices.BinarySearch(state.Deleted, seq)
 		return seq < state.FirstSeq || deleted
 	}
+	_ = os.Remove(filepath.Join(dir, draftBlock)) // there is one only after a crash
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
@@ -108,10 +112,14 @@ func scrubBlock(path, hashKey string, removed func(seq uint64) bool) error {
 	}
 	// The server's index describes the old block. Without one it reads the blocks.
 	dir := filepath.Dir(path)
-	if err := errors.Join(os.RemoveAll(filepath.Join(dir, "index.db")), home.Sync(dir)); err != nil {
+	if err := errors.Join(os.RemoveAll(filepath.Join(dir, indexFile)), home.Sync(dir)); err != nil {
 		return err
 	}
-	return home.WriteFile(path, clean)
+	draft := filepath.Join(dir, draftBlock)
+	if err := home.CreateFile(draft, clean); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(draft, path), home.Sync(dir))
 }
 
 // A block is a series of records, as the server's filestore.go writes them:

@@ -1,0 +1,33 @@
+package broker
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// removeUnfinished removes the empty streams whose creation was cut short. The
+// server writes a stream's configuration, and then its checksum. It skips a stream
+// that lacks the checksum, and does not write one when the stream is created
+// again. That stream would take messages, and be unreadable at the next start.
+func removeUnfinished(slot service.Slot) error {
+	for _, stream := range subjects.Streams() {
+		dir := filepath.Join(streamsDir(slot), string(stream))
+		_, noConfig := os.Stat(filepath.Join(dir, server.JetStreamMetaFile))
+		_, noSum := os.Stat(filepath.Join(dir, server.JetStreamMetaFileSum))
+		if noConfig != nil || !errors.Is(noSum, fs.ErrNotExist) || holdsMessages(dir) {
+			continue
+		}
+		if err := errors.Join(os.RemoveAll(dir), home.Sync(streamsDir(slot))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
