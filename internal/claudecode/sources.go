@@ -89,7 +89,10 @@ func parseSource(name string, text []byte) source {
 }
 
 // harnessFlags reads the command line of the Claude Code that started this process.
-func harnessFlags() []source { return flagSources(proc.Arguments(os.Getppid())) }
+func harnessFlags() []source {
+	parent, _ := proc.InvocationOf(os.Getppid()) // another user's process is not Claude Code
+	return flagSources(parent.Args)
+}
 
 // ruleInList finds each rule of a list that is separated by commas or spaces.
 var ruleInList = regexp.MustCompile(`[^\s,()]+(\([^)]*\))?`)

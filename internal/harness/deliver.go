@@ -103,6 +103,7 @@ func (h *Hook) handOver(batch *codec.Batch, earlier handovers) error {
 	if err := h.desk.setHandovers(batch.DeliveryID, append(earlier, h.digest())); err != nil {
 		return err
 	}
+	_ = h.desk.write(transcriptNote, h.Transcript) // without it, a shell's inbox may repeat the batch
 	if err := h.show(batch); err != nil {
 		return errors.Join(err, h.desk.setHandovers(batch.DeliveryID, earlier))
 	}

@@ -75,6 +75,9 @@ func (h *Hook) Run(ctx context.Context, input []byte) (status int, err error) {
 	if err := h.read(input); err != nil {
 		return 0, err
 	}
+	if h.Name == permissionRequest && h.Harness == Codex {
+		return 0, h.codexAllows(ctx)
+	}
 	if h.Name == preToolUse {
 		return 0, h.stamp()
 	}

@@ -98,6 +98,7 @@ func (e jsonHooks) wanted(c Command) map[string]hookGroup {
 		waiter.Async, talking.ContextLimit = true, hookChars // or it cuts a long result short
 		return map[string]hookGroup{
 			promptSubmit: of(talking), postToolUse: of(talking), stop: of(plain, waiter), subagentStop: of(held), sessionEnd: of(plain),
+			permissionRequest: {startingTools, []hookCommand{plain}},
 		}
 	}
 	waiter.AsyncRewake = true
