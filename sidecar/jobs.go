@@ -160,7 +160,7 @@ func (s *Sidecar) stop(ctx context.Context, r *request, p *codec.JobRef) (*codec
 	if s.stopLost(ctx, rec) {
 		reply.Detail = "it was called lost, and stays so; its runner is back, and has stopped it"
 	}
-	return reply, nil
+	return reply, s.runner.Sync() // or a power cut could bring a queued job back, to run
 }
 
 // stopJobs returns when the jobs have ended, and those that they started.
