@@ -112,6 +112,10 @@ func (s *Sidecar) text(rec store.Record, result codec.Result, page pager) (*code
 	if !codec.NotFound.Is(err) || rec.Evicted {
 		return text, err
 	}
+	// A text that was shortened ends in a pointer. A whole one has been synced, and the raw output may not have.
+	if rec.Remote && result.Result != "" && !strings.Contains(result.Result, notice.Scheme) {
+		return page.text(result.Result)
+	}
 	chunk, err := s.runner.Output(rec, 0, math.MaxInt64) // there was no need, or no room, for the file
 	if err != nil {
 		return nil, err
