@@ -158,17 +158,19 @@ func TestPowerCutDiskIsUntouchedByReading(t *testing.T) {
 		{"list"}, {"list", "--status", "running"}, {"daemon", "list"}, {"daemon", "status", daemon}, {"get", "ID"}, {"result", "ID"}, {"output", "ID"},
 		{"logs", "ID"}, {"why", "ID"}, {"read", "history://"}, {"session", "show"}, {"dead", "list"}, {"inbox", "--peek"}, {"status"},
 	} {
-		// What follows a job's end may still be being written, so one quiet try is enough.
+		// What follows a job's end may still be being written, so some tries may be disturbed.
 		// Each try comes after a change, which is when a query would have something to write.
-		quiet := false
-		for try := 0; try < 20 && !quiet; try++ {
+		quiet := 0
+		for try := 0; try < 10 && quiet < 2; try++ {
 			id := reply[codec.StartReply](m.world, "start", "echo a change", "a change").ID
 			m.awaitQuiet()
 			before := m.disk.changeCount()
 			m.ok(strings.Fields(strings.ReplaceAll(strings.Join(query, " "), "ID", id))...)
-			quiet = m.disk.changeCount() == before
+			if m.disk.changeCount() == before {
+				quiet++
+			}
 		}
-		if !quiet {
+		if quiet < 2 {
 			t.Errorf("%q writes or syncs", query)
 		}
 	}

@@ -10,9 +10,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -125,6 +127,10 @@ func (l *powerLoad) runUntilCut(cutAt int) {
 			for l.receive(ctx, 1000) && l.forgetOne(ctx) {
 			}
 		})
+		if l.boot%3 == 0 { // a broker that is asked to stop rewrites its blocks
+			broker, _ := home.Home(l.home).Broker().Holder()
+			broker.Signal(syscall.SIGTERM)
+		}
 		if !l.askAgain(ctx) {
 			return
 		}

@@ -86,6 +86,16 @@ func tracesOf(t *testing.T, dir, text string) (paths []string) {
 	return paths
 }
 
+func TestStreamWhoseCreationWasCutShort(t *testing.T) {
+	w := newWorld(t)
+	w.ok("up")
+	w.ok("down")
+	check(t, os.Remove(filepath.Join(w.home, "broker/jetstream/$G/streams/JOBCAR_RESULTS/meta.sum")))
+	id := w.finished("echo kept")
+	w.ok("down")
+	w.receives(id)
+}
+
 func TestTranscriptLineWithAHoleIsWrittenAgain(t *testing.T) {
 	w := newWorld(t)
 	id := w.finished("echo whole")

@@ -67,6 +67,21 @@ func TestReaderNeverSeesOverwrittenBytes(t *testing.T) {
 	}
 }
 
+func TestRingCutShortGivesWhatIsLeft(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ring")
+	w := NewWriter(path, 100)
+	if _, err := w.Write([]byte("kept, lost")); err != nil || w.Close() != nil {
+		t.Fatal(err)
+	}
+	sum := Checksum(path)
+	if !sum.Matches(path) || os.Truncate(path, headerSize+4) != nil || sum.Matches(path) {
+		t.Errorf("%+v does not tell the whole ring from the cut one", sum)
+	}
+	if got, err := Read(path, 0, math.MaxInt64); err != nil || string(got.Data) != "kept" {
+		t.Errorf("%q, %v", got.Data, err)
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "ring")
 	w := NewWriter(path, 8)

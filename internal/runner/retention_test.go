@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -128,6 +129,18 @@ func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
 	}
 	if want := []string{"has-a-job", "has-settings", "has-work", "recent", "starting", "visitor"}; !slices.Equal(left, want) {
 		t.Errorf("left: %v, want %v", left, want)
+	}
+}
+
+func TestEvictedJobLeavesNoTrace(t *testing.T) {
+	r := stocked(t, home.Home(t.TempDir()), "a", store.Record{ID: "old", Command: "hush", ConsumedAt: ago(time.Hour)})
+	defer func() { check(t, r.Close(keeper.Detach)) }()
+	r.cfg.Settings.MaxDisk = megabyte
+	r.makeRoom(t.Context(), true)
+	for _, name := range []string{store.ArchiveFile, store.JournalFile} {
+		if data, err := os.ReadFile(r.dir.File(name)); err != nil || bytes.Contains(data, []byte("hush")) {
+			t.Errorf("%s still has it (%v)", name, err)
+		}
 	}
 }
 
