@@ -115,6 +115,19 @@ func TestMCPUnusableRoots(t *testing.T) {
 	}
 }
 
+// A client of the 2026 protocol that fails to list its roots drops the call, and never says why.
+func TestMCPRootsThatNeverCome(t *testing.T) {
+	w := newWorld(t)
+	server := w.dialogue(binary(), "mcp")
+	for id, want := range []string{"roots/list", "in " + w.dir + "."} {
+		server.send(object{"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": object{
+			"name": "job_start", "arguments": object{"command": `echo "in $PWD."`, "description": "a test job"},
+			"_meta": object{"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": object{"roots": object{}}},
+		}})
+		contains(t, server.line(), want)
+	}
+}
+
 func TestMCPTakesValuesWithOnePlainMeaning(t *testing.T) {
 	w := newWorld(t)
 	check(t, os.Mkdir(w.path("shop"), 0o700))

@@ -97,6 +97,8 @@ func (c Confinement) Run(argv []string) (int, error) {
 	cmd := attached(slices.Concat([]string{c.Program, "sandbox", "--sandbox-state-json", string(codec.JSON.Encode(state)), "--"}, inside, argv))
 	cmd.Dir = state.dir()
 	cmd.Env = c.Env
+	var complaints strings.Builder
+	cmd.Stderr = &complaints
 	cmd.ExtraFiles = []*os.File{reader}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of signals for the job's group
 	signals := make(chan os.Signal, len(relayed))
@@ -110,8 +112,16 @@ func (c Confinement) Run(argv []string) (int, error) {
 			err = messages.Encode(<-signals)
 		}
 	}()
-	return exitStatus(cmd)
+	status, err := exitStatus(cmd)
+	if err == nil && !strings.Contains(complaints.String(), shellStarted) {
+		err = errors.New(strings.TrimSpace(complaints.String()))
+	}
+	return status, err
 }
+
+// shellStarted tells Run that what Codex wrote to stderr was only warnings, which
+// are no part of the job's output.
+const shellStarted = "\x00started\x00"
 
 // RunConfined is the part of Run that is inside the sandbox.
 func RunConfined(argv []string) (int, error) {
@@ -129,6 +139,7 @@ func RunConfined(argv []string) (int, error) {
 	cmd := attached(argv)
 	cmd.Dir = at.Dir
 	cmd.Env = at.Env
+	cmd.Stderr = os.Stdout // a job has one stream of output
 	for _, name := range []string{"CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"} {
 		if value, set := os.LookupEnv(name); set {
 			cmd.Env = append(cmd.Env, name+"="+value)
@@ -138,6 +149,7 @@ func RunConfined(argv []string) (int, error) {
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
+	fmt.Fprint(os.Stderr, shellStarted)
 	go func() { // until this process exits
 		var received syscall.Signal
 		for messages.Decode(&received) == nil {

@@ -91,7 +91,9 @@ func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Ca
 	if _, isCodex := asked.Meta[codex.SandboxCapability]; isCodex && judge == "" {
 		judge = harness.Codex // the user has added this server by hand
 	}
+	c.clock.stop() // the harness may be asking the user
 	grant, err := judge.Authorize(ctx, asked)
+	c.clock.resume()
 	if err != nil {
 		return nil, err
 	}

@@ -42,6 +42,7 @@ type call struct {
 	from        harness.Conversation
 	answers     sdk.InputResponseMap
 	began       time.Time
+	clock       *clock
 	sidecar     *client.Client
 	// started is the id of the job that a foreground start has started.
 	started atomic.Pointer[string]
@@ -142,6 +143,11 @@ func (c *call) identify(meta sdk.Meta) error {
 	}
 	c.stamp = c.args[harness.StampKey]
 	delete(c.args, harness.StampKey)
+	if c.Harness == harness.Claude {
+		if err := harness.CheckStamp(c.stamp, meta); err != nil {
+			return err
+		}
+	}
 	if c.Harness == harness.Codex || c.stamp == nil {
 		// Nothing stamps a call under Codex, so a stamp there is the model's own word.
 		c.from.ID, _ = meta["threadId"].(string)
@@ -191,13 +197,15 @@ func (c *call) perform(ctx context.Context, t tool) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithDeadline(ctx, c.began.Add(c.MaxWait+overrun))
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	c.clock = startClock(c.MaxWait+overrun, func() { cancel(errOverdue) })
+	defer c.clock.stop()
 	if c.sidecar, err = c.connect(ctx, c.from); err == nil {
 		defer c.sidecar.Close()
 		err = run(ctx, c)
 	}
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if err != nil && errors.Is(context.Cause(ctx), errOverdue) {
 		return c.overdue()
 	}
 	return err

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -27,13 +28,40 @@ func usualMaxWait(h harness.Harness) time.Duration {
 	return adapterWait
 }
 
+var errOverdue = errors.New("the call has run out of time")
+
+// clock counts the time of a call that is jobcar's to spend.
+type clock struct {
+	limit   time.Duration
+	timer   *time.Timer
+	spent   time.Duration // before resumed
+	resumed time.Time
+}
+
+func startClock(limit time.Duration, expire func()) *clock {
+	return &clock{limit: limit, timer: time.AfterFunc(limit, expire), resumed: time.Now()}
+}
+
+// elapsed is for a clock that is running.
+func (c *clock) elapsed() time.Duration { return c.spent + time.Since(c.resumed) }
+
+func (c *clock) stop() {
+	c.timer.Stop()
+	c.spent = c.elapsed()
+}
+
+func (c *clock) resume() {
+	c.resumed = time.Now()
+	c.timer.Reset(c.limit - c.spent)
+}
+
 // waitMS returns how many milliseconds the call may still wait, of those in a parameter.
 func (c *call) waitMS(param string, ms int64) int64 {
 	limit := c.MaxWait
 	if _, given := c.args[param]; !given || ms == 0 {
 		limit = min(limit, usualWait)
 	}
-	left := max(1, (limit - time.Since(c.began)).Milliseconds())
+	left := max(1, (limit - c.clock.elapsed()).Milliseconds())
 	if ms == 0 {
 		return left
 	}
@@ -57,7 +85,7 @@ func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, c
 
 // overdue is the error of a call that has run out of time.
 func (c *call) overdue() error {
-	waited := time.Since(c.began).Round(time.Second)
+	waited := c.clock.elapsed().Round(time.Second)
 	if id := c.started.Load(); id != nil {
 		return codec.Unavailable.Errorf("job %s was started, but its sidecar has not answered for %s; its result will come by itself", *id, waited)
 	}
