@@ -61,4 +61,8 @@ func TestShellDoesNotRepeatWhatAHookHandedOver(t *testing.T) {
 	contains(t, given, first)
 	equal(t, jobsOf(shell.inbox("--wait_ms", "600000")), nil)
 	lacks(t, strings.Join(shell.history(first), " "), "consumed")
+
+	c.record(given)
+	shell.receives(shell.finished("echo second"))
+	contains(t, strings.Join(shell.history(first), " "), "consumed")
 }

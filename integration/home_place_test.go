@@ -151,3 +151,13 @@ func TestAnExistingFolderIsLeftAsItIs(t *testing.T) {
 	check(t, os.MkdirAll(w.path("project/retired"), 0o700))
 	w.fails(codec.InvalidArgument, "is not jobcar's", "list", "--home", w.path("project"))
 }
+
+func TestServeSaysThatItsHomeHasGone(t *testing.T) {
+	w := newWorld(t)
+	server := w.spawn("serve")
+	server.line()
+	check(t, os.Rename(w.home, w.path("elsewhere")))
+	w.ok("down")
+	wantFailure(t, server.line(), codec.Unavailable, "removed, moved or replaced")
+	equal(t, server.exitStatus(), 1)
+}
