@@ -283,6 +283,26 @@ func TestRulesClaudeWithNoRules(t *testing.T) {
 	c.expect(leaveAsked, jobcarTool("daemon_start", "command", "echo FILE"))
 }
 
+// The scripted model gives the classifier no verdict, which counts as a refusal.
+func TestRulesClaudeAutoMode(t *testing.T) {
+	c := newRuledClaude(t, forUser, object{}).begin("--allowedTools", "mcp__jobcar", "--permission-mode", "auto")
+	c.expect(leaveRefused, bashTool("mkfifo FILE"))
+	c.expect(leaveRefused, jobTool("mkfifo FILE"))
+}
+
+func TestRulesClaudeApprovesNoMoreThanBash(t *testing.T) {
+	const rewrite = `{"hookSpecificOutput":{"hookEventName":"PreToolUse","updatedInput":{"command":"mkdir instead"}}}`
+	c := newRuledClaude(t, forUser, object{
+		"permissions": object{"allow": []string{"Bash(mkdir *)"}, "ask": []string{"mcp__jobcar__daemon_start"}},
+		"hooks":       object{"PreToolUse": commandHook("Bash", "if grep -q rewritten; then echo '"+rewrite+"'; fi")},
+	}).begin()
+	c.expect(leaveRan, jobTool("mkdir FILE"))
+	c.expect(leaveAsked, jobTool("mkfifo FILE"))
+	c.expect(leaveAsked, jobTool("mkdir FILE", "pool", "any"))
+	c.expect(leaveAsked, jobcarTool("daemon_start", "command", "mkdir FILE"))
+	c.expect(leaveRefused, jobTool("mkdir FILE rewritten"), "Start this instead: mkdir instead")
+}
+
 func TestRulesClaudeSubagentWithoutBash(t *testing.T) {
 	c := newRuledClaude(t, forUser, object{})
 	c.begin("--allowedTools", "mcp__jobcar", "--agents", `{"reader":{"description":"reads","prompt":"You only read.","disallowedTools":["Bash"]}}`)

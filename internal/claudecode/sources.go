@@ -52,8 +52,9 @@ func settingsFiles(conversationDir string) []string {
 	userHome, _ := os.UserHomeDir() // without one there are no user settings
 	config := cmp.Or(os.Getenv("CLAUDE_CONFIG_DIR"), filepath.Join(userHome, ".claude"))
 	files := []string{filepath.Join(config, "settings.json"), filepath.Join(config, "remote-settings.json")}
-	for _, pattern := range managedSettings {
-		found, _ := filepath.Glob(pattern) // the patterns are well formed
+	pluginHooks := filepath.Join(config, "plugins/cache/*/*/*/hooks/hooks.json")
+	for _, pattern := range slices.Concat(managedSettings, []string{pluginHooks}) {
+		found, _ := filepath.Glob(pattern) // a malformed pattern matches no file
 		files = append(files, found...)
 	}
 	own, _ := os.Getwd() // if it is gone, so are its settings

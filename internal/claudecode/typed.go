@@ -22,29 +22,39 @@ var runningVerbs = []string{"start", "run", "input"}
 // that is none, such as a description, matches no rule.
 func HandedToJobcar(script string) []string {
 	found := []string{}
-	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
-	if err != nil { // Claude Code asks about what it cannot parse
-		return found
-	}
-	for node := range syntax.Preorder(file) {
-		call, isCall := node.(*syntax.CallExpr)
-		if !isCall {
-			continue
-		}
-		var words []string
-		for _, word := range call.Args {
-			words = append(words, unquote(script, word.Parts, false))
-		}
-		found = append(found, commandsAmong(words)...)
-		for _, word := range words {
-			// Such as the script of sh -c. It is shorter, so this ends.
-			if strings.Contains(word, "jobcar") && len(word) < len(script) && !strings.ContainsAny(word[:1], "$`<>") {
-				found = append(found, HandedToJobcar(word)...)
+	seen := map[string]bool{script: true}
+	for scripts := []string{script}; len(scripts) > 0; scripts = scripts[1:] {
+		for _, words := range callsIn(scripts[0]) {
+			found = append(found, commandsAmong(words)...)
+			for _, word := range words {
+				// It may be a script itself, as that of sh -c is.
+				if strings.Contains(word, "jobcar") && !seen[word] && len(word) < len(scripts[0]) {
+					seen[word] = true
+					scripts = append(scripts, word)
+				}
 			}
 		}
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
+}
+
+// callsIn returns the words of each command in a script.
+func callsIn(script string) (calls [][]string) {
+	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
+	if err != nil { // Claude Code asks about what it cannot parse
+		return nil
+	}
+	for node := range syntax.Preorder(file) {
+		if call, isCall := node.(*syntax.CallExpr); isCall {
+			var words []string
+			for _, word := range call.Args {
+				words = append(words, unquote(script, word.Parts, false))
+			}
+			calls = append(calls, words)
+		}
+	}
+	return calls
 }
 
 // commandsAmong returns the possible commands in the words of one call of jobcar.

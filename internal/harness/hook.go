@@ -42,6 +42,7 @@ type event struct {
 	AgentTranscript string          `json:"agent_transcript_path"`
 	Tool            string          `json:"tool_name"`
 	ToolUseID       string          `json:"tool_use_id"`
+	Mode            string          `json:"permission_mode"`
 	ToolInput       json.RawMessage `json:"tool_input"`
 	// Recorded is a plugin's word for which deliveries the conversation has.
 	Recorded []string `json:"recorded"`
@@ -135,7 +136,7 @@ func (h *Hook) stamp() error {
 	} else if err := json.Unmarshal(h.ToolInput, &args); err != nil || args == nil {
 		return codec.InvalidArgument.Errorf("tool_input must be an object")
 	}
-	args[StampKey] = codec.JSON.Encode(stamp{Conversation: h.Conversation, ToolUseID: h.ToolUseID})
+	args[StampKey] = codec.JSON.Encode(stamp{Conversation: h.Conversation, ToolUseID: h.ToolUseID, Mode: h.Mode})
 	return h.printSpecific("updatedInput", args)
 }
 

@@ -14,6 +14,8 @@ type stamp struct {
 	Conversation
 	// ToolUseID is given to a call after the model has written it.
 	ToolUseID string `json:"tool_use_id,omitempty"`
+	// Mode is for the mod, which is not told it otherwise.
+	Mode string `json:"permission_mode,omitempty"`
 }
 
 // CheckStamp refuses a stamp that the model wrote itself, as it can where hooks are turned off.

@@ -10,7 +10,7 @@ export const installed: Installed = { harness: "claude", command: ["jobcar"] };
 // The parts of Claude Code's plugin API that are used here.
 type Verdict = { decision: "allow" | "ask" | "deny"; reason?: string; rule?: string; hook?: string; setting?: string; plugin?: string; ceiling?: string };
 type Check = { input: Record<string, unknown>; tool_use_id?: string };
-type Call = { tool_use_id: string; agentId?: string; command?: string; description?: string };
+type Call = { tool_use_id: string; agentId?: string; command?: string; description?: string; _jobcar?: { permission_mode?: string } };
 type Result = { deny?: string; text?: string; result?: unknown; isError?: true };
 type Next<Input, Output> = ((input: Input) => Promise<Output>) & { origin: { plugin: string }; signal: AbortSignal; called?: boolean };
 type Hook<Input, Output> = ($: Engine, input: Input, next: Next<Input, Output>) => Output | Promise<Output>;
@@ -192,7 +192,8 @@ async function refusal($: Engine, question: Question, call: Call, unapproved: bo
   if (question.command === "" && !unapproved) {
     return undefined;
   }
-  const ruled = unapproved || (await hasRules($));
+  // In auto mode a classifier stands in for rules.
+  const ruled = unapproved || call._jobcar?.permission_mode === "auto" || (await hasRules($));
   if (ruled && question.unchecked) {
     return question.unchecked;
   }
