@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -103,4 +104,16 @@ func TestLeftoversAreToldOfUnlessTheyHaveExited(t *testing.T) {
 	job, _ := w.foreground(`env -i perl -MPOSIX -e '$child = fork or exit; setsid; sleep 1; open F, ">$ARGV[0]"; print F $$; close F; sleep 600' $NOTE`+untilNoted, "--env", "NOTE=zombie")
 	w.notedProcess("zombie")
 	equal(t, codec.OrZero(job.Detail), "")
+}
+
+func TestDownEndsJobsWhenNoSidecarCanStart(t *testing.T) {
+	w := newWorld(t)
+	w.start("echo $$ >job; exec sleep 600")
+	job, keeper := w.notedProcess("job"), w.service("keeper")
+	store := home.Home(w.home).Session(w.session).File("jobs.db")
+	check(t, os.Rename(store, w.path("jobs.db")))
+	check(t, os.Mkdir(store, 0o700))
+	w.kill("sidecar")
+	w.ok("down")
+	equal(t, []bool{job.Alive(), keeper.Alive()}, []bool{false, false})
 }
