@@ -83,6 +83,7 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 		set[codec.TraceVariable] = rec.Trace
 	}
 	dropped := forUnattended(rec, inherited, set)
+	dropped = append(dropped, "JOBCAR_CONVERSATION", "PI_SESSION_ID") // a job is not its caller's conversation
 	if len(rec.Sandbox) > 0 {
 		given := maps.Clone(p.Env)
 		maps.DeleteFunc(given, func(name, _ string) bool { return slices.Contains(ownVariables, name) })
