@@ -4,7 +4,9 @@
 //
 // What always holds:
 //
-//   - Only the keeper starts a job, writes its ring, and reaps it.
+//   - Only the keeper starts a job, writes its ring, and reaps it. A spawner may
+//     do the first and the last for it.
+//   - No signal that can be caught ends the keeper by itself, since any job can send one.
 //   - A job's end is reported only after all that its main process wrote is in
 //     the ring, and again to each new sidecar until one collects it.
 //   - One sidecar is served at a time, to the end of what it sent. So a job that
