@@ -144,33 +144,25 @@ func (s *Sidecar) epochFor(ctx context.Context, r *request, peer, replyTo string
 	return s.epochOf(ctx, peer)
 }
 
-// maxRemembered bounds the recipients in unreadRoom.
-const maxRemembered = 1024
-
 // checkUnread refuses a message for a session that has too many. Counting another
 // sidecar's inbox is slow, so that waits until the room last seen in it is used up.
 func (s *Sidecar) checkUnread(ctx context.Context, to string) error {
 	s.mu.Lock()
-	room := s.unreadRoom[to]
-	if room > 0 {
-		s.unreadRoom[to]--
-	}
+	hasRoom := unreadRoom(s.unreadRoom).take(to)
 	s.mu.Unlock()
-	if room > 0 {
+	if hasRoom {
 		return nil
 	}
 	s.flush(ctx, to)
 	unread, err := s.unread(ctx, to)
-	if room = s.cfg.Settings.MaxUnread - unread - s.outbox.Unpublished(to); err == nil && room <= 0 {
+	room := s.cfg.Settings.MaxUnread - unread - s.outbox.Unpublished(to)
+	if err == nil && room <= 0 {
 		return codec.ResourceExhausted.Errorf("%s has %d unread messages, which is the limit (max_unread)", to, unread)
 	}
 	if err == nil && s.served(to) == nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if len(s.unreadRoom) >= maxRemembered { // the others are then counted again
-			clear(s.unreadRoom)
-		}
-		s.unreadRoom[to] = room - 1
+		unreadRoom(s.unreadRoom).set(to, room-1)
 	}
 	return err
 }
