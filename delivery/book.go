@@ -44,8 +44,6 @@ type book struct {
 	parcels map[string]received
 	// rejected are dead letters that their writer had no right to.
 	rejected []bus.Ref
-	// unreadLetter is the sequence of the first dead letter that could not be read, or 0.
-	unreadLetter uint64
 }
 
 type received struct {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // This is the part of the book that decides what to move and to remove.
@@ -66,24 +67,33 @@ func (b *book) chores(now int64) (todo chores) {
 	return todo
 }
 
-// letterFloor returns the sequence below which every dead letter is among those to
-// erase, given that every one up to scanned has been received.
-func (b *book) letterFloor(erase []letter, scanned uint64) uint64 {
+// wholeGroups returns the keys of the groups of writer's letters that are all among
+// those to erase. See Inbox.letterKey.
+func (b *book) wholeGroups(erase []letter, writer string) map[string]bool {
 	going := map[string]bool{}
+	sizes := map[string]int{}
 	for _, l := range erase {
 		for _, at := range l.copies {
 			going[at.Subject] = true
-		}
-	}
-	floor := min(scanned+1, cmp.Or(b.unreadLetter, scanned+1))
-	for _, l := range b.letters {
-		for _, at := range l.copies {
-			if !going[at.Subject] {
-				floor = min(floor, at.Sequence)
+			if from := subjects.OriginOf(at.Subject); from.Writer == writer {
+				sizes[from.Key]++
 			}
 		}
 	}
-	return floor
+	for _, l := range b.letters {
+		for _, at := range l.copies {
+			if !going[at.Subject] {
+				delete(sizes, subjects.OriginOf(at.Subject).Key)
+			}
+		}
+	}
+	groups := map[string]bool{}
+	for key, size := range sizes {
+		if size > 1 {
+			groups[key] = true
+		}
+	}
+	return groups
 }
 
 // spent forgets and returns the parcels that hold nothing of use, given that every

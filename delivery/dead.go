@@ -3,7 +3,10 @@ package delivery
 import (
 	"context"
 	"slices"
+	"strconv"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
@@ -109,34 +112,46 @@ func (in *Inbox) standingLetters(ctx context.Context, stale []*pending) (map[str
 	})
 }
 
-func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason, standing map[string]letter) error {
+// letterKey is the key in the subject of a letter that this sidecar writes. Those of
+// one epoch share it, so that one purge removes them when their conversation returns.
+func (in *Inbox) letterKey(epoch uint64) string { return in.secret + strconv.FormatUint(epoch, 10) }
+
+func (in *Inbox) bury(ctx context.Context, stale []*pending, refusal codec.Reason, standing map[string]letter) error {
 	results, err := in.bodies(ctx, stale)
 	if err != nil {
 		in.toTidy.Ring()
 		return err
 	}
+	var writing errgroup.Group
+	if len(stale) <= fewLetters { // which keeps them in order
+		writing.SetLimit(1)
+	}
 	news := map[codec.Reason][]*pending{}
 	for i, p := range stale {
+		r := results[i]
 		in.mu.Lock()
-		results[i].Epoch = in.book.epochOf(p.id, p.epoch)
+		r.Epoch = in.book.epochOf(p.id, p.epoch)
 		in.mu.Unlock()
-		l, stands := standing[p.id]
-		if !stands || l.epoch == 0 && results[i].Epoch != 0 { // a stray's must not stand in for a real one
-			reason := reason
-			if p.stray {
-				reason = codec.UnknownRunner
+		if l, stands := standing[p.id]; stands && (l.epoch != 0 || r.Epoch == 0) { // a stray's must not stand in for a real one
+			in.noteBuried(p, l)
+			continue
+		}
+		reason := refusal
+		if p.stray {
+			reason = codec.UnknownRunner
+		}
+		news[reason] = append(news[reason], p)
+		writing.Go(func() error {
+			l, err := writeLetter(ctx, in.cfg.Bus, in.cfg.Session, in.host(), in.letterKey(r.Epoch), r, reason, in.cfg.DeadRetention)
+			if err == nil {
+				in.cfg.Hooks.Kept(p.id, true)
+				in.noteBuried(p, l)
 			}
-			l, err = writeLetter(ctx, in.cfg.Bus, in.cfg.Session, in.host(), results[i], reason, in.cfg.DeadRetention)
-			news[reason] = append(news[reason], p)
-			in.cfg.Hooks.Kept(p.id, true)
-		}
-		if err != nil {
 			return err
-		}
-		in.mu.Lock()
-		in.book.noteLetter(l)
-		in.book.drop(p)
-		in.mu.Unlock()
+		})
+	}
+	if err := writing.Wait(); err != nil {
+		return err
 	}
 	return in.change(ctx, func() (events []event, _ error) {
 		for reason, results := range news {
@@ -145,6 +160,13 @@ func (in *Inbox) bury(ctx context.Context, stale []*pending, reason codec.Reason
 		}
 		return events, nil
 	})
+}
+
+func (in *Inbox) noteBuried(p *pending, l letter) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.book.noteLetter(l)
+	in.book.drop(p)
 }
 
 // revive publishes the results of dead letters again, in the given epoch. It
@@ -260,26 +282,31 @@ func (in *Inbox) eraseLetters(ctx context.Context, letters []letter) error {
 	return nil
 }
 
-// discardLetters removes the letters that one purge can take, and some of the rest.
+// discardLetters removes the letters that can be purged as a group, and some of the rest.
 func (in *Inbox) discardLetters(ctx context.Context, letters []letter) (removed []letter, err error) {
-	var floor uint64
+	var groups map[string]bool
 	if in.cfg.Bus.CanPurge() {
 		in.mu.Lock()
-		floor = in.book.letterFloor(letters, in.scannedLetters)
+		groups = in.book.wholeGroups(letters, in.host())
 		in.mu.Unlock()
 	}
-	var copies []bus.Ref
-	singly := 0
-	for _, l := range letters {
-		if slices.ContainsFunc(l.copies, func(at bus.Ref) bool { return at.Sequence >= floor }) {
-			// Rejected letters have no id, and are not listed a second time.
-			if singly >= discardAtOnce && l.id != "" {
-				continue
-			}
-			singly++
+	for key := range groups {
+		if err := in.cfg.Bus.Purge(ctx, subjects.DeadStream, subjects.DeadLetter(in.cfg.Session, subjects.Any, in.host(), key), 0); err != nil {
+			return nil, err
 		}
-		removed = append(removed, l)
-		copies = append(copies, l.copies...)
 	}
-	return removed, in.cfg.Bus.Discard(ctx, subjects.DeadStream, subjects.DeadLetters(in.cfg.Session), floor, copies)
+	purged := func(at bus.Ref) bool {
+		from := subjects.OriginOf(at.Subject)
+		return from.Writer == in.host() && groups[from.Key]
+	}
+	var singly []bus.Ref
+	for _, l := range letters {
+		left := slices.DeleteFunc(slices.Clone(l.copies), purged)
+		// Rejected letters have no id, and are not listed a second time.
+		if len(left) == 0 || len(singly) < discardAtOnce || l.id == "" {
+			removed = append(removed, l)
+			singly = append(singly, left...)
+		}
+	}
+	return removed, in.cfg.Bus.Discard(ctx, subjects.DeadStream, "", 0, singly)
 }

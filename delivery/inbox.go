@@ -55,6 +55,7 @@ type Inbox struct {
 	tenant   tenant
 	ledger   *ledger
 	origin   string
+	secret   string        // from which its letters' keys are made
 	epoch    atomic.Uint64 // as the ledger has it on disk
 	brandNew bool          // the session had no ledger before
 	opened   atomic.Bool   // it has read the streams
@@ -93,7 +94,7 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
 		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: MarkRetention(cfg.DeadRetention)},
 		toWrite: bell.New(), toTidy: bell.New(), toSettle: bell.New(), toReconsider: bell.New(),
-		doubts: map[string]doubt{}, toCompact: bell.New(),
+		doubts: map[string]doubt{}, secret: codec.RandomToken(), toCompact: bell.New(),
 		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}), asked: bell.New(),
 		holders: map[string]*holder{}, waits: map[string]*wait{}, awaited: map[string]int{},
 	}

@@ -22,10 +22,10 @@ type storedLetter struct {
 	codec.DeadLetter
 }
 
-func writeLetter(ctx context.Context, b *bus.Bus, owner, writer string, r codec.Result, reason codec.Reason, keep time.Duration) (letter, error) {
+func writeLetter(ctx context.Context, b *bus.Bus, owner, writer, key string, r codec.Result, reason codec.Reason, keep time.Duration) (letter, error) {
 	dead := codec.DeadLetter{JobID: r.JobID, Owner: subjects.Name(owner), Epoch: r.Epoch, Reason: reason, At: now(), Result: notice.Move(r)}
 	w := bus.Write{
-		Subject: subjects.DeadLetter(owner, r.JobID, writer, codec.RandomToken()), Keep: keep, Body: codec.Pack(storedLetter{version, dead}),
+		Subject: subjects.DeadLetter(owner, r.JobID, writer, key), Keep: keep, Body: codec.Pack(storedLetter{version, dead}),
 		Header: nats.Header{subjects.ReasonHeader: {string(reason)}, subjects.EpochHeader: {strconv.FormatUint(r.Epoch, 10)}},
 	}
 	at, err := b.Put(ctx, subjects.DeadStream, w)

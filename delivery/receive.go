@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -131,9 +130,6 @@ func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 	dead, err := openLetter(m)
 	if err != nil {
 		in.cfg.Log.Error("leaving a message in the stream", "seq", m.Sequence, "error", err)
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		in.book.unreadLetter = min(m.Sequence, cmp.Or(in.book.unreadLetter, m.Sequence))
 		return nil
 	}
 	judged, err := in.vet(ctx, subjects.OriginOf(m.Subject).Writer, &dead.Result)

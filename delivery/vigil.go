@@ -155,7 +155,7 @@ func (o *Outbox) judge(item Item, seen sighting, waited time.Duration) bool {
 	}
 	if r, err := o.cfg.Source.Result(item.JobID); err == nil && reason != "" {
 		r.Epoch = item.Epoch
-		if _, err := writeLetter(o.life, o.cfg.Bus, o.address(item.Owner), o.cfg.Runner, r, reason, o.cfg.DeadRetention); err != nil {
+		if _, err := writeLetter(o.life, o.cfg.Bus, o.address(item.Owner), o.cfg.Runner, codec.RandomToken(), r, reason, o.cfg.DeadRetention); err != nil {
 			return false
 		}
 		o.cfg.Source.Kept(item.JobID, true)

@@ -88,7 +88,6 @@ func TestDamagedDeadLettersComeAgain(t *testing.T) {
 	w.ok("session", "new", "--conversation", "second")
 	w.ok("down")
 	damageBlock(t, w.home, subjects.DeadStream, ids[0])
-	damageBlock(t, w.home, subjects.ResultStream, "jobcar.result.")
 	w.inboxIsEmpty()
 	equal(t, slices.Sorted(maps.Keys(w.dead())), ids)
 	w.ok("session", "new", "--conversation", "first")

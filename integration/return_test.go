@@ -20,7 +20,7 @@ func TestReturnToAConversation(t *testing.T) {
 		w.ok("session", "new", "--conversation", conversation)
 		t.Logf("to the %s conversation: %s", conversation, time.Since(began))
 	}
-	// An older dead letter keeps the others from being purged at once.
+	// Another conversation's dead letter must outlast the removal of the rest.
 	older := w.finished("true")
 	turnTo("first")
 	ids := w.pileUp(*returnResults)
@@ -37,7 +37,6 @@ func TestReturnToAConversation(t *testing.T) {
 		t.Errorf("the dead letters were read in %d scans", count)
 	}
 
-	// Leaving again while the letters are still being removed loses none.
 	turnTo("second")
 	turnTo("first")
 	c := w.client()
@@ -55,4 +54,16 @@ func TestReturnToAConversation(t *testing.T) {
 	equal(t, slices.Sorted(slices.Values(got)), ids)
 	w.inboxIsEmpty()
 	equal(t, w.dead(), map[string]codec.Reason{older: codec.StaleEpoch})
+}
+
+// On a fleet the letters are removed one by one, after the call has returned.
+func TestLeavingAgainWhileLettersAreBeingRemoved(t *testing.T) {
+	w := newFleet(t).member("alice")
+	w.ok("session", "new", "--conversation", "first")
+	ids := w.pileUp(300)
+	for _, conversation := range []string{"second", "first", "second", "first"} {
+		w.ok("session", "new", "--conversation", conversation)
+	}
+	w.receivesEachOnce(ids)
+	equal(t, w.dead(), map[string]codec.Reason{})
 }

@@ -116,10 +116,7 @@ func (b *Bus) Discard(ctx context.Context, stream subjects.Stream, filter string
 		floor = 0
 	}
 	if floor > 0 {
-		err := b.manage(ctx, "purge", stream, func(ctx context.Context, s jetstream.Stream) error {
-			return s.Purge(ctx, jetstream.WithPurgeSubject(filter), jetstream.WithPurgeSequence(floor))
-		})
-		if err != nil {
+		if err := b.Purge(ctx, stream, filter, floor); err != nil {
 			return err
 		}
 	}
@@ -137,8 +134,15 @@ func (b *Bus) Discard(ctx context.Context, stream subjects.Stream, filter string
 	return removing.Wait()
 }
 
-// CanPurge reports whether Discard makes use of its floor. Pieces come before their
-// head, so where there are any, one below the floor may still be needed.
+// Purge removes the messages that match filter and come before floor, or all of them if that is 0.
+func (b *Bus) Purge(ctx context.Context, stream subjects.Stream, filter string, floor uint64) error {
+	return b.manage(ctx, "purge", stream, func(ctx context.Context, s jetstream.Stream) error {
+		return s.Purge(ctx, jetstream.WithPurgeSubject(filter), jetstream.WithPurgeSequence(floor))
+	})
+}
+
+// CanPurge reports whether Purge is allowed and safe. Where there are pieces, it
+// could part them from their head.
 func (b *Bus) CanPurge() bool { return !b.Standing.Guarded && !b.sawPieces.Load() }
 
 func (b *Bus) delete(ctx context.Context, stream subjects.Stream, m Ref) error {
