@@ -1,16 +1,14 @@
 // Package broker is the embedded NATS server of a home. It listens on loopback
-// only, needs the home's secret, and syncs every write before acknowledging it.
+// only, needs a password from its socket, and syncs every write before
+// acknowledging it.
 //
 // Importing the package lets the program be launched as the broker.
 package broker
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -23,7 +21,6 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
-	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -45,9 +42,8 @@ func serve(ctx context.Context, p service.Process) error {
 		return err
 	}
 	defer tenancy.Vacate()
-	if tenancy.Copied { // the original's clients must not reach this broker
-		_ = os.Remove(p.Slot.Path("secret"))
-		_ = os.Remove(p.Slot.Path("port"))
+	if tenancy.Copied {
+		forgetOriginal(p.Slot)
 	}
 
 	log := newServerLog(p.Log)
@@ -92,7 +88,7 @@ func serve(ctx context.Context, p service.Process) error {
 	}
 }
 
-// tell gives the address to whoever can reach the socket in the private home.
+// tell gives the address to whoever the listener accepts.
 func tell(listener net.Listener, address bus.Address, asked bell.Bell) {
 	for {
 		conn, err := service.Accept(listener)
@@ -106,23 +102,23 @@ func tell(listener net.Listener, address bus.Address, asked bell.Bell) {
 }
 
 func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, error) {
-	secret, err := loadSecret(slot.Path("secret"))
+	passwords, err := newPasswords(slot)
 	if err != nil {
-		return nil, bus.Address{}, err
+		log.log.Warn("this run's password will not outlast it", "error", err)
 	}
-	srv, err := startChecked(slot, log, func() (*server.Server, error) { return startServer(slot, log, secret) })
+	srv, err := startChecked(slot, log, func() (*server.Server, error) { return startServer(slot, log, passwords) })
 	if err != nil {
 		return nil, bus.Address{}, err
 	}
 	port := strconv.Itoa(srv.Addr().(*net.TCPAddr).Port)
 	_ = os.WriteFile(slot.Path("port"), []byte(port), 0o600) // only a preference
-	return srv, bus.Address{Host: net.JoinHostPort(loopback, port), User: user, Password: secret}, nil
+	return srv, bus.Address{Host: net.JoinHostPort(loopback, port), User: user, Password: passwords.current}, nil
 }
 
-func startServer(slot service.Slot, log *serverLog, secret string) (*server.Server, error) {
+func startServer(slot service.Slot, log *serverLog, passwords *passwords) (*server.Server, error) {
 	srv, err := server.NewServer(&server.Options{
 		ServerName: "jobcar", Host: loopback, Port: lastPort(slot), NoSigs: true, NoSystemAccount: true,
-		Username: user, Password: secret,
+		CustomClientAuthentication: passwords,
 		// A sidecar that was suspended as it connected should not be turned away.
 		AuthTimeout: 30,
 		JetStream:   true, StoreDir: slot.Dir, SyncAlways: true, DisableJetStreamBanner: true,
@@ -177,15 +173,6 @@ func holdsMessages(streamDir string) bool {
 		}
 	}
 	return false
-}
-
-func loadSecret(path string) (string, error) {
-	secret, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(secret) == 0 {
-		secret = []byte(rand.Text())
-		err = home.WriteFile(path, secret)
-	}
-	return string(secret), err
 }
 
 // URL returns where the broker of slot last listened.

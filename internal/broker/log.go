@@ -31,9 +31,6 @@ func (l *serverLog) last() error {
 
 func (l *serverLog) Warnf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	if strings.HasPrefix(text, "Plaintext passwords") { // the secret is random, and in a private file
-		return
-	}
 	l.latest.Store(&text)
 	l.log.Warn(text)
 	for _, sign := range storeFailures {
