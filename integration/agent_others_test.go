@@ -39,7 +39,7 @@ func (s *stage) startOhMyPi() *piDriver { return s.drivePi("--resume", s.ohMyPiP
 
 func (s *stage) ohMyPiProgram() []string {
 	modules := npmInstall(s.t, "@oh-my-pi/pi-coding-agent@18.2.3", "bun@1.5.0")
-	return []string{nativeBuild(s.t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules+"/@oh-my-pi/pi-coding-agent/dist/cli.js"}
+	return []string{nativeBuild(s.t, modules+"/@oven/bun-%s/bin/bun", "aarch64"), modules + "/@oh-my-pi/pi-coding-agent/dist/cli.js"}
 }
 
 func TestAgentOhMyPi(t *testing.T) {
