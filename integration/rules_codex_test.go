@@ -282,6 +282,14 @@ func TestRulesCodexWarningsAreNotOutput(t *testing.T) {
 	equal(t, r.session().ok("logs", r.job("echo out; echo err >&2; exit 1", nil).jobID(t)), "out\nerr\n")
 }
 
+func TestRulesCodexHomeWithASpace(t *testing.T) {
+	r := newCodexRig(t, "")
+	r.world = r.with("JOBCAR_HOME=" + r.path("state of jobcar"))
+	t.Cleanup(func() { r.ok("down") })
+	r.begin(sandboxed)
+	contains(t, r.job(`echo "[$((6*7))]" >$JOBCAR_RESULT`, object{"type": "task"}).output, "[42]", `"sandboxed":true`)
+}
+
 func TestRulesCodexShellTurnedOff(t *testing.T) {
 	r := newCodexRig(t, "")
 	r.driver.flags = []string{"--disable", "shell_tool"}

@@ -41,11 +41,14 @@ func parseScript(text string) script {
 	return s
 }
 
-// maxNesting bounds the brackets in a script that is parsed, since the parser recurses.
-const maxNesting = 10_000
+// Bounds on a script that is parsed, since the parser recurses.
+const (
+	maxBrackets    = 10_000
+	maxScriptBytes = 256 << 10
+)
 
 func simpleCommands(text string) (commands [][]string, plain bool) {
-	if strings.Count(text, "(")+strings.Count(text, "{") > maxNesting {
+	if len(text) > maxScriptBytes || strings.Count(text, "(")+strings.Count(text, "{") > maxBrackets {
 		return roughCommands(text), false
 	}
 	file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(text), "")
