@@ -29,7 +29,7 @@ func streamsDir(slot service.Slot) string {
 // startChecked starts the server on blocks that it has verified. With its index it
 // would take them on trust, and pass over a damaged message without a word.
 func startChecked(slot service.Slot, log *serverLog, start func() (*server.Server, error)) (*server.Server, error) {
-	if err := removeDerived(slot, indexFile); err != nil {
+	if err := errors.Join(removeUnfinished(slot), removeDerived(slot, indexFile)); err != nil {
 		return nil, err
 	}
 	srv, err := start()
