@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
@@ -84,8 +86,13 @@ func TestDamagedResultsComeAgain(t *testing.T) {
 func TestDamagedDeadLettersComeAgain(t *testing.T) {
 	w := newWorld(t)
 	w.ok("session", "new", "--conversation", "first")
-	ids := w.pileUp(70) // enough for the sidecar to remove the results as it leaves
+	ids := w.pileUp(70)
 	w.ok("session", "new", "--conversation", "second")
+	js, err := jetstream.New(w.bus())
+	check(t, err)
+	results, err := js.Stream(t.Context(), string(subjects.ResultStream))
+	check(t, err)
+	check(t, results.Purge(t.Context())) // as the sidecar does sooner or later
 	w.ok("down")
 	damageBlock(t, w.home, subjects.DeadStream, ids[0])
 	w.inboxIsEmpty()
@@ -127,6 +134,7 @@ func TestLedgerGoesOnAfterLosingWhatItsCheckpointHas(t *testing.T) {
 	offered := w.inbox("--manual_ack")
 	w.kill("sidecar")
 	equal(t, w.inbox().DeliveryID, offered.DeliveryID)
+	w.doctorTellsOfDamage() // which only the broker has seen
 }
 
 func TestServerComesBackDamagedUnderALiveSidecar(t *testing.T) {

@@ -106,7 +106,7 @@ func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, erro
 	if err != nil {
 		log.log.Warn("this run's password will not outlast it", "error", err)
 	}
-	srv, err := startChecked(slot, log, func() (*server.Server, error) { return startServer(slot, log, passwords) })
+	srv, err := startChecked(slot, log, passwords.current, func() (*server.Server, error) { return startServer(slot, log, passwords) })
 	if err != nil {
 		return nil, bus.Address{}, err
 	}

@@ -1,15 +1,17 @@
 package broker
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/service"
@@ -28,7 +30,7 @@ func streamsDir(slot service.Slot) string {
 
 // startChecked starts the server on blocks that it has verified. With its index it
 // would take them on trust, and pass over a damaged message without a word.
-func startChecked(slot service.Slot, log *serverLog, start func() (*server.Server, error)) (*server.Server, error) {
+func startChecked(slot service.Slot, log *serverLog, password string, start func() (*server.Server, error)) (*server.Server, error) {
 	if err := errors.Join(removeUnfinished(slot), removeDerived(slot, indexFile)); err != nil {
 		return nil, err
 	}
@@ -36,7 +38,7 @@ func startChecked(slot service.Slot, log *serverLog, start func() (*server.Serve
 	if err != nil {
 		return nil, err
 	}
-	damaged, err := damagedStreams(srv)
+	damaged, err := damagedStreams(srv, password)
 	if err == nil && len(damaged) == 0 {
 		return srv, nil
 	}
@@ -65,18 +67,28 @@ func removeDerived(slot service.Slot, name string) error {
 	return nil
 }
 
-func damagedStreams(srv *server.Server) (names []string, err error) {
-	report, err := srv.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+// damagedStreams returns those that the server has cut short as it started. It tells
+// of that only in a stream's detailed info, and the client library drops the field.
+func damagedStreams(srv *server.Server, password string) (names []string, err error) {
+	conn, err := nats.Connect("", nats.InProcessServer(srv), nats.UserInfo(user, password), nats.NoReconnect())
 	if err != nil {
 		return nil, err
 	}
-	for _, account := range report.AccountDetails {
-		for _, stream := range account.Streams {
-			if lost := stream.State.Lost; lost != nil && lost.Bytes > 0 {
-				names = append(names, stream.Name)
-			}
+	defer conn.Close()
+	for _, stream := range subjects.Streams() {
+		answer, err := conn.Request(fmt.Sprintf(server.JSApiStreamInfoT, stream), []byte(`{"deleted_details":true}`), time.Minute)
+		if err != nil {
+			return nil, err
+		}
+		var info struct {
+			State struct{ Lost server.LostStreamData }
+		}
+		if err := json.Unmarshal(answer.Data, &info); err != nil {
+			return nil, err
+		}
+		if info.State.Lost.Bytes > 0 {
+			names = append(names, string(stream))
 		}
 	}
-	slices.Sort(names)
 	return names, nil
 }
