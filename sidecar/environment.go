@@ -42,7 +42,7 @@ func (s *Sidecar) workingDir(p *codec.StartParams) (string, error) {
 	default:
 		own := s.home.Session(s.cfg.Session).File(home.WorkspaceDir)
 		if s.cfg.Settings.Workspace == "" {
-			_ = os.Mkdir(own, 0o700) // the check below reports a failure
+			_ = home.MakeDir(own) // synced, since a queued job needs it; the check below reports a failure
 		}
 		dir = filepath.Join(cmp.Or(s.cfg.Settings.Workspace, own), dir)
 	}
