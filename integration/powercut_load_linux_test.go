@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -34,8 +35,11 @@ type powerLoad struct {
 	clients map[string]*client.Client
 	lost    func() bool // reports whether the power has failed
 
+	brokerStopped atomic.Bool // in this boot
+
 	mu      sync.Mutex
 	verdict verdict
+	faulty  bool
 	boot    int
 	tasks   []*powerTask
 	arrived map[string]*arrival // by job id
@@ -74,13 +78,17 @@ func newPowerLoad(m *machine, v verdict) *powerLoad {
 func (l *powerLoad) note(kind, format string, args ...any) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.faulty = true
 	l.verdict.note(kind, "%.600s", fmt.Sprintf(format, args...))
 }
 
-// worked reports whether a call succeeded. While there is power, each must.
+// worked reports whether a call succeeded. While there is power and a broker, each must.
 func (l *powerLoad) worked(what string, err error) bool {
-	if err != nil && !l.lost() {
+	if err != nil && l.brokerStopped.Load() {
+		l.disk.cut()
+	} else if err != nil && !l.lost() {
 		l.note(wrong, "cannot %s in boot %d: %v", what, l.boot, err)
+		l.explain() // before the cut takes the logs
 		l.disk.cut()
 	}
 	return err == nil
@@ -129,6 +137,7 @@ func (l *powerLoad) runUntilCut(cutAt int) {
 		})
 		if l.boot%3 == 0 { // a broker that is asked to stop rewrites its blocks
 			broker, _ := home.Home(l.home).Broker().Holder()
+			l.brokerStopped.Store(true)
 			broker.Signal(syscall.SIGTERM)
 		}
 		if !l.askAgain(ctx) {
@@ -150,6 +159,7 @@ func (l *powerLoad) runUntilCut(cutAt int) {
 	cancel()
 	l.powerOff()
 	hosts.Wait()
+	l.brokerStopped.Store(false)
 	l.verdict.tally["cuts"]++
 	if !opened {
 		l.verdict.tally["cuts while the home was opening"]++
@@ -288,9 +298,9 @@ func (l *powerLoad) finish() {
 	l.powerOn(0)
 	defer l.powerOff()
 	l.lost = func() bool { return false }
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	ctx, cancel := context.WithCancel(l.t.Context())
 	defer cancel()
-	faults := len(l.verdict.faults)
+	defer l.explain()
 	if !l.open(ctx) || !l.askAgain(ctx) || !l.settle(ctx) {
 		return
 	}
@@ -320,7 +330,11 @@ func (l *powerLoad) finish() {
 			l.note(wrong, "a cut was taken for damage to the journal of %s", session)
 		}
 	}
-	if l.disk.onSync == nil && len(l.verdict.faults) > faults {
+}
+
+// explain shows the logs of a home that has had a fault, unless a sync was taken out.
+func (l *powerLoad) explain() {
+	if l.faulty && l.disk.onSync == nil {
 		l.t.Fail()
 		checkLogs(l.t, l.home)
 	}
@@ -328,15 +342,15 @@ func (l *powerLoad) finish() {
 
 // settle takes results until neither session has anything under way.
 func (l *powerLoad) settle(ctx context.Context) bool {
+	limit := patience
 	if l.disk.onSync != nil { // without a sync, a job can be waited for that no runner knows of
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		l.lost = func() bool { return ctx.Err() != nil }
+		limit = 3 * time.Second
 	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	err := proc.Until(ctx, func() bool {
 		out, err := l.as(transcribed).try("inbox", "--transcript", l.transcript())
-		if !l.worked("fill the transcript: "+out, err) || !l.receive(ctx, 50) {
+		if !l.worked("fill the transcript: "+out, err) || !l.receive(context.WithoutCancel(ctx), 50) {
 			return true
 		}
 		for _, c := range l.clients {
@@ -346,8 +360,23 @@ func (l *powerLoad) settle(ctx context.Context) bool {
 		}
 		return true
 	})
-	l.worked("bring the sessions to rest", err)
+	if err != nil && l.disk.onSync == nil {
+		l.showUnfinished()
+		l.worked("bring the sessions to rest", err)
+	}
 	return !l.disk.isOff()
+}
+
+func (l *powerLoad) showUnfinished() {
+	for _, session := range []string{heard, transcribed} {
+		w := l.as(session)
+		l.t.Log(w.ok("session", "show"), w.ok("inbox", "--peek"))
+		for _, status := range []string{"queued", "running"} {
+			for _, job := range reply[codec.JobList](w, "list", "--status", status).Jobs {
+				l.t.Log(job.Status, job.Pool, codec.OrZero(job.Runner), w.ok("why", job.ID))
+			}
+		}
+	}
 }
 
 func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
