@@ -30,7 +30,7 @@ import (
 // message. So the broker erases them all in one pass, once the server has stopped.
 
 // scrubbed lists the streams that hold what jobs were given, or have printed.
-var scrubbed = []subjects.Stream{subjects.ResultStream, subjects.DeadStream, subjects.PoolStream}
+var scrubbed = []subjects.Stream{subjects.ResultStream, subjects.DeadStream, subjects.PoolStream, subjects.QueuedStream}
 
 // draftBlock is a name that the server cannot take for one of its blocks.
 const draftBlock = "scrubbed.tmp"
