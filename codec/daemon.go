@@ -136,10 +136,10 @@ const (
 // Exit reports whether the event is the end of a process.
 func (e DaemonEvent) Exit() bool { return e == DaemonRestarting || e == DaemonExited }
 
-// DaemonNews is the part of a Result that makes it a daemon's notice. A daemon
+// DaemonNotice is the part of a Result that makes it a daemon's notice. A daemon
 // has many, so each is stored and consumed under an id of its own. That is its
 // JobID too, except in a Batch, where the daemon's is.
-type DaemonNews struct {
+type DaemonNotice struct {
 	NoticeID       string      `json:"notice_id,omitempty"`
 	DaemonID       string      `json:"daemon_id,omitempty"`
 	DaemonEvent    DaemonEvent `json:"daemon_event,omitempty"`

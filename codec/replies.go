@@ -132,8 +132,8 @@ type Session struct {
 	Closed    bool        `json:"closed"`
 }
 
-// SessionCard is one line of a list of sessions.
-type SessionCard struct {
+// SessionSummary is one line of a list of sessions.
+type SessionSummary struct {
 	Session string `json:"session"`
 	Epoch   uint64 `json:"epoch"`
 	Live    bool   `json:"live"`
@@ -143,7 +143,7 @@ type SessionCard struct {
 
 // SessionList is a page of sessions, by name.
 type SessionList struct {
-	Sessions []SessionCard `json:"sessions"`
+	Sessions []SessionSummary `json:"sessions"`
 	Page
 }
 

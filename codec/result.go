@@ -29,7 +29,7 @@ type Result struct {
 	Moved bool `json:"moved,omitempty"`
 	// Sender is set if this is a message on its way, or a dead one. See Batch.Items.
 	Sender *Sender `json:"sender,omitempty"`
-	DaemonNews
+	DaemonNotice
 }
 
 // About returns the id of the job or daemon that the result tells of.

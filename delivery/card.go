@@ -9,8 +9,8 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Card is what other sessions may know of a session.
-type Card struct {
+// SessionInfo is what other sessions may know of a session.
+type SessionInfo struct {
 	Version int    `json:"v"`
 	Seq     uint64 `json:"seq"` // the ledger record that it follows
 	Epoch   uint64 `json:"epoch"`
@@ -21,17 +21,17 @@ type Card struct {
 	written time.Time
 }
 
-// ReadCard returns the card at an address. That of a session never opened has epoch 0.
-func ReadCard(ctx context.Context, b *bus.Bus, session string) (Card, error) {
-	m, err := b.Last(ctx, subjects.SessionStream, subjects.Card(session))
+// ReadSessionInfo returns the card at an address. That of a session never opened has epoch 0.
+func ReadSessionInfo(ctx context.Context, b *bus.Bus, session string) (SessionInfo, error) {
+	m, err := b.Last(ctx, subjects.SessionStream, subjects.SessionInfo(session))
 	if !m.Genuine() {
-		return Card{}, err
+		return SessionInfo{}, err
 	}
 	return decodeCard(m)
 }
 
-func decodeCard(m *bus.Stored) (Card, error) {
-	card := Card{written: m.Time}
+func decodeCard(m *bus.Stored) (SessionInfo, error) {
+	card := SessionInfo{written: m.Time}
 	err := codec.UnpackVersioned(m.Subject, version, m.Data, &card)
 	return card, err
 }
@@ -62,7 +62,7 @@ func Locate(ctx context.Context, b *bus.Bus, name string) (string, error) {
 		return name, nil
 	}
 	address := name
-	err := b.Scan(ctx, subjects.SessionStream, subjects.Card(subjects.Address(name, subjects.Any)), 0, func(m *bus.Stored) error {
+	err := b.Scan(ctx, subjects.SessionStream, subjects.SessionInfo(subjects.Address(name, subjects.Any)), 0, func(m *bus.Stored) error {
 		found := subjects.SessionOf(m.Subject)
 		if address != name && address != found {
 			return codec.InvalidArgument.Errorf("both %s and %s say that they run %s", subjects.Host(address), subjects.Host(found), name)

@@ -141,7 +141,7 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 		if len(chosen.members) == 0 && p.WaitMS > 0 && !p.Peek && p.MaxChars == 0 && c.maxBytes == 0 {
 			asking = &asker{holder: p.Holder, following: p.Following}
 			in.askers = append(in.askers, asking)
-			in.asked.Ring()
+			in.asked.Notify()
 		}
 		return chosen, in.changed
 	})
@@ -170,7 +170,7 @@ func (in *Inbox) Ack(ctx context.Context, deliveryID string) (first bool, err er
 	})
 	fault.At(fault.AckRecorded)
 	if err == nil && late { // its results have become dead letters meanwhile
-		err = in.Tidy(ctx)
+		err = in.Reconcile(ctx)
 	}
 	return first, err
 }

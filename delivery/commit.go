@@ -68,7 +68,7 @@ func (in *Inbox) enqueue(e event) {
 		in.latestBroad = in.filling
 	}
 	in.filling.events = append(in.filling.events, e)
-	in.toWrite.Ring()
+	in.toWrite.Notify()
 }
 
 func (in *Inbox) await(ctx context.Context, c *commit) error {
@@ -106,7 +106,7 @@ func (in *Inbox) write() {
 			return
 		}
 		if records++; records%compactEvery == 0 {
-			in.toCompact.Ring()
+			in.toCompact.Notify()
 		}
 	}
 }
@@ -129,7 +129,7 @@ func (in *Inbox) append(ctx context.Context, events []event, sum *summary) error
 	if err := in.ledger.append(ctx, events); err != nil {
 		return err
 	}
-	in.cfg.Witness.NoteRecords(in.origin, in.ledger.records)
+	in.cfg.HomeState.NoteRecords(in.origin, in.ledger.records)
 	if sum == nil {
 		return nil
 	}

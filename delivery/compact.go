@@ -16,7 +16,7 @@ import (
 var overwrites = rate.NewLimiter(rate.Every(2*time.Second), 64)
 
 // Compact asks for consumed results to be removed from the stream.
-func (in *Inbox) Compact() { in.toCompact.Ring() }
+func (in *Inbox) Compact() { in.toCompact.Notify() }
 
 // lighten spares the next sidecar the reading of many consumed results. A job's
 // session that has closed has no next sidecar, so it removes however few it has.

@@ -20,9 +20,9 @@ func (in *Inbox) Epochs() []uint64 {
 	return in.book.Generation.Admitted()
 }
 
-// Place returns the epoch that a job tagged with the given one now counts as,
+// ResolveEpoch returns the epoch that a job tagged with the given one now counts as,
 // and whether that is the current conversation.
-func (in *Inbox) Place(jobID string, tagged uint64) (epoch uint64, current bool) {
+func (in *Inbox) ResolveEpoch(jobID string, tagged uint64) (epoch uint64, current bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.book.admits(jobID, tagged) {
@@ -81,7 +81,7 @@ func (in *Inbox) turn(ctx context.Context, decide func() ([]event, error)) error
 	recording, recorded := context.WithTimeout(ctx, patience)
 	defer recorded()
 	// The chores follow from the state, so they get done even if this caller leaves.
-	defer in.toTidy.Ring()
+	defer in.toTidy.Notify()
 	adopting := false
 	err := in.change(recording, func() ([]event, error) {
 		events, err := decide()
@@ -96,5 +96,5 @@ func (in *Inbox) turn(ctx context.Context, decide func() ([]event, error)) error
 	if adopting {
 		fault.At(fault.AdoptRecorded)
 	}
-	return in.Settle(ctx)
+	return in.Sync(ctx)
 }

@@ -16,9 +16,9 @@ import (
 // reconnect. It stores again what they have lost, and from then on marks every
 // earlier result as one that may have been seen.
 
-// Witness is what a session's home knows, apart from the streams. Origin names
+// HomeState is what a session's home knows, apart from the streams. Origin names
 // the session's ledger.
-type Witness interface {
+type HomeState interface {
 	// Owed returns the session's results that were stored, and are neither consumed nor expired.
 	Owed(origin string) ([]Item, error)
 	// Result returns a NotFound error for a job that has been erased.
@@ -42,7 +42,7 @@ func (in *Inbox) mend(ctx context.Context) error {
 	in.tidying.Lock()
 	defer in.tidying.Unlock()
 	// Listed before the streams are read, so that none was published in between.
-	owed, err := in.cfg.Witness.Owed(in.origin)
+	owed, err := in.cfg.HomeState.Owed(in.origin)
 	if err != nil {
 		return err
 	}
@@ -67,10 +67,10 @@ func (in *Inbox) mend(ctx context.Context) error {
 		return err
 	}
 	if len(unmarked) > 0 {
-		in.cfg.Witness.Damaged(ledgerReport)
+		in.cfg.HomeState.Damaged(ledgerReport)
 	}
 	if len(lost) > 0 {
-		in.cfg.Witness.Damaged(fmt.Sprintf("the streams had lost %d unconsumed results or dead letters; they were stored again from this home", len(lost)))
+		in.cfg.HomeState.Damaged(fmt.Sprintf("the streams had lost %d unconsumed results or dead letters; they were stored again from this home", len(lost)))
 	}
 	return in.restore(ctx, lost)
 }
@@ -129,7 +129,7 @@ func (b *book) accountsFor(jobID string, gone map[string]bool) bool {
 // The caller holds the lock.
 func (in *Inbox) consumedWithoutMark() []string {
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(in.book.pending)), maps.Keys(in.book.letters))
-	return slices.DeleteFunc(ids, func(id string) bool { return in.book.Consumed.has(id) || !in.cfg.Witness.WasConsumed(id) })
+	return slices.DeleteFunc(ids, func(id string) bool { return in.book.Consumed.has(id) || !in.cfg.HomeState.WasConsumed(id) })
 }
 
 // restore publishes results again, from the home's copy of each.
@@ -142,7 +142,7 @@ func (in *Inbox) restore(ctx context.Context, lost []Item) error {
 		for some := range slices.Chunk(ids, codec.MaxBatchResults) {
 			var results []codec.Result
 			for _, id := range some {
-				r, err := in.cfg.Witness.Result(id)
+				r, err := in.cfg.HomeState.Result(id)
 				if err == nil {
 					results = append(results, r)
 				} else if !codec.NotFound.Is(err) {

@@ -22,9 +22,9 @@ const (
 	discardAtOnce = 256
 )
 
-// Tidy brings the dead letters in line with the state. Each step writes the new
+// Reconcile brings the dead letters in line with the state. Each step writes the new
 // copy of a result before it lets go of the old, and can be repeated.
-func (in *Inbox) Tidy(ctx context.Context) error {
+func (in *Inbox) Reconcile(ctx context.Context) error {
 	for {
 		if done, err := in.tidySome(ctx); done || err != nil {
 			return err
@@ -119,7 +119,7 @@ func (in *Inbox) letterKey(epoch uint64) string { return in.secret + strconv.For
 func (in *Inbox) bury(ctx context.Context, stale []*pending, refusal codec.Reason, standing map[string]letter) error {
 	results, err := in.bodies(ctx, stale)
 	if err != nil {
-		in.toTidy.Ring()
+		in.toTidy.Notify()
 		return err
 	}
 	var writing errgroup.Group
@@ -182,7 +182,7 @@ func (in *Inbox) revive(ctx context.Context, letters []letter, epoch uint64) (sp
 		}
 		in.markRevived(results)
 		results = nil
-		fault.At(fault.LetterRevived)
+		fault.At(fault.DeadLetterRequeued)
 		return nil
 	}
 	found := map[string]bool{}
@@ -209,7 +209,7 @@ func (in *Inbox) revive(ctx context.Context, letters []letter, epoch uint64) (sp
 		if found[l.id] || in.isAbsent(l.copies[0].Subject) {
 			spent = append(spent, l)
 		} else {
-			in.toReconsider.Ring()
+			in.toReconsider.Notify()
 		}
 	}
 	return spent, nil
@@ -266,7 +266,7 @@ func (in *Inbox) removeLetters(ctx context.Context, letters []letter) (all bool,
 	}
 	in.wakeInboxes()
 	if len(removed) < len(letters) {
-		in.toTidy.Ring()
+		in.toTidy.Notify()
 	}
 	return len(removed) == len(letters), nil
 }

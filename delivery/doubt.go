@@ -43,7 +43,7 @@ func (in *Inbox) reconsider(m *bus.Stored) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.book.parcels[m.Subject] = received{at: m.Ref, keepUntil: m.Expiry().UnixMilli(), doubted: true}
-	in.toReconsider.Ring()
+	in.toReconsider.Notify()
 }
 
 func (in *Inbox) judgeDoubted(ctx context.Context) error {
@@ -65,10 +65,10 @@ func (in *Inbox) judgeDoubted(ctx context.Context) error {
 			delete(in.book.parcels, subject)
 			in.mu.Unlock()
 		default:
-			in.toReconsider.Ring()
+			in.toReconsider.Notify()
 		}
 		if err != nil {
-			in.toReconsider.Ring()
+			in.toReconsider.Notify()
 			return err
 		}
 	}

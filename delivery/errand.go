@@ -14,10 +14,10 @@ import (
 // can move, the ledger has the bones of each. They stay out of the state, which
 // must fit one message, and are read back only by another home.
 
-// Errand is a job that was given to a runner or a pool. It has neither command
+// RemoteJob is a job that was given to a runner or a pool. It has neither command
 // nor description, which `forget` could not erase from a ledger.
-type Errand struct {
-	Trustee
+type RemoteJob struct {
+	Assignee
 	ID             string   `json:"id"`
 	Epoch          uint64   `json:"epoch"`
 	Keys           []string `json:"keys,omitempty"`
@@ -25,15 +25,15 @@ type Errand struct {
 	AgentID        string   `json:"agent,omitempty"`
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
-	Place          string   `json:"place,omitempty"` // in its pool's queue
+	QueuePosition  string   `json:"place,omitempty"` // in its pool's queue
 }
 
 // maxKey is the longest key from a caller that is sure to fit in a ledger's record.
 const maxKey = 512
 
-// NoteErrand records a job that the given home has sent out.
-func (in *Inbox) NoteErrand(ctx context.Context, home string, e Errand) error {
-	if len(codec.Pack(e)) > in.cfg.Bus.Room()/2 { // a request_id can have any length
+// RecordRemoteJob records a job that the given home has sent out.
+func (in *Inbox) RecordRemoteJob(ctx context.Context, home string, e RemoteJob) error {
+	if len(codec.Pack(e)) > in.cfg.Bus.MaxBody()/2 { // a request_id can have any length
 		e.Keys = slices.DeleteFunc(slices.Clone(e.Keys), func(key string) bool { return len(key) > maxKey })
 	}
 	return in.change(ctx, func() ([]event, error) {
@@ -42,21 +42,21 @@ func (in *Inbox) NoteErrand(ctx context.Context, home string, e Errand) error {
 	})
 }
 
-// ErrandHome returns the home that has notes of all errands, if there have been any.
-func (in *Inbox) ErrandHome() string {
+// RemoteJobsHome returns the home that has notes of all errands, if there have been any.
+func (in *Inbox) RemoteJobsHome() string {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.book.ErrandHome
 }
 
-// SetErrandHome records that a home has restored its notes from Errands.
-func (in *Inbox) SetErrandHome(ctx context.Context, home string) error {
+// SetRemoteJobsHome records that a home has restored its notes from Errands.
+func (in *Inbox) SetRemoteJobsHome(ctx context.Context, home string) error {
 	return in.change(ctx, func() ([]event, error) { return []event{{Kind: sent, Request: home}}, nil })
 }
 
-// Errands returns those whose results have not been consumed or buried, oldest first.
-func (in *Inbox) Errands(ctx context.Context) ([]Errand, error) {
-	open := map[string]Errand{}
+// RemoteJobs returns those whose results have not been consumed or buried, oldest first.
+func (in *Inbox) RemoteJobs(ctx context.Context) ([]RemoteJob, error) {
+	open := map[string]RemoteJob{}
 	wanted := func(record []byte) bool {
 		return bytes.Contains(record, []byte(sent)) || bytes.Contains(record, []byte(buried))
 	}
@@ -69,7 +69,7 @@ func (in *Inbox) Errands(ctx context.Context) ([]Errand, error) {
 			}
 		}
 	})
-	return slices.SortedFunc(maps.Values(open), func(a, b Errand) int { return cmp.Compare(a.AcceptedAt, b.AcceptedAt) }), err
+	return slices.SortedFunc(maps.Values(open), func(a, b RemoteJob) int { return cmp.Compare(a.AcceptedAt, b.AcceptedAt) }), err
 }
 
 // HasArrived reports whether a job's result is pending, dead or consumed.

@@ -43,10 +43,10 @@ type Config struct {
 	Session       string // its address
 	DeadRetention time.Duration
 	// Grace says how long a holder from before this sidecar has to come back.
-	Grace   func(holder string) time.Duration
-	Hooks   Hooks
-	Witness Witness
-	Log     *slog.Logger
+	Grace     func(holder string) time.Duration
+	Hooks     Hooks
+	HomeState HomeState
+	Log       *slog.Logger
 }
 
 // Inbox holds one session, and hands out its results.
@@ -92,7 +92,7 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 	host, _ := os.Hostname()
 	in := &Inbox{
 		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
-		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: MarkRetention(cfg.DeadRetention)},
+		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: LedgerRetention(cfg.DeadRetention)},
 		toWrite: bell.New(), toTidy: bell.New(), toSettle: bell.New(), toReconsider: bell.New(),
 		doubts: map[string]doubt{}, secret: codec.RandomToken(), toCompact: bell.New(),
 		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}), asked: bell.New(),
@@ -107,7 +107,7 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 }
 
 func (in *Inbox) open(ctx context.Context) error {
-	b, link := in.cfg.Bus, in.cfg.Bus.Link()
+	b, link := in.cfg.Bus, in.cfg.Bus.ConnContext()
 	// Of two sidecars that start at once, the loser must find the winner alive.
 	if err := in.keep(bus.Answer(b.Conn, subjects.Instance(in.cfg.Session, in.tenant.Instance), func([]byte) []byte { return nil })); err != nil {
 		return err
@@ -125,14 +125,14 @@ func (in *Inbox) open(ctx context.Context) error {
 	}
 	in.mu.Unlock()
 	in.workers.Go(in.write)
-	if b.Standing.Guarded && in.cfg.Session == in.host() {
+	if b.Permissions.Guarded && in.cfg.Session == in.host() {
 		err = errors.Join(
 			in.keep(b.Conn.Subscribe(subjects.Request(subjects.Any, in.cfg.Session, codec.OpStart.Name), in.overhear)),
-			in.keep(b.Follow(subjects.Card(in.cfg.Session), in.mendCard, in.rewriteCard)))
+			in.keep(b.Follow(subjects.SessionInfo(in.cfg.Session), in.mendCard, in.rewriteCard)))
 	}
 	err = errors.Join(err,
-		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.fromFeed(in.receive), in.toSettle.Ring)),
-		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.fromFeed(in.receiveLetter), in.toSettle.Ring)),
+		in.keep(b.Follow(subjects.Results(in.cfg.Session), in.fromFeed(in.receive), in.toSettle.Notify)),
+		in.keep(b.Follow(subjects.DeadLetters(in.cfg.Session), in.fromFeed(in.receiveLetter), in.toSettle.Notify)),
 		in.keep(b.Conn.Subscribe(subjects.Arrival(in.cfg.Session), in.noteArrival)),
 		in.keep(bus.Answer(b.Conn, subjects.Presence(in.cfg.Session), in.answer)))
 	if err != nil {
@@ -143,7 +143,7 @@ func (in *Inbox) open(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := in.Settle(ctx); err != nil {
+	if err := in.Sync(ctx); err != nil {
 		return err
 	}
 	in.opened.Store(true)
@@ -172,7 +172,7 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 	}
 	events := []event{{Kind: opened, At: now(), Tenant: &in.tenant}}
 	in.brandNew = s.Origin == ""
-	incomplete := in.ledger.gap || in.ledger.records < in.cfg.Witness.Records(s.Origin)
+	incomplete := in.ledger.gap || in.ledger.records < in.cfg.HomeState.Records(s.Origin)
 	if incomplete {
 		events = append(events, event{Kind: damaged, At: now()})
 	}
@@ -188,7 +188,7 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 		return err
 	}
 	if incomplete {
-		in.cfg.Witness.Damaged(ledgerReport)
+		in.cfg.HomeState.Damaged(ledgerReport)
 	}
 	return nil
 }
@@ -222,23 +222,23 @@ func (in *Inbox) maintain(link context.Context) {
 				due = time.After(doubtPause)
 			}
 		case <-due:
-			due, err = nil, errors.Join(in.judgeDoubted(in.life), in.Settle(in.life))
+			due, err = nil, errors.Join(in.judgeDoubted(in.life), in.Sync(in.life))
 		case <-in.life.Done():
 			return
 		case <-link.Done():
-			link = in.cfg.Bus.Link()
+			link = in.cfg.Bus.ConnContext()
 			err = in.resume()
 		case <-in.toTidy:
 			_, err = in.tidySome(in.life)
 		case <-in.toSettle:
-			err = in.Settle(in.life)
+			err = in.Sync(in.life)
 		case <-in.toCompact:
 			err = in.compact(in.life)
 		}
 		if err != nil && in.life.Err() == nil {
 			in.cfg.Log.Error("cannot maintain the inbox", "session", in.cfg.Session, "error", err)
 			if in.cfg.Bus.Clustered { // where even an answer can be a passing one
-				in.toReconsider.Ring()
+				in.toReconsider.Notify()
 			}
 		}
 	}
@@ -247,7 +247,7 @@ func (in *Inbox) maintain(link context.Context) {
 // resume makes up for a gap in the connection, during which results may have
 // come, or another sidecar.
 func (in *Inbox) resume() error {
-	if _, err := ReadCard(in.life, in.cfg.Bus, in.cfg.Session); errors.Is(err, bus.ErrGone) {
+	if _, err := ReadSessionInfo(in.life, in.cfg.Bus, in.cfg.Session); errors.Is(err, bus.ErrGone) {
 		in.end(bus.ErrGone)
 		return nil
 	}
@@ -258,14 +258,14 @@ func (in *Inbox) resume() error {
 	if err := in.mend(in.life); err != nil {
 		return err
 	}
-	return in.Settle(in.life)
+	return in.Sync(in.life)
 }
 
 // Origin tells this session's ledger from any other, such as one on other streams.
 func (in *Inbox) Origin() string { return in.origin }
 
-// Life returns a context that ends, with the cause, when the inbox does.
-func (in *Inbox) Life() context.Context { return in.life }
+// Context returns a context that ends, with the cause, when the inbox does.
+func (in *Inbox) Context() context.Context { return in.life }
 
 // Leave gives the session up, noting how many of its jobs still run.
 func (in *Inbox) Leave(ctx context.Context, running int) error {

@@ -20,8 +20,8 @@ import (
 
 // Sessions returns a page of all sessions, by name.
 func Sessions(ctx context.Context, b *bus.Bus, p codec.Paging) (list codec.SessionList, err error) {
-	cards := map[string]Card{} // by address; one that is rewritten during the scan comes twice
-	err = b.Scan(ctx, subjects.SessionStream, subjects.Card(subjects.Any), 0, func(m *bus.Stored) error {
+	cards := map[string]SessionInfo{} // by address; one that is rewritten during the scan comes twice
+	err = b.Scan(ctx, subjects.SessionStream, subjects.SessionInfo(subjects.Any), 0, func(m *bus.Stored) error {
 		// One that cannot be read is left out, so that no session can spoil the list.
 		address := subjects.SessionOf(m.Subject)
 		if card, unreadable := decodeCard(m); unreadable == nil && isAddress(address) && (!card.Closed || address == subjects.Host(address)) {
@@ -33,14 +33,14 @@ func Sessions(ctx context.Context, b *bus.Bus, p codec.Paging) (list codec.Sessi
 		return list, err
 	}
 	addresses, page := codec.Cut(slices.Sorted(maps.Keys(cards)), p)
-	list = codec.SessionList{Sessions: make([]codec.SessionCard, len(addresses)), Page: page}
+	list = codec.SessionList{Sessions: make([]codec.SessionSummary, len(addresses)), Page: page}
 	var pings errgroup.Group
 	pings.SetLimit(64)
 	for i, address := range addresses {
 		pings.Go(func() error {
-			live, err := Look(ctx, b, address, Ping{})
+			live, err := PingSession(ctx, b, address, Ping{})
 			card := cards[address]
-			list.Sessions[i] = codec.SessionCard{Session: subjects.Name(address), Epoch: card.Epoch, Closed: card.Closed, Host: card.Host, Live: live != nil}
+			list.Sessions[i] = codec.SessionSummary{Session: subjects.Name(address), Epoch: card.Epoch, Closed: card.Closed, Host: card.Host, Live: live != nil}
 			return err
 		})
 	}

@@ -15,9 +15,9 @@ import (
 // version is that of every message which this package stores.
 const version = 1
 
-// MarkRetention is how long the ledger and its marks are kept. They must
+// LedgerRetention is how long the ledger and its marks are kept. They must
 // outlive every copy of a result, also that of a runner with other settings.
-func MarkRetention(deadRetention time.Duration) time.Duration {
+func LedgerRetention(deadRetention time.Duration) time.Duration {
 	return 2 * max(deadRetention, 7*24*time.Hour)
 }
 
@@ -76,7 +76,7 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 	if err != nil || l.last <= saved.Seq {
 		return s, err
 	}
-	mayHaveExpired := saved.State != nil && time.Since(savedAt) > MarkRetention(0)
+	mayHaveExpired := saved.State != nil && time.Since(savedAt) > LedgerRetention(0)
 	err = scanRecords(ctx, l.bus, l.owner, saved.Seq, nil, func(r record) {
 		if r.Number > l.records+1 && !mayHaveExpired {
 			l.gap = true
@@ -120,7 +120,7 @@ func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, want
 // bus.ErrConflict if the ledger is not as it was last seen.
 func (l *ledger) append(ctx context.Context, events []event) error {
 	body := codec.Pack(record{Version: version, Nonce: codec.RandomToken(), Number: l.records + 1, Events: events})
-	if half := len(events) / 2; half > 0 && len(body) > l.bus.Room() {
+	if half := len(events) / 2; half > 0 && len(body) > l.bus.MaxBody() {
 		if err := l.append(ctx, events[:half]); err != nil {
 			return err
 		}
@@ -143,11 +143,11 @@ func (l *ledger) append(ctx context.Context, events []event) error {
 // summary is a state, frozen for saving.
 type summary struct {
 	state []byte
-	card  Card
+	card  SessionInfo
 }
 
 func summarize(s *state) *summary {
-	card := Card{Version: version, Epoch: s.Generation.Number, Since: s.AdvancedAt, Closed: s.Generation.Closed}
+	card := SessionInfo{Version: version, Epoch: s.Generation.Number, Since: s.AdvancedAt, Closed: s.Generation.Closed}
 	card.Host = codec.OrZero(s.Tenant).Host
 	return &summary{codec.Pack(s), card}
 }
@@ -157,7 +157,7 @@ func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error
 	s.card.Seq, l.checkpoint = l.last, cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
 	return errors.Join(
 		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: codec.Pack(checkpoint{version, l.last, l.records, s.state})}),
-		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.Card(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
+		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
 }
 
 // replace leaves a later summary alone, so a fenced sidecar cannot turn it back.

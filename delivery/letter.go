@@ -29,7 +29,7 @@ func writeLetter(ctx context.Context, b *bus.Bus, owner, writer, key string, r c
 		Header: nats.Header{subjects.ReasonHeader: {string(reason)}, subjects.EpochHeader: {strconv.FormatUint(r.Epoch, 10)}},
 	}
 	at, err := b.Put(ctx, subjects.DeadStream, w)
-	fault.At(fault.LetterWritten)
+	fault.At(fault.DeadLetterWritten)
 	return letter{
 		id: r.JobID, epoch: r.Epoch, bytes: len(w.Body), expiresAt: now() + keep.Milliseconds(), copies: []bus.Ref{at},
 	}, err
@@ -66,8 +66,8 @@ func scanLetters(ctx context.Context, b *bus.Bus, owner, jobID string, visit fun
 	})
 }
 
-// Letter returns the dead letter that owner has for a job, or nil.
-func Letter(ctx context.Context, b *bus.Bus, owner, jobID string) (found *codec.DeadLetter, err error) {
+// FindDeadLetter returns the dead letter that owner has for a job, or nil.
+func FindDeadLetter(ctx context.Context, b *bus.Bus, owner, jobID string) (found *codec.DeadLetter, err error) {
 	if codec.IsItemID(jobID) {
 		err = scanLetters(ctx, b, owner, jobID, func(_ bus.Ref, dead codec.DeadLetter) error {
 			if found == nil {

@@ -143,7 +143,7 @@ func (o *Outbox) Flush(ctx context.Context, owner string) {
 		}
 	}
 	for l, goal := range goals {
-		for link := o.cfg.Bus.Link(); l.sent < goal && l.refusal == nil && ctx.Err() == nil && o.cfg.Bus.Conn.IsConnected(); link = o.cfg.Bus.Link() {
+		for link := o.cfg.Bus.ConnContext(); l.sent < goal && l.refusal == nil && ctx.Err() == nil && o.cfg.Bus.Conn.IsConnected(); link = o.cfg.Bus.ConnContext() {
 			progress := l.progress
 			o.mu.Unlock()
 			select {

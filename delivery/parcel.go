@@ -41,7 +41,7 @@ func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 	const fields, envelope = 1024, 3072
 	s := codec.OrZero(r.Structured)
 	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(r.Omitted) + len(s.Data) + len(s.Preview) + (2+len(r.Images))*fields
-	limit := min(codec.MaxBatchBytes, b.Room()) - envelope
+	limit := min(codec.MaxBatchBytes, b.MaxBody()) - envelope
 	if len(p.Results) == codec.MaxBatchResults || len(p.Results) > 0 && p.bytes+size > limit {
 		return false
 	}
@@ -52,7 +52,7 @@ func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 // publish stores the parcel on a subject of its own, where a retry only replaces it.
 func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration) (at bus.Ref, err error) {
 	if p.Epoch == codec.CurrentEpoch {
-		card, err := ReadCard(ctx, b, p.address)
+		card, err := ReadSessionInfo(ctx, b, p.address)
 		if err != nil {
 			return at, err
 		}
@@ -89,7 +89,7 @@ func malformed(r codec.Result) bool {
 	switch {
 	case r.Runner != "" && subjects.CheckName(r.Runner) != nil, r.Traceparent != "" && !codec.IsTraceparent(r.Traceparent):
 		return true
-	case r.DaemonNews != codec.DaemonNews{}:
+	case r.DaemonNotice != codec.DaemonNotice{}:
 		return !codec.IsNoticeID(r.JobID) || r.NoticeID != r.JobID || !codec.IsDaemonID(r.DaemonID) || r.Sender != nil || r.Structured != nil
 	case r.Sender != nil:
 		return !codec.IsMessageID(r.JobID) || subjects.CheckName(r.Sender.From) != nil

@@ -11,9 +11,9 @@ import (
 
 // Ping is a question to whichever sidecar serves a session.
 type Ping struct {
-	// Parcels were published for it. The feed can miss one, as when a stream's
+	// Messages were published for it. The feed can miss one, as when a stream's
 	// leader changes, and this makes the session look.
-	Parcels []bus.Ref `json:"parcels,omitempty"`
+	Messages []bus.Ref `json:"parcels,omitempty"`
 	// Jobs are the results in those parcels.
 	Jobs  []string `json:"jobs,omitempty"`
 	Count bool     `json:"count,omitempty"` // its unread messages
@@ -28,8 +28,8 @@ type Presence struct {
 	Unread   int      `json:"unread,omitempty"`
 }
 
-// Look returns nil if no sidecar serves the session.
-func Look(ctx context.Context, b *bus.Bus, session string, ping Ping) (*Presence, error) {
+// PingSession returns nil if no sidecar serves the session.
+func PingSession(ctx context.Context, b *bus.Bus, session string, ping Ping) (*Presence, error) {
 	return look(ctx, b, subjects.Presence(session), ping)
 }
 
@@ -49,8 +49,8 @@ func (in *Inbox) answer(body []byte) []byte {
 	var ping Ping
 	_ = codec.Unpack(body, &ping) // an empty one asks for nothing more
 	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
-	if answer.Missing = slices.ContainsFunc(ping.Parcels, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
-		in.toSettle.Ring()
+	if answer.Missing = slices.ContainsFunc(ping.Messages, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
+		in.toSettle.Notify()
 	}
 	if in.opened.Load() {
 		answer.Lacks = slices.DeleteFunc(ping.Jobs, in.HasArrived)

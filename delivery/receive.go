@@ -14,7 +14,7 @@ import (
 func (in *Inbox) fromFeed(receive func(context.Context, *bus.Stored) error) func(*bus.Stored) {
 	return func(m *bus.Stored) {
 		if m.Genuine() && receive(in.life, m) != nil {
-			in.toSettle.Ring()
+			in.toSettle.Notify()
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (in *Inbox) accept(p *parcel, at bus.Ref, published, expires time.Time, ver
 			w.wake()
 		}
 		if !in.book.admits(arrival.id, arrival.epoch) {
-			in.toTidy.Ring()
+			in.toTidy.Notify()
 		}
 	}
 	for _, e := range p.Offers {
@@ -146,7 +146,7 @@ func (in *Inbox) receiveLetter(ctx context.Context, m *bus.Stored) error {
 		in.book.noteLetter(letter{id: dead.JobID, epoch: dead.Epoch, bytes: len(m.Data), expiresAt: m.Expiry().UnixMilli(), copies: []bus.Ref{m.Ref}})
 	}
 	if judged == forged || in.book.Consumed.has(dead.JobID) || in.book.admits(dead.JobID, dead.Epoch) {
-		in.toTidy.Ring()
+		in.toTidy.Notify()
 	}
 	return nil
 }
@@ -178,9 +178,9 @@ func (in *Inbox) scan(ctx context.Context, saw func(*bus.Stored)) error {
 	return err
 }
 
-// Settle brings the inbox, and then the dead letters, up to date with the streams.
+// Sync brings the inbox, and then the dead letters, up to date with the streams.
 // Where many letters are to be removed, that goes on in the background.
-func (in *Inbox) Settle(ctx context.Context) error {
+func (in *Inbox) Sync(ctx context.Context) error {
 	if err := in.catchUp(ctx); err != nil {
 		return err
 	}

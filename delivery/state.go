@@ -33,24 +33,24 @@ const (
 
 // event is one step in a session's ledger.
 type event struct {
-	Kind      eventKind `json:"kind"`
-	At        int64     `json:"at"` // Unix ms, as are all times here
-	Jobs      []string  `json:"jobs,omitempty"`
-	Published []int64   `json:"published,omitempty"` // when each of Jobs was; history only
-	Detail    string    `json:"detail,omitempty"`    // history only
-	Via       string    `json:"via,omitempty"`       // the command that asked; history only
-	Delivery  string    `json:"delivery,omitempty"`
-	Holder    string    `json:"holder,omitempty"`
-	MaxChars  int       `json:"max_chars,omitempty"`
-	Epoch     uint64    `json:"epoch,omitempty"`
-	Key       epoch.Key `json:"key,omitempty"`
-	Request   string    `json:"request,omitempty"`
-	To        string    `json:"to,omitempty"`
-	Before    int64     `json:"before,omitempty"`
-	Tenant    *tenant   `json:"tenant,omitempty"`
-	Running   int       `json:"running,omitempty"`
-	Trustee   *Trustee  `json:"trustee,omitempty"`
-	Errand    *Errand   `json:"errand,omitempty"`
+	Kind      eventKind  `json:"kind"`
+	At        int64      `json:"at"` // Unix ms, as are all times here
+	Jobs      []string   `json:"jobs,omitempty"`
+	Published []int64    `json:"published,omitempty"` // when each of Jobs was; history only
+	Detail    string     `json:"detail,omitempty"`    // history only
+	Via       string     `json:"via,omitempty"`       // the command that asked; history only
+	Delivery  string     `json:"delivery,omitempty"`
+	Holder    string     `json:"holder,omitempty"`
+	MaxChars  int        `json:"max_chars,omitempty"`
+	Epoch     uint64     `json:"epoch,omitempty"`
+	Key       epoch.Key  `json:"key,omitempty"`
+	Request   string     `json:"request,omitempty"`
+	To        string     `json:"to,omitempty"`
+	Before    int64      `json:"before,omitempty"`
+	Tenant    *tenant    `json:"tenant,omitempty"`
+	Running   int        `json:"running,omitempty"`
+	Trustee   *Assignee  `json:"trustee,omitempty"`
+	Errand    *RemoteJob `json:"errand,omitempty"`
 }
 
 // tenant is the sidecar that holds a session.

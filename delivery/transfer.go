@@ -53,7 +53,7 @@ func (in *Inbox) Forget(ctx context.Context, jobID string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 6*patience)
 	defer cancel()
-	if err := in.Tidy(ctx); err != nil {
+	if err := in.Reconcile(ctx); err != nil {
 		return err
 	}
 	in.tidying.Lock()

@@ -43,21 +43,21 @@ func (o *Outbox) watch(item Item) {
 		o.spawn(func() { o.keepVigil(item.Owner, v) })
 	}
 	v.items = append(v.items, watched{item, time.Now()})
-	v.wake.Ring()
+	v.wake.Notify()
 }
 
-// Unseen returns how many published results owner has not been seen to have.
-func (o *Outbox) Unseen(owner string) int {
+// Unconfirmed returns how many published results owner has not been seen to have.
+func (o *Outbox) Unconfirmed(owner string) int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return len(codec.OrZero(o.vigils[owner]).items)
 }
 
 func (o *Outbox) keepVigil(owner string, v *vigil) {
-	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(o.address(owner)), func(*nats.Msg) { v.wake.Ring() }); err == nil {
+	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(o.address(owner)), func(*nats.Msg) { v.wake.Notify() }); err == nil {
 		defer func() { _ = arrivals.Unsubscribe() }()
 	}
-	link, connected := o.cfg.Bus.Link(), time.Time{}
+	link, connected := o.cfg.Bus.ConnContext(), time.Time{}
 	for due := (<-chan time.Time)(nil); ; {
 		select {
 		case <-o.life.Done():
@@ -68,7 +68,7 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 		}
 		time.Sleep(vigilLag)
 		o.mu.Lock()
-		items := v.items[:min(len(v.items), o.cfg.Bus.Room()/pingBytes)]
+		items := v.items[:min(len(v.items), o.cfg.Bus.MaxBody()/pingBytes)]
 		o.mu.Unlock()
 
 		seen, err := o.lookFor(owner, items)
@@ -78,7 +78,7 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 			continue
 		}
 		if link.Err() != nil { // nor is an outage held against it
-			link, connected = o.cfg.Bus.Link(), time.Now()
+			link, connected = o.cfg.Bus.ConnContext(), time.Now()
 		}
 		done := 0
 		for due = time.After(0); done < len(items); done++ {
@@ -106,26 +106,26 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 // sighting is an owner's answer, or else its card.
 type sighting struct {
 	live *Presence
-	card Card
+	card SessionInfo
 }
 
 func (o *Outbox) lookFor(owner string, items []watched) (seen sighting, err error) {
 	var ping Ping
 	for _, item := range items {
 		if !o.cfg.Source.Consumed(item.JobID) {
-			ping.Parcels = append(ping.Parcels, item.parcel)
+			ping.Messages = append(ping.Messages, item.parcel)
 			ping.Jobs = append(ping.Jobs, item.JobID)
 		}
 	}
-	if ping.Parcels = slices.Compact(ping.Parcels); len(ping.Parcels) == 0 {
+	if ping.Messages = slices.Compact(ping.Messages); len(ping.Messages) == 0 {
 		return seen, nil
 	}
 	// Of those that an earlier sidecar published, it is not known where they are.
-	if at := slices.Index(ping.Parcels, bus.Ref{}); at >= 0 && time.Since(items[0].since) < 4*vigilLag {
-		ping.Parcels[at].Sequence = 1 << 62
+	if at := slices.Index(ping.Messages, bus.Ref{}); at >= 0 && time.Since(items[0].since) < 4*vigilLag {
+		ping.Messages[at].Sequence = 1 << 62
 	}
-	if seen.live, err = Look(o.life, o.cfg.Bus, o.address(owner), ping); err == nil && seen.live == nil {
-		seen.card, err = ReadCard(o.life, o.cfg.Bus, o.address(owner))
+	if seen.live, err = PingSession(o.life, o.cfg.Bus, o.address(owner), ping); err == nil && seen.live == nil {
+		seen.card, err = ReadSessionInfo(o.life, o.cfg.Bus, o.address(owner))
 	}
 	return seen, err
 }

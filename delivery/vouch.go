@@ -31,23 +31,23 @@ const (
 	unproven
 )
 
-// Trustee is whom a job was given to: a runner, or else a pool.
-type Trustee struct {
+// Assignee is whom a job was given to: a runner, or else a pool.
+type Assignee struct {
 	Runner string `json:"runner,omitempty"`
 	Pool   string `json:"pool,omitempty"`
 }
 
 type trust struct {
-	Trustee
+	Assignee
 	At int64 `json:"at"`
 }
 
 // asked is the key of a runner that a hub has sent requests to in this session's name.
 func asked(runner string) string { return "asked/" + runner }
 
-// Entrust notes that jobs go to a trustee. The key is one job's id, or the origin
+// Assign notes that jobs go to a trustee. The key is one job's id, or the origin
 // of a series. See Renew.
-func (in *Inbox) Entrust(ctx context.Context, key string, to Trustee) error {
+func (in *Inbox) Assign(ctx context.Context, key string, to Assignee) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return in.change(ctx, func() ([]event, error) { return in.entrusting(key, to), nil })
@@ -65,22 +65,22 @@ func (in *Inbox) Runners() []string {
 	return slices.Collect(maps.Keys(runners))
 }
 
-// Gave reports whether the ledger says that a job was given to that runner.
-func (in *Inbox) Gave(jobID, runner string) bool {
+// WasAssigned reports whether the ledger says that a job was given to that runner.
+func (in *Inbox) WasAssigned(jobID, runner string) bool {
 	_, to := in.trustee(jobID)
 	return to.Runner == runner
 }
 
-// Renew keeps the note of who has a job from expiring.
-func (in *Inbox) Renew(ctx context.Context, jobID string) error {
-	if key, to := in.trustee(jobID); to != (Trustee{}) {
-		return in.Entrust(ctx, key, to)
+// RenewAssignment keeps the note of who has a job from expiring.
+func (in *Inbox) RenewAssignment(ctx context.Context, jobID string) error {
+	if key, to := in.trustee(jobID); to != (Assignee{}) {
+		return in.Assign(ctx, key, to)
 	}
 	return nil
 }
 
-func (in *Inbox) entrusting(key string, to Trustee) []event {
-	if known := in.book.Trusts[key]; known.Trustee == to && time.Since(time.UnixMilli(known.At)) < in.ledger.keep/4 {
+func (in *Inbox) entrusting(key string, to Assignee) []event {
+	if known := in.book.Trusts[key]; known.Assignee == to && time.Since(time.UnixMilli(known.At)) < in.ledger.keep/4 {
 		return nil
 	}
 	return []event{{Kind: entrusted, Request: key, Trustee: &to}}
@@ -92,7 +92,7 @@ func (in *Inbox) overhear(m *nats.Msg) {
 	if runner := subjects.RunnerOf(m.Subject); subjects.IsReply(m.Reply) && runner != in.host() {
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		for _, e := range in.entrusting(asked(runner), Trustee{Runner: runner}) {
+		for _, e := range in.entrusting(asked(runner), Assignee{Runner: runner}) {
 			in.enqueue(e)
 		}
 	}
@@ -100,13 +100,13 @@ func (in *Inbox) overhear(m *nats.Msg) {
 
 func (in *Inbox) host() string { return subjects.Host(in.cfg.Session) }
 
-func (in *Inbox) trustee(key string) (string, Trustee) {
+func (in *Inbox) trustee(key string) (string, Assignee) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if _, found := in.book.Trusts[key]; !found {
 		key, _, _ = codec.SplitID(key)
 	}
-	return key, in.book.Trusts[key].Trustee
+	return key, in.book.Trusts[key].Assignee
 }
 
 // vet judges a result that writer has stored. It takes from a message whatever
@@ -132,10 +132,10 @@ func (in *Inbox) vet(ctx context.Context, writer string, r *codec.Result) (verdi
 }
 
 func (in *Inbox) vetJob(ctx context.Context, writer, jobID, claimedPool string) (verdict, error) {
-	standing := in.cfg.Bus.Standing
+	standing := in.cfg.Bus.Permissions
 	_, to := in.trustee(jobID)
 	// A hub may also queue a job by itself, which only that pool's runners can claim.
-	if to == (Trustee{}) && subjects.CheckName(claimedPool) == nil && standing.May(subjects.Pool(claimedPool, in.host())) {
+	if to == (Assignee{}) && subjects.CheckName(claimedPool) == nil && standing.May(subjects.Pool(claimedPool, in.host())) {
 		to.Pool = claimedPool
 	}
 	if to.Pool != "" {

@@ -46,7 +46,7 @@ func (in *Inbox) Reserve(jobID, holder, via string) *Wait {
 		in.waits[jobID] = &wait{holder: holder, via: via, changed: make(chan struct{})}
 	}
 	in.waits[jobID].callers++
-	in.asked.Ring()
+	in.asked.Notify()
 	return &Wait{in, jobID, claim{holder: holder, via: via}, in.waits[jobID]}
 }
 

@@ -86,7 +86,7 @@ func TestDeathAtEveryStep(t *testing.T) {
 }
 
 func TestDeathAroundDeadLetters(t *testing.T) {
-	for _, point := range []fault.Point{fault.EpochRecorded, fault.LetterWritten, fault.AdoptRecorded, fault.LetterRevived} {
+	for _, point := range []fault.Point{fault.EpochRecorded, fault.DeadLetterWritten, fault.AdoptRecorded, fault.DeadLetterRequeued} {
 		t.Run(string(point), func(t *testing.T) {
 			w := newWorld(t)
 			id := w.finished("echo kept")

@@ -251,7 +251,7 @@ func TestDaemonCrashLoop(t *testing.T) {
 
 func TestDaemonThatStaysUpLeavesItsCrashLoop(t *testing.T) {
 	w := newWorld(t)
-	w.arm(fault.Haste)
+	w.arm(fault.ShortWaits)
 	d := w.daemon(`echo >>starts; [ $(wc -l <starts) -gt 3 ] || exit 3; echo up; read line`, "--restart", "always", "--ready_log", "up")
 	ready := w.hears(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonReady)[3]
 	if ready.DurationMS < 4900 { // five hastened minutes, less the rounding of two clocks

@@ -125,7 +125,7 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 	_, err := conn.Request(subjects.Result("mallory", 1, "mallory", "k"), forgery, patience)
 	check(t, err)
 	for _, target := range []string{
-		subjects.Ledger("alice"), subjects.Card("alice"), subjects.Checkpoint("alice", "k"), subjects.Result("alice", 2, "runner", "k"),
+		subjects.Ledger("alice"), subjects.SessionInfo("alice"), subjects.Checkpoint("alice", "k"), subjects.Result("alice", 2, "runner", "k"),
 		subjects.DeadLetter("alice", dead, "alice", "k"), subjects.Feed(subjects.Result("alice", 2, "runner", "k")),
 		subjects.Pool("gpu", "alice"), subjects.Claim("gpu", "alice", pooled, "mallory"), subjects.Arrival("alice"),
 		"jobcar.req.alice.alice.session_close", "jobcar.req.alice.alice.session_new", "jobcar.req.alice.alice.start", "jobcar.req.alice._.shutdown",

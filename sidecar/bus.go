@@ -20,7 +20,7 @@ import (
 func (s *Sidecar) serveBus() error {
 	conn := s.bus.Conn
 	for subject, hear := range map[string]nats.MsgHandler{
-		subjects.Consumed(s.cfg.Session, subjects.Any): s.noteConsumed, subjects.News(s.cfg.Session, subjects.Any): s.hearNews,
+		subjects.Consumed(s.cfg.Session, subjects.Any): s.noteConsumed, subjects.JobUpdate(s.cfg.Session, subjects.Any): s.hearNews,
 	} {
 		sub, err := conn.Subscribe(subject, hear)
 		if err != nil {
@@ -61,7 +61,7 @@ func (s *Sidecar) stats() any {
 func (s *Sidecar) serveRequest(m micro.Request) {
 	replyTo, format := m.Reply(), codec.Detect(m.Data())
 	// Anyone can have the server publish on this subject, but never with a reply subject.
-	if (replyTo != "" || s.bus.Standing.Guarded) && !subjects.IsReply(replyTo) {
+	if (replyTo != "" || s.bus.Permissions.Guarded) && !subjects.IsReply(replyTo) {
 		s.log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
 		return
 	}
@@ -70,7 +70,7 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 	if shared && replyTo != "" && m.Headers().Get(subjects.ResendHeader) != "" {
 		return
 	}
-	room := bus.Room(s.bus.Conn)
+	room := bus.MaxBody(s.bus.Conn)
 	ctx, limit := s.life, bus.MaxReply
 	if m.Headers().Get(subjects.PiecesHeader) == "" {
 		ctx, limit = delivery.LimitBatches(ctx, room), room

@@ -66,7 +66,7 @@ func (s *Sidecar) sessionClose(_ context.Context, r *request, _ *codec.None) (*c
 	if err := s.root.inbox.Close(s.life); err != nil {
 		return nil, err
 	}
-	defer s.leave(keeper.Dismiss, nil)
+	defer s.leave(keeper.Shutdown, nil)
 	if err := s.stopEverything(); err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (s *Sidecar) shutdown(_ context.Context, _ *request, p *codec.ShutdownParam
 		if err := s.runner.StopAll(s.life); err != nil {
 			return nil, err
 		}
-		how = keeper.Dismiss
+		how = keeper.Shutdown
 	}
 	s.leave(how, nil)
 	return &codec.None{}, nil

@@ -67,7 +67,7 @@ func (s *Sidecar) beginDrain() <-chan struct{} {
 					}
 				}
 				close(s.drained)
-				s.leave(keeper.Dismiss, nil)
+				s.leave(keeper.Shutdown, nil)
 			}
 		})
 	})

@@ -50,7 +50,7 @@ func (e *events) send() {
 		_ = e.conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status), e.sidecar), job)
 		// A job's end comes with its result.
 		if host := subjects.Host(rec.Owner); host != e.sidecar && !codec.IsJobID(host) && (!rec.Status.Ended() || rec.Daemon != nil) {
-			_ = e.conn.Publish(subjects.News(host, e.sidecar), job)
+			_ = e.conn.Publish(subjects.JobUpdate(host, e.sidecar), job)
 		}
 		e.tally.count(*rec)
 		if e.log != nil {

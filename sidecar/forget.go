@@ -66,7 +66,7 @@ func (s *Sidecar) eraseSessionOf(ctx context.Context, parent store.Record) (ids 
 			return nil, err
 		}
 		select {
-		case <-hosted.inbox.Life().Done():
+		case <-hosted.inbox.Context().Done():
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

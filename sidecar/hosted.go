@@ -90,7 +90,7 @@ func (s *Sidecar) closeWithJob(hosted *session) {
 	s.flush(s.life, hosted.name)
 	if s.persist("close a job's session", func() error {
 		select {
-		case <-hosted.inbox.Life().Done(): // another sidecar has taken this one's place
+		case <-hosted.inbox.Context().Done(): // another sidecar has taken this one's place
 			return nil
 		default:
 			return hosted.inbox.Close(s.life)

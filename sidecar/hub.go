@@ -18,7 +18,7 @@ func (r *request) current(rec store.Record) bool {
 	if r.session == nil {
 		return true
 	}
-	_, current := r.session.inbox.Place(rec.ID, rec.LatestEpoch())
+	_, current := r.session.inbox.ResolveEpoch(rec.ID, rec.LatestEpoch())
 	return current
 }
 

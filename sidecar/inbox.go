@@ -28,12 +28,12 @@ func (s *Sidecar) ack(ctx context.Context, r *request, p *codec.AckParams) (*cod
 // settle makes a session's dead letters reflect every job that has been seen to end.
 func (s *Sidecar) settle(ctx context.Context, r *request) error {
 	s.flush(ctx, r.owner)
-	return r.session.inbox.Tidy(ctx)
+	return r.session.inbox.Reconcile(ctx)
 }
 
 func (s *Sidecar) deadList(ctx context.Context, r *request, p *codec.DeadListParams) (*codec.DeadList, error) {
 	owner := s.address(r.owner)
-	if p.All && (!r.operator || !s.bus.Standing.Operator()) {
+	if p.All && (!r.operator || !s.bus.Permissions.Operator()) {
 		return nil, forOperators("all")
 	} else if p.All {
 		owner = subjects.Any
@@ -58,7 +58,7 @@ func (s *Sidecar) why(ctx context.Context, r *request, p *codec.JobRef) (*codec.
 		rec = known
 	}
 	switch {
-	case !s.bus.Standing.Operator(): // these credentials show no other session's ledger
+	case !s.bus.Permissions.Operator(): // these credentials show no other session's ledger
 	case r.operator && rec.Owner != r.owner:
 		owner = subjects.Any
 	case rec.Sender != nil:
@@ -110,11 +110,11 @@ func (s *Sidecar) adoptOwn(ctx context.Context, r *request, id string) error {
 func (s *Sidecar) letter(ctx context.Context, owner, id string) (*codec.DeadLetter, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	return delivery.Letter(ctx, s.bus, s.address(owner), id)
+	return delivery.FindDeadLetter(ctx, s.bus, s.address(owner), id)
 }
 
 func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParams) error {
-	if !r.operator || !s.bus.Standing.Operator() {
+	if !r.operator || !s.bus.Permissions.Operator() {
 		return forOperators("from")
 	}
 	from, err := delivery.Locate(ctx, s.bus, p.From)
@@ -137,7 +137,7 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 	if rec, unknown := s.runner.Get(p.JobID); unknown == nil && !rec.Remote {
 		_, err = s.reassign(ctx, r, &move)
 	} else if job, err = ask(ctx, s, runner, subjects.Operator, codec.OpReassign, move); err == nil {
-		if err = r.session.inbox.Entrust(ctx, job.ID, delivery.Trustee{Runner: codec.OrZero(job.Runner)}); err == nil {
+		if err = r.session.inbox.Assign(ctx, job.ID, delivery.Assignee{Runner: codec.OrZero(job.Runner)}); err == nil {
 			_, err = s.runner.NoteJob(r.owner, *job, nil, true)
 		}
 	}

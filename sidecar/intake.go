@@ -46,7 +46,7 @@ func (s *Sidecar) joinPools(ctx context.Context) (err error) {
 			s.calls.run(func() { s.servePool(queue) })
 		}
 	}
-	if s.bus.Standing.Guarded && !s.bus.HasQueued() {
+	if s.bus.Permissions.Guarded && !s.bus.HasQueued() {
 		s.log.Error("these credentials cannot take the jobs that sessions with newer ones queue; make new ones with `jobcar fleet creds`")
 	}
 	return nil
@@ -80,7 +80,7 @@ func (s *Sidecar) servePool(queue *pool.Queue) {
 	for s.awaitLoad(s.intake, s.hasRoom) {
 		err := s.runner.MakeRoomFor(s.intake, 0)
 		if err == nil {
-			var proposal pool.Proposal
+			var proposal pool.Message
 			if proposal, err = queue.Next(s.intake); err == nil {
 				s.pickUp(proposal)
 			}
@@ -94,7 +94,7 @@ func (s *Sidecar) servePool(queue *pool.Queue) {
 
 // pickUp settles a proposal in the background. An answer that is lost only makes
 // the queue propose the job again.
-func (s *Sidecar) pickUp(proposal pool.Proposal) {
+func (s *Sidecar) pickUp(proposal pool.Message) {
 	s.hand.mu.Lock()
 	defer s.hand.mu.Unlock()
 	if load, _ := s.runner.Load(); !s.hasRoom(load, s.hand.count) || s.intake.Err() != nil { // it has filled up while it waited
@@ -132,7 +132,7 @@ func isFromCaller(body []byte) bool {
 }
 
 // take returns nil once the queue can let go of the job.
-func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
+func (s *Sidecar) take(ctx context.Context, proposal pool.Message) error {
 	if !isFromCaller(proposal.Data()) {
 		return nil
 	}
@@ -161,7 +161,7 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Proposal) error {
 		_, _, err := s.runner.Known(ctx, rec.Keys) // it is safe only once it has started
 		return err
 	}
-	claim, err := pool.Stake(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token}, s.claimRetention())
+	claim, err := pool.TryClaim(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token}, s.claimRetention())
 	switch {
 	case err != nil:
 		return err
@@ -204,11 +204,11 @@ func (s *Sidecar) refuse(ctx context.Context, r *request, p *codec.SubmitParams,
 }
 
 // settleEpoch gives an epoch to a job that a hub has queued by itself.
-func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Proposal, p *codec.PoolParams) error {
+func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Message, p *codec.PoolParams) error {
 	if p.Epoch != 0 {
 		return nil
 	}
-	card, err := delivery.ReadCard(ctx, s.bus, s.address(r.owner))
+	card, err := delivery.ReadSessionInfo(ctx, s.bus, s.address(r.owner))
 	// One that was queued before this conversation began keeps epoch 0, and ends as a dead letter.
 	if card.Epoch <= epoch.First || card.Since <= proposal.QueuedAt.UnixMilli() {
 		p.Epoch = max(card.Epoch, epoch.First)
@@ -218,7 +218,7 @@ func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Pro
 
 // identify gives an id to a job that a hub has queued by itself. It returns the zero
 // Job if the queue can let go of it.
-func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Proposal, p *codec.PoolParams, token string) (pool.Job, error) {
+func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Message, p *codec.PoolParams, token string) (pool.Job, error) {
 	job := proposal.Job
 	if codec.IsJobID(p.JobID) && !codec.IsDaemonID(p.JobID) {
 		job.ID = p.JobID
@@ -228,13 +228,13 @@ func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Propos
 		job.ID = codec.JobIDOf(job.Pool + "/" + keys[0])
 	}
 	newID := func() string { return s.newID(codec.JobPrefix, r.owner, &codec.StartParams{Pool: job.Pool}) }
-	claim, err := pool.Name(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token, Proposal: proposal.Job.ID}, s.claimRetention(), newID)
+	claim, err := pool.Name(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token, MessageID: proposal.Job.ID}, s.claimRetention(), newID)
 	switch {
 	case err != nil:
 		return job, err
 	case !codec.IsJobID(claim.Named): // the claim is on the job itself
 		return job, nil
-	case claim.Proposal != proposal.Job.ID: // its request_id makes it a repeat
+	case claim.MessageID != proposal.Job.ID: // its request_id makes it a repeat
 		return pool.Job{}, nil
 	case claim.By == s.cfg.Session:
 		job.ID = claim.Named

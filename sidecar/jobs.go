@@ -31,7 +31,7 @@ func (s *Sidecar) find(r *request, id string) (store.Record, error) {
 func view(r *request, rec store.Record) codec.Job {
 	job := rec.Job()
 	if r.session != nil && rec.Owner == r.owner {
-		job.Epoch, _ = r.session.inbox.Place(rec.ID, job.Epoch)
+		job.Epoch, _ = r.session.inbox.ResolveEpoch(rec.ID, job.Epoch)
 	}
 	return job
 }

@@ -27,7 +27,7 @@ func (s *Sidecar) Shutdown(ctx context.Context) error {
 		_ = s.Detach() // the first error is the one to report
 		return err
 	}
-	s.leave(keeper.Dismiss, nil)
+	s.leave(keeper.Shutdown, nil)
 	return s.Wait()
 }
 
@@ -41,13 +41,13 @@ func (s *Sidecar) Wait() error {
 }
 
 // leave begins the end. It does not wait, so a request's handler may call it.
-func (s *Sidecar) leave(how keeper.Parting, cause error) {
+func (s *Sidecar) leave(how keeper.CloseMode, cause error) {
 	s.leaving.Do(func() {
 		s.parting, s.err = how, cause
 		go func() {
 			defer close(s.done)
 			<-s.opened // requests are served, and may ask for the end, before open has returned
-			if how == keeper.Dismiss {
+			if how == keeper.Shutdown {
 				s.linger()
 			}
 			s.unwind()

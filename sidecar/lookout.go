@@ -80,14 +80,14 @@ func (s *Sidecar) lookOut(posts map[string]*outpost, round time.Duration, thorou
 func (s *Sidecar) lookFor(runner string, post *outpost, round time.Duration, ids []string) (restarted bool) {
 	ctx, cancel := context.WithTimeout(s.life, arrivalPatience)
 	defer cancel()
-	began, link := time.Now(), s.bus.Link()
-	seen, err := delivery.Look(ctx, s.bus, runner, delivery.Ping{})
+	began, link := time.Now(), s.bus.ConnContext()
+	seen, err := delivery.PingSession(ctx, s.bus, runner, delivery.Ping{})
 	if seen != nil {
 		restarted, *post = post.instance != seen.Instance, outpost{instance: seen.Instance}
 		return restarted
 	}
 	// This also finds a result that the runner published just before it went.
-	missed := err == nil && s.root.inbox.Settle(ctx) == nil && link.Err() == nil
+	missed := err == nil && s.root.inbox.Sync(ctx) == nil && link.Err() == nil
 	if missed && post.missed {
 		post.unseen += round + time.Since(began)
 	}
@@ -104,7 +104,7 @@ func (s *Sidecar) refreshAll(ids []string) {
 		asking.Go(func() error {
 			rec, err := s.runner.Get(id)
 			if owner := s.served(rec.Owner); err == nil && owner != nil && !rec.Status.Ended() {
-				_ = owner.inbox.Renew(s.life, id) // there is another round
+				_ = owner.inbox.RenewAssignment(s.life, id) // there is another round
 				_, _ = s.refresh(s.life, rec)
 			}
 			return nil
@@ -119,7 +119,7 @@ func (s *Sidecar) lose(ctx context.Context, ids []string, why string) {
 	for _, id := range ids {
 		rec, err := s.runner.Get(id)
 		if owner := s.served(rec.Owner); err == nil && !settled[owner] {
-			err = owner.inbox.Settle(ctx)
+			err = owner.inbox.Sync(ctx)
 			settled[owner] = err == nil
 		}
 		if err == nil && unstarted(rec) && !rec.Status.Ended() { // its runner claimed it, and left it in the queue

@@ -172,11 +172,11 @@ func (s *Sidecar) unread(ctx context.Context, name string) (int, error) {
 		_, messages := open.inbox.Pending()
 		return messages, nil
 	}
-	live, err := delivery.Look(ctx, s.bus, s.address(name), delivery.Ping{Count: true})
+	live, err := delivery.PingSession(ctx, s.bus, s.address(name), delivery.Ping{Count: true})
 	if live != nil || err != nil {
 		return codec.OrZero(live).Unread, err
-	} else if !s.bus.Standing.Operator() { // all that these credentials can know
-		return s.outbox.Unseen(name), nil
+	} else if !s.bus.Permissions.Operator() { // all that these credentials can know
+		return s.outbox.Unconfirmed(name), nil
 	}
 	described, err := delivery.Describe(ctx, s.bus, s.address(name))
 	return described.Messages, err

@@ -91,7 +91,7 @@ func (s *Sidecar) writeMetrics(w io.Writer) {
 func (s *Sidecar) serveHealth(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), leavePatience)
 	defer cancel()
-	_, err := delivery.ReadCard(ctx, s.bus, s.cfg.Session)
+	_, err := delivery.ReadSessionInfo(ctx, s.bus, s.cfg.Session)
 	if err == nil {
 		err = s.runner.MakeRoomFor(ctx, 0)
 	}

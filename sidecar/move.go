@@ -53,7 +53,7 @@ func (s *Sidecar) noteErrand(ctx context.Context, owner *session, rec store.Reco
 	defer cancel()
 	token, err := s.homeToken()
 	if err == nil {
-		err = owner.inbox.NoteErrand(ctx, token, errandOf(rec))
+		err = owner.inbox.RecordRemoteJob(ctx, token, errandOf(rec))
 	}
 	if err != nil && ctx.Err() == nil {
 		s.log.Warn("cannot note a job in the ledger", "job", rec.ID, "error", err)
@@ -86,14 +86,14 @@ func (s *Sidecar) findJobsElsewhere() {
 // recall restores the notes that only another home has, and returns their ids.
 func (s *Sidecar) recall() (ids []string, err error) {
 	inbox := s.root.inbox
-	if inbox.ErrandHome() == "" {
+	if inbox.RemoteJobsHome() == "" {
 		return nil, nil
 	}
 	token, err := s.homeToken()
-	if err != nil || token == inbox.ErrandHome() {
+	if err != nil || token == inbox.RemoteJobsHome() {
 		return nil, err
 	}
-	errands, err := inbox.Errands(s.life)
+	errands, err := inbox.RemoteJobs(s.life)
 	for _, e := range errands {
 		ids, err = append(ids, e.ID), cmp.Or(err, s.runner.Recall(s.noteOf(e), inbox.HasArrived(e.ID)))
 	}
@@ -106,19 +106,19 @@ func (s *Sidecar) recall() (ids []string, err error) {
 	if err = cmp.Or(err, s.runner.Sync()); err != nil {
 		return nil, err
 	}
-	return ids, inbox.SetErrandHome(s.life, token)
+	return ids, inbox.SetRemoteJobsHome(s.life, token)
 }
 
-func errandOf(rec store.Record) delivery.Errand {
-	return delivery.Errand{
-		Trustee: delivery.Trustee{Runner: rec.Runner, Pool: rec.Pool},
-		ID:      rec.ID, Epoch: rec.Epoch, Keys: rec.Keys, Type: rec.Type, AgentID: rec.AgentID, AcceptedAt: rec.AcceptedAt, QueueTimeoutMS: rec.QueueTimeoutMS,
-		Place: rec.Place,
+func errandOf(rec store.Record) delivery.RemoteJob {
+	return delivery.RemoteJob{
+		Assignee: delivery.Assignee{Runner: rec.Runner, Pool: rec.Pool},
+		ID:       rec.ID, Epoch: rec.Epoch, Keys: rec.Keys, Type: rec.Type, AgentID: rec.AgentID, AcceptedAt: rec.AcceptedAt, QueueTimeoutMS: rec.QueueTimeoutMS,
+		QueuePosition: rec.Place,
 	}
 }
 
 // noteOf is the reverse of errandOf. The job's runner fills in the rest.
-func (s *Sidecar) noteOf(e delivery.Errand) store.Record {
+func (s *Sidecar) noteOf(e delivery.RemoteJob) store.Record {
 	status := codec.Running
 	if e.Pool != "" {
 		status = codec.Queued
@@ -126,7 +126,7 @@ func (s *Sidecar) noteOf(e delivery.Errand) store.Record {
 	return store.Record{
 		ID: e.ID, Owner: s.cfg.Session, Remote: true, Runner: e.Runner, Pool: e.Pool, Submitted: e.Pool != "", Status: status,
 		Epoch: e.Epoch, Keys: e.Keys, Type: e.Type, AgentID: e.AgentID, AcceptedAt: e.AcceptedAt, QueueTimeoutMS: e.QueueTimeoutMS,
-		Description: "a job that was started on another machine", Background: true, Place: e.Place,
+		Description: "a job that was started on another machine", Background: true, Place: e.QueuePosition,
 	}
 }
 
@@ -165,7 +165,7 @@ func (s *Sidecar) askRunners() {
 func (s *Sidecar) noteUnknown(runner string, jobs []codec.Job) {
 	for _, job := range jobs {
 		_, unknown := s.runner.Get(job.ID)
-		if codec.NotFound.Is(unknown) && !job.Status.Ended() && codec.OrZero(job.Runner) == runner && s.root.inbox.Gave(job.ID, runner) {
+		if codec.NotFound.Is(unknown) && !job.Status.Ended() && codec.OrZero(job.Runner) == runner && s.root.inbox.WasAssigned(job.ID, runner) {
 			_, _ = s.runner.NoteJob(s.cfg.Session, job, nil, false) // its result comes all the same
 		}
 	}

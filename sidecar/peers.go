@@ -126,7 +126,7 @@ func (s *Sidecar) findPeer(ctx context.Context, r *request, name string, family 
 	if err != nil {
 		return codec.Peer{}, err
 	}
-	card, err := delivery.ReadCard(ctx, s.bus, address)
+	card, err := delivery.ReadSessionInfo(ctx, s.bus, address)
 	switch {
 	case err != nil:
 	case job.ID == name || job.ID != "" && card.Epoch == 0:

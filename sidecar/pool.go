@@ -42,15 +42,15 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 	if err := pool.Permitted(s.bus, p.Pool, "submit", subjects.Pool(p.Pool, s.cfg.Session)); err != nil {
 		return rec, err
 	}
-	queued := codec.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > min(inlineStdin, s.bus.Room()/4)}
+	queued := codec.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > min(inlineStdin, s.bus.MaxBody()/4)}
 	if !rec.Remote {
 		rec.Runner, rec.Shell, rec.User, rec.HasStdin = "", "", "", queued.StdinHeld
 		rec.QueueTimeoutMS = min(cmp.Or(p.QueueTimeoutMS, forever.Milliseconds()), s.cfg.Settings.DeadRetention.Milliseconds())
-		rec.Place = pool.NewPlace(s.bus)
+		rec.Place = pool.NewPosition(s.bus)
 		if err := s.checkPoolRoom(p.Pool); err != nil {
 			return rec, err
 		}
-		if err = entrust(ctx, r.session, rec.ID, delivery.Trustee{Pool: p.Pool}); err == nil {
+		if err = entrust(ctx, r.session, rec.ID, delivery.Assignee{Pool: p.Pool}); err == nil {
 			rec, err = s.runner.NotePooled(ctx, rec, p.StdinFile)
 		}
 		if err != nil {
@@ -84,7 +84,7 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 // checkPoolRoom keeps the limit on a caller's waiting jobs, which the server can
 // do only where they share a subject.
 func (s *Sidecar) checkPoolRoom(name string) error {
-	if !s.bus.Standing.Guarded || s.runner.CountElsewhere() < bus.MaxPooled {
+	if !s.bus.Permissions.Guarded || s.runner.CountElsewhere() < bus.MaxPooled {
 		return nil
 	}
 	waiting := 0
@@ -139,7 +139,7 @@ func (s *Sidecar) timeQueue(id string) {
 func (s *Sidecar) withdraw(ctx context.Context, rec store.Record, cause codec.Cause) (store.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	claim, err := pool.Stake(ctx, s.bus, s.pooled(rec), pool.Claim{By: s.cfg.Session, Withdrawn: cause}, s.claimRetention())
+	claim, err := pool.TryClaim(ctx, s.bus, s.pooled(rec), pool.Claim{By: s.cfg.Session, Withdrawn: cause}, s.claimRetention())
 	if err != nil {
 		return rec, err
 	}
@@ -148,7 +148,7 @@ func (s *Sidecar) withdraw(ctx context.Context, rec store.Record, cause codec.Ca
 
 // claimRetention outlasts a job's place in the queue, and its result.
 func (s *Sidecar) claimRetention() time.Duration {
-	return delivery.MarkRetention(s.cfg.Settings.DeadRetention)
+	return delivery.LedgerRetention(s.cfg.Settings.DeadRetention)
 }
 
 // findTaker fills in the runner of a job that was in a pool, if one can be found.

@@ -61,7 +61,7 @@ func askFiles[P, R any](ctx context.Context, s *Sidecar, rec store.Record, op co
 // send gives a job to another runner.
 func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, keys []string) (store.Record, error) {
 	runner := p.On
-	if err := entrust(ctx, r.session, p.JobID, delivery.Trustee{Runner: runner}); err != nil {
+	if err := entrust(ctx, r.session, p.JobID, delivery.Assignee{Runner: runner}); err != nil {
 		return store.Record{}, err
 	}
 	if p.RequestID == "" && p.Holder != "" { // so that the runner knows a repeat by this sidecar's successor
@@ -82,9 +82,9 @@ func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, ke
 }
 
 // entrust notes who has a job's whole series. See newID.
-func entrust(ctx context.Context, owner *session, jobID string, to delivery.Trustee) error {
+func entrust(ctx context.Context, owner *session, jobID string, to delivery.Assignee) error {
 	series, _, _ := codec.SplitID(jobID)
-	return owner.inbox.Entrust(ctx, series, to)
+	return owner.inbox.Assign(ctx, series, to)
 }
 
 // sketchy reports whether a note has only a result's word on a job, as when a
@@ -168,7 +168,7 @@ func (s *Sidecar) hearNews(m *nats.Msg) {
 	}
 	rec, _ := s.runner.Get(job.ID)
 	if rec.Remote && (sketchy(rec) || !rec.Status.Ended() && (rec.Status != job.Status || rec.Daemon != nil)) {
-		if rec = s.findTaker(s.life, rec); rec.Runner == subjects.NewsFrom(m.Subject) {
+		if rec = s.findTaker(s.life, rec); rec.Runner == subjects.JobUpdateFrom(m.Subject) {
 			_, _ = s.noteAnswer(rec, job)
 		}
 	}

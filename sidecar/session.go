@@ -40,7 +40,7 @@ func (s *Sidecar) openSession(ctx context.Context, name string) (opened *session
 	opened = &session{name: name, claims: map[string]*claimCall{}, yield: s.runner.LastYield(name)}
 	opened.inbox, err = delivery.Open(ctx, delivery.Config{
 		Bus: s.bus, Session: s.address(name), DeadRetention: s.cfg.Settings.DeadRetention,
-		Grace: holderGrace, Hooks: hooks{s, opened}, Witness: witness{s, name}, Log: s.log,
+		Grace: holderGrace, Hooks: hooks{s, opened}, HomeState: witness{s, name}, Log: s.log,
 	})
 	return opened, err
 }
@@ -56,7 +56,7 @@ func holderGrace(holder string) time.Duration {
 }
 
 func (s *Sidecar) leaveSession(ctx context.Context, leaving *session) {
-	if !s.bus.Conn.IsConnected() || leaving.inbox.Life().Err() != nil {
+	if !s.bus.Conn.IsConnected() || leaving.inbox.Context().Err() != nil {
 		leaving.inbox.Abandon()
 	} else if err := leaving.inbox.Leave(ctx, len(s.runner.Active(leaving.name))); err != nil {
 		s.log.Warn("left a session without saying so", "name", leaving.name, "error", err)
@@ -96,7 +96,7 @@ func (s *Sidecar) post(rec store.Record, justEnded bool) {
 
 // expect begins to look out for a job that is to end elsewhere.
 func (s *Sidecar) expect(rec store.Record) {
-	s.toLookOut.Ring()
+	s.toLookOut.Notify()
 	if rec.Runner == "" {
 		s.calls.run(func() { s.timeQueue(rec.ID) })
 	}

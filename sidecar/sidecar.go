@@ -81,7 +81,7 @@ type Sidecar struct {
 	serving  atomic.Int64
 	secret   string // the embedded broker's
 
-	tenancy *service.Tenancy
+	tenancy *service.SlotLock
 	bus     *bus.Bus
 	runner  *runner.Runner
 	outbox  *delivery.Outbox
@@ -93,7 +93,7 @@ type Sidecar struct {
 	undo    []func()
 	opened  chan struct{} // closed once undo is whole
 	leaving sync.Once
-	parting keeper.Parting
+	parting keeper.CloseMode
 	done    chan struct{}
 	err     error
 
@@ -167,7 +167,7 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.tenancy, err = s.occupy(ctx); err != nil {
 		return err
 	}
-	s.undo = append(s.undo, s.tenancy.Vacate)
+	s.undo = append(s.undo, s.tenancy.Release)
 	conn := s.cfg.Conn
 	if conn == nil {
 		if conn, err = bus.Connect(s.life, s.home, s.cfg.Settings, s.cfg.Session); err != nil {
@@ -200,17 +200,17 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if !s.cfg.detached {
 		s.calls.run(s.leaveIfDisplaced)
 	}
-	for _, tenure := range []context.Context{s.root.inbox.Life(), s.bus.Admitted()} {
+	for _, tenure := range []context.Context{s.root.inbox.Context(), s.bus.AuthContext()} {
 		context.AfterFunc(tenure, func() { s.leave(keeper.Detach, context.Cause(tenure)) })
 	}
 	return nil
 }
 
-func (s *Sidecar) checkStanding(standing bus.Standing) error {
+func (s *Sidecar) checkStanding(standing bus.Permissions) error {
 	return standing.CheckServing(s.cfg.Session, s.cfg.Settings.Bus)
 }
 
-func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err error) {
+func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.SlotLock, err error) {
 	if err := confine.Check(); err != nil {
 		return nil, err
 	}
@@ -225,9 +225,9 @@ func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err err
 	// whoever still has the lock is on the way out.
 	var patience time.Duration
 	if s.cfg.detached {
-		patience = service.Handover
+		patience = service.HandoverTimeout
 	}
-	tenancy, err = dir.Sidecar().Occupy(ctx, patience)
+	tenancy, err = dir.Sidecar().Acquire(ctx, patience)
 	if holder, held := dir.Sidecar().Holder(); err != nil && held {
 		return nil, codec.Unavailable.Errorf("session %s is held by pid %d on this machine; stop that sidecar, or use another --session", s.cfg.Session, holder.PID)
 	}
@@ -235,9 +235,9 @@ func (s *Sidecar) occupy(ctx context.Context) (tenancy *service.Tenancy, err err
 }
 
 func (s *Sidecar) openJobs(ctx context.Context) (err error) {
-	var revival *keeper.Revival
+	var revival *keeper.RestartSpec
 	if s.cfg.Succession {
-		revival = &keeper.Revival{AtOnce: s.cfg.detached}
+		revival = &keeper.RestartSpec{AtOnce: s.cfg.detached}
 		if revival.Launch, err = local.Launch(s.home, s.cfg.Session, s.cfg.Settings); err != nil {
 			return err
 		}

@@ -62,7 +62,7 @@ func (s *Sidecar) serveSocket(listener net.Listener) {
 	s.undo = append(s.undo, func() {
 		_ = listener.Close()
 		accepting.Wait()
-		s.hangUp(s.parting == keeper.Dismiss || !s.cfg.detached)
+		s.hangUp(s.parting == keeper.Shutdown || !s.cfg.detached)
 		s.end()
 		serving.Wait()
 	})
@@ -129,7 +129,7 @@ func (s *Sidecar) welcome(c *socketConn) (*local.Welcome, error) {
 	}
 	welcome := &local.Welcome{Version: local.Version}
 	welcome.Confined = c.confined
-	if hello.Curious && c.session == s.root && c.confined == "" {
+	if hello.WantSettings && c.session == s.root && c.confined == "" {
 		welcome.Settings, welcome.Build, welcome.Detached = &s.cfg.Settings, s.build, s.cfg.detached
 	}
 	return welcome, err

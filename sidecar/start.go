@@ -78,7 +78,7 @@ func (s *Sidecar) epochOf(ctx context.Context, name string) (uint64, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	card, err := delivery.ReadCard(ctx, s.bus, s.address(name))
+	card, err := delivery.ReadSessionInfo(ctx, s.bus, s.address(name))
 	return max(card.Epoch, epoch.First), err
 }
 

@@ -51,7 +51,7 @@ func (w witness) countFile() string {
 
 func (w witness) Records(origin string) uint64 {
 	stat, err := os.Stat(w.countFile())
-	if err != nil || time.Since(stat.ModTime()) > delivery.MarkRetention(0) { // its records may have expired
+	if err != nil || time.Since(stat.ModTime()) > delivery.LedgerRetention(0) { // its records may have expired
 		return 0
 	}
 	text, _ := os.ReadFile(w.countFile())

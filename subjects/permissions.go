@@ -20,18 +20,18 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 		Publish: []string{
 			Request(Any, session, Any), join(inbox, ">"), WhoAmI,
 			// As a runner, for any owner.
-			result(Any, Any, session, Any), DeadLetter(Any, Any, session, Any), Event(Any, Any, Any, session), News(Any, session),
+			result(Any, Any, session, Any), DeadLetter(Any, Any, session, Any), Event(Any, Any, Any, session), JobUpdate(Any, session),
 			// As an owner, which removes a message by writing over it.
-			Results(served), DeadLetters(served), Ledger(served), Checkpoint(served, Any), Card(served),
+			Results(served), DeadLetters(served), Ledger(served), Checkpoint(served, Any), SessionInfo(served),
 			Instance(Any, Any), Arrival(served), Consumed(Any, served),
 			ResultStream.Reader(Any, Results(served)), DeadStream.Reader(Any, DeadLetters(served)),
 			LedgerStream.Reader(Any, Ledger(served)), CheckpointStream.Reader(Any, Checkpoint(served, Any)),
-			SessionStream.Reader(Any, Card(Any)), SessionStream.Get(), ClaimStream.Get(), "$JS.FC.>",
+			SessionStream.Reader(Any, SessionInfo(Any)), SessionStream.Get(), ClaimStream.Get(), "$JS.FC.>",
 		},
 		Subscribe: []string{
 			Request(session, Any, Any), Request(Any, session, "start"), join(ReplyPrefix(session), ">"), "$SRV.>",
-			Feed(Results(served)), Feed(DeadLetters(served)), Feed(Card(served)),
-			Instance(served, Any), Arrival(Any), Consumed(session, Any), News(session, Any),
+			Feed(Results(served)), Feed(DeadLetters(served)), Feed(SessionInfo(served)),
+			Instance(served, Any), Arrival(Any), Consumed(session, Any), JobUpdate(session, Any),
 			// For watching.
 			join(public, "result", session, ">"), join(public, "dead", session, ">"), join(public, "event", session, ">"), Ledger(served),
 		},

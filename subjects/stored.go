@@ -46,8 +46,8 @@ func Checkpoint(owner, key string) string {
 	return join(public, "checkpoint", Name(owner), Host(owner), key)
 }
 
-// Card holds what other sessions may know of a session.
-func Card(session string) string { return join(public, "session", Name(session), Host(session)) }
+// SessionInfo holds what other sessions may know of a session.
+func SessionInfo(session string) string { return join(public, "session", Name(session), Host(session)) }
 
 // SessionOf returns the address in a subject that Ledger or Card built.
 func SessionOf(subject string) string { return Address(token(subject, 2), token(subject, 3)) }
@@ -85,5 +85,5 @@ func IsPiece(subject string) bool { return strings.Contains(Last(subject), piece
 // Feed is where JetStream repeats a stored message once it is safe on disk.
 func Feed(stored string) string { return join(plumbing, "feed", stored) }
 
-// Unfeed is the reverse of Feed.
-func Unfeed(subject string) (stored string, ok bool) { return strings.CutPrefix(subject, Feed("")) }
+// FromFeed is the reverse of Feed.
+func FromFeed(subject string) (stored string, ok bool) { return strings.CutPrefix(subject, Feed("")) }

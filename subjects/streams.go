@@ -25,7 +25,7 @@ func Streams() []Stream {
 func (s Stream) Captures() string {
 	return map[Stream]string{
 		ResultStream: Results(Any), DeadStream: DeadLetters(Any), LedgerStream: Ledger(Any), CheckpointStream: Checkpoint(Any, Any),
-		PoolStream: Pool(Any, Any), QueuedStream: Queued(Any, Any, Any), ClaimStream: Claim(Any, Any, Any, Any), SessionStream: Card(Any),
+		PoolStream: Pool(Any, Any), QueuedStream: Queued(Any, Any, Any), ClaimStream: Claim(Any, Any, Any, Any), SessionStream: SessionInfo(Any),
 	}[s]
 }
 

@@ -102,11 +102,11 @@ func Consumed(runner, owner string) string {
 // ConsumedBy returns the owner in a subject that Consumed built.
 func ConsumedBy(subject string) string { return Address(token(subject, 3), token(subject, 4)) }
 
-// News tells the sidecar of host how a job on runner stands.
-func News(host, runner string) string { return join(plumbing, "news", host, runner) }
+// JobUpdate tells the sidecar of host how a job on runner stands.
+func JobUpdate(host, runner string) string { return join(plumbing, "news", host, runner) }
 
-// NewsFrom returns the runner in a subject that News built.
-func NewsFrom(subject string) string { return token(subject, 3) }
+// JobUpdateFrom returns the runner in a subject that News built.
+func JobUpdateFrom(subject string) string { return token(subject, 3) }
 
 // ReplyPrefix starts every reply subject of session's own connections.
 func ReplyPrefix(session string) string { return join(inbox, session) }

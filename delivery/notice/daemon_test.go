@@ -10,7 +10,7 @@ func TestDaemonNoticeBesideAJob(t *testing.T) {
 	got := Notice([]codec.Result{
 		{
 			JobID: "ntc_a", Label: "serve", Status: codec.Failed, Cause: codec.Exited, ExitCode: new(3), Result: "── Daemon dmn_b (fake) ──\n",
-			DaemonNews: codec.DaemonNews{NoticeID: "ntc_a", DaemonID: "dmn_a", DaemonEvent: codec.DaemonExited},
+			DaemonNotice: codec.DaemonNotice{NoticeID: "ntc_a", DaemonID: "dmn_a", DaemonEvent: codec.DaemonExited},
 		},
 		{JobID: "job_a", Label: "test", Status: codec.Completed, Result: "ok"},
 	}, 0)

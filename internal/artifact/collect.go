@@ -29,14 +29,14 @@ const (
 	errorChars  = 400
 )
 
-// Haul is what was kept of one job.
-type Haul struct {
+// Artifacts is what was kept of one job.
+type Artifacts struct {
 	Structured *codec.Structured
 	Images     []codec.Image
 	Bytes      int64    // on disk
 	Notes      []string // on what could not be kept
-	// Littered says that the job has files which Clear must remove.
-	Littered bool
+	// HasScratch says that the job has files which Clear must remove.
+	HasScratch bool
 
 	kept   bool
 	job    home.Job
@@ -45,8 +45,8 @@ type Haul struct {
 
 // Collect keeps a job's artifacts, for good once sealed. Yielded, if not nil, stands in for
 // the result file. It can be repeated until Clear.
-func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Haul {
-	h := &Haul{job: job, limits: limits, Littered: hasSchema || job.Confined}
+func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Artifacts {
+	h := &Artifacts{job: job, limits: limits, HasScratch: hasSchema || job.Confined}
 	h.collectJSON(hasSchema, yielded)
 	if history, err := h.read(unix.AT_FDCWD, job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
 		h.note("$%s %v", HistoryVariable, err)
@@ -55,13 +55,13 @@ func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []b
 	}
 	// Most jobs leave their folder empty, and only an empty one can be removed so.
 	if dir := job.Scratch(home.ArtifactsDir); syscall.Rmdir(dir) != nil {
-		h.Littered = true
+		h.HasScratch = true
 		h.collectImages(dir)
 	}
 	return h
 }
 
-func (h *Haul) note(format string, args ...any) {
+func (h *Artifacts) note(format string, args ...any) {
 	const maxNotes = 5
 	if len(h.Notes) < maxNotes {
 		h.Notes = append(h.Notes, screen.Head(fmt.Sprintf(format, args...), errorChars))
@@ -69,28 +69,28 @@ func (h *Haul) note(format string, args ...any) {
 }
 
 // read also holds all of a job's files to their joint limit.
-func (h *Haul) read(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
+func (h *Artifacts) read(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
 	if left := h.limits.MaxArtifacts - settings.Bytes(h.Bytes); left < limit {
 		limit, setting = left, "max_artifacts"
 	}
 	data, err := readFileAt(folder, path, limit, setting)
-	h.Littered = h.Littered || data != nil || err != nil
+	h.HasScratch = h.HasScratch || data != nil || err != nil
 	return data, err
 }
 
-// Seal makes the names of the kept files durable.
-func (h *Haul) Seal() {
+// Sync makes the names of the kept files durable.
+func (h *Artifacts) Sync() {
 	if h.kept {
-		if err := errors.Join(home.Sync(h.job.Kept()), home.Sync(h.job.Session.Jobs())); err != nil {
+		if err := errors.Join(home.Sync(h.job.KeptDir()), home.Sync(h.job.Session.Jobs())); err != nil {
 			h.note("its files may not survive a power cut: %v", err)
 		}
 	}
 }
 
 // Keep stores a file of the job's, and reports whether it could.
-func (h *Haul) Keep(path string, data []byte) bool {
+func (h *Artifacts) Keep(path string, data []byte) bool {
 	if !h.kept {
-		_ = os.Mkdir(h.job.Kept(), 0o700) // the write reports a failure
+		_ = os.Mkdir(h.job.KeptDir(), 0o700) // the write reports a failure
 	}
 	err := home.CreateFile(path, data)
 	h.kept = h.kept || err == nil
@@ -102,7 +102,7 @@ func (h *Haul) Keep(path string, data []byte) bool {
 	return true
 }
 
-func (h *Haul) collectJSON(hasSchema bool, yielded []byte) {
+func (h *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 	text, err := h.read(unix.AT_FDCWD, h.job.Scratch(home.ResultFile), h.limits.MaxResult, "max_result")
 	if yielded != nil {
 		text, err = yielded, nil
@@ -142,7 +142,7 @@ func (h *Haul) collectJSON(hasSchema bool, yielded []byte) {
 	}
 }
 
-func (h *Haul) validate(data []byte) error {
+func (h *Artifacts) validate(data []byte) error {
 	text, err := os.ReadFile(h.job.Scratch(home.SchemaFile))
 	if err != nil {
 		return fmt.Errorf("its schema cannot be read: %w", err)
@@ -154,7 +154,7 @@ func (h *Haul) validate(data []byte) error {
 	return schema.Validate(data)
 }
 
-func (h *Haul) collectImages(dir string) {
+func (h *Artifacts) collectImages(dir string) {
 	// Files are opened through the folder, which a leftover process could swap for a link.
 	folder, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
 	if os.IsNotExist(err) {

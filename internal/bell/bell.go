@@ -7,8 +7,8 @@ type Bell chan struct{}
 // New returns a bell that has not rung.
 func New() Bell { return make(Bell, 1) }
 
-// Ring never blocks.
-func (b Bell) Ring() {
+// Notify never blocks.
+func (b Bell) Notify() {
 	select {
 	case b <- struct{}{}:
 	default:

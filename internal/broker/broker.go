@@ -37,11 +37,11 @@ func serve(ctx context.Context, p service.Process) error {
 	if err := json.Unmarshal(p.Spec, &spec); err != nil {
 		return err
 	}
-	tenancy, err := p.Slot.Occupy(ctx, service.Handover)
+	tenancy, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
 	if err != nil {
 		return err
 	}
-	defer tenancy.Vacate()
+	defer tenancy.Release()
 	if tenancy.Copied {
 		forgetOriginal(p.Slot)
 	}
@@ -95,7 +95,7 @@ func tell(listener net.Listener, address bus.Address, asked bell.Bell) {
 		if err != nil {
 			return
 		}
-		asked.Ring()
+		asked.Notify()
 		_, _ = conn.Write(codec.JSON.Encode(address))
 		_ = conn.Close()
 	}

@@ -31,14 +31,14 @@ const (
 // Bus is a connection on which jobcar's streams exist.
 type Bus struct {
 	Conn *nats.Conn
-	// Standing is as it was when the bus was opened.
-	Standing  Standing
-	Clustered bool
-	js        jetstream.JetStream
-	admitted  context.Context
-	pools     atomic.Bool // their streams exist
-	sawPieces atomic.Bool // a scan has passed one
-	log       *slog.Logger
+	// Permissions is as it was when the bus was opened.
+	Permissions Permissions
+	Clustered   bool
+	js          jetstream.JetStream
+	admitted    context.Context
+	pools       atomic.Bool // their streams exist
+	sawPieces   atomic.Bool // a scan has passed one
+	log         *slog.Logger
 
 	mu      sync.Mutex
 	link    context.Context
@@ -54,9 +54,9 @@ type Bus struct {
 
 // Open creates the streams that are missing, unless accept refuses the bus. That
 // may be nil. Close leaves conn open.
-func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Standing) error) (*Bus, error) {
-	if limit := conn.MaxPayload(); limit > 0 && limit < LeastPayload {
-		return nil, codec.Unavailable.Errorf("the NATS server's max_payload is %d bytes, and jobcar needs at least %d", limit, LeastPayload)
+func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Permissions) error) (*Bus, error) {
+	if limit := conn.MaxPayload(); limit > 0 && limit < MinPayload {
+		return nil, codec.Unavailable.Errorf("the NATS server's max_payload is %d bytes, and jobcar needs at least %d", limit, MinPayload)
 	}
 	js, err := jetstream.New(conn)
 	if err != nil {
@@ -71,10 +71,10 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(St
 	b.admitted = admitted
 	b.watching.Go(func() { b.watch(watch, changes, expel) })
 	err = b.Retry(ctx, "ask the server for its permissions", func(ctx context.Context) (err error) {
-		if b.Standing, err = askStanding(ctx, conn); err != nil || accept == nil {
+		if b.Permissions, err = askStanding(ctx, conn); err != nil || accept == nil {
 			return err
 		}
-		return accept(b.Standing)
+		return accept(b.Permissions)
 	})
 	if err == nil {
 		err = b.openStreams(ctx)
@@ -95,8 +95,8 @@ func (b *Bus) Close() {
 	b.watching.Wait()
 }
 
-// Admitted returns a context that ends when the server has stopped accepting the credentials.
-func (b *Bus) Admitted() context.Context { return b.admitted }
+// AuthContext returns a context that ends when the server has stopped accepting the credentials.
+func (b *Bus) AuthContext() context.Context { return b.admitted }
 
 func (b *Bus) watch(ctx context.Context, changes chan nats.Status, expel context.CancelCauseFunc) {
 	const refusalsOfNote = 3 // one may be a server that is starting
@@ -127,8 +127,8 @@ func (b *Bus) watch(ctx context.Context, changes chan nats.Status, expel context
 	}
 }
 
-// Link returns a context that ends when the connection next drops or returns.
-func (b *Bus) Link() context.Context {
+// ConnContext returns a context that ends when the connection next drops or returns.
+func (b *Bus) ConnContext() context.Context {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.link
@@ -140,7 +140,7 @@ func (b *Bus) Link() context.Context {
 func (b *Bus) Retry(ctx context.Context, what string, attempt func(context.Context) error) error {
 	var pace *backoff.ExponentialBackOff
 	for {
-		link := b.Link()
+		link := b.ConnContext()
 		err := b.try(ctx, link, attempt)
 		if _, final := errors.AsType[*codec.Error](err); err == nil || final || errors.Is(err, ErrConflict) {
 			return err

@@ -63,7 +63,7 @@ func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Addr
 	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
 	defer cancel()
 	var address Address
-	err = service.Persist(ctx, func() error {
+	err = service.RetryConnect(ctx, func() error {
 		conn, err := launch.Ensure(ctx)
 		if err == nil {
 			address, err = ReadAddress(conn)
@@ -132,7 +132,7 @@ func reconnectDelay(attempts int) time.Duration {
 }
 
 func connectEmbedded(ctx context.Context, dialer brokerDialer, options []nats.Option) (conn *nats.Conn, err error) {
-	err = service.Persist(ctx, func() error {
+	err = service.RetryConnect(ctx, func() error {
 		address, err := FindBroker(ctx, dialer.home, dialer.idleAfter)
 		if err != nil {
 			return err

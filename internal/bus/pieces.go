@@ -18,8 +18,8 @@ import (
 // Readers get the whole body, and never see a piece.
 
 const (
-	// LeastPayload is the smallest max_payload that holds any one event of a ledger.
-	LeastPayload = 4 << 10
+	// MinPayload is the smallest max_payload that holds any one event of a ledger.
+	MinPayload = 4 << 10
 	// headerRoom is what is left free in each message for its headers.
 	headerRoom = 1 << 10
 	// piecesVersion makes a jobcar that cannot join pieces ask for an upgrade.
@@ -38,23 +38,23 @@ type pieceSet struct {
 	count int
 }
 
-// Room returns the most that the body of one message on conn may take.
-func Room(conn *nats.Conn) int { return max(int(conn.MaxPayload()), LeastPayload) - headerRoom }
+// MaxBody returns the most that the body of one message on conn may take.
+func MaxBody(conn *nats.Conn) int { return max(int(conn.MaxPayload()), MinPayload) - headerRoom }
 
-// Room returns the most that the body of one stored message may take.
-func (b *Bus) Room() int {
+// MaxBody returns the most that the body of one stored message may take.
+func (b *Bus) MaxBody() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.maxStored > 0 {
-		return min(Room(b.Conn), b.maxStored-headerRoom)
+		return min(MaxBody(b.Conn), b.maxStored-headerRoom)
 	}
-	return Room(b.Conn)
+	return MaxBody(b.Conn)
 }
 
 // Put is Store for a body of any size, on a subject that holds one message.
 func (b *Bus) Put(ctx context.Context, stream subjects.Stream, w Write) (at Ref, err error) {
 	at.Subject = w.Subject
-	if room := b.Room(); len(w.Body) > room {
+	if room := b.MaxBody(); len(w.Body) > room {
 		at.pieces.key = codec.RandomToken()
 		for data := range slices.Chunk(w.Body, room) {
 			subject := subjects.Piece(w.Subject, at.pieces.key, at.pieces.count)

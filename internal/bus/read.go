@@ -182,7 +182,7 @@ var ErrGone = codec.Unavailable.Errorf("the NATS server has come back without jo
 
 // ask calls JetStream's API.
 func (b *Bus) ask(ctx context.Context, subject string, request, answer any) error {
-	if err := b.Standing.Check(subject); err != nil {
+	if err := b.Permissions.Check(subject); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
@@ -215,7 +215,7 @@ func (b *Bus) Follow(filter string, visit func(*Stored), missed func()) (*nats.S
 	dropped := 0
 	sub, err := b.Conn.Subscribe(subjects.Feed(filter), func(m *nats.Msg) {
 		// The server's header comes after any of the same name that the writer set.
-		subject, fed := subjects.Unfeed(m.Subject)
+		subject, fed := subjects.FromFeed(m.Subject)
 		seqs := m.Header.Values(jetstream.SequenceHeader)
 		switch {
 		case !fed || len(seqs) == 0 || subjects.IsPiece(subject):

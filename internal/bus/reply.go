@@ -17,7 +17,7 @@ const MaxReply = 16 << 20
 // Reply publishes m, in pieces if it is too large for one message. Each piece has
 // a header with the reply's key, the piece's number from 1, and how many there are.
 func Reply(conn *nats.Conn, m *nats.Msg) error {
-	room := Room(conn)
+	room := MaxBody(conn)
 	if len(m.Data) <= room {
 		return conn.PublishMsg(m)
 	}

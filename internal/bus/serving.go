@@ -7,7 +7,7 @@ import (
 )
 
 // CheckServing refuses a connection on which a sidecar cannot, or must not, serve the session.
-func (s Standing) CheckServing(session string, bus settings.Bus) error {
+func (s Permissions) CheckServing(session string, bus settings.Bus) error {
 	if !s.May(subjects.Ledger(session)) {
 		return codec.PermissionDenied.Errorf("these credentials are not for session %s", session)
 	}

@@ -14,8 +14,8 @@ import (
 // FleetAccount is the name of the account that `jobcar fleet init` makes.
 const FleetAccount = "jobcar-fleet"
 
-// Standing is what the server says of a connection.
-type Standing struct {
+// Permissions is what the server says of a connection.
+type Permissions struct {
 	// Embedded marks a home's own broker, which has one user.
 	Embedded bool
 	// Guarded means that the server keeps sessions from speaking as one another.
@@ -25,12 +25,12 @@ type Standing struct {
 }
 
 // May reports whether the connection may publish on subject.
-func (s Standing) May(subject string) bool {
+func (s Permissions) May(subject string) bool {
 	return (s.publish.Allow == nil || subjects.Covers(s.publish.Allow, subject)) && (s.publish.Deny == nil || !subjects.Covers(s.publish.Deny, subject))
 }
 
 // Check is May as an error. The server's own refusal is no reply, and would look like an outage.
-func (s Standing) Check(subject string) error {
+func (s Permissions) Check(subject string) error {
 	if s.May(subject) {
 		return nil
 	}
@@ -38,13 +38,13 @@ func (s Standing) Check(subject string) error {
 }
 
 // Operator reports whether the connection may act for every session.
-func (s Standing) Operator() bool {
+func (s Permissions) Operator() bool {
 	return s.May(subjects.Request("anyone", subjects.Operator, codec.OpStart.Name))
 }
 
 // askStanding cannot see what others are allowed. It takes a bus for guarded if
 // it needs credentials, and these are either limited or of a fleet's account.
-func askStanding(ctx context.Context, conn *nats.Conn) (s Standing, err error) {
+func askStanding(ctx context.Context, conn *nats.Conn) (s Permissions, err error) {
 	if _, s.Embedded = conn.Opts.CustomDialer.(brokerDialer); s.Embedded || !conn.AuthRequired() {
 		return s, nil
 	}

@@ -61,7 +61,7 @@ func (b *Bus) openStreams(ctx context.Context) error {
 	if !b.HasQueued() {
 		names = slices.DeleteFunc(names, func(s subjects.Stream) bool { return s == subjects.QueuedStream })
 	}
-	if !b.Standing.Embedded {
+	if !b.Permissions.Embedded {
 		return b.openPooling(ctx, names)
 	}
 	return b.open(ctx, slices.DeleteFunc(names, func(s subjects.Stream) bool { return slices.Contains(poolStreams, s) }))
@@ -70,7 +70,7 @@ func (b *Bus) openStreams(ctx context.Context) error {
 // HasQueued reports whether this connection uses subjects.QueuedStream. It is of no
 // use without credentials, and those made before it existed do not allow it.
 func (b *Bus) HasQueued() bool {
-	return !b.Standing.Embedded && b.Conn.AuthRequired() && b.Standing.May(subjects.QueuedStream.Create())
+	return !b.Permissions.Embedded && b.Conn.AuthRequired() && b.Permissions.May(subjects.QueuedStream.Create())
 }
 
 // OpenPools creates the streams of pools, if they may be missing.
@@ -127,7 +127,7 @@ func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
 	differs := codec.Unavailable.Errorf("stream %s is not configured as this jobcar needs: another version made it, or it was edited; "+
 		"`nats stream info %[1]s` shows it", name)
-	if b.Standing.Guarded {
+	if b.Permissions.Guarded {
 		return differs
 	}
 	stream, err := b.js.Stream(ctx, string(name))
@@ -150,8 +150,8 @@ func (b *Bus) limitStored(name subjects.Stream, limit int) error {
 	if limit <= 0 {
 		return nil
 	}
-	if limit < LeastPayload {
-		return codec.Unavailable.Errorf("the max_msg_size of stream %s is %d bytes, and jobcar needs at least %d", name, limit, LeastPayload)
+	if limit < MinPayload {
+		return codec.Unavailable.Errorf("the max_msg_size of stream %s is %d bytes, and jobcar needs at least %d", name, limit, MinPayload)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

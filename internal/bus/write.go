@@ -34,7 +34,7 @@ type Write struct {
 
 // Store publishes w until JetStream has it on disk, and returns its sequence.
 func (b *Bus) Store(ctx context.Context, w Write) (seq uint64, err error) {
-	if err := b.Standing.Check(w.Subject); err != nil {
+	if err := b.Permissions.Check(w.Subject); err != nil {
 		return 0, err
 	}
 	options := []jetstream.PublishOpt{jetstream.WithRetryAttempts(0)}
@@ -82,7 +82,7 @@ type Ref struct {
 // Deleting cannot be limited to a session's own messages. So a guarded bus
 // replaces the message with an empty one, which expires at once.
 func (b *Bus) Erase(ctx context.Context, stream subjects.Stream, m Ref) error {
-	if b.Standing.Guarded {
+	if b.Permissions.Guarded {
 		return b.replaceWithEmpty(ctx, stream, m)
 	}
 	err := b.manage(ctx, "delete from", stream, func(ctx context.Context, s jetstream.Stream) error {
@@ -125,7 +125,7 @@ func (b *Bus) Discard(ctx context.Context, stream subjects.Stream, filter string
 	for _, m := range spent {
 		switch {
 		case m.Sequence < floor:
-		case b.Standing.Guarded:
+		case b.Permissions.Guarded:
 			removing.Go(func() error { return b.replaceWithEmpty(ctx, stream, m) })
 		default:
 			removing.Go(func() error { return b.delete(ctx, stream, m) })
@@ -143,7 +143,7 @@ func (b *Bus) Purge(ctx context.Context, stream subjects.Stream, filter string, 
 
 // CanPurge reports whether Purge is allowed and safe. Where there are pieces, it
 // could part them from their head.
-func (b *Bus) CanPurge() bool { return !b.Standing.Guarded && !b.sawPieces.Load() }
+func (b *Bus) CanPurge() bool { return !b.Permissions.Guarded && !b.sawPieces.Load() }
 
 func (b *Bus) delete(ctx context.Context, stream subjects.Stream, m Ref) error {
 	stored, err := b.get(ctx, stream, map[string]any{"last_by_subj": m.Subject}) // a retried write has moved it

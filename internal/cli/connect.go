@@ -34,7 +34,7 @@ func (a *app) onlyLooks() bool {
 
 // withClient runs use with a client, starting the sidecar if need be.
 func (a *app) withClient(ctx context.Context, use func(*client.Client) error) error {
-	if a.onlyLooks() && !a.target.Hosted() && !a.target.Dir().Sidecar().Occupied() {
+	if a.onlyLooks() && !a.target.Hosted() && !a.target.Dir().Sidecar().Locked() {
 		if s, err := a.target.Settings(); err == nil && !s.Embedded() {
 			return a.lookOnServer(ctx, s.Bus, use)
 		}
@@ -77,11 +77,11 @@ func (a *app) lookOnServer(ctx context.Context, server settings.Bus, use func(*c
 	name := a.target.Session
 	asked := false
 	err := a.withBus(ctx, func(ctx context.Context, b *bus.Bus) error {
-		card, err := delivery.ReadCard(ctx, b, name)
+		card, err := delivery.ReadSessionInfo(ctx, b, name)
 		if err != nil {
 			return err
 		} else if card.Epoch == 0 {
-			return cmp.Or(b.Standing.CheckServing(name, server), errNeverServed)
+			return cmp.Or(b.Permissions.CheckServing(name, server), errNeverServed)
 		}
 		live, err := bus.Answers(ctx, b.Conn, subjects.Presence(name))
 		if err != nil {

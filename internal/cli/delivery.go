@@ -110,7 +110,7 @@ func listSessions(ctx context.Context, b *bus.Bus, p *codec.Paging) (*codec.Sess
 
 func (a *app) listDead(ctx context.Context, b *bus.Bus, p *codec.DeadListParams) (*codec.DeadList, error) {
 	owner := a.target.Session
-	if p.All && !b.Standing.Operator() {
+	if p.All && !b.Permissions.Operator() {
 		return nil, codec.PermissionDenied.Errorf("all is for operators only")
 	} else if p.All {
 		owner = subjects.Any
@@ -121,7 +121,7 @@ func (a *app) listDead(ctx context.Context, b *bus.Bus, p *codec.DeadListParams)
 
 func (a *app) traceResult(ctx context.Context, b *bus.Bus, p *codec.JobRef) (*codec.History, error) {
 	owner := a.target.Session
-	if b.Standing.Operator() {
+	if b.Permissions.Operator() {
 		owner = subjects.Any
 	}
 	return delivery.History(ctx, b, owner, p.JobID, nil)

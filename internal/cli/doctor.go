@@ -108,7 +108,7 @@ func (a *app) checkDisk(ctx context.Context) (string, error) {
 	left, err := a.target.Home.Free()
 	used, free := settings.Bytes(a.target.Home.Size(ctx)), settings.Bytes(left)
 	detail := fmt.Sprintf("the home holds %s of its %s; %s is free", used, s.MaxDisk, free)
-	if err == nil && (used > s.MaxDisk || free < home.LeastFree) {
+	if err == nil && (used > s.MaxDisk || free < home.MinFreeBytes) {
 		err = codec.ResourceExhausted.Errorf("%s", detail)
 	}
 	return detail, err

@@ -52,7 +52,7 @@ func (a *app) down(ctx context.Context, _ *codec.None) error {
 
 // endStrays ends the services of a home that has been removed from this path.
 func endStrays(ctx context.Context, h home.Home) error {
-	strays := service.Strays(string(h))
+	strays := service.Orphans(string(h))
 	for _, stray := range strays {
 		stray.Signal(syscall.SIGTERM)
 		stray.Alert()
@@ -87,7 +87,7 @@ func (a *app) endSession(ctx context.Context, dir home.Session) error {
 	target := local.Target{Home: a.target.Home, Session: dir.Name(), Runner: dir.Name(), Managing: true}
 	var leaving processes
 	var refusal error
-	err := service.Persist(ctx, func() error {
+	err := service.RetryConnect(ctx, func() error {
 		connecting, cancel := context.WithTimeout(ctx, answerPatience)
 		defer cancel()
 		conn, err := target.Connect(connecting)
@@ -163,7 +163,7 @@ func terminate(ctx context.Context, slot service.Slot) error {
 func awaitGone(ctx context.Context, slot service.Slot, id proc.ID) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if err := slot.AwaitLeft(ctx, id); err != nil {
+	if err := slot.AwaitRelease(ctx, id); err != nil {
 		return codec.Unavailable.Errorf("the %s, pid %d, has not ended; see %s", slot.Role, id.PID, slot.Path("log"))
 	}
 	return nil

@@ -135,7 +135,7 @@ func (a *app) isOpenHere(ctx context.Context) (open bool, err error) {
 		return false, nil
 	}
 	err = a.withBus(ctx, func(ctx context.Context, b *bus.Bus) error {
-		card, err := delivery.ReadCard(ctx, b, a.target.Session)
+		card, err := delivery.ReadSessionInfo(ctx, b, a.target.Session)
 		open = !card.Closed
 		return err
 	})

@@ -235,7 +235,7 @@ func sessionSheet(s *codec.Session) string {
 }
 
 func sessionTable(list *codec.SessionList) string {
-	return paged("sessions", list.Page, list.Sessions, []any{"SESSION", "EPOCH", "STATE", "HOST"}, func(s codec.SessionCard) []any {
+	return paged("sessions", list.Page, list.Sessions, []any{"SESSION", "EPOCH", "STATE", "HOST"}, func(s codec.SessionSummary) []any {
 		return []any{s.Session, s.Epoch, sessionState(s.Live, s.Closed), s.Host}
 	})
 }

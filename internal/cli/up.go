@@ -108,7 +108,7 @@ func (a *app) trySettings(ctx context.Context, wanted settings.Settings) error {
 		return err
 	}
 	defer conn.Close()
-	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler), func(standing bus.Standing) error {
+	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler), func(standing bus.Permissions) error {
 		return standing.CheckServing(a.target.Session, wanted.Bus)
 	})
 	if err != nil {

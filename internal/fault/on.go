@@ -26,7 +26,7 @@ func Disabled(g Guard) bool { return disabled[g] }
 
 // Long returns a wait that no test could sit out, shortened if there is Haste.
 func Long(d time.Duration) time.Duration {
-	if exists(Haste) {
+	if exists(ShortWaits) {
 		return d / 60
 	}
 	return d

@@ -14,46 +14,46 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 )
 
-// Desk is where the hooks of a session, each a short process, leave notes for the
+// HookState is where the hooks of a session, each a short process, leave notes for the
 // next. Losing a note can repeat a batch, and never loses one.
-type Desk struct {
+type HookState struct {
 	dir     string
 	session string
 	// used says that the session has had a sidecar. One that has not has no results.
 	used bool
 }
 
-// DeskOf returns the desk of a session. It changes nothing.
-func DeskOf(home, session string) (Desk, error) {
+// HookStateOf returns the desk of a session. It changes nothing.
+func HookStateOf(home, session string) (HookState, error) {
 	target, err := local.Locate(home, session)
 	if err != nil {
-		return Desk{}, err
+		return HookState{}, err
 	}
-	return Desk{dir: target.Dir().File("hooks"), session: session, used: target.Dir().Name() != ""}, nil
+	return HookState{dir: target.Dir().File("hooks"), session: session, used: target.Dir().Name() != ""}, nil
 }
 
-func (d Desk) path(note string) string { return filepath.Join(d.dir, d.session+"."+note) }
+func (d HookState) path(note string) string { return filepath.Join(d.dir, d.session+"."+note) }
 
-func (d Desk) read(note string) string {
+func (d HookState) read(note string) string {
 	text, _ := os.ReadFile(d.path(note)) // mostly there is none
 	return string(text)
 }
 
-func (d Desk) write(note, text string) error {
+func (d HookState) write(note, text string) error {
 	if err := os.MkdirAll(d.dir, 0o700); err != nil {
 		return err
 	}
 	return os.WriteFile(d.path(note), []byte(text), 0o600)
 }
 
-func (d Desk) remove(note string) { _ = os.Remove(d.path(note)) }
+func (d HookState) remove(note string) { _ = os.Remove(d.path(note)) }
 
 // handovers are the events at which the harness was given one open batch, in order.
 type handovers []string
 
-func (d Desk) handovers(deliveryID string) handovers { return strings.Fields(d.read(deliveryID)) }
+func (d HookState) handovers(deliveryID string) handovers { return strings.Fields(d.read(deliveryID)) }
 
-func (d Desk) setHandovers(deliveryID string, h handovers) error {
+func (d HookState) setHandovers(deliveryID string, h handovers) error {
 	return d.write(deliveryID, strings.Join(h, "\n"))
 }
 
@@ -67,7 +67,7 @@ func (h handovers) exhausted() bool { return len(h) >= 5 }
 func (h handovers) endWith(event string) bool { return len(h) > 0 && h[len(h)-1] == event }
 
 // Handed reports whether an open batch reaches the conversation by its hooks.
-func (d Desk) Handed(deliveryID string) bool {
+func (d HookState) Handed(deliveryID string) bool {
 	h := d.handovers(deliveryID)
 	return len(h) > 0 && !h.exhausted()
 }
@@ -86,7 +86,7 @@ type waiter struct {
 }
 
 // dismissWaiter ends the hook that waits for results, if there is one.
-func (d Desk) dismissWaiter() {
+func (d HookState) dismissWaiter() {
 	var found waiter
 	if json.Unmarshal([]byte(d.read(waiterNote)), &found) != nil {
 		return
@@ -100,7 +100,7 @@ func (d Desk) dismissWaiter() {
 }
 
 // becomeWaiter makes this process the only one.
-func (d Desk) becomeWaiter(ctx context.Context) error {
+func (d HookState) becomeWaiter(ctx context.Context) error {
 	if err := os.MkdirAll(d.dir, 0o700); err != nil {
 		return err
 	}

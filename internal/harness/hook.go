@@ -61,7 +61,7 @@ type Hook struct {
 
 	event
 	input   []byte
-	desk    Desk
+	desk    HookState
 	sidecar *client.Client
 	epoch   uint64 // once the conversation has been entered
 	status  int
@@ -83,7 +83,7 @@ func (h *Hook) Run(ctx context.Context, input []byte) (status int, err error) {
 		return 0, h.stamp()
 	}
 	h.Client.Session = h.Session(h.Harness, h.Client.Session)
-	if h.desk, err = DeskOf(h.Client.Home, h.Client.Session); err != nil || !h.desk.used {
+	if h.desk, err = HookStateOf(h.Client.Home, h.Client.Session); err != nil || !h.desk.used {
 		return 0, err
 	}
 	defer func() {

@@ -13,7 +13,7 @@ const transcriptNote = "transcript"
 // would otherwise print again. If the transcript has it, it is acknowledged, as
 // by the next hook. Otherwise it stays with the hooks, and its id is returned.
 func (s Shell) SettleHanded(ctx context.Context, home string, sidecar *client.Client) (stillOpen string, err error) {
-	desk, err := DeskOf(home, s.Session(s.Harness, ""))
+	desk, err := HookStateOf(home, s.Session(s.Harness, ""))
 	if err != nil {
 		return "", err
 	}

@@ -98,7 +98,7 @@ func (h Home) establish(formatFile string) error {
 		return err
 	}
 	// The services of a home that was just removed must not write into this one.
-	for _, stray := range service.Strays(string(h)) {
+	for _, stray := range service.Orphans(string(h)) {
 		stray.Alert()
 	}
 	return WriteFile(formatFile, fmt.Appendln(nil, layoutVersion))
@@ -126,9 +126,9 @@ func (h Home) Size(ctx context.Context) (total int64) {
 	return total
 }
 
-// LeastFree is the room on the disk below which no job is started, since its
+// MinFreeBytes is the room on the disk below which no job is started, since its
 // result might find none.
-const LeastFree = 1 << 20
+const MinFreeBytes = 1 << 20
 
 // Free returns the bytes left on the home's disk.
 func (h Home) Free() (int64, error) {
@@ -181,8 +181,8 @@ func (h Home) Create(name string) (Session, error) {
 	return s, confine.Explain(err)
 }
 
-// Retire removes a session's directory, unless a sidecar is starting there.
-func (h Home) Retire(s Session) error {
+// RemoveSession removes a session's directory, unless a sidecar is starting there.
+func (h Home) RemoveSession(s Session) error {
 	atOnce, cancel := context.WithCancel(context.Background())
 	cancel()
 	for _, lock := range []string{"launch", "lock"} {

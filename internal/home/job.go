@@ -40,28 +40,28 @@ var ScratchKinds = []string{WaitingFile, StdinFile, SchemaFile, YieldFile, Resul
 // Job returns the files of a job, as far as they do not depend on an agent id.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }
 
-// Kept returns the directory of what is kept of the job, if anything is.
-func (j Job) Kept() string { return j.Session.Jobs() + "/" + j.ID }
+// KeptDir returns the directory of what is kept of the job, if anything is.
+func (j Job) KeptDir() string { return j.Session.Jobs() + "/" + j.ID }
 
 // Ring returns the file of the job's output.
-func (j Job) Ring() string { return j.Kept() + ".out" }
+func (j Job) Ring() string { return j.KeptDir() + ".out" }
 
 // Scratch returns one of the job's scratch files.
 func (j Job) Scratch(kind string) string {
 	if j.Confined && (kind == ResultFile || kind == HistoryFile || kind == ArtifactsDir) {
 		return j.Scratch(WritableDir) + "/" + kind
 	}
-	return j.Kept() + "." + kind
+	return j.KeptDir() + "." + kind
 }
 
 // Text returns the file of the job's whole result.
-func (j Job) Text() string { return filepath.Join(j.Kept(), cmp.Or(j.AgentID, j.ID)+".md") }
+func (j Job) Text() string { return filepath.Join(j.KeptDir(), cmp.Or(j.AgentID, j.ID)+".md") }
 
 // JSON returns the file of the job's structured output.
-func (j Job) JSON() string { return filepath.Join(j.Kept(), cmp.Or(j.AgentID, j.ID)+".json") }
+func (j Job) JSON() string { return filepath.Join(j.KeptDir(), cmp.Or(j.AgentID, j.ID)+".json") }
 
 // History returns the file of the job's transcript.
-func (j Job) History() string { return filepath.Join(j.Kept(), HistoryFile) }
+func (j Job) History() string { return filepath.Join(j.KeptDir(), HistoryFile) }
 
 // Image returns the file of the job's nth image.
-func (j Job) Image(n int) string { return filepath.Join(j.Kept(), "image-"+strconv.Itoa(n)) }
+func (j Job) Image(n int) string { return filepath.Join(j.KeptDir(), "image-"+strconv.Itoa(n)) }

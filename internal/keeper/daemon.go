@@ -47,7 +47,7 @@ func newDaemon(j *job) *daemon {
 	j.output.resume(ring.Resume(j.keeper.dir.Job(j.spawn.ID).Ring(), j.spawn.MaxOutput))
 	d := &daemon{
 		job: j, spec: start.Spec, asks: bell.New(), changes: bell.New(),
-		state: DaemonState{Life: start.Life, Asked: start.Asked, Restarts: start.Restarts},
+		state: DaemonState{Incarnation: start.Incarnation, Asked: start.Asked, Restarts: start.Restarts},
 	}
 	j.report.Daemon = new(d.state)
 	return d
@@ -56,7 +56,7 @@ func newDaemon(j *job) *daemon {
 // restart asks for the start with the given number, unless that has been done.
 func (d *daemon) restart(number int64) {
 	d.asked.Store(max(number, d.asked.Load()))
-	d.asks.Ring()
+	d.asks.Notify()
 }
 
 func (d *daemon) restartAsked() bool { return d.asked.Load() > d.state.Asked }
@@ -213,7 +213,7 @@ func (d *daemon) describe() Report {
 
 func (d *daemon) publish() {
 	d.keeper.record(d.job, d.describe())
-	d.changes.Ring()
+	d.changes.Notify()
 }
 
 func (d *daemon) end(outcome codec.Outcome) {
@@ -224,7 +224,7 @@ func (d *daemon) end(outcome codec.Outcome) {
 	report := d.describe()
 	report.Outcome, report.FinishedAt = &outcome, time.Now().UnixMilli()
 	d.keeper.record(d.job, report)
-	d.changes.Ring()
+	d.changes.Notify()
 }
 
 // keepTelling sends the latest report, so that a sidecar which is slow to read

@@ -87,7 +87,7 @@ func (f *feeder) add(data []byte, eof bool) error {
 		}
 	}
 	f.queue, f.unread, f.closed = append(f.queue, data...), f.unread+len(data), eof && !f.terminal
-	f.more.Ring()
+	f.more.Notify()
 	return nil
 }
 
@@ -95,7 +95,7 @@ func (f *feeder) refuse() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed, f.queue = true, nil
-	f.more.Ring()
+	f.more.Notify()
 }
 
 // close drops what is unread, and cuts short a write that is under way.

@@ -42,16 +42,16 @@ type keeper struct {
 	drains  int  // pipes still open, including those of ended jobs
 	sidecar *wire.Conn
 	leaving bool
-	revival *Revival
-	parting Parting // how the last sidecar left; empty if it died
+	revival *RestartSpec
+	parting CloseMode // how the last sidecar left; empty if it died
 }
 
 func serve(ctx context.Context, p service.Process) error {
-	tenancy, err := p.Slot.Occupy(ctx, service.Handover)
+	tenancy, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
 	if err != nil {
 		return err
 	}
-	defer tenancy.Vacate()
+	defer tenancy.Release()
 	k := &keeper{
 		dir: home.Session(p.Slot.Dir), log: p.Log, instance: newInstance(home.Session(p.Slot.Dir)),
 		changed: bell.New(), parted: bell.New(), jobs: map[string]*job{}, roots: map[int]bool{}, spawning: make(chan struct{}, 4),
@@ -70,7 +70,7 @@ func serve(ctx context.Context, p service.Process) error {
 
 	select {
 	case <-k.changed:
-	case <-time.After(service.Handover): // the launcher died before it could attach
+	case <-time.After(service.HandoverTimeout): // the launcher died before it could attach
 	case <-ctx.Done():
 	}
 	k.supervise(ctx)
@@ -118,13 +118,13 @@ func (k *keeper) supervise(ctx context.Context) {
 }
 
 // need says whether to bring the sidecar back, or to leave.
-func (k *keeper) need() (revive *Revival, leave bool) {
+func (k *keeper) need() (revive *RestartSpec, leave bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch {
 	case k.sidecar != nil:
 		return nil, false
-	case k.parting == Dismiss:
+	case k.parting == Shutdown:
 		return nil, true
 	case k.revival != nil && (len(k.ends.reports) > 0 || k.news || k.parting == "" && (k.revival.AtOnce || len(k.jobs) > 0)):
 		return k.revival, false
@@ -133,7 +133,7 @@ func (k *keeper) need() (revive *Revival, leave bool) {
 }
 
 // revive reports false if the home is gone, and with it any reason to stay.
-func (k *keeper) revive(ctx context.Context, r *Revival) bool {
+func (k *keeper) revive(ctx context.Context, r *RestartSpec) bool {
 	if _, err := os.Stat(string(k.dir)); os.IsNotExist(err) {
 		return false
 	}
@@ -148,7 +148,7 @@ func (k *keeper) revive(ctx context.Context, r *Revival) bool {
 	return true
 }
 
-func (k *keeper) notify() { k.changed.Ring() }
+func (k *keeper) notify() { k.changed.Notify() }
 
 func (k *keeper) accept(listener net.Listener) {
 	for {
@@ -168,7 +168,7 @@ func (k *keeper) obey(conn *wire.Conn) {
 		return
 	}
 	k.attach(conn, hello)
-	var parting Parting
+	var parting CloseMode
 	for {
 		var o order
 		if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &o) != nil {
@@ -184,7 +184,7 @@ func (k *keeper) obey(conn *wire.Conn) {
 	}
 	k.mu.Unlock()
 	if parting != "" {
-		k.parted.Ring()
+		k.parted.Notify()
 	}
 	k.notify()
 }

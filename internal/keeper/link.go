@@ -26,8 +26,8 @@ type Link struct {
 }
 
 // Attach connects to the keeper of slot, which it starts if need be.
-func Attach(ctx context.Context, slot service.Slot, revival *Revival) (link *Link, err error) {
-	err = service.Persist(ctx, func() error {
+func Attach(ctx context.Context, slot service.Slot, revival *RestartSpec) (link *Link, err error) {
+	err = service.RetryConnect(ctx, func() error {
 		conn, err := service.Launch{Slot: slot}.Ensure(ctx)
 		if err != nil {
 			return err
@@ -42,7 +42,7 @@ func Attach(ctx context.Context, slot service.Slot, revival *Revival) (link *Lin
 	return link, err
 }
 
-func (l *Link) greet(revival *Revival) error {
+func (l *Link) greet(revival *RestartSpec) error {
 	_ = l.conn.Send(wire.Frame{Kind: kindAttach, Body: codec.Pack(attach{version, revival})})
 	frame, err := l.conn.Receive()
 	if err != nil {
@@ -131,8 +131,8 @@ func (l *Link) Collect(jobID string) {
 	l.collected = append(l.collected, jobID)
 }
 
-// Part tells the keeper that the link is about to end on purpose.
-func (l *Link) Part(how Parting) { l.send(order{Parting: how}) }
+// SetCloseMode tells the keeper that the link is about to end on purpose.
+func (l *Link) SetCloseMode(how CloseMode) { l.send(order{Parting: how}) }
 
 // Close ends the link.
 func (l *Link) Close() {

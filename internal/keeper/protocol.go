@@ -24,16 +24,16 @@ const (
 	kindAnswer   = "answer"
 )
 
-// Revival says how to bring back a sidecar that has gone.
-type Revival struct {
+// RestartSpec says how to bring back a sidecar that has gone.
+type RestartSpec struct {
 	Launch service.Launch `json:"launch"`
 	// AtOnce revives a sidecar that dies even if it has no jobs.
 	AtOnce bool `json:"at_once"`
 }
 
 type attach struct {
-	Version int      `json:"v"`
-	Revival *Revival `json:"revival"`
+	Version int          `json:"v"`
+	Revival *RestartSpec `json:"revival"`
 }
 
 // Snapshot is all that a keeper knows when a sidecar attaches.
@@ -66,10 +66,10 @@ type Spawn struct {
 
 // DaemonStart makes a job a daemon. The rest is where its DaemonState begins.
 type DaemonStart struct {
-	Spec     codec.DaemonSpec `json:"spec"`
-	Life     string           `json:"life"`
-	Asked    int64            `json:"asked"`
-	Restarts int              `json:"restarts"`
+	Spec        codec.DaemonSpec `json:"spec"`
+	Incarnation string           `json:"life"`
+	Asked       int64            `json:"asked"`
+	Restarts    int              `json:"restarts"`
 }
 
 // Input is what to do to a job's process, in the order of the fields.
@@ -87,15 +87,15 @@ type answer struct {
 	Error  *codec.Error `json:"error,omitempty"`
 }
 
-// Parting is how a sidecar leaves.
-type Parting string
+// CloseMode is how a sidecar leaves.
+type CloseMode string
 
 // The partings.
 const (
 	// Detach leaves the keeper to look after what is still running.
-	Detach Parting = "detach"
-	// Dismiss ends the keeper.
-	Dismiss Parting = "dismiss"
+	Detach CloseMode = "detach"
+	// Shutdown ends the keeper.
+	Shutdown CloseMode = "dismiss"
 )
 
 // order is a sidecar's message. It may hold several things, to save wake-ups.
@@ -104,9 +104,9 @@ type order struct {
 	Spawn     *Spawn   `json:"spawn,omitempty"`
 	Stop      string   `json:"stop,omitempty"`
 	// Watch asks for one output frame, once this job's ring is larger than Past.
-	Watch   string  `json:"watch,omitempty"`
-	Past    int64   `json:"past,omitempty"`
-	Parting Parting `json:"parting,omitempty"`
+	Watch   string    `json:"watch,omitempty"`
+	Past    int64     `json:"past,omitempty"`
+	Parting CloseMode `json:"parting,omitempty"`
 	// Restart asks for this daemon's start with the number Asked.
 	Restart string   `json:"restart,omitempty"`
 	Asked   int64    `json:"asked,omitempty"`
@@ -133,8 +133,8 @@ type Report struct {
 
 // DaemonState is what a daemon's report adds. Its Process is zero between two.
 type DaemonState struct {
-	// Life tells this spawn of the daemon from an earlier one under the same id.
-	Life string `json:"life"`
+	// Incarnation tells this spawn of the daemon from an earlier one under the same id.
+	Incarnation string `json:"life"`
 	// Asked is the number of the latest start that somebody asked for. Answered
 	// catches up when that is ready, has exited, or has had its time.
 	Asked    int64   `json:"asked"`

@@ -46,11 +46,11 @@ func receive(conn *wire.Conn, message any) error {
 
 // serveSpawner returns when the session has no keeper any more.
 func serveSpawner(ctx context.Context, p service.Process) error {
-	tenancy, err := p.Slot.Occupy(ctx, service.Handover)
+	tenancy, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
 	if err != nil {
 		return err
 	}
-	defer tenancy.Vacate()
+	defer tenancy.Release()
 	catchSignals()
 	own := procstate.Own()
 	go func() { // it ends with the process

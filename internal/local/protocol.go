@@ -31,8 +31,8 @@ const (
 type Hello struct {
 	Version int    `json:"v"`
 	Session string `json:"session"`
-	// Curious asks for the sidecar's settings.
-	Curious bool `json:"curious,omitempty"`
+	// WantSettings asks for the sidecar's settings.
+	WantSettings bool `json:"curious,omitempty"`
 }
 
 // Welcome answers a Hello.

@@ -73,7 +73,7 @@ func (t Target) Settings() (settings.Settings, error) {
 
 // Connect reaches the sidecar, and starts it if need be.
 func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
-	err = service.Persist(ctx, func() error {
+	err = service.RetryConnect(ctx, func() error {
 		conn, err := t.dial(ctx)
 		if err == nil {
 			c, err = greet(ctx, conn, Hello{Version, t.Session, t.Managing || len(t.Given.Bus()) > 0})
@@ -103,7 +103,7 @@ func (t Target) checkBus(serving settings.Bus) error {
 
 func (t Target) dial(ctx context.Context) (net.Conn, error) {
 	slot := t.Dir().Sidecar()
-	if t.Passive && !slot.Occupied() {
+	if t.Passive && !slot.Locked() {
 		return nil, cmp.Or(confine.Check(), ErrNotRunning)
 	}
 	if err := t.Home.Prepare(); err != nil {

@@ -216,7 +216,7 @@ func (c *call) isHanded(deliveryID string) bool {
 	if c.Harness == "" || deliveryID == "" {
 		return false
 	}
-	desk, err := harness.DeskOf(c.Client.Home, c.session(c.from))
+	desk, err := harness.HookStateOf(c.Client.Home, c.session(c.from))
 	return err == nil && desk.Handed(deliveryID)
 }
 

@@ -25,8 +25,8 @@ type Claim struct {
 	Withdrawn codec.Cause `json:"withdrawn,omitempty"`
 	// Named is the id that the runner has given a job which brought none, and
 	// Proposal the id that the job had from its place in the queue. See Name.
-	Named    string `json:"named,omitempty"`
-	Proposal string `json:"proposal,omitempty"`
+	Named     string `json:"named,omitempty"`
+	MessageID string `json:"proposal,omitempty"`
 
 	By string    `json:"-"`
 	At time.Time `json:"-"`
@@ -74,11 +74,11 @@ func Name(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Durat
 		return first, err
 	}
 	claim.Named = newID()
-	return Stake(ctx, b, job, claim, keep)
+	return TryClaim(ctx, b, job, claim, keep)
 }
 
-// Stake makes a claim, to be kept for keep, and returns the one that counts: the first.
-func Stake(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
+// TryClaim makes a claim, to be kept for keep, and returns the one that counts: the first.
+func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
 	claim.Version, claim.At = version, time.Now()
 	for passed := uint64(0); ; {
 		_, err := b.Store(ctx, bus.Write{

@@ -25,10 +25,10 @@ const keyPrefix = "key/"
 var ErrNotRemovable = codec.PermissionDenied.Errorf("it stays in its pool's queue until a runner drops it; " +
 	"with new credentials from `jobcar fleet creds`, a stopped job is removed at once")
 
-// NewPlace returns the place for a job that is about to be queued, or "" if only
+// NewPosition returns the place for a job that is about to be queued, or "" if only
 // Submit can tell.
-func NewPlace(b *bus.Bus) string {
-	if b.Standing.Guarded && b.HasQueued() {
+func NewPosition(b *bus.Bus) string {
+	if b.Permissions.Guarded && b.HasQueued() {
 		return keyPrefix + codec.RandomToken()
 	}
 	return ""
@@ -46,7 +46,7 @@ func Submit(ctx context.Context, b *bus.Bus, job Job, place string, header nats.
 		return place, err
 	}
 	// A retry must not leave a second copy. Among strangers, one could use up the id first.
-	if !b.Standing.Guarded {
+	if !b.Permissions.Guarded {
 		header.Set(jetstream.MsgIDHeader, job.ID)
 	}
 	seq, err := b.Store(ctx, w)
@@ -58,7 +58,7 @@ func Remove(ctx context.Context, b *bus.Bus, job Job, place string) error {
 	if key, keyed := strings.CutPrefix(place, keyPrefix); keyed {
 		return b.Erase(ctx, subjects.QueuedStream, bus.Ref{Subject: subjects.Queued(job.Pool, job.Caller, key)})
 	}
-	if !b.Standing.May(subjects.PoolStream.Delete()) {
+	if !b.Permissions.May(subjects.PoolStream.Delete()) {
 		return ErrNotRemovable
 	}
 	var passed uint64

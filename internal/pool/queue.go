@@ -25,15 +25,15 @@ import (
 
 // Permitted refuses a subject of a pool that the connection was not granted.
 func Permitted(b *bus.Bus, pool, right, subject string) error {
-	if b.Standing.May(subject) {
+	if b.Permissions.May(subject) {
 		return nil
 	}
 	return codec.PermissionDenied.Errorf("these credentials may not %s pool %s; `jobcar fleet creds` grants that with --%s %[2]s, and `jobcar up` then takes them up",
 		map[string]string{"submit": "queue jobs for", "serve": "run the jobs of"}[right], pool, right)
 }
 
-// Proposal is a job that the queue has handed to a runner.
-type Proposal struct {
+// Message is a job that the queue has handed to a runner.
+type Message struct {
 	jetstream.Msg
 	// Job has an id made from its place in the queue, for one that brings none.
 	Job      Job
@@ -45,10 +45,10 @@ type Proposal struct {
 // Done takes the job out of the queue. An acknowledgement leaves its command and env
 // in the server's block, out of the reach of `forget`. So in a home's own broker they
 // are overwritten, unless a long queue makes that too slow.
-func (p Proposal) Done(ctx context.Context) error {
+func (p Message) Done(ctx context.Context) error {
 	const shortQueue = 64
 	meta, err := p.Metadata()
-	if err == nil && p.bus.Standing.Embedded && meta.NumPending < shortQueue {
+	if err == nil && p.bus.Permissions.Embedded && meta.NumPending < shortQueue {
 		err = p.bus.Delete(ctx, subjects.PoolStream, meta.Sequence.Stream, true)
 	}
 	return errors.Join(err, p.Ack())
@@ -94,7 +94,7 @@ func Join(ctx context.Context, b *bus.Bus, name string) (queues []*Queue, err er
 }
 
 // Next waits for one job, and for no more: the rest stay for other runners.
-func (q *Queue) Next(ctx context.Context) (p Proposal, err error) {
+func (q *Queue) Next(ctx context.Context) (p Message, err error) {
 	for p.Msg == nil && err == nil {
 		err = q.bus.Retry(ctx, "take a job from pool "+q.name, func(ctx context.Context) error {
 			// A pull dies with its leader in silence, which only the heartbeat shows.

@@ -32,7 +32,7 @@ func (r *Runner) outdated(report keeper.Report) bool {
 		return false
 	}
 	rec, err := r.store.Get(report.ID)
-	return err == nil && r.active[report.ID] != nil && codec.OrZero(rec.Daemon).Life != report.Daemon.Life
+	return err == nil && r.active[report.ID] != nil && codec.OrZero(rec.Daemon).Life != report.Daemon.Incarnation
 }
 
 // daemonChanged takes the keeper's word on a live daemon. The caller holds the lock.
@@ -59,7 +59,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Repor
 	a.phase, a.answered = running, report.Daemon.Answered
 	a.markStarted()
 	a.wakeReaders()
-	r.toSync.Ring()
+	r.toSync.Notify()
 	r.cfg.Changed(rec)
 	// Orders that came too early for the keeper, or died with a sidecar.
 	if asked := codec.OrZero(rec.Daemon).Asked; rec.Status == codec.Stopping {
@@ -189,5 +189,5 @@ func daemonStart(d *store.Daemon) *keeper.DaemonStart {
 	if d == nil {
 		return nil
 	}
-	return &keeper.DaemonStart{Spec: d.Spec, Life: d.Life, Asked: d.Asked, Restarts: d.Restarts}
+	return &keeper.DaemonStart{Spec: d.Spec, Incarnation: d.Life, Asked: d.Asked, Restarts: d.Restarts}
 }

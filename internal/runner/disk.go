@@ -39,7 +39,7 @@ func (r *Runner) MakeRoomFor(ctx context.Context, bytes int64) error {
 
 // checkRoom refuses when the home is over its cap and nothing more can go.
 func (r *Runner) checkRoom(ctx context.Context) error {
-	if free, err := r.cfg.Home.Free(); err == nil && free < home.LeastFree {
+	if free, err := r.cfg.Home.Free(); err == nil && free < home.MinFreeBytes {
 		return codec.ResourceExhausted.Errorf("the disk is full: %s has %s left; free some space, as with `jobcar forget`", r.cfg.Home, settings.Bytes(free))
 	}
 	limit, d := int64(r.cfg.Settings.MaxDisk), &r.disk

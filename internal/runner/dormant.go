@@ -36,7 +36,7 @@ func (r *Runner) tidyDormant() {
 			}
 		}
 		if s.abandoned(r.cfg.Settings.DeadRetention) {
-			if err := r.cfg.Home.Retire(s.dir); err != nil {
+			if err := r.cfg.Home.RemoveSession(s.dir); err != nil {
 				r.cfg.Log.Warn("cannot remove an unused session's directory", "dir", s.dir, "error", err)
 			}
 		}

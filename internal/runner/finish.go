@@ -132,7 +132,7 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 	if r.link != nil {
 		r.link.Collect(rec.ID)
 	}
-	r.toSync.Ring()
+	r.toSync.Notify()
 	if r.disk.grow(output.fileBytes); !a.daemon {
 		r.cfg.Unsent(rec, !a.inherited)
 	}

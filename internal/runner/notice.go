@@ -63,14 +63,14 @@ func (r *Runner) notice(of store.Record, e keeper.Event, resizes ...screen.Resiz
 	rec := store.Record{
 		ID: id, Owner: of.Owner, Epoch: codec.CurrentEpoch, Runner: of.Runner, Type: codec.DaemonKind, Description: of.Description,
 		Status: e.Outcome.Status(), Outcome: &e.Outcome, AcceptedAt: now(), StartedAt: e.StartedAt, FinishedAt: e.At,
-		Notice: &codec.DaemonNews{NoticeID: id, DaemonID: of.ID, DaemonEvent: e.Kind, DaemonPort: e.Port, DaemonURL: e.URL, DaemonRestarts: e.Restarts},
+		Notice: &codec.DaemonNotice{NoticeID: id, DaemonID: of.ID, DaemonEvent: e.Kind, DaemonPort: e.Port, DaemonURL: e.URL, DaemonRestarts: e.Restarts},
 	}
 	tail := r.tail(of, resizes, e)
 	if err := r.store.Add(&rec, &store.Text{Result: tail, Tail: tail}); err != nil {
 		return err
 	}
 	fault.At(fault.EndRecorded)
-	r.toSync.Ring()
+	r.toSync.Notify()
 	r.disk.grow(int64(2 * len(tail)))
 	r.cfg.Unsent(rec, false)
 	return nil

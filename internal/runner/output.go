@@ -16,7 +16,7 @@ func (r *Runner) HasFiles(rec store.Record) bool {
 		return true
 	}
 	_, noRing := os.Stat(r.Files(rec).Ring())
-	_, nothingKept := os.Stat(r.Files(rec).Kept())
+	_, nothingKept := os.Stat(r.Files(rec).KeptDir())
 	return rec.Status.Ended() && (noRing == nil || nothingKept == nil)
 }
 

@@ -58,7 +58,7 @@ func (r *Runner) NoteTaker(id, runner string) (store.Record, error) {
 }
 
 func (r *Runner) amendNote(id, runner string, change func(*store.Record)) (store.Record, error) {
-	defer r.toSync.Ring()
+	defer r.toSync.Notify()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rec, err := r.store.Get(id)

@@ -57,7 +57,7 @@ func (r *Runner) Consumed(id string) bool {
 }
 
 func (r *Runner) advance(id string, edit func(*store.Record)) {
-	defer r.toSync.Ring()
+	defer r.toSync.Notify()
 	err := r.store.Amend(id, func(rec *store.Record) {
 		if edit(rec); rec.ConsumedAt == 0 {
 			rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)

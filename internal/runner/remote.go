@@ -34,7 +34,7 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted boo
 			}
 		}
 	})
-	r.toSync.Ring()
+	r.toSync.Notify()
 	return rec, err
 }
 
@@ -111,7 +111,7 @@ func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
 			rec.Late = &result
 			return true
 		})
-		r.toSync.Ring()
+		r.toSync.Notify()
 		return false
 	case rec.Outcome != nil && rec.Owner == owner:
 		return true
@@ -119,7 +119,7 @@ func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
 	text := &store.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
 	_, err := r.note(owner, result.JobID, result.Runner, text, func(rec *store.Record) {
 		rec.Type, rec.AgentID, rec.Moved, rec.Sender = result.Type, codec.OrZero(result.AgentID), result.Moved, result.Sender
-		rec.Notice, rec.Pool, rec.Trace = codec.OrNil(result.DaemonNews), result.Pool, result.Traceparent
+		rec.Notice, rec.Pool, rec.Trace = codec.OrNil(result.DaemonNotice), result.Pool, result.Traceparent
 		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
 		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
 		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt

@@ -92,10 +92,10 @@ func (r *Runner) render(report keeper.Report) (out rendered) {
 	if out.long || rec.PTY || rec.Type == "task" || rec.AgentID != "" || haul.Structured != nil {
 		haul.Keep(files.Text(), []byte(visible))
 	}
-	haul.Seal()
+	haul.Sync()
 	out.text.Omitted, out.notes, out.fileBytes = strings.Join(haul.Notes, "; "), haul.Notes, out.fileBytes+haul.Bytes
 	out.notes = append(out.notes, r.unfinishedWork(rec)...)
-	out.littered = haul.Littered || rec.HasStdin || rec.Hosted || rec.Keeper == "" && !rec.Function || rec.WasQueued
+	out.littered = haul.HasScratch || rec.HasStdin || rec.Hosted || rec.Keeper == "" && !rec.Function || rec.WasQueued
 	return out
 }
 

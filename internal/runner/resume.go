@@ -28,7 +28,7 @@ func (r *Runner) Resume(ctx context.Context, busID string) error {
 	// in between would leave its job in the table for ever.
 	unsettled, err := r.store.Collect(store.Unsettled, nil)
 	if err != nil {
-		link.Part(keeper.Detach)
+		link.SetCloseMode(keeper.Detach)
 		link.Close()
 		return err
 	}
@@ -109,7 +109,7 @@ func (r *Runner) reconcile(link *keeper.Link) {
 		}
 	}
 	if len(r.queue) > 0 {
-		r.toPump.Ring()
+		r.toPump.Notify()
 	}
 }
 
@@ -176,7 +176,7 @@ func (r *Runner) relink() *keeper.Link {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.life.Err() != nil {
-		link.Part(keeper.Detach)
+		link.SetCloseMode(keeper.Detach)
 		link.Close()
 		return nil
 	}

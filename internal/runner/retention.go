@@ -65,7 +65,7 @@ func (r *Runner) expireIn(d time.Duration) int64 {
 	at := now() + d.Milliseconds()
 	if at < r.sweepAt.Load() {
 		r.sweepAt.Store(at)
-		r.toSweep.Ring()
+		r.toSweep.Notify()
 	}
 	return at
 }
@@ -151,7 +151,7 @@ func (s shelf) scrub() error {
 
 func (s shelf) removeFiles(id string) error {
 	job := s.dir.Job(id)
-	return errors.Join(os.RemoveAll(job.Ring()), os.RemoveAll(job.Kept()), artifact.Clear(job))
+	return errors.Join(os.RemoveAll(job.Ring()), os.RemoveAll(job.KeptDir()), artifact.Clear(job))
 }
 
 // removeStrays removes old files that belong to no job: those of a start or an

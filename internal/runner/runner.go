@@ -32,7 +32,7 @@ type Config struct {
 	Name     string
 	Home     home.Home
 	Settings settings.Settings
-	Revival  *keeper.Revival
+	Revival  *keeper.RestartSpec
 	Log      *slog.Logger
 	// Changed is told of each new status of a job that runs here. It is called
 	// under the runner's lock, so it must neither block nor call the runner.
@@ -121,7 +121,7 @@ func Open(cfg Config) (*Runner, error) {
 		rendering: make(chan struct{}, 2),
 	}
 	var err error
-	if r.store, err = store.Open(r.dir, service.Handover, cfg.Log); err != nil {
+	if r.store, err = store.Open(r.dir, service.HandoverTimeout, cfg.Log); err != nil {
 		return nil, err
 	}
 	r.life, r.end = context.WithCancel(context.Background())
@@ -129,14 +129,14 @@ func Open(cfg Config) (*Runner, error) {
 }
 
 // Close leaves the keeper, and returns when all background work has stopped.
-func (r *Runner) Close(how keeper.Parting) error {
+func (r *Runner) Close(how keeper.CloseMode) error {
 	r.mu.Lock()
 	r.end()
 	link := r.link
 	r.mu.Unlock()
 	if link != nil {
 		_ = r.store.Sync() // Close reports a failure
-		link.Part(how)
+		link.SetCloseMode(how)
 		link.Close()
 	}
 	r.workers.Wait()
@@ -192,7 +192,7 @@ func (r *Runner) untrack(id string) {
 	switch a.phase {
 	case spawning, running:
 		if r.count(a, -1); len(r.queue) > 0 {
-			r.toPump.Ring()
+			r.toPump.Notify()
 		}
 	case inProcess:
 		a.cancel(nil)
@@ -278,7 +278,7 @@ func (r *Runner) syncSoon() {
 		}
 		if latest > written {
 			written = latest
-			r.toSync.Ring()
+			r.toSync.Notify()
 		}
 	}
 }

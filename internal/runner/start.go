@@ -158,7 +158,7 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 	job := r.track(rec, p)
 	if mustQueue {
 		r.cfg.Changed(*rec)
-		r.toPump.Ring()
+		r.toPump.Notify()
 	}
 	return admission{job: job, link: link}, nil
 }
@@ -171,7 +171,7 @@ func (r *Runner) Background(id string) (store.Record, error) {
 		rec.Background = true
 		return true
 	})
-	if r.toSync.Ring(); err == nil && !rec.Remote && !rec.Status.Ended() {
+	if r.toSync.Notify(); err == nil && !rec.Remote && !rec.Status.Ended() {
 		r.cfg.Changed(rec)
 	}
 	return rec, err

@@ -64,6 +64,6 @@ func (r *Runner) SetHosted(id string, hosted bool) error {
 		rec.Hosted = hosted
 		return true
 	})
-	r.toSync.Ring()
+	r.toSync.Notify()
 	return err
 }

@@ -101,9 +101,9 @@ func (l Launch) ensure(ctx context.Context) (net.Conn, error) {
 // ErrDied is in the error of a service that vanished without saying why.
 var ErrDied = codec.Unavailable.Errorf("ended as it started")
 
-// Persist repeats connect a few times while it fails with ErrDied, since a
+// RetryConnect repeats connect a few times while it fails with ErrDied, since a
 // service may be leaving, or be killed, just as it is reached.
-func Persist(ctx context.Context, connect func() error) error {
+func RetryConnect(ctx context.Context, connect func() error) error {
 	const tries = 10
 	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(5*time.Millisecond), backoff.WithMultiplier(2))
 	return backoff.Retry(func() error {

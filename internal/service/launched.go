@@ -18,7 +18,7 @@ type launchedService struct {
 	slot    Slot
 	log     *slog.Logger
 	end     context.CancelFunc
-	tenancy atomic.Pointer[Tenancy]
+	tenancy atomic.Pointer[SlotLock]
 }
 
 var launched launchedService
@@ -55,25 +55,25 @@ func (s *launchedService) displaced() {
 	s.end()
 }
 
-// Stray is a service that does not hold the slot that it was launched for.
-type Stray struct {
+// Orphan is a service that does not hold the slot that it was launched for.
+type Orphan struct {
 	proc.ID
 	Slot Slot
 }
 
-// Strays returns the services of slots under dir that are displaced, or still starting.
-func Strays(dir string) (strays []Stray) {
+// Orphans returns the services of slots under dir that are displaced, or still starting.
+func Orphans(dir string) (strays []Orphan) {
 	for _, p := range proc.Services() {
 		if len(p.Args) != 4 || p.Args[1] != "service" || !strings.HasPrefix(p.Args[3], dir+string(filepath.Separator)) {
 			continue
 		}
 		slot := Slot{Dir: p.Args[3], Role: Role(p.Args[2])}
 		if holder, _ := slot.Holder(); holder != p.ID {
-			strays = append(strays, Stray{p.ID, slot})
+			strays = append(strays, Orphan{p.ID, slot})
 		}
 	}
 	return strays
 }
 
 // Alert has the service check its place at once.
-func (s Stray) Alert() { s.Signal(checkSignal) }
+func (s Orphan) Alert() { s.Signal(checkSignal) }

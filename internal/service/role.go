@@ -19,8 +19,8 @@ import (
 	"github.com/jobcar/jobcar/internal/procstate"
 )
 
-// Handover is how long a new service waits for its predecessor to leave.
-const Handover = 15 * time.Second
+// HandoverTimeout is how long a new service waits for its predecessor to leave.
+const HandoverTimeout = 15 * time.Second
 
 // The descriptors that Launch passes on.
 const reportFD, turnFD = 3, 4

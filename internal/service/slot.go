@@ -90,9 +90,9 @@ func (s Slot) Holder() (id proc.ID, alive bool) {
 	return id, true
 }
 
-// Occupied reports whether any process holds the slot, even one that cannot be
+// Locked reports whether any process holds the slot, even one that cannot be
 // seen from this pid namespace.
-func (s Slot) Occupied() bool {
+func (s Slot) Locked() bool {
 	lock, err := os.Open(s.Path("lock"))
 	if err != nil {
 		return false
@@ -108,7 +108,7 @@ func (s Slot) Hidden() bool {
 	defer cancel()
 	err := proc.Until(ctx, func() bool {
 		_, seen := s.Holder()
-		return seen || !s.Occupied()
+		return seen || !s.Locked()
 	})
 	return err != nil
 }
@@ -125,9 +125,9 @@ func isLocked(lock *os.File) bool {
 // unlock lets go of a lock. Closing alone leaves it to a child that is between fork and exec.
 func unlock(lock *os.File) { _ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) }
 
-// AwaitLeft returns once id is no longer in the slot. A process that was launched
+// AwaitRelease returns once id is no longer in the slot. A process that was launched
 // to be the service has then exited too; a hub that embedded it goes on.
-func (s Slot) AwaitLeft(ctx context.Context, id proc.ID) error {
+func (s Slot) AwaitRelease(ctx context.Context, id proc.ID) error {
 	launched := id.IsService()
 	return proc.Until(ctx, func() bool {
 		holder, _ := s.Holder()

@@ -31,9 +31,9 @@ const (
 // ErrDisplaced is why a service leaves when its slot is no longer at its path.
 var ErrDisplaced = codec.Unavailable.Errorf("the home was removed, moved or replaced")
 
-// Tenancy is the hold on a slot, and the listener of its socket. It puts back a
+// SlotLock is the hold on a slot, and the listener of its socket. It puts back a
 // socket or lock file that was removed. If the directory goes, it is displaced.
-type Tenancy struct {
+type SlotLock struct {
 	// Copied says that the slot's files are copies of another slot's.
 	Copied bool
 
@@ -51,9 +51,9 @@ type Tenancy struct {
 	lost     bool
 }
 
-// Occupy takes the slot and listens on its socket. It waits up to patience for
+// Acquire takes the slot and listens on its socket. It waits up to patience for
 // a holder to leave, and then says who that is.
-func (s Slot) Occupy(ctx context.Context, patience time.Duration) (*Tenancy, error) {
+func (s Slot) Acquire(ctx context.Context, patience time.Duration) (*SlotLock, error) {
 	ctx, cancel := context.WithTimeout(ctx, max(patience, probePatience))
 	defer cancel()
 	lock, err := Lock(ctx, s.Path("lock"))
@@ -63,10 +63,10 @@ func (s Slot) Occupy(ctx context.Context, patience time.Duration) (*Tenancy, err
 		}
 		return nil, err
 	}
-	t := &Tenancy{slot: s, lock: lock, displaced: make(chan struct{}), vacated: make(chan struct{})}
+	t := &SlotLock{slot: s, lock: lock, displaced: make(chan struct{}), vacated: make(chan struct{})}
 	_, t.Copied = readSignature(lock)
 	if err := t.settle(); err != nil {
-		t.Vacate()
+		t.Release()
 		return nil, err
 	}
 	if s == launched.slot {
@@ -76,7 +76,7 @@ func (s Slot) Occupy(ctx context.Context, patience time.Duration) (*Tenancy, err
 	return t, nil
 }
 
-func (t *Tenancy) settle() (err error) {
+func (t *SlotLock) settle() (err error) {
 	if t.dir, err = os.Open(t.slot.Dir); err != nil {
 		return err
 	}
@@ -87,14 +87,14 @@ func (t *Tenancy) settle() (err error) {
 }
 
 // sign writes over the last signature in place, which works on a full disk.
-func (t *Tenancy) sign(id proc.ID) error {
+func (t *SlotLock) sign(id proc.ID) error {
 	text := codec.JSON.Encode(signature{id, inodeOf(t.lock)})
 	_, err := t.lock.WriteAt(fmt.Appendf(nil, "%-*s\n", signatureSize-1, text), 0)
 	return err
 }
 
 // listen makes the socket, in place of any earlier one.
-func (t *Tenancy) listen() error {
+func (t *SlotLock) listen() error {
 	if err := os.Remove(t.slot.Path("sock")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -113,7 +113,7 @@ func (t *Tenancy) listen() error {
 	})
 }
 
-func (t *Tenancy) watch() {
+func (t *SlotLock) watch() {
 	alerts := make(chan os.Signal, 1)
 	signal.Notify(alerts, checkSignal)
 	defer signal.Stop(alerts)
@@ -131,11 +131,11 @@ func (t *Tenancy) watch() {
 }
 
 // Displaced is closed once the slot is known to be no longer at its path.
-func (t *Tenancy) Displaced() <-chan struct{} { return t.displaced }
+func (t *SlotLock) Displaced() <-chan struct{} { return t.displaced }
 
 // InPlace reports whether the slot's path still leads to this tenancy, after
 // mending what can be mended.
-func (t *Tenancy) InPlace() bool {
+func (t *SlotLock) InPlace() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.lost || t.closed {
@@ -157,7 +157,7 @@ func (t *Tenancy) InPlace() bool {
 
 // relock replaces a lock file that was removed. It reports false if the
 // directory has gone too, or another service has taken the slot meanwhile.
-func (t *Tenancy) relock() bool {
+func (t *SlotLock) relock() bool {
 	if !isAt(t.dir, t.slot.Dir) {
 		return false
 	}
@@ -188,7 +188,7 @@ func leadsTo(path string, file fs.FileInfo) bool {
 	return os.SameFile(found, file)
 }
 
-func (t *Tenancy) current() *net.UnixListener {
+func (t *SlotLock) current() *net.UnixListener {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.listener
@@ -196,7 +196,7 @@ func (t *Tenancy) current() *net.UnixListener {
 
 // Accept returns the next connection. It hangs up on one that came through a moved
 // home, whose caller then starts a service there, and on a peer that the role must not serve.
-func (t *Tenancy) Accept() (net.Conn, error) {
+func (t *SlotLock) Accept() (net.Conn, error) {
 	for {
 		listener := t.current()
 		conn, err := listener.Accept()
@@ -213,10 +213,10 @@ func (t *Tenancy) Accept() (net.Conn, error) {
 }
 
 // Addr returns the socket's address.
-func (t *Tenancy) Addr() net.Addr { return t.current().Addr() }
+func (t *SlotLock) Addr() net.Addr { return t.current().Addr() }
 
 // Close stops listening, and keeps the slot.
-func (t *Tenancy) Close() error {
+func (t *SlotLock) Close() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
@@ -226,8 +226,8 @@ func (t *Tenancy) Close() error {
 	return t.listener.Close()
 }
 
-// Vacate gives the slot up.
-func (t *Tenancy) Vacate() {
+// Release gives the slot up.
+func (t *SlotLock) Release() {
 	_ = t.Close()
 	close(t.vacated)
 	t.watching.Wait()

@@ -74,8 +74,8 @@ type Record struct {
 	// Sender marks a message, which is delivered as an ended job's result is.
 	Sender *codec.Sender `json:"sender,omitempty"`
 	// Notice marks a daemon's notice, which is too.
-	Notice *codec.DaemonNews `json:"notice,omitempty"`
-	Daemon *Daemon           `json:"daemon,omitempty"`
+	Notice *codec.DaemonNotice `json:"notice,omitempty"`
+	Daemon *Daemon             `json:"daemon,omitempty"`
 
 	Status     codec.Status   `json:"status"`
 	WasQueued  bool           `json:"was_queued,omitempty"`
@@ -169,7 +169,7 @@ func (r *Record) Result(text Text) codec.Result {
 	}
 	return codec.Result{
 		JobID: r.ID, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Sender: r.Sender, Moved: r.Moved && r.AgentID != "", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
-		DaemonNews: codec.OrZero(r.Notice), Status: status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
+		DaemonNotice: codec.OrZero(r.Notice), Status: status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
 		Signal: codec.OrNil(r.Outcome.Signal), Detail: codec.OrNil(r.Outcome.Detail),
 		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt, Pool: r.Pool, Traceparent: r.Trace,
 		Result: text.Result, OutputTail: text.Tail, Structured: text.Structured, Images: append([]codec.Image{}, text.Images...), Omitted: text.Omitted,

@@ -71,7 +71,7 @@ func (d *detail) replace(ctx context.Context, background *sync.WaitGroup, r rout
 func (d *detail) noteOwnerFetches(fetches int) {
 	if fetches != d.ownerFetches {
 		d.ownerFetches = fetches
-		d.ownerChanged.Ring()
+		d.ownerChanged.Notify()
 	}
 }
 

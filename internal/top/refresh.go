@@ -42,7 +42,7 @@ func (q *refreshQueue) add(session string, n need) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.needs[session] |= n
-	q.added.Ring()
+	q.added.Notify()
 }
 
 func (q *refreshQueue) takeAll() map[string]need {

@@ -52,7 +52,7 @@ func (s *state) read(f func()) {
 // write calls f with the lock held, and has the screen drawn again.
 func (s *state) write(f func()) {
 	s.read(f)
-	s.changed.Ring()
+	s.changed.Notify()
 }
 
 // session returns a session, which it adds if it is new.

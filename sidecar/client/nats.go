@@ -66,8 +66,8 @@ func (r *remote) message(op string, body []byte) *nats.Msg {
 // call sends a request again whenever it may have been lost. The sidecar knows
 // one that it is still serving by its reply subject.
 func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, error) {
-	if len(body) > bus.Room(r.conn) {
-		return nil, codec.ResourceExhausted.Errorf("the request has %d bytes, and the server's max_payload leaves room for %d", len(body), bus.Room(r.conn))
+	if len(body) > bus.MaxBody(r.conn) {
+		return nil, codec.ResourceExhausted.Errorf("the request has %d bytes, and the server's max_payload leaves room for %d", len(body), bus.MaxBody(r.conn))
 	}
 	request := r.message(op, body)
 	// Subscribed before the request is sent: a sidecar that starts at any later

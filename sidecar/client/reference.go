@@ -18,7 +18,7 @@ import (
 func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
 	inline, piece := 64<<10, 256<<10
 	if r, onBus := c.transport.(*remote); onBus {
-		room := bus.Room(r.conn)
+		room := bus.MaxBody(r.conn)
 		inline, piece = min(inline, room/4), min(piece, room*3/4)
 	}
 	if len(p.StdinFile) <= inline {

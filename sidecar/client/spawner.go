@@ -52,7 +52,7 @@ func launchSpawner(ctx context.Context, target local.Target) error {
 	if err := os.MkdirAll(launch.Slot.Dir, 0o700); err != nil {
 		return err
 	}
-	return service.Persist(ctx, func() error {
+	return service.RetryConnect(ctx, func() error {
 		conn, err := launch.Ensure(ctx)
 		if err != nil {
 			return err
