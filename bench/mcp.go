@@ -8,6 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // mcpJob runs jobs through `jobcar mcp`, with the MCP SDK's client.
@@ -23,9 +24,9 @@ func (r *rig) mcpJob(ctx context.Context) (work, error) {
 			return err
 		}
 		if reply.IsError {
-			return fmt.Errorf("%s: %s", tool, codec.JSON.Encode(reply.Content))
+			return fmt.Errorf("%s: %s", tool, marshal.JSON.Encode(reply.Content))
 		}
-		return json.Unmarshal(codec.JSON.Encode(reply.StructuredContent), into)
+		return json.Unmarshal(marshal.JSON.Encode(reply.StructuredContent), into)
 	}
 	return func(ctx context.Context) error {
 		var job codec.Job

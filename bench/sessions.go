@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
@@ -160,7 +161,7 @@ func bareSession(ctx context.Context, r *rig) (work, func(), error) {
 		Bus: b, Runner: r.session, Source: noSource{jobs}, Local: func(string) *delivery.Inbox { return inbox },
 		AbsentAfter: keep, DeadRetention: keep, Busy: func(int) {}, Log: quiet,
 	})
-	ids, turn := codec.NewSeries(codec.JobPrefix), sync.Mutex{}
+	jobIDs, turn := ids.NewSeries(ids.JobPrefix), sync.Mutex{}
 	return func(ctx context.Context) error {
 		turn.Lock()
 		defer turn.Unlock()

@@ -147,7 +147,3 @@ type DaemonNotice struct {
 	DaemonURL      string      `json:"daemon_url,omitempty"`
 	DaemonRestarts int         `json:"daemon_restarts,omitempty"`
 }
-
-// CurrentEpoch tags a daemon's notice until it is published, in whichever epoch
-// its owner is then.
-const CurrentEpoch = math.MaxInt64

@@ -53,11 +53,3 @@ func AsError(err error) *Error {
 	}
 	return &Error{Code: code, Message: err.Error()}
 }
-
-// CheckVersion refuses data that a later jobcar wrote.
-func CheckVersion(what string, found, known int) error {
-	if found > known {
-		return Internal.Errorf("%s has format version %d, and this jobcar reads up to %d: upgrade jobcar", what, found, known)
-	}
-	return nil
-}

@@ -1,5 +1,7 @@
 package codec
 
+import "github.com/jobcar/jobcar/internal/ids"
+
 // Everyone addresses a message to the sender's parent, children and siblings.
 const Everyone = "all"
 
@@ -32,7 +34,7 @@ type HubSendParams struct {
 
 // Check refuses what names no session or message.
 func (p *HubSendParams) Check() error {
-	if p.ReplyTo != "" && !IsMessageID(p.ReplyTo) {
+	if p.ReplyTo != "" && !ids.IsMessage(p.ReplyTo) {
 		return InvalidArgument.Errorf("reply_to must be a message's id, not %.64q", p.ReplyTo)
 	}
 	if err := checkKey("request_id", p.RequestID); err != nil {

@@ -97,15 +97,6 @@ type Job struct {
 	DaemonRestarts *int    `json:"daemon_restarts"`
 }
 
-// OrNil returns a pointer to v, or nil for the zero value.
-func OrNil[T comparable](v T) *T {
-	var zero T
-	if v == zero {
-		return nil
-	}
-	return &v
-}
-
 // OrZero returns what p points to, or the zero value for nil.
 func OrZero[T any](p *T) (v T) {
 	if p != nil {

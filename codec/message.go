@@ -77,13 +77,13 @@ type block struct {
 // MarshalJSON writes a string or blocks.
 func (c Content) MarshalJSON() ([]byte, error) {
 	if len(c.Images) == 0 {
-		return JSON.Encode(c.Text), nil
+		return encodeJSON(c.Text)
 	}
 	blocks := []block{{Type: "text", Text: c.Text}}
 	for _, image := range c.Images {
 		blocks = append(blocks, block{Type: "image", Data: image.Data, MIMEType: image.MIMEType, DataURI: image.DataURI})
 	}
-	return JSON.Encode(blocks), nil
+	return encodeJSON(blocks)
 }
 
 // UnmarshalJSON reads a string or blocks.

@@ -55,18 +55,3 @@ var (
 	OpHubPeers  = Op[Paging, PeerList]{"hub_peers", "List who can be sent a message"}
 	OpYield     = Op[YieldParams, YieldReply]{"yield", "Hand back an answer, which is final if nothing is outstanding"}
 )
-
-// Operations that jobcar's own processes use.
-var (
-	OpHold     = Op[HoldParams, None]{"hold", "Keep or give up what a holder was offered"}
-	OpUpload   = Op[UploadParams, None]{"upload", "Accept a piece of a large stdin_file"}
-	OpSubmit   = Op[SubmitParams, Job]{"submit", "Accept a job from its owner's sidecar"}
-	OpAdopted  = Op[AdoptedParams, None]{"adopted", "Note the epoch that a job now belongs to"}
-	OpReassign = Op[ReassignParams, Job]{"reassign", "Give a job to another owner"}
-	OpStanding = Op[JobRef, Standing]{"standing", "Tell a job's owner whether it is still here"}
-	OpSiblings = Op[JobRef, PeerList]{"siblings", "Tell a job's runner of the other jobs of its owner"}
-	OpStdin    = Op[StdinParams, Text]{"stdin", "Give a large stdin_file to the runner that took its job from a pool"}
-	OpServing  = Op[ServingParams, ServingReply]{"serving", "Say whether a request is still being served"}
-	OpMakeRoom = Op[None, None]{"make_room", "Give up disk that another session of the home needs"}
-	OpShutdown = Op[ShutdownParams, None]{"shutdown", "End the sidecar"}
-)

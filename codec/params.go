@@ -1,17 +1,12 @@
 package codec
 
 import (
-	"time"
-
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Millis converts a parameter in milliseconds. It stops at about a century,
-// where a longer time would overflow.
-func Millis(ms int64) time.Duration { return time.Duration(min(ms, 1<<42)) * time.Millisecond }
-
-// Bounds of the ids and keys that callers make up.
-const maxKeyBytes, maxHolderBytes = 256, 64
+// maxKeyBytes bounds the ids and keys that callers make up.
+const maxKeyBytes = 256
 
 func checkKey(name, value string) error {
 	if len(value) > maxKeyBytes {
@@ -132,15 +127,6 @@ type AckParams struct {
 	Release string `json:"release,omitempty"`
 }
 
-// HolderLease is how long a holder on the bus stays present after its last request.
-const HolderLease = 5 * time.Second
-
-// HoldParams says that a holder is still there, or no longer is.
-type HoldParams struct {
-	Holder  string `json:"holder" required:"true"`
-	Release bool   `json:"release,omitempty"`
-}
-
 // SessionNewParams begins a conversation.
 type SessionNewParams struct {
 	Reason       string `json:"reason,omitempty" default:"new" oneof:"new switch handoff" help:"why the conversation changes"`
@@ -171,3 +157,7 @@ type AdoptParams struct {
 
 // Check refuses a bad name.
 func (p *AdoptParams) Check() error { return checkSession("from", p.From) }
+
+// RandomToken returns a short unique string of lower-case letters and digits, such
+// as a request_id needs.
+func RandomToken() string { return ids.RandomToken() }

@@ -22,7 +22,3 @@ type Limit struct {
 	Soft uint64 `json:"soft"`
 	Hard uint64 `json:"hard"`
 }
-
-// ErrNeedsSpawner answers a local start whose ProcessState the keeper cannot give
-// to a job. The client launches a spawner, which can, and asks again.
-var ErrNeedsSpawner = &Error{Code: Unavailable, Message: "the keeper cannot give a job this caller's priority, limits or groups"}

@@ -1,11 +1,10 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/json"
 
 	"github.com/vmihailenco/msgpack/v5"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // RawJSON is JSON kept as its text, so that numbers keep every digit. In JSON it
@@ -40,8 +39,11 @@ func (r *RawJSON) DecodeMsgpack(dec *msgpack.Decoder) error {
 	return err
 }
 
-// DecodeText returns a text file's content as UTF-8, without a byte order mark.
-func DecodeText(file []byte) []byte {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // neither decoder fails
-	return text
+// encodeJSON is json.Marshal without the escaping of <, > and &, which fill a notice.
+func encodeJSON(v any) ([]byte, error) {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(v)
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), err
 }

@@ -13,13 +13,6 @@ func (p Paging) Page(count, total int) Page {
 	return Page{Total: total, Offset: p.Offset, Limit: p.Limit, HasMore: p.Offset < total-count}
 }
 
-// Cut returns the page of all that p selects.
-func Cut[T any](all []T, p Paging) ([]T, Page) {
-	rest := all[min(p.Offset, len(all)):]
-	page := append([]T{}, rest[:min(p.Limit, len(rest))]...)
-	return page, p.Page(len(page), len(all))
-}
-
 // Taken is the part of a reply that may carry one job's result.
 type Taken struct {
 	OutputTail *string `json:"output_tail,omitempty"` // set once the job has ended

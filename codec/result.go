@@ -101,7 +101,7 @@ func (b Batch) MarshalJSON() ([]byte, error) {
 		return []byte(`{"results":[]}`), nil
 	}
 	type fields Batch
-	return JSON.Encode(fields(b)), nil
+	return encodeJSON(fields(b))
 }
 
 // Reason is why a result is a dead letter.

@@ -3,6 +3,8 @@ package codec
 import (
 	"cmp"
 	"strings"
+
+	"github.com/jobcar/jobcar/internal/ids"
 )
 
 // StartParams asks for a job.
@@ -27,7 +29,7 @@ type StartParams struct {
 	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
 	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
-	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
+	// StdinUpload stands in for a StdinFile too large for one request.
 	StdinUpload string `json:"stdin_upload,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
 	Caller *Caller `json:"caller,omitempty"`
@@ -48,7 +50,7 @@ func (p *StartParams) Check() error {
 }
 
 func (p *StartParams) checkProcess() error {
-	if p.Traceparent != "" && !IsTraceparent(p.Traceparent) {
+	if p.Traceparent != "" && !ids.IsTraceparent(p.Traceparent) {
 		return InvalidArgument.Errorf("traceparent must be like 00-TRACE_ID-PARENT_ID-01, in lower-case hex, not %.64q", p.Traceparent)
 	}
 	for name, texts := range map[string][]string{"command": {p.Command}, "args": p.Args, "working_dir": {p.WorkingDir}} {
@@ -61,7 +63,7 @@ func (p *StartParams) checkProcess() error {
 	if err := cmp.Or(checkEnv(p.Env), p.Caller.checkSandbox(p.Env), checkKey("request_id", p.RequestID)); err != nil {
 		return err
 	}
-	if p.AgentID == Everyone || IsItemID(p.AgentID) {
+	if p.AgentID == Everyone || ids.IsItem(p.AgentID) {
 		return InvalidArgument.Errorf("agent_id must not be %q, which means something else", p.AgentID)
 	}
 	if p.SchemaMode == "strict" && p.Schema == "" {
@@ -80,4 +82,12 @@ func checkEnv(env map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// Trace sets the trace context from a header or a variable, unless the request
+// has its own. One that is malformed is ignored, as the standard says.
+func (p *StartParams) Trace(ambient string) {
+	if p.Traceparent == "" && ids.IsTraceparent(ambient) {
+		p.Traceparent = ambient
+	}
 }

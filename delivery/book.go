@@ -7,6 +7,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -261,7 +262,7 @@ func (b *book) acking(deliveryID string) ([]event, error) {
 	if o := b.offer(deliveryID); o != nil {
 		return append(b.logging(o), event{Kind: acked, Delivery: o.ID, Jobs: slices.Clone(o.Jobs)}), nil
 	}
-	if codec.IsItemID(deliveryID) || !b.Consumed.has(deliveryID) {
+	if ids.IsItem(deliveryID) || !b.Consumed.has(deliveryID) {
 		return nil, codec.NotFound.Errorf("this session has no open batch %.64q; `jobcar inbox --manual_ack` gives its delivery_id", deliveryID)
 	}
 	return nil, nil

@@ -6,6 +6,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -32,7 +34,7 @@ func ReadSessionInfo(ctx context.Context, b *bus.Bus, session string) (SessionIn
 
 func decodeCard(m *bus.Stored) (SessionInfo, error) {
 	card := SessionInfo{written: m.Time}
-	err := codec.UnpackVersioned(m.Subject, version, m.Data, &card)
+	err := marshal.UnpackVersioned(m.Subject, version, m.Data, &card)
 	return card, err
 }
 
@@ -52,13 +54,13 @@ func (in *Inbox) rewriteCard() {
 // isAddress reports whether a sidecar could be serving the session at an address.
 // Permissions let one write under any name, so long as it is itself the host.
 func isAddress(session string) bool {
-	return codec.IsJobID(subjects.Name(session)) != (subjects.Name(session) == subjects.Host(session))
+	return ids.IsJob(subjects.Name(session)) != (subjects.Name(session) == subjects.Host(session))
 }
 
 // Locate returns the address of a session. For a job's session that nobody is
 // known to have served, it returns the bare name.
 func Locate(ctx context.Context, b *bus.Bus, name string) (string, error) {
-	if !codec.IsJobID(name) {
+	if !ids.IsJob(name) {
 		return name, nil
 	}
 	address := name

@@ -9,6 +9,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -82,7 +84,7 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 		if len(made.members) > 0 {
 			fault.At(fault.OfferRecorded)
 		}
-		if !peek && slices.ContainsFunc(about(offered, made.members).Jobs, codec.IsJobID) {
+		if !peek && slices.ContainsFunc(about(offered, made.members).Jobs, ids.IsJob) {
 			in.cfg.Hooks.Delivering()
 		}
 		if !waiting {
@@ -128,7 +130,7 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 		defer in.mu.Unlock()
 		stopAsking()
 	}()
-	return in.claimBy(ctx, c, time.Now().Add(codec.Millis(p.WaitMS)), p.Peek, func(c claim) (pick, <-chan struct{}) {
+	return in.claimBy(ctx, c, time.Now().Add(protocol.Millis(p.WaitMS)), p.Peek, func(c claim) (pick, <-chan struct{}) {
 		stopAsking()
 		if p.Epoch = cmp.Or(p.Epoch, in.book.Generation.Number); p.Epoch != in.book.Generation.Number {
 			return pick{}, nil
@@ -153,7 +155,7 @@ func (in *Inbox) Ack(ctx context.Context, deliveryID string) (first bool, err er
 	defer cancel()
 	fault.At(fault.AckReceived)
 	in.mu.Lock()
-	hasResults := slices.ContainsFunc(codec.OrZero(in.book.offer(deliveryID)).Jobs, codec.IsJobID)
+	hasResults := slices.ContainsFunc(codec.OrZero(in.book.offer(deliveryID)).Jobs, ids.IsJob)
 	in.mu.Unlock()
 	if hasResults {
 		in.cfg.Hooks.Delivering()

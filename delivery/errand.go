@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // An owner's notes of the jobs that others run for it are in its home. So that it
@@ -33,7 +34,7 @@ const maxKey = 512
 
 // RecordRemoteJob records a job that the given home has sent out.
 func (in *Inbox) RecordRemoteJob(ctx context.Context, home string, e RemoteJob) error {
-	if len(codec.Pack(e)) > in.cfg.Bus.MaxBody()/2 { // a request_id can have any length
+	if len(marshal.Pack(e)) > in.cfg.Bus.MaxBody()/2 { // a request_id can have any length
 		e.Keys = slices.DeleteFunc(slices.Clone(e.Keys), func(key string) bool { return len(key) > maxKey })
 	}
 	return in.change(ctx, func() ([]event, error) {

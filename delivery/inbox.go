@@ -12,8 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -64,14 +65,14 @@ type Inbox struct {
 	life                                               context.Context
 	end                                                context.CancelCauseFunc
 	workers                                            sync.WaitGroup
-	toWrite, toTidy, toSettle, toReconsider, toCompact bell.Bell
-	asked                                              bell.Bell // a caller has begun to wait
+	toWrite, toTidy, toSettle, toReconsider, toCompact notify.Notifier
+	asked                                              notify.Notifier // a caller has begun to wait
 	// tidying keeps one goroutine from reviving a letter that another is burying.
 	tidying sync.Mutex
 
 	mu           sync.Mutex
 	book         *book
-	deliveries   *codec.Series
+	deliveries   *ids.Series
 	filling      *commit // takes new events
 	latest       *commit // the last that is not yet on disk
 	latestBroad  *commit // the last of those with an event that is not about one batch alone
@@ -93,9 +94,9 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 	in := &Inbox{
 		cfg: cfg, tenant: tenant{Instance: codec.RandomToken(), Host: host, PID: os.Getpid()},
 		ledger:  &ledger{bus: cfg.Bus, owner: cfg.Session, keep: LedgerRetention(cfg.DeadRetention)},
-		toWrite: bell.New(), toTidy: bell.New(), toSettle: bell.New(), toReconsider: bell.New(),
-		doubts: map[string]doubt{}, secret: codec.RandomToken(), toCompact: bell.New(),
-		deliveries: codec.NewSeries(codec.DeliveryPrefix), changed: make(chan struct{}), asked: bell.New(),
+		toWrite: notify.New(), toTidy: notify.New(), toSettle: notify.New(), toReconsider: notify.New(),
+		doubts: map[string]doubt{}, secret: codec.RandomToken(), toCompact: notify.New(),
+		deliveries: ids.NewSeries(ids.DeliveryPrefix), changed: make(chan struct{}), asked: notify.New(),
 		holders: map[string]*holder{}, waits: map[string]*wait{}, awaited: map[string]int{},
 	}
 	in.life, in.end = context.WithCancelCause(context.Background())

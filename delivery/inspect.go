@@ -12,6 +12,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -32,7 +34,7 @@ func Sessions(ctx context.Context, b *bus.Bus, p codec.Paging) (list codec.Sessi
 	if err != nil {
 		return list, err
 	}
-	addresses, page := codec.Cut(slices.Sorted(maps.Keys(cards)), p)
+	addresses, page := protocol.Cut(slices.Sorted(maps.Keys(cards)), p)
 	list = codec.SessionList{Sessions: make([]codec.SessionSummary, len(addresses)), Page: page}
 	var pings errgroup.Group
 	pings.SetLimit(64)
@@ -101,7 +103,7 @@ func History(ctx context.Context, b *bus.Bus, owner, jobID string, before []code
 }
 
 func traces(ctx context.Context, b *bus.Bus, owner, jobID string) ([]codec.Step, error) {
-	if !codec.IsItemID(jobID) {
+	if !ids.IsItem(jobID) {
 		return nil, nil
 	}
 	h := &history{jobID: jobID, takers: map[string]string{}}

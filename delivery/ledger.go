@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -61,14 +62,14 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 	var savedAt time.Time
 	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
 		var found checkpoint
-		err := codec.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &found)
+		err := marshal.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &found)
 		if found.Seq >= saved.Seq { // two sidecars may each have written a first one
 			saved, l.checkpoint, savedAt = found, m.Subject, m.Time
 		}
 		return err
 	})
 	if err == nil && saved.State != nil {
-		err = codec.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
+		err = marshal.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
 	}
 	s.index()
 	l.records = saved.Records
@@ -87,7 +88,7 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 		}
 	})
 	var newest record
-	if m.Genuine() && codec.Unpack(m.Data, &newest) == nil && newest.Number > l.records { // the scan did not reach it
+	if m.Genuine() && marshal.Unpack(m.Data, &newest) == nil && newest.Number > l.records { // the scan did not reach it
 		l.gap = true
 	}
 	return s, err
@@ -108,7 +109,7 @@ func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, want
 			return nil
 		}
 		var r record
-		if err := codec.UnpackVersioned("a record in "+m.Subject, version, m.Data, &r); err != nil {
+		if err := marshal.UnpackVersioned("a record in "+m.Subject, version, m.Data, &r); err != nil {
 			return err
 		}
 		visit(r)
@@ -119,7 +120,7 @@ func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, want
 // append stores events in as many records as they need. It returns
 // bus.ErrConflict if the ledger is not as it was last seen.
 func (l *ledger) append(ctx context.Context, events []event) error {
-	body := codec.Pack(record{Version: version, Nonce: codec.RandomToken(), Number: l.records + 1, Events: events})
+	body := marshal.Pack(record{Version: version, Nonce: codec.RandomToken(), Number: l.records + 1, Events: events})
 	if half := len(events) / 2; half > 0 && len(body) > l.bus.MaxBody() {
 		if err := l.append(ctx, events[:half]); err != nil {
 			return err
@@ -149,15 +150,15 @@ type summary struct {
 func summarize(s *state) *summary {
 	card := SessionInfo{Version: version, Epoch: s.Generation.Number, Since: s.AdvancedAt, Closed: s.Generation.Closed}
 	card.Host = codec.OrZero(s.Tenant).Host
-	return &summary{codec.Pack(s), card}
+	return &summary{marshal.Pack(s), card}
 }
 
 // save stores the summary of everything appended so far. A keep of 0 is for good.
 func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error {
 	s.card.Seq, l.checkpoint = l.last, cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
 	return errors.Join(
-		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: codec.Pack(checkpoint{version, l.last, l.records, s.state})}),
-		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: codec.Pack(s.card)}))
+		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: marshal.Pack(checkpoint{version, l.last, l.records, s.state})}),
+		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: marshal.Pack(s.card)}))
 }
 
 // replace leaves a later summary alone, so a fenced sidecar cannot turn it back.
@@ -170,7 +171,7 @@ func (l *ledger) replace(ctx context.Context, stream subjects.Stream, w bus.Writ
 		var current struct {
 			Seq uint64 `json:"seq"`
 		}
-		if m != nil && codec.Unpack(m.Data, &current) == nil && current.Seq >= l.last {
+		if m != nil && marshal.Unpack(m.Data, &current) == nil && current.Seq >= l.last {
 			// It only seems later if the stream has lost its end, and used those sequences again.
 			newest, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
 			if err != nil || l.bus.Clustered || codec.OrZero(newest).Sequence != l.last {

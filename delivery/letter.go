@@ -12,6 +12,9 @@ import (
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -25,7 +28,7 @@ type storedLetter struct {
 func writeLetter(ctx context.Context, b *bus.Bus, owner, writer, key string, r codec.Result, reason codec.Reason, keep time.Duration) (letter, error) {
 	dead := codec.DeadLetter{JobID: r.JobID, Owner: subjects.Name(owner), Epoch: r.Epoch, Reason: reason, At: now(), Result: notice.Move(r)}
 	w := bus.Write{
-		Subject: subjects.DeadLetter(owner, r.JobID, writer, key), Keep: keep, Body: codec.Pack(storedLetter{version, dead}),
+		Subject: subjects.DeadLetter(owner, r.JobID, writer, key), Keep: keep, Body: marshal.Pack(storedLetter{version, dead}),
 		Header: nats.Header{subjects.ReasonHeader: {string(reason)}, subjects.EpochHeader: {strconv.FormatUint(r.Epoch, 10)}},
 	}
 	at, err := b.Put(ctx, subjects.DeadStream, w)
@@ -37,7 +40,7 @@ func writeLetter(ctx context.Context, b *bus.Bus, owner, writer, key string, r c
 
 func openLetter(m *bus.Stored) (codec.DeadLetter, error) {
 	var l storedLetter
-	err, from := codec.UnpackVersioned(m.Subject, version, m.Data, &l), subjects.OriginOf(m.Subject)
+	err, from := marshal.UnpackVersioned(m.Subject, version, m.Data, &l), subjects.OriginOf(m.Subject)
 	if err == nil && (m.Subject != subjects.DeadLetter(from.Owner, l.JobID, from.Writer, from.Key) ||
 		l.Owner != subjects.Name(from.Owner) || !isAddress(from.Owner) || l.Result.JobID != l.JobID || malformed(l.Result)) {
 		err = codec.Internal.Errorf("the dead letter in %s does not match its subject, or is malformed", m.Subject)
@@ -68,7 +71,7 @@ func scanLetters(ctx context.Context, b *bus.Bus, owner, jobID string, visit fun
 
 // FindDeadLetter returns the dead letter that owner has for a job, or nil.
 func FindDeadLetter(ctx context.Context, b *bus.Bus, owner, jobID string) (found *codec.DeadLetter, err error) {
-	if codec.IsItemID(jobID) {
+	if ids.IsItem(jobID) {
 		err = scanLetters(ctx, b, owner, jobID, func(_ bus.Ref, dead codec.DeadLetter) error {
 			if found == nil {
 				found = &dead
@@ -95,7 +98,7 @@ func DeadLetters(ctx context.Context, b *bus.Bus, owner string, p codec.Paging) 
 		return nil
 	})
 	slices.Reverse(newest)
-	list.DeadLetters, _ = codec.Cut(newest, p)
+	list.DeadLetters, _ = protocol.Cut(newest, p)
 	list.Page = p.Page(len(list.DeadLetters), len(listed))
 	return list, err
 }

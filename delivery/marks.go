@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 )
 
 // marks is a set of ids, kept as ranges within each series. Its size follows
@@ -26,7 +26,7 @@ func (s *series) search(n uint64) int {
 }
 
 func (m marks) has(id string) bool {
-	origin, n, _ := codec.SplitID(id)
+	origin, n, _ := ids.Split(id)
 	s := m[origin]
 	if s == nil {
 		return false
@@ -36,7 +36,7 @@ func (m marks) has(id string) bool {
 }
 
 func (m marks) add(id string, at int64) {
-	origin, n, ok := codec.SplitID(id)
+	origin, n, ok := ids.Split(id)
 	if !ok {
 		return
 	}

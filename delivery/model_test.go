@@ -9,9 +9,10 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // machine drives a book with random steps, beside a plain account of what its
@@ -20,8 +21,8 @@ type machine struct {
 	t      *testing.T
 	random *rand.Rand
 	book   *book
-	jobIDs *codec.Series
-	ids    *codec.Series
+	jobIDs *ids.Series
+	ids    *ids.Series
 
 	// What JetStream holds.
 	saved   []byte
@@ -58,7 +59,7 @@ func TestClaimsAgainstAModel(t *testing.T) {
 	for seed := range uint64(300) {
 		m := &machine{
 			t: t, random: rand.New(rand.NewPCG(seed, 0)), book: newBook((&state{}).index()),
-			jobIDs: codec.NewSeries(codec.JobPrefix), ids: codec.NewSeries(codec.DeliveryPrefix),
+			jobIDs: ids.NewSeries(ids.JobPrefix), ids: ids.NewSeries(ids.DeliveryPrefix),
 			letters: map[string]letter{}, jobs: map[string]*modelJob{}, batches: map[string]*modelBatch{}, present: map[string]bool{},
 		}
 		t.Run(strconv.Itoa(int(seed)), func(t *testing.T) {
@@ -235,7 +236,7 @@ func (m *machine) compact() {
 	}
 	spent, floor := m.book.spent(m.seq, 0)
 	m.record(m.book.logAll()...)
-	m.saved, m.log = codec.Pack(m.book.state), nil
+	m.saved, m.log = marshal.Pack(m.book.state), nil
 	m.stream = slices.DeleteFunc(m.stream, func(s stored) bool {
 		return s.seq < floor || slices.Contains(spent, bus.Ref{Subject: s.subject, Sequence: s.seq})
 	})
@@ -245,7 +246,7 @@ func (m *machine) compact() {
 func (m *machine) crash() {
 	s := &state{}
 	if m.saved != nil {
-		if err := codec.Unpack(m.saved, s); err != nil {
+		if err := marshal.Unpack(m.saved, s); err != nil {
 			m.t.Fatal(err)
 		}
 	}
@@ -284,7 +285,7 @@ func (m *machine) finish() (consumed int) {
 }
 
 func TestMarksAreASet(t *testing.T) {
-	random, series := rand.New(rand.NewPCG(6, 6)), codec.NewSeries(codec.JobPrefix)
+	random, series := rand.New(rand.NewPCG(6, 6)), ids.NewSeries(ids.JobPrefix)
 	ids, set, m := make([]string, 200), map[string]bool{}, marks{}
 	for i := range ids {
 		ids[i] = series.Next()
@@ -299,7 +300,7 @@ func TestMarksAreASet(t *testing.T) {
 			}
 		}
 	}
-	if origin, _, _ := codec.SplitID(ids[0]); len(m[origin].Spans) != 1 {
+	if origin, _, _ := ids.Split(ids[0]); len(m[origin].Spans) != 1 {
 		t.Errorf("one range is kept as %v", m[origin].Spans)
 	}
 }
@@ -312,11 +313,11 @@ func FuzzStoredState(f *testing.F) {
 	for _, e := range events {
 		s.apply(e)
 	}
-	f.Add(codec.Pack(s), codec.Pack(record{Events: append(events, event{Kind: acked, Delivery: delivery, Jobs: []string{job}})}))
+	f.Add(marshal.Pack(s), marshal.Pack(record{Events: append(events, event{Kind: acked, Delivery: delivery, Jobs: []string{job}})}))
 	f.Fuzz(func(t *testing.T, saved, logged []byte) {
 		var r record
 		b := newBook(&state{})
-		if codec.Unpack(saved, b.state) != nil || codec.Unpack(logged, &r) != nil {
+		if marshal.Unpack(saved, b.state) != nil || marshal.Unpack(logged, &r) != nil {
 			return
 		}
 		b.index()

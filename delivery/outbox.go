@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -108,7 +109,7 @@ func (o *Outbox) spawn(work func()) {
 }
 
 func (o *Outbox) address(owner string) string {
-	if codec.IsJobID(owner) {
+	if ids.IsJob(owner) {
 		return subjects.Address(owner, o.cfg.Runner)
 	}
 	return owner

@@ -13,6 +13,9 @@ import (
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -51,7 +54,7 @@ func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 
 // publish stores the parcel on a subject of its own, where a retry only replaces it.
 func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration) (at bus.Ref, err error) {
-	if p.Epoch == codec.CurrentEpoch {
+	if p.Epoch == protocol.CurrentEpoch {
 		card, err := ReadSessionInfo(ctx, b, p.address)
 		if err != nil {
 			return at, err
@@ -66,7 +69,7 @@ func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration) (a
 		header.Set(subjects.TraceHeader, trace)
 	}
 	subject := subjects.Result(p.address, p.Epoch, p.Runner, codec.RandomToken())
-	return b.Put(ctx, subjects.ResultStream, bus.Write{Subject: subject, Header: header, Body: codec.Pack(p), Keep: keep})
+	return b.Put(ctx, subjects.ResultStream, bus.Write{Subject: subject, Header: header, Body: marshal.Pack(p), Keep: keep})
 }
 
 // openParcel refuses a parcel whose body claims more than its subject does.
@@ -74,7 +77,7 @@ func (p *parcel) publish(ctx context.Context, b *bus.Bus, keep time.Duration) (a
 func openParcel(m *bus.Stored) (*parcel, error) {
 	from := subjects.OriginOf(m.Subject)
 	p := parcel{address: from.Owner}
-	if err := codec.UnpackVersioned("a batch in "+m.Subject, version, m.Data, &p); err != nil {
+	if err := marshal.UnpackVersioned("a batch in "+m.Subject, version, m.Data, &p); err != nil {
 		return nil, err
 	}
 	if m.Subject != subjects.Result(from.Owner, p.Epoch, p.Runner, from.Key) || p.Owner != subjects.Name(from.Owner) || !isAddress(from.Owner) ||
@@ -87,14 +90,14 @@ func openParcel(m *bus.Stored) (*parcel, error) {
 // malformed reports whether r has something that no sidecar would have put there.
 func malformed(r codec.Result) bool {
 	switch {
-	case r.Runner != "" && subjects.CheckName(r.Runner) != nil, r.Traceparent != "" && !codec.IsTraceparent(r.Traceparent):
+	case r.Runner != "" && subjects.CheckName(r.Runner) != nil, r.Traceparent != "" && !ids.IsTraceparent(r.Traceparent):
 		return true
 	case r.DaemonNotice != codec.DaemonNotice{}:
-		return !codec.IsNoticeID(r.JobID) || r.NoticeID != r.JobID || !codec.IsDaemonID(r.DaemonID) || r.Sender != nil || r.Structured != nil
+		return !ids.IsNotice(r.JobID) || r.NoticeID != r.JobID || !ids.IsDaemon(r.DaemonID) || r.Sender != nil || r.Structured != nil
 	case r.Sender != nil:
-		return !codec.IsMessageID(r.JobID) || subjects.CheckName(r.Sender.From) != nil
+		return !ids.IsMessage(r.JobID) || subjects.CheckName(r.Sender.From) != nil
 	}
-	return !codec.IsJobID(r.JobID) || r.Structured != nil && r.Structured.Data != "" && !json.Valid([]byte(r.Structured.Data))
+	return !ids.IsJob(r.JobID) || r.Structured != nil && r.Structured.Data != "" && !json.Valid([]byte(r.Structured.Data))
 }
 
 func (p *parcel) find(jobID string) int {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -35,10 +35,10 @@ func PingSession(ctx context.Context, b *bus.Bus, session string, ping Ping) (*P
 
 func look(ctx context.Context, b *bus.Bus, subject string, ping Ping) (found *Presence, err error) {
 	err = b.Retry(ctx, "look for a sidecar", func(ctx context.Context) error {
-		answer, err := bus.Ping(ctx, b.Conn, subject, codec.Pack(ping))
+		answer, err := bus.Ping(ctx, b.Conn, subject, marshal.Pack(ping))
 		if answer != nil {
 			found = &Presence{}
-			_ = codec.Unpack(answer.Data, found) // it is there, whatever it says
+			_ = marshal.Unpack(answer.Data, found) // it is there, whatever it says
 		}
 		return err
 	})
@@ -47,7 +47,7 @@ func look(ctx context.Context, b *bus.Bus, subject string, ping Ping) (found *Pr
 
 func (in *Inbox) answer(body []byte) []byte {
 	var ping Ping
-	_ = codec.Unpack(body, &ping) // an empty one asks for nothing more
+	_ = marshal.Unpack(body, &ping) // an empty one asks for nothing more
 	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
 	if answer.Missing = slices.ContainsFunc(ping.Messages, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
 		in.toSettle.Notify()
@@ -58,5 +58,5 @@ func (in *Inbox) answer(body []byte) []byte {
 	if ping.Count {
 		_, answer.Unread = in.Pending()
 	}
-	return codec.Pack(answer)
+	return marshal.Pack(answer)
 }

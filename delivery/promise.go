@@ -7,6 +7,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // A caller is usually waiting before its job ends. Its offer can then be stored
@@ -40,7 +42,7 @@ func (in *Inbox) awaitCallers(p *parcel) {
 		in.mu.Lock()
 		defer in.mu.Unlock()
 		return len(in.askers) == 0 && slices.ContainsFunc(p.Results, func(r codec.Result) bool {
-			return in.waits[r.JobID] == nil && codec.Millis(r.DurationMS) < quickJob && codec.IsJobID(r.JobID)
+			return in.waits[r.JobID] == nil && protocol.Millis(r.DurationMS) < quickJob && ids.IsJob(r.JobID)
 		})
 	}
 	if !unasked() {

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/notify"
 )
 
 func TestOnlyAQuickUnaskedResultIsHeldBack(t *testing.T) {
-	job, message := codec.NewSeries(codec.JobPrefix).Next(), codec.NewSeries(codec.MessagePrefix).Next()
+	job, message := ids.NewSeries(ids.JobPrefix).Next(), ids.NewSeries(ids.MessagePrefix).Next()
 	for name, c := range map[string]struct {
 		result codec.Result
 		askFor string // after half the time
@@ -26,7 +27,7 @@ func TestOnlyAQuickUnaskedResultIsHeldBack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				in := &Inbox{waits: map[string]*wait{}, asked: bell.New()}
+				in := &Inbox{waits: map[string]*wait{}, asked: notify.New()}
 				if c.askFor != "" {
 					time.AfterFunc(askingTime/2, func() { in.Reserve(c.askFor, "holder", "wait") })
 				}
@@ -46,7 +47,7 @@ func (deaf) Delivering() {}
 
 // Nothing here writes the ledger, so whoever waits for it waits until their patience ends.
 func TestPromisedResultWaitsOnlyForWhatConcernsIt(t *testing.T) {
-	job, other := codec.NewSeries(codec.JobPrefix).Next(), codec.NewSeries(codec.JobPrefix).Next()
+	job, other := ids.NewSeries(ids.JobPrefix).Next(), ids.NewSeries(ids.JobPrefix).Next()
 	for name, c := range map[string]struct {
 		unwritten event
 		holder    string
@@ -60,7 +61,7 @@ func TestPromisedResultWaitsOnlyForWhatConcernsIt(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				in := &Inbox{
 					cfg: Config{Bus: &bus.Bus{}, Hooks: deaf{}}, life: t.Context(), book: newBook((&state{}).index()),
-					waits: map[string]*wait{}, deliveries: codec.NewSeries(codec.DeliveryPrefix),
+					waits: map[string]*wait{}, deliveries: ids.NewSeries(ids.DeliveryPrefix),
 				}
 				in.book.apply(event{Kind: advanced})
 				in.enqueue(c.unwritten)

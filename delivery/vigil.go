@@ -7,8 +7,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -24,7 +24,7 @@ const (
 // vigil is the published results of one owner that has not been seen to have them.
 type vigil struct {
 	items []watched
-	wake  bell.Bell
+	wake  notify.Notifier
 }
 
 type watched struct {
@@ -38,7 +38,7 @@ type watched struct {
 func (o *Outbox) watch(item Item) {
 	v := o.vigils[item.Owner]
 	if v == nil {
-		v = &vigil{wake: bell.New()}
+		v = &vigil{wake: notify.New()}
 		o.vigils[item.Owner] = v
 		o.spawn(func() { o.keepVigil(item.Owner, v) })
 	}

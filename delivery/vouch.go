@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -104,7 +105,7 @@ func (in *Inbox) trustee(key string) (string, Assignee) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if _, found := in.book.Trusts[key]; !found {
-		key, _, _ = codec.SplitID(key)
+		key, _, _ = ids.Split(key)
 	}
 	return key, in.book.Trusts[key].Assignee
 }
@@ -121,7 +122,7 @@ func (in *Inbox) vet(ctx context.Context, writer string, r *codec.Result) (verdi
 	} else if r.Sender.From == writer {
 		r.Sender.AgentID = nil
 		return rightful, nil
-	} else if !codec.IsJobID(r.Sender.From) {
+	} else if !ids.IsJob(r.Sender.From) {
 		return forged, nil
 	}
 	sender, err := in.vetJob(ctx, writer, r.Sender.From, "")

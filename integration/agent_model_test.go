@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // model is a model server whose every answer the test gives. It speaks Anthropic's
@@ -67,7 +68,7 @@ func (m *model) serve(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	stream(func(kind string, data object) {
 		data["type"] = kind
-		_, _ = fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, codec.JSON.Encode(data))
+		_, _ = fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, marshal.JSON.Encode(data))
 	}, calls)
 }
 
@@ -83,7 +84,7 @@ func streamMessage(emit func(string, object), calls []toolCall) {
 	}
 	for i, call := range calls {
 		block(i, object{"type": "tool_use", "id": "toolu_" + codec.RandomToken(), "name": call.name, "input": object{}},
-			object{"type": "input_json_delta", "partial_json": string(codec.JSON.Encode(call.args))})
+			object{"type": "input_json_delta", "partial_json": string(marshal.JSON.Encode(call.args))})
 	}
 	if len(calls) == 0 {
 		block(0, object{"type": "text", "text": ""}, object{"type": "text_delta", "text": endOfTurn})
@@ -99,7 +100,7 @@ func streamResponse(emit func(string, object), calls []toolCall) {
 	for _, call := range calls {
 		namespace, name, _ := strings.Cut(call.name, ".")
 		emit("response.output_item.done", object{"item": object{
-			"type": "function_call", "call_id": "call_" + codec.RandomToken(), "namespace": namespace, "name": name, "arguments": string(codec.JSON.Encode(call.args)),
+			"type": "function_call", "call_id": "call_" + codec.RandomToken(), "namespace": namespace, "name": name, "arguments": string(marshal.JSON.Encode(call.args)),
 		}})
 	}
 	if len(calls) == 0 {

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // newOhMyPiStage adds settings to the user's. oh-my-pi is yet to be started.
@@ -101,7 +101,7 @@ func (d *opencodeDriver) request(method, path string, body any) string {
 	d.t.Helper()
 	var content io.Reader
 	if body != nil {
-		content = strings.NewReader(string(codec.JSON.Encode(body)))
+		content = strings.NewReader(string(marshal.JSON.Encode(body)))
 	}
 	request, err := http.NewRequestWithContext(d.t.Context(), method, d.url+path, content)
 	check(d.t, err)

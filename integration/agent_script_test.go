@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // npmInstall puts pinned packages into the user's cache, the first time they are
@@ -81,7 +82,7 @@ func (s *stage) write(name string, content any) {
 	s.t.Helper()
 	text, isText := content.(string)
 	if !isText {
-		text = string(codec.JSON.Encode(content))
+		text = string(marshal.JSON.Encode(content))
 	}
 	check(s.t, os.MkdirAll(filepath.Dir(s.path(name)), 0o700))
 	check(s.t, os.WriteFile(s.path(name), []byte(text), 0o600))

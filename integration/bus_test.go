@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -45,7 +46,7 @@ func TestBadRequestsOnTheBus(t *testing.T) {
 	w := newWorld(t)
 	conn, kept := w.bus(), w.finished("true")
 	start := func(fields string) string { return `{"command":"true","description":"x",` + fields + `}` }
-	packed := string(codec.Pack(codec.StartParams{Command: "true", Description: "x"}))
+	packed := string(marshal.Pack(codec.StartParams{Command: "true", Description: "x"}))
 	for _, c := range []struct {
 		op, body string
 		code     codec.Code
@@ -74,8 +75,8 @@ func TestBadRequestsOnTheBus(t *testing.T) {
 		{"dead_list", `{"all":true}`, codec.PermissionDenied, "operators"},
 	} {
 		answer := raw(t, conn, "alice.alice."+c.op, "%s", c.body)
-		equal(t, codec.Detect([]byte(answer)), codec.Detect([]byte(c.body)))
-		text, err := codec.ToJSON([]byte(answer))
+		equal(t, marshal.Detect([]byte(answer)), marshal.Detect([]byte(c.body)))
+		text, err := marshal.ToJSON([]byte(answer))
 		check(t, err)
 		wantFailure(t, string(text), c.code, c.mention)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // The checker believes only the hosts' own notes, the transcripts, the file that
@@ -130,12 +131,12 @@ func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool,
 	}
 	if job.from != "" {
 		if result.Result != job.token || codec.OrZero(result.Sender).From != job.from {
-			v.note(wrong, "%+v came as %s", job, codec.JSON.Encode(result))
+			v.note(wrong, "%+v came as %s", job, marshal.JSON.Encode(result))
 		}
 	} else if result.Cause == codec.Lost && v.tally["keeper of "+job.runner] > 0 {
 		v.tally["of them with cause lost, their keeper killed"]++
 	} else if result.Cause != codec.Exited || *result.ExitCode != job.exitCode || result.Result != job.token || runs == 0 {
-		v.note(wrong, "%+v ran %d times, and gave %s", job, runs, codec.JSON.Encode(result))
+		v.note(wrong, "%+v ran %d times, and gave %s", job, runs, marshal.JSON.Encode(result))
 	}
 }
 

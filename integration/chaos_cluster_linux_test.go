@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
@@ -160,7 +161,7 @@ func (c *clusterChaos) awaitReplicas() {
 			replicas := streamInfo(c.t, c.admin, name).Cluster.Replicas
 			return len(replicas) == 2 && replicas[0].Current && replicas[1].Current
 		}) != nil {
-			c.t.Fatalf("a replica stays behind: %s", codec.JSON.Encode(streamInfo(c.t, c.admin, name)))
+			c.t.Fatalf("a replica stays behind: %s", marshal.JSON.Encode(streamInfo(c.t, c.admin, name)))
 		}
 	}
 }

@@ -19,6 +19,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -242,7 +244,7 @@ func TestExecSinkIsRetried(t *testing.T) {
 	equal(t, w.history(id), []string{"started", "ended", "published", "offered", "retried", "retried", "retried", "consumed"})
 	steps := reply[codec.History](w, "why", id).Events[3:7]
 	for i, least := range []time.Duration{500 * time.Millisecond, time.Second, 2 * time.Second} {
-		if gap := codec.Millis(steps[i+1].At - steps[i].At); gap < least-time.Millisecond {
+		if gap := protocol.Millis(steps[i+1].At - steps[i].At); gap < least-time.Millisecond {
 			t.Errorf("retry %d came after %s", i+1, gap)
 		}
 	}
@@ -349,6 +351,6 @@ func TestAdoptFromAnotherSession(t *testing.T) {
 	alice.fails(codec.InvalidArgument, "consumed", "adopt", pending)
 	alice.inboxIsEmpty()
 	for id := range bob.dead("--all") { // only the news that a job was taken is left
-		equal(t, codec.IsMessageID(id), true)
+		equal(t, ids.IsMessage(id), true)
 	}
 }

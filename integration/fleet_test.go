@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -247,11 +248,11 @@ func TestResultWaitsForItsClaimOnACluster(t *testing.T) {
 	alice := f.member("alice", "--submit", "gpu")
 	f.creds("runner", "--serve", "gpu")
 	id, conn := alice.start("true", "--pool", "gpu"), f.dial("runner")
-	_, err := conn.Request(subjects.Result("alice", 1, "runner", "k"), codec.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "runner",
+	_, err := conn.Request(subjects.Result("alice", 1, "runner", "k"), marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "runner",
 		"results": []codec.Result{{JobID: id, Runner: "runner", Pool: "gpu", Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0)}}}), patience)
 	check(t, err)
 	eventually(t, "the owner has looked", func() bool { return strings.Contains(readFile(t, alice.sessionDir().Sidecar().Path("log")), "claim") })
-	_, err = conn.Request(subjects.Claim("gpu", "alice", id, "runner"), codec.Pack(map[string]any{"v": 1}), patience)
+	_, err = conn.Request(subjects.Claim("gpu", "alice", id, "runner"), marshal.Pack(map[string]any{"v": 1}), patience)
 	check(t, err)
 	alice.receives(id)
 	equal(t, alice.dead(), map[string]codec.Reason{})

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -121,7 +122,7 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 	mallory.finished("true")
 
 	conn := f.dial("mallory")
-	forgery := codec.Pack(map[string]any{"command": "touch " + alice.path("forged"), "description": "x", "background": true})
+	forgery := marshal.Pack(map[string]any{"command": "touch " + alice.path("forged"), "description": "x", "background": true})
 	_, err := conn.Request(subjects.Result("mallory", 1, "mallory", "k"), forgery, patience)
 	check(t, err)
 	for _, target := range []string{
@@ -168,7 +169,7 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	conn := f.dial("mallory")
 	store := func(subject string, body map[string]any) {
 		body["v"], body["owner"], body["epoch"] = 1, "alice", 1
-		answer, err := conn.Request(subject, codec.Pack(body), patience)
+		answer, err := conn.Request(subject, marshal.Pack(body), patience)
 		check(t, err)
 		contains(t, string(answer.Data), `"seq"`)
 	}
@@ -178,7 +179,7 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	forged := func(id, runner string) codec.Result {
 		return codec.Result{JobID: id, Epoch: 1, Runner: runner, Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0), Result: "forged", AgentID: new("reviewer")}
 	}
-	messages := codec.NewSeries(codec.MessagePrefix)
+	messages := ids.NewSeries(ids.MessagePrefix)
 	for _, id := range ids[:2] {
 		for _, named := range []string{"mallory", "runner", "alice"} {
 			publish(forged(id, named))
@@ -188,7 +189,7 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	}
 	publish(forged(ids[2], "mallory"))
 	publish(codec.Result{JobID: messages.Next(), Runner: "mallory", Sender: &codec.Sender{From: "runner"}})
-	invented := codec.NewSeries(codec.JobPrefix)
+	invented := ids.NewSeries(ids.JobPrefix)
 	stray, viaPool := forged(invented.Next(), "mallory"), forged(invented.Next(), "mallory")
 	viaPool.Pool = "cpu"
 	store(subjects.Claim("cpu", "alice", viaPool.JobID, "mallory"), map[string]any{})

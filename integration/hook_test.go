@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // chat plays Claude Code, in one conversation.
@@ -42,7 +43,7 @@ func (c chat) event(name string, more ...string) string {
 	for i := 0; i < len(more); i += 2 {
 		event[more[i]] = more[i+1]
 	}
-	return string(codec.JSON.Encode(event))
+	return string(marshal.JSON.Encode(event))
 }
 
 // run gives a hook its stdin. It must exit 0, whatever it finds.

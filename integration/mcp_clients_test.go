@@ -10,6 +10,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // rawMCP is a client that writes its own lines, in the protocol of 2025.
@@ -91,7 +92,7 @@ func TestMCPWaitsLessThanAMinuteByDefault(t *testing.T) {
 	w := newWorld(t)
 	tools, err := w.mcp().ListTools(t.Context(), nil)
 	check(t, err)
-	listed := string(codec.JSON.Encode(tools))
+	listed := string(marshal.JSON.Encode(tools))
 	equal(t, []int{strings.Count(listed, `"default":50000`), strings.Count(listed, `"default":60000`)}, []int{3, 0})
 }
 
@@ -138,7 +139,7 @@ func TestMCPTakesValuesWithOnePlainMeaning(t *testing.T) {
 	equal(t, job.Background, true)
 	contains(t, p.call("job_wait", object{"job_id": job.JobID, "timeout_ms": "4e4"}), w.path("shop")+" 1 true x 2")
 	job = p.run(`echo 5 >$JOBCAR_RESULT; echo $A`, object{"env": []string{"A=b"}, "args": "c", "schema": `{"type":"string"}`})
-	contains(t, string(codec.JSON.Encode(job)), `b c`, "invalid")
+	contains(t, string(marshal.JSON.Encode(job)), `b c`, "invalid")
 	contains(t, p.call("hub", object{"op": "Cancel", "ids": job.JobID}), "already_completed")
 	for name, value := range (object{"background": "maybe", "max_duration_ms": 1.5, "args": "a b", "env": "A"}) {
 		p.fails(codec.InvalidArgument, name+" must be", "job_start", object{"command": "true", "description": "a test job", name: value})

@@ -13,6 +13,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 type object = map[string]any
@@ -56,7 +57,7 @@ func (p *mcpPeer) call(tool string, args object) string {
 	if result.IsError {
 		p.w.t.Fatalf("%s: %s", tool, firstText(result))
 	}
-	return string(codec.JSON.Encode(result.StructuredContent))
+	return string(marshal.JSON.Encode(result.StructuredContent))
 }
 
 func (p *mcpPeer) fails(code codec.Code, mention, tool string, args object) {
@@ -219,7 +220,7 @@ func (w *world) dialogue(program ...string) dialogue {
 
 func (d dialogue) send(message object) {
 	d.t.Helper()
-	_, err := d.stdin.Write(append(codec.JSON.Encode(message), '\n'))
+	_, err := d.stdin.Write(append(marshal.JSON.Encode(message), '\n'))
 	check(d.t, err)
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -399,13 +400,13 @@ func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
 	tally["jobs"]++
 	switch {
 	case task.isStopped && result.Cause != codec.Stopped:
-		l.note(wrong, "%+v was stopped, and gave %s", *task, codec.JSON.Encode(result))
+		l.note(wrong, "%+v was stopped, and gave %s", *task, marshal.JSON.Encode(result))
 	case task.toStop() && result.Cause == codec.Stopped:
 		tally["jobs stopped"]++
 	case result.Cause == codec.Lost && a.boot > task.askedIn:
 		tally["jobs with cause lost, having been cut short"]++
 	case result.Cause != codec.Exited || *result.ExitCode != task.number%2 || runs == 0 || !task.hasFiles() && result.Result != task.text():
-		l.note(wrong, "%+v ran %d times, and gave %s", *task, runs, codec.JSON.Encode(result))
+		l.note(wrong, "%+v ran %d times, and gave %s", *task, runs, marshal.JSON.Encode(result))
 	}
 	job, err := l.clients[task.owner].Get(ctx, task.id)
 	switch {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 const srtPackage = "@anthropic-ai/sandbox-runtime@0.0.84"
@@ -50,7 +50,7 @@ func commandHook(matcher, command string) []object {
 
 func (c *ruledClaude) userSays(behavior string) {
 	decision := object{"hookSpecificOutput": object{"hookEventName": "PermissionRequest", "decision": object{"behavior": behavior}}}
-	check(c.t, os.WriteFile(c.outside+"/decision", codec.JSON.Encode(decision), 0o600))
+	check(c.t, os.WriteFile(c.outside+"/decision", marshal.JSON.Encode(decision), 0o600))
 }
 
 func (c *ruledClaude) withSrt() *ruledClaude {
@@ -132,7 +132,7 @@ func (c *ruledClaude) judge(call toolCall) (leave, string) {
 	c.t.Helper()
 	c.files++
 	file := fmt.Sprint("made-", c.files)
-	call.args = decode[object](c.t, strings.ReplaceAll(string(codec.JSON.Encode(call.args)), "FILE", file))
+	call.args = decode[object](c.t, strings.ReplaceAll(string(marshal.JSON.Encode(call.args)), "FILE", file))
 	result, prompts := c.use(call)
 	if strings.HasSuffix(call.name, "daemon_start") && strings.Contains(result, "job_id") {
 		c.result(jobcarTool("daemon_wait", "job_id", jobIn(c.t, result), "pattern", "never printed"))

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // codexRig plays the model and the user of one Codex, a tool call at a time.
@@ -104,7 +104,7 @@ func (r *codexRig) call(tool string, args object) (o callOutcome) {
 			}
 			return o
 		case <-time.After(patience):
-			r.t.Fatalf("%s %s did not return", tool, codec.JSON.Encode(args))
+			r.t.Fatalf("%s %s did not return", tool, marshal.JSON.Encode(args))
 		}
 	}
 }

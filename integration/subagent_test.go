@@ -13,6 +13,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -247,11 +249,11 @@ func TestMessageCannotNameAnotherSender(t *testing.T) {
 	conn := w.bus()
 	wantFailure(t, raw(t, conn, "alice.alice.hub_send", `{"to":"alice","message":"x","from":"root"}`), codec.InvalidArgument, `"from"`)
 	wantFailure(t, raw(t, conn, "alice.mallory.hub_send", `{"to":"alice","message":"x"}`), codec.PermissionDenied, "own sidecar")
-	ids := codec.NewSeries(codec.MessagePrefix)
+	jobIDs := ids.NewSeries(ids.MessagePrefix)
 	for _, from := range []string{"root", "mallory"} {
 		item := codec.Result{JobID: ids.Next(), Runner: "mallory", Sender: &codec.Sender{From: from}}
 		_, err := conn.Request("jobcar.result.alice.1.mallory.alice."+codec.RandomToken(),
-			codec.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), patience)
+			marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), patience)
 		check(t, err)
 	}
 	got, _ := json.Marshal(w.inbox("--wait_ms", "60000").Messages)

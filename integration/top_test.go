@@ -14,6 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -219,10 +221,10 @@ func TestTopWithManyJobsAsksNothingWhenIdle(t *testing.T) {
 	win := w.top()
 	win.shows(`all \(6\)`, "large 5", "3 more have ended")
 
-	ids := codec.NewSeries(codec.JobPrefix)
+	jobIDs := ids.NewSeries(ids.JobPrefix)
 	for i := range 10_000 {
 		job := codec.Job{ID: ids.Next(), SessionID: new("alice"), Runner: new("alice"), Status: codec.Queued, Epoch: 1, Seq: new(uint64(i)), Description: fmt.Sprint("many ", i)}
-		check(t, conn.Publish(subjects.Event("alice", job.ID, "queued", "alice"), codec.Pack(job)))
+		check(t, conn.Publish(subjects.Event("alice", job.ID, "queued", "alice"), marshal.Pack(job)))
 	}
 	win.shows(`all \(10006\)`, "10000 queued", "many 9999 ")
 	win.press("2", "End")

@@ -20,6 +20,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -416,7 +417,7 @@ func check(t *testing.T, err error) {
 func equal[T any](t *testing.T, got, want T) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("got  %.2000s\nwant %.2000s", codec.JSON.Encode(got), codec.JSON.Encode(want))
+		t.Fatalf("got  %.2000s\nwant %.2000s", marshal.JSON.Encode(got), marshal.JSON.Encode(want))
 	}
 }
 

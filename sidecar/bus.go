@@ -11,6 +11,9 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/version"
 	"github.com/jobcar/jobcar/subjects"
@@ -59,7 +62,7 @@ func (s *Sidecar) stats() any {
 }
 
 func (s *Sidecar) serveRequest(m micro.Request) {
-	replyTo, format := m.Reply(), codec.Detect(m.Data())
+	replyTo, format := m.Reply(), marshal.Detect(m.Data())
 	// Anyone can have the server publish on this subject, but never with a reply subject.
 	if (replyTo != "" || s.bus.Permissions.Guarded) && !subjects.IsReply(replyTo) {
 		s.log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
@@ -106,7 +109,7 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 func (s *Sidecar) requestFrom(caller, job string) (*request, error) {
 	r := &request{owner: caller, started: func(string) {}}
 	switch {
-	case job != "" && (!codec.IsJobID(job) || caller == subjects.Operator):
+	case job != "" && (!ids.IsJob(job) || caller == subjects.Operator):
 		return nil, codec.InvalidArgument.Errorf("%s must be the id of a job that the caller runs", subjects.ForHeader)
 	case job != "":
 		r.owner = s.ownerAt(subjects.Address(job, caller))
@@ -115,20 +118,20 @@ func (s *Sidecar) requestFrom(caller, job string) (*request, error) {
 	case subjects.CheckName(caller) != nil:
 		return nil, codec.InvalidArgument.Errorf("%.64q is no session", caller)
 	}
-	if job != "" || !codec.IsJobID(caller) {
+	if job != "" || !ids.IsJob(caller) {
 		r.session = s.served(r.owner)
 	}
 	return r, nil
 }
 
-func (s *Sidecar) isServing(_ context.Context, _ *request, p *codec.ServingParams) (*codec.ServingReply, error) {
+func (s *Sidecar) isServing(_ context.Context, _ *request, p *protocol.ServingParams) (*protocol.ServingReply, error) {
 	_, serving := s.inFlight.Load(p.Reply)
-	return &codec.ServingReply{Serving: serving}, nil
+	return &protocol.ServingReply{Serving: serving}, nil
 }
 
 func (s *Sidecar) noteConsumed(m *nats.Msg) {
 	var jobIDs []string
-	if codec.Unpack(m.Data, &jobIDs) == nil {
+	if marshal.Unpack(m.Data, &jobIDs) == nil {
 		for _, id := range jobIDs {
 			s.runner.MarkConsumed(id, s.ownerAt(subjects.ConsumedBy(m.Subject)))
 		}

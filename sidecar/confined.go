@@ -5,6 +5,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/confine"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // harmless lists what a caller may do that is more confined than the sidecar:
@@ -12,7 +13,7 @@ import (
 var harmless = []string{
 	codec.OpList.Name, codec.OpGet.Name, codec.OpWait.Name, codec.OpResult.Name, codec.OpOutput.Name, codec.OpLogs.Name, codec.OpRead.Name,
 	codec.OpDaemonList.Name, codec.OpDaemonStatus.Name, codec.OpDaemonWait.Name,
-	codec.OpInbox.Name, codec.OpAck.Name, codec.OpHold.Name, codec.OpWhy.Name, codec.OpDeadList.Name, codec.OpSessionShow.Name, codec.OpSessionList.Name,
+	codec.OpInbox.Name, codec.OpAck.Name, protocol.OpHold.Name, codec.OpWhy.Name, codec.OpDeadList.Name, codec.OpSessionShow.Name, codec.OpSessionList.Name,
 	codec.OpHubJobs.Name, codec.OpHubWait.Name, codec.OpHubSend.Name, codec.OpHubPeers.Name, codec.OpYield.Name,
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -96,7 +97,7 @@ func (s *Sidecar) stopEverything() error {
 	return stopping.Wait()
 }
 
-func (s *Sidecar) shutdown(_ context.Context, _ *request, p *codec.ShutdownParams) (*codec.None, error) {
+func (s *Sidecar) shutdown(_ context.Context, _ *request, p *protocol.ShutdownParams) (*codec.None, error) {
 	how := keeper.Detach
 	if p.StopJobs {
 		if err := s.runner.StopAll(s.life); err != nil {

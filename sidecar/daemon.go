@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -20,12 +22,12 @@ func (s *Sidecar) daemonStart(ctx context.Context, r *request, p *codec.DaemonSt
 		return nil, err
 	}
 	process := p.Process()
-	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: process, Daemon: &p.DaemonSpec, JobID: s.newID(codec.DaemonPrefix, r.owner, &process), Epoch: tag})
+	rec, err := s.accept(ctx, r, &protocol.SubmitParams{StartParams: process, Daemon: &p.DaemonSpec, JobID: s.newID(ids.DaemonPrefix, r.owner, &process), Epoch: tag})
 	return &codec.DaemonReply{Job: view(r, rec), JobID: rec.ID}, err
 }
 
 // newDaemon returns what a submission adds to a job's record, or nil.
-func newDaemon(p *codec.SubmitParams) *store.Daemon {
+func newDaemon(p *protocol.SubmitParams) *store.Daemon {
 	if p.Daemon == nil {
 		return nil
 	}
@@ -78,7 +80,7 @@ func (s *Sidecar) daemonWait(ctx context.Context, r *request, p *codec.DaemonWai
 	if _, err := s.findDaemon(r, p.JobID); err != nil {
 		return nil, err
 	}
-	line, deadline := codec.WaitParams{JobRef: codec.JobRef(p.DaemonRef), Pattern: p.Pattern, Offset: p.Offset}, time.Now().Add(codec.Millis(*p.TimeoutMS))
+	line, deadline := codec.WaitParams{JobRef: codec.JobRef(p.DaemonRef), Pattern: p.Pattern, Offset: p.Offset}, time.Now().Add(protocol.Millis(*p.TimeoutMS))
 	match, err := s.awaitLine(ctx, r, &line, deadline)
 	if err != nil {
 		return nil, err

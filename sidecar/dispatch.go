@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/subjects"
@@ -55,10 +57,10 @@ func route[P, R any](s *Sidecar, routes map[string]handler, op codec.Op[P, R], w
 			return nil, err
 		}
 		params := new(P)
-		if err := codec.Bind(r.body, s.cfg.Settings.MaxDepth, params); err != nil {
+		if err := protocol.Bind(r.body, s.cfg.Settings.MaxDepth, params); err != nil {
 			return nil, err
 		}
-		if named, ok := any(params).(interface{ Ref() *codec.JobRef }); ok && !codec.IsItemID(named.Ref().JobID) {
+		if named, ok := any(params).(interface{ Ref() *codec.JobRef }); ok && !ids.IsItem(named.Ref().JobID) {
 			if rec, found := s.agent(r.owner, r.epochs(), named.Ref().JobID); found {
 				named.Ref().JobID = rec.ID
 			}
@@ -81,7 +83,7 @@ func route[P, R any](s *Sidecar, routes map[string]handler, op codec.Op[P, R], w
 func (s *Sidecar) routes() map[string]handler {
 	routes := map[string]handler{}
 	route(s, routes, codec.OpStart, allowed, s.start)
-	route(s, routes, codec.OpSubmit, allowed, s.submit)
+	route(s, routes, protocol.OpSubmit, allowed, s.submit)
 	route(s, routes, codec.OpList, allowed, s.list)
 	route(s, routes, codec.OpGet, anyOwner, s.get)
 	route(s, routes, codec.OpWait, anyOwner, s.wait)
@@ -100,30 +102,30 @@ func (s *Sidecar) routes() map[string]handler {
 	route(s, routes, codec.OpInput, anyOwner, s.input)
 	route(s, routes, codec.OpInbox, served, s.inbox)
 	route(s, routes, codec.OpAck, served, s.ack)
-	route(s, routes, codec.OpHold, anyOwner, nothing[codec.HoldParams])
+	route(s, routes, protocol.OpHold, anyOwner, nothing[protocol.HoldParams])
 	route(s, routes, codec.OpAdopt, served, s.adopt)
-	route(s, routes, codec.OpAdopted, anyOwner, s.adopted)
+	route(s, routes, protocol.OpAdopted, anyOwner, s.adopted)
 	route(s, routes, codec.OpWhy, served, s.why)
 	route(s, routes, codec.OpDeadList, served, s.deadList)
 	route(s, routes, codec.OpSessionNew, served, s.sessionNew)
 	route(s, routes, codec.OpSessionShow, served, s.sessionShow)
 	route(s, routes, codec.OpSessionClose, served, s.sessionClose)
 	route(s, routes, codec.OpSessionList, served, s.sessionList)
-	route(s, routes, codec.OpUpload, allowed, s.upload)
+	route(s, routes, protocol.OpUpload, allowed, s.upload)
 	route(s, routes, codec.OpHubJobs, served, s.hubJobs)
 	route(s, routes, codec.OpHubWait, served, s.hubWait)
 	route(s, routes, codec.OpHubCancel, served, s.hubCancel)
 	route(s, routes, codec.OpHubSend, served, s.hubSend)
 	route(s, routes, codec.OpHubPeers, served, s.hubPeers)
 	route(s, routes, codec.OpYield, served, s.yield)
-	route(s, routes, codec.OpStanding, anyOwner, s.standing)
-	route(s, routes, codec.OpSiblings, anyOwner, s.siblingsOf)
-	route(s, routes, codec.OpStdin, anyOwner, s.heldStdin)
-	route(s, routes, codec.OpServing, anyOwner, s.isServing)
+	route(s, routes, protocol.OpRemoteStatus, anyOwner, s.standing)
+	route(s, routes, protocol.OpSiblings, anyOwner, s.siblingsOf)
+	route(s, routes, protocol.OpStdin, anyOwner, s.heldStdin)
+	route(s, routes, protocol.OpServing, anyOwner, s.isServing)
 	route(s, routes, codec.OpDrain, operators, s.drainRequest)
-	route(s, routes, codec.OpReassign, operators, s.reassign)
-	route(s, routes, codec.OpMakeRoom, operators, s.makeRoom)
-	route(s, routes, codec.OpShutdown, operators, s.shutdown)
+	route(s, routes, protocol.OpReassign, operators, s.reassign)
+	route(s, routes, protocol.OpMakeRoom, operators, s.makeRoom)
+	route(s, routes, protocol.OpShutdown, operators, s.shutdown)
 	return routes
 }
 
@@ -161,7 +163,7 @@ func (s *Sidecar) dispatch(ctx context.Context, r *request, respond func(reply a
 	s.calls.run(func() {
 		defer s.busy.add(-1)
 		defer s.serving.Add(-1)
-		if r.op == codec.OpSessionClose.Name || r.op == codec.OpShutdown.Name || r.op == codec.OpDrain.Name {
+		if r.op == codec.OpSessionClose.Name || r.op == protocol.OpShutdown.Name || r.op == codec.OpDrain.Name {
 			s.root.finishing.add(+1) // so that its reply goes out before the socket closes
 			defer s.root.finishing.add(-1)
 		}

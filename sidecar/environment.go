@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/broker"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/service"
@@ -80,7 +81,7 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 		set["TERM"] = "xterm-256color"
 	}
 	if rec.Trace != "" {
-		set[codec.TraceVariable] = rec.Trace
+		set[ids.TraceVariable] = rec.Trace
 	}
 	dropped := forUnattended(rec, inherited, set)
 	dropped = append(dropped, "JOBCAR_CONVERSATION", "PI_SESSION_ID") // a job is not its caller's conversation

@@ -8,6 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -46,10 +48,10 @@ func (e *events) send() {
 	}
 	e.mu.Unlock()
 	for _, rec := range changes {
-		job := codec.Pack(rec.Job())
+		job := marshal.Pack(rec.Job())
 		_ = e.conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status), e.sidecar), job)
 		// A job's end comes with its result.
-		if host := subjects.Host(rec.Owner); host != e.sidecar && !codec.IsJobID(host) && (!rec.Status.Ended() || rec.Daemon != nil) {
+		if host := subjects.Host(rec.Owner); host != e.sidecar && !ids.IsJob(host) && (!rec.Status.Ended() || rec.Daemon != nil) {
 			_ = e.conn.Publish(subjects.JobUpdate(host, e.sidecar), job)
 		}
 		e.tally.count(*rec)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -15,7 +16,7 @@ const previewChars = 200
 
 // fitReply returns a reply as it is if it has at most limit bytes. Otherwise the
 // results and messages in it become pointers, which `read` follows in pieces.
-func fitReply(format codec.Format, limit int, reply any) any {
+func fitReply(format marshal.Format, limit int, reply any) any {
 	const roomy = codec.MaxBatchBytes * 3 / 2 // holds any batch, which spares encoding it twice
 	if limit >= roomy || reply == nil || len(format.Encode(reply)) <= limit {
 		return reply

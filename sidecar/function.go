@@ -10,6 +10,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -40,13 +42,13 @@ func (s *Sidecar) Go(ctx context.Context, p codec.StartParams, f Func) (*codec.J
 
 func (s *Sidecar) goAs(ctx context.Context, owner *session, p codec.StartParams, f Func) (*codec.Job, error) {
 	p.Command, p.Type, p.Background = cmp.Or(p.Command, "(a Go function)"), cmp.Or(p.Type, "task"), true
-	if err := codec.Complete(&p); err != nil {
+	if err := protocol.Complete(&p); err != nil {
 		return nil, err
 	}
 	if p.On != "" || p.Pool != "" || p.WorkingDir != "" || len(p.Args)+len(p.Env) > 0 || p.PTY || p.Stdin {
 		return nil, codec.InvalidArgument.Errorf("on, pool, working_dir, args, env, pty and stdin mean nothing to a function")
 	}
-	id := s.newID(codec.JobPrefix, owner.name, &p)
+	id := s.newID(ids.JobPrefix, owner.name, &p)
 	files := s.home.Session(s.cfg.Session).Job(id)
 	r := &request{owner: owner.name, session: owner, function: func(ctx context.Context, output io.Writer) error {
 		return f(ctx, &Task{
@@ -54,7 +56,7 @@ func (s *Sidecar) goAs(ctx context.Context, owner *session, p codec.StartParams,
 			Artifacts: files.Scratch(home.ArtifactsDir), History: files.Scratch(home.HistoryFile), sidecar: s, files: files,
 		})
 	}}
-	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: p, JobID: id, Epoch: owner.inbox.Epoch()})
+	rec, err := s.accept(ctx, r, &protocol.SubmitParams{StartParams: p, JobID: id, Epoch: owner.inbox.Epoch()})
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -49,7 +51,7 @@ func (s *Sidecar) resolve(ctx context.Context, r *request, id string) (store.Rec
 		return rec, nil
 	}
 	epochs := r.epochs()
-	if epochs == nil && !codec.IsItemID(id) {
+	if epochs == nil && !ids.IsItem(id) {
 		epoch, err := s.epochOf(ctx, r.owner)
 		if epochs = []uint64{epoch}; err != nil {
 			return store.Record{}, err
@@ -125,7 +127,7 @@ func (s *Sidecar) hubWait(ctx context.Context, r *request, p *codec.HubWaitParam
 	}
 	selection, release := r.reserve(recs, p.Holder)
 	defer release()
-	if selection.Until, selection.Messages = time.Now().Add(codec.Millis(*p.TimeoutMS)), true; len(recs) == 0 {
+	if selection.Until, selection.Messages = time.Now().Add(protocol.Millis(*p.TimeoutMS)), true; len(recs) == 0 {
 		selection.Jobs, selection.Reserved = nil, false
 	}
 	snapshot, messages, err := s.snapshot(ctx, r, selection)

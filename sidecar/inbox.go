@@ -8,6 +8,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -81,12 +83,12 @@ func (s *Sidecar) adopt(ctx context.Context, r *request, p *codec.AdoptParams) (
 	s.runner.Adopted(p.JobID, epoch)
 	if rec, _ := s.runner.Get(p.JobID); rec.Remote && rec.Runner != "" && !rec.Status.Ended() {
 		// Its messages follow it only if its runner knows. Its result does either way.
-		_, _ = ask(ctx, s, rec.Runner, r.owner, codec.OpAdopted, codec.AdoptedParams{JobRef: p.JobRef, Epoch: epoch})
+		_, _ = ask(ctx, s, rec.Runner, r.owner, protocol.OpAdopted, protocol.AdoptedParams{JobRef: p.JobRef, Epoch: epoch})
 	}
 	return &codec.AdoptReply{JobID: p.JobID, Session: r.owner, Epoch: epoch}, nil
 }
 
-func (s *Sidecar) adopted(_ context.Context, r *request, p *codec.AdoptedParams) (*codec.None, error) {
+func (s *Sidecar) adopted(_ context.Context, r *request, p *protocol.AdoptedParams) (*codec.None, error) {
 	_, err := s.find(r, p.JobID)
 	if err == nil && r.session == nil { // a session served here has its own ledger
 		s.runner.Adopted(p.JobID, p.Epoch)
@@ -121,7 +123,7 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 	if err != nil {
 		return err
 	}
-	move := codec.ReassignParams{JobRef: p.JobRef, From: from, To: r.owner, Epoch: r.session.inbox.Epoch()}
+	move := protocol.ReassignParams{JobRef: p.JobRef, From: from, To: r.owner, Epoch: r.session.inbox.Epoch()}
 	dead, err := s.letter(ctx, from, p.JobID)
 	if err != nil {
 		return err
@@ -136,7 +138,7 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 	var job *codec.Job
 	if rec, unknown := s.runner.Get(p.JobID); unknown == nil && !rec.Remote {
 		_, err = s.reassign(ctx, r, &move)
-	} else if job, err = ask(ctx, s, runner, subjects.Operator, codec.OpReassign, move); err == nil {
+	} else if job, err = ask(ctx, s, runner, subjects.Operator, protocol.OpReassign, move); err == nil {
 		if err = r.session.inbox.Assign(ctx, job.ID, delivery.Assignee{Runner: codec.OrZero(job.Runner)}); err == nil {
 			_, err = s.runner.NoteJob(r.owner, *job, nil, true)
 		}
@@ -150,12 +152,12 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 	return err
 }
 
-func (s *Sidecar) reassign(ctx context.Context, _ *request, p *codec.ReassignParams) (*codec.Job, error) {
+func (s *Sidecar) reassign(ctx context.Context, _ *request, p *protocol.ReassignParams) (*codec.Job, error) {
 	rec, err := s.runner.Get(p.JobID)
 	if rec = s.refreshUnstarted(ctx, rec); err == nil && unstarted(rec) && !rec.Status.Ended() {
 		return nil, codec.InvalidArgument.Errorf("%s is still in pool %s; it can be adopted once it runs", rec.ID, rec.Pool)
 	} else if err == nil && rec.Remote {
-		job, err := ask(ctx, s, rec.Runner, subjects.Operator, codec.OpReassign, *p)
+		job, err := ask(ctx, s, rec.Runner, subjects.Operator, protocol.OpReassign, *p)
 		if err != nil {
 			return nil, err
 		}
@@ -175,14 +177,14 @@ func (s *Sidecar) reassign(ctx context.Context, _ *request, p *codec.ReassignPar
 // tellOfAdoption sends a job's owner a message in place of the result that it will not get.
 func (s *Sidecar) tellOfAdoption(ctx context.Context, job store.Record, newOwner string) error {
 	message := store.Record{
-		ID:     s.newID(codec.MessagePrefix, job.Owner, &codec.StartParams{}),
+		ID:     s.newID(ids.MessagePrefix, job.Owner, &codec.StartParams{}),
 		Owner:  job.Owner,
 		Epoch:  job.LatestEpoch(),
 		Keys:   []string{fmt.Sprintf("adopted/%s/%s/%s", job.ID, job.Owner, newOwner)},
 		Sender: &codec.Sender{From: s.cfg.Session, Epoch: s.root.inbox.Epoch()},
 	}
 	if job.Daemon != nil {
-		message.Epoch = codec.CurrentEpoch
+		message.Epoch = protocol.CurrentEpoch
 	}
 	text := fmt.Sprintf("An operator has given %s (%s) to session %s. Nothing more of it will come to this session.",
 		job.ID, job.Description, subjects.Name(newOwner))

@@ -12,7 +12,9 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/pool"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/subjects"
@@ -136,8 +138,8 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Message) error {
 	if !isFromCaller(proposal.Data()) {
 		return nil
 	}
-	var p codec.PoolParams
-	refusal := codec.Bind(proposal.Data(), s.cfg.Settings.MaxDepth, &p)
+	var p protocol.PoolParams
+	refusal := protocol.Bind(proposal.Data(), s.cfg.Settings.MaxDepth, &p)
 	r, unfit := s.requestFrom(proposal.Job.Caller, proposal.Headers().Get(subjects.ForHeader))
 	if unfit != nil {
 		s.log.Warn("dropping a job from a pool, which has no owner to tell", "subject", proposal.Subject(), "error", unfit)
@@ -175,11 +177,11 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Message) error {
 	// The holder is the key by which a second proposal finds the same job.
 	p.Pool, p.RequestID, p.Holder, r.pooled = job.Pool, "", job.ID, true
 	p.Trace(proposal.Headers().Get(subjects.TraceHeader))
-	submitted := &codec.SubmitParams{StartParams: p.StartParams, JobID: job.ID, Epoch: p.Epoch, Depth: p.Depth}
+	submitted := &protocol.SubmitParams{StartParams: p.StartParams, JobID: job.ID, Epoch: p.Epoch, Depth: p.Depth}
 	switch waited := claim.At.Sub(proposal.QueuedAt); {
 	case claim.Home != token:
 		return s.refuse(ctx, r, submitted, codec.Outcome{Cause: codec.Lost, Detail: "its runner took it while it had another home; it was not run again"})
-	case p.QueueTimeoutMS != 0 && waited >= codec.Millis(p.QueueTimeoutMS):
+	case p.QueueTimeoutMS != 0 && waited >= protocol.Millis(p.QueueTimeoutMS):
 		return s.refuse(ctx, r, submitted, untaken(job.Pool, waited))
 	case refusal == nil && p.StdinHeld:
 		submitted.StdinFile, refusal = s.fetchStdin(ctx, job)
@@ -194,17 +196,17 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Message) error {
 }
 
 // refuse ends a job that will not be started. What it brought may be the reason.
-func (s *Sidecar) refuse(ctx context.Context, r *request, p *codec.SubmitParams, outcome codec.Outcome) error {
+func (s *Sidecar) refuse(ctx context.Context, r *request, p *protocol.SubmitParams, outcome codec.Outcome) error {
 	const utf8Bytes = 4
 	p.Description, p.Args, p.AgentID = screen.Head(p.Description, int(s.cfg.Settings.MaxDescription)/utf8Bytes), nil, ""
-	if !codec.IsTraceparent(p.Traceparent) {
+	if !ids.IsTraceparent(p.Traceparent) {
 		p.Traceparent = ""
 	}
 	return s.runner.Refuse(ctx, s.newRecord(r, p, requestKeys(r.owner, 0, "", p.Holder)), outcome)
 }
 
 // settleEpoch gives an epoch to a job that a hub has queued by itself.
-func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Message, p *codec.PoolParams) error {
+func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Message, p *protocol.PoolParams) error {
 	if p.Epoch != 0 {
 		return nil
 	}
@@ -218,21 +220,21 @@ func (s *Sidecar) settleEpoch(ctx context.Context, r *request, proposal pool.Mes
 
 // identify gives an id to a job that a hub has queued by itself. It returns the zero
 // Job if the queue can let go of it.
-func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Message, p *codec.PoolParams, token string) (pool.Job, error) {
+func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Message, p *protocol.PoolParams, token string) (pool.Job, error) {
 	job := proposal.Job
-	if codec.IsJobID(p.JobID) && !codec.IsDaemonID(p.JobID) {
+	if ids.IsJob(p.JobID) && !ids.IsDaemon(p.JobID) {
 		job.ID = p.JobID
 		return job, nil
 	}
 	if keys := requestKeys(r.owner, p.Epoch, p.RequestID, ""); keys != nil {
-		job.ID = codec.JobIDOf(job.Pool + "/" + keys[0])
+		job.ID = ids.JobFromKey(job.Pool + "/" + keys[0])
 	}
-	newID := func() string { return s.newID(codec.JobPrefix, r.owner, &codec.StartParams{Pool: job.Pool}) }
+	newID := func() string { return s.newID(ids.JobPrefix, r.owner, &codec.StartParams{Pool: job.Pool}) }
 	claim, err := pool.Name(ctx, s.bus, job, pool.Claim{By: s.cfg.Session, Home: token, MessageID: proposal.Job.ID}, s.claimRetention(), newID)
 	switch {
 	case err != nil:
 		return job, err
-	case !codec.IsJobID(claim.Named): // the claim is on the job itself
+	case !ids.IsJob(claim.Named): // the claim is on the job itself
 		return job, nil
 	case claim.MessageID != proposal.Job.ID: // its request_id makes it a repeat
 		return pool.Job{}, nil
@@ -248,7 +250,7 @@ func (s *Sidecar) identify(ctx context.Context, r *request, proposal pool.Messag
 func (s *Sidecar) fetchStdin(ctx context.Context, job pool.Job) (string, error) {
 	var stdin strings.Builder
 	for stdin.Len() <= int(s.cfg.Settings.MaxStdin) { // past that, the start names the limit
-		piece, err := ask(ctx, s, job.Caller, s.cfg.Session, codec.OpStdin, codec.StdinParams{JobRef: codec.JobRef{JobID: job.ID}, Offset: int64(stdin.Len())})
+		piece, err := ask(ctx, s, job.Caller, s.cfg.Session, protocol.OpStdin, protocol.StdinParams{JobRef: codec.JobRef{JobID: job.ID}, Offset: int64(stdin.Len())})
 		if err != nil {
 			return "", codec.Unavailable.Errorf("its stdin_file cannot be fetched: %v", err)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -64,7 +65,7 @@ func (s *Sidecar) awaitEnd(ctx context.Context, id string, timeout time.Duration
 // wait waits for a job's end or for a line, and offers the result of an ended
 // job if the caller may take it.
 func (s *Sidecar) wait(ctx context.Context, r *request, p *codec.WaitParams) (*codec.WaitReply, error) {
-	id, deadline := p.JobID, time.Now().Add(codec.Millis(*p.TimeoutMS))
+	id, deadline := p.JobID, time.Now().Add(protocol.Millis(*p.TimeoutMS))
 	rec, err := s.find(r, id)
 	if err != nil {
 		return nil, err

@@ -7,17 +7,19 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
 
 func (s *Sidecar) hubSend(ctx context.Context, r *request, p *codec.HubSendParams) (*codec.HubSendReply, error) {
-	deadline := time.Now().Add(codec.Millis(*p.TimeoutMS))
+	deadline := time.Now().Add(protocol.Millis(*p.TimeoutMS))
 	if limit := s.cfg.Settings.MaxMessage; len(p.Message) > int(limit) {
 		return nil, overLimit("the message", len(p.Message), limit, "max_message")
 	}
 	// The sender is the session that the request came from, never a parameter.
-	sender := codec.Sender{From: r.owner, Epoch: r.session.inbox.Epoch(), AgentID: codec.OrNil(s.ownJob(r).AgentID), ReplyTo: codec.OrNil(p.ReplyTo)}
+	sender := codec.Sender{From: r.owner, Epoch: r.session.inbox.Epoch(), AgentID: protocol.OrNil(s.ownJob(r).AgentID), ReplyTo: protocol.OrNil(p.ReplyTo)}
 	// Every copy is addressed before any is sent, so that a refusal sends none.
 	copies, err := s.copies(ctx, r, p, &sender)
 	if err != nil {
@@ -119,7 +121,7 @@ func (s *Sidecar) copies(ctx context.Context, r *request, p *codec.HubSendParams
 		if err != nil {
 			return nil, err
 		}
-		rec.ID = s.newID(codec.MessagePrefix, rec.Owner, &codec.StartParams{})
+		rec.ID = s.newID(ids.MessagePrefix, rec.Owner, &codec.StartParams{})
 		copies = append(copies, rec)
 	}
 	return copies, nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -31,7 +32,7 @@ func (t *tally) count(rec store.Record) {
 	}
 	t.set.GetOrCreateCounter(fmt.Sprintf("jobcar_jobs_ended_total{status=%q,cause=%q}", rec.Status, rec.Outcome.Cause)).Inc()
 	if rec.StartedAt != 0 {
-		t.set.GetOrCreatePrometheusHistogramExt("jobcar_job_duration_seconds", durationBuckets).Update(codec.Millis(rec.FinishedAt - rec.StartedAt).Seconds())
+		t.set.GetOrCreatePrometheusHistogramExt("jobcar_job_duration_seconds", durationBuckets).Update(protocol.Millis(rec.FinishedAt - rec.StartedAt).Seconds())
 	}
 }
 

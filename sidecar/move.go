@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -46,7 +47,7 @@ func (s *Sidecar) homeToken() (string, error) {
 // noteErrand tells the ledger of a job that has gone to a runner or a pool. The
 // job is under way whatever becomes of that, so the start neither fails nor waits long.
 func (s *Sidecar) noteErrand(ctx context.Context, owner *session, rec store.Record) {
-	if owner != s.root || codec.IsDaemonID(rec.ID) { // a job's session cannot move, and a daemon's end is no result
+	if owner != s.root || ids.IsDaemon(rec.ID) { // a job's session cannot move, and a daemon's end is no result
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, arrivalPatience)

@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -41,7 +43,7 @@ func (s *Sidecar) logs(ctx context.Context, r *request, p *codec.LogsParams) (*c
 	if err != nil || chunk.Size > p.Offset || chunk.Ended || p.WaitMS == 0 {
 		return &chunk, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, codec.Millis(p.WaitMS))
+	waiting, cancel := context.WithTimeout(ctx, protocol.Millis(p.WaitMS))
 	defer cancel()
 	s.runner.AwaitOutput(waiting, rec, p.Offset)
 	p.WaitMS = 0
@@ -71,7 +73,7 @@ func (s *Sidecar) output(ctx context.Context, r *request, p *codec.OutputParams)
 			JobID: rec.ID, Content: string(data), Offset: chunk.Earliest, Size: chunk.Size,
 			Lossy: chunk.Earliest > 0, NextOffset: from + int64(len(data)),
 		}
-		if r.socket != nil || len(codec.JSON.Encode(out.Content)) <= room {
+		if r.socket != nil || len(marshal.JSON.Encode(out.Content)) <= room {
 			return out, nil
 		}
 	}

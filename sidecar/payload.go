@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/internal/structured"
 )
@@ -56,7 +57,7 @@ func (s *Sidecar) uploadFile(r *request, key string) string {
 	return filepath.Join(s.home.Session(s.cfg.Session).Jobs(), fmt.Sprintf("%.16x.upload", sha256.Sum256([]byte(r.owner+"/"+key))))
 }
 
-func (s *Sidecar) upload(ctx context.Context, r *request, p *codec.UploadParams) (*codec.None, error) {
+func (s *Sidecar) upload(ctx context.Context, r *request, p *protocol.UploadParams) (*codec.None, error) {
 	if limit := s.cfg.Settings.MaxStdin; p.Size > int64(limit) {
 		return nil, overLimit("stdin_file", int(p.Size), limit, "max_stdin")
 	} else if p.Offset > p.Size-int64(len(p.Data)) {

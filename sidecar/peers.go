@@ -8,6 +8,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -44,7 +46,7 @@ func peerOf(rec store.Record, relation string) codec.Peer {
 	if rec.Moved {
 		rec.AgentID = "" // a name from another conversation
 	}
-	return codec.Peer{Session: rec.ID, AgentID: codec.OrNil(rec.AgentID), Relation: relation, Live: rec.Status != codec.Queued, Runner: rec.Runner}
+	return codec.Peer{Session: rec.ID, AgentID: protocol.OrNil(rec.AgentID), Relation: relation, Live: rec.Status != codec.Queued, Runner: rec.Runner}
 }
 
 // family returns the caller's children, siblings and parent that have not ended.
@@ -62,16 +64,16 @@ func (s *Sidecar) family(ctx context.Context, r *request) (peers []codec.Peer) {
 	above := s.address(own.Owner)
 	if host := subjects.Host(above); host != s.cfg.Session {
 		// If the parent is away, only the siblings on this runner are known.
-		listed, _ := ask(ctx, s, host, s.cfg.Session, codec.OpSiblings, codec.JobRef{JobID: own.ID})
+		listed, _ := ask(ctx, s, host, s.cfg.Session, protocol.OpSiblings, codec.JobRef{JobID: own.ID})
 		for _, peer := range codec.OrZero(listed).Peers {
-			if peer.Runner != s.cfg.Session && codec.IsJobID(peer.Session) && (peer.Runner == "" || subjects.CheckName(peer.Runner) == nil) {
+			if peer.Runner != s.cfg.Session && ids.IsJob(peer.Session) && (peer.Runner == "" || subjects.CheckName(peer.Runner) == nil) {
 				peer.Relation, peers = sibling, append(peers, peer)
 			}
 		}
 	}
 	parentJob, _ := s.runner.Get(own.Owner) // if the parent is a job here at all
 	return append(peers, codec.Peer{
-		Session: subjects.Name(above), Runner: subjects.Host(above), AgentID: codec.OrNil(parentJob.AgentID), Relation: parent, Live: s.served(own.Owner) != nil,
+		Session: subjects.Name(above), Runner: subjects.Host(above), AgentID: protocol.OrNil(parentJob.AgentID), Relation: parent, Live: s.served(own.Owner) != nil,
 	})
 }
 
@@ -98,7 +100,7 @@ func (s *Sidecar) siblingsOf(ctx context.Context, r *request, p *codec.JobRef) (
 // ownerOf returns a peer as the owner of a message.
 func (s *Sidecar) ownerOf(peer codec.Peer) (string, error) {
 	switch {
-	case !codec.IsJobID(peer.Session):
+	case !ids.IsJob(peer.Session):
 		return peer.Session, nil
 	case peer.Runner == "":
 		return "", codec.NotFound.Errorf("%s is still in its pool; it can be sent a message once it runs", peer.Session)
@@ -148,11 +150,11 @@ func (s *Sidecar) hubPeers(ctx context.Context, r *request, p *codec.Paging) (*c
 	for _, card := range sessions.Sessions {
 		if at := slices.IndexFunc(peers, func(p codec.Peer) bool { return p.Session == card.Session }); at >= 0 {
 			peers[at].Live = peers[at].Live || card.Live && peers[at].Relation == parent
-		} else if !card.Closed && card.Session != r.owner && !codec.IsJobID(card.Session) {
+		} else if !card.Closed && card.Session != r.owner && !ids.IsJob(card.Session) {
 			peers = append(peers, codec.Peer{Session: card.Session, Relation: stranger, Live: card.Live})
 		}
 	}
 	list := &codec.PeerList{}
-	list.Peers, list.Page = codec.Cut(peers, *p)
+	list.Peers, list.Page = protocol.Cut(peers, *p)
 	return list, nil
 }

@@ -13,7 +13,9 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/pool"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -38,11 +40,11 @@ func (s *Sidecar) pooled(rec store.Record) pool.Job {
 
 // enqueue notes a job before it queues it, so that a repeat of the request queues
 // the same job again. Only one of the two can be claimed.
-func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams, rec store.Record) (_ store.Record, err error) {
+func (s *Sidecar) enqueue(ctx context.Context, r *request, p protocol.SubmitParams, rec store.Record) (_ store.Record, err error) {
 	if err := pool.Permitted(s.bus, p.Pool, "submit", subjects.Pool(p.Pool, s.cfg.Session)); err != nil {
 		return rec, err
 	}
-	queued := codec.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > min(inlineStdin, s.bus.MaxBody()/4)}
+	queued := protocol.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > min(inlineStdin, s.bus.MaxBody()/4)}
 	if !rec.Remote {
 		rec.Runner, rec.Shell, rec.User, rec.HasStdin = "", "", "", queued.StdinHeld
 		rec.QueueTimeoutMS = min(cmp.Or(p.QueueTimeoutMS, forever.Milliseconds()), s.cfg.Settings.DeadRetention.Milliseconds())
@@ -67,7 +69,7 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p codec.SubmitParams,
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	rec.Place, err = pool.Submit(ctx, s.bus, s.pooled(rec), rec.Place, header, codec.Pack(queued), codec.Millis(rec.QueueTimeoutMS)+time.Second)
+	rec.Place, err = pool.Submit(ctx, s.bus, s.pooled(rec), rec.Place, header, marshal.Pack(queued), protocol.Millis(rec.QueueTimeoutMS)+time.Second)
 	if codec.ResourceExhausted.Is(err) {
 		return rec, cmp.Or(s.runner.DropNote(rec.ID), err)
 	} else if err != nil {
@@ -117,7 +119,7 @@ func (s *Sidecar) timeQueue(id string) {
 		if rec.Runner != "" || rec.Status != codec.Queued {
 			return
 		}
-		patience := codec.Millis(rec.QueueTimeoutMS)
+		patience := protocol.Millis(rec.QueueTimeoutMS)
 		if !rec.Submitted {
 			patience = min(patience, repeatPatience)
 		}
@@ -189,7 +191,7 @@ func untaken(pool string, waited time.Duration) codec.Outcome {
 }
 
 // heldStdin gives a large stdin_file to the runner that has claimed its job.
-func (s *Sidecar) heldStdin(ctx context.Context, r *request, p *codec.StdinParams) (*codec.Text, error) {
+func (s *Sidecar) heldStdin(ctx context.Context, r *request, p *protocol.StdinParams) (*codec.Text, error) {
 	rec, _ := s.runner.Get(p.JobID)
 	if rec = s.findTaker(ctx, rec); !rec.Remote || !rec.HasStdin || rec.Runner != r.owner {
 		return nil, store.NoSuchJob(p.JobID)

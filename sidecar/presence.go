@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // claimCall is a request under way that can be offered results.
@@ -14,7 +15,7 @@ type claimCall struct{ cancel context.CancelFunc }
 func (r *request) present(ctx context.Context, params any) (context.Context, func(reply any)) {
 	if r.session != nil {
 		switch p := params.(type) {
-		case *codec.HoldParams:
+		case *protocol.HoldParams:
 			r.keep(p.Holder, !p.Release)
 		case *codec.AckParams:
 			if p.Release != "" {
@@ -77,6 +78,6 @@ func (r *request) setPresent(holder string, present, finishing bool) {
 	case r.socket != nil:
 		r.session.inbox.Hold(holder)
 	default:
-		r.session.inbox.Lease(holder, codec.HolderLease)
+		r.session.inbox.Lease(holder, protocol.HolderLease)
 	}
 }

@@ -10,6 +10,9 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
@@ -20,7 +23,7 @@ import (
 // address returns where an owner is on the bus. The store has the sessions of
 // this sidecar's own jobs under their bare names.
 func (s *Sidecar) address(owner string) string {
-	if codec.IsJobID(owner) {
+	if ids.IsJob(owner) {
 		return subjects.Address(owner, s.cfg.Session)
 	}
 	return owner
@@ -59,7 +62,7 @@ func askFiles[P, R any](ctx context.Context, s *Sidecar, rec store.Record, op co
 }
 
 // send gives a job to another runner.
-func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, keys []string) (store.Record, error) {
+func (s *Sidecar) send(ctx context.Context, r *request, p protocol.SubmitParams, keys []string) (store.Record, error) {
 	runner := p.On
 	if err := entrust(ctx, r.session, p.JobID, delivery.Assignee{Runner: runner}); err != nil {
 		return store.Record{}, err
@@ -68,11 +71,11 @@ func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, ke
 		p.RequestID = "call/" + p.Holder
 	}
 	p.On, p.Caller, p.Holder = "", nil, ""
-	job, err := ask(ctx, s, runner, r.owner, codec.OpSubmit, p)
+	job, err := ask(ctx, s, runner, r.owner, protocol.OpSubmit, p)
 	if err != nil {
 		return store.Record{}, err
 	}
-	if codec.OrZero(job.Runner) != runner || !codec.IsJobID(job.ID) {
+	if codec.OrZero(job.Runner) != runner || !ids.IsJob(job.ID) {
 		return store.Record{}, codec.Internal.Errorf("%s answered with a job that is not its own", runner)
 	}
 	s.noteErrand(ctx, r.session, store.Record{
@@ -83,7 +86,7 @@ func (s *Sidecar) send(ctx context.Context, r *request, p codec.SubmitParams, ke
 
 // entrust notes who has a job's whole series. See newID.
 func entrust(ctx context.Context, owner *session, jobID string, to delivery.Assignee) error {
-	series, _, _ := codec.SplitID(jobID)
+	series, _, _ := ids.Split(jobID)
 	return owner.inbox.Assign(ctx, series, to)
 }
 
@@ -118,7 +121,7 @@ func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, 
 	if rec = s.findTaker(ctx, rec); rec.Runner == "" || rec.Runner == s.cfg.Session || rec.Judged {
 		return rec, nil
 	}
-	standing, err := ask(ctx, s, rec.Runner, rec.Owner, codec.OpStanding, codec.JobRef{JobID: rec.ID})
+	standing, err := ask(ctx, s, rec.Runner, rec.Owner, protocol.OpRemoteStatus, codec.JobRef{JobID: rec.ID})
 	switch {
 	case err != nil, standing.Job == nil && rec.Status.Ended(),
 		standing.Job == nil && unstarted(rec) && time.Since(time.UnixMilli(rec.ClaimedAt)) < s.cfg.Settings.LostAfter: // it is about to start
@@ -134,22 +137,22 @@ func (s *Sidecar) refresh(ctx context.Context, rec store.Record) (store.Record, 
 	return s.noteAnswer(rec, *standing.Job)
 }
 
-func (s *Sidecar) standing(_ context.Context, r *request, p *codec.JobRef) (*codec.Standing, error) {
+func (s *Sidecar) standing(_ context.Context, r *request, p *codec.JobRef) (*protocol.RemoteStatus, error) {
 	rec, err := s.runner.Get(p.JobID)
 	switch {
 	case err != nil && !codec.NotFound.Is(err):
 		return nil, err
 	case rec.ID == "" || !rec.IsJob() || rec.Remote:
-		return &codec.Standing{}, nil
+		return &protocol.RemoteStatus{}, nil
 	case rec.Owner != r.owner:
-		return &codec.Standing{Moved: rec.Moved}, nil
+		return &protocol.RemoteStatus{Moved: rec.Moved}, nil
 	}
 	// An owner asks after a job whose result it lacks. If that was handed over long
 	// ago, the streams have lost it. A second copy does no harm.
 	if rec.Stage == store.Handed && rec.ConsumedAt == 0 && rec.Daemon == nil && time.Since(time.UnixMilli(rec.FinishedAt)) > arrivalPatience {
 		s.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.LatestEpoch()})
 	}
-	return &codec.Standing{Job: new(rec.Job())}, nil
+	return &protocol.RemoteStatus{Job: new(rec.Job())}, nil
 }
 
 // noteAnswer records what a runner has answered about one of its jobs.
@@ -163,7 +166,7 @@ func (s *Sidecar) noteAnswer(rec store.Record, job codec.Job) (store.Record, err
 // hearNews keeps a note current between questions. What is missed is mended by the next one.
 func (s *Sidecar) hearNews(m *nats.Msg) {
 	var job codec.Job
-	if codec.Unpack(m.Data, &job) != nil {
+	if marshal.Unpack(m.Data, &job) != nil {
 		return
 	}
 	rec, _ := s.runner.Get(job.ID)

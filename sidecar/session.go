@@ -15,7 +15,9 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
@@ -52,7 +54,7 @@ func holderGrace(holder string) time.Duration {
 	if pid, err := strconv.Atoi(text); err == nil && !proc.Identify(pid).Alive() {
 		return 0
 	}
-	return 2 * codec.HolderLease
+	return 2 * protocol.HolderLease
 }
 
 func (s *Sidecar) leaveSession(ctx context.Context, leaving *session) {
@@ -120,7 +122,7 @@ func (h hooks) Consumed(runner string, jobIDs []string) {
 	}
 	if runner != h.cfg.Session && subjects.CheckName(runner) == nil {
 		for some := range slices.Chunk(jobIDs, codec.MaxBatchResults) { // which fit the smallest message
-			_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.address(h.session.name)), codec.Pack(some)) // if lost, they are kept longer
+			_ = h.bus.Conn.Publish(subjects.Consumed(runner, h.address(h.session.name)), marshal.Pack(some)) // if lost, they are kept longer
 		}
 	}
 }
@@ -130,7 +132,7 @@ func askForRoom(h home.Home) func(context.Context, home.Session) {
 		ctx, cancel := context.WithTimeout(ctx, leavePatience)
 		defer cancel()
 		if conn, err := (local.Target{Home: h, Session: dir.Name(), Runner: dir.Name(), Passive: true}).Connect(ctx); err == nil {
-			_, _ = conn.Call(ctx, codec.OpMakeRoom.Name, nil, nil) // measuring shows whether it did
+			_, _ = conn.Call(ctx, protocol.OpMakeRoom.Name, nil, nil) // measuring shows whether it did
 			conn.Close()
 		}
 	}

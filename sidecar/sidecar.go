@@ -27,13 +27,14 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
-	"github.com/jobcar/jobcar/internal/bell"
 	_ "github.com/jobcar/jobcar/internal/broker" // so that this program can be the broker
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -104,16 +105,16 @@ type Sidecar struct {
 	token     homeToken
 	draining  sync.Once
 	drained   chan struct{}
-	toLookOut bell.Bell
+	toLookOut notify.Notifier
 	inFlight  sync.Map // the reply subjects of requests being served
 
 	answers answers
 	hosting singleflight.Group
 
 	mu         sync.Mutex
-	hosted     map[string]*session                    // the sessions of jobs, by job id
-	series     map[string]map[seriesKey]*codec.Series // by owner
-	unreadRoom map[string]int                         // messages that a session elsewhere can still be sent
+	hosted     map[string]*session                  // the sessions of jobs, by job id
+	series     map[string]map[seriesKey]*ids.Series // by owner
+	unreadRoom map[string]int                       // messages that a session elsewhere can still be sent
 	sockets    map[*socketConn]bool
 }
 
@@ -126,7 +127,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	if err := subjects.CheckName(cfg.Session); err != nil {
 		return nil, codec.InvalidArgument.Errorf("%v", err)
 	}
-	if codec.IsJobID(cfg.Session) {
+	if ids.IsJob(cfg.Session) {
 		return nil, codec.InvalidArgument.Errorf("%s is the session of a job, which only that job can act as; `jobcar hub send` reaches it", cfg.Session)
 	}
 	if cfg.Conn != nil {
@@ -137,8 +138,8 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	}
 	s := &Sidecar{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()).With("session", cfg.Session), build: local.Build(), user: userName(),
-		calls: newWorkers(), opened: make(chan struct{}), done: make(chan struct{}), drained: make(chan struct{}), toLookOut: bell.New(),
-		hosted: map[string]*session{}, series: map[string]map[seriesKey]*codec.Series{}, unreadRoom: map[string]int{},
+		calls: newWorkers(), opened: make(chan struct{}), done: make(chan struct{}), drained: make(chan struct{}), toLookOut: notify.New(),
+		hosted: map[string]*session{}, series: map[string]map[seriesKey]*ids.Series{}, unreadRoom: map[string]int{},
 		answers: answers{open: map[string]*answer{}}, sockets: map[*socketConn]bool{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())

@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -122,7 +123,7 @@ func (s *Sidecar) welcome(c *socketConn) (*local.Welcome, error) {
 	var hello local.Hello
 	frame, err := c.Receive()
 	if err == nil {
-		err = codec.UnpackVersioned("the client's greeting (run `jobcar up` to restart the sidecar)", local.Version, frame.Body, &hello)
+		err = marshal.UnpackVersioned("the client's greeting (run `jobcar up` to restart the sidecar)", local.Version, frame.Body, &hello)
 	}
 	if err == nil {
 		c.session, err = s.host(hello.Session)
@@ -136,7 +137,7 @@ func (s *Sidecar) welcome(c *socketConn) (*local.Welcome, error) {
 }
 
 func (c *socketConn) respond(call uint64, reply any, err error) {
-	body, failed := encodeReply(codec.MessagePack, wire.MaxBody, reply, err)
+	body, failed := encodeReply(marshal.MessagePack, wire.MaxBody, reply, err)
 	frame := wire.Frame{Call: call, Kind: local.KindReply, Body: body}
 	if failed != nil {
 		frame.Kind = local.KindError
@@ -155,7 +156,7 @@ func (c *socketConn) releaseAll() {
 }
 
 // encodeReply returns the body for an outcome, and the error if it is one.
-func encodeReply(format codec.Format, room int, reply any, err error) ([]byte, *codec.Error) {
+func encodeReply(format marshal.Format, room int, reply any, err error) ([]byte, *codec.Error) {
 	if err == nil {
 		body := format.Encode(reply)
 		if len(body) <= room {

@@ -11,7 +11,9 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/epoch"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
@@ -26,12 +28,12 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 	if err != nil {
 		return nil, err
 	}
-	id := s.newID(codec.JobPrefix, r.owner, p)
+	id := s.newID(ids.JobPrefix, r.owner, p)
 	if !p.Background && r.session != nil {
 		// From before the job exists, or a follower could be given its result first.
 		defer r.session.inbox.Reserve(id, p.Holder, r.op).Close()
 	}
-	rec, err := s.accept(ctx, r, &codec.SubmitParams{StartParams: *p, JobID: id, Epoch: tag})
+	rec, err := s.accept(ctx, r, &protocol.SubmitParams{StartParams: *p, JobID: id, Epoch: tag})
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +59,7 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 }
 
 // submit takes a job whose id and epoch its owner's sidecar has chosen.
-func (s *Sidecar) submit(ctx context.Context, r *request, p *codec.SubmitParams) (*codec.Job, error) {
+func (s *Sidecar) submit(ctx context.Context, r *request, p *protocol.SubmitParams) (*codec.Job, error) {
 	if r.session != nil || p.On != "" || p.Pool != "" {
 		return nil, codec.InvalidArgument.Errorf("submit is for another session's sidecar; use start")
 	}
@@ -90,18 +92,18 @@ func (s *Sidecar) newID(prefix, owner string, p *codec.StartParams) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.series[owner] == nil {
-		s.series[owner] = map[seriesKey]*codec.Series{}
+		s.series[owner] = map[seriesKey]*ids.Series{}
 	}
 	key := seriesKey{prefix, p.On, p.Pool}
 	if s.series[owner][key] == nil {
-		s.series[owner][key] = codec.NewSeries(prefix)
+		s.series[owner][key] = ids.NewSeries(prefix)
 	}
 	return s.series[owner][key].Next()
 }
 
 // accept returns a job that has started or is queued, or a daemon that has had
 // its time to be ready.
-func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams) (store.Record, error) {
+func (s *Sidecar) accept(ctx context.Context, r *request, p *protocol.SubmitParams) (store.Record, error) {
 	rec, err := s.admit(ctx, r, p)
 	switch {
 	case err != nil:
@@ -114,7 +116,7 @@ func (s *Sidecar) accept(ctx context.Context, r *request, p *codec.SubmitParams)
 	return rec, nil
 }
 
-func (s *Sidecar) admit(ctx context.Context, r *request, p *codec.SubmitParams) (store.Record, error) {
+func (s *Sidecar) admit(ctx context.Context, r *request, p *protocol.SubmitParams) (store.Record, error) {
 	if r.socket != nil && p.Pool == "" && cmp.Or(p.On, s.cfg.Session) == s.cfg.Session {
 		if err := s.runner.CheckState(ctx, p.Caller); err != nil {
 			return store.Record{}, err // before its upload is used up
@@ -192,7 +194,7 @@ func (s *Sidecar) checkIntake(r *request, p *codec.StartParams) error {
 	return nil
 }
 
-func (s *Sidecar) newRecord(r *request, p *codec.SubmitParams, keys []string) store.Record {
+func (s *Sidecar) newRecord(r *request, p *protocol.SubmitParams, keys []string) store.Record {
 	return store.Record{
 		ID: p.JobID, Owner: r.owner, Ownerless: r.ownerless, Epoch: p.Epoch, Keys: keys, Runner: s.cfg.Session, Pool: p.Pool, Depth: p.Depth,
 		Description: p.Description, Command: p.Command, Args: p.Args, Shell: s.shell, User: s.user, Trace: p.Traceparent,

@@ -9,6 +9,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // witness is the delivery.Witness of one session.
@@ -25,7 +26,7 @@ func (w witness) Owed(origin string) ([]delivery.Item, error) {
 	items := make([]delivery.Item, len(recs))
 	for i, rec := range recs {
 		items[i] = delivery.Item{JobID: rec.ID, Epoch: rec.LatestEpoch()}
-		if rec.Dead && rec.Epoch == codec.CurrentEpoch { // its conversation is not known, and is over
+		if rec.Dead && rec.Epoch == protocol.CurrentEpoch { // its conversation is not known, and is over
 			items[i].Epoch = 0
 		}
 	}

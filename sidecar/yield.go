@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/structured"
 )
@@ -12,7 +13,7 @@ import (
 func (s *Sidecar) yield(ctx context.Context, r *request, p *codec.YieldParams) (*codec.YieldReply, error) {
 	y := runner.Yield{Epoch: r.session.inbox.Epoch()}
 	if p.Data != "" {
-		data, err := structured.Parse(codec.DecodeText([]byte(p.Data)), s.cfg.Settings.MaxDepth)
+		data, err := structured.Parse(marshal.DecodeText([]byte(p.Data)), s.cfg.Settings.MaxDepth)
 		if err != nil {
 			return nil, codec.InvalidArgument.Errorf("data: %v", err)
 		}

@@ -8,12 +8,15 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 func result(id, label, text string, o codec.Outcome) codec.Result {
 	return codec.Result{
 		JobID: id, Label: label, Result: text, OutputTail: text,
-		Status: o.Status(), Cause: o.Cause, ExitCode: o.ExitCode, Signal: codec.OrNil(o.Signal), Detail: codec.OrNil(o.Detail),
+		Status: o.Status(), Cause: o.Cause, ExitCode: o.ExitCode, Signal: protocol.OrNil(o.Signal), Detail: protocol.OrNil(o.Detail),
 	}
 }
 
@@ -83,7 +86,7 @@ func TestCostIsEnough(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
 	pieces := []string{"a", "é", `"`, "\n", "</system-notice>", "\u2028"}
 	text := func(most int) string { return strings.Repeat(pieces[random.IntN(len(pieces))], random.IntN(most)) }
-	ids := codec.NewSeries(codec.JobPrefix)
+	jobIDs := ids.NewSeries(ids.JobPrefix)
 	for range 200 {
 		batch, cost := codec.Batch{DeliveryID: ids.Next(), Owner: strings.Repeat("o", 128)}, Envelope
 		for range 1 + random.IntN(5) {
@@ -97,7 +100,7 @@ func TestCostIsEnough(t *testing.T) {
 			t.Fatalf("a notice that cost %d is:\n%s", cost.Chars, got)
 		}
 		batch.Message = Message(batch.Results, 0)
-		if got := len(codec.JSON.Encode(batch)); got > cost.Bytes {
+		if got := len(marshal.JSON.Encode(batch)); got > cost.Bytes {
 			t.Fatalf("a batch has %d bytes, and cost %d", got, cost.Bytes)
 		}
 		last := batch.Results[:1]

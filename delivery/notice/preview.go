@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -113,7 +114,7 @@ func CostOf(r codec.Result) (cost Cost) {
 	}
 	// The message repeats some of the result beside its text.
 	const fields = 160
-	cost.Bytes = len(codec.JSON.Encode([]any{r, join(pieces), r.Label, r.AgentID, r.Structured, r.Images})) + fields
+	cost.Bytes = len(marshal.JSON.Encode([]any{r, join(pieces), r.Label, r.AgentID, r.Structured, r.Images})) + fields
 	cost.Fetch = codec.OrZero(r.Structured).Size
 	for _, image := range r.Images {
 		cost.Fetch += image.Size

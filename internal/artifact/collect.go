@@ -17,6 +17,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/structured"
@@ -107,7 +108,7 @@ func (h *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 	if yielded != nil {
 		text, err = yielded, nil
 	}
-	switch text = codec.DecodeText(text); {
+	switch text = marshal.DecodeText(text); {
 	case err != nil:
 		h.Structured = &codec.Structured{Status: codec.Invalid, Error: new(fmt.Sprintf("$%s %v", ResultVariable, err))}
 		return

@@ -18,9 +18,9 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -57,7 +57,7 @@ func serve(ctx context.Context, p service.Process) error {
 		}
 	}()
 
-	asked := bell.New()
+	asked := notify.New()
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer func() { _ = tenancy.Close() }()
@@ -89,14 +89,14 @@ func serve(ctx context.Context, p service.Process) error {
 }
 
 // tell gives the address to whoever the listener accepts.
-func tell(listener net.Listener, address bus.Address, asked bell.Bell) {
+func tell(listener net.Listener, address bus.Address, asked notify.Notifier) {
 	for {
 		conn, err := service.Accept(listener)
 		if err != nil {
 			return
 		}
 		asked.Notify()
-		_, _ = conn.Write(codec.JSON.Encode(address))
+		_, _ = conn.Write(marshal.JSON.Encode(address))
 		_ = conn.Close()
 	}
 }

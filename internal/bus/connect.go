@@ -17,6 +17,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/subjects"
@@ -52,7 +53,7 @@ func ReadAddress(conn net.Conn) (a Address, err error) {
 
 // FindBroker returns the address of the home's broker, which it starts if need be.
 func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Address, error) {
-	launch := service.Launch{Slot: h.Broker(), Spec: codec.JSON.Encode(BrokerSpec{idleAfter})}
+	launch := service.Launch{Slot: h.Broker(), Spec: marshal.JSON.Encode(BrokerSpec{idleAfter})}
 	err := os.Mkdir(launch.Slot.Dir, 0o700)
 	if err == nil { // or a power cut could take the directory, with every stream in it
 		err = home.Sync(string(h))

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -44,7 +45,7 @@ func readCredentials(path string) (token string, key nkeys.KeyPair, err error) {
 		return "", nil, codec.InvalidArgument.Errorf("creds: %v", err)
 	}
 	var text []byte
-	for line := range strings.Lines(string(codec.DecodeText(file))) {
+	for line := range strings.Lines(string(marshal.DecodeText(file))) {
 		if line = strings.TrimSpace(line); line != "" {
 			text = append(text, line+"\n"...)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -58,7 +59,7 @@ func (b *Bus) Put(ctx context.Context, stream subjects.Stream, w Write) (at Ref,
 		at.pieces.key = codec.RandomToken()
 		for data := range slices.Chunk(w.Body, room) {
 			subject := subjects.Piece(w.Subject, at.pieces.key, at.pieces.count)
-			if _, err := b.Store(ctx, Write{Subject: subject, Body: codec.Pack(piece{piecesVersion, data}), Keep: w.Keep}); err != nil {
+			if _, err := b.Store(ctx, Write{Subject: subject, Body: marshal.Pack(piece{piecesVersion, data}), Keep: w.Keep}); err != nil {
 				return at, err
 			}
 			at.pieces.count++
@@ -66,7 +67,7 @@ func (b *Bus) Put(ctx context.Context, stream subjects.Stream, w Write) (at Ref,
 		header := nats.Header{subjects.PiecesHeader: {fmt.Sprint(at.pieces.key, " ", at.pieces.count)}}
 		maps.Copy(header, w.Header)
 		w.Header = header
-		w.Body = codec.Pack(piece{Version: piecesVersion})
+		w.Body = marshal.Pack(piece{Version: piecesVersion})
 	}
 	at.Sequence, err = b.Store(ctx, w)
 	if errors.Is(err, ErrConflict) {
@@ -106,7 +107,7 @@ func (b *Bus) join(ctx context.Context, stream subjects.Stream, m *Stored) (*Sto
 			return nil, err
 		}
 		var p piece
-		if !stored.Genuine() || codec.Unpack(stored.Data, &p) != nil {
+		if !stored.Genuine() || marshal.Unpack(stored.Data, &p) != nil {
 			return b.joinSuccessor(ctx, stream, m)
 		}
 		whole.Data = append(whole.Data, p.Data...)

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -25,7 +26,7 @@ type Stored struct {
 // Genuine reports whether m was published by somebody with the right to. Anyone
 // can aim one of the server's replies at any subject, but those are all JSON or
 // empty, and what jobcar stores is MessagePack.
-func (m *Stored) Genuine() bool { return m != nil && codec.Detect(m.Data) == codec.MessagePack }
+func (m *Stored) Genuine() bool { return m != nil && marshal.Detect(m.Data) == marshal.MessagePack }
 
 // Expiry returns when the server will drop m.
 func (m *Stored) Expiry() time.Time {
@@ -187,7 +188,7 @@ func (b *Bus) ask(ctx context.Context, subject string, request, answer any) erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	m, err := b.Conn.RequestWithContext(ctx, subject, codec.JSON.Encode(request))
+	m, err := b.Conn.RequestWithContext(ctx, subject, marshal.JSON.Encode(request))
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -136,7 +137,7 @@ func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
 	}
 	config, wanted := stream.CachedInfo().Config, b.streamConfig(name)
 	found, _ := strconv.Atoi(config.Metadata[versionKey])
-	if err := codec.CheckVersion("stream "+string(name), found, streamsVersion); err != nil {
+	if err := marshal.CheckVersion("stream "+string(name), found, streamsVersion); err != nil {
 		return err
 	}
 	if !slices.Equal(config.Subjects, wanted.Subjects) || config.Retention != wanted.Retention || !config.AllowMsgTTL {

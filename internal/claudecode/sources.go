@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -83,7 +83,7 @@ func readSource(path string) source {
 
 func parseSource(name string, text []byte) source {
 	s := source{name: name}
-	if text = bytes.TrimSpace(codec.DecodeText(text)); len(text) > 0 {
+	if text = bytes.TrimSpace(marshal.DecodeText(text)); len(text) > 0 {
 		s.err = json.Unmarshal(text, &s.settings)
 	}
 	return s

@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/mcp"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -88,7 +89,7 @@ func (a *app) serveMCP(ctx context.Context, f *mcpFlags) error {
 	defer release()
 	a.evaluated = true
 	err := mcp.Serve(ctx, mcp.LineTransport(os.Stdin, os.Stdout), mcp.Config{
-		Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars, MaxWait: codec.Millis(f.MaxWaitMS),
+		Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars, MaxWait: protocol.Millis(f.MaxWaitMS),
 	})
 	if ctx.Err() != nil {
 		return nil // it was asked to end

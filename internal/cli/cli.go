@@ -18,6 +18,7 @@ import (
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/version"
 )
@@ -166,7 +167,7 @@ func show[R any](a *app, reply *R, human func(*R) string) error {
 }
 
 func printJSON(v any) error {
-	_, err := os.Stdout.Write(append(codec.JSON.Encode(v), '\n'))
+	_, err := os.Stdout.Write(append(marshal.JSON.Encode(v), '\n'))
 	return err
 }
 

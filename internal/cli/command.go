@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -24,8 +25,8 @@ func command[P any](a *app, name, summary, example string, run func(context.Cont
 	}
 	params := new(P)
 	addParams(cmd, params)
-	var positional []codec.Param
-	for _, p := range codec.ParamsOf(params) {
+	var positional []protocol.Param
+	for _, p := range protocol.ParamsOf(params) {
 		if p.Required {
 			positional = append(positional, p)
 			cmd.Use += " " + strings.ToUpper(p.Name)
@@ -55,7 +56,7 @@ func command[P any](a *app, name, summary, example string, run func(context.Cont
 		if err := addCommandWords(params, words); err != nil {
 			return err
 		}
-		if err := codec.Complete(params); err != nil {
+		if err := protocol.Complete(params); err != nil {
 			return err
 		}
 		a.params = params

@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
@@ -64,11 +65,11 @@ func (a *app) dial(ctx context.Context, noStart bool, use func(*client.Client) e
 
 // withinTimeout bounds a step of a command that has a timeout.
 func (a *app) withinTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	milliseconds := codec.TimeoutOf(a.params)
+	milliseconds := protocol.TimeoutOf(a.params)
 	if inbox, ok := a.params.(*inboxFlags); milliseconds == nil || ok && inbox.Follow {
 		return ctx, func() {}
 	}
-	return a.target.Bound(ctx, codec.Millis(*milliseconds))
+	return a.target.Bound(ctx, protocol.Millis(*milliseconds))
 }
 
 // lookOnServer asks whichever sidecar serves the session. If none does, it starts

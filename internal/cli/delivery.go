@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -90,7 +91,7 @@ func (a *app) describe(ctx context.Context, b *bus.Bus, _ *codec.None) (*codec.S
 		return nil, err
 	}
 	live, _ := bus.Answers(ctx, b.Conn, subjects.Presence(address))
-	if live && !codec.IsJobID(name) { // on another machine
+	if live && !ids.IsJob(name) { // on another machine
 		if c, err := client.OverNATS(b.Conn, name, name); err == nil {
 			defer c.Close()
 			if shown, err := client.Call(ctx, c, codec.OpSessionShow, codec.None{}); err == nil {

@@ -14,7 +14,9 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 )
 
@@ -102,7 +104,7 @@ func (a *app) endSession(ctx context.Context, dir home.Session) error {
 		leaving = processesOf(dir)
 		stopping, cancel := context.WithTimeout(ctx, codec.OrZero(conn.Welcome.Settings).StopGrace+answerPatience)
 		defer cancel()
-		if _, err = conn.Call(stopping, codec.OpShutdown.Name, codec.Pack(codec.ShutdownParams{StopJobs: true}), nil); errors.Is(err, local.ErrLost) {
+		if _, err = conn.Call(stopping, protocol.OpShutdown.Name, marshal.Pack(protocol.ShutdownParams{StopJobs: true}), nil); errors.Is(err, local.ErrLost) {
 			return fmt.Errorf("the sidecar %w", service.ErrDied)
 		} else if errors.Is(err, local.ErrDown) {
 			return nil

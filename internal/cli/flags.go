@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
@@ -26,7 +27,7 @@ func variable(flag string) string { return "JOBCAR_" + strings.ToUpper(flag) }
 
 // addParams gives cmd a flag for each documented parameter.
 func addParams(cmd *cobra.Command, params any) {
-	for _, p := range codec.ParamsOf(params) {
+	for _, p := range protocol.ParamsOf(params) {
 		if p.Help == "" {
 			continue
 		}
@@ -47,7 +48,7 @@ func addParams(cmd *cobra.Command, params any) {
 	}
 }
 
-func addFlag(flags *pflag.FlagSet, p codec.Param, value pflag.Value, help string) {
+func addFlag(flags *pflag.FlagSet, p protocol.Param, value pflag.Value, help string) {
 	flag := flags.VarPF(value, p.Name, "", help)
 	if flag.DefValue = p.Default; p.Type.Kind() == reflect.Bool {
 		flag.NoOptDefVal = "true"

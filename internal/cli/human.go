@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -86,7 +87,7 @@ func ago(unixMS int64) string {
 }
 
 func lasted(ms int64) string {
-	d := codec.Millis(ms)
+	d := protocol.Millis(ms)
 	if d >= 10*time.Second {
 		d = d.Round(time.Second)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -45,7 +46,7 @@ func (f *inboxFlags) render(batch *codec.Batch) []byte {
 	case "receipt":
 		return []byte(notice.Receipt(batch.Items(), f.MaxChars))
 	}
-	return codec.JSON.Encode(batch)
+	return marshal.JSON.Encode(batch)
 }
 
 func (a *app) inbox(ctx context.Context, f *inboxFlags) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -79,7 +80,7 @@ func (a *app) wait(ctx context.Context, f *waitFlags) error {
 	return a.withClient(ctx, func(c *client.Client) error {
 		view := a.newLiveView(ctx, c)
 		defer view.close()
-		if f.Pattern == "" && !codec.IsDaemonID(f.JobID) {
+		if f.Pattern == "" && !ids.IsDaemon(f.JobID) {
 			view.follow(f.JobID)
 		}
 		_, err := client.Consume(ctx, c, codec.OpWait, f.WaitParams, func(r *codec.WaitReply) error {

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -34,7 +35,7 @@ func writeOutput(to io.Writer, reply codec.Output) error {
 	const field = `"content":"`
 	content := reply.Content
 	reply.Content = ""
-	before, after, _ := bytes.Cut(codec.JSON.Encode(reply), []byte(field))
+	before, after, _ := bytes.Cut(marshal.JSON.Encode(reply), []byte(field))
 	out := bufio.NewWriter(to)
 	_, _ = out.Write(append(bytes.Clone(before), field...)) // Flush reports a failure
 	var quoted bytes.Buffer
@@ -43,7 +44,7 @@ func writeOutput(to io.Writer, reply codec.Output) error {
 		if len(piece) > outputPiece {
 			piece = piece[:screen.WholeRunes([]byte(piece[:outputPiece]))]
 		}
-		codec.JSON.EncodeInto(&quoted, piece)
+		marshal.JSON.EncodeInto(&quoted, piece)
 		_, _ = out.Write(quoted.Bytes()[1 : quoted.Len()-1])
 		content = content[len(piece):]
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 func TestOutputInPiecesIsTheSameJSON(t *testing.T) {
@@ -14,7 +15,7 @@ func TestOutputInPiecesIsTheSameJSON(t *testing.T) {
 		for _, content := range []string{awkward[:shift], awkward[shift:] + strings.Repeat(awkward, 3*outputPiece/len(awkward))} {
 			reply := codec.Output{JobID: exampleID, Content: content, Size: 7, NextOffset: 7}
 			var got bytes.Buffer
-			if err := writeOutput(&got, reply); err != nil || got.String() != string(codec.JSON.Encode(reply))+"\n" {
+			if err := writeOutput(&got, reply); err != nil || got.String() != string(marshal.JSON.Encode(reply))+"\n" {
 				t.Fatalf("%d bytes shifted by %d came out differently: %v", len(content), shift, err)
 			}
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/version"
@@ -194,7 +195,7 @@ func (a *app) env(ctx context.Context, _ *codec.None) error {
 func decode(context.Context, *codec.None) error {
 	body, err := io.ReadAll(io.LimitReader(os.Stdin, wire.MaxBody))
 	if err == nil {
-		body, err = codec.ToJSON(body)
+		body, err = marshal.ToJSON(body)
 	}
 	if err == nil && len(body) > 0 {
 		_, err = os.Stdout.Write(append(body, '\n'))

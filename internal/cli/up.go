@@ -15,8 +15,10 @@ import (
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -152,7 +154,7 @@ func (a *app) serveWith(ctx context.Context, wanted settings.Settings) error {
 		case !conn.Welcome.Detached:
 			return codec.Unavailable.Errorf("session %s is held by pid %d on this machine, in the foreground and with other settings", target.Session, sidecar.PID)
 		}
-		_, _ = conn.Call(ctx, codec.OpShutdown.Name, codec.Pack(codec.ShutdownParams{}), nil) // it may close first
+		_, _ = conn.Call(ctx, protocol.OpShutdown.Name, marshal.Pack(protocol.ShutdownParams{}), nil) // it may close first
 		if err := awaitGone(ctx, target.Dir().Sidecar(), sidecar); err != nil {
 			return err
 		}
@@ -162,7 +164,7 @@ func (a *app) serveWith(ctx context.Context, wanted settings.Settings) error {
 
 // servesAsWanted reports whether a running sidecar can stay.
 func servesAsWanted(dir home.Session, running local.Welcome, wanted settings.Settings) bool {
-	if !bytes.Equal(codec.Pack(running.Settings), codec.Pack(wanted)) {
+	if !bytes.Equal(marshal.Pack(running.Settings), marshal.Pack(wanted)) {
 		return false
 	}
 	return !running.Detached || running.Build == local.Build() && !newCredentials(dir, wanted)

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -94,7 +94,7 @@ func (c Confinement) Run(argv []string) (int, error) {
 	}
 	// A stop sends SIGTERM to the processes that have the job's id, and spares Codex's between them.
 	inside := []string{envProgram, proc.JobVariable + "=" + os.Getenv(proc.JobVariable), self, ConfinedCommand}
-	cmd := attached(slices.Concat([]string{c.Program, "sandbox", "--sandbox-state-json", string(codec.JSON.Encode(state)), "--"}, inside, argv))
+	cmd := attached(slices.Concat([]string{c.Program, "sandbox", "--sandbox-state-json", string(marshal.JSON.Encode(state)), "--"}, inside, argv))
 	cmd.Dir = state.dir()
 	cmd.Env = c.Env
 	var complaints strings.Builder

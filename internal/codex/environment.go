@@ -10,14 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // shellEnvironment returns the variables of Codex's shell. An MCP server gets only a few of them.
 func (t *Turn) shellEnvironment(ctx context.Context) ([]string, error) {
 	p := t.process
 	// With no sandbox, `codex sandbox` only applies shell_environment_policy.
-	state := codec.JSON.Encode(map[string]any{"permissionProfile": map[string]string{"type": "disabled"}, "sandboxCwd": t.sandbox.dirURI()})
+	state := marshal.JSON.Encode(map[string]any{"permissionProfile": map[string]string{"type": "disabled"}, "sandboxCwd": t.sandbox.dirURI()})
 	args := p.overrides()
 	if p.profile() != "" {
 		args = append(args, "--profile", p.profile())

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // The events at which a hook can stop a shell command.
@@ -96,8 +98,8 @@ func (t *Turn) runHook(ctx context.Context, h hook, event, command string) (doub
 	cmd := t.process.command(hookCtx, t.process.shell(), "-c", h.Command)
 	cmd.Dir = t.Dir
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	cmd.Stdin = bytes.NewReader(codec.JSON.Encode(map[string]any{
-		"hook_event_name": event, "session_id": t.Thread, "turn_id": t.ID, "transcript_path": codec.OrNil(t.transcript), "cwd": t.Dir, "model": t.Model,
+	cmd.Stdin = bytes.NewReader(marshal.JSON.Encode(map[string]any{
+		"hook_event_name": event, "session_id": t.Thread, "turn_id": t.ID, "transcript_path": protocol.OrNil(t.transcript), "cwd": t.Dir, "model": t.Model,
 		"permission_mode": mode, "tool_name": shellTool, "tool_input": map[string]string{"command": command}, "tool_use_id": codec.RandomToken(),
 	}))
 	runErr := cmd.Run()

@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // SandboxCapability is what an MCP server declares to be sent the sandbox's state,
@@ -20,7 +20,7 @@ type sandbox map[string]any
 
 func readSandbox(meta any) (sandbox, error) {
 	var s sandbox
-	if err := json.Unmarshal(codec.JSON.Encode(meta), &s); err != nil || s.kind() == "" || s.dir() == "" {
+	if err := json.Unmarshal(marshal.JSON.Encode(meta), &s); err != nil || s.kind() == "" || s.dir() == "" {
 		return nil, errors.New("it did not send the state of its sandbox in a form that jobcar knows")
 	}
 	// This link goes when Codex quits, which a job outlives. `codex sandbox` makes its own.
@@ -98,5 +98,5 @@ func (t *Turn) confinement() ([]string, error) {
 			plan.Env = append(plan.Env, name+"="+value)
 		}
 	}
-	return []string{self, ConfineCommand, string(codec.JSON.Encode(plan))}, nil
+	return []string{self, ConfineCommand, string(marshal.JSON.Encode(plan))}, nil
 }

@@ -25,6 +25,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 )
 
@@ -106,8 +107,8 @@ func (f *Fleet) load() error {
 		return err
 	}
 	k := &f.keys
-	err = json.Unmarshal(codec.DecodeText(text), k)
-	if err := codec.CheckVersion(f.path(keysFile), k.Version, version); err != nil {
+	err = json.Unmarshal(marshal.DecodeText(text), k)
+	if err := marshal.CheckVersion(f.path(keysFile), k.Version, version); err != nil {
 		return err
 	}
 	if err == nil && (k.Operator.KeyPair == nil || k.System.KeyPair == nil || k.Account.KeyPair == nil || k.Users == nil || k.Revoked == nil) {
@@ -119,7 +120,7 @@ func (f *Fleet) load() error {
 	return nil
 }
 
-func (f *Fleet) save() error { return home.WriteFile(f.path(keysFile), codec.JSON.Encode(f.keys)) }
+func (f *Fleet) save() error { return home.WriteFile(f.path(keysFile), marshal.JSON.Encode(f.keys)) }
 
 // Close lets others open the fleet.
 func (f *Fleet) Close() { _ = f.lock.Close() }

@@ -19,6 +19,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -47,7 +48,7 @@ func (f *Fleet) Issue(g Grant) (string, error) {
 	}
 	if g.Session == operatorName && len(g.Submit)+len(g.Serve) == 0 && f.keys.Users[operatorName].KeyPair == nil {
 		return f.issue(operatorName, nil) // after it was revoked
-	} else if strings.EqualFold(g.Session, operatorName) || codec.IsJobID(g.Session) {
+	} else if strings.EqualFold(g.Session, operatorName) || ids.IsJob(g.Session) {
 		return "", codec.InvalidArgument.Errorf("%s means something else, and cannot name a session of a fleet", g.Session)
 	}
 	for other := range f.keys.Users {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/epoch"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -43,7 +44,7 @@ func (c Conversation) Enter(ctx context.Context, sidecar *client.Client) (uint64
 	entered, err := sidecar.NewEpoch(ctx, codec.SessionNewParams{Reason: "switch", Conversation: c.ID})
 	if err != nil {
 		return 0, err
-	} else if entered.Epoch == epoch.First+1 && codec.IsJobID(entered.Session) {
+	} else if entered.Epoch == epoch.First+1 && ids.IsJob(entered.Session) {
 		// What a harness that runs as a job was told as it started is for its first conversation.
 		err = adoptDead(ctx, sidecar, func(r codec.Result) bool { return r.Sender != nil })
 	}

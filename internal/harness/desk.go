@@ -8,8 +8,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/service"
 )
@@ -111,5 +111,5 @@ func (d HookState) becomeWaiter(ctx context.Context) error {
 	}
 	defer func() { _ = turn.Close() }()
 	d.dismissWaiter()
-	return d.write(waiterNote, string(codec.JSON.Encode(waiter{ID: proc.Identify(os.Getpid()), Desk: d.dir})))
+	return d.write(waiterNote, string(marshal.JSON.Encode(waiter{ID: proc.Identify(os.Getpid()), Desk: d.dir})))
 }

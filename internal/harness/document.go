@@ -11,6 +11,7 @@ import (
 	"github.com/tailscale/hujson"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // document is a JSON settings file. Editing it leaves every other byte as it was,
@@ -65,7 +66,7 @@ func (d *document) lead(depth int) hujson.Extra {
 // value lays out v for a place that is depth levels in.
 func (d *document) value(v any, depth int) hujson.Value {
 	var text bytes.Buffer
-	_ = json.Indent(&text, codec.JSON.Encode(v), strings.Repeat(d.indent, depth), d.indent)
+	_ = json.Indent(&text, marshal.JSON.Encode(v), strings.Repeat(d.indent, depth), d.indent)
 	value, _ := hujson.Parse(bytes.ReplaceAll(text.Bytes(), []byte("\n"), []byte(d.newline))) // it was just encoded
 	return value
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -106,7 +107,7 @@ func (h *Hook) Run(ctx context.Context, input []byte) (status int, err error) {
 }
 
 func (h *Hook) read(input []byte) error {
-	h.input = codec.DecodeText(input)
+	h.input = marshal.DecodeText(input)
 	if err := json.Unmarshal(h.input, &h.event); err != nil {
 		return codec.InvalidArgument.Errorf("stdin must be the harness's event, as JSON: %v", err)
 	} else if h.ID == "" || h.Name == "" {
@@ -136,7 +137,7 @@ func (h *Hook) stamp() error {
 	} else if err := json.Unmarshal(h.ToolInput, &args); err != nil || args == nil {
 		return codec.InvalidArgument.Errorf("tool_input must be an object")
 	}
-	args[StampKey] = codec.JSON.Encode(stamp{Conversation: h.Conversation, ToolUseID: h.ToolUseID, Mode: h.Mode})
+	args[StampKey] = marshal.JSON.Encode(stamp{Conversation: h.Conversation, ToolUseID: h.ToolUseID, Mode: h.Mode})
 	return h.printSpecific("updatedInput", args)
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // rewake is the exit status with which Claude Code gives a hook's stderr to the model.
@@ -40,7 +41,7 @@ func imagePointers(images []codec.Image) (text string) {
 }
 
 func (h *Hook) print(output any) error {
-	_, err := h.Stdout.Write(append(codec.JSON.Encode(output), '\n'))
+	_, err := h.Stdout.Write(append(marshal.JSON.Encode(output), '\n'))
 	return err
 }
 

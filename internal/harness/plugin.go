@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 //go:embed adapters/*.ts adapters/jobcar/*.ts
@@ -55,7 +56,7 @@ func (p plugin) add(text []byte, c Command) ([]byte, error) {
 	}
 	source, err := adapters.ReadFile("adapters/" + p.source)
 	if before, rest, found := bytes.Cut(source, []byte(installedLine)); found {
-		source = slices.Concat(before, []byte(installedLine), codec.JSON.Encode(installed{p.harness, c}), rest[bytes.Index(rest, []byte(";\n")):])
+		source = slices.Concat(before, []byte(installedLine), marshal.JSON.Encode(installed{p.harness, c}), rest[bytes.Index(rest, []byte(";\n")):])
 	}
 	if source = slices.Concat([]byte(pluginHeader), source); bytes.Equal(source, unix(text)) {
 		return text, err

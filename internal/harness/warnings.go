@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // Warning is a reason why a harness may not work with an adapter that is whole.
@@ -46,7 +46,7 @@ func (h Harness) Warnings(ctx context.Context, scope, user, project Scope) []War
 // readSettings returns the zero value for a file that is missing or broken. The harness reports a broken one.
 func readSettings[T any](path string, unmarshal func([]byte, any) error) (settings T) {
 	if file, err := os.ReadFile(path); err == nil {
-		_ = unmarshal(codec.DecodeText(file), &settings) // a value of the wrong type leaves the others good
+		_ = unmarshal(marshal.DecodeText(file), &settings) // a value of the wrong type leaves the others good
 	}
 	return settings
 }

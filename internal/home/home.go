@@ -21,6 +21,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/confine"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 )
 
@@ -86,7 +87,7 @@ func (h Home) prepare() error {
 	if err != nil {
 		return fmt.Errorf("%s is damaged: it should hold a version number", path)
 	}
-	if err := codec.CheckVersion("the home "+string(h), found, layoutVersion); err != nil {
+	if err := marshal.CheckVersion("the home "+string(h), found, layoutVersion); err != nil {
 		return err
 	}
 	return h.keepPrivate()

@@ -7,7 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // ErrNotAJournal is in the error for a file with nothing of a journal in it.
@@ -35,7 +35,7 @@ func (j *Journal) Replay(apply func(payload []byte) error) (gaps Gaps, err error
 	generation, found := [8]byte{}, hasHeader(data)
 	if found {
 		generation = [8]byte(data[8:])
-		if err := codec.CheckVersion(j.file.Name(), int(order.Uint32(data[4:])), version); err != nil {
+		if err := marshal.CheckVersion(j.file.Name(), int(order.Uint32(data[4:])), version); err != nil {
 			return gaps, err
 		}
 	} else {

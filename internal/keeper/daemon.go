@@ -10,8 +10,9 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/ring"
 )
@@ -31,8 +32,8 @@ type daemon struct {
 	*job
 	spec    codec.DaemonSpec
 	asked   atomic.Int64 // the number of the latest start that was asked for
-	asks    bell.Bell
-	changes bell.Bell
+	asks    notify.Notifier
+	changes notify.Notifier
 
 	state   DaemonState
 	process proc.ID
@@ -46,7 +47,7 @@ func newDaemon(j *job) *daemon {
 	start := j.spawn.Daemon
 	j.output.resume(ring.Resume(j.keeper.dir.Job(j.spawn.ID).Ring(), j.spawn.MaxOutput))
 	d := &daemon{
-		job: j, spec: start.Spec, asks: bell.New(), changes: bell.New(),
+		job: j, spec: start.Spec, asks: notify.New(), changes: notify.New(),
 		state: DaemonState{Incarnation: start.Incarnation, Asked: start.Asked, Restarts: start.Restarts},
 	}
 	j.report.Daemon = new(d.state)
@@ -235,6 +236,6 @@ func (d *daemon) keepTelling() {
 		d.keeper.mu.Lock()
 		report = d.report
 		d.keeper.mu.Unlock()
-		d.keeper.tell(kindReport, codec.Pack(report))
+		d.keeper.tell(kindReport, marshal.Pack(report))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/journal"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // ends holds the reports of ended jobs until a sidecar collects them. Its
@@ -47,7 +48,7 @@ func openEnds(path string, log *slog.Logger) (*ends, error) {
 	e := &ends{dir: home.Session(filepath.Dir(path)), reports: map[string]Report{}, entries: map[string]endEntry{}, journal: j, log: log}
 	_, err = j.Replay(func(payload []byte) error {
 		var stored storedEnd
-		err := codec.UnpackVersioned("an exit status", version, payload, &stored)
+		err := marshal.UnpackVersioned("an exit status", version, payload, &stored)
 		e.entries[stored.Report.ID] = endEntry{stored: stored}
 		return err
 	})
@@ -81,7 +82,7 @@ func (e *ends) add(report Report) {
 
 func (e *ends) write(stored storedEnd) {
 	from := e.journal.Mark()
-	if err := e.journal.Append(codec.Pack(stored)); err != nil {
+	if err := e.journal.Append(marshal.Pack(stored)); err != nil {
 		e.log.Warn("an exit status is only in memory", "job", stored.Report.ID, "error", err)
 	}
 	e.entries[stored.Report.ID] = endEntry{stored: stored, from: from, to: e.journal.Mark()}

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
+	"github.com/jobcar/jobcar/internal/notify"
 )
 
 // maxUnread bounds the input that is held for a process which does not read it.
@@ -17,7 +17,7 @@ const maxUnread = 1 << 20
 type feeder struct {
 	file     *os.File
 	terminal bool
-	more     bell.Bell
+	more     notify.Notifier
 
 	mu      sync.Mutex
 	queue   []byte
@@ -28,7 +28,7 @@ type feeder struct {
 }
 
 func startFeeder(file, script *os.File, terminal bool) *feeder {
-	f := &feeder{file: file, terminal: terminal, more: bell.New()}
+	f := &feeder{file: file, terminal: terminal, more: notify.New()}
 	go f.run(script)
 	return f
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
@@ -30,8 +31,8 @@ type keeper struct {
 	devNull  *os.File
 	// spawning bounds the starts that are under way, each of which needs some descriptors.
 	spawning chan struct{}
-	changed  bell.Bell
-	parted   bell.Bell // a sidecar has left on purpose
+	changed  notify.Notifier
+	parted   notify.Notifier // a sidecar has left on purpose
 
 	mu      sync.Mutex
 	jobs    map[string]*job // started, and not yet ended
@@ -54,7 +55,7 @@ func serve(ctx context.Context, p service.Process) error {
 	defer tenancy.Release()
 	k := &keeper{
 		dir: home.Session(p.Slot.Dir), log: p.Log, instance: newInstance(home.Session(p.Slot.Dir)),
-		changed: bell.New(), parted: bell.New(), jobs: map[string]*job{}, roots: map[int]bool{}, spawning: make(chan struct{}, 4),
+		changed: notify.New(), parted: notify.New(), jobs: map[string]*job{}, roots: map[int]bool{}, spawning: make(chan struct{}, 4),
 	}
 	k.state = procstate.Own()
 	ctx = k.untilTerminated(ctx)
@@ -164,14 +165,14 @@ func (k *keeper) accept(listener net.Listener) {
 func (k *keeper) obey(conn *wire.Conn) {
 	defer func() { _ = conn.Close() }()
 	var hello attach
-	if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &hello) != nil {
+	if frame, err := conn.Receive(); err != nil || marshal.Unpack(frame.Body, &hello) != nil {
 		return
 	}
 	k.attach(conn, hello)
 	var parting CloseMode
 	for {
 		var o order
-		if frame, err := conn.Receive(); err != nil || codec.Unpack(frame.Body, &o) != nil {
+		if frame, err := conn.Receive(); err != nil || marshal.Unpack(frame.Body, &o) != nil {
 			break
 		}
 		k.carryOut(o, conn)
@@ -202,7 +203,7 @@ func (k *keeper) attach(conn *wire.Conn, hello attach) {
 	k.sidecar, k.revival, k.news = conn, hello.Revival, false
 	k.notify()
 	// Sent under the lock, so that no later report can overtake it.
-	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: codec.Pack(snapshot)})
+	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: marshal.Pack(snapshot)})
 }
 
 func openFilesLimit() int {
@@ -232,7 +233,7 @@ func (k *keeper) carryOut(o order, from *wire.Conn) {
 		j.daemon.restart(o.Asked)
 	}
 	if o.Input != nil {
-		reply := wire.Frame{Call: o.Call, Kind: kindAnswer, Body: codec.Pack(k.input(*o.Input))}
+		reply := wire.Frame{Call: o.Call, Kind: kindAnswer, Body: marshal.Pack(k.input(*o.Input))}
 		go func() { _ = from.Send(reply) }() // its successor is asked again
 	}
 	if j := k.jobs[o.Stop]; j != nil {
@@ -245,7 +246,7 @@ func (k *keeper) carryOut(o order, from *wire.Conn) {
 
 // publish records a job's new state and tells the sidecar, if there is one.
 func (k *keeper) publish(j *job, report Report) {
-	k.tell(kindReport, codec.Pack(k.record(j, report)))
+	k.tell(kindReport, marshal.Pack(k.record(j, report)))
 }
 
 // record returns the report with what only the keeper knows.

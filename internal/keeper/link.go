@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -43,12 +44,12 @@ func Attach(ctx context.Context, slot service.Slot, revival *RestartSpec) (link 
 }
 
 func (l *Link) greet(revival *RestartSpec) error {
-	_ = l.conn.Send(wire.Frame{Kind: kindAttach, Body: codec.Pack(attach{version, revival})})
+	_ = l.conn.Send(wire.Frame{Kind: kindAttach, Body: marshal.Pack(attach{version, revival})})
 	frame, err := l.conn.Receive()
 	if err != nil {
 		return fmt.Errorf("the keeper %w (%w)", service.ErrDied, err)
 	}
-	return codec.UnpackVersioned("the running keeper", version, frame.Body, &l.Snapshot)
+	return marshal.UnpackVersioned("the running keeper", version, frame.Body, &l.Snapshot)
 }
 
 // Listen passes on what the keeper says, until the link ends.
@@ -65,7 +66,7 @@ func (l *Link) Listen(onReport func(Report), onOutput func(jobID string)) error 
 			err = l.pass(frame)
 		default:
 			var report Report
-			if err = codec.Unpack(frame.Body, &report); err == nil {
+			if err = marshal.Unpack(frame.Body, &report); err == nil {
 				onReport(report)
 			}
 		}
@@ -77,7 +78,7 @@ func (l *Link) Listen(onReport func(Report), onOutput func(jobID string)) error 
 
 func (l *Link) pass(frame wire.Frame) error {
 	var a answer
-	err := codec.Unpack(frame.Body, &a)
+	err := marshal.Unpack(frame.Body, &a)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if waiting := l.answers[frame.Call]; waiting != nil && err == nil {
@@ -144,5 +145,5 @@ func (l *Link) send(o order) {
 	l.mu.Lock()
 	o.Collected, l.collected = l.collected, nil
 	l.mu.Unlock()
-	_ = l.conn.Send(wire.Frame{Kind: kindOrder, Body: codec.Pack(o)})
+	_ = l.conn.Send(wire.Frame{Kind: kindOrder, Body: marshal.Pack(o)})
 }

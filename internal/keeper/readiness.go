@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/ring"
 )
 
@@ -40,7 +41,7 @@ func (d *daemon) newReadiness() *readiness {
 // look brings the state up to date, and sets the time of the next look.
 func (r *readiness) look() {
 	s, was, age := &r.state, r.state, time.Since(r.began)
-	timeout, answered := codec.Millis(r.spec.ReadyTimeoutMS), r.state.Answered == r.state.Asked
+	timeout, answered := protocol.Millis(r.spec.ReadyTimeoutMS), r.state.Answered == r.state.Asked
 	if !r.sure && r.logged == nil {
 		r.findPort()
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/service"
@@ -41,7 +42,7 @@ func receive(conn *wire.Conn, message any) error {
 	if err != nil {
 		return err
 	}
-	return codec.Unpack(frame.Body, message)
+	return marshal.Unpack(frame.Body, message)
 }
 
 // serveSpawner returns when the session has no keeper any more.
@@ -94,10 +95,10 @@ func spawnFor(socket *net.UnixConn, own *codec.ProcessState) error {
 	}
 	closeFiles(files...)
 	if err != nil {
-		return conn.Send(wire.Frame{Body: codec.Pack(started{Error: err.Error()})})
+		return conn.Send(wire.Frame{Body: marshal.Pack(started{Error: err.Error()})})
 	}
-	unsent := conn.Send(wire.Frame{Body: codec.Pack(started{Process: process.ID})})
-	return errors.Join(unsent, conn.Send(wire.Frame{Body: codec.Pack(process.outcome())}))
+	unsent := conn.Send(wire.Frame{Body: marshal.Pack(started{Process: process.ID})})
+	return errors.Join(unsent, conn.Send(wire.Frame{Body: marshal.Pack(process.outcome())}))
 }
 
 func receiveFiles(socket *net.UnixConn) (files []*os.File, err error) {
@@ -127,7 +128,7 @@ func (c command) startThrough(socket *net.UnixConn, stdin, output *os.File) (chi
 	var answer started
 	_, _, err := socket.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(stdin.Fd()), int(output.Fd())), nil)
 	if err == nil {
-		err = conn.Send(wire.Frame{Body: codec.Pack(c)})
+		err = conn.Send(wire.Frame{Body: marshal.Pack(c)})
 	}
 	if err == nil {
 		err = receive(conn, &answer)

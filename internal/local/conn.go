@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -39,7 +40,7 @@ type call struct {
 func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 	c := &Conn{wire: wire.New(conn), done: make(chan struct{}), calls: map[uint64]*call{}}
 	stop := context.AfterFunc(ctx, func() { _ = c.wire.Close() })
-	_ = c.wire.Send(wire.Frame{Kind: KindHello, Body: codec.Pack(hello)}) // Receive reports a failure
+	_ = c.wire.Send(wire.Frame{Kind: KindHello, Body: marshal.Pack(hello)}) // Receive reports a failure
 	frame, err := c.wire.Receive()
 	switch {
 	case !stop():
@@ -49,7 +50,7 @@ func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 	case frame.Kind == KindError:
 		err = Failure(frame.Body)
 	default:
-		err = codec.UnpackVersioned("the running sidecar", Version, frame.Body, &c.Welcome)
+		err = marshal.UnpackVersioned("the running sidecar", Version, frame.Body, &c.Welcome)
 	}
 	if err != nil {
 		_ = c.wire.Close()

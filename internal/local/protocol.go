@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -65,7 +66,7 @@ func Build() string {
 // Failure decodes the body of an error reply.
 func Failure(body []byte) error {
 	var failure codec.Failure
-	if err := codec.Unpack(body, &failure); err != nil || failure.Error == nil {
+	if err := marshal.Unpack(body, &failure); err != nil || failure.Error == nil {
 		return codec.Internal.Errorf("the sidecar sent an error that cannot be read")
 	}
 	return failure.Error

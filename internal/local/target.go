@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -165,7 +166,7 @@ func Launch(h home.Home, session string, s settings.Settings) (service.Launch, e
 	if err != nil {
 		return service.Launch{}, err
 	}
-	launch := service.Launch{Slot: dir.Sidecar(), Spec: codec.JSON.Encode(Spec{string(h), session, s}), Env: service.Inherit(s.PassEnv)}
+	launch := service.Launch{Slot: dir.Sidecar(), Spec: marshal.JSON.Encode(Spec{string(h), session, s}), Env: service.Inherit(s.PassEnv)}
 	if service.Defined(service.Sidecar) {
 		return launch.FromThisProgram()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -73,7 +74,7 @@ func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
 // isElsewhere reports whether a runner is not the sidecar that serves this call.
 func (c *call) isElsewhere(runner string) bool {
 	own := c.session(c.from)
-	if codec.IsJobID(own) { // a job's session is served by its runner
+	if ids.IsJob(own) { // a job's session is served by its runner
 		own = os.Getenv(home.RunnerVariable)
 	}
 	return runner != "" && runner != own

@@ -18,6 +18,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -105,7 +106,7 @@ func reportProgress(ctx context.Context, request *sdk.CallToolRequest, waited ti
 func (s *server) failure(err error) *sdk.CallToolResult {
 	failed := *codec.AsError(err)
 	failed.Message = s.toolNames.Replace(failed.Message)
-	text := codec.JSON.Encode(codec.Failure{Error: &failed})
+	text := marshal.JSON.Encode(codec.Failure{Error: &failed})
 	return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: string(text)}}}
 }
 
@@ -193,7 +194,7 @@ func (c *call) perform(ctx context.Context, t tool) error {
 	if err := c.place(a); err != nil {
 		return err
 	}
-	run, err := a.bind(codec.JSON.Encode(c.args))
+	run, err := a.bind(marshal.JSON.Encode(c.args))
 	if err != nil {
 		return err
 	}

@@ -6,8 +6,8 @@ import (
 	"math"
 	"sort"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 // fit cuts a reply's longest texts alike, and if that is not enough, its list. It
 // never drops a result, which no other call would bring. The note says what was cut.
 func fit(fields map[string]any, cfg Config) (fitted map[string]any, note string) {
-	size := func(limit int) int { return len(codec.JSON.Encode(shorten(fields, limit))) }
+	size := func(limit int) int { return len(marshal.JSON.Encode(shorten(fields, limit))) }
 	room, limit := cfg.MaxChars-noteChars, math.MaxInt
 	if size(limit) > room {
 		if size(leastChars) > room {

@@ -12,7 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // LineTransport serves one JSON-RPC message a line. It answers a line that is
@@ -108,6 +108,6 @@ func checkLine(line []byte) *jsonrpc.Error {
 func (l *lines) refuse(line []byte, failure *jsonrpc.Error) error {
 	var request struct{ ID json.RawMessage }
 	_ = json.Unmarshal(line, &request) // else the id is null
-	_, err := l.Write(append(codec.JSON.Encode(map[string]any{"jsonrpc": "2.0", "id": request.ID, "error": failure}), '\n'))
+	_, err := l.Write(append(marshal.JSON.Encode(map[string]any{"jsonrpc": "2.0", "id": request.ID, "error": failure}), '\n'))
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -25,7 +26,7 @@ func (s *server) cutPage(tool string, content *string, next *int64, size int64) 
 	const otherFields = 150
 	room := s.MaxChars - noteChars - otherFields
 	page := []byte(*content)
-	for need := len(codec.JSON.Encode(*content)); need > room; need = len(codec.JSON.Encode(string(page))) {
+	for need := len(marshal.JSON.Encode(*content)); need > room; need = len(marshal.JSON.Encode(string(page))) {
 		page = page[:screen.WholeRunes(page[:min(len(page)-1, len(page)*room/need)])]
 	}
 	*content, *next = string(page), *next-int64(len(*content)-len(page))

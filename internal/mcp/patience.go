@@ -8,6 +8,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // A client gives up on a call after a time of its own, and the model then learns
@@ -71,15 +73,15 @@ func (c *call) waitMS(param string, ms int64) int64 {
 // waiting is the action of an operation that waits for up to timeout_ms.
 func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, codec.Op[P, R], P) error) action {
 	const param = "timeout_ms"
-	isTimeout := func(p codec.Param) bool { return p.Name == param }
+	isTimeout := func(p protocol.Param) bool { return p.Name == param }
 	a := newAction(op, func(ctx context.Context, c *call, params P) error {
-		all := codec.ParamsOf(&params)
+		all := protocol.ParamsOf(&params)
 		if ms := all[slices.IndexFunc(all, isTimeout)].In(&params).Interface().(*int64); *ms > 0 {
 			*ms = c.waitMS(param, *ms)
 		}
 		return perform(ctx, c, op, params)
 	})
-	a.params[slices.IndexFunc(a.params, isTimeout)].Default = string(codec.JSON.Encode(usualWait.Milliseconds()))
+	a.params[slices.IndexFunc(a.params, isTimeout)].Default = string(marshal.JSON.Encode(usualWait.Milliseconds()))
 	return a
 }
 

@@ -11,6 +11,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // question is the error of an attempt that needs an answer from the client.
@@ -26,7 +27,7 @@ func (q *question) Error() string { return "the client must answer " + q.id }
 func (q *question) result(answers sdk.InputResponseMap) *sdk.CallToolResult {
 	result := &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{q.id: q.request}}
 	if roots, answered := answers[rootsInput]; answered {
-		result.RequestState = string(codec.JSON.Encode(roots))
+		result.RequestState = string(marshal.JSON.Encode(roots))
 	}
 	return result
 }

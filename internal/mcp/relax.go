@@ -11,11 +11,13 @@ import (
 	"unicode"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // relax rewrites each argument of the wrong type that has one plain meaning, as
 // models often send "true" for true. Any other is left for binding to refuse.
-func (a arguments) relax(params []codec.Param) {
+func (a arguments) relax(params []protocol.Param) {
 	for _, p := range params {
 		raw, given := a[p.Name]
 		if !given {
@@ -25,7 +27,7 @@ func (a arguments) relax(params []codec.Param) {
 		if text, isText := value.(string); isText && strings.TrimSpace(text) == "" && (p.Type.Kind() != reflect.String || p.Name == "schema") {
 			delete(a, p.Name) // a placeholder for "not given"
 		} else if meant, plain := meaning(p, value); plain {
-			a[p.Name] = codec.JSON.Encode(meant)
+			a[p.Name] = marshal.JSON.Encode(meant)
 		}
 	}
 }
@@ -40,7 +42,7 @@ func decodeExact(raw []byte) (value any) {
 	return value
 }
 
-func meaning(p codec.Param, value any) (meant any, plain bool) {
+func meaning(p protocol.Param, value any) (meant any, plain bool) {
 	kind := p.Type.Kind()
 	if kind == reflect.Pointer {
 		kind = p.Type.Elem().Kind()
@@ -79,7 +81,7 @@ func scalarText(value any) (string, bool) {
 }
 
 // list takes a list that was sent as its JSON text, or a single word.
-func list(p codec.Param, value any) ([]string, bool) {
+func list(p protocol.Param, value any) ([]string, bool) {
 	if text, isScalar := scalarText(value); isScalar {
 		if !strings.HasPrefix(strings.TrimSpace(text), "[") {
 			// Only in args is a comma plainly no separator.

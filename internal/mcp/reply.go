@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // Fields that a tool adds to an operation's reply, and one that it drops.
@@ -40,7 +41,7 @@ func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
 		r.detach(cfg)
 	}
 	var fields map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(codec.JSON.Encode(r.body)))
+	decoder := json.NewDecoder(bytes.NewReader(marshal.JSON.Encode(r.body)))
 	decoder.UseNumber()
 	_ = decoder.Decode(&fields) // it was just encoded
 	if delete(fields, messageField); r.withheld {
@@ -54,7 +55,7 @@ func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
 		fields[noteField] = note
 	}
 
-	result = &sdk.CallToolResult{StructuredContent: fields, Content: []sdk.Content{&sdk.TextContent{Text: string(codec.JSON.Encode(fields))}}}
+	result = &sdk.CallToolResult{StructuredContent: fields, Content: []sdk.Content{&sdk.TextContent{Text: string(marshal.JSON.Encode(fields))}}}
 	if r.rider != nil { // in both, since clients show a model one or the other
 		fields[noticeField] = r.rider.Content.Text
 		result.Content = append(result.Content, &sdk.TextContent{Text: r.rider.Content.Text})

@@ -14,6 +14,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 const rootsInput = "roots"
@@ -25,7 +27,7 @@ const rootsPatience = 5 * time.Second
 // own is often somewhere else.
 func (c *call) place(a action) error {
 	const param = "working_dir"
-	if !slices.ContainsFunc(a.params, func(p codec.Param) bool { return p.Name == param }) {
+	if !slices.ContainsFunc(a.params, func(p protocol.Param) bool { return p.Name == param }) {
 		return nil
 	}
 	var dir string
@@ -46,7 +48,7 @@ func (c *call) place(a action) error {
 	if err != nil {
 		return err
 	}
-	c.args[param] = codec.JSON.Encode(filepath.Join(base, dir))
+	c.args[param] = marshal.JSON.Encode(filepath.Join(base, dir))
 	return nil
 }
 

@@ -9,6 +9,8 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // inputSchema keeps to the keywords that every model's API accepts.
@@ -40,7 +42,7 @@ func (t tool) inputSchema() *jsonschema.Schema {
 	return s
 }
 
-func paramSchema(p codec.Param) *jsonschema.Schema {
+func paramSchema(p protocol.Param) *jsonschema.Schema {
 	// Those words of a help text are about flags.
 	help := strings.NewReplacer(" (repeatable)", "", ", as NAME=value", "").Replace(p.Help)
 	s := &jsonschema.Schema{Description: help, Enum: values(p.OneOf)}
@@ -63,7 +65,7 @@ func paramSchema(p codec.Param) *jsonschema.Schema {
 		s.Type, s.Description = "string", help+" (the text itself, not a path)"
 	default:
 		if s.Type = "string"; p.Default != "" {
-			s.Default = codec.JSON.Encode(p.Default)
+			s.Default = marshal.JSON.Encode(p.Default)
 		}
 	}
 	return s

@@ -10,6 +10,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -47,7 +49,7 @@ func (s *server) tools() []tool {
 		newTool("adopt", steers, "Bring a running job or dead letter of an earlier conversation into this one, when the user asks.",
 			plain(codec.OpAdopt).without("from")), // only an operator takes from another session
 		newTool("read", looks, "Read what a pointer in a job's result refers to, such as agent://ID.",
-			newAction(codec.OpRead, read).with(codec.ParamsOf(&codec.OutputParams{}), "offset")),
+			newAction(codec.OpRead, read).with(protocol.ParamsOf(&codec.OutputParams{}), "offset")),
 	}
 }
 
@@ -101,32 +103,32 @@ func (t tool) describe(prefix string) *sdk.Tool {
 // action is an operation as a tool performs it.
 type action struct {
 	name, summary string
-	params        []codec.Param // those that a model may give
+	params        []protocol.Param // those that a model may give
 	reply         any
 	// bind checks the arguments, and returns the work to do.
 	bind func(args []byte) (func(context.Context, *call) error, error)
 }
 
 func newAction[P, R any](op codec.Op[P, R], run func(context.Context, *call, P) error) action {
-	params := slices.DeleteFunc(slices.Clone(codec.ParamsOf(new(P))), func(p codec.Param) bool { return p.Help == "" })
+	params := slices.DeleteFunc(slices.Clone(protocol.ParamsOf(new(P))), func(p protocol.Param) bool { return p.Help == "" })
 	return action{
 		name: strings.TrimPrefix(op.Name, "hub_"), summary: op.Summary, params: params, reply: *new(R),
 		bind: func(args []byte) (func(context.Context, *call) error, error) {
 			var params P
-			err := codec.Bind(args, codec.MaxDepth, &params)
+			err := protocol.Bind(args, marshal.MaxDepth, &params)
 			return func(ctx context.Context, c *call) error { return run(ctx, c, params) }, err
 		},
 	}
 }
 
 func (a action) without(names ...string) action {
-	a.params = slices.DeleteFunc(a.params, func(p codec.Param) bool { return slices.Contains(names, p.Name) })
+	a.params = slices.DeleteFunc(a.params, func(p protocol.Param) bool { return slices.Contains(names, p.Name) })
 	return a
 }
 
 // with offers a parameter that the command line has no use for, as others describe it.
-func (a action) with(others []codec.Param, name string) action {
-	a.params = append(a.params, others[slices.IndexFunc(others, func(p codec.Param) bool { return p.Name == name })])
+func (a action) with(others []protocol.Param, name string) action {
+	a.params = append(a.params, others[slices.IndexFunc(others, func(p protocol.Param) bool { return p.Name == name })])
 	return a
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -57,7 +58,7 @@ func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, passed u
 			return claim, passed, err
 		} else if m.Genuine() {
 			claim.By, claim.At = subjects.Last(m.Subject), m.Time
-			return claim, passed, codec.UnpackVersioned(m.Subject, version, m.Data, &claim)
+			return claim, passed, marshal.UnpackVersioned(m.Subject, version, m.Data, &claim)
 		}
 		passed = m.Sequence
 	}
@@ -82,7 +83,7 @@ func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.D
 	claim.Version, claim.At = version, time.Now()
 	for passed := uint64(0); ; {
 		_, err := b.Store(ctx, bus.Write{
-			Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: codec.Pack(claim), Keep: keep, After: &passed, Among: job.claims(),
+			Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: marshal.Pack(claim), Keep: keep, After: &passed, Among: job.claims(),
 		})
 		if !errors.Is(err, bus.ErrConflict) {
 			return claim, err

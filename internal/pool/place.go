@@ -11,6 +11,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -70,8 +72,8 @@ func Remove(ctx context.Context, b *bus.Bus, job Job, place string) error {
 		if m == nil {
 			return err
 		}
-		var queued codec.PoolParams
-		if codec.Unpack(m.Data, &queued) == nil && queued.JobID == job.ID {
+		var queued protocol.PoolParams
+		if marshal.Unpack(m.Data, &queued) == nil && queued.JobID == job.ID {
 			err = b.Delete(ctx, subjects.PoolStream, m.Sequence, true)
 		}
 		if err != nil || place != "" {

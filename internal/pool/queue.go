@@ -20,6 +20,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -120,7 +121,7 @@ func (q *Queue) Next(ctx context.Context) (p Message, err error) {
 		return p, err
 	}
 	p.bus = q.bus
-	id := codec.JobIDOf(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
+	id := ids.JobFromKey(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
 	p.Job, p.QueuedAt = Job{Pool: q.name, Caller: subjects.CallerOf(p.Subject()), ID: id}, meta.Timestamp
 	return p, nil
 }

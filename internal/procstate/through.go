@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // throughWord is the first argument of this program when it is run by Through.
@@ -17,7 +18,7 @@ const throughWord = "--jobcar-exec-with-state"
 // becomes argv. It runs this program again, which takes a few milliseconds.
 func Through(s *codec.ProcessState, argv []string) ([]string, error) {
 	program, err := thisProgram()
-	return slices.Concat([]string{program, throughWord, string(codec.JSON.Encode(s))}, argv), err
+	return slices.Concat([]string{program, throughWord, string(marshal.JSON.Encode(s))}, argv), err
 }
 
 // Package initialisation runs on the main thread. That matters, because Linux

@@ -19,6 +19,7 @@ import (
 	"slices"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 const (
@@ -153,7 +154,7 @@ func readHeader(file *os.File) (header, error) {
 		if string(raw[:4]) != magic || crc32.ChecksumIEEE(raw[:24]) != order.Uint32(raw[24:]) {
 			continue
 		}
-		if err := codec.CheckVersion(file.Name(), int(order.Uint32(raw[4:])), version); err != nil {
+		if err := marshal.CheckVersion(file.Name(), int(order.Uint32(raw[4:])), version); err != nil {
 			return header{}, err
 		}
 		h := header{capacity: int64(order.Uint64(raw[8:])), size: int64(order.Uint64(raw[16:]))}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // room returns how many jobs and daemons the keeper has descriptors for, or
@@ -28,7 +29,7 @@ func (r *Runner) maxRunning() int {
 	return min(r.cfg.Settings.MaxJobs, max(1, room-r.daemons))
 }
 
-// CheckState returns codec.ErrNeedsSpawner if a job of this caller, which may be
+// CheckState returns protocol.ErrNeedsSpawner if a job of this caller, which may be
 // nil, would not get the caller's process state.
 func (r *Runner) CheckState(ctx context.Context, caller *codec.Caller) error {
 	state := caller.ProcessState()
@@ -51,5 +52,5 @@ func (r *Runner) CheckState(ctx context.Context, caller *codec.Caller) error {
 	if _, alive := r.dir.Spawner(procstate.Key(state)).Holder(); alive {
 		return nil
 	}
-	return codec.ErrNeedsSpawner
+	return protocol.ErrNeedsSpawner
 }

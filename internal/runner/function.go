@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -56,7 +57,7 @@ func (r *Runner) call(rec store.Record, function Function) {
 func (r *Runner) supervise(ctx context.Context, rec store.Record, function Function, output io.Writer) codec.Outcome {
 	if rec.MaxDurationMS > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, codec.Millis(rec.MaxDurationMS), fmt.Errorf("%w after %d ms", errTimedOut, rec.MaxDurationMS))
+		ctx, cancel = context.WithTimeoutCause(ctx, protocol.Millis(rec.MaxDurationMS), fmt.Errorf("%w after %d ms", errTimedOut, rec.MaxDurationMS))
 		defer cancel()
 	}
 	exited := make(chan int, 1)

@@ -6,7 +6,9 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
@@ -44,7 +46,7 @@ func (r *Runner) noticeEnd(report keeper.Report) error {
 	}
 	rec, err := r.store.Get(report.ID)
 	// An owner elsewhere has not asked for it, if the runner is stopping everything.
-	unasked := r.refusing && subjects.Host(rec.Owner) != r.cfg.Name && !codec.IsJobID(rec.Owner)
+	unasked := r.refusing && subjects.Host(rec.Owner) != r.cfg.Name && !ids.IsJob(rec.Owner)
 	if err != nil || !unasked && (report.Outcome.Cause == codec.Stopped || rec.Status == codec.Stopping) {
 		return err
 	}
@@ -61,7 +63,7 @@ func (r *Runner) notice(of store.Record, e keeper.Event, resizes ...screen.Resiz
 		return err
 	}
 	rec := store.Record{
-		ID: id, Owner: of.Owner, Epoch: codec.CurrentEpoch, Runner: of.Runner, Type: codec.DaemonKind, Description: of.Description,
+		ID: id, Owner: of.Owner, Epoch: protocol.CurrentEpoch, Runner: of.Runner, Type: codec.DaemonKind, Description: of.Description,
 		Status: e.Outcome.Status(), Outcome: &e.Outcome, AcceptedAt: now(), StartedAt: e.StartedAt, FinishedAt: e.At,
 		Notice: &codec.DaemonNotice{NoticeID: id, DaemonID: of.ID, DaemonEvent: e.Kind, DaemonPort: e.Port, DaemonURL: e.URL, DaemonRestarts: e.Restarts},
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -103,7 +104,7 @@ func (r *Runner) dequeue() error {
 		path := r.dir.Job(rec.ID).Scratch(home.WaitingFile)
 		data, err := os.ReadFile(path)
 		if err == nil {
-			err = codec.UnpackVersioned(path, waitingVersion, data, &saved)
+			err = marshal.UnpackVersioned(path, waitingVersion, data, &saved)
 		}
 		if err != nil {
 			r.fail(rec.ID, codec.SpawnFailed, "its environment cannot be read: "+err.Error())

@@ -4,12 +4,13 @@ import (
 	"cmp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
 // Reassign gives a job that runs here to another owner. One that has ended can
 // only follow its dead letter, since its result has already been sent.
-func (r *Runner) Reassign(p codec.ReassignParams) (store.Record, error) {
+func (r *Runner) Reassign(p protocol.ReassignParams) (store.Record, error) {
 	r.mu.Lock()
 	refusal := store.NoSuchJob(p.JobID)
 	rec, err := r.store.Update(p.JobID, nil, func(rec *store.Record) bool {

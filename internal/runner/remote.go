@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -26,7 +28,7 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted boo
 			return
 		}
 		rec.Process.PID, rec.StartedAt = codec.OrZero(job.PID), codec.OrZero(job.StartedAt)
-		if codec.IsDaemonID(job.ID) {
+		if ids.IsDaemon(job.ID) {
 			r.noteDaemon(rec, job)
 		} else if rec.Outcome == nil { // which only the result brings
 			if rec.Epoch, rec.Status = job.Epoch, job.Status; job.Status.Ended() {
@@ -119,7 +121,7 @@ func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
 	text := &store.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
 	_, err := r.note(owner, result.JobID, result.Runner, text, func(rec *store.Record) {
 		rec.Type, rec.AgentID, rec.Moved, rec.Sender = result.Type, codec.OrZero(result.AgentID), result.Moved, result.Sender
-		rec.Notice, rec.Pool, rec.Trace = codec.OrNil(result.DaemonNotice), result.Pool, result.Traceparent
+		rec.Notice, rec.Pool, rec.Trace = protocol.OrNil(result.DaemonNotice), result.Pool, result.Traceparent
 		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
 		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
 		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt

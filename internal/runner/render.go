@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
@@ -85,7 +86,7 @@ func (r *Runner) render(report keeper.Report) (out rendered) {
 	if problem != "" {
 		haul.Notes = append(haul.Notes, problem)
 	}
-	pointer := notice.TextPointer(codec.Result{JobID: id, AgentID: codec.OrNil(rec.AgentID), Moved: rec.Moved, Structured: haul.Structured})
+	pointer := notice.TextPointer(codec.Result{JobID: id, AgentID: protocol.OrNil(rec.AgentID), Moved: rec.Moved, Structured: haul.Structured})
 	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
 	out.text.Result, out.long = notice.Summarize(pointer, visible, chunk.Earliest)
 	// The short text of a plain job is in its record, and needs no file.

@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -87,7 +88,7 @@ func (r *Runner) sweepForever() {
 			if err := (shelf{r.dir, r.store}).removeStrays(); err != nil {
 				r.cfg.Log.Warn("cannot remove stray files", "error", err)
 			}
-		case <-time.After(max(leastGap, codec.Millis(r.sweepAt.Load()-now()))):
+		case <-time.After(max(leastGap, protocol.Millis(r.sweepAt.Load()-now()))):
 			r.sweepAt.Store(math.MaxInt64)
 			next, removed := r.sweep(shelf{r.dir, r.store})
 			if removed {

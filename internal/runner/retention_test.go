@@ -15,6 +15,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
@@ -74,8 +75,8 @@ func TestRetentionRunsFromConsumption(t *testing.T) {
 	r.cfg.Settings.Retention = time.Millisecond
 	r.MarkConsumed("short", "a")
 	for id, want := range map[string]time.Duration{"long": 24 * time.Hour, "short": time.Minute, "unconsumed": 168 * time.Hour} {
-		if rec, _ := r.Get(id); codec.Millis(rec.ExpiresAt-now()).Round(time.Minute) != want {
-			t.Errorf("%s expires in %s, want %s", id, codec.Millis(rec.ExpiresAt-now()), want)
+		if rec, _ := r.Get(id); protocol.Millis(rec.ExpiresAt-now()).Round(time.Minute) != want {
+			t.Errorf("%s expires in %s, want %s", id, protocol.Millis(rec.ExpiresAt-now()), want)
 		}
 	}
 }

@@ -18,10 +18,11 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/journal"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
@@ -68,7 +69,7 @@ type Runner struct {
 	life                    context.Context
 	end                     context.CancelFunc
 	workers                 sync.WaitGroup
-	toPump, toSync, toSweep bell.Bell
+	toPump, toSync, toSweep notify.Notifier
 	rendering               chan struct{} // bounds the large outputs in memory
 
 	mu            sync.Mutex
@@ -117,7 +118,7 @@ const (
 func Open(cfg Config) (*Runner, error) {
 	r := &Runner{
 		cfg: cfg, dir: cfg.Home.Session(cfg.Name), active: map[string]*active{}, slots: map[string]int{}, linked: make(chan struct{}),
-		toPump: bell.New(), toSync: bell.New(), toSweep: bell.New(),
+		toPump: notify.New(), toSync: notify.New(), toSweep: notify.New(),
 		rendering: make(chan struct{}, 2),
 	}
 	var err error
@@ -225,7 +226,7 @@ func (r *Runner) List(owner, status string, p codec.Paging) ([]store.Record, int
 func (r *Runner) Active(owner string) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.owned(owner, codec.IsJobID(owner) && r.active[owner] == nil)
+	return r.owned(owner, ids.IsJob(owner) && r.active[owner] == nil)
 }
 
 // WithDaemons is Active with every daemon.

@@ -10,6 +10,8 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -74,7 +76,7 @@ func (r *Runner) enter(ctx context.Context, rec *store.Record, in Input) (step a
 	if step, err = r.admit(ctx, rec, false); !step.park {
 		return step, err
 	}
-	if save(true, home.WaitingFile, codec.Pack(waiting{waitingVersion, in.Env, in.State})); err != nil {
+	if save(true, home.WaitingFile, marshal.Pack(waiting{waitingVersion, in.Env, in.State})); err != nil {
 		return step, err
 	}
 	return r.admit(ctx, rec, true)
@@ -225,7 +227,7 @@ func (r *Runner) launch(link *keeper.Link, recs []store.Record, inherited []Inhe
 		shell.addVariables(variables, inherited[i].State)
 		link.Spawn(keeper.Spawn{
 			ID: rec.ID, Stdin: stdin, Argv: shell.argv, Env: withVariables(inherited[i].Env, variables), State: inherited[i].State, Confined: len(rec.Sandbox) > 0,
-			Dir: rec.Dir, MaxDuration: codec.Millis(rec.MaxDurationMS),
+			Dir: rec.Dir, MaxDuration: protocol.Millis(rec.MaxDurationMS),
 			MaxOutput: int64(r.cfg.Settings.MaxOutput), Grace: r.cfg.Settings.StopGrace, PTY: rec.PTY, OpenStdin: rec.OpenStdin, Daemon: daemonStart(rec.Daemon),
 		})
 		fault.At(fault.SpawnSent)

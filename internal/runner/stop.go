@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/store"
 )
@@ -38,7 +39,7 @@ func (r *Runner) Stop(id string) {
 }
 
 func stoppedEarly(id string) keeper.Report {
-	return keeper.Report{ID: id, Silent: !codec.IsDaemonID(id), Outcome: &codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}}
+	return keeper.Report{ID: id, Silent: !ids.IsDaemon(id), Outcome: &codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}}
 }
 
 // StopAll refuses new jobs, and returns when all that run here have ended.

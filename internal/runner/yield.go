@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -40,7 +41,7 @@ func (r *Runner) yieldFile(session string) string {
 func (r *Runner) LastYield(session string) (y Yield) {
 	data, err := os.ReadFile(r.yieldFile(session))
 	if err == nil {
-		err = codec.UnpackVersioned(r.yieldFile(session), yieldVersion, data, &y)
+		err = marshal.UnpackVersioned(r.yieldFile(session), yieldVersion, data, &y)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		r.cfg.Log.Error("cannot read a yield", "error", err)
@@ -51,7 +52,7 @@ func (r *Runner) LastYield(session string) (y Yield) {
 // SetYield replaces it. If that fails, the old one no longer counts.
 func (r *Runner) SetYield(session string, y Yield) error {
 	y.Version = yieldVersion
-	err := home.WriteFile(r.yieldFile(session), codec.Pack(y))
+	err := home.WriteFile(r.yieldFile(session), marshal.Pack(y))
 	if err != nil {
 		_ = os.Remove(r.yieldFile(session))
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/procstate"
 )
@@ -83,7 +84,7 @@ func run(slot Slot, main Main) int {
 	var once sync.Once
 	report := func(outcome codec.Failure) {
 		once.Do(func() {
-			_, _ = syscall.Write(reportFD, codec.JSON.Encode(outcome)) // the launcher may be gone
+			_, _ = syscall.Write(reportFD, marshal.JSON.Encode(outcome)) // the launcher may be gone
 			_, _ = syscall.Close(reportFD), syscall.Close(turnFD)
 			go keepLean(slot.Role) // it ends with the process
 		})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/confine"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
@@ -88,7 +89,7 @@ func (t *SlotLock) settle() (err error) {
 
 // sign writes over the last signature in place, which works on a full disk.
 func (t *SlotLock) sign(id proc.ID) error {
-	text := codec.JSON.Encode(signature{id, inodeOf(t.lock)})
+	text := marshal.JSON.Encode(signature{id, inodeOf(t.lock)})
 	_, err := t.lock.WriteAt(fmt.Appendf(nil, "%-*s\n", signatureSize-1, text), 0)
 	return err
 }

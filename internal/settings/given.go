@@ -8,8 +8,8 @@ import (
 	"maps"
 	"os"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 const (
@@ -78,7 +78,7 @@ func Remembered(dir home.Session) (Given, error) {
 	}
 	var saved file
 	err = json.Unmarshal(text, &saved)
-	if err := codec.CheckVersion(dir.File(fileName), saved.Version, fileVersion); err != nil {
+	if err := marshal.CheckVersion(dir.File(fileName), saved.Version, fileVersion); err != nil {
 		return nil, err
 	}
 	if err != nil {
@@ -89,5 +89,5 @@ func Remembered(dir home.Session) (Given, error) {
 
 // Remember saves g as the session's settings.
 func (g Given) Remember(dir home.Session) error {
-	return home.WriteFile(dir.File(fileName), codec.JSON.Encode(file{fileVersion, g}))
+	return home.WriteFile(dir.File(fileName), marshal.JSON.Encode(file{fileVersion, g}))
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -69,11 +70,11 @@ type Settings struct {
 }
 
 // All describes every setting.
-func All() []codec.Param { return codec.ParamsOf(&Settings{}) }
+func All() []protocol.Param { return protocol.ParamsOf(&Settings{}) }
 
 // OfBus reports whether the named setting is one of Bus.
 func OfBus(name string) bool {
-	return slices.ContainsFunc(codec.ParamsOf(&Bus{}), func(p codec.Param) bool { return p.Name == name })
+	return slices.ContainsFunc(protocol.ParamsOf(&Bus{}), func(p protocol.Param) bool { return p.Name == name })
 }
 
 // Complete fills in the defaults, and refuses a value that cannot work.
@@ -155,7 +156,7 @@ func CheckDir(param, path string) error {
 }
 
 // parse sets field from its text: one value, or any number for a list.
-func parse(p codec.Param, field reflect.Value, texts []string) error {
+func parse(p protocol.Param, field reflect.Value, texts []string) error {
 	text := strings.TrimSpace(strings.Join(texts, ","))
 	var number int64
 	var err error

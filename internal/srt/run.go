@@ -13,8 +13,8 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // Confinement is how to start a job in a sandbox.
@@ -31,7 +31,7 @@ func Confine(policy Policy, view View, wrapper []string) (*Confinement, error) {
 		return nil, err
 	}
 	const longestArgument = 128<<10 - 1 // that Linux passes to a program
-	encoded := codec.JSON.Encode(policy)
+	encoded := marshal.JSON.Encode(policy)
 	if len(encoded) > longestArgument {
 		return nil, fmt.Errorf("it protects too many paths (%d)", len(policy.DenyRead)+len(policy.DenyWrite))
 	}
@@ -58,7 +58,7 @@ func Run(args []string) (status int, err error) {
 		return 0, err
 	}
 	defer held.release()
-	settings, err := unnamedFile(policy.Home, codec.JSON.Encode(policy.settings(jobDir)))
+	settings, err := unnamedFile(policy.Home, marshal.JSON.Encode(policy.settings(jobDir)))
 	if err != nil {
 		return 0, err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 const (
@@ -63,7 +64,7 @@ func openArchive(dir home.Session, patience time.Duration) (*archive, error) {
 	_ = os.Remove(a.path + draftSuffix) // that of a compaction which was cut short
 	err = a.view(func(tx *bolt.Tx) error {
 		a.lastOrder = uint64(number(tx, orderKey))
-		return codec.CheckVersion(a.path, int(number(tx, versionKey)), version)
+		return marshal.CheckVersion(a.path, int(number(tx, versionKey)), version)
 	})
 	if err != nil {
 		return nil, errors.Join(err, a.db.Close())
@@ -192,7 +193,7 @@ func (a *archive) decode(tx *bolt.Tx, bucket, id string, into any) (bool, error)
 	if stored == nil {
 		return false, nil
 	}
-	if err := codec.Unpack(stored, into); err != nil {
+	if err := marshal.Unpack(stored, into); err != nil {
 		return false, a.damaged(err)
 	}
 	return true, nil
@@ -237,9 +238,9 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			note(records.Delete(key), texts.Delete(key), setNumber(tx, scrubbedKey, 0))
 			continue
 		}
-		note(records.Put(key, codec.Pack(c.Record)))
+		note(records.Put(key, marshal.Pack(c.Record)))
 		if c.Text != nil && !reflect.ValueOf(*c.Text).IsZero() {
-			note(texts.Put(key, codec.Pack(c.Text)))
+			note(texts.Put(key, marshal.Pack(c.Text)))
 		}
 		for _, k := range indexKeys(c.Record) {
 			entries[k] = key

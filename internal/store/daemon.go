@@ -4,6 +4,8 @@ import (
 	"strconv"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // Daemon is what a daemon's record has beyond a job's. Copies of a record share
@@ -38,11 +40,11 @@ func (r *Record) EditDaemon() *Daemon {
 // its end if that is 0. An event that is reported twice gets the same id, by
 // which its owner's ledger knows it.
 func (d *Daemon) NoticeID(event int) string {
-	return codec.NoticePrefix + d.Life + strconv.Itoa(event+1)
+	return ids.NoticePrefix + d.Life + strconv.Itoa(event+1)
 }
 
 func (d *Daemon) describe(job *codec.Job) {
-	job.Kind, job.Detail = codec.DaemonKind, codec.OrNil(d.Detail)
+	job.Kind, job.Detail = codec.DaemonKind, protocol.OrNil(d.Detail)
 	job.DaemonReady, job.DaemonRestarts = new(d.Ready), new(d.Restarts)
-	job.DaemonPort, job.DaemonURL = codec.OrNil(d.Port), codec.OrNil(d.URL)
+	job.DaemonPort, job.DaemonURL = protocol.OrNil(d.Port), protocol.OrNil(d.URL)
 }

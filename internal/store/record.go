@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -141,10 +142,10 @@ func (r *Record) Argv() []string {
 // Job returns the record as callers see it.
 func (r *Record) Job() codec.Job {
 	job := codec.Job{
-		ID: r.ID, Kind: codec.JobKind, PTY: r.PTY, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
+		ID: r.ID, Kind: codec.JobKind, PTY: r.PTY, Type: r.Type, AgentID: protocol.OrNil(r.AgentID), Status: r.Status, Description: r.Description, Background: r.Background,
 		Command: r.Command, CommandArgv: r.Argv(), WorkingDir: r.Dir, User: r.User,
-		PID: codec.OrNil(r.Process.PID), PGID: codec.OrNil(r.Process.PID),
-		StartedAt: codec.OrNil(r.StartedAt), Seq: codec.OrNil(r.Seq), Runner: codec.OrNil(r.Runner), Epoch: r.LatestEpoch(),
+		PID: protocol.OrNil(r.Process.PID), PGID: protocol.OrNil(r.Process.PID),
+		StartedAt: protocol.OrNil(r.StartedAt), Seq: protocol.OrNil(r.Seq), Runner: protocol.OrNil(r.Runner), Epoch: r.LatestEpoch(),
 		Pool: r.Pool, Traceparent: r.Trace, LateResult: r.Late, Sandboxed: len(r.Sandbox) > 0,
 	}
 	job.CommandLine = shellescape.QuoteCommand(job.CommandArgv)
@@ -156,7 +157,7 @@ func (r *Record) Job() codec.Job {
 	}
 	if o := r.Outcome; o != nil {
 		job.FinishedAt, job.DurationMS = new(r.FinishedAt), new(r.durationMS())
-		job.Cause, job.ExitCode, job.Signal, job.Detail = new(o.Cause), o.ExitCode, codec.OrNil(o.Signal), codec.OrNil(o.Detail)
+		job.Cause, job.ExitCode, job.Signal, job.Detail = new(o.Cause), o.ExitCode, protocol.OrNil(o.Signal), protocol.OrNil(o.Detail)
 	}
 	return job
 }
@@ -168,9 +169,9 @@ func (r *Record) Result(text Text) codec.Result {
 		status = codec.Running
 	}
 	return codec.Result{
-		JobID: r.ID, Type: r.Type, AgentID: codec.OrNil(r.AgentID), Sender: r.Sender, Moved: r.Moved && r.AgentID != "", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
+		JobID: r.ID, Type: r.Type, AgentID: protocol.OrNil(r.AgentID), Sender: r.Sender, Moved: r.Moved && r.AgentID != "", Label: r.Description, Epoch: r.Epoch, Runner: r.Runner,
 		DaemonNotice: codec.OrZero(r.Notice), Status: status, Cause: r.Outcome.Cause, ExitCode: r.Outcome.ExitCode,
-		Signal: codec.OrNil(r.Outcome.Signal), Detail: codec.OrNil(r.Outcome.Detail),
+		Signal: protocol.OrNil(r.Outcome.Signal), Detail: protocol.OrNil(r.Outcome.Detail),
 		DurationMS: r.durationMS(), FinishedAt: r.FinishedAt, Pool: r.Pool, Traceparent: r.Trace,
 		Result: text.Result, OutputTail: text.Tail, Structured: text.Structured, Images: append([]codec.Image{}, text.Images...), Omitted: text.Omitted,
 	}

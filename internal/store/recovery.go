@@ -7,6 +7,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/journal"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // DamagedFile is a copy of the last journal that was found damaged. Scrub empties it.
@@ -17,7 +18,7 @@ func (s *Store) replay() error {
 	var changes []change
 	gaps, err := s.journal.Replay(func(payload []byte) error {
 		var c change
-		err := codec.Unpack(payload, &c)
+		err := marshal.Unpack(payload, &c)
 		changes = append(changes, c)
 		return err
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/journal"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 const (
@@ -173,7 +174,7 @@ func (s *Store) write(changes ...change) error {
 	durable := s.journal.Durable()
 	for i := range changes {
 		changes[i].Durable = &durable
-		payloads[i] = codec.Pack(&changes[i])
+		payloads[i] = marshal.Pack(&changes[i])
 	}
 	if err := s.journal.Append(payloads...); err != nil {
 		return err

@@ -16,6 +16,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 func open(dir home.Session) (*Store, error) {
@@ -58,7 +60,7 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 			all := slices.DeleteFunc(slices.SortedFunc(maps.Values(model), func(x, y Record) int { return int(y.Order) - int(x.Order) }),
 				func(r Record) bool { return r.Owner != owner || status != AllStatuses && string(r.Status) != status })
 			paging := codec.Paging{Limit: 5, Offset: random.IntN(8)}
-			want, _ := codec.Cut(all, paging)
+			want, _ := protocol.Cut(all, paging)
 			got, total, err := s.List(owner, status, paging)
 			if err != nil || total != len(all) || !slices.EqualFunc(got, want, func(x, y Record) bool { return x.ID == y.ID }) {
 				t.Fatalf("step %d: %d of %d, want %d of %d; %v", step, len(got), total, len(want), len(all), err)
@@ -141,13 +143,13 @@ func TestNeverStartsEmptyOverWhatItCannotRead(t *testing.T) {
 }
 
 func FuzzJournalEntry(f *testing.F) {
-	f.Add(codec.Pack(change{ID: "a", Record: &Record{ID: "a", Args: []string{"'"}, Outcome: &codec.Outcome{}}, Text: &Text{Result: "r"}}))
+	f.Add(marshal.Pack(change{ID: "a", Record: &Record{ID: "a", Args: []string{"'"}, Outcome: &codec.Outcome{}}, Text: &Text{Result: "r"}}))
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		var c, again change
-		if codec.Unpack(entry, &c) != nil || c.Record == nil {
+		if marshal.Unpack(entry, &c) != nil || c.Record == nil {
 			return
 		}
-		if err := codec.Unpack(codec.Pack(c), &again); err != nil || !slices.Equal(indexKeys(c.Record), indexKeys(again.Record)) ||
+		if err := marshal.Unpack(marshal.Pack(c), &again); err != nil || !slices.Equal(indexKeys(c.Record), indexKeys(again.Record)) ||
 			c.Record.Job().CommandLine != again.Record.Job().CommandLine {
 			t.Fatalf("%+v became %+v, %v", c.Record, again.Record, err)
 		}

@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // Parse returns the one JSON value in text, without spaces. The value may be in
@@ -17,7 +17,7 @@ import (
 func Parse(text []byte, maxDepth int) ([]byte, error) {
 	start, end := unfence(text)
 	value := text[start:end]
-	if err := codec.CheckJSONDepth(value, maxDepth); err != nil {
+	if err := marshal.CheckJSONDepth(value, maxDepth); err != nil {
 		return nil, err
 	}
 	if !utf8.Valid(text) {

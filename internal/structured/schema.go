@@ -9,7 +9,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // schemaURL names a schema that has no $id. It shows in the validator's errors.
@@ -26,7 +26,7 @@ type Schema struct {
 // nor reads a file.
 func Compile(text []byte, maxDepth int) (_ *Schema, err error) {
 	defer recoverAsError(&err)
-	source, err := Parse(codec.DecodeText(text), maxDepth)
+	source, err := Parse(marshal.DecodeText(text), maxDepth)
 	if err != nil {
 		return nil, err
 	}

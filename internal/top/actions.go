@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -36,7 +37,7 @@ func adoptAction(c *connection, j *job, into string) (*action, error) {
 	switch {
 	case j.status.Ended() && j.dead == "":
 		return nil, fmt.Errorf("%s is neither running nor a dead letter", j.id)
-	case codec.IsJobID(into):
+	case ids.IsJob(into):
 		return nil, errors.New("its owner is a job; A adopts it into your own session")
 	}
 	params := codec.AdoptParams{JobRef: codec.JobRef{JobID: j.id}}

@@ -12,7 +12,9 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -103,7 +105,7 @@ func (c *connection) listen(subject string, handler nats.MsgHandler) error {
 // server has checked the sender's permission.
 func (c *connection) onJobEvent(m *nats.Msg) {
 	var j codec.Job
-	if codec.Unpack(m.Data, &j) != nil {
+	if marshal.Unpack(m.Data, &j) != nil {
 		return
 	}
 	sender := subjects.Last(m.Subject)
@@ -111,8 +113,8 @@ func (c *connection) onJobEvent(m *nats.Msg) {
 	runner := cmp.Or(codec.OrZero(j.Runner), sender)
 	agrees := m.Subject == subjects.Event(owner, j.ID, string(j.Status), sender)
 	// The owner speaks for a job that no runner has: one that is in a pool, or was lost.
-	maySpeak := sender == runner || sender == owner || codec.IsJobID(owner)
-	validNames := codec.IsJobID(j.ID) && subjects.CheckName(owner) == nil && subjects.CheckName(runner) == nil
+	maySpeak := sender == runner || sender == owner || ids.IsJob(owner)
+	validNames := ids.IsJob(j.ID) && subjects.CheckName(owner) == nil && subjects.CheckName(runner) == nil
 	if !agrees || !maySpeak || !validNames {
 		return
 	}

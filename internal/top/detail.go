@@ -8,7 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
-	"github.com/jobcar/jobcar/internal/bell"
+	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/terminal"
 	"github.com/jobcar/jobcar/subjects"
@@ -41,7 +41,7 @@ func (s *state) routeTo(j *job) route {
 type detail struct {
 	route
 	stop         context.CancelFunc
-	ownerChanged bell.Bell
+	ownerChanged notify.Notifier
 	ownerFetches int
 
 	output                string
@@ -54,7 +54,7 @@ func (d *detail) replace(ctx context.Context, background *sync.WaitGroup, r rout
 	if d.stop != nil {
 		d.stop()
 	}
-	next := &detail{route: r, ownerChanged: bell.New()}
+	next := &detail{route: r, ownerChanged: notify.New()}
 	if d.id == r.id { // so that the pane does not flicker
 		next.output = d.output
 		next.steps = d.steps

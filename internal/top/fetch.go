@@ -8,6 +8,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -101,7 +103,7 @@ func (c *connection) fetchSession(ctx context.Context, name string, withJobs boo
 
 // fetchStatus asks the session's sidecar, or without one reads the streams.
 func (c *connection) fetchStatus(ctx context.Context, name string) (status codec.Session, nextBatch map[string]bool, err error) {
-	if !codec.IsJobID(name) {
+	if !ids.IsJob(name) {
 		shown, err := call(ctx, c, name, name, codec.OpSessionShow, codec.None{})
 		if err == nil {
 			return *shown, c.peek(ctx, shown), nil
@@ -118,7 +120,7 @@ func (c *connection) fetchStatus(ctx context.Context, name string) (status codec
 		return status, nil, err
 	}
 	status, err = delivery.Describe(ctx, c.streams, address)
-	if err == nil && codec.IsJobID(name) {
+	if err == nil && ids.IsJob(name) {
 		status.Live, err = bus.Answers(ctx, c.nats, subjects.Presence(address))
 	}
 	return status, nil, err
@@ -131,9 +133,9 @@ func (c *connection) peek(ctx context.Context, s *codec.Session) map[string]bool
 		return nil
 	}
 	subject := subjects.Request(s.Session, s.Session, codec.OpInbox.Name)
-	reply, err := c.nats.RequestWithContext(ctx, subject, codec.Pack(codec.InboxParams{Peek: true}))
+	reply, err := c.nats.RequestWithContext(ctx, subject, marshal.Pack(codec.InboxParams{Peek: true}))
 	var batch codec.Batch
-	if err != nil || codec.Unpack(reply.Data, &batch) != nil {
+	if err != nil || marshal.Unpack(reply.Data, &batch) != nil {
 		return nil // the count is still shown
 	}
 	ids := map[string]bool{}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -125,7 +126,7 @@ func (j *job) elapsed() string {
 	if j.startedAt == 0 {
 		return ""
 	}
-	d := codec.Millis(j.duration)
+	d := protocol.Millis(j.duration)
 	if !j.status.Ended() {
 		d = max(0, time.Since(time.UnixMilli(j.startedAt)))
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/jobcar/jobcar/internal/bell"
+	"github.com/jobcar/jobcar/internal/notify"
 )
 
 // need is a set of things to fetch again for a session. Any need includes its status.
@@ -31,11 +31,11 @@ const allSessions = ""
 type refreshQueue struct {
 	mu    sync.Mutex
 	needs map[string]need
-	added bell.Bell
+	added notify.Notifier
 }
 
 func newRefreshQueue() *refreshQueue {
-	return &refreshQueue{needs: map[string]need{}, added: bell.New()}
+	return &refreshQueue{needs: map[string]need{}, added: notify.New()}
 }
 
 func (q *refreshQueue) add(session string, n need) {

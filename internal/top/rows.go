@@ -8,6 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 )
 
 // The columns of a job's line.
@@ -56,7 +57,7 @@ func (t *tree) sessionLine(s *session, width int) line {
 	}
 	status := span{faint, "no sidecar"}
 	switch {
-	case s.Closed || !s.fetched() && codec.IsJobID(name):
+	case s.Closed || !s.fetched() && ids.IsJob(name):
 		status.text = "closed"
 	case s.Live:
 		status = span{green, "live"}

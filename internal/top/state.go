@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bell"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/notify"
 )
 
 // maxKept bounds the ended jobs of each session, and the dead letters in all.
@@ -17,7 +18,7 @@ const maxKept = 10_000
 // state is what is known of the bus. The watcher writes it, and the model reads it.
 // Every method but read and write needs the lock.
 type state struct {
-	changed bell.Bell
+	changed notify.Notifier
 
 	mu          sync.Mutex  // taken before a refreshQueue's
 	conn        *connection // nil while there is none
@@ -39,7 +40,7 @@ func (s *session) name() string  { return s.Session.Session }
 func (s *session) fetched() bool { return s.fetches > 0 }
 
 func newState() *state {
-	return &state{changed: bell.New(), sessions: map[string]*session{}, jobs: map[string]*job{}}
+	return &state{changed: notify.New(), sessions: map[string]*session{}, jobs: map[string]*job{}}
 }
 
 // read calls f with the lock held.
@@ -68,7 +69,7 @@ func (s *state) sidecarOf(owner string) string {
 	if parent := s.jobs[owner]; parent != nil {
 		return parent.runner
 	}
-	if codec.IsJobID(owner) {
+	if ids.IsJob(owner) {
 		return ""
 	}
 	return owner

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 )
 
 // tab is a choice of jobs.
@@ -67,7 +68,7 @@ func (t *tree) roots() (roots []*session) {
 	for name, s := range t.state.sessions {
 		empty := len(t.byOwner[name]) == 0 && s.Pending == 0
 		switch {
-		case !codec.IsJobID(name):
+		case !ids.IsJob(name):
 			roots = append(roots, s)
 		case empty && s.Closed:
 			delete(t.state.sessions, name)

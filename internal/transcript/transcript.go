@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/structured"
 )
@@ -41,7 +41,7 @@ type block struct {
 
 // Render returns a transcript as Markdown, with a heading for each message.
 func Render(file []byte) string {
-	file = codec.DecodeText(file)
+	file = marshal.DecodeText(file)
 	var b strings.Builder
 	if isList(file) && json.Valid(file) {
 		for item := range structured.Items(file) {

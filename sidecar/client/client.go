@@ -14,7 +14,10 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // transport carries calls to one sidecar.
@@ -52,9 +55,9 @@ func (c *Client) complete(ctx context.Context, params any) error {
 	switch p := params.(type) {
 	case *codec.StartParams:
 		p.Caller = c.caller(p.Caller)
-		p.Trace(os.Getenv(codec.TraceVariable))
+		p.Trace(os.Getenv(ids.TraceVariable))
 		return c.upload(ctx, p)
-	case *codec.SubmitParams:
+	case *protocol.SubmitParams:
 		return c.upload(ctx, &p.StartParams)
 	case *codec.SessionNewParams:
 		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
@@ -94,7 +97,7 @@ func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P)
 		return nil, err
 	}
 	reply := new(R)
-	if err := codec.Unpack(body, reply); err != nil {
+	if err := marshal.Unpack(body, reply); err != nil {
 		return nil, codec.Internal.Errorf("cannot read the reply to %s: %v", op.Name, err)
 	}
 	return reply, nil

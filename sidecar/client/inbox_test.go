@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // oneBatch is a sidecar with one batch, so that minutes of retries can be timed
@@ -19,7 +20,7 @@ type oneBatch struct {
 
 func (o *oneBatch) call(_ context.Context, op string, _ []byte) ([]byte, error) {
 	o.ops = append(o.ops, op)
-	return codec.Pack(codec.Batch{DeliveryID: "dlv_1", Results: []codec.Result{{JobID: "job_1"}}}), nil
+	return marshal.Pack(codec.Batch{DeliveryID: "dlv_1", Results: []codec.Result{{JobID: "job_1"}}}), nil
 }
 
 func (o *oneBatch) hold(ctx context.Context) (string, context.Context, func()) {

@@ -13,6 +13,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -92,7 +94,7 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 	defer r.conn.RemoveStatusListener(changes)
 	var seen time.Time // when the sidecar was last known to be there
 	// One that is only stalled would start the job later, after its caller had been told no.
-	if op == codec.OpSubmit.Name {
+	if op == protocol.OpSubmit.Name {
 		if present, err := r.serving(ctx, request.Reply); err != nil && !errors.Is(err, nats.ErrNoResponders) {
 			return nil, r.unreachable(err)
 		} else if seen = time.Now(); present == nil {
@@ -104,7 +106,7 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 		return nil, r.unreachable(err)
 	}
 	for silence := suspicion; ; {
-		var serving *codec.ServingReply
+		var serving *protocol.ServingReply
 		select {
 		case reply := <-replies:
 			if reply.Header.Get(micro.ErrorCodeHeader) != "" {
@@ -113,9 +115,9 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 				return reply.Data, nil
 			}
 		case <-arrivals:
-			serving = &codec.ServingReply{}
+			serving = &protocol.ServingReply{}
 		case <-changes:
-			serving = &codec.ServingReply{}
+			serving = &protocol.ServingReply{}
 		case <-time.After(silence):
 			var doubt error
 			if serving, doubt = r.serving(ctx, request.Reply); errors.Is(doubt, nats.ErrNoResponders) {
@@ -153,13 +155,13 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 // serving returns nil if the sidecar does not answer, with errors as from
 // bus.Probe. The question follows the request through the same subscription,
 // so it cannot overtake it.
-func (r *remote) serving(ctx context.Context, replySubject string) (*codec.ServingReply, error) {
-	answer, err := bus.Probe(ctx, r.conn, subjects.Request(r.runner, subjects.Host(r.caller), codec.OpServing.Name), codec.Pack(codec.ServingParams{Reply: replySubject}))
+func (r *remote) serving(ctx context.Context, replySubject string) (*protocol.ServingReply, error) {
+	answer, err := bus.Probe(ctx, r.conn, subjects.Request(r.runner, subjects.Host(r.caller), protocol.OpServing.Name), marshal.Pack(protocol.ServingParams{Reply: replySubject}))
 	if answer == nil {
 		return nil, err
 	}
-	var reply codec.ServingReply
-	_ = codec.Unpack(answer.Data, &reply) // an error is also a sign of life
+	var reply protocol.ServingReply
+	_ = marshal.Unpack(answer.Data, &reply) // an error is also a sign of life
 	return &reply, nil
 }
 
@@ -188,8 +190,8 @@ func (r *remote) handling(holder string) func() {
 			select {
 			case <-done:
 				return
-			case <-time.After(codec.HolderLease / 5):
-				_ = r.conn.PublishMsg(r.message(codec.OpHold.Name, codec.Pack(codec.HoldParams{Holder: holder})))
+			case <-time.After(protocol.HolderLease / 5):
+				_ = r.conn.PublishMsg(r.message(protocol.OpHold.Name, marshal.Pack(protocol.HoldParams{Holder: holder})))
 			}
 		}
 	})
@@ -202,5 +204,5 @@ func (r *remote) handling(holder string) func() {
 func (r *remote) release(holder string) {
 	ctx, cancel := context.WithTimeout(context.Background(), releasePatience)
 	defer cancel()
-	_, _ = bus.Request(ctx, r.conn, r.message(codec.OpHold.Name, codec.Pack(codec.HoldParams{Holder: holder, Release: true})))
+	_, _ = bus.Request(ctx, r.conn, r.message(protocol.OpHold.Name, marshal.Pack(protocol.HoldParams{Holder: holder, Release: true})))
 }

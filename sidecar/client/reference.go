@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // What is too large for one message travels by reference, in both directions.
@@ -24,9 +25,9 @@ func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
 	if len(p.StdinFile) <= inline {
 		return nil
 	}
-	part := codec.UploadParams{Upload: codec.RandomToken(), Size: int64(len(p.StdinFile))}
+	part := protocol.UploadParams{Upload: codec.RandomToken(), Size: int64(len(p.StdinFile))}
 	for part.Data = range slices.Chunk([]byte(p.StdinFile), piece) {
-		if _, err := Call(ctx, c, codec.OpUpload, part); err != nil {
+		if _, err := Call(ctx, c, protocol.OpUpload, part); err != nil {
 			return err
 		}
 		part.Offset += int64(len(part.Data))

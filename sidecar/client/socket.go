@@ -11,6 +11,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // Options say which local sidecar to use. Session and Home default to
@@ -118,7 +120,7 @@ func (s *socket) connect(ctx context.Context) (*local.Conn, error) {
 		return nil, errClosed
 	}
 	for name := range s.holders {
-		conn.Tell(codec.OpHold.Name, codec.Pack(codec.HoldParams{Holder: name}))
+		conn.Tell(protocol.OpHold.Name, marshal.Pack(protocol.HoldParams{Holder: name}))
 	}
 	s.conn = conn
 	s.watching.Go(func() { s.watch(conn) })
@@ -182,7 +184,7 @@ func (s *socket) release(holder string) {
 	ctx, cancel := context.WithTimeout(s.life, releasePatience)
 	defer cancel()
 	if conn := s.current(); conn != nil {
-		_, _ = conn.Call(ctx, codec.OpHold.Name, codec.Pack(codec.HoldParams{Holder: holder, Release: true}), nil)
+		_, _ = conn.Call(ctx, protocol.OpHold.Name, marshal.Pack(protocol.HoldParams{Holder: holder, Release: true}), nil)
 	}
 }
 

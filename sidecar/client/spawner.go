@@ -6,7 +6,9 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -14,10 +16,10 @@ import (
 // send makes a call. If the keeper cannot give a job this process's state, it
 // launches a spawner, which inherits that state, and calls again.
 func (c *Client) send(ctx context.Context, op string, params any) ([]byte, error) {
-	body, err := c.transport.call(ctx, op, codec.Pack(params))
+	body, err := c.transport.call(ctx, op, marshal.Pack(params))
 	s, isLocal := c.transport.(*socket)
 	caller := callerOf(params)
-	if err == nil || !isLocal || caller == nil || *codec.AsError(err) != *codec.ErrNeedsSpawner {
+	if err == nil || !isLocal || caller == nil || *codec.AsError(err) != *protocol.ErrNeedsSpawner {
 		return body, err
 	}
 	// Where none can be launched, the job gets the nearest state that the keeper can give.
@@ -25,7 +27,7 @@ func (c *Client) send(ctx context.Context, op string, params any) ([]byte, error
 	tried := **caller
 	tried.SpawnerTried = true
 	*caller = &tried
-	return c.transport.call(ctx, op, codec.Pack(params))
+	return c.transport.call(ctx, op, marshal.Pack(params))
 }
 
 // callerOf returns the field of params that holds a Caller, or nil.

@@ -4,8 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 type repackKey struct{}
@@ -13,15 +14,15 @@ type repackKey struct{}
 // keepTimeout returns the context for a call with the given parameters. If they
 // have a timeout, it ends soon after that, whether or not the sidecar answers.
 func (c *Client) keepTimeout(ctx context.Context, params any) (context.Context, context.CancelFunc) {
-	milliseconds := codec.TimeoutOf(params)
+	milliseconds := protocol.TimeoutOf(params)
 	if milliseconds == nil {
 		return ctx, func() {}
 	}
-	timeout := codec.Millis(*milliseconds)
+	timeout := protocol.Millis(*milliseconds)
 	deadline := time.Now().Add(timeout)
 	ctx = context.WithValue(ctx, repackKey{}, func() []byte {
 		*milliseconds = max(0, time.Until(deadline).Milliseconds())
-		return codec.Pack(params)
+		return marshal.Pack(params)
 	})
 	var target local.Target
 	if s, ok := c.transport.(*socket); ok {

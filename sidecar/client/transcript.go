@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
 )
 
@@ -65,7 +66,7 @@ func (t *Transcript) Deliver(ctx context.Context, batch *codec.Batch) error {
 	}
 	found, err := hasLine(io.NewSectionReader(file, t.known, end-t.known), lineStart+batch.DeliveryID+`"`)
 	if err == nil && !found {
-		line := append(codec.JSON.Encode(batch), '\n')
+		line := append(marshal.JSON.Encode(batch), '\n')
 		if fault.Armed(fault.SinkHalfWritten) {
 			_, _ = file.WriteAt(line[:len(line)/2], end)
 			fault.At(fault.SinkHalfWritten)

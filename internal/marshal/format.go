@@ -1,9 +1,8 @@
-// Package codec defines what crosses the wire: operations, their parameters and
-// replies, errors, and the two encodings.
+// Package marshal encodes and decodes jobcar's two formats, MessagePack and JSON.
 //
-// Every type has one set of field names, its json tags, in both encodings.
-// Decoding bounds depth and declared lengths first, so any bytes may be given.
-package codec
+// Every type has one set of field names, its json tags, in both formats. Decoding
+// checks depth and declared lengths first, so it is safe on any input.
+package marshal
 
 import (
 	"bytes"
@@ -12,6 +11,8 @@ import (
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/jobcar/jobcar/codec"
 )
 
 // Format is an encoding.
@@ -66,7 +67,7 @@ func (f Format) EncodeInto(buf *bytes.Buffer, v any) {
 		err = enc.Encode(v)
 	}
 	if err != nil {
-		panic(fmt.Sprintf("codec: encode %T: %v", v, err))
+		panic(fmt.Sprintf("marshal: encode %T: %v", v, err))
 	}
 }
 
@@ -100,7 +101,7 @@ func UnpackVersioned(what string, known int, body []byte, v any) error {
 		err = MessagePack.decode(body, v)
 	}
 	if err != nil {
-		return Internal.Errorf("%s is damaged: %v", what, err)
+		return codec.Internal.Errorf("%s is damaged: %v", what, err)
 	}
 	return nil
 }
@@ -128,19 +129,27 @@ func ToJSON(body []byte) ([]byte, error) {
 	if Detect(body) == JSON {
 		body = bytes.TrimSpace(bytes.TrimPrefix(body, byteOrderMark))
 		if len(body) > 0 && !json.Valid(body) {
-			return nil, InvalidArgument.Errorf("the input is neither a MessagePack map nor JSON")
+			return nil, codec.InvalidArgument.Errorf("the input is neither a MessagePack map nor JSON")
 		}
 		return body, nil
 	}
 	var value any
 	if err := Unpack(body, &value); err != nil {
-		return nil, InvalidArgument.Errorf("cannot decode MessagePack: %v", err)
+		return nil, codec.InvalidArgument.Errorf("cannot decode MessagePack: %v", err)
 	}
 	var buf bytes.Buffer
 	enc := json.NewEncoder(&buf)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(value); err != nil {
-		return nil, InvalidArgument.Errorf("the input has no JSON form: %v", err)
+		return nil, codec.InvalidArgument.Errorf("the input has no JSON form: %v", err)
 	}
 	return bytes.TrimSpace(buf.Bytes()), nil
+}
+
+// CheckVersion refuses data that a later jobcar wrote.
+func CheckVersion(what string, found, known int) error {
+	if found > known {
+		return codec.Internal.Errorf("%s has format version %d, and this jobcar reads up to %d: upgrade jobcar", what, found, known)
+	}
+	return nil
 }

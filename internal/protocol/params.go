@@ -1,12 +1,13 @@
-package codec
+package protocol
 
 import (
-	"cmp"
+	"math"
+	"time"
 
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
-
-// These pass between jobcar's own processes.
 
 // UploadParams sends one piece of a large stdin_file ahead of its start.
 type UploadParams struct {
@@ -18,17 +19,17 @@ type UploadParams struct {
 
 // SubmitParams hands a job from its owner's sidecar to a runner.
 type SubmitParams struct {
-	StartParams
-	JobID  string      `json:"job_id" required:"true"`
-	Epoch  uint64      `json:"epoch" required:"true"`
-	Daemon *DaemonSpec `json:"daemon,omitempty"`
-	Depth  int         `json:"depth,omitempty"` // how many jobs are above it
+	codec.StartParams
+	JobID  string            `json:"job_id" required:"true"`
+	Epoch  uint64            `json:"epoch" required:"true"`
+	Daemon *codec.DaemonSpec `json:"daemon,omitempty"`
+	Depth  int               `json:"depth,omitempty"` // how many jobs are above it
 }
 
 // Check refuses an id that is not of the job's kind.
 func (p *SubmitParams) Check() error {
-	if !IsJobID(p.JobID) || IsDaemonID(p.JobID) != (p.Daemon != nil) {
-		return InvalidArgument.Errorf("job_id %.64q is not an id of that kind of job", p.JobID)
+	if !ids.IsJob(p.JobID) || ids.IsDaemon(p.JobID) != (p.Daemon != nil) {
+		return codec.InvalidArgument.Errorf("job_id %.64q is not an id of that kind of job", p.JobID)
 	}
 	if p.Daemon != nil {
 		if err := Complete(p.Daemon); err != nil {
@@ -40,13 +41,13 @@ func (p *SubmitParams) Check() error {
 
 // AdoptedParams tells a runner which epoch its owner has brought a job into.
 type AdoptedParams struct {
-	JobRef
+	codec.JobRef
 	Epoch uint64 `json:"epoch" required:"true"`
 }
 
 // ReassignParams gives a job on a runner to another owner.
 type ReassignParams struct {
-	JobRef
+	codec.JobRef
 	From  string `json:"from" required:"true"`
 	To    string `json:"to" required:"true"`
 	Epoch uint64 `json:"epoch" required:"true"`
@@ -56,7 +57,12 @@ type ReassignParams struct {
 
 // Check refuses a bad name.
 func (p *ReassignParams) Check() error {
-	return cmp.Or(checkSession("to", subjects.Name(p.To)), checkSession("to", subjects.Host(p.To)))
+	for _, name := range []string{subjects.Name(p.To), subjects.Host(p.To)} {
+		if err := subjects.CheckName(name); name != "" && err != nil {
+			return codec.InvalidArgument.Errorf("to: %v", err)
+		}
+	}
+	return nil
 }
 
 // ShutdownParams ends a sidecar.
@@ -67,7 +73,7 @@ type ShutdownParams struct {
 // PoolParams is a job on a pool's subject. A sidecar fills in the id and the
 // epoch; a hub that publishes by itself may leave them out.
 type PoolParams struct {
-	StartParams
+	codec.StartParams
 	JobID string `json:"job_id,omitempty"`
 	Epoch uint64 `json:"epoch,omitempty"`
 	Depth int    `json:"depth,omitempty"`
@@ -78,24 +84,26 @@ type PoolParams struct {
 // Check refuses what makes no sense for a job that is already in a pool.
 func (p *PoolParams) Check() error {
 	switch {
-	case p.JobID != "" && (!IsJobID(p.JobID) || IsDaemonID(p.JobID)):
-		return InvalidArgument.Errorf("job_id %.64q is not a job's id", p.JobID)
+	case p.JobID != "" && (!ids.IsJob(p.JobID) || ids.IsDaemon(p.JobID)):
+		return codec.InvalidArgument.Errorf("job_id %.64q is not a job's id", p.JobID)
 	case p.On != "" || p.StdinUpload != "":
-		return InvalidArgument.Errorf("on and stdin_upload do not go with a pool")
+		return codec.InvalidArgument.Errorf("on and stdin_upload do not go with a pool")
 	}
-	return p.checkProcess()
+	job := p.StartParams
+	job.QueueTimeoutMS = 0 // the subject names the pool, so the body need not
+	return job.Check()
 }
 
 // StdinParams asks a job's owner for a piece of its stdin_file.
 type StdinParams struct {
-	JobRef
+	codec.JobRef
 	Offset int64 `json:"offset,omitempty"`
 }
 
-// Standing is how a job stands with its runner, which has no such job if it is empty.
-type Standing struct {
-	Job   *Job `json:"job"`
-	Moved bool `json:"moved"` // to another owner
+// RemoteStatus is how a job stands with its runner, which has no such job if it is empty.
+type RemoteStatus struct {
+	Job   *codec.Job `json:"job"`
+	Moved bool       `json:"moved"` // to another owner
 }
 
 // ServingParams asks whether a request is still being worked on.
@@ -107,3 +115,20 @@ type ServingParams struct {
 type ServingReply struct {
 	Serving bool `json:"serving"`
 }
+
+// HolderLease is how long a holder on the bus stays present after its last request.
+const HolderLease = 5 * time.Second
+
+// HoldParams says that a holder is still there, or no longer is.
+type HoldParams struct {
+	Holder  string `json:"holder" required:"true"`
+	Release bool   `json:"release,omitempty"`
+}
+
+// ErrNeedsSpawner answers a local start whose ProcessState the keeper cannot give
+// to a job. The client launches a spawner, which can, and asks again.
+var ErrNeedsSpawner = &codec.Error{Code: codec.Unavailable, Message: "the keeper cannot give a job this caller's priority, limits or groups"}
+
+// CurrentEpoch tags a daemon's notice until it is published, in whichever epoch
+// its owner is then.
+const CurrentEpoch = math.MaxInt64

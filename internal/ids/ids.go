@@ -1,4 +1,6 @@
-package codec
+// Package ids makes and recognises the ids of jobs, daemons, messages, notices,
+// deliveries and traces. An id that passes its check is safe in a subject and a path.
+package ids
 
 import (
 	"crypto/rand"
@@ -43,15 +45,15 @@ func (s *Series) Next() string {
 	return s.origin + strconv.FormatUint(s.count, 10)
 }
 
-// JobIDOf returns the id of a job that has no series, from what makes it unique.
-func JobIDOf(key string) string {
+// JobFromKey returns the id of a job that has no series, from what makes it unique.
+func JobFromKey(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return JobPrefix + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:originLen]) + "1"
 }
 
-// SplitID takes apart an id that Next made. An id that passes is one literal
+// Split takes apart an id that Next made. An id that passes is one literal
 // token in a subject and harmless in a path.
-func SplitID(id string) (origin string, n uint64, ok bool) {
+func Split(id string) (origin string, n uint64, ok bool) {
 	cut := len(JobPrefix) + originLen
 	if len(id) <= cut || id[cut] == '0' || strings.Trim(id[:cut], "abcdefghijklmnopqrstuvwxyz234567_") != "" {
 		return "", 0, false
@@ -60,26 +62,26 @@ func SplitID(id string) (origin string, n uint64, ok bool) {
 	return id[:cut], n, err == nil
 }
 
-// IsJobID reports whether id has the form of a job's id, or of a daemon's.
-func IsJobID(id string) bool { return hasForm(id, JobPrefix) || IsDaemonID(id) }
+// IsJob reports whether id has the form of a job's id, or of a daemon's.
+func IsJob(id string) bool { return hasForm(id, JobPrefix) || IsDaemon(id) }
 
-// IsDaemonID reports whether id has the form of a daemon's id.
-func IsDaemonID(id string) bool { return hasForm(id, DaemonPrefix) }
+// IsDaemon reports whether id has the form of a daemon's id.
+func IsDaemon(id string) bool { return hasForm(id, DaemonPrefix) }
 
-// IsNoticeID reports whether id has the form of the id of a daemon's notice.
-func IsNoticeID(id string) bool { return hasForm(id, NoticePrefix) }
+// IsNotice reports whether id has the form of the id of a daemon's notice.
+func IsNotice(id string) bool { return hasForm(id, NoticePrefix) }
 
-// IsMessageID reports whether id has the form of a message's id.
-func IsMessageID(id string) bool { return hasForm(id, MessagePrefix) }
+// IsMessage reports whether id has the form of a message's id.
+func IsMessage(id string) bool { return hasForm(id, MessagePrefix) }
 
-// IsItemID reports whether id can be that of something to deliver.
-func IsItemID(id string) bool { return IsJobID(id) || IsMessageID(id) || IsNoticeID(id) }
+// IsItem reports whether id can be that of something to deliver.
+func IsItem(id string) bool { return IsJob(id) || IsMessage(id) || IsNotice(id) }
 
 func hasForm(id, prefix string) bool {
 	if !strings.HasPrefix(id, prefix) {
 		return false
 	}
-	_, _, ok := SplitID(id)
+	_, _, ok := Split(id)
 	return ok
 }
 

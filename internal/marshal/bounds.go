@@ -1,15 +1,17 @@
-package codec
+package marshal
 
 import (
 	"errors"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/jobcar/jobcar/codec"
 )
 
 var errTruncated = errors.New("it is truncated")
 
 func tooDeep(limit int) error {
-	return InvalidArgument.Errorf("it nests deeper than the limit of %d levels (max_depth)", limit)
+	return codec.InvalidArgument.Errorf("it nests deeper than the limit of %d levels (max_depth)", limit)
 }
 
 // checkPacked walks one MessagePack value without allocating for it. The

@@ -1,9 +1,6 @@
-package codec
+package protocol
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -11,8 +8,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/vmihailenco/msgpack/v5"
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 )
+
+// maxHolderBytes bounds the name that a holder gives itself.
+const maxHolderBytes = 64
 
 // Param describes one field of a parameter struct, from these tags:
 //
@@ -61,21 +62,21 @@ func ParamsOf(params any) []Param {
 // Bind decodes a request body of either format into params, and then does what
 // Complete does. Unlike Unpack it is strict, and each error names the parameter.
 func Bind(body []byte, maxDepth int, params any) error {
-	format := Detect(body)
-	if format == MessagePack && checkPacked(body, maxDepth) == nil && decodePacked(body, params, true) == nil {
+	format := marshal.Detect(body)
+	if format == marshal.MessagePack && marshal.UnpackStrict(body, maxDepth, params) == nil {
 		return Complete(params)
 	}
 	// Field by field is slower, but can say which one is at fault.
-	fields, err := format.split(body, maxDepth)
+	fields, err := format.Fields(body, maxDepth)
 	if err != nil {
-		return InvalidArgument.Errorf("cannot read the request body: %v", err)
+		return codec.InvalidArgument.Errorf("cannot read the request body: %v", err)
 	}
 	known := ParamsOf(params)
 	for _, p := range known {
-		raw, given := fields[p.Name]
+		field, given := fields[p.Name]
 		delete(fields, p.Name)
-		if given && len(raw) > 0 && format.decode(raw, p.In(params).Addr().Interface()) != nil {
-			return InvalidArgument.Errorf("%s must be %s", p.Name, describe(p.Type))
+		if given && field.Decode(p.In(params).Addr().Interface()) != nil {
+			return codec.InvalidArgument.Errorf("%s must be %s", p.Name, describe(p.Type))
 		}
 	}
 	if len(fields) > 0 {
@@ -85,42 +86,10 @@ func Bind(body []byte, maxDepth int, params any) error {
 				names = append(names, p.Name)
 			}
 		}
-		return InvalidArgument.Errorf("unknown parameter %.64q; this operation takes [%s]",
+		return codec.InvalidArgument.Errorf("unknown parameter %.64q; this operation takes [%s]",
 			slices.Min(slices.Collect(maps.Keys(fields))), strings.Join(names, ", "))
 	}
 	return Complete(params)
-}
-
-// split cuts a body into its still encoded fields.
-func (f Format) split(body []byte, maxDepth int) (map[string][]byte, error) {
-	if f == MessagePack {
-		if err := checkPacked(body, maxDepth); err != nil {
-			return nil, err
-		}
-		return splitAs[msgpack.RawMessage](f, body)
-	}
-	if body = bytes.TrimSpace(bytes.TrimPrefix(body, byteOrderMark)); len(body) == 0 {
-		return nil, nil
-	}
-	if err := CheckJSONDepth(body, maxDepth); err != nil {
-		return nil, err
-	}
-	return splitAs[json.RawMessage](f, body)
-}
-
-func splitAs[Raw ~[]byte](f Format, body []byte) (map[string][]byte, error) {
-	var raw map[string]Raw
-	if err := f.decode(body, &raw); err != nil {
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, errors.New("it is not JSON: " + syntax.Error() + " at byte " + strconv.FormatInt(syntax.Offset, 10))
-		}
-		return nil, errors.New("it is not an object of named parameters")
-	}
-	fields := make(map[string][]byte, len(raw))
-	for name, value := range raw {
-		fields[name] = value
-	}
-	return fields, nil
 }
 
 func describe(t reflect.Type) string {
@@ -152,15 +121,15 @@ func Complete(params any) error {
 		}
 		switch value := reflect.Indirect(field); {
 		case p.Required && (field.IsZero() || value.Kind() == reflect.Slice && value.Len() == 0 || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
-			return InvalidArgument.Errorf("%s is required", p.Name)
+			return codec.InvalidArgument.Errorf("%s is required", p.Name)
 		case value.CanInt() && value.Int() < 0:
-			return InvalidArgument.Errorf("%s must not be negative", p.Name)
+			return codec.InvalidArgument.Errorf("%s must not be negative", p.Name)
 		case len(p.OneOf) > 0 && !slices.Contains(p.OneOf, value.String()):
-			return InvalidArgument.Errorf("%s must be one of %s, not %.64q", p.Name, strings.Join(p.OneOf, ", "), value.String())
+			return codec.InvalidArgument.Errorf("%s must be one of %s, not %.64q", p.Name, strings.Join(p.OneOf, ", "), value.String())
 		}
 	}
-	if claimer, ok := params.(interface{ Claimed() *Claim }); ok && len(claimer.Claimed().Holder) > maxHolderBytes {
-		return InvalidArgument.Errorf("holder may have at most %d bytes", maxHolderBytes)
+	if claimer, ok := params.(interface{ Claimed() *codec.Claim }); ok && len(claimer.Claimed().Holder) > maxHolderBytes {
+		return codec.InvalidArgument.Errorf("holder may have at most %d bytes", maxHolderBytes)
 	}
 	if checked, ok := params.(interface{ Check() error }); ok {
 		return checked.Check()

@@ -1,4 +1,4 @@
-package codec
+package ids
 
 import (
 	"regexp"
@@ -23,11 +23,3 @@ var traceparentForm = sync.OnceValue(func() *regexp.Regexp {
 
 // TraceVariable carries trace context into and out of a process.
 const TraceVariable = "TRACEPARENT"
-
-// Trace sets the trace context from a header or a variable, unless the request
-// has its own. One that is malformed is ignored, as the standard says.
-func (p *StartParams) Trace(ambient string) {
-	if p.Traceparent == "" && IsTraceparent(ambient) {
-		p.Traceparent = ambient
-	}
-}
