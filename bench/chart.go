@@ -34,9 +34,11 @@ func chart(latency, throughput []*result) []byte {
 `, width, height)
 	text(names, 26, `font-weight="bold"`, "One job, ms: p50 / p99 (shorter is better)")
 	text(names+panel, 26, `font-weight="bold"`, "Jobs a second, "+togetherIs+" (longer is better)")
-	perMilli, perRate := longest/most(latency, (*result).p99), longest/most(throughput, (*result).rate)
+	perMilli := longest / most(latency, (*result).p99)
+	perRate := longest / most(throughput, (*result).rate)
 	for i, r := range latency {
-		y, rate := float64(top+step*i), throughput[i].rate()
+		y := float64(top + step*i)
+		rate := throughput[i].rate()
 		text(names-10, y+13, `text-anchor="end"`, r.name)
 		bar(names, y, perMilli*r.p99(), r, 0.3)
 		bar(names, y, perMilli*r.p50(), r, 1)

@@ -32,7 +32,9 @@ const versionCall = "`jobcar version`"
 
 // timeCalls compares single calls with the binary's own start. Join puts each rig on its bus.
 func (b *bench) timeCalls(ctx context.Context, where string, join func(*rig) error) error {
-	r, busy, hooked := b.newRig(), b.newRig(), b.newRig() // the first one's inbox stays empty
+	r := b.newRig()
+	busy := b.newRig()
+	hooked := b.newRig() // the first one's inbox stays empty
 	for _, each := range []*rig{r, busy, hooked} {
 		defer each.close()
 		if err := join(each); err != nil {
@@ -66,7 +68,8 @@ func (b *bench) timeCalls(ctx context.Context, where string, join func(*rig) err
 }
 
 func firstCommand(ctx context.Context, b *bench, warm *rig) error {
-	fresh, stopped := b.newRig(), b.newRig()
+	fresh := b.newRig()
+	stopped := b.newRig()
 	defer func() { fresh.close() }()
 	defer stopped.close()
 	if err := cmp.Or(warm.cliJob(ctx), stopped.cliJob(ctx)); err != nil {

@@ -51,7 +51,8 @@ func drive(ctx context.Context) {
 
 // Open starts the system, and runs one job through it.
 func (d *Driver) Open(spec Spec, pid *int) (err error) {
-	d.spec, *pid = spec, os.Getpid()
+	d.spec = spec
+	*pid = os.Getpid()
 	if d.ready, err = kinds[spec.Kind].open(d.ctx, spec); err == nil {
 		err = d.ready.one(d.ctx)
 	}

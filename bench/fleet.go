@@ -53,7 +53,9 @@ func cluster(ctx context.Context, b *bench) error {
 func (b *bench) installServer() error {
 	const module = "github.com/nats-io/nats-server/v2"
 	cmd := exec.Command("sh", "-ec", `go install "$(go list -m -f '{{.Path}}@{{.Version}}' "$0")"`, module)
-	cmd.Dir, cmd.Stderr, cmd.Env = "..", os.Stderr, append(os.Environ(), "GOBIN="+b.dir)
+	cmd.Dir = ".."
+	cmd.Stderr = os.Stderr
+	cmd.Env = append(os.Environ(), "GOBIN="+b.dir)
 	return cmd.Run()
 }
 
@@ -69,7 +71,8 @@ func startServers(ctx context.Context, binary, dir string, count int) (*servers,
 		layout.Node = append(layout.Node, freeAddress())
 	}
 	if count == 1 {
-		layout.Listen, layout.Node = layout.Node[0], nil
+		layout.Listen = layout.Node[0]
+		layout.Node = nil
 	}
 	made, err := fleet.Init(ctx, layout)
 	if err != nil {
@@ -124,12 +127,14 @@ func (s *servers) join(r *rig) error {
 // joinCluster starts servers for r, and a runner if the way needs one. It returns the job to start.
 func joinCluster(ctx context.Context, spec Spec, r *rig) (job codec.StartParams, err error) {
 	s, err := startServers(ctx, spec.Binary, filepath.Join(spec.Dir, "fleet"), spec.Servers)
-	if job = nothing; err != nil {
+	job = nothing
+	if err != nil {
 		return job, err
 	}
 	defer s.Close()
 	runner := newRig(spec.Binary, spec.Dir)
-	switch err = errors.Join(s.join(r), s.join(runner)); spec.Way {
+	err = errors.Join(s.join(r), s.join(runner))
+	switch spec.Way {
 	case onRunner:
 		job.On = runner.session
 	case inPool:

@@ -56,7 +56,8 @@ func idleJobcar(ctx context.Context, b *bench) (rows [][]string, err error) {
 			return nil, fmt.Errorf("the %s is gone", role)
 		}
 		rows = append(rows, idleRow("jobcar's "+role, before[role], after, *idleFor))
-		allBefore, all = allBefore.plus(before[role]), all.plus(after)
+		allBefore = allBefore.plus(before[role])
+		all = all.plus(after)
 	}
 	b.atMost(1, "idle CPU, % of a core, against 0.1", 100*float64(all.cpu-allBefore.cpu)/float64(*idleFor), 0.1)
 	b.atMost(1, "idle RSS of the services, MiB, against 45", mebibytes(all.rss), 45)
@@ -80,7 +81,8 @@ func idlePeers(ctx context.Context, b *bench) (rows [][]string, err error) {
 		}
 		return all
 	}
-	before, over := read(), *idleFor/6
+	before := read()
+	over := *idleFor / 6
 	select {
 	case <-time.After(over):
 	case <-ctx.Done():

@@ -45,7 +45,8 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 	}
 	switch spec.Way {
 	case goClient, onRunner, inPool:
-		o.one, o.many = clientJob(c, job), func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
+		o.one = clientJob(c, job)
+		o.many = func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
 	case cli:
 		o.one = r.cliJob
 	case overMCP:
@@ -56,7 +57,8 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 			return o, err
 		}
 		remote, err := client.OverNATS(conn, r.session, r.session)
-		if o.one = clientJob(remote, job); spec.Way == rawJSON {
+		o.one = clientJob(remote, job)
+		if spec.Way == rawJSON {
 			o.one = rawJob(conn, r.session)
 		}
 		return o, err
@@ -99,7 +101,8 @@ func manyJobs(ctx context.Context, c *client.Client, n int) error {
 				return errors.Join(err, errNotDelivered)
 			}
 			for _, result := range batch.Results {
-				if left--; result.Status != codec.Completed {
+				left--
+				if result.Status != codec.Completed {
 					return errNotDelivered
 				}
 			}

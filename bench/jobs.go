@@ -166,7 +166,8 @@ func bestDurable(results []*result, cost func(*result) float64) (best *result) {
 }
 
 func (b *bench) judgeLatency(where string, results []*result) {
-	bare, jobcar := results[0], results[1]
+	bare := results[0]
+	jobcar := results[1]
 	judge := func(at string, time func(*result) float64, tooFew bool) {
 		if peer := bestDurable(results, time); peer != nil {
 			overhead := time(jobcar) - time(bare)

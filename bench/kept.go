@@ -41,7 +41,8 @@ func kept(ctx context.Context, b *bench) error {
 		fmt.Println("\nNot run, as filling the home takes minutes. Pass `-kept 100000`.")
 		return nil
 	}
-	empty, full := &keptHome{rig: b.newRig()}, &keptHome{rig: b.newRig()}
+	empty := &keptHome{rig: b.newRig()}
+	full := &keptHome{rig: b.newRig()}
 	for h, jobs := range map[*keptHome]int{empty: page, full: *keptJobs} {
 		defer h.close()
 		if err := h.fill(ctx, jobs); err != nil {

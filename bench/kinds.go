@@ -64,7 +64,8 @@ func peers() []Spec {
 func printSystems() {
 	var rows [][]string
 	for _, name := range slices.Sorted(maps.Keys(ran)) {
-		k, version := kinds[name], ""
+		k := kinds[name]
+		version := ""
 		if k.version != nil {
 			version = k.version()
 		}

@@ -76,7 +76,8 @@ func main() {
 	default:
 		err = fmt.Errorf("unexpected argument %q; -only selects sections", role)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -149,6 +150,8 @@ func fewRounds() int { return max(1, *rounds/4) }
 // build compiles a program as a release does.
 func build(binary, dir, pkg string) error {
 	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", binary, pkg)
-	cmd.Dir, cmd.Stderr, cmd.Env = dir, os.Stderr, append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Dir = dir
+	cmd.Stderr = os.Stderr
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	return cmd.Run()
 }

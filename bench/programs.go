@@ -39,7 +39,8 @@ func serve(ctx context.Context, server *exec.Cmd, dir string, ready func() error
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	server.Stdout, server.Stderr = log, log
+	server.Stdout = log
+	server.Stderr = log
 	if err := server.Start(); err != nil {
 		return err
 	}

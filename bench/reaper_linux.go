@@ -15,7 +15,8 @@ func reap(driver *exec.Cmd) error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	driver.Stdin, driver.Stdout = os.Stdin, os.Stdout
+	driver.Stdin = os.Stdin
+	driver.Stdout = os.Stdout
 	if err := driver.Start(); err != nil {
 		return err
 	}

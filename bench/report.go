@@ -68,7 +68,8 @@ func printResults(title string, results []*result, columns ...column) {
 	columns = slices.DeleteFunc(columns, func(c column) bool {
 		return !slices.ContainsFunc(results, func(r *result) bool { return c.cell(r) != tooFew })
 	})
-	heading, rows := []string{title}, make([][]string, len(results))
+	heading := []string{title}
+	rows := make([][]string, len(results))
 	for _, c := range columns {
 		heading = append(heading, c.heading)
 	}

@@ -83,7 +83,10 @@ func (r *rig) dial() (*nats.Conn, error) {
 		return nil, err
 	}
 	env := strings.Split(string(values), "\n")
-	url, user, password, creds := env[0], env[1], env[2], env[3]
+	url := env[0]
+	user := env[1]
+	password := env[2]
+	creds := env[3]
 	if creds != "" {
 		return nats.Connect(url, nats.UserCredentials(creds), nats.CustomInboxPrefix(subjects.ReplyPrefix(r.session)))
 	}

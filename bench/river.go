@@ -30,7 +30,8 @@ func openRiver(ctx context.Context, spec Spec) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
-	driver, quiet := riverpgxv5.New(pool), slog.New(slog.DiscardHandler)
+	driver := riverpgxv5.New(pool)
+	quiet := slog.New(slog.DiscardHandler)
 	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
 	if err != nil {
 		return opened{}, err
@@ -38,7 +39,8 @@ func openRiver(ctx context.Context, spec Spec) (opened, error) {
 	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
 		return opened{}, err
 	}
-	q, registry := &queue{early: spec.Way == early}, river.NewWorkers()
+	q := &queue{early: spec.Way == early}
+	registry := river.NewWorkers()
 	river.AddWorker(registry, river.WorkFunc(func(ctx context.Context, job *river.Job[errand]) error {
 		return q.work(job.Args, func(output []byte) error {
 			if err := river.RecordOutput(ctx, string(output)); err != nil || q.early {
@@ -77,11 +79,13 @@ func startPostgres(ctx context.Context, dir string) (*pgxpool.Pool, error) {
 	initdb := exec.Command(filepath.Join(filepath.Dir(postgres), "initdb"), "-D", data, "-U", "bench", "--auth=trust", "--no-locale", "-E", "UTF8")
 	server := exec.Command(postgres, "-D", data, "-k", dir, "--listen_addresses=", "--fsync=on", "--synchronous_commit=on",
 		"--wal_sync_method=fdatasync", "--wal_level=minimal", "--max_wal_senders=0", "--max_wal_size=4GB", "--jit=off")
-	initdb.Dir, server.Dir = dir, dir
+	initdb.Dir = dir
+	server.Dir = dir
 	if os.Geteuid() == 0 { // which PostgreSQL refuses
 		const nobody = 65534
 		initdb.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-		server.SysProcAttr, err = initdb.SysProcAttr, os.Chown(dir, nobody, nobody)
+		server.SysProcAttr = initdb.SysProcAttr
+		err = os.Chown(dir, nobody, nobody)
 	}
 	if err := errors.Join(err, complete(initdb)); err != nil {
 		return nil, err

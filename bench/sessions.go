@@ -58,11 +58,13 @@ func (b *bench) compareCrowds(ctx context.Context, title string, open member, si
 		defer s.close()
 		rigs := make([]*rig, size)
 		for i := range rigs {
-			if rigs[i] = newRig(b.binary, dir); err == nil {
+			rigs[i] = newRig(b.binary, dir)
+			if err == nil {
 				err = s.join(rigs[i])
 			}
 		}
-		works, ends := make([]work, size), make([]func(), size)
+		works := make([]work, size)
+		ends := make([]func(), size)
 		defer each(size, func(i int) error { //nolint:errcheck // none fails
 			if ends[i] != nil {
 				ends[i]()
@@ -81,7 +83,8 @@ func (b *bench) compareCrowds(ctx context.Context, title string, open member, si
 		if err != nil {
 			return nil, err
 		}
-		opening, memory = append(opening, figure(time.Since(began).Seconds())), append(memory, figure(mebibytes(usageOf(s.processes[0].Pid).rss)))
+		opening = append(opening, figure(time.Since(began).Seconds()))
+		memory = append(memory, figure(mebibytes(usageOf(s.processes[0].Pid).rss)))
 		contenders = append(contenders, paced(fmt.Sprint(size), works))
 	}
 	results, err := compare(ctx, *rounds, Load{For: 2 * time.Second}, contenders...)
@@ -115,7 +118,8 @@ func paced(name string, works []work) contender {
 		defer ticks.Stop()
 		for began := time.Now(); time.Since(began) < l.For; next++ {
 			<-ticks.C
-			do, sent := works[next%len(works)], time.Now()
+			do := works[next%len(works)]
+			sent := time.Now()
 			running.Go(func() error {
 				err := do(ctx)
 				mu.Lock()
@@ -161,11 +165,12 @@ func bareSession(ctx context.Context, r *rig) (work, func(), error) {
 		Bus: b, Runner: r.session, Source: noSource{jobs}, Local: func(string) *delivery.Inbox { return inbox },
 		AbsentAfter: keep, DeadRetention: keep, Busy: func(int) {}, Log: quiet,
 	})
-	jobIDs, turn := ids.NewSeries(ids.JobPrefix), sync.Mutex{}
+	series := ids.NewSeries(ids.JobPrefix)
+	turn := sync.Mutex{}
 	return func(ctx context.Context) error {
 		turn.Lock()
 		defer turn.Unlock()
-		id := ids.Next()
+		id := series.Next()
 		wait := inbox.Reserve(id, "bench", codec.OpWait.Name)
 		defer wait.Close()
 		outbox.Post(delivery.Item{JobID: id, Owner: r.session, Epoch: inbox.Epoch(), New: true})

@@ -46,7 +46,8 @@ func subagents(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		tenth, whole := results[0], results[1]
+		tenth := results[0]
+		whole := results[1]
 		rows = append(rows, []string{whole.name, p50Column.cell(tenth), p50Column.cell(whole), figure(whole.p50() / tenth.p50())})
 	}
 	table([]string{"through the Go client", "a tenth, ms", "whole, ms", "growth"}, rows)
@@ -67,7 +68,8 @@ func runTasks(ctx context.Context, c *client.Client, command string, n int) erro
 			return errors.Join(err, errNotDelivered)
 		}
 		for _, result := range news.Results {
-			if n--; result.Status != codec.Completed {
+			n--
+			if result.Status != codec.Completed {
 				return errNotDelivered
 			}
 		}

@@ -123,9 +123,11 @@ func (s *system) take(ctx context.Context, l Load) (Turn, error) {
 // close returns when every process of the system is gone.
 func (s *system) close() {
 	if s.driver != nil {
-		_, _ = s.driver.Signal(syscall.SIGTERM), s.driver.Signal(syscall.SIGCONT)
+		_ = s.driver.Signal(syscall.SIGTERM)
+		_ = s.driver.Signal(syscall.SIGCONT)
 	}
-	_, _ = s.calls.Close(), s.reaper.Wait()
+	_ = s.calls.Close()
+	_ = s.reaper.Wait()
 	_ = os.RemoveAll(s.Dir)
 }
 
@@ -150,7 +152,8 @@ func (s *system) spent() (total spent, err error) {
 	total.rest.cpu = usageOf(root).reapedCPU
 	for _, pid := range descendants(root) {
 		u := usageOf(pid)
-		if u.cpu += u.reapedCPU; pid == s.driver.Pid {
+		u.cpu += u.reapedCPU
+		if pid == s.driver.Pid {
 			total.submitter = u
 		} else {
 			total.rest = total.rest.plus(u)
@@ -166,7 +169,8 @@ func (s spent) all() usage { return s.submitter.plus(s.rest) }
 
 // race compares systems under a load, and accounts for what each job cost.
 func race(ctx context.Context, rounds int, l Load, systems []*system) ([]*result, error) {
-	contenders, before := make([]contender, len(systems)), make([]spent, len(systems))
+	contenders := make([]contender, len(systems))
+	before := make([]spent, len(systems))
 	for i, s := range systems {
 		contenders[i] = contender{s.Name, s.take}
 	}
@@ -192,7 +196,9 @@ func race(ctx context.Context, rounds int, l Load, systems []*system) ([]*result
 		}
 		r := results[i]
 		jobs := (len(r.times()) + rounds*l.Lead) * max(1, s.Burst)
-		r.durable, r.ownMemory, r.itsMemory = kinds[s.Kind].durable, after.submitter.pss, after.rest.pss
+		r.durable = kinds[s.Kind].durable
+		r.ownMemory = after.submitter.pss
+		r.itsMemory = after.rest.pss
 		r.cpuPerJob = (after.all().cpu - before[i].all().cpu) / time.Duration(jobs)
 		r.syncsPerJob = float64(after.syncs-before[i].syncs) / float64(jobs)
 	}

@@ -28,7 +28,9 @@ func usageOf(pid int) (u usage) {
 		}
 	}
 	memory := append(procFile(pid, "smaps_rollup"), procFile(pid, "status")...)
-	u.rss, u.pss, u.peakRSS = procField(memory, "Rss", "%d")<<10, procField(memory, "Pss", "%d")<<10, procField(memory, "VmHWM", "%d")<<10
+	u.rss = procField(memory, "Rss", "%d") << 10
+	u.pss = procField(memory, "Pss", "%d") << 10
+	u.peakRSS = procField(memory, "VmHWM", "%d") << 10
 	return u
 }
 

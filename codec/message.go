@@ -38,7 +38,8 @@ func (b *Batch) Carried() []Result { return b.Results }
 
 // SetItems is the reverse of Items.
 func (b *Batch) SetItems(items []Result) {
-	b.Results, b.Messages = []Result{}, []Message{}
+	b.Results = []Result{}
+	b.Messages = []Message{}
 	for _, item := range items {
 		if item.Sender == nil {
 			item.JobID = item.About()
@@ -93,7 +94,8 @@ func (c *Content) UnmarshalJSON(text []byte) error {
 		return json.Unmarshal(text, &c.Text)
 	}
 	for _, b := range blocks {
-		if c.Text += b.Text; b.Type == "image" {
+		c.Text += b.Text
+		if b.Type == "image" {
 			c.Images = append(c.Images, Image{MIMEType: b.MIMEType, DataURI: b.DataURI, Data: b.Data})
 		}
 	}

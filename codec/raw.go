@@ -21,7 +21,8 @@ func (r RawJSON) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON keeps the text as it is.
 func (r *RawJSON) UnmarshalJSON(text []byte) error {
-	if *r = RawJSON(text); *r == "null" {
+	*r = RawJSON(text)
+	if *r == "null" {
 		*r = ""
 	}
 	return nil

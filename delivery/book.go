@@ -87,7 +87,8 @@ func (b *book) receive(p pending) {
 	} else if p.body != nil {
 		b.cached += p.cost.Bytes
 	}
-	b.pending[p.id], b.held = &p, b.held+p.cost.Bytes
+	b.pending[p.id] = &p
+	b.held += p.cost.Bytes
 	at, _ := slices.BinarySearchFunc(b.order, p.finishedAt, func(other *pending, finishedAt int64) int {
 		return cmp.Or(cmp.Compare(other.finishedAt, finishedAt), -1)
 	})
@@ -100,11 +101,13 @@ func (b *book) drop(p *pending) {
 		return
 	}
 	b.held -= p.cost.Bytes
-	if delete(b.pending, p.id); p.body != nil {
+	delete(b.pending, p.id)
+	if p.body != nil {
 		b.cached -= p.cost.Bytes
 	}
 	for len(b.order) > 0 && b.gone(b.order[0]) {
-		b.order[0], b.order = nil, b.order[1:]
+		b.order[0] = nil
+		b.order = b.order[1:]
 	}
 	if len(b.order) > 2*len(b.pending)+codec.MaxBatchResults {
 		b.order = slices.DeleteFunc(b.order, b.gone)
@@ -123,7 +126,8 @@ func (b *book) countOwed(now int64) (all, messages int) {
 		if !b.owed(p, now) {
 			continue
 		}
-		if all++; p.sender != nil {
+		all++
+		if p.sender != nil {
 			messages++
 		}
 	}
@@ -171,7 +175,8 @@ func (b *book) next(c claim) (chosen pick) {
 		}
 		cost = cost.Plus(p.cost)
 		full := c.alone || len(chosen.members) == codec.MaxBatchResults || !cost.Fits(c.maxChars) || c.maxBytes > 0 && cost.Bytes > c.maxBytes
-		if chosen.more = chosen.again != nil || full && len(chosen.members) > 0; chosen.more {
+		chosen.more = chosen.again != nil || full && len(chosen.members) > 0
+		if chosen.more {
 			break
 		}
 		chosen.members = append(chosen.members, p)
@@ -210,7 +215,8 @@ func (b *book) members(o *offer, now int64) (members []*pending) {
 // one picks a single job's result. With nothing to pick, it reports whether
 // the result is still to come.
 func (b *book) one(jobID string, tagged uint64, c claim) (chosen pick, coming bool) {
-	p, o := b.pending[jobID], b.offerOf[jobID]
+	p := b.pending[jobID]
+	o := b.offerOf[jobID]
 	if p != nil {
 		tagged = max(tagged, p.epoch)
 	}
@@ -230,7 +236,8 @@ func (b *book) one(jobID string, tagged uint64, c claim) (chosen pick, coming bo
 // offering returns the id under which chosen goes to c, and the events for that.
 func (b *book) offering(chosen pick, c claim, newID func() string) (string, []event, error) {
 	if o := chosen.again; o != nil && o.fresh && o.Holder == c.holder {
-		o.fresh, o.turn = false, b.tick()
+		o.fresh = false
+		o.turn = b.tick()
 		return o.ID, nil, nil
 	} else if o != nil {
 		return o.ID, append(b.logging(o), event{Kind: reoffered, Delivery: o.ID, Holder: c.holder, Via: c.via, Detail: screen.Head(c.retry, maxDetail)}), nil
@@ -245,7 +252,11 @@ func (b *book) offering(chosen pick, c claim, newID func() string) (string, []ev
 		return "", nil, codec.ResourceExhausted.Errorf("%d batches await acknowledgement, which is the limit; take them with `jobcar inbox`", open)
 	}
 	e := about(offered, chosen.members)
-	e.Delivery, e.Holder, e.MaxChars, e.Epoch, e.Via = newID(), c.holder, c.maxChars, b.Generation.Number, c.via
+	e.Delivery = newID()
+	e.Holder = c.holder
+	e.MaxChars = c.maxChars
+	e.Epoch = b.Generation.Number
+	e.Via = c.via
 	return e.Delivery, []event{e}, nil
 }
 

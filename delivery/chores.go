@@ -22,14 +22,16 @@ func (b *book) noteLetter(l letter) {
 	default:
 		l.copies = slices.Concat(l.copies, known.copies)
 	}
-	b.letters[l.id], b.held = l, b.held+l.bytes-known.bytes
+	b.letters[l.id] = l
+	b.held = b.held + l.bytes - known.bytes
 }
 
 // dropLetter forgets the copies in l. Any that came since are left for the next round.
 func (b *book) dropLetter(l letter) {
 	known := b.letters[l.id]
 	known.copies = slices.DeleteFunc(slices.Clone(known.copies), func(at bus.Ref) bool { return slices.Contains(l.copies, at) })
-	if b.letters[l.id] = known; len(known.copies) == 0 {
+	b.letters[l.id] = known
+	if len(known.copies) == 0 {
 		delete(b.letters, l.id)
 		b.held -= known.bytes
 	}
@@ -61,7 +63,8 @@ func (b *book) chores(now int64) (todo chores) {
 		}
 	}
 	if len(b.rejected) > 0 {
-		todo.erase, b.rejected = append(todo.erase, letter{copies: b.rejected}), nil
+		todo.erase = append(todo.erase, letter{copies: b.rejected})
+		b.rejected = nil
 	}
 	slices.SortFunc(todo.revive, func(x, y letter) int { return cmp.Compare(x.copies[0].Sequence, y.copies[0].Sequence) })
 	return todo
@@ -99,7 +102,8 @@ func (b *book) wholeGroups(erase []letter, writer string) map[string]bool {
 // spent forgets and returns the parcels that hold nothing of use, given that every
 // message up to scanned has been received. Below floor there are no others.
 func (b *book) spent(scanned uint64, now int64) (spent []bus.Ref, floor uint64) {
-	floor, needed := scanned+1, map[string]bool{}
+	floor = scanned + 1
+	needed := map[string]bool{}
 	for _, p := range b.pending {
 		if now >= p.expiresAt {
 			b.drop(p)

@@ -50,16 +50,19 @@ func (in *Inbox) claimBy(ctx context.Context, c claim, until time.Time, peek boo
 		var wake <-chan struct{}
 		var waiting, promised bool
 		decide := func() (events []event, err error) {
-			if c.now = now(); first {
+			c.now = now()
+			if first {
 				c.since = in.book.turn
 			}
 			made = choice{epoch: in.book.Generation.Number, maxChars: c.maxChars}
-			if made.pick, wake = choose(c); made.again != nil {
+			made.pick, wake = choose(c)
+			if made.again != nil {
 				made.deliveryID, made.epoch, made.maxChars = made.again.ID, made.again.Epoch, cmp.Or(c.maxChars, made.again.MaxChars)
 				made.repeat = !made.again.fresh
 			}
 			made.repeat = made.repeat || slices.ContainsFunc(made.members, in.book.mayHaveBeenSeen)
-			waiting, promised = len(made.members) == 0 && wake != nil && time.Now().Before(until), false
+			waiting = len(made.members) == 0 && wake != nil && time.Now().Before(until)
+			promised = false
 			if peek || len(made.members) == 0 || ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
@@ -113,7 +116,8 @@ func (in *Inbox) batch(ctx context.Context, made choice) (*codec.Batch, error) {
 		DeliveryID: made.deliveryID, Owner: subjects.Name(in.cfg.Session), Epoch: made.epoch,
 		Redelivered: made.repeat, More: made.more,
 	}
-	if batch.SetItems(results); !batch.Empty() {
+	batch.SetItems(results)
+	if !batch.Empty() {
 		batch.Message = notice.Message(results, made.maxChars)
 	}
 	return batch, nil
@@ -132,7 +136,8 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 	}()
 	return in.claimBy(ctx, c, time.Now().Add(protocol.Millis(p.WaitMS)), p.Peek, func(c claim) (pick, <-chan struct{}) {
 		stopAsking()
-		if p.Epoch = cmp.Or(p.Epoch, in.book.Generation.Number); p.Epoch != in.book.Generation.Number {
+		p.Epoch = cmp.Or(p.Epoch, in.book.Generation.Number)
+		if p.Epoch != in.book.Generation.Number {
 			return pick{}, nil
 		}
 		seen := in.book.offer(p.Seen)

@@ -105,7 +105,8 @@ func (in *Inbox) write() {
 			in.end(err)
 			return
 		}
-		if records++; records%compactEvery == 0 {
+		records++
+		if records%compactEvery == 0 {
 			in.toCompact.Notify()
 		}
 	}
@@ -117,7 +118,8 @@ func (in *Inbox) nextCommit() (*commit, *summary) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	c := in.filling
-	if in.filling = nil; c != nil && slices.ContainsFunc(c.events, func(e event) bool {
+	in.filling = nil
+	if c != nil && slices.ContainsFunc(c.events, func(e event) bool {
 		return e.Kind == advanced || e.Kind == closed || e.Kind == left || e.Kind == expired
 	}) {
 		return c, summarize(in.book.state)

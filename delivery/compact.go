@@ -42,7 +42,8 @@ func (in *Inbox) compact(ctx context.Context) error {
 	var floor uint64
 	err := in.change(ctx, func() ([]event, error) {
 		more, from := in.book.spent(in.scanned, now())
-		spent, floor = append(spent, more...), from
+		spent = append(spent, more...)
+		floor = from
 		return append(in.book.logAll(), event{Kind: expired, Before: now() - in.ledger.keep.Milliseconds()}), nil
 	})
 	if err != nil {

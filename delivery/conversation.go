@@ -34,9 +34,11 @@ func (in *Inbox) ResolveEpoch(jobID string, tagged uint64) (epoch uint64, curren
 // Advance begins the next epoch, unless the session is already in the named
 // conversation, and returns it. By then the dead letters are in line.
 func (in *Inbox) Advance(ctx context.Context, p codec.SessionNewParams) (number uint64, err error) {
-	request, key := cmp.Or(p.RequestID, codec.RandomToken()), epoch.KeyOf(p.Conversation)
+	request := cmp.Or(p.RequestID, codec.RandomToken())
+	key := epoch.KeyOf(p.Conversation)
 	err = in.turn(ctx, func() ([]event, error) {
-		if number = in.book.Generation.Number; in.book.Generation.In(key) {
+		number = in.book.Generation.Number
+		if in.book.Generation.In(key) {
 			return nil, nil
 		}
 		if at := slices.Index(in.book.Advances, request); at >= 0 {

@@ -40,7 +40,9 @@ func (in *Inbox) tidySome(ctx context.Context) (done bool, err error) {
 	var epoch uint64
 	var reason codec.Reason
 	if err := in.change(ctx, func() ([]event, error) {
-		todo, epoch, reason = in.book.chores(now()), in.book.Generation.Number, in.book.Generation.Refusal()
+		todo = in.book.chores(now())
+		epoch = in.book.Generation.Number
+		reason = in.book.Generation.Refusal()
 		return nil, nil
 	}); err != nil {
 		return false, err

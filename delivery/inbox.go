@@ -108,7 +108,8 @@ func Open(ctx context.Context, cfg Config) (*Inbox, error) {
 }
 
 func (in *Inbox) open(ctx context.Context) error {
-	b, link := in.cfg.Bus, in.cfg.Bus.ConnContext()
+	b := in.cfg.Bus
+	link := in.cfg.Bus.ConnContext()
 	// Of two sidecars that start at once, the loser must find the winner alive.
 	if err := in.keep(bus.Answer(b.Conn, subjects.Instance(in.cfg.Session, in.tenant.Instance), func([]byte) []byte { return nil })); err != nil {
 		return err
@@ -183,7 +184,8 @@ func (in *Inbox) takeSession(ctx context.Context) error {
 	for _, e := range events {
 		s.apply(e)
 	}
-	in.book, in.origin = newBook(s), s.Origin
+	in.book = newBook(s)
+	in.origin = s.Origin
 	in.epoch.Store(s.Generation.Number)
 	if err := in.append(ctx, events, summarize(s)); err != nil {
 		return err
@@ -223,7 +225,8 @@ func (in *Inbox) maintain(link context.Context) {
 				due = time.After(doubtPause)
 			}
 		case <-due:
-			due, err = nil, errors.Join(in.judgeDoubted(in.life), in.Sync(in.life))
+			due = nil
+			err = errors.Join(in.judgeDoubted(in.life), in.Sync(in.life))
 		case <-in.life.Done():
 			return
 		case <-link.Done():

@@ -62,12 +62,14 @@ func Describe(ctx context.Context, b *bus.Bus, session string) (codec.Session, e
 	if s.Generation.Number == 0 { // as it will be when first opened
 		s.Generation.Advance("")
 	}
-	owed, messages := map[string]bool{}, map[string]bool{}
+	owed := map[string]bool{}
+	messages := map[string]bool{}
 	err = b.Scan(ctx, subjects.ResultStream, subjects.Results(session), 0, func(m *bus.Stored) error {
 		p, _ := openParcel(m) // one that cannot be read is not delivered either
 		for _, r := range codec.OrZero(p).Results {
 			if !s.consumed(r.JobID) && s.admits(r.JobID, p.Epoch) {
-				if owed[r.JobID] = true; r.Sender != nil {
+				owed[r.JobID] = true
+				if r.Sender != nil {
 					messages[r.JobID] = true
 				}
 			}
@@ -140,10 +142,12 @@ type history struct {
 
 func (h *history) published(at int64, by string) {
 	if h.first.At == 0 || at < h.first.At {
-		h.first.At, h.first.Event = at, "published"
+		h.first.At = at
+		h.first.Event = "published"
 	}
 	if h.first.Detail == "" || !h.attributed && by != "" { // a later copy is not the one that counted
-		h.first.Detail, h.attributed = cmp.Or(by, "in "+string(subjects.ResultStream)), by != ""
+		h.first.Detail = cmp.Or(by, "in "+string(subjects.ResultStream))
+		h.attributed = by != ""
 	}
 }
 
@@ -168,20 +172,24 @@ func (h *history) note(e event) {
 	switch e.Kind {
 	case offered, reoffered:
 		h.takers[e.Delivery] = e.Via
-		if step.Detail = fmt.Sprintf("as %s to %s", e.Delivery, e.Via); e.Kind == reoffered {
+		step.Detail = fmt.Sprintf("as %s to %s", e.Delivery, e.Via)
+		if e.Kind == reoffered {
 			step.Event = "retried"
 		}
 		if e.Detail != "" {
 			step.Detail += ", after: " + e.Detail
 		}
 	case acked:
-		step.Event, step.Detail = "consumed", fmt.Sprintf("by %s, as %s", h.takers[e.Delivery], e.Delivery)
+		step.Event = "consumed"
+		step.Detail = fmt.Sprintf("by %s, as %s", h.takers[e.Delivery], e.Delivery)
 	case buried:
-		step.Event, step.Detail = "dead", e.Detail
+		step.Event = "dead"
+		step.Detail = e.Detail
 	case adopted:
 		step.Detail = fmt.Sprintf("into epoch %d", e.Epoch)
 	case moved:
-		step.Event, step.Detail = "adopted", "by session "+e.To
+		step.Event = "adopted"
+		step.Detail = "by session " + e.To
 	default:
 	}
 	h.steps = append(h.steps, step)

@@ -58,13 +58,16 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 	}
 	l.last = codec.OrZero(m).Sequence
 
-	saved, s := checkpoint{}, &state{}
+	saved := checkpoint{}
+	s := &state{}
 	var savedAt time.Time
 	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
 		var found checkpoint
 		err := marshal.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &found)
 		if found.Seq >= saved.Seq { // two sidecars may each have written a first one
-			saved, l.checkpoint, savedAt = found, m.Subject, m.Time
+			saved = found
+			l.checkpoint = m.Subject
+			savedAt = m.Time
 		}
 		return err
 	})
@@ -131,7 +134,8 @@ func (l *ledger) append(ctx context.Context, events []event) error {
 	if errors.Is(err, bus.ErrConflict) {
 		// A write whose acknowledgement was lost conflicts with itself when retried.
 		if m, _ := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner)); m != nil && bytes.Equal(m.Data, body) {
-			seq, err = m.Sequence, nil
+			seq = m.Sequence
+			err = nil
 		}
 	}
 	if err == nil {
@@ -155,7 +159,8 @@ func summarize(s *state) *summary {
 
 // save stores the summary of everything appended so far. A keep of 0 is for good.
 func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error {
-	s.card.Seq, l.checkpoint = l.last, cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
+	s.card.Seq = l.last
+	l.checkpoint = cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
 	return errors.Join(
 		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: marshal.Pack(checkpoint{version, l.last, l.records, s.state})}),
 		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: marshal.Pack(s.card)}))

@@ -40,7 +40,8 @@ func writeLetter(ctx context.Context, b *bus.Bus, owner, writer, key string, r c
 
 func openLetter(m *bus.Stored) (codec.DeadLetter, error) {
 	var l storedLetter
-	err, from := marshal.UnpackVersioned(m.Subject, version, m.Data, &l), subjects.OriginOf(m.Subject)
+	err := marshal.UnpackVersioned(m.Subject, version, m.Data, &l)
+	from := subjects.OriginOf(m.Subject)
 	if err == nil && (m.Subject != subjects.DeadLetter(from.Owner, l.JobID, from.Writer, from.Key) ||
 		l.Owner != subjects.Name(from.Owner) || !isAddress(from.Owner) || l.Result.JobID != l.JobID || malformed(l.Result)) {
 		err = codec.Internal.Errorf("the dead letter in %s does not match its subject, or is malformed", m.Subject)
@@ -91,8 +92,11 @@ func DeadLetters(ctx context.Context, b *bus.Bus, owner string, p codec.Paging) 
 	listed := map[[2]string]bool{}
 	err = scanLetters(ctx, b, owner, subjects.Any, func(_ bus.Ref, dead codec.DeadLetter) error {
 		if key := [2]string{dead.Owner, dead.JobID}; !listed[key] {
-			if listed[key], newest = true, append(newest, dead); len(newest)-p.Offset > p.Limit {
-				newest[0], newest = codec.DeadLetter{}, newest[1:]
+			listed[key] = true
+			newest = append(newest, dead)
+			if len(newest)-p.Offset > p.Limit {
+				newest[0] = codec.DeadLetter{}
+				newest = newest[1:]
 			}
 		}
 		return nil

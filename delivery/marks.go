@@ -45,7 +45,8 @@ func (m marks) add(id string, at int64) {
 	}
 	s := m[origin]
 	s.Touched = max(s.Touched, at)
-	merged, from := span{n, n}, s.search(n-1)
+	merged := span{n, n}
+	from := s.search(n - 1)
 	to := from
 	for ; to < len(s.Spans) && s.Spans[to][0] <= n+1; to++ {
 		merged = span{min(merged[0], s.Spans[to][0]), max(merged[1], s.Spans[to][1])}

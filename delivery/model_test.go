@@ -83,7 +83,8 @@ func TestClaimsAgainstAModel(t *testing.T) {
 func (m *machine) record(events ...event) {
 	for _, e := range events {
 		m.book.apply(e)
-		if m.log = append(m.log, e); e.Kind == acked {
+		m.log = append(m.log, e)
+		if e.Kind == acked {
 			for _, id := range e.Jobs {
 				m.book.drop(m.book.pending[id])
 			}
@@ -107,7 +108,8 @@ func (m *machine) claim() claim {
 
 func (m *machine) start() {
 	id := m.jobIDs.Next()
-	m.order, m.jobs[id] = append(m.order, id), &modelJob{epoch: m.book.Generation.Number, conversation: m.conversation}
+	m.order = append(m.order, id)
+	m.jobs[id] = &modelJob{epoch: m.book.Generation.Number, conversation: m.conversation}
 }
 
 // publish stores a result, also one that has been stored before.
@@ -128,7 +130,8 @@ func (m *machine) store(id string, epoch uint64, promise *event) {
 }
 
 func (m *machine) read(s stored, fresh bool) {
-	if m.book.receive(s.pending); s.offer != nil {
+	m.book.receive(s.pending)
+	if s.offer != nil {
 		m.book.install(*s.offer, fresh)
 	}
 }
@@ -156,7 +159,8 @@ func (m *machine) give(chosen pick, c claim) string {
 		m.t.Fatal(err)
 	}
 	m.record(events...)
-	got, before := about(offered, chosen.members).Jobs, m.batches[deliveryID]
+	got := about(offered, chosen.members).Jobs
+	before := m.batches[deliveryID]
 	if before != nil && (!marked || before.holder != c.holder && m.present[before.holder]) {
 		m.t.Fatalf("%s goes out again (marked: %v) while %q has it", deliveryID, marked, before.holder)
 	}
@@ -201,7 +205,8 @@ func (m *machine) leave() { delete(m.present, m.claim().holder) }
 func (m *machine) advance() {
 	name := []string{"", "A", "B"}[m.random.IntN(3)]
 	m.record(append(m.book.logAll(), event{Kind: advanced, Key: epoch.KeyOf(name)})...)
-	if m.conversation = name; name == "" {
+	m.conversation = name
+	if name == "" {
 		m.conversation = fmt.Sprint("unnamed ", m.book.Generation.Number)
 	}
 }
@@ -209,7 +214,8 @@ func (m *machine) advance() {
 func (m *machine) adopt() {
 	if id, job := m.someJob(); !job.consumed && job.conversation != m.conversation {
 		m.record(append(m.book.logAll(), event{Kind: adopted, Jobs: []string{id}, Epoch: m.book.Generation.Number})...)
-		job.conversation, job.batch = m.conversation, ""
+		job.conversation = m.conversation
+		job.batch = ""
 	}
 }
 
@@ -236,7 +242,8 @@ func (m *machine) compact() {
 	}
 	spent, floor := m.book.spent(m.seq, 0)
 	m.record(m.book.logAll()...)
-	m.saved, m.log = marshal.Pack(m.book.state), nil
+	m.saved = marshal.Pack(m.book.state)
+	m.log = nil
 	m.stream = slices.DeleteFunc(m.stream, func(s stored) bool {
 		return s.seq < floor || slices.Contains(spent, bus.Ref{Subject: s.subject, Sequence: s.seq})
 	})
@@ -285,22 +292,25 @@ func (m *machine) finish() (consumed int) {
 }
 
 func TestMarksAreASet(t *testing.T) {
-	random, series := rand.New(rand.NewPCG(6, 6)), ids.NewSeries(ids.JobPrefix)
-	ids, set, m := make([]string, 200), map[string]bool{}, marks{}
-	for i := range ids {
-		ids[i] = series.Next()
+	random := rand.New(rand.NewPCG(6, 6))
+	series := ids.NewSeries(ids.JobPrefix)
+	jobIDs := make([]string, 200)
+	set := map[string]bool{}
+	m := marks{}
+	for i := range jobIDs {
+		jobIDs[i] = series.Next()
 	}
-	for len(set) < len(ids) {
-		added := ids[random.IntN(len(ids))]
+	for len(set) < len(jobIDs) {
+		added := jobIDs[random.IntN(len(jobIDs))]
 		m.add(added, 0)
 		set[added] = true
-		for _, id := range ids {
+		for _, id := range jobIDs {
 			if m.has(id) != set[id] {
 				t.Fatalf("has(%s) is %v", id, m.has(id))
 			}
 		}
 	}
-	if origin, _, _ := ids.Split(ids[0]); len(m[origin].Spans) != 1 {
+	if origin, _, _ := ids.Split(jobIDs[0]); len(m[origin].Spans) != 1 {
 		t.Errorf("one range is kept as %v", m[origin].Spans)
 	}
 }

@@ -129,7 +129,8 @@ func (o *Outbox) Post(item Item) {
 		o.lanes[item.Owner] = l
 		o.spawn(func() { o.drain(item.Owner, l) })
 	}
-	l.queue, l.posted = append(l.queue, item), l.posted+1
+	l.queue = append(l.queue, item)
+	l.posted++
 }
 
 // Flush waits until what was posted for owner so far is published, or for every
@@ -254,7 +255,8 @@ func (o *Outbox) publish(queue []Item) (used int, err error) {
 	in := o.cfg.Local(owner)
 	if in != nil && !slices.ContainsFunc(queue[:used], func(item Item) bool { return !item.New }) {
 		in.awaitCallers(p)
-		p.Offers, p.Tenant = in.promise(p), in.tenant.Instance
+		p.Offers = in.promise(p)
+		p.Tenant = in.tenant.Instance
 	}
 	at, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention)
 	if err != nil {

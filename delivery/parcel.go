@@ -48,7 +48,8 @@ func (p *parcel) add(b *bus.Bus, r codec.Result) bool {
 	if len(p.Results) == codec.MaxBatchResults || len(p.Results) > 0 && p.bytes+size > limit {
 		return false
 	}
-	p.Results, p.bytes = append(p.Results, notice.InEpoch(r, p.Epoch)), p.bytes+size
+	p.Results = append(p.Results, notice.InEpoch(r, p.Epoch))
+	p.bytes += size
 	return true
 }
 

@@ -49,7 +49,8 @@ func (in *Inbox) answer(body []byte) []byte {
 	var ping Ping
 	_ = marshal.Unpack(body, &ping) // an empty one asks for nothing more
 	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
-	if answer.Missing = slices.ContainsFunc(ping.Messages, func(m bus.Ref) bool { return !in.has(m) }); answer.Missing {
+	answer.Missing = slices.ContainsFunc(ping.Messages, func(m bus.Ref) bool { return !in.has(m) })
+	if answer.Missing {
 		in.toSettle.Notify()
 	}
 	if in.opened.Load() {

@@ -101,7 +101,8 @@ func (b *book) install(e event, fresh bool) {
 	if len(e.Jobs) > 0 && b.offer(e.Delivery) == nil && !b.Consumed.has(e.Delivery) {
 		b.apply(e)
 		o := b.offer(e.Delivery)
-		o.Unlogged, o.fresh = e.Via, fresh
+		o.Unlogged = e.Via
+		o.fresh = fresh
 	}
 }
 

@@ -13,7 +13,8 @@ import (
 )
 
 func TestOnlyAQuickUnaskedResultIsHeldBack(t *testing.T) {
-	job, message := ids.NewSeries(ids.JobPrefix).Next(), ids.NewSeries(ids.MessagePrefix).Next()
+	job := ids.NewSeries(ids.JobPrefix).Next()
+	message := ids.NewSeries(ids.MessagePrefix).Next()
 	for name, c := range map[string]struct {
 		result codec.Result
 		askFor string // after half the time
@@ -32,7 +33,8 @@ func TestOnlyAQuickUnaskedResultIsHeldBack(t *testing.T) {
 					time.AfterFunc(askingTime/2, func() { in.Reserve(c.askFor, "holder", "wait") })
 				}
 				began := time.Now()
-				if in.awaitCallers(&parcel{Results: []codec.Result{c.result}}); time.Since(began) != c.want {
+				in.awaitCallers(&parcel{Results: []codec.Result{c.result}})
+				if time.Since(began) != c.want {
 					t.Fatalf("held for %s, not %s", time.Since(began), c.want)
 				}
 			})
@@ -47,7 +49,8 @@ func (deaf) Delivering() {}
 
 // Nothing here writes the ledger, so whoever waits for it waits until their patience ends.
 func TestPromisedResultWaitsOnlyForWhatConcernsIt(t *testing.T) {
-	job, other := ids.NewSeries(ids.JobPrefix).Next(), ids.NewSeries(ids.JobPrefix).Next()
+	job := ids.NewSeries(ids.JobPrefix).Next()
+	other := ids.NewSeries(ids.JobPrefix).Next()
 	for name, c := range map[string]struct {
 		unwritten event
 		holder    string

@@ -119,7 +119,8 @@ func (in *Inbox) accept(p *parcel, at bus.Ref, published, expires time.Time, ver
 	}
 	for _, e := range p.Offers {
 		ours := p.Tenant == in.tenant.Instance
-		if in.book.install(e, ours); !ours && in.book.offer(e.Delivery) != nil {
+		in.book.install(e, ours)
+		if !ours && in.book.offer(e.Delivery) != nil {
 			in.expect(in.book.offer(e.Delivery).Holder)
 		}
 	}
@@ -157,7 +158,8 @@ func (in *Inbox) catchUp(ctx context.Context) error { return in.scan(ctx, func(*
 // scan is catchUp, and also shows each message to saw.
 func (in *Inbox) scan(ctx context.Context, saw func(*bus.Stored)) error {
 	in.mu.Lock()
-	results, letters := in.scanned, in.scannedLetters
+	results := in.scanned
+	letters := in.scannedLetters
 	in.mu.Unlock()
 	scan := func(stream subjects.Stream, filter string, seq *uint64, receive func(context.Context, *bus.Stored) error) error {
 		return in.cfg.Bus.Scan(ctx, stream, filter, *seq, func(m *bus.Stored) (err error) {
@@ -191,7 +193,8 @@ func (in *Inbox) Sync(ctx context.Context) error {
 // bodies returns the results themselves, reading back those not in memory.
 func (in *Inbox) bodies(ctx context.Context, members []*pending) ([]codec.Result, error) {
 	results := make([]codec.Result, len(members))
-	stored, subject := &parcel{}, ""
+	stored := &parcel{}
+	subject := ""
 	for i, p := range members {
 		if p.body != nil {
 			results[i] = *p.body
@@ -199,7 +202,9 @@ func (in *Inbox) bodies(ctx context.Context, members []*pending) ([]codec.Result
 		}
 		if subject != p.subject {
 			m, err := in.cfg.Bus.Last(ctx, subjects.ResultStream, p.subject)
-			if stored, subject = (&parcel{}), p.subject; m.Genuine() {
+			stored = (&parcel{})
+			subject = p.subject
+			if m.Genuine() {
 				stored, err = openParcel(m)
 			}
 			if err != nil {
@@ -216,7 +221,8 @@ func (in *Inbox) bodies(ctx context.Context, members []*pending) ([]codec.Result
 			return nil, codec.Unavailable.Errorf("the result of %s cannot be found in the stream; try again", p.id)
 		}
 		results[i] = stored.Results[at]
-		results[i].Runner, results[i].Sender = p.runner, p.sender // as they were vetted
+		results[i].Runner = p.runner
+		results[i].Sender = p.sender // as they were vetted
 	}
 	return results, nil
 }

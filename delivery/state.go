@@ -156,7 +156,10 @@ func (s *state) apply(e event) {
 		}
 	case reoffered:
 		if o := s.offer(e.Delivery); o != nil {
-			o.Holder, o.At, o.turn, o.fresh = e.Holder, e.At, s.turn, false
+			o.Holder = e.Holder
+			o.At = e.At
+			o.turn = s.turn
+			o.fresh = false
 		}
 	case acked, forgotten, moved:
 		s.Consumed.add(e.Delivery, e.At)
@@ -185,12 +188,14 @@ func (s *state) tick() uint64 {
 
 // transfer takes a job out of its offer, and notes where e sends it, if anywhere.
 func (s *state) transfer(id string, e event) {
-	if delete(s.Transfers, id); e.Epoch != 0 || e.To != "" {
+	delete(s.Transfers, id)
+	if e.Epoch != 0 || e.To != "" {
 		s.Transfers[id] = transfer{Epoch: e.Epoch, To: e.To, At: e.At}
 	}
 	if o := s.offerOf[id]; o != nil {
 		delete(s.offerOf, id)
-		if o.Jobs = slices.DeleteFunc(o.Jobs, func(member string) bool { return member == id }); len(o.Jobs) == 0 {
+		o.Jobs = slices.DeleteFunc(o.Jobs, func(member string) bool { return member == id })
+		if len(o.Jobs) == 0 {
 			s.Offers = slices.DeleteFunc(s.Offers, func(other *offer) bool { return other == o })
 		}
 	}

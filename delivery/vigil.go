@@ -57,7 +57,8 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 	if arrivals, err := o.cfg.Bus.Conn.Subscribe(subjects.Arrival(o.address(owner)), func(*nats.Msg) { v.wake.Notify() }); err == nil {
 		defer func() { _ = arrivals.Unsubscribe() }()
 	}
-	link, connected := o.cfg.Bus.ConnContext(), time.Time{}
+	link := o.cfg.Bus.ConnContext()
+	connected := time.Time{}
 	for due := (<-chan time.Time)(nil); ; {
 		select {
 		case <-o.life.Done():
@@ -78,7 +79,8 @@ func (o *Outbox) keepVigil(owner string, v *vigil) {
 			continue
 		}
 		if link.Err() != nil { // nor is an outage held against it
-			link, connected = o.cfg.Bus.ConnContext(), time.Now()
+			link = o.cfg.Bus.ConnContext()
+			connected = time.Now()
 		}
 		done := 0
 		for due = time.After(0); done < len(items); done++ {
@@ -117,7 +119,8 @@ func (o *Outbox) lookFor(owner string, items []watched) (seen sighting, err erro
 			ping.Jobs = append(ping.Jobs, item.JobID)
 		}
 	}
-	if ping.Messages = slices.Compact(ping.Messages); len(ping.Messages) == 0 {
+	ping.Messages = slices.Compact(ping.Messages)
+	if len(ping.Messages) == 0 {
 		return seen, nil
 	}
 	// Of those that an earlier sidecar published, it is not known where they are.

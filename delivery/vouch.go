@@ -127,7 +127,8 @@ func (in *Inbox) vet(ctx context.Context, writer string, r *codec.Result) (verdi
 	}
 	sender, err := in.vetJob(ctx, writer, r.Sender.From, "")
 	if sender == stray {
-		r.Sender.AgentID, sender = nil, rightful
+		r.Sender.AgentID = nil
+		sender = rightful
 	}
 	return sender, err
 }
@@ -141,7 +142,8 @@ func (in *Inbox) vetJob(ctx context.Context, writer, jobID, claimedPool string) 
 	}
 	if to.Pool != "" {
 		claim, err := pool.ClaimOn(ctx, in.cfg.Bus, pool.Job{Pool: to.Pool, Caller: in.host(), ID: jobID})
-		if to.Runner = claim.Runner(); err != nil || claim.By == "" && !in.isAbsent(jobID) {
+		to.Runner = claim.Runner()
+		if err != nil || claim.By == "" && !in.isAbsent(jobID) {
 			return unproven, err
 		} else if to.Runner == "" {
 			return stray, nil

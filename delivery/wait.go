@@ -67,7 +67,8 @@ func (w *Wait) Take(ctx context.Context, epoch uint64, until time.Time) (*codec.
 func (w *Wait) Close() {
 	w.in.mu.Lock()
 	defer w.in.mu.Unlock()
-	if w.wait.callers--; w.wait.callers == 0 {
+	w.wait.callers--
+	if w.wait.callers == 0 {
 		delete(w.in.waits, w.jobID)
 		if o := w.in.book.offerOf[w.jobID]; w.in.book.pending[w.jobID] != nil && (o == nil || o.fresh) {
 			w.in.wakeInboxes()
@@ -126,7 +127,8 @@ func (in *Inbox) ReserveReplies(messageID string) (release func()) {
 	return func() {
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		if in.awaited[messageID]--; in.awaited[messageID] == 0 {
+		in.awaited[messageID]--
+		if in.awaited[messageID] == 0 {
 			delete(in.awaited, messageID)
 			in.wakeInboxes()
 		}

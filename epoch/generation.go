@@ -61,7 +61,8 @@ func (g *Generation) Admits(epoch uint64) bool {
 
 // Admitted returns the epochs of the current conversation, the latest first.
 func (g *Generation) Admitted() []uint64 {
-	epochs, current := []uint64{g.Number}, g.keyAt(g.Number)
+	epochs := []uint64{g.Number}
+	current := g.keyAt(g.Number)
 	for _, k := range slices.Backward(g.Keyed) {
 		if k.Key == current && k.Epoch != g.Number {
 			epochs = append(epochs, k.Epoch)

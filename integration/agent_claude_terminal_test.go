@@ -28,16 +28,20 @@ func TestAgentClaudeTerminal(t *testing.T) {
 		var reading sync.WaitGroup
 		reading.Go(func() { _, _ = screen.ReadFrom(terminal) })
 		quit = sync.OnceFunc(func() {
-			_, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()
+			_ = cmd.Process.Signal(syscall.SIGTERM)
+			_ = cmd.Wait()
 			_ = terminal.Close()
-			if reading.Wait(); t.Failed() {
+			reading.Wait()
+			if t.Failed() {
 				t.Logf("%q", &screen)
 			}
 		})
 		t.Cleanup(quit)
 		return quit
 	}
-	m, first, second := s.model, s.errand(), s.errand()
+	m := s.model
+	first := s.errand()
+	second := s.errand()
 	quit := open("start two jobs")
 	q := m.next()
 	for !strings.Contains(q.body, "mcp__jobcar__job_start") { // it does not wait for its servers

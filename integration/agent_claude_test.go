@@ -74,7 +74,9 @@ func TestAgentClaude(t *testing.T) {
 
 func TestAgentClaudeSubagent(t *testing.T) {
 	s, program := claudeStage(t, forUser)
-	d, m, e := s.driveClaude(program), s.model, s.errand()
+	d := s.driveClaude(program)
+	m := s.model
+	e := s.errand()
 	const order = "hand this to a subagent"
 	ofRoot := func(body string) bool { return strings.Contains(body, order) }
 	ofSubagent := func(body string) bool { return !ofRoot(body) }
@@ -92,7 +94,8 @@ func TestAgentClaudeSubagent(t *testing.T) {
 // TestAgentClaudeOneShot also shows that the adapter approves nothing.
 func TestAgentClaudeOneShot(t *testing.T) {
 	s, program := claudeStage(t, forProject)
-	m, e := s.model, s.errand()
+	m := s.model
+	e := s.errand()
 	refused := s.spawnProgram(program, "-p", "start a job", "--permission-mode", "default")
 	m.next().call(e.start)
 	m.next("haven't granted it").endTurn()

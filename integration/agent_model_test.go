@@ -75,7 +75,8 @@ func (m *model) serve(w http.ResponseWriter, r *http.Request) {
 const endOfTurn = "<summary>That is all for now.</summary>"
 
 func streamMessage(emit func(string, object), calls []toolCall) {
-	usage, reason := object{"input_tokens": 1, "output_tokens": 1}, "tool_use"
+	usage := object{"input_tokens": 1, "output_tokens": 1}
+	reason := "tool_use"
 	emit("message_start", object{"message": object{"id": "msg_" + codec.RandomToken(), "type": "message", "role": "assistant", "model": "scripted", "content": []any{}, "usage": usage}})
 	block := func(index int, start, delta object) {
 		emit("content_block_start", object{"index": index, "content_block": start})

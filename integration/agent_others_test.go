@@ -70,7 +70,8 @@ func TestAgentOhMyPiBesideOtherAdapters(t *testing.T) {
 // delegate has the model hand an errand to a subagent, which gets the result during its turn.
 func (s *stage) delegate(d driver, handOver toolCall, finish ...toolCall) {
 	const order = "hand this to a subagent"
-	m, e := s.model, s.errand()
+	m := s.model
+	e := s.errand()
 	ofSubagent := func(body string) bool { return !strings.Contains(body, order) }
 	d.prompt(order)
 	m.next().call(handOver)
@@ -105,7 +106,8 @@ func (d *opencodeDriver) request(method, path string, body any) string {
 	}
 	request, err := http.NewRequestWithContext(d.t.Context(), method, d.url+path, content)
 	check(d.t, err)
-	request.Close, request.Header["Content-Type"] = true, []string{"application/json"}
+	request.Close = true
+	request.Header["Content-Type"] = []string{"application/json"}
 	response, err := (&http.Client{Timeout: patience}).Do(request)
 	check(d.t, err)
 	defer func() { _ = response.Body.Close() }()
@@ -208,7 +210,8 @@ func TestAgentInstalledTwice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, d := start(t)
-			during, idle := s.errand(), s.errand()
+			during := s.errand()
+			idle := s.errand()
 			d.prompt("start two jobs")
 			s.model.next().call(during.start, idle.start)
 			q := s.model.next("running")

@@ -93,7 +93,9 @@ func TestAgentPi(t *testing.T) {
 
 func TestAgentPiAbortedAndOneShot(t *testing.T) {
 	s, d := piStage(t, forProject)
-	m, waited, left := s.model, s.errand(), s.errand()
+	m := s.model
+	waited := s.errand()
+	left := s.errand()
 	d.prompt("run a job")
 	waited.start.args["background"] = false
 	m.next().call(waited.start)

@@ -164,7 +164,8 @@ func (s *stage) play(d driver, is traits) {
 	}
 	resume := func(n int, e errand, meanwhile func()) {
 		s.t.Helper()
-		if d.restart(n, meanwhile); !is.wakesOnResume {
+		d.restart(n, meanwhile)
+		if !is.wakesOnResume {
 			d.prompt("I am back")
 		}
 		rest(m.next().has(1, e.output))
@@ -179,7 +180,9 @@ func (s *stage) play(d driver, is traits) {
 	first.awaitConsumed()
 
 	s.t.Log("three that end together are one message")
-	a, b, c := s.errand(), s.errand(), s.errand()
+	a := s.errand()
+	b := s.errand()
+	c := s.errand()
 	rest(begin("start three jobs", a, b, c))
 	for _, open := range []func(){a.reached(), b.reached(), c.reached()} {
 		open()
@@ -199,7 +202,8 @@ func (s *stage) play(d driver, is traits) {
 	late := s.errand()
 	q = begin("start a job and finish", late)
 	late.finish()
-	if q.endTurn(); !is.rollsOn {
+	q.endTurn()
+	if !is.rollsOn {
 		d.awaitIdle()
 	}
 	rest(m.next().has(1, late.output))
@@ -215,10 +219,12 @@ func (s *stage) play(d driver, is traits) {
 	kept.awaitConsumed()
 
 	s.t.Log("a new conversation gets nothing of the old one")
-	old, down := s.errand(), s.errand()
+	old := s.errand()
+	down := s.errand()
 	rest(begin("start a job before leaving", old))
 	d.newConversation()
-	if old.finish(); is.keepsOldOnes {
+	old.finish()
+	if is.keepsOldOnes {
 		m.next("start a job before leaving").has(1, old.output).endTurn()
 		old.awaitConsumed()
 	} else {

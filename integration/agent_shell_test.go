@@ -63,7 +63,8 @@ func (e errand) fromShell() toolCall {
 func TestAgentOhMyPiSubagentShell(t *testing.T) {
 	s, d := ohMyPiStage(t, forProject)
 	const order = "hand this to a subagent"
-	m, e := s.model, s.errand()
+	m := s.model
+	e := s.errand()
 	ofSubagent := func(body string) bool { return !strings.Contains(body, order) }
 	d.prompt(order)
 	m.next().call(bashCall("jobcar list"))

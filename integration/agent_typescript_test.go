@@ -21,7 +21,8 @@ func TestTypeScriptMCPClient(t *testing.T) {
 // TestAdaptersTypeCheck checks them against the harnesses' own declarations.
 func TestAdaptersTypeCheck(t *testing.T) {
 	t.Parallel()
-	dir, tools := t.TempDir(), npmInstall(t, "typescript@7.1.2", "@opencode-ai/plugin@1.19.6")
+	dir := t.TempDir()
+	tools := npmInstall(t, "typescript@7.1.2", "@opencode-ai/plugin@1.19.6")
 	check(t, os.CopyFS(dir, os.DirFS("../internal/harness/adapters")))
 	check(t, os.Mkdir(dir+"/node_modules", 0o700))
 	pi := npmInstall(t, piPackage)

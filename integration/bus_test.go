@@ -44,7 +44,8 @@ func TestNATSCLI(t *testing.T) {
 
 func TestBadRequestsOnTheBus(t *testing.T) {
 	w := newWorld(t)
-	conn, kept := w.bus(), w.finished("true")
+	conn := w.bus()
+	kept := w.finished("true")
 	start := func(fields string) string { return `{"command":"true","description":"x",` + fields + `}` }
 	packed := string(marshal.Pack(codec.StartParams{Command: "true", Description: "x"}))
 	for _, c := range []struct {
@@ -94,7 +95,8 @@ func TestReplyCannotBeAimed(t *testing.T) {
 
 func TestRawOutputComesInPieces(t *testing.T) {
 	w := newWorld(t)
-	conn, id := w.bus(), w.finished(`yes '"é€😀' | head -n 200000`)
+	conn := w.bus()
+	id := w.finished(`yes '"é€😀' | head -n 200000`)
 	var text strings.Builder
 	pieces := 0
 	for out := (codec.Output{Size: 1}); out.NextOffset < out.Size; pieces++ {
@@ -109,7 +111,8 @@ func TestRawOutputComesInPieces(t *testing.T) {
 func TestStartOnAnotherRunner(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	alice, runner := s.machine("alice", "CALLERS=secret"), s.machine("build-1", "PASSED=yes", "UNPASSED=secret")
+	alice := s.machine("alice", "CALLERS=secret")
+	runner := s.machine("build-1", "PASSED=yes", "UNPASSED=secret")
 	runner.ok("up")
 	alice.fails(codec.PermissionDenied, "--allow alice", "start", "true", "refused", "--on", "build-1")
 	runner.ok("up", "--allow", "alice", "--workspace", runner.dir, "--pass_env", "PASSED")
@@ -167,7 +170,9 @@ func TestOwnerlessJob(t *testing.T) {
 func TestOwnerAbsentOrClosed(t *testing.T) {
 	runner := newWorld(t, "JOBCAR_ABSENT_AFTER=200ms").as("runner")
 	runner.ok("up", "--allow", "ghost", "--allow", "closer")
-	ghost, closer, conn := runner.as("ghost"), runner.as("closer"), runner.bus()
+	ghost := runner.as("ghost")
+	closer := runner.as("closer")
+	conn := runner.bus()
 	letters, err := conn.SubscribeSync("_JOBCAR.feed.jobcar.dead.>")
 	check(t, err)
 	closer.ok("session", "close")
@@ -219,8 +224,10 @@ func TestSessionIsHeldOnce(t *testing.T) {
 func TestReplacedSidecarIsFenced(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	old, successor := s.machine("alice"), s.machine("alice")
-	id, suspended := old.finished("true"), old.service("sidecar")
+	old := s.machine("alice")
+	successor := s.machine("alice")
+	id := old.finished("true")
+	suspended := old.service("sidecar")
 	old.inbox("--peek")
 	suspended.Signal(syscall.SIGSTOP)
 	successor.receives(id)
@@ -285,7 +292,8 @@ func TestCallOverNATSOutlastsAnEarlyCrash(t *testing.T) {
 	})
 	t.Run("of the server", func(t *testing.T) {
 		w := newWorld(t)
-		env, sub := w.operator(), doomed(t, w, "bob")
+		env := w.operator()
+		sub := doomed(t, w, "bob")
 		conn, err := nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]), nats.ReconnectWait(3*time.Second))
 		check(t, err)
 		defer conn.Close()

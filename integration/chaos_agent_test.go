@@ -40,9 +40,11 @@ func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error
 	job := acceptedJob{token: "t" + strconv.Itoa(n), exitCode: n % 3, owner: a.session, runner: a.session}
 	p := codec.StartParams{Description: job.token, RequestID: job.token, Background: true}
 	if n%7 == 0 {
-		p.On, job.runner = sharedRunner, sharedRunner
+		p.On = sharedRunner
+		job.runner = sharedRunner
 	} else if c.pooled && n%2 == 0 {
-		p.Pool, job.runner = "pool", sharedRunner
+		p.Pool = "pool"
+		job.runner = sharedRunner
 	}
 	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
 	a.turning.RLock()

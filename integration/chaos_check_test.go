@@ -69,7 +69,8 @@ type sighting struct {
 
 func (c *chaos) judge(samples []sample) verdict {
 	v := verdict{tally: c.tally, faults: map[string][]string{}, samples: samples}
-	runs, sightings := map[string]int{}, map[string][]sighting{}
+	runs := map[string]int{}
+	sightings := map[string][]sighting{}
 	for _, token := range strings.Fields(readFile(c.t, c.path("ran"))) {
 		runs[token]++
 	}
@@ -122,7 +123,8 @@ func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool,
 		v.tally["in a transcript"]++
 	}
 	for _, s := range seen {
-		if result = s.result; s.transcript != job.owner+"."+job.conversation {
+		result = s.result
+		if s.transcript != job.owner+"."+job.conversation {
 			v.note(misdelivered, "%+v is in %s", job, s.transcript)
 		}
 	}
@@ -168,7 +170,9 @@ func (c *chaos) sample() sample {
 		}
 		return err == nil
 	})
-	sidecar, keeper, data := c.steady.service("sidecar"), c.steady.service("keeper"), stats.Endpoints[0].Data
+	sidecar := c.steady.service("sidecar")
+	keeper := c.steady.service("keeper")
+	data := stats.Endpoints[0].Data
 	return sample{
 		int(c.accepted.Load()), data.Goroutines, data.Heap >> 10,
 		descriptors(c.t, sidecar), residentBytes(c.t, sidecar) >> 10, descriptors(c.t, keeper), residentBytes(c.t, keeper) >> 10,
@@ -180,12 +184,14 @@ func (c *chaos) sample() sample {
 // judged by its troughs: a collection that ran while the job archive was being
 // written found 10 MiB more alive.
 func (v verdict) judgeGrowth() {
-	first, last := v.samples[0], v.samples[len(v.samples)-1]
+	first := v.samples[0]
+	last := v.samples[len(v.samples)-1]
 	some := min(len(v.samples), max(2, len(v.samples)/5))
 	trough := func(of []sample) int {
 		return slices.MinFunc(of, func(a, b sample) int { return a.HeapKiB - b.HeapKiB }).HeapKiB
 	}
-	first.HeapKiB, last.HeapKiB = trough(v.samples[:some]), trough(v.samples[len(v.samples)-some:])
+	first.HeapKiB = trough(v.samples[:some])
+	last.HeapKiB = trough(v.samples[len(v.samples)-some:])
 	for name, over := range map[string]bool{
 		"goroutines":  last.Goroutines > first.Goroutines+30,
 		"descriptors": last.SidecarFDs > first.SidecarFDs+10 || last.KeeperFDs > first.KeeperFDs+10,

@@ -43,7 +43,8 @@ func TestNetnsClusterChaos(t *testing.T) {
 		n.world = c.place(n.with(), servers[i])
 	}
 	c.fleet.startNodes()
-	c.admin, c.pooled = c.fleet.dial("operator"), true
+	c.admin = c.fleet.dial("operator")
+	c.pooled = true
 	c.operator = func() (*nats.Conn, error) {
 		return nats.Connect(c.fleet.URL, nats.UserCredentials(c.fleet.Operator), nats.NoReconnect())
 	}
@@ -76,7 +77,8 @@ func TestNetnsClusterChaos(t *testing.T) {
 }
 
 func (c *clusterChaos) place(w *world, h host) *world {
-	w.within, c.hosts[w] = h.within(), h
+	w.within = h.within()
+	c.hosts[w] = h
 	return w
 }
 

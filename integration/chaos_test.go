@@ -109,9 +109,12 @@ func (c *chaos) populate(machine func(session string) *world, runnerFlags ...str
 		a := &agent{world: machine("agent-" + strconv.Itoa(i)), chaos: c}
 		a.client = a.world.client()
 		a.turn("first")
-		c.agents, c.machines[a.session], up = append(c.agents, a), a.world, append(up, "--allow", a.session)
+		c.agents = append(c.agents, a)
+		c.machines[a.session] = a.world
+		up = append(up, "--allow", a.session)
 	}
-	c.machines[sharedRunner], c.steady = machine(sharedRunner), c.agents[0]
+	c.machines[sharedRunner] = machine(sharedRunner)
+	c.steady = c.agents[0]
 	c.machines[sharedRunner].ok(up...)
 }
 
@@ -149,7 +152,8 @@ func (c *chaos) run(jobs, faults int) verdict {
 			shown, err := client.Call(settling, a.client, codec.OpSessionShow, codec.None{})
 			return err == nil && shown.Quiescent
 		})
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			for _, status := range []string{"queued", "running"} {
 				for _, job := range reply[codec.JobList](a.world, "list", "--status", status).Jobs {
 					t.Log(job.Status, job.Pool, codec.OrZero(job.Runner), a.ok("why", job.ID))

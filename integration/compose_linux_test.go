@@ -31,7 +31,9 @@ type composed struct {
 // and host name, as plain processes. Only the images are stood in for.
 func TestNetnsCompose(t *testing.T) {
 	services := decode[struct{ Services map[string]composed }](t, tooling(t, "..", nil, "docker-compose", "config", "--format", "json")).Services
-	dir, hosts, names := t.TempDir(), map[string]host{}, "127.0.0.1 localhost\n"
+	dir := t.TempDir()
+	hosts := map[string]host{}
+	names := "127.0.0.1 localhost\n"
 	for name := range services {
 		hosts[name] = newHost(t)
 		names += hosts[name].address + " " + name + "\n"
@@ -68,7 +70,8 @@ func TestNetnsCompose(t *testing.T) {
 	equal(t, []any{start("init", setUp).exitStatus(), readFile(t, dir+"/hub-creds/user.creds")}, []any{0, creds})
 	running := map[string]*process{}
 	for _, name := range []string{"nats1", "nats2", "nats3", "nats"} {
-		if running[name] = start(name, services[name].Command); name != "nats" {
+		running[name] = start(name, services[name].Command)
+		if name != "nats" {
 			running[name].until("Server is ready")
 		}
 	}

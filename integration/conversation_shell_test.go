@@ -14,7 +14,8 @@ func sessionOf(w *world, flags ...string) string {
 
 func TestShellActsAsItsConversation(t *testing.T) {
 	w := newWorld(t).as("")
-	first, second := w.with("CLAUDE_CODE_SESSION_ID=one"), w.with("CLAUDE_CODE_SESSION_ID=two")
+	first := w.with("CLAUDE_CODE_SESSION_ID=one")
+	second := w.with("CLAUDE_CODE_SESSION_ID=two")
 	id := first.finished("echo for the first")
 	second.inboxIsEmpty()
 	w.inboxIsEmpty()

@@ -43,7 +43,8 @@ func TestDeathAtEveryStep(t *testing.T) {
 		for _, way := range []string{"waiting", "later", "queued"} {
 			t.Run(string(point)+"/"+way, func(t *testing.T) {
 				w := newWorld(t, "JOBCAR_MAX_JOBS=1")
-				g, before := w.gate(), w.start("true")
+				g := w.gate()
+				before := w.start("true")
 				if way == "waiting" {
 					w.spawn("inbox", "--follow", "--transcript", "t")
 				}
@@ -134,7 +135,8 @@ func TestWhatWasKilledComesBackUnasked(t *testing.T) {
 func TestDeadlineHoldsWithoutASidecar(t *testing.T) {
 	w := newWorld(t)
 	id := w.start("sleep 600", "--max_duration_ms", "1500")
-	job, sidecar := proc.Identify(*w.get(id).PID), w.service("sidecar")
+	job := proc.Identify(*w.get(id).PID)
+	sidecar := w.service("sidecar")
 	sidecar.Signal(syscall.SIGSTOP)
 	eventually(t, "the job is ended", func() bool { return !job.Alive() })
 	sidecar.Signal(syscall.SIGKILL)
@@ -143,13 +145,16 @@ func TestDeadlineHoldsWithoutASidecar(t *testing.T) {
 
 func TestReplacingTheBinaryKeepsJobs(t *testing.T) {
 	w := newWorld(t)
-	g, installed := w.gate(), w.path("jobcar")
+	g := w.gate()
+	installed := w.path("jobcar")
 	install := func() {
 		equal(t, w.spawnProgram("/bin/sh", "-c", `cp "$0" jobcar.new && mv jobcar.new jobcar && exec ./jobcar up`, binary()).exitStatus(), 0)
 	}
 	install()
 	id := w.start(g.wait() + "; echo whole; exit 7")
-	waiter, sidecar, keeper := w.spawnProgram(installed, "wait", id), w.service("sidecar"), w.service("keeper")
+	waiter := w.spawnProgram(installed, "wait", id)
+	sidecar := w.service("sidecar")
+	keeper := w.service("keeper")
 	install()
 	equal(t, []bool{sidecar.Alive(), keeper.Alive()}, []bool{false, true})
 	g.open()
@@ -161,8 +166,10 @@ func TestJobsGoOnWhileTheServerIsAway(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	w := s.machine("alice")
-	first, second := w.gate(), w.gate()
-	before, across := w.start(first.wait()), w.start(second.wait()+"; exit 7")
+	first := w.gate()
+	second := w.gate()
+	before := w.start(first.wait())
+	across := w.start(second.wait() + "; exit 7")
 	s.process.kill()
 
 	first.open()

@@ -72,7 +72,8 @@ func (w *world) hears(id string, events ...codec.DaemonEvent) (notices []codec.R
 		}
 		for _, r := range batch.Results {
 			equal(w.t, r.JobID, id)
-			notices, heard = append(notices, r), append(heard, r.DaemonEvent)
+			notices = append(notices, r)
+			heard = append(heard, r.DaemonEvent)
 		}
 	}
 	equal(w.t, heard, events)
@@ -176,7 +177,8 @@ func TestWaitForADaemonsLine(t *testing.T) {
 
 func TestDaemonNoticesGoToTheCurrentEpoch(t *testing.T) {
 	onEitherRunner(t, func(w, _ *world, on ...string) {
-		t, g := w.t, w.gate()
+		t := w.t
+		g := w.gate()
 		d := w.daemon(g.wait()+"; "+webServer("::1", 0), on...)
 		equal(t, []any{d.Status, d.DaemonURL == nil}, []any{codec.PortDetecting, true})
 		w.ok("session", "new")
@@ -321,7 +323,8 @@ func TestDaemonThroughSidecarDeaths(t *testing.T) {
 
 func TestDaemonGoesOnWithoutItsSidecar(t *testing.T) {
 	w := newWorld(t)
-	first, second := w.gate(), w.gate()
+	first := w.gate()
+	second := w.gate()
 	d := w.daemon("if [ -e ran ]; then "+second.wait()+"; echo up; exec sleep 300; fi; touch ran; "+first.wait(), "--ready_log", "up", "--restart", "always")
 	sidecar := w.service("sidecar")
 	sidecar.Signal(syscall.SIGSTOP)

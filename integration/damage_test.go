@@ -157,7 +157,8 @@ func TestServerComesBackDamagedUnderALiveSidecar(t *testing.T) {
 func TestRunnerSendsAgainWhatItsOwnerNeverGot(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	alice, runner := s.machine("alice"), s.machine("runner")
+	alice := s.machine("alice")
+	runner := s.machine("runner")
 	runner.ok("up", "--allow", "alice")
 	g := alice.gate()
 	id := alice.start(g.wait(), "--on", "runner")

@@ -29,7 +29,8 @@ import (
 func TestWaitRacesInbox(t *testing.T) {
 	w := newWorld(t, "JOBCAR_SHELL=sh")
 	var mu sync.Mutex
-	takers, ways := map[string][]string{}, map[string]int{}
+	takers := map[string][]string{}
+	ways := map[string]int{}
 	took := func(session, way string, results ...codec.Result) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -147,7 +148,8 @@ func TestStdoutThatFailsConsumesNothing(t *testing.T) {
 	reader, writer, err := os.Pipe()
 	check(t, errors.Join(err, reader.Close()))
 	cmd := w.command(t.Context(), binary(), "inbox")
-	if cmd.Stdout = writer; cmd.Run() == nil {
+	cmd.Stdout = writer
+	if cmd.Run() == nil {
 		t.Error("inbox succeeded with nobody reading")
 	}
 	check(t, writer.Close())
@@ -199,7 +201,9 @@ func TestNewestFollowerWins(t *testing.T) {
 		})
 		return follower
 	}
-	oldest, older, newest := arrive(), arrive(), arrive()
+	oldest := arrive()
+	older := arrive()
+	newest := arrive()
 	older.kill()
 	for range 5 {
 		newest.until(w.start("true"))
@@ -213,7 +217,8 @@ func TestFollowerWithManualAckWaitsForIt(t *testing.T) {
 	w := newWorld(t)
 	follower := w.spawn("inbox", "--follow", "--manual_ack")
 	first := decode[codec.Batch](t, follower.until(w.start("true")))
-	second, third := w.finished("true"), w.finished("true")
+	second := w.finished("true")
+	third := w.finished("true")
 	w.ok("ack", first.DeliveryID)
 	equal(t, jobsOf(decode[codec.Batch](t, follower.line())), []string{second, third})
 }
@@ -254,7 +259,8 @@ func TestExecSinkIsRetried(t *testing.T) {
 
 func TestHungSinkHoldsUpNobody(t *testing.T) {
 	w := newWorld(t)
-	g, stuck := w.gate(), w.finished("true")
+	g := w.gate()
+	stuck := w.finished("true")
 	sink := w.spawn("inbox", "--follow", "--exec", "exec "+g.wait())
 	g.reached()
 	w.as("bob").ok("run", "true")
@@ -287,7 +293,9 @@ func TestBatchLimits(t *testing.T) {
 		for more := true; more; {
 			line := w.ok(append([]string{"inbox"}, flags...)...)
 			batch := decode[codec.Batch](t, line)
-			if got, more = append(got, jobsOf(batch)...), batch.More; size(line) > limit || len(batch.Results) == len(ids) {
+			got = append(got, jobsOf(batch)...)
+			more = batch.More
+			if size(line) > limit || len(batch.Results) == len(ids) {
 				t.Fatalf("a batch of %d results has size %d", len(batch.Results), size(line))
 			}
 		}
@@ -334,8 +342,11 @@ func TestBatchKeepsItsIDWhenItsConversationReturns(t *testing.T) {
 
 func TestAdoptFromAnotherSession(t *testing.T) {
 	alice := newWorld(t)
-	bob, carol, g := alice.as("bob"), alice.as("carol"), alice.gate()
-	running, pending := alice.start(g.wait()+"; echo moved"), alice.finished("seq 20000")
+	bob := alice.as("bob")
+	carol := alice.as("carol")
+	g := alice.gate()
+	running := alice.start(g.wait() + "; echo moved")
+	pending := alice.finished("seq 20000")
 	bob.fails(codec.InvalidArgument, "not a dead letter", "adopt", pending, "--from", "alice")
 
 	bob.ok("adopt", running, "--from", "alice")

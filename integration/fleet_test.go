@@ -26,10 +26,12 @@ import (
 
 func TestEveryCommandWorksOnARemoteJob(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
 	runner.ok("up", "--allow", "alice", "--pool", "gpu", "--max_jobs", "1")
 	for _, where := range [][]string{{"--on", "runner"}, {"--pool", "gpu"}} {
-		first, second := alice.gate(), alice.gate()
+		first := alice.gate()
+		second := alice.gate()
 		blocker := alice.start(first.wait(), where...)
 		open := first.reached()
 		id := alice.start(`echo early; `+second.wait()+`; read line; echo "$line"; echo '{"n":7}' >"$JOBCAR_RESULT"; echo notes >"$JOBCAR_HISTORY"`, append(where, "--stdin")...)
@@ -81,7 +83,9 @@ func TestEveryCommandWorksOnARemoteJob(t *testing.T) {
 
 func TestSubagentsAcrossMachines(t *testing.T) {
 	f := newFleet(t)
-	alice, east, west := f.member("alice", "--submit", "gpu"), f.member("east"), f.member("west", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	east := f.member("east")
+	west := f.member("west", "--serve", "gpu")
 	east.ok("up", "--allow", "alice")
 	west.ok("up", "--allow", "east", "--pool", "gpu")
 	listening := alice.gate()
@@ -119,7 +123,8 @@ func (w *world) hearsLost(ids ...string) {
 
 func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
 	alice.ok("up", "--lost_after", "3s")
 	runner.ok("up", "--allow", "alice", "--pool", "gpu")
 	gates := []gate{alice.gate(), alice.gate()}
@@ -146,7 +151,8 @@ func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 
 func TestLateResultNeverReplacesTheLostOne(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	alice.ok("up", "--lost_after", "2s")
 	runner.ok("up", "--allow", "alice")
 	g := alice.gate()
@@ -166,7 +172,8 @@ func TestLateResultNeverReplacesTheLostOne(t *testing.T) {
 
 func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	alice.ok("up", "--lost_after", "4s")
 	runner.ok("up", "--allow", "alice")
 	g := alice.gate()
@@ -183,7 +190,8 @@ func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
 
 func TestRunnerThatComesBackEmptyLosesItsJobs(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	alice.ok("up", "--lost_after", "20s")
 	runner.ok("up", "--allow", "alice")
 	g := alice.gate()
@@ -197,11 +205,14 @@ func TestRunnerThatComesBackEmptyLosesItsJobs(t *testing.T) {
 
 func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
 	f := newFleet(t)
-	old, moved, runner := f.member("alice"), f.member("alice"), f.member("runner")
+	old := f.member("alice")
+	moved := f.member("alice")
+	runner := f.member("runner")
 	runner.ok("up", "--allow", "alice")
 	old.receives(old.finished("echo consumed"))
 	g := old.gate()
-	pending, remote := old.finished("echo pending"), old.start(g.wait(), "--on", "runner")
+	pending := old.finished("echo pending")
+	remote := old.start(g.wait(), "--on", "runner")
 	old.inbox("--peek")
 	moved.fails(codec.Unavailable, "is held by", "inbox")
 
@@ -247,7 +258,8 @@ func TestResultWaitsForItsClaimOnACluster(t *testing.T) {
 	f := newCluster(t)
 	alice := f.member("alice", "--submit", "gpu")
 	f.creds("runner", "--serve", "gpu")
-	id, conn := alice.start("true", "--pool", "gpu"), f.dial("runner")
+	id := alice.start("true", "--pool", "gpu")
+	conn := f.dial("runner")
 	_, err := conn.Request(subjects.Result("alice", 1, "runner", "k"), marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "runner",
 		"results": []codec.Result{{JobID: id, Runner: "runner", Pool: "gpu", Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0)}}}), patience)
 	check(t, err)
@@ -260,8 +272,11 @@ func TestResultWaitsForItsClaimOnACluster(t *testing.T) {
 
 func TestOperatorSeesTheFleet(t *testing.T) {
 	f := newFleet(t)
-	alice, bob, operator := f.member("alice"), f.member("bob"), f.machine("admin", f.Operator)
-	first, second := alice.finished("echo one"), bob.finished("echo two")
+	alice := f.member("alice")
+	bob := f.member("bob")
+	operator := f.machine("admin", f.Operator)
+	first := alice.finished("echo one")
+	second := bob.finished("echo two")
 	alice.ok("session", "new")
 	bob.ok("session", "close")
 	equal(t, operator.dead("--all"), map[string]codec.Reason{first: codec.StaleEpoch, second: codec.OwnerClosed})
@@ -292,7 +307,8 @@ func writeCertificate(t *testing.T, dir string) *x509.CertPool {
 	check(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
 	check(t, err)
-	certificate, roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), x509.NewCertPool()
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})
+	roots := x509.NewCertPool()
 	check(t, os.WriteFile(dir+"/cert.pem", certificate, 0o600))
 	check(t, os.WriteFile(dir+"/key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	roots.AppendCertsFromPEM(certificate)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -25,7 +26,8 @@ func refused(t *testing.T, conn *nats.Conn, subject string) bool {
 
 func TestServerKeepsSessionsApart(t *testing.T) {
 	f := newFleet(t)
-	alice, mallory := f.member("alice", "--submit", "gpu"), f.member("mallory", "--submit", "cpu", "--serve", "cpu")
+	alice := f.member("alice", "--submit", "gpu")
+	mallory := f.member("mallory", "--submit", "cpu", "--serve", "cpu")
 	id := alice.finished("echo secret")
 	conn := f.dial("mallory")
 
@@ -49,7 +51,8 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 	}
 	forbidden = append(forbidden, subjects.ResultStream.Reader("mine", subjects.Results("alice")), subjects.DeadStream.Reader("mine", subjects.DeadLetters("alice")))
 	for _, subject := range forbidden {
-		if check(t, conn.Publish(subject, nil)); !refused(t, conn, subject) {
+		check(t, conn.Publish(subject, nil))
+		if !refused(t, conn, subject) {
 			t.Errorf("mallory may publish on %s", subject)
 		}
 	}
@@ -60,7 +63,8 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		"jobcar.result.mallory.>": false, "jobcar.event.mallory.>": false,
 	} {
 		_, err := conn.SubscribeSync(subject)
-		if check(t, err); refused(t, conn, subject) != want {
+		check(t, err)
+		if refused(t, conn, subject) != want {
 			t.Errorf("subscribing to %s is refused: %v", subject, !want)
 		}
 	}
@@ -114,11 +118,14 @@ func TestStreamsMadeToLeakAreRefused(t *testing.T) {
 // NATS checks no reply subject, so a session can have the server publish anywhere.
 func TestAimedRepliesChangeNothing(t *testing.T) {
 	f := newFleet(t)
-	alice, runner, mallory := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu"), f.member("mallory")
+	alice := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
+	mallory := f.member("mallory")
 	alice.receives(alice.finished("echo consumed"))
 	dead := alice.finished("echo dead")
 	alice.ok("session", "new")
-	pending, pooled := alice.finished("echo pending"), alice.start("echo pooled", "--pool", "gpu")
+	pending := alice.finished("echo pending")
+	pooled := alice.start("echo pooled", "--pool", "gpu")
 	mallory.finished("true")
 
 	conn := f.dial("mallory")
@@ -159,16 +166,19 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 
 func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
 	f.creds("mallory", "--serve", "cpu")
 	runner.ok("up", "--allow", "alice", "--pool", "gpu")
 	gates := []gate{alice.gate(), alice.gate(), alice.gate()}
-	ids := []string{alice.start(gates[0].wait()+"; echo real", "--on", "runner"), alice.start(gates[1].wait()+"; echo real", "--pool", "gpu"), alice.start(gates[2].wait() + "; echo real")}
+	jobIDs := []string{alice.start(gates[0].wait()+"; echo real", "--on", "runner"), alice.start(gates[1].wait()+"; echo real", "--pool", "gpu"), alice.start(gates[2].wait() + "; echo real")}
 	opens := []func(){gates[0].reached(), gates[1].reached(), gates[2].reached()}
 
 	conn := f.dial("mallory")
 	store := func(subject string, body map[string]any) {
-		body["v"], body["owner"], body["epoch"] = 1, "alice", 1
+		body["v"] = 1
+		body["owner"] = "alice"
+		body["epoch"] = 1
 		answer, err := conn.Request(subject, marshal.Pack(body), patience)
 		check(t, err)
 		contains(t, string(answer.Data), `"seq"`)
@@ -180,17 +190,18 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 		return codec.Result{JobID: id, Epoch: 1, Runner: runner, Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0), Result: "forged", AgentID: new("reviewer")}
 	}
 	messages := ids.NewSeries(ids.MessagePrefix)
-	for _, id := range ids[:2] {
+	for _, id := range jobIDs[:2] {
 		for _, named := range []string{"mallory", "runner", "alice"} {
 			publish(forged(id, named))
 			store(subjects.DeadLetter("alice", id, "mallory", codec.RandomToken()), map[string]any{"job_id": id, "reason": "owner_absent", "result": forged(id, named)})
 		}
 		publish(codec.Result{JobID: messages.Next(), Runner: "mallory", Sender: &codec.Sender{From: id}})
 	}
-	publish(forged(ids[2], "mallory"))
+	publish(forged(jobIDs[2], "mallory"))
 	publish(codec.Result{JobID: messages.Next(), Runner: "mallory", Sender: &codec.Sender{From: "runner"}})
 	invented := ids.NewSeries(ids.JobPrefix)
-	stray, viaPool := forged(invented.Next(), "mallory"), forged(invented.Next(), "mallory")
+	stray := forged(invented.Next(), "mallory")
+	viaPool := forged(invented.Next(), "mallory")
 	viaPool.Pool = "cpu"
 	store(subjects.Claim("cpu", "alice", viaPool.JobID, "mallory"), map[string]any{})
 	publish(stray)
@@ -200,7 +211,7 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	// The last of those is a message, which anybody may send; but not under a name of its choice.
 	batch := alice.receives()
 	equal(t, []any{len(batch.Messages), batch.Messages[0].Text, batch.Messages[0].AgentID == nil}, []any{1, "hello", true})
-	for i, id := range ids {
+	for i, id := range jobIDs {
 		equal(t, alice.get(id).Status, codec.Running)
 		opens[i]()
 		equal(t, alice.receives(id).Results[0].Result, "real\n")
@@ -217,7 +228,8 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 
 func TestSessionRemovesItsOwnResults(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	runner.ok("up", "--allow", "alice")
 	operator := f.dial("operator")
 	stored := func(stream subjects.Stream, want int) {
@@ -260,7 +272,8 @@ func TestBacklogStopsOneSessionOnly(t *testing.T) {
 func TestRevocation(t *testing.T) {
 	f := newFleet(t)
 	stolen := f.write("alice.creds", []byte(readFile(t, f.creds("alice"))))
-	alice, bob := f.machine("alice", stolen), f.member("bob")
+	alice := f.machine("alice", stolen)
+	bob := f.member("bob")
 	id := alice.finished("echo kept")
 	alice.inbox("--peek")
 	dropped := make(chan struct{})

@@ -26,7 +26,8 @@ func TestFullDisk(t *testing.T) {
 
 	w.ok("run", "true")
 	g := w.gate()
-	before, across := w.finished("echo before"), w.start(g.wait()+"; seq 100000; exit 7")
+	before := w.finished("echo before")
+	across := w.start(g.wait() + "; seq 100000; exit 7")
 	open := g.reached()
 	w.inbox("--peek")
 	equal(t, errors.Is(os.WriteFile(filler, make([]byte, 8<<20), 0o600), syscall.ENOSPC), true)

@@ -17,7 +17,8 @@ var keepHome = flag.String("keep-home", "", "also save the home that this versio
 func TestStoredHomesOpen(t *testing.T) {
 	t.Parallel()
 	saved, err := filepath.Glob("testdata/homes/*.tar.gz")
-	if check(t, err); len(saved) == 0 && *keepHome == "" {
+	check(t, err)
+	if len(saved) == 0 && *keepHome == "" {
 		t.Fatal("there are no saved homes")
 	}
 	for _, archive := range append(saved, writeHome(t)) {
@@ -55,7 +56,8 @@ func writeHome(t *testing.T) (archive string) {
 	w.get(running)
 	w.kill("keeper", "sidecar", "broker")
 
-	if archive = filepath.Join(t.TempDir(), "now.tar.gz"); *keepHome != "" {
+	archive = filepath.Join(t.TempDir(), "now.tar.gz")
+	if *keepHome != "" {
 		archive = "testdata/homes/" + *keepHome + ".tar.gz"
 	}
 	tooling(t, ".", nil, "tar", "-czf", archive, "-C", w.home, "--exclude=*.sock", "--exclude=*.log", "--exclude=*.secret", "--exclude=*.port", ".")
@@ -64,7 +66,8 @@ func writeHome(t *testing.T) (archive string) {
 }
 
 func checkHome(w *world) {
-	t, ids := w.t, map[string]string{}
+	t := w.t
+	ids := map[string]string{}
 	for _, job := range reply[codec.JobList](w, "list").Jobs {
 		ids[job.Description] = job.ID
 	}

@@ -53,7 +53,8 @@ func (c chat) run(stdin string) (stdout, stderr string) {
 	defer cancel()
 	var complaints bytes.Buffer
 	cmd := c.w.command(ctx, binary(), "hook", "claude")
-	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &complaints
+	cmd.Stdin = strings.NewReader(stdin)
+	cmd.Stderr = &complaints
 	out, err := cmd.Output()
 	check(c.w.t, err)
 	return string(out), complaints.String()
@@ -125,7 +126,8 @@ func TestHookFitsClaudesLimit(t *testing.T) {
 
 func TestHookInANamedSession(t *testing.T) {
 	w := newWorld(t)
-	first, second := w.chat("one").begin(), w.chat("two")
+	first := w.chat("one").begin()
+	second := w.chat("two")
 	id := w.finished("echo for the first")
 	w.start("sleep 1000")
 	equal(t, first.on("SessionStart", "source", "compact"), "")
@@ -155,7 +157,8 @@ func TestHookTellsOfADaemon(t *testing.T) {
 // TestHookInAJob runs a harness as a subagent, which may be told things before it is up.
 func TestHookInAJob(t *testing.T) {
 	w := newWorld(t)
-	g, c := w.gate(), w.chat("one")
+	g := w.gate()
+	c := w.chat("one")
 	id := w.start(g.wait()+`; until jobcar hook claude <<<"$EVENT" | grep .; do :; done`, "--env", "EVENT="+c.event("UserPromptSubmit"), "--max_duration_ms", "60000")
 	w.ok("hub", "send", "--to", id, "--message", "mind the gap")
 	g.open()

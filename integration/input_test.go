@@ -47,8 +47,10 @@ func TestInputIsNotTypedTwice(t *testing.T) {
 
 func TestUnreadInputBlocksNothing(t *testing.T) {
 	w := newWorld(t)
-	conn, g := w.bus(), w.gate()
-	id, accepted := w.start(g.wait()+"; wc -c", "--stdin"), 0
+	conn := w.bus()
+	g := w.gate()
+	id := w.start(g.wait()+"; wc -c", "--stdin")
+	accepted := 0
 	for text := strings.Repeat("x", 300_000); ; accepted += len(text) {
 		if answer := raw(t, conn, "alice.alice.input", `{"job_id":%q,"text":%q}`, id, text); strings.Contains(answer, "error") {
 			wantFailure(t, answer, codec.ResourceExhausted, "yet to read")
@@ -63,7 +65,8 @@ func TestUnreadInputBlocksNothing(t *testing.T) {
 
 func TestBackgroundAfter(t *testing.T) {
 	onEitherRunner(t, func(w, _ *world, on ...string) {
-		t, g := w.t, w.gate()
+		t := w.t
+		g := w.gate()
 		quick := reply[codec.StartReply](w, append([]string{"start", "true", "quick", "--background_after_ms", "60000"}, on...)...)
 		equal(t, []bool{quick.Consumed, quick.Background}, []bool{true, false})
 		slow := reply[codec.StartReply](w, append([]string{"start", g.wait(), "slow", "--background_after_ms", "20"}, on...)...)
@@ -84,7 +87,8 @@ func TestBackgroundAfter(t *testing.T) {
 
 func TestSlowFollowerIsToldWhatItMissed(t *testing.T) {
 	w := newWorld(t, "JOBCAR_MAX_OUTPUT=100000")
-	flood, read := w.gate(), w.gate()
+	flood := w.gate()
+	read := w.gate()
 	id := w.start("echo first; " + flood.wait() + "; seq 1000000")
 	follower := w.spawnProgram("/bin/sh", "-c", "jobcar logs "+id+" --follow 2>&1 | { read line; echo $line; "+read.wait()+"; grep -E 'discarded|^1000000$'; }")
 	follower.until("first")
@@ -117,7 +121,9 @@ func (w *world) atTerminal(args ...string) (p *person, unchanged func() bool) {
 		return *state
 	}
 	before := modes()
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = p.tty, p.tty, p.tty
+	p.cmd.Stdin = p.tty
+	p.cmd.Stdout = p.tty
+	p.cmd.Stderr = p.tty
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	check(w.t, p.cmd.Start())
 	var reading sync.WaitGroup

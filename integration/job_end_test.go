@@ -51,7 +51,8 @@ func TestSignalsToTheParentReachNoOtherJob(t *testing.T) {
 func TestShutdownOfTheSystemEndsTheKeeper(t *testing.T) {
 	w := newWorld(t)
 	w.daemon("echo up; exec sleep 600", "--restart", "always", "--ready_log", "up")
-	keeper, sidecar := w.service("keeper"), w.service("sidecar")
+	keeper := w.service("keeper")
+	sidecar := w.service("sidecar")
 	keeper.Signal(syscall.SIGTERM)
 	sidecar.Signal(syscall.SIGTERM)
 	eventually(t, "both have left", func() bool { return !keeper.Alive() && !sidecar.Alive() })
@@ -109,7 +110,8 @@ func TestLeftoversAreToldOfUnlessTheyHaveExited(t *testing.T) {
 func TestDownEndsJobsWhenNoSidecarCanStart(t *testing.T) {
 	w := newWorld(t)
 	w.start("echo $$ >job; exec sleep 600")
-	job, keeper := w.notedProcess("job"), w.service("keeper")
+	job := w.notedProcess("job")
+	keeper := w.service("keeper")
 	store := home.Home(w.home).Session(w.session).File("jobs.db")
 	check(t, os.Rename(store, w.path("jobs.db")))
 	check(t, os.Mkdir(store, 0o700))

@@ -14,7 +14,8 @@ const writeImage = `printf '\211PNG\r\n\032\n'`
 
 func TestLeftoverCannotWriteIntoAnotherJobsFolder(t *testing.T) {
 	w := newWorld(t)
-	late, written := w.gate(), w.gate()
+	late := w.gate()
+	written := w.gate()
 	w.receives(w.finished(`cd "$JOBCAR_ARTIFACTS"; (` + late.wait() + `; ` + writeImage + ` >a.png; ` + written.wait() + `) >/dev/null 2>&1 &`))
 	running := w.gate()
 	next := w.start(running.wait())

@@ -79,7 +79,8 @@ func TestEnvironmentIsNeitherSentNorKept(t *testing.T) {
 	conn := w.bus()
 	everything, err := conn.SubscribeSync(">")
 	check(t, errors.Join(err, conn.Flush()))
-	g, caller := w.gate(), w.with("INHERITED=hush-one")
+	g := w.gate()
+	caller := w.with("INHERITED=hush-one")
 	caller.start(g.wait())
 	queued := caller.start(`[ ${#INHERITED} = 8 ] && [ ${#GIVEN} = 8 ]`, "--env", "GIVEN=hush-two")
 	g.open()
@@ -98,7 +99,8 @@ func TestEnvironmentIsNeitherSentNorKept(t *testing.T) {
 
 func TestIdleServicesLeave(t *testing.T) {
 	w := newWorld(t, "JOBCAR_IDLE_AFTER=300ms")
-	runner, g := w.as("runner"), w.gate()
+	runner := w.as("runner")
+	g := w.gate()
 	runner.ok("up", "--allow", "alice")
 	allowing := runner.service("sidecar")
 	busy := w.as("busy").start(g.wait())
@@ -117,7 +119,8 @@ func TestIdleServicesLeave(t *testing.T) {
 func TestUpRemembersAndKeepsJobs(t *testing.T) {
 	w := newWorld(t)
 	g := w.gate()
-	id, before := w.start(g.wait()), w.service("sidecar")
+	id := w.start(g.wait())
+	before := w.service("sidecar")
 	w.ok("up")
 	equal(t, w.service("sidecar"), before)
 	w.ok("up", "--max_jobs", "1")
@@ -133,7 +136,8 @@ func TestUpRemembersAndKeepsJobs(t *testing.T) {
 
 func TestServe(t *testing.T) {
 	w := newWorld(t)
-	server, g := w.spawn("serve"), w.gate()
+	server := w.spawn("serve")
+	g := w.gate()
 	equal(t, decode[status](t, server.line())["sidecar"].PID, server.cmd.Process.Pid)
 	w.fails(codec.Unavailable, "held by pid", "serve")
 	id := w.start(g.wait())

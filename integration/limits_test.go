@@ -19,7 +19,9 @@ func TestQueue(t *testing.T) {
 	w := newWorld(t, "JOBCAR_MAX_JOBS=1", "JOBCAR_MAX_QUEUED=3")
 	g := w.gate()
 	first := w.start(g.wait())
-	a, dropped, b := w.start("echo a >>order"), w.start("echo dropped >>order"), w.start("echo b >>order")
+	a := w.start("echo a >>order")
+	dropped := w.start("echo dropped >>order")
+	b := w.start("echo b >>order")
 	w.fails(codec.ResourceExhausted, "max_queued", "start", "true", "one too many")
 	job := w.get(a)
 	equal(t, []any{job.Status, job.PID, job.StartedAt}, []any{codec.Queued, (*int)(nil), (*int64)(nil)})
@@ -57,12 +59,14 @@ func TestForgetErasesEveryCopy(t *testing.T) {
 	g := w.gate()
 	running := w.start(g.wait())
 	w.fails(codec.InvalidArgument, "still running", "forget", running)
-	dead, kept := w.start("yes hush-dead | head -n 9000"), w.start("echo kept")
+	dead := w.start("yes hush-dead | head -n 9000")
+	kept := w.start("echo kept")
 	g.open()
 	w.awaitEnd(kept)
 	w.ok("session", "new")
 	w.ok("adopt", kept)
-	consumed, pending := reply[codec.StartReply](w, "start", "echo hush-consumed", "x").ID, w.finished("echo hush-pending")
+	consumed := reply[codec.StartReply](w, "start", "echo hush-consumed", "x").ID
+	pending := w.finished("echo hush-pending")
 
 	for _, id := range []string{dead, consumed, pending} {
 		w.ok("forget", id)
@@ -83,7 +87,8 @@ func TestUnconsumedResultsExpire(t *testing.T) {
 	w := newWorld(t, "JOBCAR_DEAD_RETENTION=3s", "JOBCAR_RETENTION=1ms")
 	dead := w.finished("seq 9000")
 	w.ok("session", "new")
-	pending, consumed := w.finished("echo pending"), reply[codec.StartReply](w, "start", "seq 9000", "x").ID
+	pending := w.finished("echo pending")
+	consumed := reply[codec.StartReply](w, "start", "seq 9000", "x").ID
 	eventually(t, "the unconsumed jobs are gone", func() bool { return reply[codec.JobList](w, "list").Total == 1 })
 	w.inboxIsEmpty()
 	equal(t, w.dead(), map[string]codec.Reason{})
@@ -108,7 +113,8 @@ func TestDiskCap(t *testing.T) {
 			break
 		}
 		kept = append(kept, decode[codec.StartReply](t, out).ID)
-		if w.awaitEnd(kept[len(kept)-1]); len(kept) > 5 {
+		w.awaitEnd(kept[len(kept)-1])
+		if len(kept) > 5 {
 			t.Fatal("nothing was refused")
 		}
 	}

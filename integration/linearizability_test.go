@@ -29,19 +29,25 @@ const unwaited = 0x5555555555555555
 var inboxModel = porcupine.Model{
 	Init: func() any { return inboxState{epoch: 1} },
 	Step: func(before, input, output any) (bool, any) {
-		s, call, got := before.(inboxState), input.(inboxCall), output.(uint64)
-		ready, legal := s.current&s.ended&^s.taken, true
+		s := before.(inboxState)
+		call := input.(inboxCall)
+		got := output.(uint64)
+		ready := s.current & s.ended &^ s.taken
+		legal := true
 		switch call.op {
 		case "start":
-			s.current, legal = s.current|call.job, got == s.epoch
+			s.current = s.current | call.job
+			legal = got == s.epoch
 		case "end":
 			s.ended |= call.job
 		case "new":
 			s.epoch, s.current, legal = s.epoch+1, 0, got == s.epoch+1
 		case "wait":
-			s.taken, legal = s.taken|got, s.ended&call.job != 0 && got == ready&call.job
+			s.taken = s.taken | got
+			legal = s.ended&call.job != 0 && got == ready&call.job
 		case "inbox":
-			s.taken, legal = s.taken|got, got&^ready == 0 && got&unwaited == ready&unwaited
+			s.taken = s.taken | got
+			legal = got&^ready == 0 && got&unwaited == ready&unwaited
 		}
 		return legal, s
 	},
@@ -79,7 +85,8 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 		r := &recorder{began: time.Now()}
 		var group errgroup.Group
 		for i := range clients {
-			c, random := session.client(), rand.New(rand.NewPCG(uint64(seed), uint64(i)))
+			c := session.client()
+			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 			group.Go(func() (err error) {
 				for n := i * jobsEach; n < (i+1)*jobsEach && err == nil; n++ {
 					err = r.exercise(t.Context(), c, random, n)
@@ -101,7 +108,8 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 }
 
 func (r *recorder) exercise(ctx context.Context, c *client.Client, random *rand.Rand, n int) error {
-	bit, id := uint64(1)<<n, ""
+	bit := uint64(1) << n
+	id := ""
 	err := r.record(inboxCall{"end", bit}, func() (uint64, error) {
 		err := r.record(inboxCall{"start", bit}, func() (uint64, error) {
 			job, err := c.Start(ctx, codec.StartParams{Command: "true", Description: strconv.Itoa(n), Background: true})

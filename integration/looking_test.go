@@ -8,7 +8,8 @@ import (
 
 func TestLookingFromAnotherHomeChangesNothing(t *testing.T) {
 	f := newFleet(t)
-	hub, operator := f.member("hub"), f.machine("hub", f.Operator)
+	hub := f.member("hub")
+	operator := f.machine("hub", f.Operator)
 	equal(t, reply[codec.JobList](operator, "list").Total, 0)
 	operator.fails(codec.NotFound, "never been served", "get", "job_k3v7q2mxw5ta1")
 

@@ -109,7 +109,8 @@ func TestMCPUnusableRoots(t *testing.T) {
 		reply := c.begin("job_start", object{"command": `echo "in $PWD."`, "description": "a test job"})
 		asked := decode[struct{ ID any }](t, c.until("roots/list"))
 		if answer != nil {
-			answer["jsonrpc"], answer["id"] = "2.0", asked.ID
+			answer["jsonrpc"] = "2.0"
+			answer["id"] = asked.ID
 			c.send(answer)
 		}
 		contains(t, reply(), "in "+w.dir+".")

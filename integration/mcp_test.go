@@ -85,7 +85,8 @@ func (w *world) awaitConsumed(id string) {
 
 func TestMCPResultsRideOnTheNextReply(t *testing.T) {
 	w := newWorld(t)
-	p, g := w.mcp(), w.gate()
+	p := w.mcp()
+	g := w.gate()
 	id := p.run(g.wait()+"; echo done-$((6*7))", object{"background": true}).JobID
 	g.open()
 	w.awaitEnd(id)
@@ -104,7 +105,8 @@ func TestMCPResultsRideOnTheNextReply(t *testing.T) {
 
 func TestMCPSessions(t *testing.T) {
 	w := newWorld(t).as("")
-	first, second := w.mcp(), w.mcp("--tool_prefix", "yao_")
+	first := w.mcp()
+	second := w.mcp("--tool_prefix", "yao_")
 	job := first.run("true", nil)
 	contains(t, *job.SessionID, "mcp-")
 	second.fails(codec.NotFound, job.ID, "yao_job_get", object{"job_id": job.ID})
@@ -118,7 +120,8 @@ func TestMCPSessions(t *testing.T) {
 
 func TestMCPJobsRunInTheProject(t *testing.T) {
 	w := newWorld(t)
-	p, project := w.mcp(), w.path("my project")
+	p := w.mcp()
+	project := w.path("my project")
 	check(t, os.MkdirAll(project+"/src", 0o700))
 	equal(t, p.run("true", nil).WorkingDir, w.dir)
 	p.client.AddRoots(&sdk.Root{URI: (&url.URL{Scheme: "file", Path: project}).String()}) //nolint:staticcheck // clients still send roots
@@ -211,7 +214,8 @@ func (w *world) dialogue(program ...string) dialogue {
 	stdin, err := os.OpenFile(fifo, os.O_RDWR, 0)
 	check(w.t, err)
 	w.t.Cleanup(func() {
-		if _ = stdin.Close(); w.t.Failed() {
+		_ = stdin.Close()
+		if w.t.Failed() {
 			w.t.Logf("stderr of %s:\n%s", program[0], readFile(w.t, fifo+".stderr"))
 		}
 	})

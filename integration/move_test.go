@@ -40,14 +40,16 @@ func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
 
 func TestMovedSessionLosesTheJobsOfARunnerThatHasGone(t *testing.T) {
 	f := newFleet(t)
-	old, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	old := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
 	runner.ok("up", "--allow", "alice", "--pool", "gpu")
 	old.receives(old.start("true", "--on", "runner"))
 	stale := old.start("true", "--on", "runner")
 	old.awaitEnd(stale)
 	old.ok("session", "new")
 	g := old.gate()
-	sent, pooled := old.start("sleep 600", "--on", "runner"), old.start(g.wait(), "--pool", "gpu")
+	sent := old.start("sleep 600", "--on", "runner")
+	pooled := old.start(g.wait(), "--pool", "gpu")
 	defer g.reached()()
 	old.vanish()
 	sidecar := runner.service("sidecar")

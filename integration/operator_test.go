@@ -28,7 +28,8 @@ func scrape(t *testing.T, url string) string {
 
 func TestMetricsHealthAndLogs(t *testing.T) {
 	f := newFleet(t)
-	alice, address := f.member("alice"), fmt.Sprint("127.0.0.1:", freePorts(t, 1)[0])
+	alice := f.member("alice")
+	address := fmt.Sprint("127.0.0.1:", freePorts(t, 1)[0])
 	alice.fails(codec.InvalidArgument, "HOST:PORT", "up", "--metrics", "9464")
 	alice.fails(codec.InvalidArgument, "text, json", "up", "--log_format", "xml")
 	served := alice.spawnProgram("/bin/sh", "-c", `exec jobcar serve --log_format json --log_level info --metrics `+address+` 2>&1`)
@@ -82,7 +83,8 @@ func TestTraceContextFollowsAJob(t *testing.T) {
 // prints must have each line that starts with "# →".
 func TestRecipes(t *testing.T) {
 	f := newCluster(t)
-	hub, runner := f.member("hub", "--submit", "build"), f.member("build-1", "--serve", "build")
+	hub := f.member("hub", "--submit", "build")
+	runner := f.member("build-1", "--serve", "build")
 	runner.ok("up", "--pool", "build", "--allow", "hub")
 	hub.finished("echo from an earlier conversation")
 	hub.ok("session", "new")
@@ -92,7 +94,8 @@ func TestRecipes(t *testing.T) {
 	for _, block := range blocks {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		out, err := admin.command(ctx, "bash", "-eo", "pipefail", "-c", block[1]).CombinedOutput()
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			t.Fatalf("%s\n%v\n%s", block[1], err, out)
 		}
 		wanted := regexp.MustCompile(`# → (.*)`).FindAllStringSubmatch(block[1], -1)

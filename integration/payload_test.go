@@ -44,7 +44,8 @@ func wantLargeResult(t *testing.T, r codec.Result) {
 
 func TestLargeBodiesPassASmallMaxPayload(t *testing.T) {
 	f := newSmallFleet(t, 16<<10)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	runner.ok("up", "--allow", "alice")
 	wantLargeResult(t, alice.receives(alice.start(largeJob, "--on", "runner")).Results[0])
 	fed := reply[codec.StartReply](alice, "start", "wc -c", "x", "--on", "runner", "--stdin_file", alice.write("stdin", make([]byte, 50_000)))

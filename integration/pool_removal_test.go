@@ -34,7 +34,8 @@ func withdrawnJobsLeave(t *testing.T, alice, runner *world, operator *nats.Conn)
 	queue := func(flags ...string) string {
 		return alice.start("echo "+secret, append(flags, "--pool", "gpu", "--env", "TOKEN="+secret)...)
 	}
-	before, stopped := alice.start("true", "--pool", "gpu"), queue()
+	before := alice.start("true", "--pool", "gpu")
+	stopped := queue()
 	after := alice.start("true", "--pool", "gpu")
 	mentions, backlog := serverHolds(t, operator, secret)
 	equal(t, []any{mentions, backlog}, []any{1, uint64(3)})
@@ -72,7 +73,8 @@ func TestWithdrawnPoolJobLeavesAFleet(t *testing.T) {
 func TestCheckpointDoesNotGrowWithAHubsPoolJobs(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	alice, conn := s.machine("alice"), s.dial()
+	alice := s.machine("alice")
+	conn := s.dial()
 	s.machine("runner").ok("up", "--pool", "gpu")
 	checkpointAfter := func(jobs int) uint64 {
 		alice.ok("up")

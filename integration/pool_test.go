@@ -33,9 +33,11 @@ func (w *world) collect(count int) map[string]codec.Result {
 
 func TestJobWaitsInItsPool(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
 	ran := "echo $JOBCAR_JOB_ID >>" + alice.path("ran")
-	waiting, stopped := alice.start(ran, "--pool", "gpu", "--request_id", "r"), alice.start(ran, "--pool", "gpu")
+	waiting := alice.start(ran, "--pool", "gpu", "--request_id", "r")
+	stopped := alice.start(ran, "--pool", "gpu")
 	timed := alice.start(ran, "--pool", "gpu", "--queue_timeout_ms", "1500")
 	equal(t, alice.start(ran, "--pool", "gpu", "--request_id", "r"), waiting)
 	job := alice.get(waiting)
@@ -67,7 +69,9 @@ func TestJobWaitsInItsPool(t *testing.T) {
 
 func TestBusyRunnerLeavesJobsForOthers(t *testing.T) {
 	f := newFleet(t)
-	alice, small, large := f.member("alice", "--submit", "gpu"), f.member("small", "--serve", "gpu"), f.member("large", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	small := f.member("small", "--serve", "gpu")
+	large := f.member("large", "--serve", "gpu")
 	small.ok("up", "--pool", "gpu", "--max_jobs", "1", "--allow", "alice")
 	g := alice.gate()
 	held := alice.start(g.wait(), "--pool", "gpu")
@@ -85,7 +89,8 @@ func TestBusyRunnerLeavesJobsForOthers(t *testing.T) {
 
 	// A runner that drains finishes what it has, and takes nothing more.
 	large.ok("drain")
-	sidecar, draining := small.service("sidecar"), small.spawn("drain")
+	sidecar := small.service("sidecar")
+	draining := small.spawn("drain")
 	eventually(t, "it refuses jobs", func() bool {
 		out, _ := alice.try("start", "true", "x", "--on", "small", "--working_dir", "/nowhere")
 		return strings.Contains(out, "draining")
@@ -102,7 +107,9 @@ func TestPoolJobRunsOnceThroughACrash(t *testing.T) {
 	for _, point := range []fault.Point{fault.PoolJobClaimed, fault.StartRecorded, fault.PoolJobStarted} {
 		t.Run(string(point), func(t *testing.T) {
 			f := newFleet(t)
-			alice, first, second := f.member("alice", "--submit", "gpu"), f.member("first", "--serve", "gpu"), f.member("second", "--serve", "gpu")
+			alice := f.member("alice", "--submit", "gpu")
+			first := f.member("first", "--serve", "gpu")
+			second := f.member("second", "--serve", "gpu")
 			first.ok("up", "--pool", "gpu")
 			keeper := first.service("keeper")
 			first.arm(point)
@@ -132,9 +139,11 @@ func TestPoolJobRunsOnceThroughACrash(t *testing.T) {
 
 func TestRunnerWithANewHomeDoesNotRunItsClaimAgain(t *testing.T) {
 	f := newFleet(t)
-	alice, old := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	old := f.member("runner", "--serve", "gpu")
 	old.ok("up", "--pool", "gpu")
-	keeper, g := old.service("keeper"), alice.gate()
+	keeper := old.service("keeper")
+	g := alice.gate()
 	// This keeps its keeper from bringing it back.
 	check(t, os.Remove(old.sessionDir().Sidecar().Path("launch")))
 	check(t, os.Mkdir(old.sessionDir().Sidecar().Path("launch"), 0o700))
@@ -165,7 +174,8 @@ func TestRunnerTakesItsOwnPoolJobs(t *testing.T) {
 
 func TestHubPublishesToAPool(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice", "--submit", "gpu"), f.member("runner", "--serve", "gpu")
+	alice := f.member("alice", "--submit", "gpu")
+	runner := f.member("runner", "--serve", "gpu")
 	alice.ok("up")
 	conn := f.dial("alice")
 	publish := func(body string) {
@@ -198,7 +208,8 @@ func TestHubPublishesToAPool(t *testing.T) {
 func TestOneCallerCannotFillAPool(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	alice, bob := s.machine("alice"), s.machine("bob")
+	alice := s.machine("alice")
+	bob := s.machine("bob")
 	first := alice.start("echo first", "--pool", "gpu")
 	conn, err := nats.Connect(s.url)
 	check(t, err)
@@ -228,7 +239,8 @@ func TestUpTakesUpWiderCredentials(t *testing.T) {
 
 func TestDrainIsForOneHomeAndOutlastsACrash(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	runner.ok("up", "--allow", "alice")
 	f.member("runner").fails(codec.Unavailable, "another home", "drain")
 

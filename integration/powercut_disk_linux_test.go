@@ -222,7 +222,8 @@ func (c nameChange) store() {
 func (d *disk) sync(n *diskNode) syscall.Errno {
 	d.mu.Lock()
 	d.count()
-	path, fate := n.Path(nil), syncDone
+	path := n.Path(nil)
+	fate := syncDone
 	if d.onSync != nil {
 		fate = d.onSync(path)
 	}

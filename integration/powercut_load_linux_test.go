@@ -193,10 +193,12 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 	if task.isMessage() {
 		from := map[string]string{heard: transcribed, transcribed: heard}[task.owner]
 		sent, failure := l.clients[from].Send(ctx, codec.HubSendParams{To: task.owner, Message: task.token(), RequestID: task.token()})
-		id, err = codec.OrZero(sent).ID, failure
+		id = codec.OrZero(sent).ID
+		err = failure
 	} else {
 		started, failure := l.clients[task.owner].Start(ctx, l.params(task))
-		id, err = codec.OrZero(started).ID, failure
+		id = codec.OrZero(started).ID
+		err = failure
 	}
 	if !l.worked("start "+task.token(), err) {
 		return false
@@ -381,7 +383,8 @@ func (l *powerLoad) showUnfinished() {
 }
 
 func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
-	tally, a := l.verdict.tally, l.arrived[task.id]
+	tally := l.verdict.tally
+	a := l.arrived[task.id]
 	if runs > 1 {
 		l.note(ranTwice, "%+v", *task)
 	}

@@ -61,7 +61,8 @@ func TestKeeperDeathGivesOneLostResult(t *testing.T) {
 	for _, victims := range [][]string{{"keeper"}, {"keeper", "sidecar", "broker"}} {
 		t.Run(strings.Join(victims, "+"), func(t *testing.T) {
 			w := newWorld(t, "JOBCAR_STOP_GRACE=300ms", "JOBCAR_MAX_JOBS=1")
-			id, queued := w.start("echo x >>ran; echo so far; "+tree), w.start(`printf "$KEPT"`, "--env", "KEPT=yes")
+			id := w.start("echo x >>ran; echo so far; " + tree)
+			queued := w.start(`printf "$KEPT"`, "--env", "KEPT=yes")
 			processes := w.treeProcesses()
 			eventually(t, "the output is stored", func() bool { return w.ok("logs", id) != "" })
 			w.kill(victims...)

@@ -9,7 +9,8 @@ import (
 
 func TestARefusedUpLeavesTheRunnerAsItWas(t *testing.T) {
 	f := newFleet(t)
-	alice, runner := f.member("alice"), f.member("runner")
+	alice := f.member("alice")
+	runner := f.member("runner")
 	runner.with("SECRET=kept").ok("up", "--allow", "alice", "--pass_env", "SECRET")
 	before := runner.service("sidecar")
 	runner.fails(codec.PermissionDenied, "pool gpu", "up", "--pool", "gpu")

@@ -27,7 +27,9 @@ func TestRulesClaudeSandbox(t *testing.T) {
 		t.Cleanup(server.Close)
 		return server.Listener.Addr().String()
 	}
-	open, closed, granted := serve(), serve(), t.TempDir()
+	open := serve()
+	closed := serve()
+	granted := t.TempDir()
 	c := sandboxedClaude(t, forProject, object{"network": object{"allowedDomains": []string{open}}}).withSrt()
 	c.world = c.with("HTTP_PROXY=", "HIDDEN_TOKEN=x")
 	c.write("user/.claude/settings.json", object{"sandbox": object{"credentials": object{"envVars": []object{{"name": "HIDDEN_TOKEN", "mode": "deny"}}}}})

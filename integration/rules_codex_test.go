@@ -91,8 +91,10 @@ func (r *codexRig) compare(cases []codexCase) {
 	r.t.Helper()
 	seen := map[string]bool{}
 	for _, c := range cases {
-		shell, job := r.shell(c.shell), r.asJob(c)
-		want, got := shell.effects(), job.effects()
+		shell := r.shell(c.shell)
+		job := r.asJob(c)
+		want := shell.effects()
+		got := job.effects()
 		for _, effect := range want {
 			seen[effect] = true
 		}

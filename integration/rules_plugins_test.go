@@ -381,7 +381,8 @@ func TestRulesOpencodeWithoutItsShell(t *testing.T) {
 }
 
 func TestRulesOpencodeExternalDirectory(t *testing.T) {
-	denied, other := t.TempDir(), t.TempDir()
+	denied := t.TempDir()
+	other := t.TempDir()
 	s, d := opencodeStage(t, forProject, object{"external_directory": object{denied + "/*": "deny"}})
 	p := s.beginTrial(d)
 	for dir, want := range map[string]pluginOutcome{denied: didNotRun, other: ranOnceApproved, s.path("sub"): ranUnasked} {

@@ -57,9 +57,11 @@ func field(ts *testscript.TestScript, path string) string {
 			value, found = parent[step]
 		case []any:
 			if i, err := strconv.Atoi(step); err == nil && i < len(parent) {
-				value, found = parent[i], true
+				value = parent[i]
+				found = true
 			} else {
-				value, found = len(parent), step == "len"
+				value = len(parent)
+				found = step == "len"
 			}
 		}
 		if !found {

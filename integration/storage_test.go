@@ -58,7 +58,8 @@ func TestEndThatOutlivesItsFilesIsLost(t *testing.T) {
 			g := w.gate()
 			id := w.start(g.wait() + `; echo said; echo '"said"' >"$JOBCAR_RESULT"`)
 			open := g.reached()
-			sidecar, keeper := w.service("sidecar"), w.service("keeper")
+			sidecar := w.service("sidecar")
+			keeper := w.service("keeper")
 			sidecar.Signal(syscall.SIGSTOP)
 			open()
 			eventually(t, "the keeper has the end", func() bool {

@@ -34,11 +34,13 @@ func (w *world) write(name string, data []byte) string {
 func TestLargeThingsCrossMachines(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
-	alice, runner := s.machine("alice"), s.machine("runner")
+	alice := s.machine("alice")
+	runner := s.machine("runner")
 	runner.ok("up", "--allow", "alice", "--workspace", runner.dir)
 	var picture bytes.Buffer
 	check(t, png.Encode(&picture, &image.Gray{Pix: noise(1500 * 1000), Stride: 1500, Rect: image.Rect(0, 0, 1500, 1000)}))
-	stdin, data := noise(16<<20), fmt.Sprintf(`{"text":%q,"n":7}`, strings.Repeat(`é"`, 1<<20))
+	stdin := noise(16 << 20)
+	data := fmt.Sprintf(`{"text":%q,"n":7}`, strings.Repeat(`é"`, 1<<20))
 	runner.write("plot.png", picture.Bytes())
 	runner.write("data.json", []byte(data))
 	command := `cat >stdin; cp plot.png data.json "$JOBCAR_ARTIFACTS"; cp data.json "$JOBCAR_RESULT"; echo plain notes >"$JOBCAR_HISTORY"`
@@ -249,9 +251,9 @@ func TestMessageCannotNameAnotherSender(t *testing.T) {
 	conn := w.bus()
 	wantFailure(t, raw(t, conn, "alice.alice.hub_send", `{"to":"alice","message":"x","from":"root"}`), codec.InvalidArgument, `"from"`)
 	wantFailure(t, raw(t, conn, "alice.mallory.hub_send", `{"to":"alice","message":"x"}`), codec.PermissionDenied, "own sidecar")
-	jobIDs := ids.NewSeries(ids.MessagePrefix)
+	series := ids.NewSeries(ids.MessagePrefix)
 	for _, from := range []string{"root", "mallory"} {
-		item := codec.Result{JobID: ids.Next(), Runner: "mallory", Sender: &codec.Sender{From: from}}
+		item := codec.Result{JobID: series.Next(), Runner: "mallory", Sender: &codec.Sender{From: from}}
 		_, err := conn.Request("jobcar.result.alice.1.mallory.alice."+codec.RandomToken(),
 			marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), patience)
 		check(t, err)
@@ -271,8 +273,11 @@ func TestMessagesUpwardsFollowTheirConversation(t *testing.T) {
 		w.get(from) // which, of a remote job, waits for its result to arrive
 		equal(t, w.receives(from).Messages[0].From, from)
 	}
-	far, deep, given := alice.gate(), alice.gate(), alice.gate()
-	remote, moved := alice.start(far.wait()+tell, "--on", "runner"), alice.start(given.wait()+tell)
+	far := alice.gate()
+	deep := alice.gate()
+	given := alice.gate()
+	remote := alice.start(far.wait()+tell, "--on", "runner")
+	moved := alice.start(given.wait() + tell)
 	grandparent := alice.start(`jobcar run "` + deep.wait() + `; jobcar hub send alice stale"`)
 	alice.ok("session", "new")
 

@@ -68,7 +68,8 @@ func (w *world) terminal(args ...string) (until func(pattern string) string) {
 	check(w.t, err)
 	w.t.Cleanup(func() {
 		_, _ = io.Copy(io.Discard, tty)
-		_, _ = cmd.Wait(), tty.Close()
+		_ = cmd.Wait()
+		_ = tty.Close()
 	})
 	var shown []byte
 	return func(pattern string) string {
@@ -76,7 +77,8 @@ func (w *world) terminal(args ...string) (until func(pattern string) string) {
 		for wanted := regexp.MustCompile(pattern); !wanted.Match(shown); {
 			part := make([]byte, 4096)
 			n, err := tty.Read(part)
-			if shown = append(shown, part[:n]...); err != nil {
+			shown = append(shown, part[:n]...)
+			if err != nil {
 				w.t.Fatalf("%s was not shown in %q", pattern, shown)
 			}
 		}

@@ -77,7 +77,8 @@ func (w *world) startAs(description, command string, flags ...string) string {
 
 func TestTopShowsAndFollows(t *testing.T) {
 	w := newWorld(t)
-	bob, second := w.as("bob"), w.gate()
+	bob := w.as("bob")
+	second := w.gate()
 	letter := bob.startAs("too late", "echo from before")
 	bob.awaitEnd(letter)
 	bob.ok("session", "close")
@@ -221,9 +222,9 @@ func TestTopWithManyJobsAsksNothingWhenIdle(t *testing.T) {
 	win := w.top()
 	win.shows(`all \(6\)`, "large 5", "3 more have ended")
 
-	jobIDs := ids.NewSeries(ids.JobPrefix)
+	series := ids.NewSeries(ids.JobPrefix)
 	for i := range 10_000 {
-		job := codec.Job{ID: ids.Next(), SessionID: new("alice"), Runner: new("alice"), Status: codec.Queued, Epoch: 1, Seq: new(uint64(i)), Description: fmt.Sprint("many ", i)}
+		job := codec.Job{ID: series.Next(), SessionID: new("alice"), Runner: new("alice"), Status: codec.Queued, Epoch: 1, Seq: new(uint64(i)), Description: fmt.Sprint("many ", i)}
 		check(t, conn.Publish(subjects.Event("alice", job.ID, "queued", "alice"), marshal.Pack(job)))
 	}
 	win.shows(`all \(10006\)`, "10000 queued", "many 9999 ")

@@ -115,7 +115,9 @@ func (w *world) path(name string) string { return filepath.Join(w.dir, name) }
 func (w *world) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	argv := slices.Concat(w.within, []string{program}, args)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = w.dir, slices.Concat(w.env, []string{"JOBCAR_SESSION=" + w.session}), 5*time.Second
+	cmd.Dir = w.dir
+	cmd.Env = slices.Concat(w.env, []string{"JOBCAR_SESSION=" + w.session})
+	cmd.WaitDelay = 5 * time.Second
 	return cmd
 }
 

@@ -16,7 +16,8 @@ type activity struct {
 func (a *activity) add(change int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.count += change; a.count == 0 {
+	a.count += change
+	if a.count == 0 {
 		a.since = time.Now()
 		for _, waker := range a.wakers {
 			close(waker)

@@ -62,7 +62,8 @@ func (s *Sidecar) stats() any {
 }
 
 func (s *Sidecar) serveRequest(m micro.Request) {
-	replyTo, format := m.Reply(), marshal.Detect(m.Data())
+	replyTo := m.Reply()
+	format := marshal.Detect(m.Data())
 	// Anyone can have the server publish on this subject, but never with a reply subject.
 	if (replyTo != "" || s.bus.Permissions.Guarded) && !subjects.IsReply(replyTo) {
 		s.log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
@@ -74,9 +75,11 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 		return
 	}
 	room := bus.MaxBody(s.bus.Conn)
-	ctx, limit := s.life, bus.MaxReply
+	ctx := s.life
+	limit := bus.MaxReply
 	if m.Headers().Get(subjects.PiecesHeader) == "" {
-		ctx, limit = delivery.LimitBatches(ctx, room), room
+		ctx = delivery.LimitBatches(ctx, room)
+		limit = room
 	}
 	// Not m.Respond: micro reads what that writes as soon as this handler returns.
 	respond := func(reply any, err error) {
@@ -100,7 +103,10 @@ func (s *Sidecar) serveRequest(m micro.Request) {
 		respond(nil, err)
 		return
 	}
-	r.op, r.body, r.room, r.trace = op, m.Data(), room, m.Headers().Get(subjects.TraceHeader)
+	r.op = op
+	r.body = m.Data()
+	r.room = room
+	r.trace = m.Headers().Get(subjects.TraceHeader)
 	s.dispatch(ctx, r, respond)
 }
 

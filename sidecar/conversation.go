@@ -40,7 +40,8 @@ func (s *Sidecar) sessionShow(ctx context.Context, r *request, _ *codec.None) (*
 
 // state counts in the order in which a result moves, so that none slips between.
 func (s *Sidecar) state(ctx context.Context, r *request) codec.Session {
-	running, unpublished := s.flush(ctx, r.owner), s.outbox.Unpublished(r.owner)
+	running := s.flush(ctx, r.owner)
+	unpublished := s.outbox.Unpublished(r.owner)
 	pending, messages := r.session.inbox.Pending()
 	return codec.Session{
 		Session: r.owner, Epoch: r.session.inbox.Epoch(), Live: true, Closed: r.session.inbox.Closed(),

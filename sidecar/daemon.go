@@ -80,7 +80,8 @@ func (s *Sidecar) daemonWait(ctx context.Context, r *request, p *codec.DaemonWai
 	if _, err := s.findDaemon(r, p.JobID); err != nil {
 		return nil, err
 	}
-	line, deadline := codec.WaitParams{JobRef: codec.JobRef(p.DaemonRef), Pattern: p.Pattern, Offset: p.Offset}, time.Now().Add(protocol.Millis(*p.TimeoutMS))
+	line := codec.WaitParams{JobRef: codec.JobRef(p.DaemonRef), Pattern: p.Pattern, Offset: p.Offset}
+	deadline := time.Now().Add(protocol.Millis(*p.TimeoutMS))
 	match, err := s.awaitLine(ctx, r, &line, deadline)
 	if err != nil {
 		return nil, err

@@ -193,7 +193,8 @@ func (s *Sidecar) guard(op string, work func() (any, error)) (reply any, err err
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.log.Error("a request panicked", "op", op, "cause", cause, "stack", string(debug.Stack()))
-			reply, err = nil, fmt.Errorf("%s failed, which is a bug: %v", op, cause)
+			reply = nil
+			err = fmt.Errorf("%s failed, which is a bug: %v", op, cause)
 		}
 	}()
 	return work()

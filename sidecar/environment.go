@@ -76,7 +76,8 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 		inherited = strings.Join(service.Inherit(service.BasicVariables, s.cfg.Settings.PassEnv), "\x00")
 	}
 	set := make(map[string]string, 16)
-	set["PWD"], set[home.Variable] = rec.Dir, string(s.home)
+	set["PWD"] = rec.Dir
+	set[home.Variable] = string(s.home)
 	if rec.PTY { // whose keys input sends, whatever terminal the caller has
 		set["TERM"] = "xterm-256color"
 	}
@@ -92,8 +93,10 @@ func (s *Sidecar) environment(rec *store.Record, p *codec.StartParams) string {
 	} else {
 		maps.Copy(set, p.Env)
 	}
-	set[proc.JobVariable], set[home.SessionVariable] = rec.ID, rec.ID
-	set[home.ParentVariable], set[home.RunnerVariable] = subjects.Name(rec.Owner), s.cfg.Session
+	set[proc.JobVariable] = rec.ID
+	set[home.SessionVariable] = rec.ID
+	set[home.ParentVariable] = subjects.Name(rec.Owner)
+	set[home.RunnerVariable] = s.cfg.Session
 
 	var env strings.Builder
 	env.Grow(len(inherited) + 512)

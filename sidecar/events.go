@@ -33,7 +33,8 @@ type events struct {
 func (e *events) add(rec store.Record) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.changes = append(e.changes, &rec); len(e.changes) == 1 {
+	e.changes = append(e.changes, &rec)
+	if len(e.changes) == 1 {
 		e.timer = time.AfterFunc(eventLag, e.send)
 	}
 }
@@ -43,7 +44,8 @@ func (e *events) send() {
 	defer e.sending.Unlock()
 	e.mu.Lock()
 	changes := e.changes
-	if e.changes = nil; e.timer != nil {
+	e.changes = nil
+	if e.timer != nil {
 		e.timer.Stop()
 	}
 	e.mu.Unlock()

@@ -111,11 +111,13 @@ func TestFunctionHasASessionOfItsOwn(t *testing.T) {
 	})
 	check(t, err)
 	news, err := c.HubWait(t.Context(), codec.HubWaitParams{})
-	if check(t, err); len(news.Messages) != 1 || len(news.Jobs) != 1 {
+	check(t, err)
+	if len(news.Messages) != 1 || len(news.Jobs) != 1 {
 		t.Fatalf("got %+v", news)
 	}
 	cancelled, err := c.Cancel(t.Context(), "top")
-	if check(t, err); len(cancelled.Results) != 1 || cancelled.Results[0].Status != codec.Cancelled || len(nested) != 1 {
+	check(t, err)
+	if len(cancelled.Results) != 1 || cancelled.Results[0].Status != codec.Cancelled || len(nested) != 1 {
 		t.Errorf("got %+v; the nested job has ended: %v", cancelled, len(nested) == 1)
 	}
 }
@@ -138,7 +140,8 @@ func doomedHub() {
 
 func TestFunctionIsLostWithItsProcess(t *testing.T) {
 	hub := exec.Command(os.Args[0])
-	hub.Env, hub.Stderr = append(hub.Environ(), doomedVariable+"=1"), os.Stderr
+	hub.Env = append(hub.Environ(), doomedVariable+"=1")
+	hub.Stderr = os.Stderr
 	stdout, err := hub.StdoutPipe()
 	check(t, errors.Join(err, hub.Start()))
 	id, err := bufio.NewReader(stdout).ReadString('\n')
@@ -147,7 +150,8 @@ func TestFunctionIsLostWithItsProcess(t *testing.T) {
 
 	_, c := serve(t, "doomed")
 	ended, err := c.Wait(t.Context(), strings.TrimSpace(id), time.Minute)
-	if check(t, err); !ended.Consumed || ended.Result.Cause != codec.Lost || ended.Result.Result != "so far" {
+	check(t, err)
+	if !ended.Consumed || ended.Result.Cause != codec.Lost || ended.Result.Result != "so far" {
 		t.Errorf("got %+v", ended.Result)
 	}
 }

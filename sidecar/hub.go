@@ -53,7 +53,8 @@ func (s *Sidecar) resolve(ctx context.Context, r *request, id string) (store.Rec
 	epochs := r.epochs()
 	if epochs == nil && !ids.IsItem(id) {
 		epoch, err := s.epochOf(ctx, r.owner)
-		if epochs = []uint64{epoch}; err != nil {
+		epochs = []uint64{epoch}
+		if err != nil {
 			return store.Record{}, err
 		}
 	}
@@ -105,7 +106,8 @@ func (r *request) reserve(recs []store.Record, holder string) (_ delivery.Select
 	var waits []*delivery.Wait
 	for _, rec := range recs {
 		if r.current(rec) && rec.IsJob() && rec.Daemon == nil {
-			selection.Jobs[rec.ID], waits = true, append(waits, r.session.inbox.Reserve(rec.ID, "", ""))
+			selection.Jobs[rec.ID] = true
+			waits = append(waits, r.session.inbox.Reserve(rec.ID, "", ""))
 		}
 	}
 	return selection, func() {
@@ -127,8 +129,11 @@ func (s *Sidecar) hubWait(ctx context.Context, r *request, p *codec.HubWaitParam
 	}
 	selection, release := r.reserve(recs, p.Holder)
 	defer release()
-	if selection.Until, selection.Messages = time.Now().Add(protocol.Millis(*p.TimeoutMS)), true; len(recs) == 0 {
-		selection.Jobs, selection.Reserved = nil, false
+	selection.Until = time.Now().Add(protocol.Millis(*p.TimeoutMS))
+	selection.Messages = true
+	if len(recs) == 0 {
+		selection.Jobs = nil
+		selection.Reserved = false
 	}
 	snapshot, messages, err := s.snapshot(ctx, r, selection)
 	return &codec.HubWaitReply{Snapshot: snapshot, Messages: messages, TimedOut: snapshot.DeliveryID == "" && !time.Now().Before(selection.Until)}, err
@@ -145,7 +150,9 @@ func (s *Sidecar) hubCancel(ctx context.Context, r *request, p *codec.HubCancelP
 		} else if err != nil {
 			return nil, err
 		}
-		if recs, named[id] = append(recs, rec), rec; !rec.Status.Ended() {
+		recs = append(recs, rec)
+		named[id] = rec
+		if !rec.Status.Ended() {
 			running = append(running, rec.ID)
 		} else {
 			s.stopLost(ctx, rec)

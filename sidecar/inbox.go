@@ -55,7 +55,8 @@ func (s *Sidecar) why(ctx context.Context, r *request, p *codec.JobRef) (*codec.
 	if err := s.settle(ctx, r); err != nil {
 		return nil, err
 	}
-	owner, rec := r.owner, store.Record{}
+	owner := r.owner
+	rec := store.Record{}
 	if known, err := s.runner.Get(p.JobID); err == nil && (known.Owner == r.owner || r.operator || codec.OrZero(known.Sender).From == r.owner) {
 		rec = known
 	}
@@ -129,7 +130,8 @@ func (s *Sidecar) adoptFrom(ctx context.Context, r *request, p *codec.AdoptParam
 		return err
 	}
 	runner := subjects.Host(from)
-	if move.Taken = dead != nil; move.Taken {
+	move.Taken = dead != nil
+	if move.Taken {
 		if err := r.session.inbox.TakeOver(ctx, from, *dead); err != nil {
 			return err
 		}

@@ -33,7 +33,8 @@ type hand struct {
 }
 
 func (s *Sidecar) joinPools(ctx context.Context) (err error) {
-	if s.hand.emptied = make(chan struct{}); len(s.cfg.Settings.Pool) == 0 {
+	s.hand.emptied = make(chan struct{})
+	if len(s.cfg.Settings.Pool) == 0 {
 		return nil
 	}
 	if _, err = s.homeToken(); err != nil { // no job can be claimed without it
@@ -60,8 +61,10 @@ func (s *Sidecar) awaitLoad(ctx context.Context, wanted func(load runner.Load, i
 	for ctx.Err() == nil {
 		s.hand.mu.Lock()
 		load, relieved := s.runner.Load()
-		met, emptied := wanted(load, s.hand.count), s.hand.emptied
-		if s.hand.mu.Unlock(); met {
+		met := wanted(load, s.hand.count)
+		emptied := s.hand.emptied
+		s.hand.mu.Unlock()
+		if met {
 			return true
 		}
 		select {
@@ -114,7 +117,8 @@ func (s *Sidecar) pickUp(proposal pool.Message) {
 		s.hand.mu.Lock()
 		defer s.hand.mu.Unlock()
 		close(s.hand.emptied)
-		s.hand.count, s.hand.emptied = s.hand.count-1, make(chan struct{})
+		s.hand.count -= 1
+		s.hand.emptied = make(chan struct{})
 	})
 }
 
@@ -175,7 +179,10 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Message) error {
 	fault.At(fault.PoolJobClaimed)
 
 	// The holder is the key by which a second proposal finds the same job.
-	p.Pool, p.RequestID, p.Holder, r.pooled = job.Pool, "", job.ID, true
+	p.Pool = job.Pool
+	p.RequestID = ""
+	p.Holder = job.ID
+	r.pooled = true
 	p.Trace(proposal.Headers().Get(subjects.TraceHeader))
 	submitted := &protocol.SubmitParams{StartParams: p.StartParams, JobID: job.ID, Epoch: p.Epoch, Depth: p.Depth}
 	switch waited := claim.At.Sub(proposal.QueuedAt); {
@@ -198,7 +205,9 @@ func (s *Sidecar) take(ctx context.Context, proposal pool.Message) error {
 // refuse ends a job that will not be started. What it brought may be the reason.
 func (s *Sidecar) refuse(ctx context.Context, r *request, p *protocol.SubmitParams, outcome codec.Outcome) error {
 	const utf8Bytes = 4
-	p.Description, p.Args, p.AgentID = screen.Head(p.Description, int(s.cfg.Settings.MaxDescription)/utf8Bytes), nil, ""
+	p.Description = screen.Head(p.Description, int(s.cfg.Settings.MaxDescription)/utf8Bytes)
+	p.Args = nil
+	p.AgentID = ""
 	if !ids.IsTraceparent(p.Traceparent) {
 		p.Traceparent = ""
 	}
@@ -254,7 +263,8 @@ func (s *Sidecar) fetchStdin(ctx context.Context, job pool.Job) (string, error) 
 		if err != nil {
 			return "", codec.Unavailable.Errorf("its stdin_file cannot be fetched: %v", err)
 		}
-		if stdin.Write(piece.Data); len(piece.Data) == 0 || piece.NextOffset >= piece.Size {
+		stdin.Write(piece.Data)
+		if len(piece.Data) == 0 || piece.NextOffset >= piece.Size {
 			break
 		}
 	}

@@ -65,7 +65,8 @@ func (s *Sidecar) awaitEnd(ctx context.Context, id string, timeout time.Duration
 // wait waits for a job's end or for a line, and offers the result of an ended
 // job if the caller may take it.
 func (s *Sidecar) wait(ctx context.Context, r *request, p *codec.WaitParams) (*codec.WaitReply, error) {
-	id, deadline := p.JobID, time.Now().Add(protocol.Millis(*p.TimeoutMS))
+	id := p.JobID
+	deadline := time.Now().Add(protocol.Millis(*p.TimeoutMS))
 	rec, err := s.find(r, id)
 	if err != nil {
 		return nil, err
@@ -175,7 +176,8 @@ func (s *Sidecar) stopJobs(ctx context.Context, ids []string) error {
 					return err
 				}
 			}
-			if s.awaitEnd(ctx, id, forever); ctx.Err() != nil {
+			s.awaitEnd(ctx, id, forever)
+			if ctx.Err() != nil {
 				return ctx.Err()
 			}
 			return s.stopJobs(ctx, s.runner.Active(id))

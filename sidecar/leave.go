@@ -43,7 +43,8 @@ func (s *Sidecar) Wait() error {
 // leave begins the end. It does not wait, so a request's handler may call it.
 func (s *Sidecar) leave(how keeper.CloseMode, cause error) {
 	s.leaving.Do(func() {
-		s.parting, s.err = how, cause
+		s.parting = how
+		s.err = cause
 		go func() {
 			defer close(s.done)
 			<-s.opened // requests are served, and may ask for the end, before open has returned

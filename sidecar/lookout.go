@@ -80,10 +80,12 @@ func (s *Sidecar) lookOut(posts map[string]*outpost, round time.Duration, thorou
 func (s *Sidecar) lookFor(runner string, post *outpost, round time.Duration, ids []string) (restarted bool) {
 	ctx, cancel := context.WithTimeout(s.life, arrivalPatience)
 	defer cancel()
-	began, link := time.Now(), s.bus.ConnContext()
+	began := time.Now()
+	link := s.bus.ConnContext()
 	seen, err := delivery.PingSession(ctx, s.bus, runner, delivery.Ping{})
 	if seen != nil {
-		restarted, *post = post.instance != seen.Instance, outpost{instance: seen.Instance}
+		restarted = post.instance != seen.Instance
+		*post = outpost{instance: seen.Instance}
 		return restarted
 	}
 	// This also finds a result that the runner published just before it went.
@@ -91,7 +93,8 @@ func (s *Sidecar) lookFor(runner string, post *outpost, round time.Duration, ids
 	if missed && post.missed {
 		post.unseen += round + time.Since(began)
 	}
-	if post.missed = missed; post.unseen >= s.cfg.Settings.LostAfter {
+	post.missed = missed
+	if post.unseen >= s.cfg.Settings.LostAfter {
 		s.lose(s.life, ids, fmt.Sprintf("its runner %s was not seen for %s (lost_after); it was not run again", runner, s.cfg.Settings.LostAfter))
 	}
 	return false

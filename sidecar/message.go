@@ -70,9 +70,11 @@ func (s *Sidecar) awaitReply(ctx context.Context, sender *session, holder string
 	if err != nil {
 		return err
 	} else if batch.Empty() {
-		sent.Unanswered, sent.TimedOut = ended, !ended
+		sent.Unanswered = ended
+		sent.TimedOut = !ended
 	} else {
-		sent.Reply, sent.DeliveryID = &batch.Messages[0], batch.DeliveryID
+		sent.Reply = &batch.Messages[0]
+		sent.DeliveryID = batch.DeliveryID
 	}
 	return nil
 }
@@ -94,7 +96,8 @@ func (s *Sidecar) copies(ctx context.Context, r *request, p *codec.HubSendParams
 	peers := s.family(ctx, r)
 	if p.To != codec.Everyone {
 		peer, err := s.findPeer(ctx, r, p.To, peers)
-		if peers = []codec.Peer{peer}; err != nil {
+		peers = []codec.Peer{peer}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -96,7 +96,8 @@ func (s *Sidecar) recall() (ids []string, err error) {
 	}
 	errands, err := inbox.RemoteJobs(s.life)
 	for _, e := range errands {
-		ids, err = append(ids, e.ID), cmp.Or(err, s.runner.Recall(s.noteOf(e), inbox.HasArrived(e.ID)))
+		ids = append(ids, e.ID)
+		err = cmp.Or(err, s.runner.Recall(s.noteOf(e), inbox.HasArrived(e.ID)))
 	}
 	// A home that it has come back to may await results that were consumed meanwhile.
 	for _, id := range s.runner.Active(s.cfg.Session) {
@@ -151,10 +152,12 @@ func (s *Sidecar) askRunners() {
 				var jobs []codec.Job
 				if status == "" {
 					list, _ := ask(s.life, s, runner, s.cfg.Session, codec.OpDaemonList, p)
-					jobs, more = codec.OrZero(list).Daemons, codec.OrZero(list).HasMore
+					jobs = codec.OrZero(list).Daemons
+					more = codec.OrZero(list).HasMore
 				} else {
 					list, _ := ask(s.life, s, runner, s.cfg.Session, codec.OpList, codec.ListParams{Status: string(status), Paging: p})
-					jobs, more = codec.OrZero(list).Jobs, codec.OrZero(list).HasMore
+					jobs = codec.OrZero(list).Jobs
+					more = codec.OrZero(list).HasMore
 				}
 				s.noteUnknown(runner, jobs)
 				more = more && p.Offset < s.cfg.Settings.MaxQueued

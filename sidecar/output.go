@@ -63,7 +63,8 @@ func (s *Sidecar) output(ctx context.Context, r *request, p *codec.OutputParams)
 	if err != nil {
 		return nil, err
 	}
-	from, data := chunk.NextOffset-int64(len(chunk.Data)), chunk.Data
+	from := chunk.NextOffset - int64(len(chunk.Data))
+	data := chunk.Data
 	_, first := utf8.DecodeRune(data)
 	for data = data[:min(int64(len(data)), max(limit, int64(first)))]; ; data = data[:len(data)*3/4] {
 		if from+int64(len(data)) < chunk.Size || !chunk.Ended {
@@ -94,8 +95,10 @@ func (s *Sidecar) gather(ctx context.Context, rec store.Record, offset, limit in
 		if chunk.NextOffset-int64(len(chunk.Data)) == all.NextOffset { // else the ring has moved past what was read
 			chunk.Data = append(all.Data, chunk.Data...)
 		}
-		all, end = *chunk, min(end, chunk.Size)
-		p.Offset, p.MaxBytes = all.NextOffset, limit-int64(len(all.Data))
+		all = *chunk
+		end = min(end, chunk.Size)
+		p.Offset = all.NextOffset
+		p.MaxBytes = limit - int64(len(all.Data))
 	}
 	return all, nil
 }

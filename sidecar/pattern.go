@@ -52,7 +52,8 @@ func (s *Sidecar) awaitLine(ctx context.Context, r *request, p *codec.WaitParams
 			case <-ctx.Done():
 			}
 		}
-		if offset = max(offset, chunk.NextOffset); first < 0 {
+		offset = max(offset, chunk.NextOffset)
+		if first < 0 {
 			first = chunk.Size
 		}
 		if chunk.Ended && offset >= chunk.Size || offset >= first && !time.Now().Before(deadline) {

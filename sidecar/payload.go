@@ -27,7 +27,8 @@ func (s *Sidecar) checkPayload(r *request, p *codec.StartParams) error {
 		} else if err != nil {
 			return err
 		}
-		p.StdinFile, p.StdinUpload = string(data), ""
+		p.StdinFile = string(data)
+		p.StdinUpload = ""
 	}
 	limits := s.cfg.Settings
 	switch size := len(store.Script(p.Command, p.Args)); {

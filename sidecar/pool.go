@@ -46,7 +46,10 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p protocol.SubmitPara
 	}
 	queued := protocol.PoolParams{StartParams: p.StartParams, Depth: rec.Depth, StdinHeld: len(p.StdinFile) > min(inlineStdin, s.bus.MaxBody()/4)}
 	if !rec.Remote {
-		rec.Runner, rec.Shell, rec.User, rec.HasStdin = "", "", "", queued.StdinHeld
+		rec.Runner = ""
+		rec.Shell = ""
+		rec.User = ""
+		rec.HasStdin = queued.StdinHeld
 		rec.QueueTimeoutMS = min(cmp.Or(p.QueueTimeoutMS, forever.Milliseconds()), s.cfg.Settings.DeadRetention.Milliseconds())
 		rec.Place = pool.NewPosition(s.bus)
 		if err := s.checkPoolRoom(p.Pool); err != nil {
@@ -62,7 +65,11 @@ func (s *Sidecar) enqueue(ctx context.Context, r *request, p protocol.SubmitPara
 	if queued.StdinHeld {
 		queued.StdinFile = ""
 	}
-	queued.JobID, queued.Epoch, queued.RequestID, queued.Caller, queued.Holder = rec.ID, rec.Epoch, "", nil, ""
+	queued.JobID = rec.ID
+	queued.Epoch = rec.Epoch
+	queued.RequestID = ""
+	queued.Caller = nil
+	queued.Holder = ""
 	header := nats.Header{}
 	if r.session != s.root {
 		header.Set(subjects.ForHeader, r.owner)

@@ -33,7 +33,8 @@ func (r *request) present(ctx context.Context, params any) (context.Context, fun
 
 func (r *request) claim(ctx context.Context, holder string, inbox *codec.InboxParams) (context.Context, func(any)) {
 	ctx, cancel := context.WithCancel(ctx)
-	call, s := &claimCall{cancel}, r.session
+	call := &claimCall{cancel}
+	s := r.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if repeated := s.claims[holder]; repeated != nil {
@@ -72,7 +73,8 @@ func (r *request) keep(holder string, present bool) {
 }
 
 func (r *request) setPresent(holder string, present, finishing bool) {
-	switch r.socket.note(holder, present, finishing); {
+	r.socket.note(holder, present, finishing)
+	switch {
 	case !present:
 		r.session.inbox.Release(holder)
 	case r.socket != nil:

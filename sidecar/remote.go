@@ -70,7 +70,9 @@ func (s *Sidecar) send(ctx context.Context, r *request, p protocol.SubmitParams,
 	if p.RequestID == "" && p.Holder != "" { // so that the runner knows a repeat by this sidecar's successor
 		p.RequestID = "call/" + p.Holder
 	}
-	p.On, p.Caller, p.Holder = "", nil, ""
+	p.On = ""
+	p.Caller = nil
+	p.Holder = ""
 	job, err := ask(ctx, s, runner, r.owner, protocol.OpSubmit, p)
 	if err != nil {
 		return store.Record{}, err

@@ -131,7 +131,9 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 		return nil, codec.InvalidArgument.Errorf("%s is the session of a job, which only that job can act as; `jobcar hub send` reaches it", cfg.Session)
 	}
 	if cfg.Conn != nil {
-		cfg.Settings.Server, cfg.Settings.Context, cfg.Succession = cmp.Or(cfg.Conn.ConnectedUrlRedacted(), "the given connection"), "", false
+		cfg.Settings.Server = cmp.Or(cfg.Conn.ConnectedUrlRedacted(), "the given connection")
+		cfg.Settings.Context = ""
+		cfg.Succession = false
 	}
 	if err := cfg.Settings.Complete(); err != nil {
 		return nil, err
@@ -150,7 +152,8 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	if cfg.Settings.LogLevel == "info" {
 		s.events.log = s.log
 	}
-	s.handlers, s.busy.since = s.routes(), time.Now()
+	s.handlers = s.routes()
+	s.busy.since = time.Now()
 	err := s.open(ctx)
 	close(s.opened)
 	if err != nil {
@@ -174,14 +177,16 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		if conn, err = bus.Connect(s.life, s.home, s.cfg.Settings, s.cfg.Session); err != nil {
 			return err
 		}
-		s.undo, s.secret = append(s.undo, conn.Close), conn.Opts.Password
+		s.undo = append(s.undo, conn.Close)
+		s.secret = conn.Opts.Password
 	}
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	if s.bus, err = bus.Open(ctx, conn, s.log, s.checkStanding); err != nil {
 		return err
 	}
-	s.events.conn, s.events.sidecar = conn, s.cfg.Session
+	s.events.conn = conn
+	s.events.sidecar = s.cfg.Session
 	s.undo = append(s.undo, s.bus.Close, s.events.send)
 	if err := s.openJobs(ctx); err != nil {
 		return err

@@ -69,7 +69,8 @@ func TestManySidecarsShareAConnection(t *testing.T) {
 		c, err := client.OverNATS(conn, config.Session, config.Session)
 		check(t, err)
 		job, err := c.Start(t.Context(), codec.StartParams{Command: `printf "$JOBCAR_PARENT"`, Description: "name the owner"})
-		if check(t, err); !job.Consumed || job.Result.Result != config.Session {
+		check(t, err)
+		if !job.Consumed || job.Result.Result != config.Session {
 			t.Errorf("got %+v", job.Taken)
 		}
 	}
@@ -86,7 +87,8 @@ func TestJobsAreLoggedOnlyWhenAskedFor(t *testing.T) {
 		check(t, err)
 		_, err = c.Start(t.Context(), codec.StartParams{Command: "true", Description: "do nothing"})
 		c.Close()
-		if check(t, errors.Join(err, car.Shutdown(t.Context()))); strings.Count(logged.String(), "job completed") != lines {
+		check(t, errors.Join(err, car.Shutdown(t.Context())))
+		if strings.Count(logged.String(), "job completed") != lines {
 			t.Errorf("log_level %q logs:\n%s", level, &logged)
 		}
 	}
@@ -104,7 +106,8 @@ func TestCancelledCallConsumesNothing(t *testing.T) {
 	_, err = c.Stop(t.Context(), jobID)
 	check(t, err)
 	ended, err := c.Wait(t.Context(), jobID, time.Minute)
-	if check(t, err); !ended.Consumed {
+	check(t, err)
+	if !ended.Consumed {
 		t.Error("the cancelled call kept the result")
 	}
 }

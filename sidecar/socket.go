@@ -38,7 +38,8 @@ func (c *socketConn) note(holder string, present, finishing bool) {
 	if c.holders[holder] {
 		c.session.finishing.add(-1)
 	}
-	if c.holders[holder] = present && finishing; !present {
+	c.holders[holder] = present && finishing
+	if !present {
 		delete(c.holders, holder)
 	}
 }
@@ -94,7 +95,8 @@ func (s *Sidecar) converse(c *socketConn) {
 		delete(s.sockets, c)
 	}()
 	welcome, err := s.welcome(c)
-	if c.respond(0, welcome, err); err != nil {
+	c.respond(0, welcome, err)
+	if err != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(s.life)
@@ -131,7 +133,9 @@ func (s *Sidecar) welcome(c *socketConn) (*local.Welcome, error) {
 	welcome := &local.Welcome{Version: local.Version}
 	welcome.Confined = c.confined
 	if hello.WantSettings && c.session == s.root && c.confined == "" {
-		welcome.Settings, welcome.Build, welcome.Detached = &s.cfg.Settings, s.build, s.cfg.detached
+		welcome.Settings = &s.cfg.Settings
+		welcome.Build = s.build
+		welcome.Detached = s.cfg.detached
 	}
 	return welcome, err
 }

@@ -51,7 +51,8 @@ func (s *Sidecar) start(ctx context.Context, r *request, p *codec.StartParams) (
 	}
 	if ended.TimedOut {
 		_, err = s.runner.Background(rec.ID)
-		if ended.Job.Background = true; err != nil { // its result goes to the inbox all the same
+		ended.Job.Background = true
+		if err != nil { // its result goes to the inbox all the same
 			s.log.Warn("cannot record that a job is in the background", "job", rec.ID, "error", err)
 		}
 	}

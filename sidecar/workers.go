@@ -31,7 +31,8 @@ func (w *workers) run(work func()) {
 		w.group.Go(func() {
 			for work != nil {
 				work()
-				if work = nil; w.spare.Add(1) <= maxSpare {
+				work = nil
+				if w.spare.Add(1) <= maxSpare {
 					work = <-w.next
 				}
 				w.spare.Add(-1)

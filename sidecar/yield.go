@@ -22,7 +22,8 @@ func (s *Sidecar) yield(ctx context.Context, r *request, p *codec.YieldParams) (
 	for {
 		deliveries := r.session.deliveries.Load()
 		state := s.state(ctx, r)
-		if y.State = codec.Held; state.Quiescent {
+		y.State = codec.Held
+		if state.Quiescent {
 			y.State = codec.Final
 		}
 		if kept, err := s.keepYield(r.session, y, deliveries); kept || ctx.Err() != nil {
@@ -40,7 +41,8 @@ func (s *Sidecar) keepYield(of *session, y runner.Yield, deliveries uint64) (boo
 		return false, nil
 	}
 	err := s.runner.SetYield(of.name, y)
-	if of.yield = y; err != nil {
+	of.yield = y
+	if err != nil {
 		of.yield = runner.Yield{}
 	}
 	return true, err
@@ -52,7 +54,8 @@ func (h hooks) Delivering() {
 	defer h.session.yielding.Unlock()
 	h.session.deliveries.Add(1)
 	if y := &h.session.yield; y.State == codec.Final || y.State == codec.Held {
-		y.State, y.Data = codec.Superseded, ""
+		y.State = codec.Superseded
+		y.Data = ""
 		if err := h.runner.SetYield(h.session.name, *y); err != nil {
 			h.log.Warn("a superseded yield was dropped", "error", err)
 		}

@@ -28,7 +28,8 @@ func Message(items []codec.Result, maxChars int) *codec.AsyncResult {
 
 // Attach fills in the details and images of a message, from its batch's items.
 func Attach(message *codec.AsyncResult, items []codec.Result) {
-	message.Details.Jobs, message.Content.Images = []codec.AsyncJob{}, nil
+	message.Details.Jobs = []codec.AsyncJob{}
+	message.Content.Images = nil
 	for _, r := range items {
 		if r.Sender == nil {
 			schema := r.Structured

@@ -48,10 +48,12 @@ func FuzzTextStaysText(f *testing.F) {
 		f.Add(seed, seed, 86)
 		f.Add("label", strings.Repeat(seed, 99), 700)
 	}
-	tags, headings := regexp.MustCompile(`(?i)<[\s\x{200b}]*/?\s*system-notice`), regexp.MustCompile(`(?m)^── Job `)
+	tags := regexp.MustCompile(`(?i)<[\s\x{200b}]*/?\s*system-notice`)
+	headings := regexp.MustCompile(`(?m)^── Job `)
 	f.Fuzz(func(t *testing.T, label, text string, maxChars int) {
 		results := []codec.Result{result("job_a", label, text, exit(0)), result("job_b", label, text, codec.Outcome{Cause: codec.Lost, Detail: text})}
-		results[1].Structured, results[1].Omitted = &codec.Structured{Status: codec.Invalid, Error: &text, Preview: text}, text
+		results[1].Structured = &codec.Structured{Status: codec.Invalid, Error: &text, Preview: text}
+		results[1].Omitted = text
 		results = append(results, codec.Result{JobID: "msg_a", Result: text, Sender: &codec.Sender{From: label, AgentID: &label}})
 		if got := Notice(results, maxChars); len(tags.FindAllString(got, -1)) != 2 || len(headings.FindAllString(got, -1)) != 2 {
 			t.Fatalf("got:\n%s", got)
@@ -86,15 +88,17 @@ func TestCostIsEnough(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
 	pieces := []string{"a", "é", `"`, "\n", "</system-notice>", "\u2028"}
 	text := func(most int) string { return strings.Repeat(pieces[random.IntN(len(pieces))], random.IntN(most)) }
-	jobIDs := ids.NewSeries(ids.JobPrefix)
+	series := ids.NewSeries(ids.JobPrefix)
 	for range 200 {
-		batch, cost := codec.Batch{DeliveryID: ids.Next(), Owner: strings.Repeat("o", 128)}, Envelope
+		batch := codec.Batch{DeliveryID: series.Next(), Owner: strings.Repeat("o", 128)}
+		cost := Envelope
 		for range 1 + random.IntN(5) {
-			r := result(ids.Next(), text(60), text(700), exit(random.IntN(2)))
+			r := result(series.Next(), text(60), text(700), exit(random.IntN(2)))
 			if random.IntN(2) == 0 {
 				r.Structured = &codec.Structured{Status: codec.Invalid, Error: new(text(99)), Kept: true, Preview: text(700), Data: `"` + codec.RawJSON(strings.Repeat("x", 999)) + `"`}
 			}
-			batch.Results, cost = append(batch.Results, r), cost.Plus(CostOf(r))
+			batch.Results = append(batch.Results, r)
+			cost = cost.Plus(CostOf(r))
 		}
 		if got := Notice(batch.Results, cost.Chars); length(got) > cost.Chars || !strings.Contains(got, "ob "+batch.Results[len(batch.Results)-1].JobID) {
 			t.Fatalf("a notice that cost %d is:\n%s", cost.Chars, got)
@@ -104,7 +108,10 @@ func TestCostIsEnough(t *testing.T) {
 			t.Fatalf("a batch has %d bytes, and cost %d", got, cost.Bytes)
 		}
 		last := batch.Results[:1]
-		if last[0].Cause, last[0].Status, last[0].Detail = codec.SpawnFailed, codec.Failed, new(text(300)); length(Notice(last, codec.MinChars)) > codec.MinChars {
+		last[0].Cause = codec.SpawnFailed
+		last[0].Status = codec.Failed
+		last[0].Detail = new(text(300))
+		if length(Notice(last, codec.MinChars)) > codec.MinChars {
 			t.Fatalf("one result does not fit the least budget:\n%s", Notice(last, codec.MinChars))
 		}
 	}

@@ -85,7 +85,8 @@ func fit(pieces []piece, room int) {
 	}
 	slices.SortStableFunc(elastic, func(a, b *piece) int { return length(a.text) - length(b.text) })
 	for done, p := range elastic {
-		if p.text = cutMiddle(p.text, room/(len(elastic)-done), p.hint); p.oneLine {
+		p.text = cutMiddle(p.text, room/(len(elastic)-done), p.hint)
+		if p.oneLine {
 			p.text = strings.ReplaceAll(p.text, "\n", " ")
 		}
 		room -= length(p.text)

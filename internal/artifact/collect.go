@@ -72,7 +72,8 @@ func (h *Artifacts) note(format string, args ...any) {
 // read also holds all of a job's files to their joint limit.
 func (h *Artifacts) read(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
 	if left := h.limits.MaxArtifacts - settings.Bytes(h.Bytes); left < limit {
-		limit, setting = left, "max_artifacts"
+		limit = left
+		setting = "max_artifacts"
 	}
 	data, err := readFileAt(folder, path, limit, setting)
 	h.HasScratch = h.HasScratch || data != nil || err != nil
@@ -106,9 +107,11 @@ func (h *Artifacts) Keep(path string, data []byte) bool {
 func (h *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 	text, err := h.read(unix.AT_FDCWD, h.job.Scratch(home.ResultFile), h.limits.MaxResult, "max_result")
 	if yielded != nil {
-		text, err = yielded, nil
+		text = yielded
+		err = nil
 	}
-	switch text = marshal.DecodeText(text); {
+	text = marshal.DecodeText(text)
+	switch {
 	case err != nil:
 		h.Structured = &codec.Structured{Status: codec.Invalid, Error: new(fmt.Sprintf("$%s %v", ResultVariable, err))}
 		return
@@ -129,7 +132,8 @@ func (h *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 		if isJSON {
 			shown = structured.Indent(data)
 		}
-		h.Structured.Status, h.Structured.Error = codec.Invalid, new(notice.Shorten(screen.Line(err.Error()), errorChars))
+		h.Structured.Status = codec.Invalid
+		h.Structured.Error = new(notice.Shorten(screen.Line(err.Error()), errorChars))
 		h.Structured.Preview = notice.Shorten(strings.TrimSpace(shown), notice.PreviewChars)
 	}
 	if isJSON {
@@ -138,8 +142,10 @@ func (h *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 	if isJSON && len(data) <= inlineBytes {
 		h.Structured.Data = codec.RawJSON(data)
 	}
-	if h.Structured.Kept = h.Keep(h.job.JSON(), text); h.Structured.Kept && isJSON && h.Structured.Data == "" {
-		h.Structured.DataURI, h.Structured.Size = notice.Scheme+h.job.ID, len(data)
+	h.Structured.Kept = h.Keep(h.job.JSON(), text)
+	if h.Structured.Kept && isJSON && h.Structured.Data == "" {
+		h.Structured.DataURI = notice.Scheme + h.job.ID
+		h.Structured.Size = len(data)
 	}
 }
 
@@ -173,7 +179,8 @@ func (h *Artifacts) collectImages(dir string) {
 			return
 		}
 		data, err := h.read(int(folder.Fd()), name, h.limits.MaxImage, "max_image")
-		kind, n := http.DetectContentType(data), len(h.Images)+1
+		kind := http.DetectContentType(data)
+		n := len(h.Images) + 1
 		switch {
 		case err != nil:
 			h.note("artifact %q %v", name, err)

@@ -40,11 +40,14 @@ func overlapSyncs(ctx context.Context, p service.Process, srv *server.Server) {
 		return
 	}
 	for seen, left := int64(0), 0; tick(); {
-		total, was := received(srv), left > 0
-		if left = max(0, left-1); total-seen >= busyMessages {
+		total := received(srv)
+		was := left > 0
+		left = max(0, left-1)
+		if total-seen >= busyMessages {
 			left = calmAfter
 		}
-		if seen = total; was != (left > 0) {
+		seen = total
+		if was != (left > 0) {
 			p.SetPunctual(left > 0)
 		}
 	}
@@ -65,7 +68,10 @@ func syncsSlowly(path string) bool {
 	if err != nil {
 		return false
 	}
-	defer func() { _, _ = file.Close(), os.Remove(path) }()
+	defer func() {
+		_ = file.Close()
+		_ = os.Remove(path)
+	}()
 	for range 3 {
 		began := time.Now()
 		if _, err := file.WriteString("\n"); err != nil || file.Sync() != nil || time.Since(began) < slowSync {

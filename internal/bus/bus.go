@@ -111,7 +111,8 @@ func (b *Bus) watch(ctx context.Context, changes chan nats.Status, expel context
 		select {
 		case <-check:
 			err := b.Conn.LastError()
-			if refusals++; !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) && !errors.Is(err, nats.ErrAuthExpired) {
+			refusals++
+			if !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) && !errors.Is(err, nats.ErrAuthExpired) {
 				refusals = 0
 			} else if refusals == refusalsOfNote {
 				expel(codec.PermissionDenied.Errorf("the server no longer accepts these credentials: %v", err))
@@ -167,7 +168,8 @@ func (b *Bus) Retry(ctx context.Context, what string, attempt func(context.Conte
 func (b *Bus) noteTrouble(err error, stranded bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.trouble = err; stranded && len(b.Conn.Servers()) > 1 && b.Conn.IsConnected() && time.Since(b.movedAt) > strandedAfter/2 {
+	b.trouble = err
+	if stranded && len(b.Conn.Servers()) > 1 && b.Conn.IsConnected() && time.Since(b.movedAt) > strandedAfter/2 {
 		b.movedAt = time.Now()
 		b.log.Warn("trying another server of the cluster", "left", b.Conn.ConnectedServerName())
 		_ = b.Conn.ForceReconnect() // fails only if the connection is closed

@@ -115,13 +115,15 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	}
 	code := codec.Unavailable
 	if strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR) {
-		code, err = codec.PermissionDenied, fmt.Errorf("%w; its credentials are missing (--creds), revoked, or for another server", err)
+		code = codec.PermissionDenied
+		err = fmt.Errorf("%w; its credentials are missing (--creds), revoked, or for another server", err)
 	}
 	if strings.HasPrefix(err.Error(), "unknown context") {
 		code = codec.InvalidArgument
 	}
 	if malformed, ok := errors.AsType[*url.Error](err); ok {
-		code, err = codec.InvalidArgument, malformed.Err // the rest repeats the URL, with its secret
+		code = codec.InvalidArgument
+		err = malformed.Err // the rest repeats the URL, with its secret
 	}
 	return nil, code.Errorf("cannot connect to %s: %v", s.Bus, err)
 }

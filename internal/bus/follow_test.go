@@ -29,7 +29,8 @@ func TestFeedOfAStalledFollowerIsBounded(t *testing.T) {
 	defer conn.Close()
 
 	var missed atomic.Bool
-	resume, told := make(chan struct{}), make(chan struct{})
+	resume := make(chan struct{})
+	told := make(chan struct{})
 	sub, err := (&Bus{Conn: conn}).Follow("stored", func(*Stored) { <-resume }, func() {
 		if !missed.Swap(true) {
 			close(told)

@@ -92,7 +92,8 @@ func (b *Bus) get(ctx context.Context, stream subjects.Stream, query map[string]
 	err = b.Retry(ctx, "read "+string(stream), func(ctx context.Context) error {
 		var answer struct{ Message *Stored }
 		err := b.ask(ctx, stream.Get(), query, &answer)
-		if m = answer.Message; errors.Is(err, jetstream.ErrMsgNotFound) {
+		m = answer.Message
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil
 		}
 		return err
@@ -121,7 +122,12 @@ var errInterrupted = errors.New("the read was interrupted")
 
 // read hands over messages until there are no more, or take returns false.
 func (b *Bus) read(ctx context.Context, stream subjects.Stream, r reader, take func(*Stored) bool) error {
-	r.Inbox, r.Ack, r.Direct, r.FlowControl, r.Heartbeat, r.Linger = NewInbox(b.Conn), jetstream.AckNonePolicy, true, true, time.Second, time.Second/10
+	r.Inbox = NewInbox(b.Conn)
+	r.Ack = jetstream.AckNonePolicy
+	r.Direct = true
+	r.FlowControl = true
+	r.Heartbeat = time.Second
+	r.Linger = time.Second / 10
 	sub, err := b.Conn.SubscribeSync(r.Inbox)
 	if err != nil {
 		return err
@@ -140,10 +146,12 @@ func (b *Bus) read(ctx context.Context, stream subjects.Stream, r reader, take f
 			return err
 		}
 		meta, err := m.Metadata()
-		if count++; err != nil || meta.Sequence.Consumer != count {
+		count++
+		if err != nil || meta.Sequence.Consumer != count {
 			return errInterrupted
 		}
-		if left = min(left-1, meta.NumPending); !take(&Stored{Ref{Subject: m.Subject, Sequence: meta.Sequence.Stream}, m.Header, m.Data, meta.Timestamp}) {
+		left = min(left-1, meta.NumPending)
+		if !take(&Stored{Ref{Subject: m.Subject, Sequence: meta.Sequence.Stream}, m.Header, m.Data, meta.Timestamp}) {
 			break
 		}
 	}

@@ -45,7 +45,8 @@ func (s Permissions) Operator() bool {
 // askStanding cannot see what others are allowed. It takes a bus for guarded if
 // it needs credentials, and these are either limited or of a fleet's account.
 func askStanding(ctx context.Context, conn *nats.Conn) (s Permissions, err error) {
-	if _, s.Embedded = conn.Opts.CustomDialer.(brokerDialer); s.Embedded || !conn.AuthRequired() {
+	_, s.Embedded = conn.Opts.CustomDialer.(brokerDialer)
+	if s.Embedded || !conn.AuthRequired() {
 		return s, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)

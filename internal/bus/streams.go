@@ -39,12 +39,15 @@ func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 	switch name {
 	case subjects.ResultStream, subjects.DeadStream, subjects.SessionStream:
 		source, destination := subjects.FeedMapping()
-		config.MaxMsgsPerSubject, config.RePublish = 1, &jetstream.RePublish{Source: source, Destination: destination}
+		config.MaxMsgsPerSubject = 1
+		config.RePublish = &jetstream.RePublish{Source: source, Destination: destination}
 	case subjects.CheckpointStream:
 		config.MaxMsgsPerSubject = 1
 	case subjects.PoolStream:
-		config.Retention, config.Discard = jetstream.WorkQueuePolicy, jetstream.DiscardNew
-		config.MaxMsgsPerSubject, config.DiscardNewPerSubject = MaxPooled, true
+		config.Retention = jetstream.WorkQueuePolicy
+		config.Discard = jetstream.DiscardNew
+		config.MaxMsgsPerSubject = MaxPooled
+		config.DiscardNewPerSubject = true
 		config.Duplicates = 0 // the server's default, for hubs that queue jobs with a message id
 	case subjects.QueuedStream:
 		config.Retention = jetstream.WorkQueuePolicy
@@ -135,7 +138,8 @@ func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
 	if err != nil {
 		return err
 	}
-	config, wanted := stream.CachedInfo().Config, b.streamConfig(name)
+	config := stream.CachedInfo().Config
+	wanted := b.streamConfig(name)
 	found, _ := strconv.Atoi(config.Metadata[versionKey])
 	if err := marshal.CheckVersion("stream "+string(name), found, streamsVersion); err != nil {
 		return err

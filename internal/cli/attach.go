@@ -66,7 +66,8 @@ func (t *attachment) run(ctx context.Context) error {
 	ctx, t.end = context.WithCancelCause(ctx)
 	defer t.end(nil)
 	// Caught from before the terminal changes, so that none can leave it changed.
-	endings, resizes := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	endings := make(chan os.Signal, 1)
+	resizes := make(chan os.Signal, 1)
 	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	signal.Notify(resizes, syscall.SIGWINCH)
 	defer signal.Stop(endings)
@@ -154,7 +155,8 @@ func (t *attachment) read(typed chan<- []byte) {
 		buffer := make([]byte, 4096)
 		n, err := os.Stdin.Read(buffer)
 		data, _, detached := bytes.Cut(buffer[:n], []byte{detachKey})
-		if more = err == nil && !detached; len(data) > 0 {
+		more = err == nil && !detached
+		if len(data) > 0 {
 			typed <- data
 		}
 	}
@@ -175,7 +177,8 @@ func (t *attachment) send(ctx context.Context, typed <-chan []byte, resizes <-ch
 		case <-resizes:
 			t.input(ctx, t.window())
 		case data, open := <-typed:
-			if t.input(ctx, codec.InputParams{Data: data}); !open {
+			t.input(ctx, codec.InputParams{Data: data})
+			if !open {
 				t.end(errDetached)
 			}
 		}
@@ -184,14 +187,16 @@ func (t *attachment) send(ctx context.Context, typed <-chan []byte, resizes <-ch
 
 func (t *attachment) window() (p codec.InputParams) {
 	if cols, rows, _ := term.GetSize(int(os.Stdout.Fd())); cols > 0 && rows > 0 {
-		p.Rows, p.Cols = rows, cols
+		p.Rows = rows
+		p.Cols = cols
 	}
 	return p
 }
 
 // input says so if keys were not taken. A job's end shows in its output's.
 func (t *attachment) input(ctx context.Context, p codec.InputParams) {
-	if p.JobRef = t.job; p.Rows+len(p.Data) == 0 {
+	p.JobRef = t.job
+	if p.Rows+len(p.Data) == 0 {
 		return
 	}
 	if _, err := t.client.Input(ctx, p); err != nil && len(p.Data) > 0 && ctx.Err() == nil {

@@ -29,7 +29,8 @@ func (a *app) chooseSession(cmd *cobra.Command) (session string, err error) {
 	if a.session != "" || os.Getenv(home.SessionVariable) != "" || cmd.Hidden || slices.Contains(notOfAShell, first) {
 		return a.session, nil
 	}
-	if a.shell, err = harness.CallingShell(); a.shell == nil {
+	a.shell, err = harness.CallingShell()
+	if a.shell == nil {
 		return "", err
 	}
 	return a.shell.Session(a.shell.Harness, ""), nil

@@ -77,7 +77,9 @@ func (a *app) root() *cobra.Command {
 	root.Example = "  jobcar run 'go vet ./...' 'go test ./...'\n" +
 		"  jobcar start --background --command 'make test' --description 'run the tests'\n" +
 		"  jobcar inbox --wait_ms 60000"
-	root.Version, root.SilenceErrors, root.SilenceUsage = version.Release, true, true
+	root.Version = version.Release
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.PersistentPreRunE = a.prepare
 	root.SetGlobalNormalizationFunc(normalize)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -134,7 +136,8 @@ func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 
 // prepare works out which session the command is about.
 func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
-	a.parsed, a.evaluated = true, cmd.Name() == "env"
+	a.parsed = true
+	a.evaluated = cmd.Name() == "env"
 	for _, name := range []string{"session", "home"} {
 		// An unset shell variable must not quietly mean somebody else's session.
 		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {

@@ -64,11 +64,13 @@ func (a *app) doctor(ctx context.Context, _ *codec.None) error {
 		if ctx.Err() != nil {
 			err = fmt.Errorf("no answer within %s", patience)
 		}
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			d.Checks = append(d.Checks, finding{Name: e.name, OK: true, Detail: detail})
 			continue
 		}
-		if d.OK, d.Checks = false, append(d.Checks, finding{Name: e.name, Detail: err.Error(), Fix: e.fix}); e.vital {
+		d.OK, d.Checks = false, append(d.Checks, finding{Name: e.name, Detail: err.Error(), Fix: e.fix})
+		if e.vital {
 			break
 		}
 	}
@@ -106,7 +108,8 @@ func (a *app) checkDisk(ctx context.Context) (string, error) {
 		return "", err
 	}
 	left, err := a.target.Home.Free()
-	used, free := settings.Bytes(a.target.Home.Size(ctx)), settings.Bytes(left)
+	used := settings.Bytes(a.target.Home.Size(ctx))
+	free := settings.Bytes(left)
 	detail := fmt.Sprintf("the home holds %s of its %s; %s is free", used, s.MaxDisk, free)
 	if err == nil && (used > s.MaxDisk || free < home.MinFreeBytes) {
 		err = codec.ResourceExhausted.Errorf("%s", detail)
@@ -160,7 +163,8 @@ func (a *app) checkStreams(context.Context) (string, error) {
 
 // checkJob takes a real job all the way, and then erases it.
 func (a *app) checkJob(ctx context.Context) (detail string, err error) {
-	token, began := codec.RandomToken(), time.Now()
+	token := codec.RandomToken()
+	began := time.Now()
 	err = a.withClient(ctx, func(c *client.Client) error {
 		var id atomic.Value
 		defer func() {

@@ -40,9 +40,11 @@ func addParams(cmd *cobra.Command, params any) {
 		}
 		var value pflag.Value = paramValue{p.In(params)}
 		if p.File {
-			value, help = fileValue{p.In(params)}, help+" (- is stdin)"
+			value = fileValue{p.In(params)}
+			help = help + " (- is stdin)"
 		}
-		if addFlag(cmd.Flags(), p, value, help); len(p.OneOf) > 0 {
+		addFlag(cmd.Flags(), p, value, help)
+		if len(p.OneOf) > 0 {
 			_ = cmd.RegisterFlagCompletionFunc(p.Name, cobra.FixedCompletions(p.OneOf, cobra.ShellCompDirectiveNoFileComp))
 		}
 	}
@@ -50,7 +52,8 @@ func addParams(cmd *cobra.Command, params any) {
 
 func addFlag(flags *pflag.FlagSet, p protocol.Param, value pflag.Value, help string) {
 	flag := flags.VarPF(value, p.Name, "", help)
-	if flag.DefValue = p.Default; p.Type.Kind() == reflect.Bool {
+	flag.DefValue = p.Default
+	if p.Type.Kind() == reflect.Bool {
 		flag.NoOptDefVal = "true"
 	}
 }
@@ -71,7 +74,8 @@ func (v paramValue) Set(text string) error {
 	case *string:
 		*target = text
 	case *codec.RawJSON:
-		if *target = codec.RawJSON(text); text == "" {
+		*target = codec.RawJSON(text)
+		if text == "" {
 			return errors.New("it must be JSON")
 		}
 	case *[]string:
@@ -87,7 +91,8 @@ func (v paramValue) Set(text string) error {
 		(*target)[name] = value
 	case *bool:
 		value, err := strconv.ParseBool(strings.ToLower(text))
-		if *target = value; err != nil {
+		*target = value
+		if err != nil {
 			return errors.New("it must be true or false")
 		}
 	default:
@@ -117,7 +122,8 @@ func (v fileValue) Set(path string) (err error) {
 	}
 	var content strings.Builder
 	n, err := io.Copy(&content, io.LimitReader(file, most+1))
-	switch v.field.SetString(content.String()); {
+	v.field.SetString(content.String())
+	switch {
 	case n > most:
 		return codec.ResourceExhausted.Errorf("it has over %s, which is more than any limit (max_stdin)", settings.Bytes(most))
 	case n == 0 && err == nil && v.field.Type() == reflect.TypeFor[codec.RawJSON]():
@@ -207,7 +213,8 @@ func joinBooleans(root *cobra.Command, args []string) (joined []string) {
 		if flag := cmd.Flag(name); isFlag && flag != nil && i+1 < len(args) {
 			next := args[i+1]
 			if flag.NoOptDefVal == "" || strings.EqualFold(next, "true") || strings.EqualFold(next, "false") {
-				arg, i = arg+"="+next, i+1
+				arg = arg + "=" + next
+				i++
 			}
 		}
 		joined = append(joined, arg)

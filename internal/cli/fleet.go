@@ -77,7 +77,8 @@ func (a *app) pushAccount(ctx context.Context, f *fleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	if s.Creds = ""; s.Embedded() {
+	s.Creds = ""
+	if s.Embedded() {
 		s.Server = f.URL()
 	}
 	system, err := f.SystemUser()

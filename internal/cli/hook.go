@@ -25,7 +25,8 @@ func (a *app) hookCommand() *cobra.Command {
 	var unprepared error
 	cmd := command(a, "hook", "Answer a coding agent's event on stdin, as install arranges",
 		`echo '{"session_id":"abc","hook_event_name":"PostToolBatch"}' | jobcar hook claude`, func(ctx context.Context, f *hookFlags) error {
-			status, err := 0, unprepared
+			status := 0
+			err := unprepared
 			if err == nil {
 				status, err = a.hook(ctx, f)
 			}

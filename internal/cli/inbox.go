@@ -136,9 +136,12 @@ type execSink struct {
 
 func (s execSink) Deliver(ctx context.Context, batch *codec.Batch) error {
 	cmd := exec.CommandContext(ctx, s.shell, "-c", s.flags.Exec)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(s.flags.render(batch), '\n')), os.Stdout, os.Stderr
+	cmd.Stdin = bytes.NewReader(append(s.flags.render(batch), '\n'))
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	cmd.Env = append(os.Environ(), "JOBCAR_DELIVERY_ID="+batch.DeliveryID)
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, time.Second
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = time.Second
 	err := cmd.Run()
 	if cmd.ProcessState != nil && cmd.ProcessState.Success() { // even if it left its stdin to a child
 		return nil

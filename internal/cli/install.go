@@ -34,7 +34,8 @@ type installation struct {
 }
 
 func scopeOf(user bool) (s harness.Scope, err error) {
-	if s.User = user; user {
+	s.User = user
+	if user {
 		s.Dir, err = os.UserHomeDir()
 	} else {
 		s.Dir, err = os.Getwd()

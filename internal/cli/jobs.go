@@ -53,7 +53,8 @@ func (a *app) start(ctx context.Context, f *startFlags) error {
 			}
 			return show(a, reply, backgroundText)
 		}
-		stopper, view := newStopper(ctx, c), a.newLiveView(ctx, c)
+		stopper := newStopper(ctx, c)
+		view := a.newLiveView(ctx, c)
 		defer view.close()
 		started := client.OnStarted(ctx, func(jobID string) {
 			stopper.add(jobID)
@@ -139,7 +140,8 @@ func (s *stopper) add(jobID string) {
 func (s *stopper) close(err error) error {
 	const afterSIGINT = 130
 	close(s.finished)
-	if s.watching.Wait(); err == nil && s.interrupted.Err() != nil {
+	s.watching.Wait()
+	if err == nil && s.interrupted.Err() != nil {
 		return exitStatus(afterSIGINT)
 	}
 	return err

@@ -67,7 +67,8 @@ func (v *liveView) follow(jobID string) {
 				return
 			}
 			v.mu.Lock()
-			if v.status = job.Description; job.StartedAt != nil {
+			v.status = job.Description
+			if job.StartedAt != nil {
 				v.began = time.UnixMilli(*job.StartedAt)
 			}
 			v.mu.Unlock()

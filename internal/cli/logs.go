@@ -73,7 +73,8 @@ func (f *lineFilter) write(data []byte, missed int64) error {
 	}
 	for line := range bytes.Lines(data) {
 		if f.partial != nil {
-			line, f.partial = append(f.partial, line...), nil
+			line = append(f.partial, line...)
+			f.partial = nil
 		}
 		if line[len(line)-1] == '\n' || len(line) > longestLine {
 			f.take(line)
@@ -99,7 +100,8 @@ func (f *lineFilter) take(line []byte) {
 	switch {
 	case len(line) == 0, f.full(), !f.matches(line):
 	case f.last == nil:
-		if _, _ = f.out.Write(line); f.left != nil { // Flush reports a failure
+		_, _ = f.out.Write(line)
+		if f.left != nil { // Flush reports a failure
 			*f.left--
 		}
 	default:
@@ -111,6 +113,7 @@ func (f *lineFilter) take(line []byte) {
 // release prints the lines held back, and from then on holds none.
 func (f *lineFilter) release() error {
 	_, _ = f.out.Write(bytes.Join(f.held, nil))
-	f.held, f.last = nil, nil
+	f.held = nil
+	f.last = nil
 	return f.out.Flush()
 }

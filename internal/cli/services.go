@@ -126,7 +126,8 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		return car.Wait()
 	case <-ctx.Done():
 	}
-	if stop(); f.Drain { // a second signal ends the process
+	stop()
+	if f.Drain { // a second signal ends the process
 		log.Warn("draining")
 		return car.Drain(context.WithoutCancel(ctx))
 	}

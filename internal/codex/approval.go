@@ -54,7 +54,8 @@ func (p Process) readApproval(transcript, turn string) approval {
 	}
 	if json.Unmarshal(context.Policy, &granular) == nil && granular.Granular != nil {
 		a.name = "granular"
-		a.forRules, a.forOthers = granular.Granular.Rules, granular.Granular.Sandbox
+		a.forRules = granular.Granular.Rules
+		a.forOthers = granular.Granular.Sandbox
 		return a
 	}
 	_ = json.Unmarshal(context.Policy, &a.name) // one of another shape stays unknown
@@ -83,7 +84,8 @@ func lastTurnContext(transcript string) (last turnContext, found bool) {
 			Payload turnContext
 		}
 		if bytes.Contains(line, []byte(`"turn_context"`)) && json.Unmarshal(line, &entry) == nil && entry.Type == "turn_context" {
-			last, found = entry.Payload, true
+			last = entry.Payload
+			found = true
 		}
 	}
 	return last, found

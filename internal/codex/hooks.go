@@ -97,7 +97,8 @@ func (t *Turn) runHook(ctx context.Context, h hook, event, command string) (doub
 	var stdout, stderr bytes.Buffer
 	cmd := t.process.command(hookCtx, t.process.shell(), "-c", h.Command)
 	cmd.Dir = t.Dir
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	cmd.Stdin = bytes.NewReader(marshal.JSON.Encode(map[string]any{
 		"hook_event_name": event, "session_id": t.Thread, "turn_id": t.ID, "transcript_path": protocol.OrNil(t.transcript), "cwd": t.Dir, "model": t.Model,
 		"permission_mode": mode, "tool_name": shellTool, "tool_input": map[string]string{"command": command}, "tool_use_id": codec.RandomToken(),

@@ -68,7 +68,8 @@ func (t *Turn) load(ctx context.Context) (err error) {
 	latest.Lock()
 	defer latest.Unlock()
 	if known := latest.turn; known != nil && t.ID != "" && known.ID == t.ID && known.Thread == t.Thread && known.Dir == t.Dir {
-		t.settings, t.env = known.settings, known.env
+		t.settings = known.settings
+		t.env = known.env
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)

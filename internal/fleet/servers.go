@@ -61,7 +61,8 @@ func (n node) address(offset int) string {
 func parseNode(param, address string) (n node, err error) {
 	host, port, split := net.SplitHostPort(address)
 	if split != nil {
-		host, port = strings.Trim(address, "[]"), strconv.Itoa(defaultPort)
+		host = strings.Trim(address, "[]")
+		port = strconv.Itoa(defaultPort)
 	}
 	odd := func(r rune) bool {
 		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '.' && r != '-' && r != '_'
@@ -70,7 +71,9 @@ func parseNode(param, address string) (n node, err error) {
 		host == "" || net.ParseIP(host) == nil && strings.ContainsFunc(host, odd) {
 		return n, codec.InvalidArgument.Errorf("%s must be HOST or HOST:PORT, not %.64q", param, address)
 	}
-	if n.host, n.name = host, strings.NewReplacer(".", "-", ":", "-").Replace(host); n.port != defaultPort {
+	n.host = host
+	n.name = strings.NewReplacer(".", "-", ":", "-").Replace(host)
+	if n.port != defaultPort {
 		n.name += "-" + port
 	}
 	return n, nil
@@ -121,11 +124,14 @@ func Init(ctx context.Context, l Layout) (*Made, error) {
 			*path, err = filepath.Abs(*path)
 		}
 	}
-	made, files, routeSecret := &Made{}, map[string]string{}, rand.Text()
+	made := &Made{}
+	files := map[string]string{}
+	routeSecret := rand.Text()
 	var urls []string
 	for _, n := range nodes {
 		files[n.name+".conf"] = l.config(n, nodes, routeSecret)
-		made.Servers, urls = append(made.Servers, f.path(n.name+".conf")), append(urls, map[bool]string{true: "nats://", false: "tls://"}[l.Cert == ""]+n.address(0))
+		made.Servers = append(made.Servers, f.path(n.name+".conf"))
+		urls = append(urls, map[bool]string{true: "nats://", false: "tls://"}[l.Cert == ""]+n.address(0))
 	}
 	for _, name := range append([]string{keysFile, accountsFile}, slices.Sorted(maps.Keys(files))...) {
 		if _, missing := os.Lstat(f.path(name)); missing == nil {

@@ -68,8 +68,10 @@ func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error
 		}
 	}
 	claims := jwt.NewUserClaims(f.keys.Users[name].public())
-	if claims.Name = name; limited != nil {
-		claims.Pub.Allow, claims.Sub.Allow = limited.Publish, limited.Subscribe
+	claims.Name = name
+	if limited != nil {
+		claims.Pub.Allow = limited.Publish
+		claims.Sub.Allow = limited.Subscribe
 	}
 	token, err := claims.Encode(f.keys.Account)
 	if err != nil {
@@ -117,7 +119,8 @@ func (f *Fleet) signAccount() (err error) {
 		time.Sleep(min(time.Second, time.Until(time.Unix(last.IssuedAt+1, 0))))
 	}
 	claims := jwt.NewAccountClaims(f.keys.Account.public())
-	claims.Name, claims.Revocations = bus.FleetAccount, f.keys.Revoked
+	claims.Name = bus.FleetAccount
+	claims.Revocations = f.keys.Revoked
 	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit}
 	if f.keys.AccountJWT, err = claims.Encode(f.keys.Operator); err != nil {
 		return err
@@ -126,8 +129,11 @@ func (f *Fleet) signAccount() (err error) {
 }
 
 func (f *Fleet) writeAccounts() error {
-	operator, system := jwt.NewOperatorClaims(f.keys.Operator.public()), jwt.NewAccountClaims(f.keys.System.public())
-	operator.Name, operator.SystemAccount, system.Name = "jobcar", system.Subject, "SYS"
+	operator := jwt.NewOperatorClaims(f.keys.Operator.public())
+	system := jwt.NewAccountClaims(f.keys.System.public())
+	operator.Name = "jobcar"
+	operator.SystemAccount = system.Subject
+	system.Name = "SYS"
 	operatorJWT, err1 := operator.Encode(f.keys.Operator)
 	systemJWT, err2 := system.Encode(f.keys.Operator)
 	if err := cmp.Or(err1, err2, f.signAccount()); err != nil {

@@ -77,7 +77,8 @@ func (h *Hook) await(ctx context.Context, aside bool, ready func(context.Context
 		case done || err != nil:
 			return err
 		}
-		if wait = heldLook; aside {
+		wait = heldLook
+		if aside {
 			wait = asideLook
 		}
 	}

@@ -40,7 +40,8 @@ func (h *Hook) inboxParams() codec.InboxParams {
 
 func (h *Hook) peek(ctx context.Context, wait time.Duration) (*codec.Batch, error) {
 	p := h.inboxParams()
-	p.Peek, p.WaitMS = true, wait.Milliseconds()
+	p.Peek = true
+	p.WaitMS = wait.Milliseconds()
 	return h.sidecar.Inbox(ctx, p, nil)
 }
 

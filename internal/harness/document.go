@@ -37,7 +37,8 @@ func parseDocument(text []byte) (d *document, err error) {
 	if d.root, err = hujson.Parse(text); err != nil {
 		return nil, err
 	}
-	if d.top, _ = d.root.Value.(*hujson.Object); d.top == nil {
+	d.top, _ = d.root.Value.(*hujson.Object)
+	if d.top == nil {
 		return nil, errors.New("it is not a JSON object")
 	}
 	if len(d.top.Members) > 0 {
@@ -45,7 +46,8 @@ func parseDocument(text []byte) (d *document, err error) {
 		if at := strings.LastIndexByte(lead, '\n'); at >= 0 {
 			d.indent = lead[at+1:]
 		} else {
-			d.newline, d.indent = "", ""
+			d.newline = ""
+			d.indent = ""
 		}
 	}
 	return d, nil
@@ -129,7 +131,8 @@ func (d *document) push(in *hujson.Array, depth int, v any) {
 // Space after a last item would be written as a comma, so value says where it is.
 func prune[T any](items *[]T, value func(*T) *hujson.Value, unwanted func(T) bool) (emptied bool) {
 	before := len(*items)
-	if *items = slices.DeleteFunc(*items, unwanted); len(*items) > 0 {
+	*items = slices.DeleteFunc(*items, unwanted)
+	if len(*items) > 0 {
 		value(&(*items)[len(*items)-1]).AfterExtra = nil
 	}
 	return before > 0 && len(*items) == 0

@@ -116,7 +116,8 @@ func (h *Hook) read(input []byte) error {
 	switch {
 	case h.Agent == "":
 	case h.Harness == Codex: // a subagent is a thread, and its tool calls name only that
-		h.ID, h.Agent = h.Agent, ""
+		h.ID = h.Agent
+		h.Agent = ""
 	case h.Harness == Claude:
 		h.Transcript = filepath.Join(strings.TrimSuffix(h.Transcript, ".jsonl"), "subagents", "agent-"+h.Agent+".jsonl")
 	}

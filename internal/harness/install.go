@@ -82,9 +82,11 @@ func (h Harness) plan(s Scope, edit func(editor, []byte) ([]byte, error)) (plan 
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, codec.InvalidArgument.Errorf("%v; nothing was changed", err)
 		}
-		change, exists := Change{Path: p.path, Action: "update"}, err == nil
+		change := Change{Path: p.path, Action: "update"}
+		exists := err == nil
 		old, marked := bytes.CutPrefix(file, byteOrderMark)
-		switch change.text, err = edit(p.editor, old); {
+		change.text, err = edit(p.editor, old)
+		switch {
 		case err != nil:
 			return nil, codec.InvalidArgument.Errorf("%s: %v; nothing was changed", p.path, err)
 		case bytes.Equal(change.text, old):

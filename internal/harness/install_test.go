@@ -83,7 +83,8 @@ func TestWhatCannotBeEditedIsRefused(t *testing.T) {
 }
 
 func TestCodexMayAddToItsFile(t *testing.T) {
-	e, ok := editors["toml"], must(t)
+	e := editors["toml"]
+	ok := must(t)
 	const theirs = "# trusted\n[projects.a]\nb = 1\n"
 	text := append(ok(e.add(nil, here)), "[mcp_servers.jobcar.tools.job_start]\napproval_mode = 'approve'\n"+theirs...)
 	if text = ok(e.add(text, moved)); !bytes.Contains(text, []byte("approval_mode")) {
@@ -112,7 +113,8 @@ func TestEveryAdapterComesAndGoes(t *testing.T) {
 	}
 	for _, name := range Names() {
 		for _, user := range []bool{false, true} {
-			h, s := Harness(name), Scope{user, t.TempDir()}
+			h := Harness(name)
+			s := Scope{user, t.TempDir()}
 			apply(t, s)(h.Install(s, moved))
 			if _, err := h.Check(s); !h.Present(s) || err == nil || !strings.Contains(err.Error(), "no such file") {
 				t.Errorf("%s with a missing program: %v", h, err)
@@ -142,8 +144,10 @@ func TestOneHarnessLeavesAnothersAdapterAlone(t *testing.T) {
 }
 
 func TestLinksModesAndMarksStay(t *testing.T) {
-	s, ok := Scope{Dir: t.TempDir()}, must(t)
-	link, target := filepath.Join(s.Dir, ".mcp.json"), filepath.Join(s.Dir, "dotfile")
+	s := Scope{Dir: t.TempDir()}
+	ok := must(t)
+	link := filepath.Join(s.Dir, ".mcp.json")
+	target := filepath.Join(s.Dir, "dotfile")
 	for _, original := range []string{"\ufeff{\"a\": 1}", "{}\n"} {
 		_ = os.Remove(link)
 		ok(nil, os.WriteFile(target, []byte(original), 0o640))

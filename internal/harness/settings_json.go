@@ -90,12 +90,16 @@ type hookCommand struct {
 func (e jsonHooks) wanted(c Command) map[string]hookGroup {
 	const week = 7 * 24 * 60 * 60
 	plain := hookCommand{Type: "command", Command: shellescape.QuoteCommand(c) + " hook " + string(e.harness)}
-	held, waiter, talking := plain, plain, plain
+	held := plain
+	waiter := plain
+	talking := plain
 	held.Timeout = int((longestHold + 3*startPatience).Seconds())
-	waiter.Command, waiter.Timeout = plain.Command+wakeFlag, week
+	waiter.Command = plain.Command + wakeFlag
+	waiter.Timeout = week
 	of := func(hooks ...hookCommand) hookGroup { return hookGroup{Hooks: hooks} }
 	if e.harness == Codex {
-		waiter.Async, talking.ContextLimit = true, hookChars // or it cuts a long result short
+		waiter.Async = true
+		talking.ContextLimit = hookChars // or it cuts a long result short
 		return map[string]hookGroup{
 			promptSubmit: of(talking), postToolUse: of(talking), stop: of(plain, waiter), subagentStop: of(held), sessionEnd: of(plain),
 			permissionRequest: {startingTools, []hookCommand{plain}},

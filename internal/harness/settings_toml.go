@@ -37,7 +37,8 @@ func parseTOML(text []byte) (ours *server, rest string, err error) {
 		ours = &server{}
 		_ = toml.Unmarshal(text, ours) // one of another shape is somebody else's
 	}
-	if delete(servers, serverName); len(servers) == 0 {
+	delete(servers, serverName)
+	if len(servers) == 0 {
 		delete(all, serversTable)
 	}
 	return ours, fmt.Sprint(all), nil

@@ -31,7 +31,8 @@ type Shell struct {
 // CallingShell returns nil if no harness ran this process.
 func CallingShell() (*Shell, error) {
 	set := slices.DeleteFunc(ShellVariables(), func(name string) bool { return os.Getenv(name) == "" })
-	switch set = innermost(set); {
+	set = innermost(set)
+	switch {
 	case len(set) == 0:
 		return nil, nil
 	case len(set) == 1:

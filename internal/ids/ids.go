@@ -39,7 +39,8 @@ func NewSeries(prefix string) *Series { return &Series{prefix: prefix} }
 // Next returns an id that was never used before.
 func (s *Series) Next() string {
 	if s.count%seriesLen == 0 {
-		s.origin, s.count = s.prefix+RandomToken(), 0
+		s.origin = s.prefix + RandomToken()
+		s.count = 0
 	}
 	s.count++
 	return s.origin + strconv.FormatUint(s.count, 10)

@@ -3,7 +3,8 @@ package ids
 import "testing"
 
 func TestIDs(t *testing.T) {
-	series, seen := NewSeries(JobPrefix), map[string]bool{}
+	series := NewSeries(JobPrefix)
+	seen := map[string]bool{}
 	for i := range uint64(seriesLen + 2) {
 		id := series.Next()
 		if _, n, _ := Split(id); !IsJob(id) || n != i%seriesLen+1 || seen[id] {

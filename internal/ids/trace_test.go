@@ -11,7 +11,8 @@ func FuzzTraceparent(f *testing.F) {
 		good: true, "01" + good[2:] + "-more": true, good + "-more": false, "ff" + good[2:]: false, strings.ToUpper(good): false, good + "\n": false,
 		"00-" + strings.Repeat("0", 32) + good[35:]: false, good[:36] + strings.Repeat("0", 16) + "-01": false, "": false,
 	} {
-		if f.Add(text); IsTraceparent(text) != want {
+		f.Add(text)
+		if IsTraceparent(text) != want {
 			f.Errorf("IsTraceparent(%q) is not %v", text, want)
 		}
 	}

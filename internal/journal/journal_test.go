@@ -62,14 +62,16 @@ func replay(t *testing.T, path string, file []byte) ([]string, int, error) {
 		t.Fatal(err)
 	}
 	again, after, _, err := reopen(path)
-	if _ = again.file.Close(); err != nil || !slices.Equal(after, append(slices.Clone(payloads), "next")) {
+	_ = again.file.Close()
+	if err != nil || !slices.Equal(after, append(slices.Clone(payloads), "next")) {
 		t.Fatalf("%q became %q, %v", payloads, after, err)
 	}
 	return payloads, skipped, nil
 }
 
 func TestTornWriteLosesOnlyItself(t *testing.T) {
-	file, path := written(t), filepath.Join(t.TempDir(), "journal")
+	file := written(t)
+	path := filepath.Join(t.TempDir(), "journal")
 	for cut := 0; cut <= len(file); cut++ {
 		whole := 0
 		for end := headerSize; whole < len(entries) && end+entryHead+len(entries[whole]) <= cut; whole++ {
@@ -82,7 +84,8 @@ func TestTornWriteLosesOnlyItself(t *testing.T) {
 }
 
 func TestDamageLosesOneEntryAtMost(t *testing.T) {
-	file, path := written(t), filepath.Join(t.TempDir(), "journal")
+	file := written(t)
+	path := filepath.Join(t.TempDir(), "journal")
 	for at := range file {
 		damaged := slices.Clone(file)
 		damaged[at] ^= 0x10
@@ -95,7 +98,8 @@ func TestDamageLosesOneEntryAtMost(t *testing.T) {
 }
 
 func TestFileThatWasNeverSyncedOpens(t *testing.T) {
-	file, path := written(t), filepath.Join(t.TempDir(), "journal")
+	file := written(t)
+	path := filepath.Join(t.TempDir(), "journal")
 	for kept := range headerSize {
 		torn := make([]byte, growth)
 		copy(torn, file[:kept])
@@ -120,7 +124,10 @@ func TestFailedSyncLastsUntilReopen(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _, _ = reader.Close(), writer.Close() }()
+	defer func() {
+		_ = reader.Close()
+		_ = writer.Close()
+	}()
 	file := j.file
 	j.file = writer
 	first := j.Sync()

@@ -32,7 +32,8 @@ func (j *Journal) Replay(apply func(payload []byte) error) (gaps Gaps, err error
 		return gaps, err
 	}
 	j.capacity = int64(len(data))
-	generation, found := [8]byte{}, hasHeader(data)
+	generation := [8]byte{}
+	found := hasHeader(data)
 	if found {
 		generation = [8]byte(data[8:])
 		if err := marshal.CheckVersion(j.file.Name(), int(order.Uint32(data[4:])), version); err != nil {

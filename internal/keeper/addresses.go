@@ -50,10 +50,12 @@ func (a addresses) read(line string) {
 		a.readPorts(line, debugger)
 		return
 	}
-	asURL, asPort := printedAsURL, mentioned
+	asURL := printedAsURL
+	asPort := mentioned
 	// A project's name or a path may have one of those words too, so only a label counts.
 	if label, _, _ := strings.Cut(line, "://"); auxiliaryLine.MatchString(label) {
-		asURL, asPort = auxiliary, auxiliary
+		asURL = auxiliary
+		asPort = auxiliary
 	}
 	for _, text := range printedURL.FindAllString(line, -1) {
 		parsed, err := url.Parse(strings.TrimRight(text, ".,;:!)"))

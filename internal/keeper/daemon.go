@@ -68,7 +68,8 @@ func (d *daemon) run() {
 		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
 	for ; ; d.state.Restarts++ {
 		if d.restartAsked() {
-			d.state.Asked, d.exits = d.asked.Load(), 0
+			d.state.Asked = d.asked.Load()
+			d.exits = 0
 			pace.Reset()
 		}
 		outcome, stopped := d.runProcess()
@@ -96,7 +97,11 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 	d.began, d.process, d.from = time.Now(), proc.ID{}, d.output.size.Load()
 	ready := d.newReadiness()
 	defer func() {
-		d.state.Ready, d.state.Overdue, d.state.Port, d.state.URL, d.state.Detail = false, false, 0, "", ""
+		d.state.Ready = false
+		d.state.Overdue = false
+		d.state.Port = 0
+		d.state.URL = ""
+		d.state.Detail = ""
 	}()
 	d.state.Detail = ""
 	process, err := d.start()
@@ -160,7 +165,8 @@ func (d *daemon) watch(ready *readiness, exited <-chan struct{}, ticks <-chan ti
 			ready.look()
 		case <-steady:
 			looped := d.exits >= loopExits
-			if d.exits = 0; looped && d.state.Ready {
+			d.exits = 0
+			if looped && d.state.Ready {
 				d.note(codec.DaemonReady, codec.Outcome{})
 				d.publish()
 			}
@@ -172,12 +178,15 @@ func (d *daemon) watch(ready *readiness, exited <-chan struct{}, ticks <-chan ti
 // pause waits to start the next process.
 func (d *daemon) pause(after codec.Outcome, pause time.Duration) (stopped bool) {
 	next := fmt.Sprintf("it will be started again in %s", pause)
-	if after.Detail = joinNotes(after.Detail, next); d.exits == loopExits-1 {
+	after.Detail = joinNotes(after.Detail, next)
+	if d.exits == loopExits-1 {
 		after.Detail += fmt.Sprintf("; it keeps exiting, so nothing more is reported until it has stayed up for %.0f minutes", steadyAfter.Minutes())
 	}
 	d.note(codec.DaemonRestarting, after)
 	d.exits++
-	d.process, d.state.Detail, d.state.Answered = proc.ID{}, "its process has exited; "+next, d.state.Asked
+	d.process = proc.ID{}
+	d.state.Detail = "its process has exited; " + next
+	d.state.Answered = d.state.Asked
 	d.publish()
 	for over := time.After(pause); !d.restartAsked(); {
 		select {
@@ -218,12 +227,14 @@ func (d *daemon) publish() {
 }
 
 func (d *daemon) end(outcome codec.Outcome) {
-	d.state.Answered, d.state.Detail = d.state.Asked, ""
+	d.state.Answered = d.state.Asked
+	d.state.Detail = ""
 	if outcome.Cause == codec.Stopped { // which overrules a restart that was asked for before
 		d.state.Answered = max(d.state.Asked, d.asked.Load())
 	}
 	report := d.describe()
-	report.Outcome, report.FinishedAt = &outcome, time.Now().UnixMilli()
+	report.Outcome = &outcome
+	report.FinishedAt = time.Now().UnixMilli()
 	d.keeper.record(d.job, report)
 	d.changes.Notify()
 }

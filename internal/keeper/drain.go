@@ -50,7 +50,8 @@ func (d *drain) resume(w *ring.Writer) {
 
 // open begins to drain a pipe, and calls done at its end. One before must have been closed.
 func (d *drain) open(pipe *os.File, done func()) {
-	d.pipe, d.ended = pipe, false
+	d.pipe = pipe
+	d.ended = false
 	d.raw, _ = pipe.SyscallConn() // fails only for a nil file
 	finished := make(chan struct{})
 	d.finished = finished
@@ -80,7 +81,8 @@ func (d *drain) awaitEnd() (ended bool) {
 	}
 	const step = 100 * time.Millisecond
 	began := time.Now()
-	size, grewAt := d.size.Load(), began
+	size := d.size.Load()
+	grewAt := began
 	for time.Since(grewAt) < quietPatience && time.Since(began) < totalPatience {
 		select {
 		case <-d.finished:
@@ -88,7 +90,8 @@ func (d *drain) awaitEnd() (ended bool) {
 		case <-time.After(step):
 		}
 		if now := d.size.Load(); now != size {
-			size, grewAt = now, time.Now()
+			size = now
+			grewAt = time.Now()
 		}
 	}
 	return d.flush()
@@ -98,7 +101,8 @@ func (d *drain) awaitEnd() (ended bool) {
 func (d *drain) expect(pattern *regexp.Regexp) <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.awaited, d.found = &screen.Matcher{Pattern: pattern}, make(chan struct{})
+	d.awaited = &screen.Matcher{Pattern: pattern}
+	d.found = make(chan struct{})
 	return d.found
 }
 
@@ -151,9 +155,11 @@ func (d *drain) pump(fd uintptr) (empty, ended bool) {
 
 func (d *drain) store(p []byte) {
 	if n, err := d.ring.Write(p); err != nil {
-		d.dropped, d.failure = d.dropped+int64(len(p)-n), err
+		d.dropped = d.dropped + int64(len(p)-n)
+		d.failure = err
 	}
-	if d.size.Store(d.ring.Size()); d.awaited != nil {
+	d.size.Store(d.ring.Size())
+	if d.awaited != nil {
 		if _, _, found := d.awaited.Find(p); found {
 			close(d.found)
 			d.awaited = nil

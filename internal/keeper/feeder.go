@@ -43,7 +43,8 @@ func (f *feeder) run(script *os.File) {
 		<-f.more
 		f.mu.Lock()
 		data := f.queue
-		f.queue, last = nil, f.closed
+		f.queue = nil
+		last = f.closed
 		f.mu.Unlock()
 		_, err = f.file.Write(data)
 		f.mu.Lock()
@@ -82,11 +83,15 @@ func (f *feeder) add(data []byte, eof bool) error {
 		// Ctrl-D means the end only at the start of a line. Elsewhere it sends the line.
 		const ctrlD = 4
 		f.line = 0
-		if data = append(data, ctrlD); f.midLine {
-			data, f.midLine = append(data, ctrlD), false
+		data = append(data, ctrlD)
+		if f.midLine {
+			data = append(data, ctrlD)
+			f.midLine = false
 		}
 	}
-	f.queue, f.unread, f.closed = append(f.queue, data...), f.unread+len(data), eof && !f.terminal
+	f.queue = append(f.queue, data...)
+	f.unread += len(data)
+	f.closed = eof && !f.terminal
 	f.more.Notify()
 	return nil
 }
@@ -94,7 +99,8 @@ func (f *feeder) add(data []byte, eof bool) error {
 func (f *feeder) refuse() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.closed, f.queue = true, nil
+	f.closed = true
+	f.queue = nil
 	f.more.Notify()
 }
 

@@ -34,7 +34,8 @@ func (l *inputLog) add(key inputKey, offset int64) {
 // input carries out in, once for each key, and never waits for the job. The
 // caller holds the lock.
 func (k *keeper) input(in Input) (a answer) {
-	key, j := inputKey{in.ID, in.Key}, k.jobs[in.ID]
+	key := inputKey{in.ID, in.Key}
+	j := k.jobs[in.ID]
 	offset, repeat := k.inputs.find(key)
 	var err error
 	switch {
@@ -47,7 +48,8 @@ func (k *keeper) input(in Input) (a answer) {
 			k.inputs.add(key, offset)
 		}
 	}
-	if a.Offset = offset; err != nil {
+	a.Offset = offset
+	if err != nil {
 		a.Error = codec.AsError(err)
 	}
 	return a
@@ -56,7 +58,8 @@ func (k *keeper) input(in Input) (a answer) {
 func (j *job) beginInput(streams stdio) {
 	j.keeper.mu.Lock()
 	defer j.keeper.mu.Unlock()
-	if j.feeder = startFeeder(streams.feed, streams.script, j.spawn.PTY); j.spawn.PTY {
+	j.feeder = startFeeder(streams.feed, streams.script, j.spawn.PTY)
+	if j.spawn.PTY {
 		_ = resize(streams.feed, j.window) // a terminal without a size still works
 	}
 }
@@ -76,7 +79,8 @@ func (j *job) take(in Input) error {
 		if j.feeder == nil {
 			return codec.InvalidArgument.Errorf("its stdin has been closed")
 		}
-		if j.window = cmp.Or(in.Window, j.window); in.Window != (Window{}) {
+		j.window = cmp.Or(in.Window, j.window)
+		if in.Window != (Window{}) {
 			before := j.output.size.Load()
 			if err := resize(j.feeder.file, in.Window); err != nil {
 				return err

@@ -53,7 +53,8 @@ func (j *job) run() {
 	report := Report{ID: j.spawn.ID, StartedAt: began.UnixMilli()}
 	process, err := j.start()
 	if err != nil {
-		report.Outcome, report.Silent = &codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}, true
+		report.Outcome = &codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}
+		report.Silent = true
 	} else {
 		fault.At(fault.KeeperSpawned)
 		report.Process = process.ID
@@ -108,7 +109,8 @@ func (j *job) processes(root proc.ID) proc.Job {
 // rest of its tree as well. The time of that end is by the wall clock, which
 // unlike Go's durations goes on while the machine sleeps.
 func (j *job) await(process child, started Report, began time.Time) (_ *codec.Outcome, finishedAt int64) {
-	reaped, ended := make(chan struct{}), make(chan codec.Outcome, 1)
+	reaped := make(chan struct{})
+	ended := make(chan codec.Outcome, 1)
 	go func() {
 		select {
 		case cause := <-j.stops:
@@ -132,7 +134,8 @@ func (j *job) await(process child, started Report, began time.Time) (_ *codec.Ou
 	if imposed.Cause == "" {
 		imposed.Detail = j.leftovers(process.ID, held, began)
 	}
-	outcome.Cause, outcome.Detail = cmp.Or(imposed.Cause, outcome.Cause), joinNotes(imposed.Detail, j.output.loss())
+	outcome.Cause = cmp.Or(imposed.Cause, outcome.Cause)
+	outcome.Detail = joinNotes(imposed.Detail, j.output.loss())
 	return &outcome, finishedAt
 }
 

@@ -103,9 +103,11 @@ func (k *keeper) supervise(ctx context.Context) {
 			return
 		}
 		// A sidecar that cannot start, or dies at once, is tried ever more slowly.
-		changed, pause := k.changed, (<-chan time.Time)(nil)
+		changed := k.changed
+		pause := (<-chan time.Time)(nil)
 		if revival != nil {
-			changed, pause = nil, time.After(pace.NextBackOff())
+			changed = nil
+			pause = time.After(pace.NextBackOff())
 		} else {
 			pace.Reset()
 		}
@@ -179,7 +181,8 @@ func (k *keeper) obey(conn *wire.Conn) {
 		parting = o.Parting
 	}
 	k.mu.Lock()
-	k.sidecar, k.parting = nil, parting
+	k.sidecar = nil
+	k.parting = parting
 	if parting != "" && k.revival != nil && !k.revival.AtOnce {
 		k.revival = nil // whoever ran it in the foreground has ended it on purpose
 	}
@@ -200,7 +203,9 @@ func (k *keeper) attach(conn *wire.Conn, hello attach) {
 	for _, report := range k.ends.reports {
 		snapshot.Jobs = append(snapshot.Jobs, report)
 	}
-	k.sidecar, k.revival, k.news = conn, hello.Revival, false
+	k.sidecar = conn
+	k.revival = hello.Revival
+	k.news = false
 	k.notify()
 	// Sent under the lock, so that no later report can overtake it.
 	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: marshal.Pack(snapshot)})
@@ -218,7 +223,8 @@ func (k *keeper) carryOut(o order, from *wire.Conn) {
 	k.ends.collect(o.Collected)
 	if o.Spawn != nil {
 		j := newJob(k, *o.Spawn)
-		if k.jobs[o.Spawn.ID] = j; o.Spawn.Daemon == nil {
+		k.jobs[o.Spawn.ID] = j
+		if o.Spawn.Daemon == nil {
 			go j.run()
 		} else {
 			k.ends.collect([]string{o.Spawn.ID}) // that of its last life
@@ -291,7 +297,8 @@ func (k *keeper) tell(kind string, body []byte) {
 func (k *keeper) countDrain(change int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.drains += change; k.sidecar == nil {
+	k.drains += change
+	if k.sidecar == nil {
 		k.notify()
 	}
 }

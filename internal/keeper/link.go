@@ -143,7 +143,8 @@ func (l *Link) Close() {
 
 func (l *Link) send(o order) {
 	l.mu.Lock()
-	o.Collected, l.collected = l.collected, nil
+	o.Collected = l.collected
+	l.collected = nil
 	l.mu.Unlock()
 	_ = l.conn.Send(wire.Frame{Kind: kindOrder, Body: marshal.Pack(o)})
 }

@@ -40,8 +40,11 @@ func (d *daemon) newReadiness() *readiness {
 
 // look brings the state up to date, and sets the time of the next look.
 func (r *readiness) look() {
-	s, was, age := &r.state, r.state, time.Since(r.began)
-	timeout, answered := protocol.Millis(r.spec.ReadyTimeoutMS), r.state.Answered == r.state.Asked
+	s := &r.state
+	was := r.state
+	age := time.Since(r.began)
+	timeout := protocol.Millis(r.spec.ReadyTimeoutMS)
+	answered := r.state.Answered == r.state.Asked
 	if !r.sure && r.logged == nil {
 		r.findPort()
 	}
@@ -49,12 +52,14 @@ func (r *readiness) look() {
 	s.Overdue = !s.Ready && age >= timeout
 	switch {
 	case s.Ready && (!was.Ready || was.URL != "" && s.URL != was.URL):
-		if s.Detail = ""; answered {
+		s.Detail = ""
+		if answered {
 			r.note(codec.DaemonReady, codec.Outcome{})
 		}
 	case s.Overdue && !was.Overdue:
 		// One that was not said to listen or to log may be a watcher, and in order.
-		if s.Detail = r.lack(); answered && (r.spec.Port != 0 || r.spec.ReadyLog != "") {
+		s.Detail = r.lack()
+		if answered && (r.spec.Port != 0 || r.spec.ReadyLog != "") {
 			r.note(codec.DaemonNotReady, codec.Outcome{Detail: s.Detail})
 		}
 	}
@@ -82,7 +87,8 @@ func (r *readiness) schedule(age, timeout time.Duration) {
 	if !r.state.Ready && !r.state.Overdue {
 		waits = append(waits, timeout-age)
 	}
-	if r.next = nil; len(waits) > 0 {
+	r.next = nil
+	if len(waits) > 0 {
 		r.next = time.After(slices.Min(waits))
 	}
 }

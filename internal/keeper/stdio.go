@@ -46,7 +46,8 @@ func openStdio(s *Spawn) (streams stdio, err error) {
 	if streams.drained, streams.out, err = os.Pipe(); err == nil && s.OpenStdin {
 		streams.in, streams.feed, err = os.Pipe()
 	} else {
-		streams.in, streams.script = streams.script, nil
+		streams.in = streams.script
+		streams.script = nil
 	}
 	return streams, err
 }
@@ -59,7 +60,8 @@ func (s *stdio) openTerminal() error {
 		return err
 	}
 	defer func() { _ = master.Close() }()
-	s.in, s.out = slave, slave
+	s.in = slave
+	s.out = slave
 	fd := master.Fd()
 	for _, end := range []**os.File{&s.feed, &s.drained} {
 		copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
@@ -68,7 +70,8 @@ func (s *stdio) openTerminal() error {
 		}
 		// Only a descriptor that is non-blocking by now goes into Go's poller.
 		err = unix.SetNonblock(copied, true)
-		if *end = os.NewFile(uintptr(copied), "terminal"); err != nil {
+		*end = os.NewFile(uintptr(copied), "terminal")
+		if err != nil {
 			return err
 		}
 	}

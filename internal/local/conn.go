@@ -65,7 +65,8 @@ func (c *Conn) receive() {
 	defer func() { _ = c.wire.Close() }()
 	for {
 		frame, err := c.wire.Receive()
-		if c.err = ErrLost; err != nil {
+		c.err = ErrLost
+		if err != nil {
 			return
 		} else if c.err = ErrDown; frame.Kind == KindDown {
 			return

@@ -91,7 +91,8 @@ func shapeOf(c byte) (shape, bool) {
 // CheckJSONDepth refuses JSON that nests deeper than maxDepth. It leaves syntax
 // to the decoder.
 func CheckJSONDepth(body []byte, maxDepth int) error {
-	depth, inString := 0, false
+	depth := 0
+	inString := false
 	for i := 0; i < len(body); i++ {
 		switch c := body[i]; {
 		case c == '\\' && inString:
@@ -100,7 +101,8 @@ func CheckJSONDepth(body []byte, maxDepth int) error {
 			inString = !inString
 		case inString:
 		case c == '[' || c == '{':
-			if depth++; depth > maxDepth {
+			depth++
+			if depth > maxDepth {
 				return tooDeep(maxDepth)
 			}
 		case c == ']' || c == '}':

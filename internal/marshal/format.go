@@ -42,7 +42,8 @@ func Detect(body []byte) Format {
 // failure is a bug, and panics.
 func (f Format) Encode(v any) []byte {
 	buf := drafts.Get().(*bytes.Buffer)
-	if f.EncodeInto(buf, v); buf.Cap() > maxDraft {
+	f.EncodeInto(buf, v)
+	if buf.Cap() > maxDraft {
 		return buf.Bytes()
 	}
 	defer drafts.Put(buf)

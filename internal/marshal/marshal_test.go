@@ -11,7 +11,8 @@ func TestDepthLimitIsExact(t *testing.T) {
 	var nested any = `"[{`
 	for depth := 1; depth <= MaxDepth+1; depth++ {
 		nested = map[string]any{"a": nested}
-		packed, text := checkPacked(Pack(nested), MaxDepth), CheckJSONDepth(JSON.Encode(nested), MaxDepth)
+		packed := checkPacked(Pack(nested), MaxDepth)
+		text := CheckJSONDepth(JSON.Encode(nested), MaxDepth)
 		if tooDeep := depth > MaxDepth; tooDeep != (packed != nil) || tooDeep != (text != nil) {
 			t.Errorf("depth %d: %v, %v", depth, packed, text)
 		}

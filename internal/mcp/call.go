@@ -239,7 +239,8 @@ func (c *call) answer(ctx context.Context, r reply) error {
 		if len(result.Content) > 1 && c.dropsContent() {
 			result.StructuredContent = nil // the text blocks say the same
 		}
-		if c.results <- result; !offers {
+		c.results <- result
+		if !offers {
 			return nil
 		}
 		return c.received()

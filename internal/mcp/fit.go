@@ -19,7 +19,8 @@ const (
 // never drops a result, which no other call would bring. The note says what was cut.
 func fit(fields map[string]any, cfg Config) (fitted map[string]any, note string) {
 	size := func(limit int) int { return len(marshal.JSON.Encode(shorten(fields, limit))) }
-	room, limit := cfg.MaxChars-noteChars, math.MaxInt
+	room := cfg.MaxChars - noteChars
+	limit := math.MaxInt
 	if size(limit) > room {
 		if size(leastChars) > room {
 			note = cutList(fields, cfg, func() bool { return size(leastChars) <= room })
@@ -42,7 +43,8 @@ func cutList(fields map[string]any, cfg Config, fits func() bool) (note string) 
 			fields[name] = list[:n+2]
 			return !fits()
 		})
-		fields[name], note = list[:kept], fmt.Sprintf(" Only %d of the %s fit; ", kept, name)
+		fields[name] = list[:kept]
+		note = fmt.Sprintf(" Only %d of the %s fit; ", kept, name)
 		offset, paged := fields["offset"].(json.Number)
 		if !paged {
 			return note + cfg.ToolPrefix + "job_list has them all."

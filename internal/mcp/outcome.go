@@ -75,7 +75,9 @@ func (t *outcomes) Read(ctx context.Context) (jsonrpc.Message, error) {
 		}
 		if request.IsCall() && t.open[request.ID] == nil {
 			o := &outcome{id: request.ID, call: &sdk.RequestExtra{}, known: make(chan struct{})}
-			request.Extra, t.open[o.id], t.byCall[o.call] = o.call, o, o
+			request.Extra = o.call
+			t.open[o.id] = o
+			t.byCall[o.call] = o
 		}
 	}
 	return message, err
@@ -131,7 +133,8 @@ func (t *outcomes) of(call *sdk.RequestExtra) (await func() error) {
 	t.mu.Unlock()
 	return func() error {
 		if o != nil { // else it was cancelled before its handler began
-			if <-o.known; o.received {
+			<-o.known
+			if o.received {
 				return nil
 			}
 		}

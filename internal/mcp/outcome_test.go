@@ -37,7 +37,8 @@ func TestOutcomes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				conn, transport := &scripted{}, newOutcomes(nil)
+				conn := &scripted{}
+				transport := newOutcomes(nil)
 				transport.Connection = conn
 				read := func(text string) *jsonrpc.Request {
 					conn.next, _ = jsonrpc.DecodeMessage([]byte(`{"jsonrpc":"2.0",` + text + `}`))

@@ -44,8 +44,10 @@ func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
 	decoder := json.NewDecoder(bytes.NewReader(marshal.JSON.Encode(r.body)))
 	decoder.UseNumber()
 	_ = decoder.Decode(&fields) // it was just encoded
-	if delete(fields, messageField); r.withheld {
-		fields["results"], r.note = []any{}, "What is ready comes to you as a message."
+	delete(fields, messageField)
+	if r.withheld {
+		fields["results"] = []any{}
+		r.note = "What is ready comes to you as a message."
 		maps.DeleteFunc(fields, func(name string, _ any) bool {
 			return name == "messages" || name == "delivery_id" || name == "redelivered"
 		})
@@ -71,10 +73,12 @@ func (r *reply) detach(cfg Config) {
 	room := maxImageBytes
 	show := func(images []codec.Image) {
 		for i, image := range images {
-			if images[i].Data = nil; len(image.Data) > room {
+			images[i].Data = nil
+			if len(image.Data) > room {
 				r.note += fmt.Sprintf(" %sread shows the image %s.", cfg.ToolPrefix, image.DataURI)
 			} else if len(image.Data) > 0 {
-				r.images, room = append(r.images, image), room-len(image.Data)
+				r.images = append(r.images, image)
+				room -= len(image.Data)
 			}
 		}
 	}

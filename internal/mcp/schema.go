@@ -54,17 +54,22 @@ func paramSchema(p protocol.Param) *jsonschema.Schema {
 	case p.Type == reflect.TypeFor[codec.RawJSON]():
 		s.Type = "object"
 	case kind == reflect.Map:
-		s.Type, s.AdditionalProperties = "object", text
+		s.Type = "object"
+		s.AdditionalProperties = text
 	case kind == reflect.Slice:
-		s.Type, s.Items = "array", text
+		s.Type = "array"
+		s.Items = text
 	case kind == reflect.Bool:
 		s.Type = "boolean"
 	case kind != reflect.String:
-		s.Type, s.Default = "integer", json.RawMessage(p.Default)
+		s.Type = "integer"
+		s.Default = json.RawMessage(p.Default)
 	case p.File:
-		s.Type, s.Description = "string", help+" (the text itself, not a path)"
+		s.Type = "string"
+		s.Description = help + " (the text itself, not a path)"
 	default:
-		if s.Type = "string"; p.Default != "" {
+		s.Type = "string"
+		if p.Default != "" {
 			s.Default = marshal.JSON.Encode(p.Default)
 		}
 	}
@@ -104,7 +109,8 @@ func loosen(s *jsonschema.Schema) {
 	if s == nil {
 		return
 	}
-	if s.Required = nil; s.Properties != nil {
+	s.Required = nil
+	if s.Properties != nil {
 		s.AdditionalProperties = nil
 	}
 	loosen(s.Items)

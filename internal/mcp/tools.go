@@ -84,7 +84,8 @@ func (t tool) choose(args arguments) (action, error) {
 		return t.actions[0], nil
 	}
 	at := slices.Index(t.ops(), strings.ToLower(strings.TrimSpace(args.text(opParam))))
-	if delete(args, opParam); at < 0 {
+	delete(args, opParam)
+	if at < 0 {
 		return action{}, codec.InvalidArgument.Errorf("%s must be one of %s", opParam, strings.Join(t.ops(), ", "))
 	}
 	return t.actions[at], nil

@@ -57,7 +57,8 @@ func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, passed u
 		if m == nil {
 			return claim, passed, err
 		} else if m.Genuine() {
-			claim.By, claim.At = subjects.Last(m.Subject), m.Time
+			claim.By = subjects.Last(m.Subject)
+			claim.At = m.Time
 			return claim, passed, marshal.UnpackVersioned(m.Subject, version, m.Data, &claim)
 		}
 		passed = m.Sequence
@@ -80,7 +81,8 @@ func Name(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Durat
 
 // TryClaim makes a claim, to be kept for keep, and returns the one that counts: the first.
 func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
-	claim.Version, claim.At = version, time.Now()
+	claim.Version = version
+	claim.At = time.Now()
 	for passed := uint64(0); ; {
 		_, err := b.Store(ctx, bus.Write{
 			Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: marshal.Pack(claim), Keep: keep, After: &passed, Among: job.claims(),

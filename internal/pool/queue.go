@@ -122,6 +122,7 @@ func (q *Queue) Next(ctx context.Context) (p Message, err error) {
 	}
 	p.bus = q.bus
 	id := ids.JobFromKey(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
-	p.Job, p.QueuedAt = Job{Pool: q.name, Caller: subjects.CallerOf(p.Subject()), ID: id}, meta.Timestamp
+	p.Job = Job{Pool: q.name, Caller: subjects.CallerOf(p.Subject()), ID: id}
+	p.QueuedAt = meta.Timestamp
 	return p, nil
 }

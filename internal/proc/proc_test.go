@@ -21,7 +21,8 @@ import (
 func start(t *testing.T, job, script string, pids int) (root ID, printed []ID) {
 	t.Helper()
 	cmd := exec.Command("/bin/sh", "-c", script)
-	cmd.Env, cmd.SysProcAttr = append(cmd.Environ(), JobVariable+"="+job), &syscall.SysProcAttr{Setsid: true}
+	cmd.Env = append(cmd.Environ(), JobVariable+"="+job)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	stdout, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -79,7 +80,8 @@ func TestEndedTreeRunsNoFurtherCommand(t *testing.T) {
 		"deaf to SIGTERM": "(trap '' TERM; " + sleeper + "; : >>$NEXT) & ",
 	} {
 		t.Run(name, func(t *testing.T) {
-			job, next := codec.RandomToken(), filepath.Join(t.TempDir(), "next")
+			job := codec.RandomToken()
+			next := filepath.Join(t.TempDir(), "next")
 			t.Setenv("NEXT", next)
 			root, _ := start(t, job, strings.Repeat(step, copies)+"wait", copies)
 			if left := EndTree(t.Context(), Job{ID: job, Root: root}, 200*time.Millisecond); left != 0 {

@@ -43,7 +43,8 @@ func (t *Tree) End(ctx context.Context, grace time.Duration) (survivors int) {
 	polite, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
 	err := Until(polite, func() bool {
-		first, live := len(warned) == 0, t.survey()
+		first := len(warned) == 0
+		live := t.survey()
 		var wrappers map[int]bool
 		if t.job.Confined { // elsewhere, a server that overwrites its environment would pass for one
 			wrappers = t.job.wrappers(live)
@@ -134,7 +135,8 @@ func (t *Tree) Members() (members []ID) {
 
 // survey returns the live members, by pid.
 func (t *Tree) survey() map[int]info {
-	all, found := freshTable(), map[int]info{}
+	all := freshTable()
+	found := map[int]info{}
 	for grew := true; grew; {
 		grew = false
 		for _, p := range all {
@@ -143,7 +145,9 @@ func (t *Tree) survey() map[int]info {
 			if known || p.service || !child && !t.members[p.ID] && !t.groups[p.group] && !t.job.marks(p) {
 				continue
 			}
-			found[p.PID], t.members[p.ID], grew = p, true, true
+			found[p.PID] = p
+			t.members[p.ID] = true
+			grew = true
 			// A group's number is a pid and can be reused like one, so only a
 			// sure member vouches for it.
 			if p.group == p.PID || p.group == t.job.Root.PID {

@@ -28,7 +28,8 @@ func init() {
 		return
 	}
 	var s codec.ProcessState
-	argv, env := os.Args[3:], os.Environ()
+	argv := os.Args[3:]
+	env := os.Environ()
 	err := json.Unmarshal([]byte(os.Args[2]), &s)
 	if err == nil {
 		takeOn(&s)

@@ -44,7 +44,8 @@ func (h header) transfer(do func([]byte, int64) (int, error), p []byte, at int64
 		if _, err := do(p[:n], headerSize+at%span); err != nil {
 			return err
 		}
-		p, at = p[n:], at+n
+		p = p[n:]
+		at += n
 	}
 	return nil
 }
@@ -97,7 +98,8 @@ func (w *Writer) Write(p []byte) (n int, err error) {
 		if _, err := w.file.WriteAt(order.AppendUint32(head, crc32.ChecksumIEEE(head)), 0); err != nil {
 			return n, err
 		}
-		w.size, n = size, n+len(piece)
+		w.size = size
+		n += len(piece)
 	}
 	return n, nil
 }

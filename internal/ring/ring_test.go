@@ -20,10 +20,12 @@ func stream(offset int64, n int) []byte {
 
 func TestReadsWhatWasWritten(t *testing.T) {
 	const capacity = 100_000
-	random, path := rand.New(rand.NewPCG(4, 4)), filepath.Join(t.TempDir(), "ring")
+	random := rand.New(rand.NewPCG(4, 4))
+	path := filepath.Join(t.TempDir(), "ring")
 	w := NewWriter(path, capacity)
 	for range 100 {
-		offset, limit := random.Int64N(w.Size()+10), random.Int64N(2*capacity)
+		offset := random.Int64N(w.Size() + 10)
+		limit := random.Int64N(2 * capacity)
 		earliest := max(0, w.Size()-capacity)
 		from := min(max(offset, earliest), w.Size())
 		want := stream(from, int(min(limit, w.Size()-from)))
@@ -42,7 +44,8 @@ func TestReadsWhatWasWritten(t *testing.T) {
 
 func TestReaderNeverSeesOverwrittenBytes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "ring")
-	w, done := NewWriter(path, 1<<20), make(chan error)
+	w := NewWriter(path, 1<<20)
+	done := make(chan error)
 	go func() {
 		var err error
 		for piece := stream(0, 251*1000); err == nil && w.Size() < 1<<30; {

@@ -56,7 +56,8 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Repor
 	if err = cmp.Or(err, failed); err != nil {
 		r.cfg.Log.Error("cannot record a daemon's state", "daemon", report.ID, "error", err)
 	}
-	a.phase, a.answered = running, report.Daemon.Answered
+	a.phase = running
+	a.answered = report.Daemon.Answered
 	a.markStarted()
 	a.wakeReaders()
 	r.toSync.Notify()
@@ -74,7 +75,10 @@ func applyDaemon(rec *store.Record, report keeper.Report, noticed int) {
 	state := codec.OrZero(report.Daemon)
 	d.Ready, d.Port, d.URL, d.Detail, d.Noticed = state.Ready, state.Port, state.URL, state.Detail, max(d.Noticed, noticed)
 	if report.Daemon != nil { // else its keeper is gone
-		rec.Process, rec.StartedAt, d.Restarts, d.Answered = report.Process, report.StartedAt, state.Restarts, state.Answered
+		rec.Process = report.Process
+		rec.StartedAt = report.StartedAt
+		d.Restarts = state.Restarts
+		d.Answered = state.Answered
 	}
 }
 
@@ -86,7 +90,9 @@ func (r *Runner) endDaemon(rec *store.Record, report keeper.Report) {
 	if rec.Status == codec.Cancelled {
 		keep = r.cfg.Settings.Retention
 	}
-	rec.Stage, rec.ConsumedAt, rec.ExpiresAt = store.Handed, now(), r.expireIn(max(keep, leastRetention))
+	rec.Stage = store.Handed
+	rec.ConsumedAt = now()
+	rec.ExpiresAt = r.expireIn(max(keep, leastRetention))
 }
 
 // Answer returns a daemon once its latest start is ready, has exited, or has
@@ -118,7 +124,8 @@ func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string,
 	}
 	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
 		if d := rec.EditDaemon(); call == "" || d.Call != call {
-			d.Asked, d.Call = d.Asked+1, call
+			d.Asked++
+			d.Call = call
 			if len(sandbox) > 0 {
 				rec.Sandbox = sandbox
 			}
@@ -130,7 +137,8 @@ func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string,
 		argv := newShellRun(&rec).argv
 		r.spawn(func() { link.Restart(id, asked, argv) })
 	}
-	if r.mu.Unlock(); err != nil {
+	r.mu.Unlock()
+	if err != nil {
 		return rec, err
 	}
 	if rec, err = r.Answer(ctx, id); err != nil || !rec.Status.Ended() || rec.Daemon.Answered >= asked {
@@ -155,7 +163,8 @@ func (r *Runner) revive(ctx context.Context, id string, env Inherited) error {
 	if err != nil {
 		return err
 	}
-	if err = r.checkDaemons(); r.refusing {
+	err = r.checkDaemons()
+	if r.refusing {
 		err = errLeaving
 	}
 	if err != nil || r.active[id] != nil { // another call has just done it
@@ -164,15 +173,26 @@ func (r *Runner) revive(ctx context.Context, id string, env Inherited) error {
 	}
 	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
 		d := rec.EditDaemon()
-		d.Life, d.Noticed, d.Restarts = codec.RandomToken(), 0, d.Restarts+1
-		rec.Status, rec.Keeper, rec.Outcome, rec.Process.PID, rec.StartedAt, rec.FinishedAt = codec.PortDetecting, link.Instance, nil, 0, 0, 0
-		rec.Stage, rec.ConsumedAt, rec.ExpiresAt, rec.Long = store.Unpublished, 0, 0, false
+		d.Life = codec.RandomToken()
+		d.Noticed = 0
+		d.Restarts++
+		rec.Status = codec.PortDetecting
+		rec.Keeper = link.Instance
+		rec.Outcome = nil
+		rec.Process.PID = 0
+		rec.StartedAt = 0
+		rec.FinishedAt = 0
+		rec.Stage = store.Unpublished
+		rec.ConsumedAt = 0
+		rec.ExpiresAt = 0
+		rec.Long = false
 		return true
 	})
 	if err == nil {
 		r.track(&rec, spawning)
 	}
-	if r.mu.Unlock(); err != nil {
+	r.mu.Unlock()
+	if err != nil {
 		return fmt.Errorf("cannot record the restart: %w", err)
 	}
 	// A clear that began before the daemon was tracked again has ended after this.

@@ -42,7 +42,8 @@ func (r *Runner) checkRoom(ctx context.Context) error {
 	if free, err := r.cfg.Home.Free(); err == nil && free < home.MinFreeBytes {
 		return codec.ResourceExhausted.Errorf("the disk is full: %s has %s left; free some space, as with `jobcar forget`", r.cfg.Home, settings.Bytes(free))
 	}
-	limit, d := int64(r.cfg.Settings.MaxDisk), &r.disk
+	limit := int64(r.cfg.Settings.MaxDisk)
+	d := &r.disk
 	if d.estimate() > limit || d.grown.Load() > limit/8 {
 		r.makeRoom(ctx, false)
 	} else if due := d.due.Load(); now() > due && d.due.CompareAndSwap(due, now()+time.Minute.Milliseconds()) {
@@ -119,7 +120,8 @@ func (r *Runner) evict(s shelf, index store.Index) {
 			err = s.remove(victims[i].ID)
 		} else if err = s.removeFiles(victims[i].ID); err == nil {
 			_, err = s.store.Update(victims[i].ID, nil, func(rec *store.Record) bool {
-				rec.Evicted, rec.FileBytes = true, 0
+				rec.Evicted = true
+				rec.FileBytes = 0
 				return true
 			})
 		}

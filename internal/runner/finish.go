@@ -40,7 +40,8 @@ func (r *Runner) report(link *keeper.Link, report keeper.Report) {
 func (r *Runner) spawned(link *keeper.Link, a *active, report keeper.Report) {
 	rec, err := r.store.Update(report.ID, nil, func(rec *store.Record) bool {
 		changed := rec.Process != report.Process
-		rec.Process, rec.StartedAt = report.Process, report.StartedAt
+		rec.Process = report.Process
+		rec.StartedAt = report.StartedAt
 		return changed
 	})
 	if err != nil { // the keeper still knows, and says it again at the end
@@ -77,7 +78,8 @@ func (r *Runner) finish(a *active, report keeper.Report, first func()) {
 	if a.ending {
 		return
 	}
-	if a.ending = true; a.phase == queued {
+	a.ending = true
+	if a.phase == queued {
 		r.queue = slices.DeleteFunc(r.queue, func(id string) bool { return id == report.ID })
 	}
 	if report.FinishedAt == 0 {
@@ -112,11 +114,16 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 	}
 	rec, err := r.store.Update(report.ID, &output.text, func(rec *store.Record) bool {
 		if report.Process.PID != 0 {
-			rec.Process, rec.StartedAt = report.Process, report.StartedAt
+			rec.Process = report.Process
+			rec.StartedAt = report.StartedAt
 		}
 		outcome := output.conclude(*report.Outcome, rec.Strict)
-		rec.Status, rec.Outcome, rec.FinishedAt = outcome.Status(), &outcome, report.FinishedAt
-		if rec.Long, rec.FileBytes = output.long, output.fileBytes; a.daemon {
+		rec.Status = outcome.Status()
+		rec.Outcome = &outcome
+		rec.FinishedAt = report.FinishedAt
+		rec.Long = output.long
+		rec.FileBytes = output.fileBytes
+		if a.daemon {
 			r.endDaemon(rec, report)
 		}
 		return true
@@ -133,7 +140,8 @@ func (r *Runner) record(report keeper.Report, output rendered) error {
 		r.link.Collect(rec.ID)
 	}
 	r.toSync.Notify()
-	if r.disk.grow(output.fileBytes); !a.daemon {
+	r.disk.grow(output.fileBytes)
+	if !a.daemon {
 		r.cfg.Unsent(rec, !a.inherited)
 	}
 	r.cfg.Changed(rec)

@@ -70,7 +70,8 @@ func (r *Runner) supervise(ctx context.Context, rec store.Record, function Funct
 			exited <- code
 		}()
 		err := function(ctx, output)
-		if code = 0; err != nil {
+		code = 0
+		if err != nil {
 			code = 1
 			_, _ = fmt.Fprintln(output, err)
 		}

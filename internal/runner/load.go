@@ -21,10 +21,12 @@ func (r *Runner) Load() (Load, <-chan struct{}) {
 
 // weigh counts a job that runs here into, or out of, the load. The caller holds the lock.
 func (r *Runner) weigh(a *active, change int) {
-	if r.local += change; a.pooled {
+	r.local += change
+	if a.pooled {
 		r.pooled += change
 	}
-	if r.cfg.Busy(change); change < 0 && r.relieved != nil {
+	r.cfg.Busy(change)
+	if change < 0 && r.relieved != nil {
 		close(r.relieved)
 		r.relieved = nil
 	}

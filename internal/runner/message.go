@@ -12,8 +12,11 @@ import (
 // so that it is published, kept and expired as a result is. If a message has one
 // of its keys, Send returns that one.
 func (r *Runner) Send(ctx context.Context, rec store.Record, text string) (store.Record, error) {
-	rec.Runner, rec.Type, rec.Description = r.cfg.Name, "message", "message from "+rec.Sender.From
-	rec.Status, rec.Outcome = codec.Completed, &codec.Outcome{Cause: codec.Exited, ExitCode: new(0)}
+	rec.Runner = r.cfg.Name
+	rec.Type = "message"
+	rec.Description = "message from " + rec.Sender.From
+	rec.Status = codec.Completed
+	rec.Outcome = &codec.Outcome{Cause: codec.Exited, ExitCode: new(0)}
 	rec, err := r.addEnded(ctx, rec, text)
 	if err != nil {
 		return rec, fmt.Errorf("cannot record the message: %w", err)
@@ -44,7 +47,8 @@ func (r *Runner) addEnded(ctx context.Context, rec store.Record, text string) (s
 	r.disk.grow(int64(2 * len(text)))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.cfg.Unsent(rec, true); rec.IsJob() {
+	r.cfg.Unsent(rec, true)
+	if rec.IsJob() {
 		r.cfg.Changed(rec)
 		r.untrack(rec.ID)
 	}

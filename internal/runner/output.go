@@ -39,13 +39,15 @@ func evicted(id string) error {
 func (r *Runner) AwaitOutput(ctx context.Context, rec store.Record, past int64) {
 	id := rec.ID
 	r.mu.Lock()
-	a, link := r.active[id], r.link
+	a := r.active[id]
+	link := r.link
 	// One that was in a pool may have been started since the caller looked.
 	if current, _ := r.store.Get(id); a == nil || rec.Remote && current.Status != rec.Status {
 		r.mu.Unlock()
 		return
 	}
-	grown, watch := a.nextChange(), link != nil && a.phase == running
+	grown := a.nextChange()
+	watch := link != nil && a.phase == running
 	r.mu.Unlock()
 	if watch {
 		link.Watch(id, past)

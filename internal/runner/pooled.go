@@ -21,7 +21,9 @@ func (r *Runner) NotePooled(ctx context.Context, rec store.Record, stdin string)
 	if err != nil {
 		return rec, err
 	}
-	rec.Remote, rec.Status, rec.AcceptedAt = true, codec.Queued, now()
+	rec.Remote = true
+	rec.Status = codec.Queued
+	rec.AcceptedAt = now()
 	r.mu.Lock()
 	known, repeat, err := r.store.ByKey(rec.Keys)
 	if err == nil && !repeat {
@@ -35,7 +37,8 @@ func (r *Runner) NotePooled(ctx context.Context, rec store.Record, stdin string)
 			r.cfg.Changed(rec)
 		}
 	}
-	if r.mu.Unlock(); err == nil {
+	r.mu.Unlock()
+	if err == nil {
 		err = r.store.Sync()
 	}
 	if err != nil {
@@ -75,7 +78,10 @@ func (r *Runner) takeOverNote(rec *store.Record) {
 		return
 	}
 	if note, err := r.store.Get(rec.ID); err == nil {
-		rec.Keys, rec.AcceptedAt, rec.QueueTimeoutMS, rec.Adopted = append(rec.Keys, note.Keys...), note.AcceptedAt, note.QueueTimeoutMS, note.Adopted
+		rec.Keys = append(rec.Keys, note.Keys...)
+		rec.AcceptedAt = note.AcceptedAt
+		rec.QueueTimeoutMS = note.QueueTimeoutMS
+		rec.Adopted = note.Adopted
 		rec.Background = rec.Background || note.Background
 	}
 }

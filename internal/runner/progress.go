@@ -22,7 +22,10 @@ func (r *Runner) Result(id string) (codec.Result, error) { return r.store.Result
 
 // Published notes that JetStream has the job's result.
 func (r *Runner) Published(id string) {
-	r.advance(id, func(rec *store.Record) { rec.Stage, rec.PublishedAt = max(rec.Stage, store.Published), now() })
+	r.advance(id, func(rec *store.Record) {
+		rec.Stage = max(rec.Stage, store.Published)
+		rec.PublishedAt = now()
+	})
 }
 
 // Handed notes that the runner no longer answers for the job's result.
@@ -44,7 +47,9 @@ func (r *Runner) Adopted(id string, epoch uint64) {
 func (r *Runner) MarkConsumed(id, owner string) {
 	r.advance(id, func(rec *store.Record) {
 		if rec.Owner == owner && rec.Status.Ended() && rec.ConsumedAt == 0 {
-			rec.ConsumedAt, rec.Stage, rec.Dead = now(), store.Handed, false
+			rec.ConsumedAt = now()
+			rec.Stage = store.Handed
+			rec.Dead = false
 			rec.ExpiresAt = r.expireIn(max(r.cfg.Settings.Retention, leastRetention))
 		}
 	})
@@ -59,7 +64,8 @@ func (r *Runner) Consumed(id string) bool {
 func (r *Runner) advance(id string, edit func(*store.Record)) {
 	defer r.toSync.Notify()
 	err := r.store.Amend(id, func(rec *store.Record) {
-		if edit(rec); rec.ConsumedAt == 0 {
+		edit(rec)
+		if rec.ConsumedAt == 0 {
 			rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
 		}
 	})

@@ -28,7 +28,8 @@ func (r *Runner) borrows(owner string) bool { return r.active[owner] != nil && r
 // occupy counts a job of owner into, or out of, the slots. The caller holds the lock.
 func (r *Runner) occupy(owner string, change int) {
 	r.running += change
-	if r.slots[owner] += change; r.slots[owner] == 0 {
+	r.slots[owner] += change
+	if r.slots[owner] == 0 {
 		delete(r.slots, owner)
 	}
 }
@@ -67,7 +68,8 @@ func (r *Runner) pump() {
 		case <-r.toPump:
 		case <-retry:
 		}
-		if retry = nil; r.dequeue() != nil { // no event tells of room on a disk
+		retry = nil
+		if r.dequeue() != nil { // no event tells of room on a disk
 			retry = time.After(time.Second)
 		}
 	}
@@ -85,13 +87,16 @@ func (r *Runner) dequeue() error {
 	for at := r.nextQueued(); at >= 0; at = r.nextQueued() {
 		var rec store.Record
 		if rec, err = r.store.Update(r.queue[at], nil, func(rec *store.Record) bool {
-			rec.Status, rec.Keeper, rec.WasQueued = codec.Running, link.Instance, true
+			rec.Status = codec.Running
+			rec.Keeper = link.Instance
+			rec.WasQueued = true
 			return true
 		}); err != nil {
 			break
 		}
 		copy(r.queue[1:], r.queue[:at])
-		r.queue, r.active[rec.ID].phase = r.queue[1:], spawning
+		r.queue = r.queue[1:]
+		r.active[rec.ID].phase = spawning
 		r.occupy(rec.Owner, +1)
 		taken = append(taken, rec)
 	}

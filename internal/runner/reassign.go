@@ -27,7 +27,8 @@ func (r *Runner) Reassign(p protocol.ReassignParams) (store.Record, error) {
 		refusal, rec.Moved, rec.Starter = nil, true, cmp.Or(rec.Starter, rec.Owner)
 		rec.Owner, rec.Ownerless, rec.Epoch, rec.Adopted, rec.Keys, rec.Dead = p.To, false, p.Epoch, 0, nil, false
 		if rec.Status.Ended() {
-			rec.Stage, rec.ExpiresAt = store.Handed, r.expireIn(r.cfg.Settings.DeadRetention+expirySlack)
+			rec.Stage = store.Handed
+			rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
 		}
 		return true
 	})

@@ -20,18 +20,28 @@ func (r *Runner) NoteJob(owner string, job codec.Job, keys []string, adopted boo
 	defer r.mu.Unlock()
 	rec, err := r.note(owner, job.ID, codec.OrZero(job.Runner), nil, func(rec *store.Record) {
 		rec.Moved = rec.Moved || adopted
-		rec.Description, rec.Command, rec.Background, rec.Dir, rec.User = job.Description, job.Command, rec.Background || job.Background, job.WorkingDir, job.User
-		rec.Type, rec.AgentID, rec.PTY = job.Type, codec.OrZero(job.AgentID), job.PTY
-		rec.Pool, rec.Trace = job.Pool, job.Traceparent
+		rec.Description = job.Description
+		rec.Command = job.Command
+		rec.Background = rec.Background || job.Background
+		rec.Dir = job.WorkingDir
+		rec.User = job.User
+		rec.Type = job.Type
+		rec.AgentID = codec.OrZero(job.AgentID)
+		rec.PTY = job.PTY
+		rec.Pool = job.Pool
+		rec.Trace = job.Traceparent
 		rec.RemoteArgv, rec.Seq, rec.Keys = job.CommandArgv, codec.OrZero(job.Seq), append(rec.Keys, keys...)
 		if job.Status == codec.Queued && rec.StartedAt != 0 { // later news has overtaken this
 			return
 		}
-		rec.Process.PID, rec.StartedAt = codec.OrZero(job.PID), codec.OrZero(job.StartedAt)
+		rec.Process.PID = codec.OrZero(job.PID)
+		rec.StartedAt = codec.OrZero(job.StartedAt)
 		if ids.IsDaemon(job.ID) {
 			r.noteDaemon(rec, job)
 		} else if rec.Outcome == nil { // which only the result brings
-			if rec.Epoch, rec.Status = job.Epoch, job.Status; job.Status.Ended() {
+			rec.Epoch = job.Epoch
+			rec.Status = job.Status
+			if job.Status.Ended() {
 				rec.Status = codec.Running
 			}
 		}
@@ -68,7 +78,10 @@ func (r *Runner) Sync() error { return r.store.Sync() }
 // noteDaemon takes a runner's word for all of a daemon's state. No result brings
 // its end, and that need not be for good.
 func (r *Runner) noteDaemon(rec *store.Record, job codec.Job) {
-	rec.Epoch, rec.Status, rec.Outcome, rec.FinishedAt = job.Epoch, job.Status, nil, codec.OrZero(job.FinishedAt)
+	rec.Epoch = job.Epoch
+	rec.Status = job.Status
+	rec.Outcome = nil
+	rec.FinishedAt = codec.OrZero(job.FinishedAt)
 	rec.Daemon = &store.Daemon{
 		Ready: codec.OrZero(job.DaemonReady), Port: codec.OrZero(job.DaemonPort), URL: codec.OrZero(job.DaemonURL),
 		Restarts: codec.OrZero(job.DaemonRestarts), Detail: codec.OrZero(job.Detail),
@@ -120,11 +133,19 @@ func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
 	}
 	text := &store.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
 	_, err := r.note(owner, result.JobID, result.Runner, text, func(rec *store.Record) {
-		rec.Type, rec.AgentID, rec.Moved, rec.Sender = result.Type, codec.OrZero(result.AgentID), result.Moved, result.Sender
-		rec.Notice, rec.Pool, rec.Trace = protocol.OrNil(result.DaemonNotice), result.Pool, result.Traceparent
+		rec.Type = result.Type
+		rec.AgentID = codec.OrZero(result.AgentID)
+		rec.Moved = result.Moved
+		rec.Sender = result.Sender
+		rec.Notice = protocol.OrNil(result.DaemonNotice)
+		rec.Pool = result.Pool
+		rec.Trace = result.Traceparent
 		rec.Outcome = &codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}
-		rec.Status, rec.Description, rec.Epoch = rec.Outcome.Status(), result.Label, result.Epoch
-		rec.StartedAt, rec.FinishedAt = result.FinishedAt-result.DurationMS, result.FinishedAt
+		rec.Status = rec.Outcome.Status()
+		rec.Description = result.Label
+		rec.Epoch = result.Epoch
+		rec.StartedAt = result.FinishedAt - result.DurationMS
+		rec.FinishedAt = result.FinishedAt
 		rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
 	})
 	if err == nil && result.DaemonEvent == codec.DaemonExited {
@@ -140,7 +161,8 @@ func (r *Runner) NoteResult(owner string, result codec.Result) (deliver bool) {
 // The caller holds the lock.
 func (r *Runner) note(owner, id, runner string, text *store.Text, change func(*store.Record)) (store.Record, error) {
 	edit := func(rec *store.Record) {
-		if change(rec); subjects.CheckName(rec.AgentID) != nil {
+		change(rec)
+		if subjects.CheckName(rec.AgentID) != nil {
 			rec.AgentID = ""
 		}
 	}
@@ -148,7 +170,8 @@ func (r *Runner) note(owner, id, runner string, text *store.Text, change func(*s
 		// No runner has a say in another's job.
 		own := rec.Remote && cmp.Or(rec.Runner, runner) == runner
 		if own {
-			rec.Owner, rec.Runner = owner, runner
+			rec.Owner = owner
+			rec.Runner = runner
 			edit(rec)
 		}
 		return own
@@ -161,7 +184,8 @@ func (r *Runner) note(owner, id, runner string, text *store.Text, change func(*s
 	switch {
 	case !rec.Remote:
 	case rec.Status.Ended():
-		if r.untrack(id); rec.HasStdin {
+		r.untrack(id)
+		if rec.HasStdin {
 			r.spawn(func() { r.clear(id) })
 		}
 	case err == nil && r.active[id] == nil:

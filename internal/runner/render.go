@@ -73,7 +73,8 @@ func (r *Runner) render(report keeper.Report) (out rendered) {
 	if yielded.State != "" && yielded.State != codec.Final {
 		haul.Notes = append(haul.Notes, fmt.Sprintf("its last yield was %s, and does not count", yielded.State))
 	}
-	out.text.Structured, out.text.Images = haul.Structured, haul.Images
+	out.text.Structured = haul.Structured
+	out.text.Images = haul.Images
 
 	var chunk codec.Chunk
 	var err error
@@ -94,7 +95,9 @@ func (r *Runner) render(report keeper.Report) (out rendered) {
 		haul.Keep(files.Text(), []byte(visible))
 	}
 	haul.Sync()
-	out.text.Omitted, out.notes, out.fileBytes = strings.Join(haul.Notes, "; "), haul.Notes, out.fileBytes+haul.Bytes
+	out.text.Omitted = strings.Join(haul.Notes, "; ")
+	out.notes = haul.Notes
+	out.fileBytes += haul.Bytes
 	out.notes = append(out.notes, r.unfinishedWork(rec)...)
 	out.littered = haul.HasScratch || rec.HasStdin || rec.Hosted || rec.Keeper == "" && !rec.Function || rec.WasQueued
 	return out
@@ -104,7 +107,8 @@ func (r *Runner) render(report keeper.Report) (out rendered) {
 func (out rendered) conclude(outcome codec.Outcome, strict bool) codec.Outcome {
 	notes := append([]string{outcome.Detail}, out.notes...)
 	if s := codec.OrZero(out.text.Structured); strict && outcome.Status() == codec.Completed && s.Status != codec.Valid {
-		outcome.Cause, notes = codec.Schema, append(notes, "structured output is "+string(s.Status))
+		outcome.Cause = codec.Schema
+		notes = append(notes, "structured output is "+string(s.Status))
 	}
 	outcome.Detail = strings.TrimPrefix(strings.Join(notes, "; "), "; ")
 	return outcome

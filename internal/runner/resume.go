@@ -35,7 +35,8 @@ func (r *Runner) Resume(ctx context.Context, busID string) error {
 	for _, rec := range unsettled {
 		switch {
 		case rec.Status.Ended():
-			if r.spawn(func() { r.clear(rec.ID) }); rec.Stage != store.Handed && (!rec.Remote || rec.Judged) {
+			r.spawn(func() { r.clear(rec.ID) })
+			if rec.Stage != store.Handed && (!rec.Remote || rec.Judged) {
 				r.cfg.Unsent(rec, false)
 			}
 		case rec.Remote:
@@ -72,8 +73,12 @@ func (r *Runner) moveTo(busID string) error {
 		recs, err := r.store.Collect(index, nil)
 		for i := 0; i < len(recs) && err == nil; i++ {
 			_, err = r.store.Update(recs[i].ID, nil, func(rec *store.Record) bool {
-				if rec.Epoch, rec.Adopted, rec.Keys = 0, 0, nil; rec.ConsumedAt == 0 {
-					rec.Stage, rec.PublishedAt = store.Unpublished, 0
+				rec.Epoch = 0
+				rec.Adopted = 0
+				rec.Keys = nil
+				if rec.ConsumedAt == 0 {
+					rec.Stage = store.Unpublished
+					rec.PublishedAt = 0
 				}
 				return true
 			})
@@ -102,7 +107,8 @@ func (r *Runner) reconcile(link *keeper.Link) {
 			r.neverSpawned(a, rec)
 		} else {
 			lost := &codec.Outcome{Cause: codec.Lost, Detail: "its keeper died, so its outcome is unknown; it was not run again"}
-			if a.markStarted(); rec.Function {
+			a.markStarted()
+			if rec.Function {
 				lost.Detail = "the process that ran it ended first; it was not run again"
 			}
 			r.finish(a, keeper.Report{ID: id, Outcome: lost}, func() { r.endLost(rec) })
@@ -121,7 +127,8 @@ func (r *Runner) neverSpawned(a *active, rec store.Record) {
 		r.finish(a, stoppedEarly(rec.ID), nil)
 	case rec.WasQueued:
 		if _, err = r.store.Update(rec.ID, nil, func(rec *store.Record) bool {
-			rec.Status, rec.Keeper = codec.Queued, ""
+			rec.Status = codec.Queued
+			rec.Keeper = ""
 			return true
 		}); err == nil {
 			a.markStarted()
@@ -149,7 +156,8 @@ func (r *Runner) listen(link *keeper.Link) {
 			defer r.mu.Unlock()
 			r.report(link, report)
 		}, r.outputGrew)
-		if link.Close(); r.life.Err() != nil {
+		link.Close()
+		if r.life.Err() != nil {
 			return
 		}
 		r.cfg.Log.Warn("the keeper is gone", "error", err)

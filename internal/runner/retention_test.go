@@ -47,7 +47,11 @@ func stocked(t *testing.T, h home.Home, name string, recs ...store.Record) *Runn
 	r, err := Open(cfg)
 	check(t, err)
 	for _, rec := range recs {
-		rec.Owner, rec.Status, rec.Outcome, rec.Stage, rec.FileBytes = name, codec.Failed, &codec.Outcome{}, store.Handed, megabyte
+		rec.Owner = name
+		rec.Status = codec.Failed
+		rec.Outcome = &codec.Outcome{}
+		rec.Stage = store.Handed
+		rec.FileBytes = megabyte
 		check(t, r.store.Add(&rec, nil))
 		check(t, os.WriteFile(dir.Job(rec.ID).Ring(), make([]byte, megabyte), 0o600))
 	}
@@ -82,7 +86,8 @@ func TestRetentionRunsFromConsumption(t *testing.T) {
 }
 
 func TestSweepAlsoClearsSessionsThatNeverReturn(t *testing.T) {
-	h, later := home.Home(t.TempDir()), ago(-time.Hour)
+	h := home.Home(t.TempDir())
+	later := ago(-time.Hour)
 	recs := []store.Record{{ID: "due", ExpiresAt: ago(time.Second)}, {ID: "kept", ExpiresAt: later}}
 	gone := stocked(t, h, "gone", recs...)
 	check(t, gone.Close(keeper.Detach))
@@ -105,14 +110,17 @@ func TestSweepAlsoClearsSessionsThatNeverReturn(t *testing.T) {
 }
 
 func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
-	h, longAgo := home.Home(t.TempDir()), time.Now().Add(-8*24*time.Hour)
-	expired, unexpired := store.Record{ID: "job", ExpiresAt: ago(time.Second)}, store.Record{ID: "job", ExpiresAt: ago(-time.Hour)}
+	h := home.Home(t.TempDir())
+	longAgo := time.Now().Add(-8 * 24 * time.Hour)
+	expired := store.Record{ID: "job", ExpiresAt: ago(time.Second)}
+	unexpired := store.Record{ID: "job", ExpiresAt: ago(-time.Hour)}
 	for name, rec := range map[string]store.Record{
 		"abandoned": expired, "has-a-job": unexpired, "has-settings": expired, "has-work": expired, "recent": expired, "starting": expired,
 	} {
 		check(t, stocked(t, h, name, rec).Close(keeper.Detach))
 		lock := h.Session(name).Sidecar().Path("lock")
-		if check(t, os.WriteFile(lock, nil, 0o600)); name != "recent" {
+		check(t, os.WriteFile(lock, nil, 0o600))
+		if name != "recent" {
 			check(t, os.Chtimes(lock, longAgo, longAgo))
 		}
 	}

@@ -168,7 +168,8 @@ func (r *Runner) track(rec *store.Record, p phase) *active {
 		close(a.started)
 	}
 	if p == queued {
-		if r.queue = append(r.queue, rec.ID); rec.Depth > 0 {
+		r.queue = append(r.queue, rec.ID)
+		if rec.Depth > 0 {
 			r.nested = append(r.nested, rec.ID)
 		}
 	}
@@ -192,7 +193,8 @@ func (r *Runner) untrack(id string) {
 	close(a.done)
 	switch a.phase {
 	case spawning, running:
-		if r.count(a, -1); len(r.queue) > 0 {
+		r.count(a, -1)
+		if len(r.queue) > 0 {
 			r.toPump.Notify()
 		}
 	case inProcess:

@@ -35,7 +35,8 @@ func TestCommandBehavesAsWithDashC(t *testing.T) {
 		}
 		for _, command := range commands {
 			rec := &store.Record{Shell: shell, Command: command}
-			run, variables := newShellRun(rec), map[string]string{}
+			run := newShellRun(rec)
+			variables := map[string]string{}
 			run.addVariables(variables, procstate.Own())
 			if got, want := behaviour(run.argv, variables), behaviour(rec.Argv(), nil); got != want {
 				t.Errorf("%s, %q: got %s, want %s", name, command, got, want)

@@ -35,7 +35,9 @@ func (r *Runner) Start(ctx context.Context, rec store.Record, in Input) (store.R
 	if err := r.MakeRoomFor(ctx, int64(len(in.Stdin))); err != nil {
 		return rec, err
 	}
-	rec.HasStdin, rec.HasSchema, rec.Function = in.Stdin != "" && in.Function == nil, in.Schema != "", in.Function != nil
+	rec.HasStdin = in.Stdin != "" && in.Function == nil
+	rec.HasSchema = in.Schema != ""
+	rec.Function = in.Function != nil
 	step, err := r.enter(ctx, &rec, in)
 	if _, unknown := r.store.Get(rec.ID); unknown != nil {
 		_ = artifact.Clear(r.dir.Job(rec.ID)) // or else a later sweep does
@@ -70,13 +72,16 @@ func (r *Runner) enter(ctx context.Context, rec *store.Record, in Input) (step a
 		}
 	}
 	save(rec.HasStdin, home.StdinFile, []byte(in.Stdin))
-	if save(rec.HasSchema, home.SchemaFile, []byte(in.Schema)); err != nil {
+	save(rec.HasSchema, home.SchemaFile, []byte(in.Schema))
+	if err != nil {
 		return step, err
 	}
-	if step, err = r.admit(ctx, rec, false); !step.park {
+	step, err = r.admit(ctx, rec, false)
+	if !step.park {
 		return step, err
 	}
-	if save(true, home.WaitingFile, marshal.Pack(waiting{waitingVersion, in.Env, in.State})); err != nil {
+	save(true, home.WaitingFile, marshal.Pack(waiting{waitingVersion, in.Env, in.State}))
+	if err != nil {
 		return step, err
 	}
 	return r.admit(ctx, rec, true)
@@ -145,12 +150,19 @@ func (r *Runner) admit(ctx context.Context, rec *store.Record, parked bool) (adm
 		return admission{park: true}, nil
 	}
 	p := spawning
-	rec.AcceptedAt, rec.Status, rec.Keeper = now(), codec.Running, link.Instance
+	rec.AcceptedAt = now()
+	rec.Status = codec.Running
+	rec.Keeper = link.Instance
 	r.takeOverNote(rec)
 	if mustQueue {
-		p, link, rec.Status, rec.Keeper = queued, nil, codec.Queued, ""
+		p = queued
+		link = nil
+		rec.Status = codec.Queued
+		rec.Keeper = ""
 	} else if rec.Function {
-		p, rec.Keeper, rec.StartedAt = inProcess, "", now()
+		p = inProcess
+		rec.Keeper = ""
+		rec.StartedAt = now()
 	} else if rec.Daemon != nil {
 		rec.Status = codec.PortDetecting
 	}
@@ -173,7 +185,8 @@ func (r *Runner) Background(id string) (store.Record, error) {
 		rec.Background = true
 		return true
 	})
-	if r.toSync.Notify(); err == nil && !rec.Remote && !rec.Status.Ended() {
+	r.toSync.Notify()
+	if err == nil && !rec.Remote && !rec.Status.Ended() {
 		r.cfg.Changed(rec)
 	}
 	return rec, err
@@ -202,7 +215,8 @@ func (r *Runner) lockLinked(ctx context.Context) (*keeper.Link, error) {
 		r.mu.Unlock()
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 		err := r.await(ctx, linked)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return nil, codec.Unavailable.Errorf("there is no keeper to run jobs; see %s", r.dir.Keeper().Path("log"))
 		}
 	}

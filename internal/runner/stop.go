@@ -28,7 +28,8 @@ func (r *Runner) Stop(id string) {
 	if err != nil { // a full disk is a likely reason to stop a job
 		r.cfg.Log.Warn("cannot record a stop", "job", id, "error", err)
 	}
-	if r.cfg.Changed(rec); a.phase == inProcess {
+	r.cfg.Changed(rec)
+	if a.phase == inProcess {
 		a.cancel(errStopped)
 	}
 	// An order for a job that is still spawning could overtake the spawn. That
@@ -45,7 +46,8 @@ func stoppedEarly(id string) keeper.Report {
 // StopAll refuses new jobs, and returns when all that run here have ended.
 func (r *Runner) StopAll(ctx context.Context) error {
 	r.mu.Lock()
-	r.refusing, r.queue = true, nil
+	r.refusing = true
+	r.queue = nil
 	done := map[string]<-chan struct{}{}
 	for id, a := range r.active {
 		if a.phase != elsewhere {

@@ -21,8 +21,12 @@ func (r *Runner) Conclude(id string, outcome codec.Outcome) error {
 		return nil
 	}
 	rec, err := r.store.Update(id, &store.Text{}, func(rec *store.Record) bool {
-		rec.Status, rec.Outcome, rec.FinishedAt, rec.Judged = outcome.Status(), &outcome, now(), !a.daemon
-		if rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack); a.daemon {
+		rec.Status = outcome.Status()
+		rec.Outcome = &outcome
+		rec.FinishedAt = now()
+		rec.Judged = !a.daemon
+		rec.ExpiresAt = r.expireIn(r.cfg.Settings.DeadRetention + expirySlack)
+		if a.daemon {
 			rec.EditDaemon().Life = codec.RandomToken()
 		}
 		return true
@@ -49,7 +53,9 @@ func (r *Runner) Conclude(id string, outcome codec.Outcome) error {
 // Refuse records a job that has ended without starting. It is for a caller that
 // is not there to be given an error.
 func (r *Runner) Refuse(ctx context.Context, rec store.Record, outcome codec.Outcome) error {
-	rec.Status, rec.Outcome, rec.AcceptedAt = outcome.Status(), &outcome, now()
+	rec.Status = outcome.Status()
+	rec.Outcome = &outcome
+	rec.AcceptedAt = now()
 	_, err := r.addEnded(ctx, rec, "")
 	if err != nil {
 		return fmt.Errorf("cannot record the job: %w", err)

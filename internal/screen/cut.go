@@ -8,7 +8,8 @@ import (
 // Head returns the first n characters of text.
 func Head(text string, n int) string {
 	for at := range text {
-		if n--; n < 0 {
+		n--
+		if n < 0 {
 			return text[:at]
 		}
 	}

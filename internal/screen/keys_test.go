@@ -28,7 +28,8 @@ func FuzzMatcher(f *testing.F) {
 			return
 		}
 		stream := []byte(before + "\n\x1b[32mready\x1b[m on é!\r\nafter\n")
-		m, at := &Matcher{Pattern: pattern}, int(cut%uint(len(stream)))
+		m := &Matcher{Pattern: pattern}
+		at := int(cut % uint(len(stream)))
 		line, _, found := m.Find(stream[:at])
 		if !found {
 			line, _, found = m.Find(stream[at:])

@@ -19,11 +19,13 @@ type Matcher struct {
 // matches, and how much of the piece was read up to that line's end.
 func (m *Matcher) Find(piece []byte) (text string, read int, found bool) {
 	for line := range bytes.Lines(piece) {
-		if read += len(line); len(m.partial) > 0 {
+		read += len(line)
+		if len(m.partial) > 0 {
 			line = append(m.partial, line...)
 		}
 		line, whole := bytes.CutSuffix(line, []byte("\n"))
-		if m.partial = nil; !whole {
+		m.partial = nil
+		if !whole {
 			m.partial = bytes.Clone(line[max(0, len(line)-longestLine):])
 		}
 		if !plain(line) {

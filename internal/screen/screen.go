@@ -52,7 +52,8 @@ func Line(text string) string { return strings.Join(strings.Fields(Render([]byte
 
 func plain(output []byte) bool {
 	for i := 0; i < len(output); {
-		r, size := rune(output[i]), 1
+		r := rune(output[i])
+		size := 1
 		if r >= utf8.RuneSelf {
 			r, size = utf8.DecodeRune(output[i:])
 		}

@@ -156,7 +156,8 @@ func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=1", proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	proc.WithTimerSlack(timerSlack[l.Slot.Role], func() { err = cmd.Run() })
-	if _ = reporter.Close(); err != nil {
+	_ = reporter.Close()
+	if err != nil {
 		return fmt.Errorf("start the %s: %w", l.Slot.Role, err)
 	}
 

@@ -27,7 +27,8 @@ var unmapEvery = map[Role]time.Duration{Sidecar: 10 * time.Minute, Keeper: 10 * 
 // program's pages. The kernel maps far more of those than are touched, most of
 // them only for starting, and they come back from the page cache.
 func keepLean(role Role) {
-	program, settled := unwrittenMappings(), 0
+	program := unwrittenMappings()
+	settled := 0
 	unmap := func() {
 		if _, fromFiles := resident(); fromFiles > idleProgram {
 			for _, m := range program {

@@ -16,7 +16,8 @@ func TestOnlyCodeAndConstantsAreUnmapped(t *testing.T) {
 	if !unmapped(reflect.ValueOf(keepLean).Pointer()) {
 		t.Error("code stays mapped")
 	}
-	if written[0]++; unmapped(uintptr(unsafe.Pointer(&written))) {
+	written[0]++
+	if unmapped(uintptr(unsafe.Pointer(&written))) {
 		t.Error("a variable would lose its value")
 	}
 }

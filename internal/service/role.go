@@ -85,7 +85,8 @@ func run(slot Slot, main Main) int {
 	report := func(outcome codec.Failure) {
 		once.Do(func() {
 			_, _ = syscall.Write(reportFD, marshal.JSON.Encode(outcome)) // the launcher may be gone
-			_, _ = syscall.Close(reportFD), syscall.Close(turnFD)
+			_ = syscall.Close(reportFD)
+			_ = syscall.Close(turnFD)
 			go keepLean(slot.Role) // it ends with the process
 		})
 	}

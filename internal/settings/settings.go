@@ -165,7 +165,8 @@ func parse(p protocol.Param, field reflect.Value, texts []string) error {
 	case *string:
 		*target = text
 	case *[]string:
-		if *target = nil; strings.Trim(text, ", ") != "" {
+		*target = nil
+		if strings.Trim(text, ", ") != "" {
 			*target = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
 		}
 	case *bool:
@@ -173,11 +174,13 @@ func parse(p protocol.Param, field reflect.Value, texts []string) error {
 		want = "true or false"
 	case *time.Duration:
 		*target, err = time.ParseDuration(text)
-		number, want = int64(*target), "a time above zero, such as 90s or 24h"
+		number = int64(*target)
+		want = "a time above zero, such as 90s or 24h"
 	case *Bytes:
 		var size uint64
 		size, err = humanize.ParseBytes(text)
-		number, want = int64(size), "a size above zero, such as 512KiB"
+		number = int64(size)
+		want = "a size above zero, such as 512KiB"
 	case *int:
 		number, err = strconv.ParseInt(text, 10, 32)
 		want = "a whole number above zero"

@@ -214,19 +214,24 @@ func (a *archive) commit(changes map[string]change, lastOrder uint64) error {
 }
 
 func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
-	records, texts, index := tx.Bucket([]byte(recordsBucket)), tx.Bucket([]byte(textsBucket)), tx.Bucket([]byte(indexBucket))
+	records := tx.Bucket([]byte(recordsBucket))
+	texts := tx.Bucket([]byte(textsBucket))
+	index := tx.Bucket([]byte(indexBucket))
 	var failures []error
 	note := func(errs ...error) {
 		if err := errors.Join(errs...); err != nil {
 			failures = append(failures, err)
 		}
 	}
-	growth, entries := map[string]int64{}, map[string][]byte{}
+	growth := map[string]int64{}
+	entries := map[string][]byte{}
 	for _, id := range slices.Sorted(maps.Keys(changes)) {
 		var old Record
-		key, c := []byte(id), changes[id]
+		key := []byte(id)
+		c := changes[id]
 		found, err := a.decode(tx, recordsBucket, id, &old)
-		if note(err); found {
+		note(err)
+		if found {
 			for _, k := range indexKeys(&old) {
 				note(index.Delete([]byte(k)))
 			}

@@ -44,7 +44,10 @@ func (d *Daemon) NoticeID(event int) string {
 }
 
 func (d *Daemon) describe(job *codec.Job) {
-	job.Kind, job.Detail = codec.DaemonKind, protocol.OrNil(d.Detail)
-	job.DaemonReady, job.DaemonRestarts = new(d.Ready), new(d.Restarts)
-	job.DaemonPort, job.DaemonURL = protocol.OrNil(d.Port), protocol.OrNil(d.URL)
+	job.Kind = codec.DaemonKind
+	job.Detail = protocol.OrNil(d.Detail)
+	job.DaemonReady = new(d.Ready)
+	job.DaemonRestarts = new(d.Restarts)
+	job.DaemonPort = protocol.OrNil(d.Port)
+	job.DaemonURL = protocol.OrNil(d.URL)
 }

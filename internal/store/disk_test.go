@@ -124,7 +124,8 @@ func BenchmarkStartsDuringScrub(b *testing.B) {
 					check(s.Delete(strconv.Itoa(i)))
 				}
 				before := must(os.Stat(dir.File(ArchiveFile))).Size()
-				began, done := time.Now(), make(chan error, 1)
+				began := time.Now()
+				done := make(chan error, 1)
 				go func() { done <- s.Scrub() }()
 				var longest time.Duration
 				for i := 0; len(done) == 0; i++ {

@@ -156,8 +156,12 @@ func (r *Record) Job() codec.Job {
 		r.Daemon.describe(&job)
 	}
 	if o := r.Outcome; o != nil {
-		job.FinishedAt, job.DurationMS = new(r.FinishedAt), new(r.durationMS())
-		job.Cause, job.ExitCode, job.Signal, job.Detail = new(o.Cause), o.ExitCode, protocol.OrNil(o.Signal), protocol.OrNil(o.Detail)
+		job.FinishedAt = new(r.FinishedAt)
+		job.DurationMS = new(r.durationMS())
+		job.Cause = new(o.Cause)
+		job.ExitCode = o.ExitCode
+		job.Signal = protocol.OrNil(o.Signal)
+		job.Detail = protocol.OrNil(o.Detail)
 	}
 	return job
 }

@@ -142,7 +142,8 @@ func (a *archive) zeroFreePages() error {
 	// This commit syncs the zeros before it says that they are there.
 	err = a.update(func(tx *bolt.Tx) error {
 		size := a.db.Info().PageSize
-		zeros, was := make([]byte, size), make([]byte, size)
+		zeros := make([]byte, size)
+		was := make([]byte, size)
 		for id := 2; ; id++ {
 			page, err := tx.Page(id)
 			if err != nil {

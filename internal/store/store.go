@@ -105,7 +105,8 @@ func (s *Store) Add(r *Record, text *Text) error {
 	if err := s.journal.Reserve(endRoom + int64(2*len(r.Command))); err != nil {
 		return err
 	}
-	if r.Order = s.lastOrder + 1; !r.Remote {
+	r.Order = s.lastOrder + 1
+	if !r.Remote {
 		r.Seq = r.Order
 	}
 	return s.write(change{ID: r.ID, Record: new(*r), Text: text})

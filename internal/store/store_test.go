@@ -42,10 +42,13 @@ func crash(s *Store) {
 }
 
 func TestAgreesWithAMapThroughCrashes(t *testing.T) {
-	random, dir := rand.New(rand.NewPCG(5, 5)), home.Session(t.TempDir())
-	s, model := must(open(dir)), map[string]Record{}
+	random := rand.New(rand.NewPCG(5, 5))
+	dir := home.Session(t.TempDir())
+	s := must(open(dir))
+	model := map[string]Record{}
 	defer func() { check(s.Close()) }()
-	owners, lastOrder := []string{"a", "a-b"}, uint64(0)
+	owners := []string{"a", "a-b"}
+	lastOrder := uint64(0)
 	for step := range 3000 {
 		id := "job" + strconv.Itoa(step-random.IntN(40))
 		_, exists := model[id]
@@ -56,7 +59,8 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 		case choice < 3:
 			check(s.Scrub())
 		case choice < 12:
-			owner, status := owners[random.IntN(2)], []string{AllStatuses, "running", "failed"}[random.IntN(3)]
+			owner := owners[random.IntN(2)]
+			status := []string{AllStatuses, "running", "failed"}[random.IntN(3)]
 			all := slices.DeleteFunc(slices.SortedFunc(maps.Values(model), func(x, y Record) int { return int(y.Order) - int(x.Order) }),
 				func(r Record) bool { return r.Owner != owner || status != AllStatuses && string(r.Status) != status })
 			paging := codec.Paging{Limit: 5, Offset: random.IntN(8)}
@@ -67,10 +71,12 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 			}
 		case !exists:
 			r := Record{ID: id, Owner: owners[random.IntN(2)], Status: codec.Running, Keys: []string{"key of " + id}, Command: strings.Repeat("x", random.IntN(40_000))}
-			if check(s.Add(&r, nil)); r.Order <= lastOrder {
+			check(s.Add(&r, nil))
+			if r.Order <= lastOrder {
 				t.Fatalf("order %d follows %d", r.Order, lastOrder)
 			}
-			model[id], lastOrder = r, r.Order
+			model[id] = r
+			lastOrder = r.Order
 		case choice < 30:
 			check(s.Delete(id))
 			delete(model, id)
@@ -80,7 +86,8 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 			check(err)
 		default:
 			model[id] = must(s.Update(id, &Text{Result: "text of " + id}, func(r *Record) bool {
-				r.Status, r.Outcome = codec.Failed, &codec.Outcome{Cause: codec.Lost}
+				r.Status = codec.Failed
+				r.Outcome = &codec.Outcome{Cause: codec.Lost}
 				return true
 			}))
 		}

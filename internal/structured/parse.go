@@ -40,7 +40,8 @@ func Parse(text []byte, maxDepth int) ([]byte, error) {
 
 func notJSON(text []byte, at int, cause string) error {
 	before := text[:at]
-	line, column := 1+bytes.Count(before, []byte("\n")), 1+utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
+	line := 1 + bytes.Count(before, []byte("\n"))
+	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
 	return fmt.Errorf("not JSON at line %d, column %d: %s", line, column, cause)
 }
 

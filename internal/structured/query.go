@@ -33,7 +33,8 @@ func ParseQuery(query string) (path Path, err error) {
 		if match == nil || match[2]+match[4] != "" && json.Unmarshal([]byte(match[2]+match[4]), &step) != nil {
 			return nil, codec.InvalidArgument.Errorf(`q: cannot read %.40q; a query is a path, such as .a.b[0] or .["a b"]`, rest)
 		}
-		path, rest = append(path, step+match[1]+match[3]), rest[len(match[0]):]
+		path = append(path, step+match[1]+match[3])
+		rest = rest[len(match[0]):]
 	}
 	return path, nil
 }
@@ -52,7 +53,8 @@ func Select(data []byte, path Path) (_ []byte, err error) {
 				child = item(data, index)
 			}
 		}
-		if data = child; child == nil {
+		data = child
+		if child == nil {
 			return []byte("null"), err
 		}
 	}

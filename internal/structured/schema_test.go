@@ -66,8 +66,12 @@ func doubling(draft, leaf string) string {
 }
 
 func TestRunawayValidationIsStopped(t *testing.T) {
-	usualTime, usualMemory := baseTime, baseMemory
-	t.Cleanup(func() { baseTime, baseMemory = usualTime, usualMemory })
+	usualTime := baseTime
+	usualMemory := baseMemory
+	t.Cleanup(func() {
+		baseTime = usualTime
+		baseMemory = usualMemory
+	})
 	for _, c := range []struct {
 		schema  string
 		allowed time.Duration

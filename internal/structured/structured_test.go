@@ -100,7 +100,8 @@ func FuzzSchema(f *testing.F) {
 	f.Add(`{"items":[{"const":1}],"patternProperties":{"a":{"not":{}}}}`, `[2]`)
 	f.Fuzz(func(t *testing.T, schema, data string) {
 		if s, err := Compile([]byte(schema), 16); err == nil && json.Valid([]byte(data)) {
-			first, second := s.Validate([]byte(data)), s.Validate([]byte(data+" "))
+			first := s.Validate([]byte(data))
+			second := s.Validate([]byte(data + " "))
 			if (first == nil) != (second == nil) || first != nil && strings.Contains(first.Error(), "validator failed") {
 				t.Fatalf("got %v, then %v", first, second)
 			}

@@ -88,7 +88,8 @@ func (e *emulator) resize(rows, cols int) {
 		e.keepScreen()
 	}
 	e.vt.Resize(cols, rows)
-	e.rows, e.cols = rows, cols
+	e.rows = rows
+	e.cols = cols
 	e.atMargin = false
 	e.modes.scrollRegion = false
 }

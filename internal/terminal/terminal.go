@@ -35,7 +35,8 @@ func Render(output []byte, offset int64, resizes []screen.Resize) (text, problem
 
 	// The last screen matters most, so the end gets an emulator and a budget of its own.
 	start := startOfEnd(rest)
-	skipped, end := rest[:start], rest[start:]
+	skipped := rest[:start]
+	end := rest[start:]
 	last := newEmulator(len(end))
 	switched := screen.Modes{screen.OtherScreen: e.modes.alternate}
 	switched.Read(skipped)

@@ -100,9 +100,11 @@ type subtree struct {
 func (t *tree) rowsBelow(owner string) (rows []row) {
 	children := t.children(owner)
 	for i, child := range children {
-		branch, indent := "├ ", "│ "
+		branch := "├ "
+		indent := "│ "
 		if i == len(children)-1 {
-			branch, indent = "└ ", "  "
+			branch = "└ "
+			indent = "  "
 		}
 		child.row.branch = branch
 		rows = append(rows, child.row)

@@ -35,11 +35,14 @@ func adopt(conn net.Conn) socket {
 	}
 	if epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil ||
 		unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, copied, &unix.EpollEvent{Events: unix.EPOLLIN}) != nil {
-		_, _ = unix.Close(copied), unix.Close(epoll)
+		_ = unix.Close(copied)
+		_ = unix.Close(epoll)
 		return conn
 	}
 	// None of these fails on an open descriptor. Only a non-blocking one goes into Go's poller.
-	_, _, _ = conn.Close(), unix.SetNonblock(copied, false), unix.SetNonblock(epoll, true)
+	_ = conn.Close()
+	_ = unix.SetNonblock(copied, false)
+	_ = unix.SetNonblock(epoll, true)
 	s := &quietSocket{file: os.NewFile(uintptr(copied), "socket"), watcher: os.NewFile(uintptr(epoll), "epoll")}
 	s.raw, _ = s.file.SyscallConn()
 	s.input, _ = s.watcher.SyscallConn()

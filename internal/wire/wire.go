@@ -83,7 +83,8 @@ func (c *Conn) Receive() (Frame, error) {
 	if _, err := io.ReadFull(c.reader, head[:]); err != nil {
 		return Frame{}, err
 	}
-	size, kindSize := binary.LittleEndian.Uint32(head[:]), int(head[12])
+	size := binary.LittleEndian.Uint32(head[:])
+	kindSize := int(head[12])
 	if size > MaxBody {
 		return Frame{}, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, MaxBody)
 	}

@@ -61,7 +61,8 @@ func (c *Client) newHolder(ctx context.Context) *holder {
 }
 
 func (h *holder) close() {
-	if h.drop(); h.known {
+	h.drop()
+	if h.known {
 		h.client.transport.release(h.name)
 	}
 }
@@ -73,7 +74,8 @@ func claim[P, R any](h *holder, op codec.Op[P, R], params P) (*R, error) {
 	if !ok {
 		return nil, codec.InvalidArgument.Errorf("%s offers no results; use Call", op.Name)
 	}
-	claimer.Claimed().Holder, h.known = h.name, true
+	claimer.Claimed().Holder = h.name
+	h.known = true
 	reply, err := call(h.ctx, h.client, op, params)
 	if inbox, _ := any(&params).(*codec.InboxParams); err == nil && codec.OrZero(inbox).Following == 0 {
 		h.known = any(reply).(offering).Delivery() != ""

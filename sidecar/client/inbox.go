@@ -53,10 +53,13 @@ func (c *Client) Inbox(ctx context.Context, p codec.InboxParams, sink Sink) (*co
 func (c *Client) Follow(ctx context.Context, p codec.InboxParams, sink Sink) error {
 	h := c.newHolder(ctx)
 	defer h.close()
-	p.Following, p.WaitMS, p.Peek = time.Now().UnixNano(), longWait.Milliseconds(), false
+	p.Following = time.Now().UnixNano()
+	p.WaitMS = longWait.Milliseconds()
+	p.Peek = false
 	for outage := newRetryPace(); ; {
 		batch, err := h.deliver(p, sink)
-		switch p.Seen = ""; {
+		p.Seen = ""
+		switch {
 		case h.ctx.Err() != nil:
 			return context.Cause(h.ctx)
 		case errors.Is(err, ErrManualAck):
@@ -93,7 +96,8 @@ func (h *holder) deliver(p codec.InboxParams, sink Sink) (*codec.Batch, error) {
 			return batch, err
 		}
 		p.Retry = refusal.Error()
-		if h.pause(pace.NextBackOff()); h.ctx.Err() != nil {
+		h.pause(pace.NextBackOff())
+		if h.ctx.Err() != nil {
 			return batch, context.Cause(h.ctx)
 		}
 	}

@@ -86,7 +86,8 @@ func (c *Client) Logs(ctx context.Context, jobID string, offset int64, follow bo
 		if end < 0 && (!follow || chunk.Ended) {
 			end = chunk.Size
 		}
-		if p.Offset = chunk.NextOffset; end >= 0 && p.Offset >= end {
+		p.Offset = chunk.NextOffset
+		if end >= 0 && p.Offset >= end {
 			return p.Offset, nil
 		}
 	}
@@ -99,7 +100,8 @@ func (c *Client) chunk(ctx context.Context, p codec.LogsParams) (*codec.Chunk, e
 		return told, err
 	}
 	chunk, err := ring.Read(told.File, p.Offset, p.MaxBytes)
-	if chunk.Ended = told.Ended; err == nil && chunk.Size >= told.Size {
+	chunk.Ended = told.Ended
+	if err == nil && chunk.Size >= told.Size {
 		return &chunk, nil
 	}
 	p.ByFile = false // it has just been removed, or is out of this process's reach

@@ -74,7 +74,8 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 	request := r.message(op, body)
 	// Subscribed before the request is sent: a sidecar that starts at any later
 	// time has not seen it, and says so by arriving.
-	replies, arrivals := make(chan *nats.Msg, 4), make(chan *nats.Msg, 1)
+	replies := make(chan *nats.Msg, 4)
+	arrivals := make(chan *nats.Msg, 1)
 	var joiner bus.Joiner
 	replySub, err := r.conn.Subscribe(request.Reply, func(m *nats.Msg) {
 		if whole := joiner.Add(m); whole != nil && len(replies) < cap(replies) {
@@ -144,7 +145,8 @@ func (r *remote) call(ctx context.Context, op string, body []byte) ([]byte, erro
 		case serving == nil && time.Since(seen) > restartPatience:
 			return nil, codec.Unavailable.Errorf("%s has stopped answering, and may yet act on this request; a start is safe to repeat only with its request_id", r.runner)
 		case serving != nil:
-			if seen = time.Now(); !serving.Serving {
+			seen = time.Now()
+			if !serving.Serving {
 				request.Data = repeat(ctx, body)
 				_ = r.conn.PublishMsg(request) // else the next question finds it missing
 			}

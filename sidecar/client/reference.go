@@ -17,10 +17,12 @@ import (
 
 // upload sends a large stdin ahead of its start, and leaves its name in p.
 func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
-	inline, piece := 64<<10, 256<<10
+	inline := 64 << 10
+	piece := 256 << 10
 	if r, onBus := c.transport.(*remote); onBus {
 		room := bus.MaxBody(r.conn)
-		inline, piece = min(inline, room/4), min(piece, room*3/4)
+		inline = min(inline, room/4)
+		piece = min(piece, room*3/4)
 	}
 	if len(p.StdinFile) <= inline {
 		return nil
@@ -32,7 +34,8 @@ func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
 		}
 		part.Offset += int64(len(part.Data))
 	}
-	p.StdinFile, p.StdinUpload = "", part.Upload
+	p.StdinFile = ""
+	p.StdinUpload = part.Upload
 	return nil
 }
 

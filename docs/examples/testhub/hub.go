@@ -74,7 +74,8 @@ func collect(ctx context.Context, c *client.Client, tasks int) error {
 		}
 		for _, r := range news.Results {
 			var its counts
-			if left--; r.Status != codec.Completed || json.Unmarshal([]byte(r.Structured.Data), &its) != nil {
+			left--
+			if r.Status != codec.Completed || json.Unmarshal([]byte(r.Structured.Data), &its) != nil {
 				its.Failed = 1
 			}
 			fmt.Printf("%4d passed %3d failed  %s\n%s", its.Passed, its.Failed, r.Label, r.Result)

@@ -60,7 +60,8 @@ func runTests(ctx context.Context, args []string) (tally counts) {
 	for line := range bytes.Lines(events) {
 		var event struct{ Action, Test, Output string }
 		_ = json.Unmarshal(line, &event) // any other line counts for nothing
-		switch log.WriteString(event.Output); {
+		log.WriteString(event.Output)
+		switch {
 		case event.Test != "" && event.Action == "pass":
 			tally.Passed++
 		case event.Test != "" && event.Action == "fail":

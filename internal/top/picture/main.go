@@ -100,18 +100,23 @@ func draw(screen string) {
 <rect width="100%%" height="100%%" rx="8" fill=%q/>
 `, columns*cell+2*margin, rows*step+2*margin, paper)
 	var p pen
-	x, y := 0, 0
+	x := 0
+	y := 0
 	for _, piece := range regexp.MustCompile(`\x1b\[([\d;]*)m|\n|[^\x1b\n]+`).FindAllStringSubmatch(screen, -1) {
 		text := piece[0]
 		if text == "\n" {
-			x, y = 0, y+1
+			x = 0
+			y++
 			continue
 		} else if text[0] == '\x1b' {
 			p.set(piece[1])
 			continue
 		}
 		cells := utf8.RuneCountInString(text)
-		left, top, fill, weight := margin+cell*float64(x), margin+step*y, cmp.Or(p.colour, ink), "normal"
+		left := margin + cell*float64(x)
+		top := margin + step*y
+		fill := cmp.Or(p.colour, ink)
+		weight := "normal"
 		if p.bold {
 			weight = "bold"
 		}
