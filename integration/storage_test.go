@@ -32,7 +32,7 @@ func TestHomeOpensWithFilesEmptyZeroedOrTorn(t *testing.T) {
 				}
 			}
 			if name != "torn" { // these are replaced in one step, so only a disk that loses synced data spoils them
-				for _, path := range []string{filepath.Join(w.home, "format"), w.sessionDir().File("name"), home.Home(w.home).Broker().Path("secret")} {
+				for _, path := range []string{filepath.Join(w.home, "format"), w.sessionDir().File("name"), home.Home(w.home).Broker().Path("hashes")} {
 					spoil(t, path, change)
 				}
 			}

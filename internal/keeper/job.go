@@ -151,7 +151,7 @@ func (j *job) endTree(cause codec.Cause, root proc.ID) codec.Outcome {
 // leftovers describes what a job that ended by itself has left running, if
 // anything. Held says that something still has its output open.
 func (j *job) leftovers(root proc.ID, held bool, began time.Time) string {
-	if !held && !proc.HasLeftovers(j.processes(root), time.Since(began), j.keeper.isRoot) {
+	if !held && j.othersExit(root, began) {
 		return ""
 	}
 	select {
@@ -164,6 +164,17 @@ func (j *job) leftovers(root proc.ID, held bool, began time.Time) string {
 	default:
 	}
 	return "processes that it started are still running"
+}
+
+// othersExit reports whether all of a job's processes are gone, or go in a moment.
+// A filter such as tee closes the job's output just before it exits.
+func (j *job) othersExit(root proc.ID, began time.Time) bool {
+	const exitTimeout = 500 * time.Millisecond
+	ctx, cancel := context.WithTimeout(context.Background(), exitTimeout)
+	defer cancel()
+	return proc.Until(ctx, func() bool {
+		return !proc.HasLeftovers(j.processes(root), time.Since(began), j.keeper.isRoot)
+	}) == nil
 }
 
 const stoppedOnRequest = "stopped on request"
