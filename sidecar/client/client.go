@@ -54,7 +54,7 @@ func Call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P)
 func (c *Client) complete(ctx context.Context, params any) error {
 	switch p := params.(type) {
 	case *codec.StartParams:
-		p.Caller = c.caller(p.Caller)
+		p.Caller = c.caller(cmp.Or(p.Caller, protocol.CallerFrom(ctx)))
 		p.Trace(os.Getenv(ids.TraceVariable))
 		return c.upload(ctx, p)
 	case *protocol.SubmitParams:
@@ -64,9 +64,9 @@ func (c *Client) complete(ctx context.Context, params any) error {
 	case *codec.InputParams:
 		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
 	case *codec.DaemonStartParams:
-		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(p.Caller)
+		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(cmp.Or(p.Caller, protocol.CallerFrom(ctx)))
 	case *codec.DaemonRestartParams:
-		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(p.Caller)
+		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(cmp.Or(p.Caller, protocol.CallerFrom(ctx)))
 	}
 	return nil
 }
