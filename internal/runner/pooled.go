@@ -44,12 +44,17 @@ func (r *Runner) NotePooled(ctx context.Context, rec store.Record, stdin string)
 	return rec, nil
 }
 
-// Submitted records that the pool has the job, and where.
+// Submitted records that the pool has the job, and where. That is synced, or after a
+// power cut the job would be withdrawn as one that never reached its pool.
 func (r *Runner) Submitted(id, place string) (store.Record, error) {
-	return r.amendNote(id, "", func(rec *store.Record) {
+	rec, err := r.amendNote(id, "", func(rec *store.Record) {
 		rec.Submitted = true
 		rec.Place = place
 	})
+	if err != nil {
+		return rec, err
+	}
+	return rec, r.store.Sync()
 }
 
 // NoteTaker records which runner has claimed the job.
