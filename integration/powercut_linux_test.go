@@ -149,6 +149,22 @@ func TestPowerCutComesBeforeAStopIsAnswered(t *testing.T) {
 	m.powerOff()
 }
 
+// The job has left its pool by then, so no runner will ever end it.
+func TestPowerCutWhileAPoolJobIsWithdrawn(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t, 0)
+	m.disk.keepNothing = true
+	m.powerOn(0)
+	id := m.start("true", "--pool", "nobody")
+	m.awaitQuiet()
+	cut := m.disk.atNextSync("jobs.journal", syncCut)
+	m.spawn("stop", id)
+	<-cut
+	m.powerOff()
+	m.powerOn(0)
+	equal(t, jobsOf(m.inbox("--wait_ms", "15000")), []string{id})
+}
+
 func TestPowerCutDiskIsUntouchedByReading(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t, 0)
