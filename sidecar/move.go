@@ -71,7 +71,8 @@ func (s *Sidecar) findJobsElsewhere() {
 			return err
 		})
 		close(recalled)
-		s.refreshAll(ids)
+		// The last sidecar may have withdrawn a job from its pool, and died before noting that.
+		s.refreshAll(append(s.runner.Elsewhere()[""], ids...))
 		for _, id := range ids {
 			s.dropIfLeftBehind(id)
 		}
