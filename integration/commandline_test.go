@@ -47,11 +47,9 @@ func TestRunBesideAFollowerPrintsOnce(t *testing.T) {
 	follower := w.spawn("inbox", "--follow")
 	first := w.start("true")
 	contains(t, follower.line(), first)
-	commands := []string{"run"}
-	for range 100 {
-		commands = append(commands, "echo from-run")
+	for range 60 { // the follower could only win when the job was quicker than the caller
+		equal(t, strings.Count(w.ok("run", "echo from-run", "echo from-run"), "from-run"), 2)
 	}
-	equal(t, strings.Count(w.ok(commands...), "from-run"), 100)
 	last := w.start("true")
 	equal(t, jobsOf(decode[codec.Batch](t, follower.line())), []string{last})
 }
