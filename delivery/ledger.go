@@ -2,88 +2,85 @@ package delivery
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// version is that of every message which this package stores.
-const version = 1
+// formatVersion is the version of every message that this package stores.
+const formatVersion = 1
 
-// LedgerRetention is how long the ledger and its marks are kept. They must
-// outlive every copy of a result, also that of a runner with other settings.
+// LedgerRetention returns how long ledger records and consumed ids are kept. They
+// must outlive every copy of a result, even one from a runner with other settings.
 func LedgerRetention(deadRetention time.Duration) time.Duration {
 	return 2 * max(deadRetention, 7*24*time.Hour)
 }
 
-// record is one message of a ledger: the events that shared a write.
+// record is one message of a ledger. It holds the events that were written together.
 type record struct {
 	Version int     `json:"v"`
-	Nonce   string  `json:"nonce"`       // lets a writer know its own record
-	Number  uint64  `json:"n,omitempty"` // in its ledger, from 1, so that a gap shows
+	Nonce   string  `json:"nonce"`       // lets a writer recognize its own record
+	Number  uint64  `json:"n,omitempty"` // counts from 1 in each ledger, so that a lost record shows
 	Events  []event `json:"events"`
 }
 
-// checkpoint is a ledger's state, which saves reading it from the start.
+// checkpoint is a stored state, which saves reading the ledger from its start.
 type checkpoint struct {
 	Version int    `json:"v"`
-	Seq     uint64 `json:"seq"`         // the last record in it
+	Seq     uint64 `json:"seq"`         // the stream sequence of the last record that it includes
 	Records uint64 `json:"n,omitempty"` // that record's number
 	State   []byte `json:"state"`
 }
 
-// ledger reads and appends to one session's log.
+// ledger reads and appends to one session's log. It is not safe for concurrent use.
 type ledger struct {
-	bus        *bus.Bus
-	owner      string
-	keep       time.Duration
-	last       uint64 // the sequence of its last record
-	checkpoint string // its subject, once there is one
-	records    uint64 // the number of its last record
-	gap        bool   // the last load found a record missing
+	bus       *bus.Bus
+	owner     string
+	retention time.Duration
+
+	lastSeq           uint64 // the stream sequence of the last record
+	records           uint64 // the number of the last record
+	checkpointSubject string // empty until there is a checkpoint
+	hasGap            bool   // the last load found a record missing
 }
 
+// load reads the latest checkpoint and the records after it.
 func (l *ledger) load(ctx context.Context) (*state, error) {
-	// The last record is looked up first: if another comes while the rest is
-	// read, an append is refused, and never made on a state that lacks one.
-	m, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
+	// Look up the last record first. If another is added while the rest is read,
+	// the next append fails, and is never made on a state that lacks a record.
+	last, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
 	if err != nil {
 		return nil, err
 	}
-	l.last = codec.OrZero(m).Sequence
+	l.lastSeq = codec.OrZero(last).Sequence
 
-	saved := checkpoint{}
+	saved, savedAt, err := l.loadCheckpoint(ctx)
+	if err != nil {
+		return nil, err
+	}
 	s := &state{}
-	var savedAt time.Time
-	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
-		var found checkpoint
-		err := marshal.UnpackVersioned("the checkpoint of "+l.owner, version, m.Data, &found)
-		if found.Seq >= saved.Seq { // two sidecars may each have written a first one
-			saved = found
-			l.checkpoint = m.Subject
-			savedAt = m.Time
+	if saved.State != nil {
+		if err := marshal.UnpackVersioned("the checkpoint of "+l.owner, formatVersion, saved.State, s); err != nil {
+			return nil, err
 		}
-		return err
-	})
-	if err == nil && saved.State != nil {
-		err = marshal.UnpackVersioned("the checkpoint of "+l.owner, version, saved.State, s)
 	}
-	s.index()
+	s.rebuild()
 	l.records = saved.Records
-	l.gap = false
-	if err != nil || l.last <= saved.Seq {
-		return s, err
+	l.hasGap = false
+	if l.lastSeq <= saved.Seq {
+		return s, nil
 	}
+
 	mayHaveExpired := saved.State != nil && time.Since(savedAt) > LedgerRetention(0)
 	err = scanRecords(ctx, l.bus, l.owner, saved.Seq, nil, func(r record) {
 		if r.Number > l.records+1 && !mayHaveExpired {
-			l.gap = true
+			l.hasGap = true
 		}
 		l.records = max(l.records, r.Number)
 		for _, e := range r.Events {
@@ -91,28 +88,39 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 		}
 	})
 	var newest record
-	if m.Genuine() && marshal.Unpack(m.Data, &newest) == nil && newest.Number > l.records { // the scan did not reach it
-		l.gap = true
+	if last.Genuine() && marshal.Unpack(last.Data, &newest) == nil && newest.Number > l.records {
+		l.hasGap = true // the scan ended before the last record
 	}
 	return s, err
 }
 
-// scanLedger visits the events after seq, in the records that wanted accepts.
-func scanLedger(ctx context.Context, b *bus.Bus, owner string, seq uint64, wanted func([]byte) bool, visit func(event)) error {
-	return scanRecords(ctx, b, owner, seq, wanted, func(r record) {
-		for _, e := range r.Events {
-			visit(e)
+// loadCheckpoint returns the latest checkpoint, which is zero if there is none.
+// There can be several, if two sidecars each wrote a first one.
+func (l *ledger) loadCheckpoint(ctx context.Context) (latest checkpoint, savedAt time.Time, err error) {
+	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
+		var found checkpoint
+		if err := marshal.UnpackVersioned("the checkpoint of "+l.owner, formatVersion, m.Data, &found); err != nil {
+			return err
 		}
+		if found.Seq >= latest.Seq {
+			latest = found
+			savedAt = m.Time
+			l.checkpointSubject = m.Subject
+		}
+		return nil
 	})
+	return latest, savedAt, err
 }
 
+// scanRecords visits owner's records after the sequence seq. If wanted is not nil,
+// only the records whose bytes it accepts are decoded.
 func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, wanted func([]byte) bool, visit func(record)) error {
 	return b.Scan(ctx, subjects.LedgerStream, subjects.Ledger(owner), seq, func(m *bus.Stored) error {
 		if wanted != nil && !wanted(m.Data) {
 			return nil
 		}
 		var r record
-		if err := marshal.UnpackVersioned("a record in "+m.Subject, version, m.Data, &r); err != nil {
+		if err := marshal.UnpackVersioned("a record in "+m.Subject, formatVersion, m.Data, &r); err != nil {
 			return err
 		}
 		visit(r)
@@ -120,75 +128,109 @@ func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, want
 	})
 }
 
-// append stores events in as many records as they need. It returns
-// bus.ErrConflict if the ledger is not as it was last seen.
+// scanEvents visits the events in all of owner's records whose bytes wanted accepts.
+func scanEvents(ctx context.Context, b *bus.Bus, owner string, wanted func([]byte) bool, visit func(event)) error {
+	return scanRecords(ctx, b, owner, 0, wanted, func(r record) {
+		for _, e := range r.Events {
+			visit(e)
+		}
+	})
+}
+
+// append stores events, in several records if they do not fit one. It returns
+// bus.ErrConflict if the ledger has changed since it was last read or written.
 func (l *ledger) append(ctx context.Context, events []event) error {
-	body := marshal.Pack(record{Version: version, Nonce: codec.RandomToken(), Number: l.records + 1, Events: events})
-	if half := len(events) / 2; half > 0 && len(body) > l.bus.MaxBody() {
+	body := marshal.Pack(record{Version: formatVersion, Nonce: ids.RandomToken(), Number: l.records + 1, Events: events})
+	if len(events) > 1 && len(body) > l.bus.MaxBody() {
+		half := len(events) / 2
 		if err := l.append(ctx, events[:half]); err != nil {
 			return err
 		}
 		return l.append(ctx, events[half:])
 	}
-	seq, err := l.bus.Store(ctx, bus.Write{Subject: subjects.Ledger(l.owner), Body: body, Keep: l.keep, After: new(l.last)})
+	subject := subjects.Ledger(l.owner)
+	seq, err := l.bus.Store(ctx, bus.Write{Subject: subject, Body: body, Keep: l.retention, After: new(l.lastSeq)})
 	if errors.Is(err, bus.ErrConflict) {
-		// A write whose acknowledgement was lost conflicts with itself when retried.
-		if m, _ := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner)); m != nil && bytes.Equal(m.Data, body) {
-			seq = m.Sequence
+		// If a write is stored but its acknowledgement is lost, the retry conflicts with it.
+		if last, _ := l.bus.Last(ctx, subjects.LedgerStream, subject); last != nil && bytes.Equal(last.Data, body) {
+			seq = last.Sequence
 			err = nil
 		}
 	}
-	if err == nil {
-		l.last = seq
-		l.records++
+	if err != nil {
+		return err
 	}
-	return err
+	l.lastSeq = seq
+	l.records++
+	return nil
 }
 
-// summary is a state, frozen for saving.
-type summary struct {
+// snapshot is a copy of a state, which can be saved without the inbox lock.
+type snapshot struct {
 	state []byte
-	card  SessionInfo
+	info  SessionInfo
 }
 
-func summarize(s *state) *summary {
-	card := SessionInfo{Version: version, Epoch: s.Generation.Number, Since: s.AdvancedAt, Closed: s.Generation.Closed}
-	card.Host = codec.OrZero(s.Tenant).Host
-	return &summary{marshal.Pack(s), card}
+func takeSnapshot(s *state) *snapshot {
+	return &snapshot{
+		state: marshal.Pack(s),
+		info: SessionInfo{
+			Version: formatVersion, Epoch: s.Generation.Number, Since: s.AdvancedAt,
+			Closed: s.Generation.Closed, Host: codec.OrZero(s.Sidecar).Host,
+		},
+	}
 }
 
-// save stores the summary of everything appended so far. A keep of 0 is for good.
-func (l *ledger) save(ctx context.Context, s *summary, keep time.Duration) error {
-	s.card.Seq = l.last
-	l.checkpoint = cmp.Or(l.checkpoint, subjects.Checkpoint(l.owner, codec.RandomToken()))
+// save stores a snapshot of everything appended so far, as the session's checkpoint
+// and its SessionInfo. They expire after keep, or never if that is 0.
+func (l *ledger) save(ctx context.Context, s *snapshot, keep time.Duration) error {
+	if l.checkpointSubject == "" {
+		l.checkpointSubject = subjects.Checkpoint(l.owner, ids.RandomToken())
+	}
+	saved := checkpoint{Version: formatVersion, Seq: l.lastSeq, Records: l.records, State: s.state}
+	info := s.info
+	info.Seq = l.lastSeq
 	return errors.Join(
-		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpoint, Keep: keep, Body: marshal.Pack(checkpoint{version, l.last, l.records, s.state})}),
-		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: marshal.Pack(s.card)}))
+		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpointSubject, Keep: keep, Body: marshal.Pack(saved)}),
+		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: marshal.Pack(info)}))
 }
 
-// replace leaves a later summary alone, so a fenced sidecar cannot turn it back.
+// replace overwrites a checkpoint or a SessionInfo, unless the stored one is newer.
+// So a sidecar that was replaced cannot undo its successor's.
 func (l *ledger) replace(ctx context.Context, stream subjects.Stream, w bus.Write) error {
 	for {
-		m, err := l.bus.Last(ctx, stream, w.Subject)
+		current, err := l.bus.Last(ctx, stream, w.Subject)
 		if err != nil {
 			return err
 		}
-		var current struct {
-			Seq uint64 `json:"seq"`
+		if newer, err := l.isNewer(ctx, current); newer || err != nil {
+			return err
 		}
-		if m != nil && marshal.Unpack(m.Data, &current) == nil && current.Seq >= l.last {
-			// It only seems later if the stream has lost its end, and used those sequences again.
-			newest, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
-			if err != nil || l.bus.Clustered || codec.OrZero(newest).Sequence != l.last {
-				return err
-			}
-		}
-		w.After = new(codec.OrZero(m).Sequence)
+		old := codec.OrZero(current).Ref
+		w.After = &old.Sequence
 		_, err = l.bus.Put(ctx, stream, w)
 		if err == nil {
-			return l.bus.ErasePieces(ctx, stream, codec.OrZero(m).Ref)
-		} else if !errors.Is(err, bus.ErrConflict) {
+			return l.bus.ErasePieces(ctx, stream, old)
+		}
+		if !errors.Is(err, bus.ErrConflict) {
 			return err
 		}
 	}
+}
+
+// isNewer reports whether a stored checkpoint or SessionInfo, which may be nil,
+// already covers this ledger's last record.
+func (l *ledger) isNewer(ctx context.Context, stored *bus.Stored) (bool, error) {
+	var covers struct {
+		Seq uint64 `json:"seq"`
+	}
+	readable := stored != nil && marshal.Unpack(stored.Data, &covers) == nil
+	if !readable || covers.Seq < l.lastSeq {
+		return false, nil
+	}
+	// A stream that has lost its end uses those sequences again, so the stored one
+	// may only seem newer. That is so if our record is still the ledger's last. A
+	// cluster's answer to this may be stale, so there it is left alone.
+	last, err := l.bus.Last(ctx, subjects.LedgerStream, subjects.Ledger(l.owner))
+	return l.bus.Clustered || codec.OrZero(last).Sequence != l.lastSeq, err
 }

@@ -15,23 +15,23 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// machine drives a book with random steps, beside a plain account of what its
+// machine drives an index with random steps, beside a simple model of what its
 // callers have been told.
 type machine struct {
 	t      *testing.T
 	random *rand.Rand
-	book   *book
+	index  *index
 	jobIDs *ids.Series
 	ids    *ids.Series
 
 	// What JetStream holds.
-	saved   []byte
-	log     []event
-	stream  []stored
-	seq     uint64
-	letters map[string]letter
+	saved       []byte
+	log         []event
+	stream      []stored
+	seq         uint64
+	deadLetters map[string]deadLetter
 
-	// The account.
+	// The model.
 	conversation string
 	jobs         map[string]*modelJob
 	order        []string
@@ -49,25 +49,25 @@ type modelJob struct {
 	conversation string
 	published    bool
 	consumed     bool
-	batch        string // that it was last seen in
+	batch        string // the last that it was offered in
 }
 
 type modelBatch struct{ holder, conversation string }
 
-func TestClaimsAgainstAModel(t *testing.T) {
+func TestOffersAgainstAModel(t *testing.T) {
 	consumed := 0
 	for seed := range uint64(300) {
 		m := &machine{
-			t: t, random: rand.New(rand.NewPCG(seed, 0)), book: newBook((&state{}).index()),
+			t: t, random: rand.New(rand.NewPCG(seed, 0)), index: newIndex(newState()),
 			jobIDs: ids.NewSeries(ids.JobPrefix), ids: ids.NewSeries(ids.DeliveryPrefix),
-			letters: map[string]letter{}, jobs: map[string]*modelJob{}, batches: map[string]*modelBatch{}, present: map[string]bool{},
+			deadLetters: map[string]deadLetter{}, jobs: map[string]*modelJob{}, batches: map[string]*modelBatch{}, present: map[string]bool{},
 		}
 		t.Run(strconv.Itoa(int(seed)), func(t *testing.T) {
 			m.t = t
 			m.advance()
 			steps := []func(){
 				m.start, m.start, m.start, m.publish, m.publish, m.publish, m.publish, m.inbox, m.inbox, m.wait, m.ack, m.ack,
-				m.leave, m.advance, m.adopt, m.tidy, m.compact, m.crash,
+				m.leave, m.advance, m.adopt, m.reconcile, m.compact, m.crash,
 			}
 			for range 300 {
 				steps[m.random.IntN(len(steps))]()
@@ -82,11 +82,11 @@ func TestClaimsAgainstAModel(t *testing.T) {
 
 func (m *machine) record(events ...event) {
 	for _, e := range events {
-		m.book.apply(e)
+		m.index.apply(e)
 		m.log = append(m.log, e)
-		if e.Kind == acked {
+		if e.Kind == eventAcked {
 			for _, id := range e.Jobs {
-				m.book.drop(m.book.pending[id])
+				m.index.drop(m.index.pending[id])
 			}
 		}
 	}
@@ -100,66 +100,66 @@ func (m *machine) someJob() (string, *modelJob) {
 	return id, m.jobs[id]
 }
 
-func (m *machine) claim() claim {
+func (m *machine) request() request {
 	holder := []string{"", "a", "b", "c"}[m.random.IntN(4)]
 	m.present[holder] = holder != ""
-	return claim{holder: holder, via: "test", since: m.book.turn, present: func(h string) bool { return m.present[h] }, wants: func(*pending) bool { return true }}
+	return request{holder: holder, via: "test", since: m.index.clock, isPresent: func(h string) bool { return m.present[h] }, wants: func(*pending) bool { return true }}
 }
 
 func (m *machine) start() {
 	id := m.jobIDs.Next()
 	m.order = append(m.order, id)
-	m.jobs[id] = &modelJob{epoch: m.book.Generation.Number, conversation: m.conversation}
+	m.jobs[id] = &modelJob{epoch: m.index.Generation.Number, conversation: m.conversation}
 }
 
 // publish stores a result, also one that has been stored before.
 func (m *machine) publish() {
 	id, job := m.someJob()
-	var promise *event
-	if !job.published && job.epoch == m.book.Generation.Number && m.random.IntN(3) == 0 {
-		promise = &event{Kind: offered, Delivery: m.ids.Next(), Epoch: job.epoch, Holder: m.claim().holder, Via: "test", Jobs: []string{id}}
+	var inline *event
+	if !job.published && job.epoch == m.index.Generation.Number && m.random.IntN(3) == 0 {
+		inline = &event{Kind: eventOffered, Delivery: m.ids.Next(), Epoch: job.epoch, Holder: m.request().holder, Via: "test", Jobs: []string{id}}
 	}
 	job.published = true
-	m.store(id, job.epoch, promise)
+	m.store(id, job.epoch, inline)
 }
 
-func (m *machine) store(id string, epoch uint64, promise *event) {
+func (m *machine) store(id string, epoch uint64, inline *event) {
 	m.seq++
-	m.stream = append(m.stream, stored{pending{id: id, subject: fmt.Sprint(m.seq), epoch: epoch, seq: m.seq, finishedAt: m.random.Int64N(99), expiresAt: math.MaxInt64}, promise})
+	m.stream = append(m.stream, stored{pending{id: id, subject: fmt.Sprint(m.seq), epoch: epoch, seq: m.seq, finishedAt: m.random.Int64N(99), expiresAt: math.MaxInt64}, inline})
 	m.read(m.stream[len(m.stream)-1], true)
 }
 
-func (m *machine) read(s stored, fresh bool) {
-	m.book.receive(s.pending)
+func (m *machine) read(s stored, unsent bool) {
+	m.index.add(s.pending)
 	if s.offer != nil {
-		m.book.install(*s.offer, fresh)
+		m.index.installInlineOffer(*s.offer, unsent)
 	}
 }
 
 func (m *machine) inbox() {
-	c := m.claim()
-	m.give(m.book.next(c), c)
+	c := m.request()
+	m.give(m.index.pickBatch(c), c)
 }
 
 func (m *machine) wait() {
 	id, job := m.someJob()
-	c := m.claim()
-	chosen, _ := m.book.one(id, job.epoch, c)
-	m.give(chosen, c)
+	c := m.request()
+	picked, _ := m.index.pickJob(id, job.epoch, c)
+	m.give(picked, c)
 }
 
-// give holds what a caller is handed against the account.
-func (m *machine) give(chosen pick, c claim) string {
-	if len(chosen.members) == 0 {
+// give checks what a caller is handed against the model.
+func (m *machine) give(picked pick, c request) string {
+	if len(picked.members) == 0 {
 		return ""
 	}
-	marked := chosen.again != nil && !chosen.again.fresh
-	deliveryID, events, err := m.book.offering(chosen, c, m.ids.Next)
+	marked := picked.existing != nil && !picked.existing.unsent
+	deliveryID, events, err := m.index.makeOffer(picked, c, m.ids.Next)
 	if err != nil {
 		m.t.Fatal(err)
 	}
 	m.record(events...)
-	got := about(offered, chosen.members).Jobs
+	got := eventAbout(eventOffered, picked.members).Jobs
 	before := m.batches[deliveryID]
 	if before != nil && (!marked || before.holder != c.holder && m.present[before.holder]) {
 		m.t.Fatalf("%s goes out again (marked: %v) while %q has it", deliveryID, marked, before.holder)
@@ -190,7 +190,7 @@ func (m *machine) ack() {
 
 func (m *machine) consume(deliveryID string) {
 	members := m.membersOf(deliveryID)
-	events, err := m.book.acking(deliveryID)
+	events, err := m.index.ackEvents(deliveryID)
 	if err != nil || len(events) > 0 == m.jobs[members[0]].consumed {
 		m.t.Fatalf("ack of %s: %v, %v", deliveryID, events, err)
 	}
@@ -200,52 +200,52 @@ func (m *machine) consume(deliveryID string) {
 	}
 }
 
-func (m *machine) leave() { delete(m.present, m.claim().holder) }
+func (m *machine) leave() { delete(m.present, m.request().holder) }
 
 func (m *machine) advance() {
 	name := []string{"", "A", "B"}[m.random.IntN(3)]
-	m.record(append(m.book.logAll(), event{Kind: advanced, Key: epoch.KeyOf(name)})...)
+	m.record(append(m.index.logInlineOffers(), event{Kind: eventAdvanced, Key: epoch.KeyOf(name)})...)
 	m.conversation = name
 	if name == "" {
-		m.conversation = fmt.Sprint("unnamed ", m.book.Generation.Number)
+		m.conversation = fmt.Sprint("unnamed ", m.index.Generation.Number)
 	}
 }
 
 func (m *machine) adopt() {
 	if id, job := m.someJob(); !job.consumed && job.conversation != m.conversation {
-		m.record(append(m.book.logAll(), event{Kind: adopted, Jobs: []string{id}, Epoch: m.book.Generation.Number})...)
+		m.record(append(m.index.logInlineOffers(), event{Kind: eventAdopted, Jobs: []string{id}, Epoch: m.index.Generation.Number})...)
 		job.conversation = m.conversation
 		job.batch = ""
 	}
 }
 
-func (m *machine) tidy() {
-	todo := m.book.chores(0)
-	for _, p := range todo.bury {
-		if _, exists := m.letters[p.id]; !exists {
-			m.letters[p.id] = letter{id: p.id, epoch: m.book.epochOf(p.id, p.epoch), expiresAt: math.MaxInt64, copies: []bus.Ref{{}}}
+func (m *machine) reconcile() {
+	plan := m.index.plan(0)
+	for _, p := range plan.deadLetter {
+		if _, exists := m.deadLetters[p.id]; !exists {
+			m.deadLetters[p.id] = deadLetter{id: p.id, epoch: m.index.epochOf(p.id, p.epoch), expiresAt: math.MaxInt64, copies: []bus.Ref{{}}}
 		}
-		m.book.drop(p)
+		m.index.drop(p)
 	}
-	for _, l := range todo.revive {
-		m.store(l.id, m.book.Generation.Number, nil)
+	for _, l := range plan.requeue {
+		m.store(l.id, m.index.Generation.Number, nil)
 	}
-	for _, l := range slices.Concat(todo.revive, todo.erase) {
-		delete(m.letters, l.id)
+	for _, l := range slices.Concat(plan.requeue, plan.erase) {
+		delete(m.deadLetters, l.id)
 	}
-	m.book.letters = maps.Clone(m.letters)
+	m.index.deadLetters = maps.Clone(m.deadLetters)
 }
 
 func (m *machine) compact() {
 	for _, s := range m.stream {
-		m.book.parcels[s.subject] = received{at: bus.Ref{Subject: s.subject, Sequence: s.seq}}
+		m.index.messages[s.subject] = messageEntry{ref: bus.Ref{Subject: s.subject, Sequence: s.seq}}
 	}
-	spent, floor := m.book.spent(m.seq, 0)
-	m.record(m.book.logAll()...)
-	m.saved = marshal.Pack(m.book.state)
+	obsolete, floor := m.index.takeObsolete(m.seq, 0)
+	m.record(m.index.logInlineOffers()...)
+	m.saved = marshal.Pack(m.index.state)
 	m.log = nil
 	m.stream = slices.DeleteFunc(m.stream, func(s stored) bool {
-		return s.seq < floor || slices.Contains(spent, bus.Ref{Subject: s.subject, Sequence: s.seq})
+		return s.seq < floor || slices.Contains(obsolete, bus.Ref{Subject: s.subject, Sequence: s.seq})
 	})
 }
 
@@ -257,11 +257,12 @@ func (m *machine) crash() {
 			m.t.Fatal(err)
 		}
 	}
-	m.book = newBook(s.index())
+	s.rebuild()
+	m.index = newIndex(s)
 	for _, e := range m.log {
 		s.apply(e)
 	}
-	m.book.letters = maps.Clone(m.letters)
+	m.index.deadLetters = maps.Clone(m.deadLetters)
 	for _, each := range m.stream {
 		m.read(each, false)
 	}
@@ -269,18 +270,18 @@ func (m *machine) crash() {
 
 // finish drains the inbox, after which no result may be missing.
 func (m *machine) finish() (consumed int) {
-	m.tidy()
+	m.reconcile()
 	for {
 		clear(m.present)
-		c := m.claim()
-		deliveryID := m.give(m.book.next(c), c)
+		c := m.request()
+		deliveryID := m.give(m.index.pickBatch(c), c)
 		if deliveryID == "" {
 			break
 		}
 		m.consume(deliveryID)
 	}
 	for id, job := range m.jobs {
-		_, dead := m.letters[id]
+		_, dead := m.deadLetters[id]
 		if job.published && (job.consumed == dead || dead && job.conversation == m.conversation) {
 			m.t.Fatalf("in %q, %s is %+v (dead: %v)", m.conversation, id, job, dead)
 		}
@@ -291,12 +292,12 @@ func (m *machine) finish() (consumed int) {
 	return consumed
 }
 
-func TestMarksAreASet(t *testing.T) {
+func TestIDSetHoldsWhatWasAdded(t *testing.T) {
 	random := rand.New(rand.NewPCG(6, 6))
 	series := ids.NewSeries(ids.JobPrefix)
 	jobIDs := make([]string, 200)
 	set := map[string]bool{}
-	m := marks{}
+	m := idSet{}
 	for i := range jobIDs {
 		jobIDs[i] = series.Next()
 	}
@@ -315,31 +316,31 @@ func TestMarksAreASet(t *testing.T) {
 	}
 }
 
-// FuzzStoredState feeds a checkpoint and a ledger record of any shape to a book.
+// FuzzStoredState feeds a checkpoint and a ledger record of any shape to an index.
 func FuzzStoredState(f *testing.F) {
 	const job, delivery = "job_aaaaaaaaaaaa1", "dlv_aaaaaaaaaaaa1"
-	s := (&state{}).index()
-	events := []event{{Kind: advanced, Key: "k"}, {Kind: offered, Delivery: delivery, Jobs: []string{job}, Epoch: 1}, {Kind: forgotten, Jobs: []string{job + "0"}}}
+	s := newState()
+	events := []event{{Kind: eventAdvanced, Key: "k"}, {Kind: eventOffered, Delivery: delivery, Jobs: []string{job}, Epoch: 1}, {Kind: eventForgotten, Jobs: []string{job + "0"}}}
 	for _, e := range events {
 		s.apply(e)
 	}
-	f.Add(marshal.Pack(s), marshal.Pack(record{Events: append(events, event{Kind: acked, Delivery: delivery, Jobs: []string{job}})}))
+	f.Add(marshal.Pack(s), marshal.Pack(record{Events: append(events, event{Kind: eventAcked, Delivery: delivery, Jobs: []string{job}})}))
 	f.Fuzz(func(t *testing.T, saved, logged []byte) {
 		var r record
-		b := newBook(&state{})
+		b := newIndex(&state{})
 		if marshal.Unpack(saved, b.state) != nil || marshal.Unpack(logged, &r) != nil {
 			return
 		}
-		b.index()
-		b.receive(pending{id: job, epoch: 1, expiresAt: 1})
+		b.rebuild()
+		b.add(pending{id: job, epoch: 1, expiresAt: 1})
 		for _, e := range r.Events {
 			b.apply(e)
 		}
-		for _, p := range b.next(claim{present: func(string) bool { return false }, wants: func(*pending) bool { return true }}).members {
-			if b.consumed(p.id) {
+		for _, p := range b.pickBatch(request{isPresent: func(string) bool { return false }, wants: func(*pending) bool { return true }}).members {
+			if b.isConsumed(p.id) {
 				t.Fatal("a consumed result is offered")
 			}
 		}
-		b.chores(0)
+		b.plan(0)
 	})
 }

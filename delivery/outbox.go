@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -16,264 +15,281 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Source is a runner's durable record of ended jobs: the outbox proper.
+// Source is a runner's durable record of ended jobs. An Outbox keeps nothing on
+// disk itself: after a restart, the runner posts its unfinished items again.
 type Source interface {
-	// Result returns a NotFound error for a job that has been erased.
+	// Result returns a job's result, or a NotFound error if the job has been erased.
 	Result(jobID string) (codec.Result, error)
-	// Published notes that JetStream has the result.
+	// Published records that JetStream has stored the result.
 	Published(jobID string)
-	// Handed notes that the runner no longer answers for the result.
+	// Handed records that the runner is no longer responsible for the result: its
+	// owner has it, or it is a dead letter.
 	Handed(jobID string)
-	// Consumed reports whether the owner has said that it took the result.
+	// Consumed reports whether the owner has said that it consumed the result.
 	Consumed(jobID string) bool
-	// Kept is as in Hooks.
+	// Kept is like Hooks.Kept.
 	Kept(jobID string, dead bool)
 }
 
 // OutboxConfig describes an Outbox.
 type OutboxConfig struct {
-	Bus    *bus.Bus
+	Bus *bus.Bus
+	// Runner is the session whose sidecar runs the jobs.
 	Runner string
 	Source Source
-	// Local returns the inbox of an owner that this process serves, or nil.
-	Local                      func(owner string) *Inbox
-	AbsentAfter, DeadRetention time.Duration
-	// Busy is called with +1 and -1 around each stretch of work.
+	// Local returns the inbox of an owner that this sidecar serves, or nil.
+	Local func(owner string) *Inbox
+	// AbsentAfter is how long an owner may be away before its results become dead letters.
+	AbsentAfter time.Duration
+	// DeadRetention is how long results and dead letters stay in the streams.
+	DeadRetention time.Duration
+	// Busy is called with +1 when background work starts, and with -1 when it ends.
 	Busy func(change int)
 	Log  *slog.Logger
 }
 
-// Item is the result of one ended job.
-type Item struct {
-	JobID string
-	// Owner is an address, or the bare name of one of this runner's own jobs.
-	Owner       string
-	Epoch       uint64
-	PublishedAt int64 // Unix ms; 0 if it has not been
-	// New says that the job has only just ended, so no copy of its result exists.
-	New bool
-
-	parcel bus.Ref // where this sidecar published it
-	resent bool    // its owner lacked the first copy
-}
-
-// Outbox publishes a runner's results, and answers for each until its owner is
-// seen alive or it is a dead letter. No owner can hold up another.
-type Outbox struct {
-	cfg     OutboxConfig
-	life    context.Context
-	end     context.CancelFunc
-	workers sync.WaitGroup
-
-	mu     sync.Mutex
-	lanes  map[string]*lane  // by owner
-	vigils map[string]*vigil // by owner
-}
-
-// lane is the results that wait to be published to one owner.
-type lane struct {
-	queue        []Item
-	posted, sent int
-	progress     chan struct{}
-	// refusal is why the last attempt failed, if waiting alone may not cure that.
-	refusal error
-}
-
-// refusalPause is how long a lane waits before it tries again what was refused.
-const refusalPause = 2 * time.Second
-
-// NewOutbox returns an outbox, which must be closed.
-func NewOutbox(cfg OutboxConfig) *Outbox {
-	o := &Outbox{cfg: cfg, lanes: map[string]*lane{}, vigils: map[string]*vigil{}}
-	o.life, o.end = context.WithCancel(context.Background())
-	return o
-}
-
-// Close stops all work. What is unfinished is still in the Source.
-func (o *Outbox) Close() {
-	o.mu.Lock()
-	o.end()
-	o.mu.Unlock()
-	o.workers.Wait()
-}
-
-// spawn runs work in the background. The caller holds the lock.
-func (o *Outbox) spawn(work func()) {
-	if o.life.Err() == nil {
-		o.cfg.Busy(+1)
-		o.workers.Go(func() {
-			defer o.cfg.Busy(-1)
-			work()
-		})
-	}
-}
-
-func (o *Outbox) address(owner string) string {
+// address returns the address of an Item's owner.
+func (c *OutboxConfig) address(owner string) string {
 	if ids.IsJob(owner) {
-		return subjects.Address(owner, o.cfg.Runner)
+		return subjects.Address(owner, c.Runner)
 	}
 	return owner
 }
 
-// Post takes on a result. It does not block.
-func (o *Outbox) Post(item Item) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if item.PublishedAt != 0 {
-		o.watch(item)
-		return
-	}
-	l := o.lanes[item.Owner]
-	if l == nil {
-		l = &lane{progress: make(chan struct{})}
-		o.lanes[item.Owner] = l
-		o.spawn(func() { o.drain(item.Owner, l) })
-	}
-	l.queue = append(l.queue, item)
-	l.posted++
+// Item stands for the result of one ended job.
+type Item struct {
+	JobID string
+	// Owner is a session's address, or the id of one of this runner's own jobs.
+	Owner string
+	Epoch uint64
+	// PublishedAt is when JetStream stored the result, in Unix ms, or 0 if it has not.
+	PublishedAt int64
+	// New says that the job has only just ended, so no copy of its result can exist.
+	New bool
+
+	ref    bus.Ref // its message, if this sidecar published it
+	resent bool    // it is a second copy, because the owner lacked the first
 }
 
-// Flush waits until what was posted for owner so far is published, or for every
-// owner if that is empty. It gives up when ctx ends, the bus is down, or a result is refused.
-func (o *Outbox) Flush(ctx context.Context, owner string) {
-	goals := map[*lane]int{}
+// Outbox publishes a runner's results. It then watches each one until its owner has
+// it or it is a dead letter (see confirmer). Each owner has its own queue and
+// goroutine, so that one cannot delay another.
+type Outbox struct {
+	cfg       OutboxConfig
+	workers   *workerGroup
+	confirmer *confirmer
+
+	mu     sync.Mutex
+	queues map[string]*ownerQueue // by owner; an entry exists while its goroutine runs
+}
+
+// ownerQueue is the results that wait to be published to one owner.
+type ownerQueue struct {
+	items []Item
+	// posted and sent count the items that were ever added and published, for Flush.
+	posted, sent int
+	progress     broadcast // woken after each attempt
+	// refusal is why the last attempt failed. Outages are retried inside an attempt,
+	// so this is an error that waiting alone may not cure.
+	refusal error
+}
+
+// refusalBackoff is the pause after an attempt that failed.
+const refusalBackoff = 2 * time.Second
+
+// NewOutbox returns an Outbox, which must be closed.
+func NewOutbox(cfg OutboxConfig) *Outbox {
+	o := &Outbox{cfg: cfg, workers: newWorkerGroup(cfg.Busy), queues: map[string]*ownerQueue{}}
+	o.confirmer = &confirmer{cfg: cfg, workers: o.workers, resend: o.Post, byOwner: map[string]*unconfirmedList{}}
+	return o
+}
+
+// Close stops all work, and waits for it. Whatever is unfinished is still in the Source.
+func (o *Outbox) Close() { o.workers.close() }
+
+// Post has a result published, or only confirmed if it already has been published.
+// It does not block.
+func (o *Outbox) Post(item Item) {
+	if item.PublishedAt != 0 {
+		o.confirmer.add(item)
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for name, l := range o.lanes {
+	q := o.queues[item.Owner]
+	if q == nil {
+		q = &ownerQueue{}
+		o.queues[item.Owner] = q
+		o.workers.start(func(ctx context.Context) { o.drain(ctx, item.Owner, q) })
+	}
+	q.items = append(q.items, item)
+	q.posted++
+}
+
+// Flush waits until everything posted so far for owner is published, or for every
+// owner if that is empty. It gives up when ctx ends, when the connection is down,
+// or when a result is refused.
+func (o *Outbox) Flush(ctx context.Context, owner string) {
+	goals := map[*ownerQueue]int{}
+	o.mu.Lock()
+	for name, q := range o.queues {
 		if owner == "" || name == owner {
-			goals[l] = l.posted
+			goals[q] = q.posted
 		}
 	}
-	for l, goal := range goals {
-		for link := o.cfg.Bus.ConnContext(); l.sent < goal && l.refusal == nil && ctx.Err() == nil && o.cfg.Bus.Conn.IsConnected(); link = o.cfg.Bus.ConnContext() {
-			progress := l.progress
-			o.mu.Unlock()
-			select {
-			case <-progress:
-			case <-link.Done():
-			case <-ctx.Done():
-			}
-			o.mu.Lock()
+	o.mu.Unlock()
+	for q, goal := range goals {
+		o.awaitSent(ctx, q, goal)
+	}
+}
+
+func (o *Outbox) awaitSent(ctx context.Context, q *ownerQueue, goal int) {
+	for {
+		connection := o.cfg.Bus.ConnContext() // taken first, so that no disconnect is missed
+		o.mu.Lock()
+		done := q.sent >= goal || q.refusal != nil
+		progress := q.progress.wait()
+		o.mu.Unlock()
+		if done || !o.cfg.Bus.Conn.IsConnected() {
+			return
+		}
+		select {
+		case <-progress:
+		case <-connection.Done():
+		case <-ctx.Done():
+			return
 		}
 	}
 }
 
 // Unpublished returns how many of owner's results JetStream does not have yet,
-// or everyone's if owner is empty.
+// or how many of everyone's if owner is empty.
 func (o *Outbox) Unpublished(owner string) (count int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for name, l := range o.lanes {
+	for name, q := range o.queues {
 		if owner == "" || name == owner {
-			count += len(l.queue)
+			count += len(q.items)
 		}
 	}
 	return count
 }
 
+// Unconfirmed returns how many published results owner is not yet known to have.
+func (o *Outbox) Unconfirmed(owner string) int { return o.confirmer.count(owner) }
+
 // Refusal returns why some result cannot be published, or nil if none is refused.
 func (o *Outbox) Refusal() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, l := range o.lanes {
-		if l.refusal != nil {
-			return l.refusal
+	for _, q := range o.queues {
+		if q.refusal != nil {
+			return q.refusal
 		}
 	}
 	return nil
 }
 
-// drain publishes whatever has piled up while the last write was under way. A
-// result leaves the lane only when JetStream has it, or its job has been erased.
-func (o *Outbox) drain(owner string, l *lane) {
-	for o.life.Err() == nil {
-		runtime.Gosched() // a job that is about to be posted can share the write
+// drain publishes an owner's queue until it is empty. The results that are posted
+// during one write share the next. A result leaves the queue only when JetStream has
+// it, or its job has been erased.
+func (o *Outbox) drain(ctx context.Context, owner string, q *ownerQueue) {
+	for ctx.Err() == nil {
 		o.mu.Lock()
-		queue := l.queue
-		if len(queue) == 0 {
-			delete(o.lanes, owner)
-		}
-		o.mu.Unlock()
-		if len(queue) == 0 {
+		items := q.items
+		if len(items) == 0 {
+			delete(o.queues, owner)
+			o.mu.Unlock()
 			return
 		}
-		used, err := o.publish(queue)
-		o.advance(l, used, err)
+		o.mu.Unlock()
+
+		tried, err := o.publish(ctx, items)
+		isFirstFailure := o.finishAttempt(q, tried, err)
+		if isFirstFailure && ctx.Err() == nil {
+			o.cfg.Log.Error("cannot publish a result; it will be tried again", "job", items[0].JobID, "error", err)
+		}
 		if err != nil {
 			select {
-			case <-time.After(refusalPause):
-			case <-o.life.Done():
+			case <-time.After(refusalBackoff):
+			case <-ctx.Done():
 			}
 		}
 	}
 }
 
-// advance takes the results of one attempt off the lane. If they were refused it
-// puts them at the back, so that they do not hold up the others for good.
-func (o *Outbox) advance(l *lane, used int, refusal error) {
+// finishAttempt takes the items that were tried off the front of the queue. If they
+// were refused it puts them at the back, so that they do not block the others. It
+// reports whether this attempt failed and the one before did not.
+func (o *Outbox) finishAttempt(q *ownerQueue, tried int, refusal error) (isFirstFailure bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	tried := l.queue[:used]
-	l.queue = l.queue[used:]
+	front := q.items[:tried]
+	q.items = q.items[tried:]
 	if refusal == nil {
-		l.sent += used
+		q.sent += tried
 	} else {
-		for _, item := range tried {
-			item.New = false // part of it may be stored
-			l.queue = append(l.queue, item)
-		}
-		if l.refusal == nil && o.life.Err() == nil {
-			o.cfg.Log.Error("cannot publish a result; it will be tried again", "job", tried[0].JobID, "error", refusal)
+		for _, item := range front {
+			item.New = false // a copy may have been stored all the same
+			q.items = append(q.items, item)
 		}
 	}
-	l.refusal = refusal
-	close(l.progress)
-	l.progress = make(chan struct{})
+	isFirstFailure = refusal != nil && q.refusal == nil
+	q.refusal = refusal
+	q.progress.wake()
+	return isFirstFailure
 }
 
-// publish sends one parcel from the front of queue, and returns how many items it used.
-func (o *Outbox) publish(queue []Item) (used int, err error) {
-	owner := queue[0].Owner
-	p := newParcel(o.address(owner), queue[0].Epoch, o.cfg.Runner)
-	resent := map[string]bool{}
-	for ; used < len(queue) && queue[used].Epoch == p.Epoch; used++ {
-		r, err := o.cfg.Source.Result(queue[used].JobID)
+// publish sends one message with results from the front of items, which all have
+// the same owner. It returns how many of the items it tried.
+func (o *Outbox) publish(ctx context.Context, items []Item) (tried int, err error) {
+	m, tried, err := o.buildMessage(items)
+	if err != nil || len(m.Results) == 0 {
+		return tried, err
+	}
+	items = items[:tried]
+	local := o.cfg.Local(items[0].Owner)
+	if local != nil && !slices.ContainsFunc(items, func(item Item) bool { return !item.New }) {
+		m.Offers = local.dispatcher.inlineOffers(m)
+		m.Sidecar = local.self.Instance
+	}
+	ref, err := m.publish(ctx, o.cfg.Bus, o.cfg.DeadRetention)
+	if err != nil {
+		return tried, fmt.Errorf("cannot publish the result of %s: %w", m.Results[0].JobID, err)
+	}
+	fault.At(fault.BatchPublished)
+	if local != nil {
+		// The feed brings it too, but perhaps only after Flush has returned.
+		local.receiver.acceptOwn(m, ref, o.cfg.DeadRetention)
+	}
+	for _, item := range items {
+		switch {
+		case m.find(item.JobID) < 0: // its job has been erased
+		case local != nil && !local.Closed():
+			o.cfg.Source.Handed(item.JobID)
+		default:
+			o.cfg.Source.Published(item.JobID)
+			o.confirmer.add(Item{JobID: item.JobID, Owner: item.Owner, Epoch: m.Epoch, PublishedAt: nowMS(), ref: ref, resent: item.resent})
+		}
+	}
+	return tried, nil
+}
+
+// buildMessage fills a message from the front of items, for as long as they have the
+// same epoch and fit. It returns how many it used, counting those of erased jobs.
+func (o *Outbox) buildMessage(items []Item) (m *resultMessage, used int, err error) {
+	m = newResultMessage(o.cfg.address(items[0].Owner), items[0].Epoch, o.cfg.Runner)
+	for ; used < len(items) && items[used].Epoch == m.Epoch; used++ {
+		result, err := o.cfg.Source.Result(items[used].JobID)
 		if codec.NotFound.Is(err) {
 			continue
 		}
 		if err != nil && used == 0 {
-			return 1, fmt.Errorf("cannot read the result of %s: %w", queue[0].JobID, err)
+			return nil, 1, fmt.Errorf("cannot read the result of %s: %w", items[0].JobID, err)
 		}
-		if err != nil || !p.add(o.cfg.Bus, r) {
-			break
-		}
-		resent[r.JobID] = queue[used].resent
-	}
-	if len(p.Results) == 0 {
-		return used, nil
-	}
-	in := o.cfg.Local(owner)
-	if in != nil && !slices.ContainsFunc(queue[:used], func(item Item) bool { return !item.New }) {
-		in.awaitCallers(p)
-		p.Offers = in.promise(p)
-		p.Tenant = in.tenant.Instance
-	}
-	at, err := p.publish(o.life, o.cfg.Bus, o.cfg.DeadRetention)
-	if err != nil {
-		return used, fmt.Errorf("cannot publish the result of %s: %w", p.Results[0].JobID, err)
-	}
-	fault.At(fault.BatchPublished)
-	if in != nil {
-		// The feed brings it too, but perhaps only after Flush has returned.
-		in.accept(p, at, time.Now(), time.Now().Add(o.cfg.DeadRetention), nil)
-	}
-	for _, r := range p.Results {
-		if in != nil && !in.Closed() {
-			o.cfg.Source.Handed(r.JobID)
-		} else {
-			o.cfg.Source.Published(r.JobID)
-			o.Post(Item{JobID: r.JobID, Owner: owner, Epoch: p.Epoch, PublishedAt: now(), parcel: at, resent: resent[r.JobID]})
+		if err != nil || !m.add(result, o.cfg.Bus.MaxBody()) {
+			break // this item is the first of the next attempt
 		}
 	}
-	return used, nil
+	return m, used, nil
 }

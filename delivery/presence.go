@@ -9,51 +9,53 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Ping is a question to whichever sidecar serves a session.
+// Ping is a question to whichever sidecar serves a session. An empty one only asks
+// whether there is such a sidecar.
 type Ping struct {
-	// Messages were published for it. The feed can miss one, as when a stream's
-	// leader changes, and this makes the session look.
+	// Messages are result messages that were published for the session. If its feed
+	// has missed one, as when a stream's leader changes, the ping makes it scan.
 	Messages []bus.Ref `json:"parcels,omitempty"`
-	// Jobs are the results in those parcels.
-	Jobs  []string `json:"jobs,omitempty"`
-	Count bool     `json:"count,omitempty"` // its unread messages
+	// Jobs are the jobs whose results are in those messages.
+	Jobs []string `json:"jobs,omitempty"`
+	// Count asks for Presence.Unread.
+	Count bool `json:"count,omitempty"`
 }
 
 // Presence is the answer to a Ping.
 type Presence struct {
-	Instance string   `json:"instance"` // one run of a sidecar
+	Instance string   `json:"instance"` // identifies one run of a sidecar
 	Closed   bool     `json:"closed,omitempty"`
-	Missing  bool     `json:"missing,omitempty"` // it lacks one of the parcels, as yet
-	Lacks    []string `json:"lacks,omitempty"`   // those of Jobs that it has no sign of
-	Unread   int      `json:"unread,omitempty"`
+	Missing  bool     `json:"missing,omitempty"` // one of Ping.Messages has not been received yet
+	Lacks    []string `json:"lacks,omitempty"`   // those of Ping.Jobs whose results have not arrived
+	Unread   int      `json:"unread,omitempty"`  // unconsumed messages from other sessions
 }
 
-// PingSession returns nil if no sidecar serves the session.
+// PingSession returns the answer of the session's sidecar, or nil if it has none.
 func PingSession(ctx context.Context, b *bus.Bus, session string, ping Ping) (*Presence, error) {
-	return look(ctx, b, subjects.Presence(session), ping)
+	return sendPing(ctx, b, subjects.Presence(session), ping)
 }
 
-func look(ctx context.Context, b *bus.Bus, subject string, ping Ping) (found *Presence, err error) {
+func sendPing(ctx context.Context, b *bus.Bus, subject string, ping Ping) (found *Presence, err error) {
 	err = b.Retry(ctx, "look for a sidecar", func(ctx context.Context) error {
 		answer, err := bus.Ping(ctx, b.Conn, subject, marshal.Pack(ping))
 		if answer != nil {
 			found = &Presence{}
-			_ = marshal.Unpack(answer.Data, found) // it is there, whatever it says
+			_ = marshal.Unpack(answer.Data, found) // even an empty answer shows that it is alive
 		}
 		return err
 	})
 	return found, err
 }
 
-func (in *Inbox) answer(body []byte) []byte {
+func (in *Inbox) answerPing(body []byte) []byte {
 	var ping Ping
-	_ = marshal.Unpack(body, &ping) // an empty one asks for nothing more
-	answer := Presence{Instance: in.tenant.Instance, Closed: in.Closed()}
-	answer.Missing = slices.ContainsFunc(ping.Messages, func(m bus.Ref) bool { return !in.has(m) })
+	_ = marshal.Unpack(body, &ping) // an unreadable ping counts as an empty one
+	answer := Presence{Instance: in.self.Instance, Closed: in.Closed()}
+	answer.Missing = slices.ContainsFunc(ping.Messages, func(ref bus.Ref) bool { return !in.receiver.has(ref) })
 	if answer.Missing {
-		in.toSettle.Notify()
+		in.due.sync.Notify()
 	}
-	if in.opened.Load() {
+	if in.ready.Load() { // until then, a result may only seem to be lacking
 		answer.Lacks = slices.DeleteFunc(ping.Jobs, in.HasArrived)
 	}
 	if ping.Count {

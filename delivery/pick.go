@@ -1,0 +1,179 @@
+package delivery
+
+import (
+	"slices"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/screen"
+)
+
+const (
+	// maxOffers bounds the batches that await acknowledgement, and so the size of a checkpoint.
+	maxOffers = 2048
+	// maxDetail bounds the text that a caller can have written to the ledger.
+	maxDetail = 200
+)
+
+// request is one caller's request for results.
+type request struct {
+	holder   string
+	via      string // the caller's command, for the history
+	retry    string // why its last attempt failed, for the history
+	maxChars int    // of the batch's text; 0 for no limit
+	maxBytes int    // of a batch of several items; 0 for the usual limit
+	single   bool   // it takes one item at most
+	peek     bool   // it only looks, so no offer is recorded
+	// wants reports whether the caller may be given p.
+	wants func(p *pending) bool
+
+	// The dispatcher sets the rest.
+	since     uint64 // the state's clock when the request came
+	now       int64
+	isPresent func(holder string) bool
+}
+
+// hasRoom reports whether one more result fits a batch of count results. Cost includes it.
+func (r request) hasRoom(count int, cost notice.Cost) bool {
+	switch {
+	case count == 0: // the first is shortened to fit
+		return true
+	case r.single, count == codec.MaxBatchResults:
+		return false
+	}
+	return cost.Fits(r.maxChars) && (r.maxBytes <= 0 || cost.Bytes <= r.maxBytes)
+}
+
+// pick is the results that a request can be given.
+type pick struct {
+	members  []*pending
+	existing *offer // their offer, if they already have one
+	more     bool   // further results are ready
+}
+
+// pickBatch picks the oldest existing offer that the caller may have. If there is
+// none, it picks the oldest results that are in no offer.
+func (x *index) pickBatch(req request) (picked pick) {
+	for _, o := range x.Offers {
+		members := x.members(o, req.now)
+		if len(members) == 0 || !o.isAvailable(members, req) {
+			continue
+		}
+		if picked.existing != nil {
+			picked.more = true
+			return picked
+		}
+		picked = pick{members: members, existing: o}
+	}
+	cost := notice.Envelope
+	for _, p := range x.order {
+		if !x.isDeliverable(p, req.now) || x.offerOf[p.id] != nil || !req.wants(p) {
+			continue
+		}
+		cost = cost.Plus(p.cost)
+		if picked.existing != nil || !req.hasRoom(len(picked.members), cost) {
+			picked.more = true
+			break
+		}
+		picked.members = append(picked.members, p)
+	}
+	return picked
+}
+
+// isAvailable reports whether the offer, which has the given members, may go to req.
+func (o *offer) isAvailable(members []*pending, req request) bool {
+	unwanted := func(p *pending) bool { return !req.wants(p) }
+	switch {
+	case req.single && len(members) > 1, slices.ContainsFunc(members, unwanted):
+		return false // a batch goes out whole or not at all
+	case o.unsent: // nobody has seen it, so any caller may have it
+		return true
+	case o.Holder == "":
+		// It has no holder to protect it. Still, when several callers are waiting,
+		// only the first should get it: it is for those that came after it was sent.
+		return o.sentAt <= req.since
+	}
+	return o.Holder == req.holder || !req.isPresent(o.Holder)
+}
+
+// members returns the unexpired results of an offer, or nil if it cannot go out now.
+func (x *index) members(o *offer, now int64) (members []*pending) {
+	for _, id := range o.Jobs {
+		p := x.pending[id]
+		_, dead := x.deadLetters[id]
+		switch {
+		case p != nil && x.isDeliverable(p, now):
+			members = append(members, p)
+		case dead, p != nil && now < p.expiresAt:
+			return nil // it belongs to another conversation, or has yet to be requeued
+		}
+	}
+	return members
+}
+
+// pickJob picks the result of one job, which was tagged with the given epoch. If
+// it picks nothing, coming says whether the result may still arrive.
+func (x *index) pickJob(jobID string, tagged uint64, req request) (picked pick, coming bool) {
+	p := x.pending[jobID]
+	if p != nil {
+		tagged = max(tagged, p.epoch)
+	}
+	o := x.offerOf[jobID]
+	switch {
+	case x.isConsumed(jobID) || !x.admits(jobID, tagged):
+		return pick{}, false
+	case o != nil && len(o.Jobs) > 1: // it can only go out with the rest of its batch
+		return pick{}, false
+	case o != nil && !o.unsent && (req.holder == "" || o.Holder != req.holder): // another caller has it
+		return pick{}, false
+	case p == nil:
+		return pick{}, true
+	case !x.isDeliverable(p, req.now):
+		return pick{}, false
+	}
+	return pick{members: []*pending{p}, existing: o}, false
+}
+
+// makeOffer returns the delivery id under which picked goes to req, and the events
+// that record it. There are none if an inline offer was made for this very holder.
+func (x *index) makeOffer(picked pick, req request, newID func() string) (deliveryID string, events []event, err error) {
+	if o := picked.existing; o != nil {
+		if o.unsent && o.Holder == req.holder {
+			x.clock++
+			o.sentAt = x.clock
+			o.unsent = false
+			return o.ID, nil, nil
+		}
+		again := event{Kind: eventReoffered, Delivery: o.ID, Holder: req.holder, Via: req.via, Detail: screen.Head(req.retry, maxDetail)}
+		return o.ID, append(x.logInlineOffer(o), again), nil
+	}
+	open := 0
+	for _, o := range x.Offers {
+		if x.Generation.Admits(o.Epoch) {
+			open++
+		}
+	}
+	if open >= maxOffers {
+		return "", nil, codec.ResourceExhausted.Errorf("%d batches await acknowledgement, which is the limit; take them with `jobcar inbox`", open)
+	}
+	e := eventAbout(eventOffered, picked.members)
+	e.Delivery = newID()
+	e.Holder = req.holder
+	e.MaxChars = req.maxChars
+	e.Epoch = x.Generation.Number
+	e.Via = req.via
+	return e.Delivery, []event{e}, nil
+}
+
+// ackEvents returns the events that consume a batch, or none if it is already consumed.
+func (x *index) ackEvents(deliveryID string) ([]event, error) {
+	if o := x.findOffer(deliveryID); o != nil {
+		return append(x.logInlineOffer(o), event{Kind: eventAcked, Delivery: o.ID, Jobs: slices.Clone(o.Jobs)}), nil
+	}
+	// Consumed also holds the ids of jobs, which must not pass for delivery ids.
+	if ids.IsItem(deliveryID) || !x.Consumed.has(deliveryID) {
+		return nil, codec.NotFound.Errorf("this session has no open batch %.64q; `jobcar inbox --manual_ack` gives its delivery_id", deliveryID)
+	}
+	return nil, nil
+}

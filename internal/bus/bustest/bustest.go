@@ -1,0 +1,59 @@
+// Package bustest gives tests a bus on a real NATS server that runs in their process.
+package bustest
+
+import (
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/internal/bus"
+)
+
+// StartServer starts a server with JetStream, which stops when the test ends. Each
+// configure function may change its options first.
+func StartServer(t testing.TB, configure ...func(*server.Options)) *server.Server {
+	t.Helper()
+	options := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true}
+	for _, change := range configure {
+		change(options)
+	}
+	srv, err := server.NewServer(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	srv.Start()
+	t.Cleanup(func() {
+		srv.Shutdown()
+		srv.WaitForShutdown()
+	})
+	if !srv.ReadyForConnections(time.Minute) {
+		t.Fatal("the NATS server did not start")
+	}
+	return srv
+}
+
+// Connect returns a connection to srv, which is closed when the test ends.
+func Connect(t testing.TB, srv *server.Server, options ...nats.Option) *nats.Conn {
+	t.Helper()
+	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	conn, err := nats.Connect(srv.ClientURL(), append(options, quiet)...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// Open returns a bus on a new connection to srv. Both are closed when the test ends.
+func Open(t testing.TB, srv *server.Server, options ...nats.Option) *bus.Bus {
+	t.Helper()
+	b, err := bus.Open(t.Context(), Connect(t, srv, options...), slog.New(slog.DiscardHandler), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(b.Close)
+	return b
+}
