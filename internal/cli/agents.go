@@ -48,7 +48,7 @@ func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
 // harnessRef is the first argument of a command about one harness.
 type harnessRef struct {
 	Name    string `json:"harness" required:"true" help:"pi, oh-my-pi, claude, codex or opencode"`
-	harness harness.Harness
+	harness *harness.Harness
 }
 
 // Check finds the harness.
@@ -67,7 +67,7 @@ type mcpFlags struct {
 	MaxChars   int    `json:"max_chars" default:"20000" help:"fit each reply into this many characters"`
 	MaxWaitMS  int64  `json:"max_wait_ms" help:"reply to every call within about this many milliseconds (default 50000; with --harness, 55 minutes)"`
 	Harness    string `json:"harness" help:"leave results to this harness's adapter, as install arranges"`
-	harness    harness.Harness
+	harness    *harness.Harness
 }
 
 // Check refuses a budget that no job fits, and names that clients would.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/harness/hook"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -48,7 +49,7 @@ func (a *app) enterConversation(ctx context.Context, c *client.Client) error {
 	if err != nil || a.command != "inbox" && !strings.HasPrefix(a.command, "hub ") {
 		return err
 	}
-	handed, err := a.shell.SettleHanded(ctx, string(a.target.Home), c)
+	handed, err := hook.AckRecorded(ctx, a.shell, string(a.target.Home), c)
 	if inbox, ok := a.params.(*inboxFlags); ok && handed != "" {
 		// Nothing else is offered until the hook after this command has acknowledged it.
 		inbox.Seen = handed

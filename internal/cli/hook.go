@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/harness/hook"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -50,8 +50,8 @@ func (a *app) hook(ctx context.Context, f *hookFlags) (status int, err error) {
 	}
 	// A write to a pipe with no reader then fails, where it would end the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	hook := harness.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, Waiting: whileWanted}
-	return hook.Run(ctx, input)
+	h := hook.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, WaitContext: whileWanted}
+	return h.Run(ctx, input)
 }
 
 // whileWanted ends a context when this process is dismissed, or its harness has died.

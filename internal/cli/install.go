@@ -14,6 +14,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/harness/install"
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
@@ -24,16 +25,16 @@ type installFlags struct {
 }
 
 type installation struct {
-	Harness harness.Harness `json:"harness"`
-	Scope   string          `json:"scope"`
-	DryRun  bool            `json:"dry_run"`
-	Files   harness.Plan    `json:"files"`
-	Next    string          `json:"next,omitempty"`
+	Harness string       `json:"harness"`
+	Scope   string       `json:"scope"`
+	DryRun  bool         `json:"dry_run"`
+	Files   install.Plan `json:"files"`
+	Next    string       `json:"next,omitempty"`
 	// Warnings say why the harness may not work with the adapter.
 	Warnings []harness.Warning `json:"warnings,omitempty"`
 }
 
-func scopeOf(user bool) (s harness.Scope, err error) {
+func scopeOf(user bool) (s install.Scope, err error) {
 	s.User = user
 	if user {
 		s.Dir, err = os.UserHomeDir()
@@ -51,12 +52,12 @@ func (a *app) installCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			done, err := change(f, func(s harness.Scope) (harness.Plan, error) { return f.harness.Install(s, self) })
+			done, err := change(f, func(adapter install.Adapter) (install.Plan, error) { return adapter.Install(self) })
 			if err != nil {
 				return err
 			}
-			if !f.DryRun && slices.ContainsFunc(done.Files, harness.Change.Changes) {
-				done.Next = f.harness.NextStep()
+			if !f.DryRun && slices.ContainsFunc(done.Files, install.Change.Changes) {
+				done.Next = f.harness.NextStep
 			}
 			done.Warnings = adapterWarnings(ctx, f.harness, f.User)
 			return show(a, done, installationText)
@@ -65,7 +66,7 @@ func (a *app) installCommand() *cobra.Command {
 }
 
 func (a *app) uninstall(_ context.Context, f *installFlags) error {
-	done, err := change(f, f.harness.Uninstall)
+	done, err := change(f, install.Adapter.Uninstall)
 	if err != nil {
 		return err
 	}
@@ -74,7 +75,7 @@ func (a *app) uninstall(_ context.Context, f *installFlags) error {
 
 // ownCommand says how an adapter runs this program, with the global flags that it
 // was given. A bare name suits settings that a team shares, and survives an upgrade.
-func (a *app) ownCommand(cmd *cobra.Command) (harness.Command, error) {
+func (a *app) ownCommand(cmd *cobra.Command) (install.Command, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -84,7 +85,7 @@ func (a *app) ownCommand(cmd *cobra.Command) (harness.Command, error) {
 	} else if !strings.Contains(filepath.Base(program), "jobcar") {
 		return nil, codec.InvalidArgument.Errorf("this program's name must hold \"jobcar\", by which uninstall knows its hooks")
 	}
-	c := harness.Command{program}
+	c := install.Command{program}
 	if a.home != "" {
 		c = append(c, "--home="+string(a.target.Home))
 	}
@@ -106,16 +107,16 @@ func sameFile(a, b string) bool {
 }
 
 // change makes a plan, and carries it out unless this is a dry run.
-func change(f *installFlags, plan func(harness.Scope) (harness.Plan, error)) (*installation, error) {
+func change(f *installFlags, plan func(install.Adapter) (install.Plan, error)) (*installation, error) {
 	scope, err := scopeOf(f.User)
 	if err != nil {
 		return nil, err
 	}
-	files, err := plan(scope)
+	files, err := plan(f.harness.Adapter(scope))
 	if err == nil && !f.DryRun {
 		err = files.Apply(scope)
 	}
-	return &installation{Harness: f.harness, Scope: scope.String(), DryRun: f.DryRun, Files: files}, err
+	return &installation{Harness: f.harness.Name, Scope: scope.String(), DryRun: f.DryRun, Files: files}, err
 }
 
 func installationText(done *installation) string {
@@ -139,7 +140,7 @@ func installationText(done *installation) string {
 }
 
 // adapterWarnings is for a harness that is started in this directory.
-func adapterWarnings(ctx context.Context, h harness.Harness, forUser bool) []harness.Warning {
+func adapterWarnings(ctx context.Context, h *harness.Harness, forUser bool) []harness.Warning {
 	user, _ := scopeOf(true) // without a directory, there are no settings to find
 	project, _ := scopeOf(false)
 	if forUser {
@@ -149,9 +150,9 @@ func adapterWarnings(ctx context.Context, h harness.Harness, forUser bool) []har
 }
 
 // warningExaminations has a check for each warning. It fails if the warning blocks the adapter.
-func warningExaminations(h harness.Harness, warnings []harness.Warning) (all []examination) {
+func warningExaminations(h *harness.Harness, warnings []harness.Warning) (all []examination) {
 	for _, w := range warnings {
-		all = append(all, examination{name: string(h), fix: w.Fix, run: func(context.Context) (string, error) {
+		all = append(all, examination{name: h.Name, fix: w.Fix, run: func(context.Context) (string, error) {
 			if w.Blocks {
 				return "", errors.New(w.Problem)
 			}
@@ -163,22 +164,21 @@ func warningExaminations(h harness.Harness, warnings []harness.Warning) (all []e
 
 // adapterExaminations checks each adapter of this directory and of the user.
 func adapterExaminations() (all []examination) {
-	for _, name := range harness.Names() {
-		h := harness.Harness(name)
+	for _, h := range harness.All {
 		var warnings []harness.Warning
 		for _, flag := range []string{"", " --user"} {
 			scope, err := scopeOf(flag != "")
-			if err != nil || !h.Present(scope) {
+			if err != nil || !h.Adapter(scope).Present() {
 				continue
 			}
-			program, err := h.Check(scope)
+			program, err := h.Adapter(scope).Check()
 			// In the user's home directory, the two scopes share files.
 			if other, _ := scopeOf(!scope.User); err != nil && other.Dir == scope.Dir {
-				if _, err := h.Check(other); err == nil {
+				if _, err := h.Adapter(other).Check(); err == nil {
 					continue
 				}
 			}
-			all = append(all, examination{name: name, fix: "run `jobcar install " + name + flag + "`", run: func(context.Context) (string, error) {
+			all = append(all, examination{name: h.Name, fix: "run `jobcar install " + h.Name + flag + "`", run: func(context.Context) (string, error) {
 				return fmt.Sprintf("the %s's adapter is whole, and runs %s", scope, program), err
 			}})
 			// Where there are two adapters, the user's serves whether or not the project is trusted.

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/shellparse"
 )
 
 // parseShellCommand serves the opencode plugin, which has no shell parser of its own.
@@ -22,7 +22,7 @@ func parseShellCommand() *cobra.Command {
 			if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
 				return codec.InvalidArgument.Errorf(`stdin must be {"script": …}: %v`, err)
 			}
-			commands, err := harness.SimpleCommands(request.Script)
+			commands, err := shellparse.SimpleCommands(request.Script)
 			if err != nil {
 				return printJSON(map[string]string{"syntax_error": err.Error()})
 			}

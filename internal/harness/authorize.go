@@ -2,18 +2,12 @@ package harness
 
 import (
 	"context"
-	"encoding/json"
 
 	"github.com/jobcar/jobcar/codec"
 )
 
 // ToolCall is a model's call of a tool that runs a command, or types into one.
 type ToolCall struct {
-	// Tool is job_start, job_input, daemon_start or daemon_restart.
-	Tool string
-	// Args are the arguments as the model gave them, without the stamp. What runs
-	// is Start, which may read them leniently.
-	Args map[string]json.RawMessage
 	// Start is exactly what job_start or daemon_start will run. For daemon_restart
 	// it has the daemon's command with its args appended, its directory, and the
 	// new Env. It is nil for job_input.
@@ -26,8 +20,6 @@ type ToolCall struct {
 	TargetSandbox []string
 	// Remote says that the command runs, or will run, under another sidecar.
 	Remote bool
-	// Stamp is the argument StampKey, which the adapter adds.
-	Stamp json.RawMessage
 	// Meta is the request's _meta.
 	Meta map[string]any
 	// Home is jobcar's state directory, and From the calling conversation.
@@ -45,13 +37,10 @@ type Grant struct {
 	Ask string
 }
 
-// Authorize returns an error unless the harness's own shell would run the command.
-func (h Harness) Authorize(ctx context.Context, call ToolCall) (Grant, error) {
-	switch h {
-	case Claude:
-		return authorizeClaude(ctx, call)
-	case Codex:
-		return authorizeCodex(ctx, call)
+// Authorize returns an error unless the harness's own shell tool would run the command.
+func (h *Harness) Authorize(ctx context.Context, call ToolCall) (Grant, error) {
+	if h.mcp.authorize == nil {
+		return Grant{}, nil
 	}
-	return Grant{}, nil // a plugin checks the call inside its harness
+	return h.mcp.authorize(ctx, call)
 }

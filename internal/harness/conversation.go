@@ -13,9 +13,6 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// StampKey is the tool argument in which an adapter says which Conversation a call is from.
-const StampKey = "_jobcar"
-
 // Conversation is where a hook or a tool call comes from.
 type Conversation struct {
 	ID    string `json:"session_id"`
@@ -23,12 +20,13 @@ type Conversation struct {
 	Dir   string `json:"cwd,omitempty"`
 }
 
-// Session returns the conversation's session. Named is one that the user asked
-// for. Conversations take turns in it, which those that run at once cannot.
-func (c Conversation) Session(h Harness, named string) string {
+// Session returns the name of the conversation's session. Named is the session that the
+// user asked for, or empty. Conversations take turns in a named session, so a harness
+// that runs several at once does not use it.
+func (c Conversation) Session(h *Harness, named string) string {
 	name := named
-	if named == "" || h.runsSeveral() {
-		name = string(h) + "-" + c.ID
+	if named == "" || h.concurrent {
+		name = h.Name + "-" + c.ID
 	}
 	if c.Agent != "" {
 		name += "-" + c.Agent
@@ -44,15 +42,21 @@ func (c Conversation) Enter(ctx context.Context, sidecar *client.Client) (uint64
 	entered, err := sidecar.NewEpoch(ctx, codec.SessionNewParams{Reason: "switch", Conversation: c.ID})
 	if err != nil {
 		return 0, err
-	} else if entered.Epoch == epoch.First+1 && ids.IsJob(entered.Session) {
-		// What a harness that runs as a job was told as it started is for its first conversation.
-		err = adoptDead(ctx, sidecar, func(r codec.Result) bool { return r.Sender != nil })
+	}
+	if entered.Epoch == epoch.First+1 && ids.IsJob(entered.Session) {
+		// The harness itself runs as a job. Messages that were sent to it while it was
+		// starting have just become dead letters, but are meant for this first conversation.
+		err = AdoptDead(ctx, sidecar, func(r codec.Result) bool { return r.Sender != nil })
 	}
 	return entered.Epoch, err
 }
 
-func adoptDead(ctx context.Context, sidecar *client.Client, wanted func(codec.Result) bool) error {
-	dead, err := client.Call(ctx, sidecar, codec.OpDeadList, codec.DeadListParams{Paging: codec.Paging{Limit: mostLooked}})
+// maxAdopted is how many of the newest dead letters AdoptDead looks at.
+const maxAdopted = 256
+
+// AdoptDead brings the wanted dead letters of earlier epochs into the current one, oldest first.
+func AdoptDead(ctx context.Context, sidecar *client.Client, wanted func(codec.Result) bool) error {
+	dead, err := client.Call(ctx, sidecar, codec.OpDeadList, codec.DeadListParams{Paging: codec.Paging{Limit: maxAdopted}})
 	for _, letter := range slices.Backward(codec.OrZero(dead).DeadLetters) {
 		if err == nil && letter.Reason == codec.StaleEpoch && wanted(letter.Result) {
 			_, err = sidecar.Adopt(ctx, letter.JobID)

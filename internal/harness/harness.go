@@ -8,92 +8,80 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness/install"
 )
 
-// Harness is a coding agent that jobcar has an adapter for.
-type Harness string
+// Harness describes one coding agent.
+type Harness struct {
+	// Name is what users call it, as in `jobcar install NAME`. It also starts the
+	// names of its conversations' sessions.
+	Name string
+	// NextStep tells the user what is left to do after an install.
+	NextStep string
+	// Hooks says how it takes results.
+	Hooks HookTraits
 
-// The harnesses.
-const (
-	Pi       Harness = "pi"
-	OhMyPi   Harness = "oh-my-pi"
-	Claude   Harness = "claude"
-	Codex    Harness = "codex"
-	Opencode Harness = "opencode"
-)
+	mcp    mcpTraits
+	tested testedVersions
+	// files returns the files of its adapter.
+	files func(install.Scope) []install.File
+	// warnings looks for settings of its own that keep the adapter from working.
+	warnings func(scope, user, project install.Scope) []Warning
+	// shellVariable is the variable, if any, in which it gives its shell the conversation's id.
+	shellVariable string
+	// concurrent means that one of its processes runs several conversations at once.
+	concurrent bool
+}
 
-// Names lists every harness.
+// All lists every harness. A new one is added here.
+var All = []*Harness{Pi, OhMyPi, Claude, Codex, Opencode}
+
+func (h *Harness) String() string { return h.Name }
+
+// Names returns the name of every harness.
 func Names() []string {
-	return []string{string(Pi), string(OhMyPi), string(Claude), string(Codex), string(Opencode)}
-}
-
-// Named returns the harness that a user means.
-func Named(name string) (Harness, error) {
-	if name = strings.ToLower(name); !slices.Contains(Names(), name) {
-		return "", codec.InvalidArgument.Errorf("harness must be one of %s, not %.64q", strings.Join(Names(), ", "), name)
+	var names []string
+	for _, h := range All {
+		names = append(names, h.Name)
 	}
-	return Harness(name), nil
+	return names
 }
 
-// hasPlugin reports whether the adapter is code that the harness loads, and not hooks in its settings.
-func (h Harness) hasPlugin() bool { return h != Claude && h != Codex }
-
-// runsSeveral reports whether one process keeps several conversations going at once.
-func (h Harness) runsSeveral() bool { return h == Codex || h == Opencode }
-
-// Scope says whose settings an adapter is in.
-type Scope struct {
-	User bool
-	Dir  string // the user's home directory, or the project's
+// Named returns the harness with a name, in any letter case.
+func Named(name string) (*Harness, error) {
+	name = strings.ToLower(name)
+	h := find(func(h *Harness) bool { return h.Name == name })
+	if h == nil {
+		return nil, codec.InvalidArgument.Errorf("harness must be one of %s, not %.64q", strings.Join(Names(), ", "), name)
+	}
+	return h, nil
 }
 
-func (s Scope) String() string {
+// find returns the first harness that matches, or nil.
+func find(match func(*Harness) bool) *Harness {
+	if at := slices.IndexFunc(All, match); at >= 0 {
+		return All[at]
+	}
+	return nil
+}
+
+// Adapter returns the harness's adapter in a scope, whether or not it is installed.
+func (h *Harness) Adapter(scope install.Scope) install.Adapter {
+	return install.Adapter{Harness: h.Name, Scope: scope, Files: h.files(scope)}
+}
+
+// configDir says where a harness keeps its settings.
+type configDir struct {
+	project  string // relative to the project's directory
+	user     string // relative to the user's home directory
+	variable string // if it is set, it replaces the user's directory
+}
+
+// path returns a path below the directory of a scope.
+func (d configDir) path(s install.Scope, elements ...string) string {
+	dir := filepath.Join(s.Dir, d.project)
 	if s.User {
-		return "user"
+		dir = cmp.Or(os.Getenv(d.variable), filepath.Join(s.Dir, d.user))
 	}
-	return "project"
-}
-
-// configDir returns where a harness looks: under Dir, unless a variable moves the user's.
-func (s Scope) configDir(project, user, variable string) string {
-	if !s.User {
-		return filepath.Join(s.Dir, project)
-	}
-	return cmp.Or(os.Getenv(variable), filepath.Join(s.Dir, user))
-}
-
-// parts returns the files of the adapter.
-func (h Harness) parts(s Scope) []part {
-	switch h {
-	case Claude:
-		servers := filepath.Join(s.Dir, ".mcp.json")
-		if s.User {
-			servers = filepath.Join(s.configDir("", "", "CLAUDE_CONFIG_DIR"), ".claude.json")
-		}
-		dir := s.configDir(".claude", ".claude", "CLAUDE_CONFIG_DIR")
-		return append([]part{{servers, jsonServer{h}}, {filepath.Join(dir, "settings.json"), jsonHooks{h}}}, modParts(dir)...)
-	case Codex:
-		dir := s.configDir(".codex", ".codex", "CODEX_HOME")
-		return []part{{filepath.Join(dir, "config.toml"), tomlServer{h}}, {filepath.Join(dir, "hooks.json"), jsonHooks{h}}}
-	case Opencode:
-		dir := filepath.Join(s.Dir, ".opencode")
-		if s.User {
-			dir = filepath.Join(s.configDir("", ".config", "XDG_CONFIG_HOME"), "opencode")
-		}
-		return pluginParts(h, filepath.Join(dir, "plugins"), "opencode.ts")
-	case OhMyPi:
-		return pluginParts(h, filepath.Join(s.configDir(".omp", ".omp/agent", "PI_CODING_AGENT_DIR"), "extensions"), "pi.ts")
-	}
-	return pluginParts(h, filepath.Join(s.configDir(".pi", ".pi/agent", "PI_CODING_AGENT_DIR"), "extensions"), "pi.ts")
-}
-
-// NextStep says what is left to the user after an install.
-func (h Harness) NextStep() string {
-	switch h {
-	case Claude:
-		return "Restart Claude Code, and accept when it asks about the jobcar server. Jobs follow its rules and sandbox for Bash."
-	case Codex:
-		return "Restart Codex, and trust jobcar's hooks in /hooks: until then no result comes by itself."
-	}
-	return "Restart " + string(h) + "."
+	return filepath.Join(dir, filepath.Join(elements...))
 }

@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -14,48 +13,55 @@ import (
 // harness that has no variable of its own.
 const adapterVariable = "JOBCAR_CONVERSATION"
 
-// idVariables are those in which a harness gives its shell the conversation's id.
-var idVariables = map[string]Harness{"CLAUDE_CODE_SESSION_ID": Claude, "CODEX_THREAD_ID": Codex, "PI_SESSION_ID": Pi}
-
-// ShellVariables lists the variables by which a command knows its conversation.
+// ShellVariables lists the variables from which a command learns its conversation.
+// The adapter's own variable comes last.
 func ShellVariables() []string {
-	return append(slices.Sorted(maps.Keys(idVariables)), adapterVariable)
+	var names []string
+	for _, h := range All {
+		if h.shellVariable != "" {
+			names = append(names, h.shellVariable)
+		}
+	}
+	slices.Sort(names)
+	return append(names, adapterVariable)
 }
 
 // Shell is the conversation whose shell tool ran this process.
 type Shell struct {
-	Harness Harness
+	Harness *Harness
 	Conversation
 }
 
-// CallingShell returns nil if no harness ran this process.
+// CallingShell returns the conversation whose shell tool ran this process, or nil if
+// no harness did.
 func CallingShell() (*Shell, error) {
 	set := slices.DeleteFunc(ShellVariables(), func(name string) bool { return os.Getenv(name) == "" })
 	set = innermost(set)
-	switch {
-	case len(set) == 0:
+	if len(set) == 0 {
 		return nil, nil
-	case len(set) == 1:
-		return shellOf(set[0])
 	}
-	first, err := shellOf(set[0])
-	for _, name := range set[1:] {
-		if other, _ := shellOf(name); err == nil && (other == nil || other.Harness != first.Harness || other.ID != first.ID) {
-			return nil, codec.InvalidArgument.Errorf("cannot tell which conversation this is, as %s are all set; name a session with --session", strings.Join(set, ", "))
-		}
-	}
+	shell, err := shellOf(set[0])
 	if err != nil {
 		return nil, err
 	}
-	return shellOf(set[len(set)-1]) // the adapter's, which may also name a subagent
+	// The variables must agree. The last is used, since the adapter's may also name a subagent.
+	for _, name := range set[1:] {
+		other, err := shellOf(name)
+		if err != nil || other.Harness != shell.Harness || other.ID != shell.ID {
+			return nil, codec.InvalidArgument.Errorf("cannot tell which conversation this is, as %s are all set; name a session with --session", strings.Join(set, ", "))
+		}
+		shell = other
+	}
+	return shell, nil
 }
 
-// innermost narrows variables down to those that were set last. A harness that
-// runs in another's shell has that one's variable, and does not have its own.
+// innermost keeps the variables that were set nearest to this process. When one harness
+// runs in the shell of another, both variables are set, but the inner harness's own
+// environment has only the outer one's.
 func innermost(variables []string) []string {
 	for pid := os.Getppid(); len(variables) > 1 && pid != 0; pid = proc.Parent(pid) {
 		env := proc.Environment(pid)
-		if len(env) == 0 { // Codex, for one, keeps its own from being read
+		if len(env) == 0 { // Codex, for one, does not let its environment be read
 			continue
 		}
 		later := slices.DeleteFunc(slices.Clone(variables), func(name string) bool { return env[name] == os.Getenv(name) })
@@ -69,7 +75,8 @@ func innermost(variables []string) []string {
 func shellOf(variable string) (*Shell, error) {
 	value := os.Getenv(variable)
 	if variable != adapterVariable {
-		return &Shell{idVariables[variable], Conversation{ID: value}}, nil
+		h := find(func(h *Harness) bool { return h.shellVariable == variable })
+		return &Shell{h, Conversation{ID: value}}, nil
 	}
 	name, rest, _ := strings.Cut(value, ":")
 	id, agent, _ := strings.Cut(rest, ":")

@@ -11,20 +11,13 @@ import (
 	"time"
 )
 
-// tested has each harness's program, and the oldest and newest versions that this adapter was run with.
-var tested = map[Harness]struct{ program, oldest, newest string }{
-	Pi:       {"pi", "1.11.0", "1.11.0"},
-	OhMyPi:   {"omp", "18.2.3", "18.2.3"},
-	Claude:   {"claude", "2.1.358", "2.1.358"},
-	Codex:    {"codex", "0.177.4", "0.177.4"},
-	Opencode: {"opencode", "1.19.5", "1.19.5"},
-}
-
-var versionPattern = regexp.MustCompile(`\d+\.\d+\.\d+`)
+// testedVersions names a harness's program, and the oldest and newest versions of it
+// that the adapter has been run with.
+type testedVersions struct{ program, oldest, newest string }
 
 // versionWarnings asks the harness on PATH for its version.
-func (h Harness) versionWarnings(ctx context.Context) []Warning {
-	known := tested[h]
+func (h *Harness) versionWarnings(ctx context.Context) []Warning {
+	known := h.tested
 	if _, err := exec.LookPath(known.program); err != nil {
 		return []Warning{{Problem: known.program + " is not on PATH, so its version was not checked", Fix: "put it on PATH"}}
 	}
@@ -33,7 +26,7 @@ func (h Harness) versionWarnings(ctx context.Context) []Warning {
 	cmd := exec.CommandContext(ctx, known.program, "--version")
 	cmd.WaitDelay = time.Second
 	out, _ := cmd.Output() // a failure prints no version
-	version := versionPattern.FindString(string(out))
+	version := regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(string(out))
 
 	switch {
 	case version == "":
@@ -41,7 +34,7 @@ func (h Harness) versionWarnings(ctx context.Context) []Warning {
 	case compareVersions(version, known.oldest) < 0:
 		return []Warning{{
 			Problem: fmt.Sprintf("%s %s is older than %s, the oldest that the adapter was run with", h, version, known.oldest),
-			Fix:     "upgrade " + string(h),
+			Fix:     "upgrade " + h.Name,
 		}}
 	case compareVersions(version, known.newest) > 0:
 		return []Warning{{

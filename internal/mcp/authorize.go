@@ -1,12 +1,12 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
@@ -82,15 +82,12 @@ func (c *call) isElsewhere(runner string) bool {
 
 // authorize asks the harness about a command. It returns the caller to start it for.
 func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Caller, error) {
-	asked.Tool = c.tool
-	asked.Args = c.given
-	asked.Stamp = c.stamp
 	asked.Meta = c.request.Params.Meta
 	asked.Home = c.Client.Home
 	asked.From = c.from
-	judge := c.Harness
-	if _, isCodex := asked.Meta[codex.SandboxCapability]; isCodex && judge == "" {
-		judge = harness.Codex // the user has added this server by hand
+	judge := cmp.Or(c.Harness, harness.OfRequest(asked.Meta))
+	if judge == nil {
+		return client.OwnCaller(), nil
 	}
 	c.clock.stop() // the harness may be asking the user
 	grant, err := judge.Authorize(ctx, asked)

@@ -16,8 +16,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/harness/hook"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -35,16 +35,13 @@ func (a arguments) text(name string) (text string) {
 // is attempted again with it.
 type call struct {
 	*server
-	tool    string
 	request *sdk.CallToolRequest
-	// given are the arguments as the model wrote them, and args as they are bound.
-	given, args arguments
-	stamp       json.RawMessage
-	from        harness.Conversation
-	answers     sdk.InputResponseMap
-	began       time.Time
-	clock       *clock
-	sidecar     *client.Client
+	args    arguments
+	from    harness.Conversation
+	answers sdk.InputResponseMap
+	began   time.Time
+	clock   *clock
+	sidecar *client.Client
 	// started is the id of the job that a foreground start has started.
 	started atomic.Pointer[string]
 	// sandbox is what the harness puts the call's command into.
@@ -61,7 +58,7 @@ func (s *server) handler(t tool) sdk.ToolHandler {
 		answers := answersIn(request)
 		for {
 			c := &call{
-				server: s, tool: t.name, request: request, answers: answers, began: time.Now(),
+				server: s, request: request, answers: answers, began: time.Now(),
 				results: make(chan *sdk.CallToolResult, 2), received: s.outcomes.of(request.Extra),
 			}
 			result := c.attempt(ctx, t)
@@ -119,7 +116,6 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 	if err := c.identify(params.Meta); err != nil {
 		return a, err
 	}
-	c.given = maps.Clone(c.args)
 	if a, err = t.choose(c.args); err != nil {
 		return a, err
 	}
@@ -137,28 +133,15 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 }
 
 // identify finds out which conversation the call is from.
-func (c *call) identify(meta sdk.Meta) error {
-	c.from.Dir = codex.Dir(meta)
-	if c.Harness == "" {
+func (c *call) identify(meta sdk.Meta) (err error) {
+	if c.Harness == nil {
+		c.from.Dir = harness.ProjectDir(meta)
 		return nil
 	}
-	c.stamp = c.args[harness.StampKey]
+	stamp := c.args[harness.StampKey]
 	delete(c.args, harness.StampKey)
-	if c.Harness == harness.Claude {
-		if err := harness.CheckStamp(c.stamp, meta); err != nil {
-			return err
-		}
-	}
-	if c.Harness == harness.Codex || c.stamp == nil {
-		// Nothing stamps a call under Codex, so a stamp there is the model's own word.
-		c.from.ID, _ = meta["threadId"].(string)
-	} else {
-		_ = json.Unmarshal(c.stamp, &c.from) // a bad one names no conversation
-	}
-	if c.from.ID == "" {
-		return codec.Unavailable.Errorf("jobcar's %s adapter did not say which conversation this is; `jobcar doctor` checks it", c.Harness)
-	}
-	return nil
+	c.from, err = c.Harness.Identify(stamp, meta)
+	return err
 }
 
 // session returns the name of a conversation's session.
@@ -212,13 +195,9 @@ func (c *call) perform(ctx context.Context, t tool) error {
 	return err
 }
 
-// isHanded reports whether a hook has already given the harness this batch.
-func (c *call) isHanded(deliveryID string) bool {
-	if c.Harness == "" || deliveryID == "" {
-		return false
-	}
-	desk, err := harness.HookStateOf(c.Client.Home, c.session(c.from))
-	return err == nil && desk.Handed(deliveryID)
+// hooksDeliver reports whether a hook has already shown the harness this batch.
+func (c *call) hooksDeliver(deliveryID string) bool {
+	return c.Harness != nil && deliveryID != "" && hook.IsDelivering(c.Client.Home, c.session(c.from), deliveryID)
 }
 
 // ridePatience bounds the look for results that can ride on a reply.
@@ -227,7 +206,7 @@ const ridePatience = 2 * time.Second
 // dropsContent reports whether the client shows a model no content block, not even
 // an image, of a reply that has structured content.
 func (c *call) dropsContent() bool {
-	return c.Harness == harness.Codex || codec.OrZero(c.request.ClientInfo()).Name == "codex-mcp-client"
+	return c.Harness.DropsContent() || harness.OfClient(clientName(c.request)).DropsContent()
 }
 
 // answer sends a reply, and returns nil once the client has received it. Without
@@ -245,7 +224,7 @@ func (c *call) answer(ctx context.Context, r reply) error {
 		}
 		return c.received()
 	})
-	if _, isBatch := r.body.(*codec.Batch); c.Harness == "" && !isBatch {
+	if _, isBatch := r.body.(*codec.Batch); c.Harness == nil && !isBatch {
 		ctx, cancel := context.WithTimeout(ctx, ridePatience)
 		defer cancel()
 		// If this fails, the results stay for a later reply.

@@ -4,18 +4,16 @@ import (
 	"context"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-)
 
-// ohMyPiClient is what oh-my-pi calls itself. It starts the servers that it finds
-// in the settings of Claude Code and Codex, but runs none of their hooks.
-const ohMyPiClient = "omp-coding-agent"
+	"github.com/jobcar/jobcar/internal/harness"
+)
 
 // hideFromOtherHarnesses offers nothing to a harness that has started the server of
 // another's adapter. No call of its could name a conversation, so every one would fail.
 func (s *server) hideFromOtherHarnesses(next sdk.MethodHandler) sdk.MethodHandler {
 	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
 		result, err := next(ctx, method, request)
-		if err != nil || s.Harness == "" || clientName(request) != ohMyPiClient {
+		if err != nil || s.Harness == nil || !harness.OfClient(clientName(request)).StartsOthersServers() {
 			return result, err
 		}
 		switch result := result.(type) {

@@ -23,8 +23,8 @@ const (
 	overrun = 5 * time.Second
 )
 
-func usualMaxWait(h harness.Harness) time.Duration {
-	if h == "" {
+func usualMaxWait(h *harness.Harness) time.Duration {
+	if h == nil {
 		return usualWait
 	}
 	return adapterWait

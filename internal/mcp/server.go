@@ -14,7 +14,6 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/codex"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/version"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -26,7 +25,7 @@ type Config struct {
 	Client     client.Options
 	ToolPrefix string
 	// Harness is the one whose adapter delivers results. Without, they ride on replies.
-	Harness  harness.Harness
+	Harness  *harness.Harness
 	MaxChars int
 	// MaxWait is how long a call may wait. The client must be patient for a little longer.
 	// Zero means what suits the harness.
@@ -52,7 +51,7 @@ func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 	s := &server{Config: cfg, fresh: "mcp-" + codec.RandomToken(), outcomes: newOutcomes(transport)}
 	protocol := sdk.NewServer(&sdk.Implementation{Name: "jobcar", Version: version.Release}, &sdk.ServerOptions{
 		Instructions: s.instructions(),
-		Capabilities: &sdk.ServerCapabilities{Experimental: map[string]any{codex.SandboxCapability: map[string]any{}}},
+		Capabilities: &sdk.ServerCapabilities{Experimental: harness.Capabilities()},
 	})
 	protocol.AddReceivingMiddleware(s.hideFromOtherHarnesses)
 	var names []string
@@ -61,7 +60,7 @@ func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 		names = append(names, "`jobcar "+t.command(), "`"+cfg.ToolPrefix+t.name)
 	}
 	s.toolNames = strings.NewReplacer(names...)
-	if cfg.Harness == "" { // an adapter can name the conversation of a tool call only
+	if cfg.Harness == nil { // an adapter can name the conversation of a tool call only
 		s.addResources(protocol)
 	}
 	defer s.calls.Wait() // for acknowledgements
@@ -86,7 +85,7 @@ func (s *server) instructions() string {
 
 // arrival tells the model how a background job's result will come.
 func (s *server) arrival() string {
-	if s.Harness != "" {
+	if s.Harness != nil {
 		return "It comes as a message, even after you have ended your turn."
 	}
 	return "It comes as `notice` in a later reply of these tools; with nothing else to do, call " + s.ToolPrefix + "job_wait."

@@ -153,7 +153,7 @@ func consuming[P, R any](op codec.Op[P, R]) action {
 
 func consume[P, R any](ctx context.Context, c *call, op codec.Op[P, R], params P) error {
 	_, err := client.Consume(ctx, c.sidecar, op, params, func(body *R) error {
-		if !c.isHanded(any(body).(interface{ Delivery() string }).Delivery()) {
+		if !c.hooksDeliver(any(body).(interface{ Delivery() string }).Delivery()) {
 			return c.answer(ctx, reply{body: body})
 		}
 		return cmp.Or(c.answer(ctx, reply{body: body, withheld: true}), client.ErrManualAck)

@@ -1,4 +1,4 @@
-package harness
+package install
 
 import (
 	"bytes"
@@ -15,39 +15,6 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 )
 
-// serverName is what a harness's settings call `jobcar mcp`.
-const serverName = "jobcar"
-
-// Command is how an adapter runs jobcar: the program, and any global flags.
-type Command []string
-
-func (c Command) serverArgs(h Harness) []string {
-	return slices.Concat(c[1:], []string{"mcp", "--harness", string(h)})
-}
-
-// commandOf is the reverse of serverArgs. It returns nil for somebody else's server.
-func commandOf(h Harness, program string, args []string) Command {
-	at := slices.Index(args, "mcp")
-	if at < 0 || !slices.Contains(args[at:], string(h)) {
-		return nil
-	}
-	return slices.Concat([]string{program}, args[:at])
-}
-
-// part is one file of an adapter.
-type part struct {
-	path string
-	editor
-}
-
-// editor puts jobcar's share into a file's text, and takes it out. No text means no file.
-type editor interface {
-	add(text []byte, c Command) ([]byte, error)
-	remove(text []byte) ([]byte, error)
-	// command returns the one that is installed, if this file says.
-	command(text []byte) Command
-}
-
 // Change is what installing or uninstalling does to one file.
 type Change struct {
 	Path   string `json:"path"`
@@ -60,31 +27,31 @@ const unchanged = "none"
 // Changes reports whether there is anything to do.
 func (c Change) Changes() bool { return c.Action != unchanged }
 
-// Plan is a list of changes, of which none has been made.
+// Plan is a list of changes that have not been made yet.
 type Plan []Change
 
 // Install plans to put the adapter in, or bring it up to date.
-func (h Harness) Install(s Scope, c Command) (Plan, error) {
-	return h.plan(s, func(e editor, text []byte) ([]byte, error) { return e.add(text, c) })
+func (a Adapter) Install(c Command) (Plan, error) {
+	return a.plan(func(e editor, text []byte) ([]byte, error) { return e.add(text, c) })
 }
 
 // Uninstall plans to take the adapter out.
-func (h Harness) Uninstall(s Scope) (Plan, error) { return h.plan(s, editor.remove) }
+func (a Adapter) Uninstall() (Plan, error) { return a.plan(editor.remove) }
 
 var byteOrderMark = []byte("\ufeff")
 
-func (h Harness) plan(s Scope, edit func(editor, []byte) ([]byte, error)) (plan Plan, _ error) {
-	if err := h.checkPlace(s); err != nil {
+func (a Adapter) plan(edit func(editor, []byte) ([]byte, error)) (plan Plan, _ error) {
+	if err := a.checkNotShared(); err != nil {
 		return nil, err
 	}
-	for _, p := range h.parts(s) {
+	for _, p := range a.Files {
 		file, err := os.ReadFile(p.path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, codec.InvalidArgument.Errorf("%v; nothing was changed", err)
 		}
 		change := Change{Path: p.path, Action: "update"}
 		exists := err == nil
-		old, marked := bytes.CutPrefix(file, byteOrderMark)
+		old, hasBOM := bytes.CutPrefix(file, byteOrderMark)
 		change.text, err = edit(p.editor, old)
 		switch {
 		case err != nil:
@@ -97,7 +64,7 @@ func (h Harness) plan(s Scope, edit func(editor, []byte) ([]byte, error)) (plan 
 			change.Action = "delete"
 		case len(change.text) == 0 && filepath.Ext(p.path) == ".json":
 			change.text = []byte("{}\n")
-		case marked:
+		case hasBOM:
 			change.text = slices.Concat(byteOrderMark, change.text)
 		}
 		plan = append(plan, change)
@@ -105,7 +72,7 @@ func (h Harness) plan(s Scope, edit func(editor, []byte) ([]byte, error)) (plan 
 	return plan, nil
 }
 
-// Apply makes the changes, each in one step.
+// Apply makes the changes. Each file is replaced atomically.
 func (p Plan) Apply(s Scope) error {
 	for _, change := range p {
 		var err error
@@ -113,10 +80,7 @@ func (p Plan) Apply(s Scope) error {
 		case unchanged:
 		case "delete":
 			err = os.Remove(change.Path)
-			// Remove refuses a directory that has anything in it.
-			for dir := filepath.Dir(change.Path); strings.HasPrefix(dir, s.Dir+"/") && !isLink(dir) && os.Remove(dir) == nil; {
-				dir = filepath.Dir(dir)
-			}
+			removeEmptyDirs(filepath.Dir(change.Path), s.Dir)
 		default:
 			err = replace(change.Path, change.text, s)
 		}
@@ -127,12 +91,23 @@ func (p Plan) Apply(s Scope) error {
 	return nil
 }
 
+// removeEmptyDirs removes dir and its parents below root, up to the first that is not empty.
+func removeEmptyDirs(dir, root string) {
+	for strings.HasPrefix(dir, root+"/") && !isLink(dir) {
+		if os.Remove(dir) != nil {
+			return
+		}
+		dir = filepath.Dir(dir)
+	}
+}
+
 func isLink(path string) bool {
 	_, err := os.Readlink(path)
 	return err == nil
 }
 
-// replace keeps a file's mode, and writes through a link, such as one into somebody's dotfiles.
+// replace writes a file and keeps its mode. It follows a symbolic link, such as one
+// into the user's dotfiles.
 func replace(path string, text []byte, s Scope) error {
 	mode := fs.FileMode(0o644)
 	if s.User { // harnesses keep secrets in these
@@ -146,37 +121,34 @@ func replace(path string, text []byte, s Scope) error {
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
-	} else if err := home.WriteFile(path, text); err != nil {
+	}
+	if err := home.WriteFile(path, text); err != nil {
 		return err
 	}
 	return os.Chmod(path, mode)
 }
 
-// Present reports whether any of the adapter is there.
-func (h Harness) Present(s Scope) bool {
-	return h.checkPlace(s) == nil && slices.ContainsFunc(h.parts(s), func(p part) bool {
+// Present reports whether any part of the adapter is installed.
+func (a Adapter) Present() bool {
+	return a.checkNotShared() == nil && slices.ContainsFunc(a.Files, func(p File) bool {
 		text := p.text()
 		rest, err := p.remove(text)
 		if err != nil {
-			return bytes.Contains(text, []byte(serverName))
+			return bytes.Contains(text, []byte(ServerName))
 		}
 		return !bytes.Equal(rest, text)
 	})
 }
 
-func (p part) text() []byte {
-	file, _ := os.ReadFile(p.path) // a plan reports one that cannot be read
-	return bytes.TrimPrefix(file, byteOrderMark)
-}
-
-// Check says what is wrong with an installed adapter, or else what it runs.
-func (h Harness) Check(s Scope) (program string, err error) {
-	first := h.parts(s)[0]
+// Check returns the path of the program that an installed adapter runs, or an error
+// that says what is wrong with the adapter.
+func (a Adapter) Check() (program string, err error) {
+	first := a.Files[0]
 	c := first.command(first.text())
-	if c == nil { // then the plan says what is wrong with that file
-		c = Command{serverName}
+	if c == nil { // the plan below will say what is wrong with that file
+		c = Command{ServerName}
 	}
-	plan, err := h.Install(s, c)
+	plan, err := a.Install(c)
 	if err != nil {
 		return "", err
 	}

@@ -1,4 +1,4 @@
-package harness
+package install
 
 import (
 	"bytes"
@@ -10,18 +10,26 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// tomlServer is `jobcar mcp` among Codex's servers. No TOML library keeps a file
-// as it was typed, so it is edited by lines, and parsed to see that nothing else changed.
-type tomlServer struct{ harness Harness }
+// TOMLServer is a TOML file that has `jobcar mcp` as the table [mcp_servers.jobcar].
+// A new table also gets the lines in extra, which the user may then change.
+func TOMLServer(path, harness, extra string) File { return File{path, tomlServer{harness, extra}} }
+
+// tomlServer edits the file line by line, because no TOML library keeps a file's
+// layout. It then parses the result, to check that nothing else has changed.
+type tomlServer struct {
+	harness string
+	extra   string
+}
 
 const (
 	serversTable = "mcp_servers"
-	serverTable  = "[" + serversTable + "." + serverName
+	serverTable  = "[" + serversTable + "." + ServerName
 )
 
 var errLayout = errors.New("its " + serversTable + " are not laid out as one [table] each, which is all that jobcar edits")
 
-// parseTOML returns jobcar's server, if there is one, and all else in a form to compare.
+// parseTOML returns jobcar's server, or nil, and the rest of the file as text that is
+// equal for equal settings.
 func parseTOML(text []byte) (ours *server, rest string, err error) {
 	var all map[string]any
 	err = toml.Unmarshal(text, &all)
@@ -32,12 +40,12 @@ func parseTOML(text []byte) (ours *server, rest string, err error) {
 		return nil, "", fmt.Errorf("it is not TOML: %w", err)
 	}
 	servers, _ := all[serversTable].(map[string]any)
-	if entry, found := servers[serverName]; found {
+	if entry, found := servers[ServerName]; found {
 		text, _ := toml.Marshal(entry)
 		ours = &server{}
-		_ = toml.Unmarshal(text, ours) // one of another shape is somebody else's
+		_ = toml.Unmarshal(text, ours) // an entry of another shape is not jobcar's
 	}
-	delete(servers, serverName)
+	delete(servers, ServerName)
 	if len(servers) == 0 {
 		delete(all, serversTable)
 	}
@@ -68,7 +76,7 @@ func (e tomlServer) add(text []byte, c Command) ([]byte, error) {
 		newline = "\r\n"
 	}
 	var edited string
-	if ours != nil { // the user may have added to it
+	if ours != nil { // keep the settings that the user has added to the table
 		edited = editTable(text, func(line string, header bool) string {
 			name, _, _ := strings.Cut(line, "=")
 			if name = strings.TrimSpace(name); name == "command" || name == "args" {
@@ -79,9 +87,7 @@ func (e tomlServer) add(text []byte, c Command) ([]byte, error) {
 			return line
 		})
 	} else {
-		// Codex gives a server few variables, and a call one minute.
-		table := serverTable + "]\n" + string(settings) + "tool_timeout_sec = 3600\n" +
-			"env_vars = ['JOBCAR_HOME', 'XDG_STATE_HOME', 'JOBCAR_SERVER', 'JOBCAR_CREDS', 'JOBCAR_CONTEXT', 'JOBCAR_TRUSTED_BUS']\n"
+		table := serverTable + "]\n" + string(settings) + e.extra
 		if len(text) > 0 {
 			table = "\n" + table
 		}
@@ -90,7 +96,7 @@ func (e tomlServer) add(text []byte, c Command) ([]byte, error) {
 	if _, after, err := parseTOML([]byte(edited)); err != nil || after != rest || !slices.Equal(e.command([]byte(edited)), c) {
 		return nil, errLayout
 	}
-	_, err = e.remove([]byte(edited)) // nothing goes in that could not come out
+	_, err = e.remove([]byte(edited)) // refuse an edit that uninstall could not undo
 	return []byte(edited), err
 }
 
@@ -100,13 +106,15 @@ func (e tomlServer) remove(text []byte) ([]byte, error) {
 		return text, err
 	}
 	edited := editTable(text, func(line string, _ bool) string {
-		if kept := strings.TrimSpace(line); kept == "" || kept[0] == '#' { // these may be about what follows
+		if kept := strings.TrimSpace(line); kept == "" || kept[0] == '#' { // a comment may belong to the next table
 			return line
 		}
 		return ""
 	})
-	// The line break that add put first goes too.
-	if before, _, _ := strings.Cut(string(text), serverTable); strings.HasPrefix(edited, before) && (edited == before || strings.HasSuffix(string(unix([]byte(before))), "\n\n")) {
+	// Also remove the line break that add put before the table.
+	before, _, _ := strings.Cut(string(text), serverTable)
+	followsBlankLine := bytes.HasSuffix(toLF([]byte(before)), []byte("\n\n"))
+	if strings.HasPrefix(edited, before) && (edited == before || followsBlankLine) {
 		edited = strings.TrimSuffix(strings.TrimSuffix(before, "\n"), "\r") + edited[len(before):]
 	}
 	if ours, after, err := parseTOML([]byte(edited)); err != nil || after != rest || ours != nil {

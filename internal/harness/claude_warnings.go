@@ -3,8 +3,9 @@ package harness
 import (
 	"encoding/json"
 	"os/exec"
-	"path/filepath"
 	"slices"
+
+	"github.com/jobcar/jobcar/internal/harness/install"
 )
 
 // claudeSwitches are the settings of Claude Code that decide whether the adapter works.
@@ -19,19 +20,19 @@ type claudeSwitches struct {
 
 type claudeMarketplace struct{ Source string }
 
-func claudeWarnings(scope, user, project Scope) (warnings []Warning) {
+func claudeWarnings(scope, user, project install.Scope) (warnings []Warning) {
 	// The first file that has a setting decides it.
 	paths := []string{
 		claudeManagedFile,
-		filepath.Join(project.Dir, ".claude", "settings.local.json"),
-		filepath.Join(project.Dir, ".claude", "settings.json"),
-		filepath.Join(user.configDir("", ".claude", "CLAUDE_CONFIG_DIR"), "settings.json"),
+		claudeDir.path(project, "settings.local.json"),
+		claudeDir.path(project, "settings.json"),
+		claudeDir.path(user, "settings.json"),
 	}
 	var files []claudeSwitches
 	for _, path := range paths {
 		files = append(files, readSettings[claudeSwitches](path, json.Unmarshal))
 	}
-	// setTo returns the file that gives a setting this value, if the one that decides does.
+	// setTo returns the file that decides a setting, if it has the wanted value there, or else "".
 	setTo := func(want bool, setting func(claudeSwitches) *bool) string {
 		at := slices.IndexFunc(files, func(s claudeSwitches) bool { return setting(s) != nil })
 		if at < 0 || *setting(files[at]) != want {
@@ -47,7 +48,7 @@ func claudeWarnings(scope, user, project Scope) (warnings []Warning) {
 	if managed.AllowManagedHooksOnly {
 		warnings = append(warnings, blocker(claudeManagedFile+" has allowManagedHooksOnly, so none of jobcar's tools works", "ask your administrator"))
 	}
-	if at := slices.IndexFunc(files, func(s claudeSwitches) bool { return slices.Contains(s.DisabledMcpjsonServers, serverName) }); at >= 0 && !scope.User {
+	if at := slices.IndexFunc(files, func(s claudeSwitches) bool { return slices.Contains(s.DisabledMcpjsonServers, install.ServerName) }); at >= 0 && !scope.User {
 		warnings = append(warnings, blocker(paths[at]+" turns jobcar's server off", "take jobcar out of disabledMcpjsonServers"))
 	}
 	if setTo(true, func(s claudeSwitches) *bool { return s.Sandbox.Enabled }) != "" {
@@ -72,10 +73,10 @@ func claudeWarnings(scope, user, project Scope) (warnings []Warning) {
 	return warnings
 }
 
-func claudeTrusts(user Scope, dir string) bool {
+func claudeTrusts(user install.Scope, dir string) bool {
 	type state struct {
 		Projects map[string]struct{ HasTrustDialogAccepted bool }
 	}
-	projects := readSettings[state](filepath.Join(user.configDir("", "", "CLAUDE_CONFIG_DIR"), ".claude.json"), json.Unmarshal).Projects
+	projects := readSettings[state](claudeStateFile(user), json.Unmarshal).Projects
 	return slices.ContainsFunc(repositoryAncestry(dir), func(dir string) bool { return projects[dir].HasTrustDialogAccepted })
 }

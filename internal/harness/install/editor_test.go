@@ -1,20 +1,32 @@
-package harness
+package install
 
 import (
 	"bytes"
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 )
 
 var (
-	editors = map[string]editor{"servers": jsonServer{Claude}, "hooks": jsonHooks{Claude}, "codex hooks": jsonHooks{Codex}, "toml": tomlServer{Codex}}
-	here    = Command{"jobcar"}
-	moved   = Command{`/my "tools"/it's/jobcar`, "--home=/a b"}
+	editors = map[string]editor{
+		"servers": jsonServer{"claude"},
+		"hooks":   jsonHooks{"claude", someHooks},
+		"toml":    tomlServer{"codex", "tool_timeout_sec = 3600\nenv_vars = ['JOBCAR_HOME']\n"},
+	}
+	here  = Command{"jobcar"}
+	moved = Command{`/my "tools"/it's/jobcar`, "--home=/a b"}
 )
+
+// someHooks has every shape of hook that a harness installs.
+func someHooks(plain Hook) map[string]HookGroup {
+	waiter := Hook{Type: plain.Type, Command: plain.Command + WakeFlag, Timeout: 60, Async: true, AsyncRewake: true, ContextLimit: 100}
+	return map[string]HookGroup{
+		"Stop":       Group(plain, waiter),
+		"SessionEnd": Group(plain),
+		"PreToolUse": {Matcher: "^mcp__jobcar__(job|daemon)_start$", Hooks: []Hook{plain}},
+	}
+}
 
 var settingsFiles = map[string][]string{
 	"json": {
@@ -92,74 +104,6 @@ func TestCodexMayAddToItsFile(t *testing.T) {
 	}
 	if left := ok(e.remove(text)); string(left) != theirs {
 		t.Errorf("left %q", left)
-	}
-}
-
-func apply(t *testing.T, s Scope) func(Plan, error) {
-	return func(plan Plan, err error) {
-		t.Helper()
-		if err == nil {
-			err = plan.Apply(s)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-func TestEveryAdapterComesAndGoes(t *testing.T) {
-	for _, variable := range []string{"CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "PI_CODING_AGENT_DIR"} {
-		t.Setenv(variable, "")
-	}
-	for _, name := range Names() {
-		for _, user := range []bool{false, true} {
-			h := Harness(name)
-			s := Scope{user, t.TempDir()}
-			apply(t, s)(h.Install(s, moved))
-			if _, err := h.Check(s); !h.Present(s) || err == nil || !strings.Contains(err.Error(), "no such file") {
-				t.Errorf("%s with a missing program: %v", h, err)
-			}
-			apply(t, s)(h.Uninstall(s))
-			if left, _ := os.ReadDir(s.Dir); len(left) > 0 || h.Present(s) {
-				t.Errorf("%s left %v", h, left)
-			}
-		}
-	}
-}
-
-func TestOneHarnessLeavesAnothersAdapterAlone(t *testing.T) {
-	s := Scope{true, t.TempDir()}
-	t.Setenv("PI_CODING_AGENT_DIR", s.Dir)
-	apply(t, s)(Pi.Install(s, here))
-	_, installing := OhMyPi.Install(s, here)
-	_, uninstalling := OhMyPi.Uninstall(s)
-	for _, err := range []error{installing, uninstalling} {
-		if err == nil || !strings.Contains(err.Error(), "is the adapter of pi") {
-			t.Errorf("got %v", err)
-		}
-	}
-	if OhMyPi.Present(s) || !Pi.Present(s) {
-		t.Error("the adapter is taken for oh-my-pi's")
-	}
-}
-
-func TestLinksModesAndMarksStay(t *testing.T) {
-	s := Scope{Dir: t.TempDir()}
-	ok := must(t)
-	link := filepath.Join(s.Dir, ".mcp.json")
-	target := filepath.Join(s.Dir, "dotfile")
-	for _, original := range []string{"\ufeff{\"a\": 1}", "{}\n"} {
-		_ = os.Remove(link)
-		ok(nil, os.WriteFile(target, []byte(original), 0o640))
-		ok(nil, os.Symlink(target, link))
-		apply(t, s)(Claude.Install(s, here))
-		if stat, _ := os.Stat(target); stat.Mode() != 0o640 || !bytes.Contains(ok(os.ReadFile(target)), []byte("mcpServers")) {
-			t.Fatalf("the link's target has mode %v, or was passed by", stat.Mode())
-		}
-		apply(t, s)(Claude.Uninstall(s))
-		if text := ok(os.ReadFile(link)); string(text) != original {
-			t.Fatalf("%q became %q", original, text)
-		}
 	}
 }
 

@@ -1,4 +1,6 @@
-package harness
+// Package shellparse lists the commands in a bash script, for the opencode plugin,
+// which has no shell parser of its own.
+package shellparse
 
 import (
 	"fmt"

@@ -1,37 +1,38 @@
-package harness
+package hook
 
 import (
 	"fmt"
 	"io"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// rewake is the exit status with which Claude Code gives a hook's stderr to the model.
-const rewake = 2
+// wakeStatus is the exit status with which Claude Code gives a hook's stderr to the model.
+const wakeStatus = 2
 
 // show gives the harness a batch, in the way that the event allows.
 func (h *Hook) show(batch *codec.Batch) error {
 	content := &batch.Message.Content
-	if h.Harness != Pi && h.Harness != OhMyPi { // the others take text alone
+	if !h.Harness.Hooks.Images {
 		*content = codec.Content{Text: content.Text + imagePointers(content.Images)}
 	}
 	text := tag(batch.DeliveryID) + "\n" + content.Text
 	switch {
-	case h.Harness.hasPlugin():
+	case h.Harness.Hooks.Plugin:
 		return h.print(map[string]any{"delivery_id": batch.DeliveryID, "message": batch.Message})
 	case h.Wake:
 		return h.printWaking(text)
-	case h.Harness == Codex && (h.Name == stop || h.Name == subagentStop): // Claude Code would show a reason twice
+	case h.Harness.Hooks.BlockStop && (h.event.Name == harness.Stop || h.event.Name == harness.SubagentStop):
 		return h.print(map[string]any{"decision": "block", "reason": text})
 	}
 	return h.printSpecific("additionalContext", text)
 }
 
 func imagePointers(images []codec.Image) (text string) {
-	const most = 8
-	for _, image := range images[:min(len(images), most)] {
+	const maxPointers = 8
+	for _, image := range images[:min(len(images), maxPointers)] {
 		text += " " + image.DataURI
 	}
 	if text == "" {
@@ -46,11 +47,11 @@ func (h *Hook) print(output any) error {
 }
 
 func (h *Hook) printSpecific(name string, value any) error {
-	return h.print(map[string]any{"hookSpecificOutput": map[string]any{"hookEventName": h.Name, name: value}})
+	return h.print(map[string]any{"hookSpecificOutput": map[string]any{"hookEventName": h.event.Name, name: value}})
 }
 
 func (h *Hook) printWaking(text string) error {
-	h.status = rewake
+	h.status = wakeStatus
 	_, err := io.WriteString(h.Stderr, text)
 	return err
 }

@@ -1,4 +1,4 @@
-package harness
+package install
 
 import (
 	"bytes"
@@ -53,7 +53,7 @@ func parseDocument(text []byte) (d *document, err error) {
 	return d, nil
 }
 
-// text returns nothing for a document that says nothing.
+// text returns the document, or nothing if it has no members.
 func (d *document) text() []byte {
 	if len(d.top.Members) == 0 {
 		return nil
@@ -61,11 +61,12 @@ func (d *document) text() []byte {
 	return d.root.Pack()
 }
 
+// lead returns the line break and indentation of an item at the given depth.
 func (d *document) lead(depth int) hujson.Extra {
 	return hujson.Extra(d.newline + strings.Repeat(d.indent, depth))
 }
 
-// value lays out v for a place that is depth levels in.
+// value encodes v, indented for the given depth.
 func (d *document) value(v any, depth int) hujson.Value {
 	var text bytes.Buffer
 	_ = json.Indent(&text, marshal.JSON.Encode(v), strings.Repeat(d.indent, depth), d.indent)
@@ -77,7 +78,8 @@ func isNamed(name string) func(hujson.ObjectMember) bool {
 	return func(m hujson.ObjectMember) bool { return m.Name.Value.(hujson.Literal).String() == name }
 }
 
-// member returns the value that a reader would take for a name, which is the last, or nil.
+// member returns the value with the given name, or nil. Of duplicates it returns the
+// last, as JSON decoders do.
 func member(in *hujson.Object, name string) *hujson.Value {
 	for i, m := range slices.Backward(codec.OrZero(in).Members) {
 		if isNamed(name)(m) {
@@ -93,7 +95,7 @@ func child[T hujson.Object | hujson.Array](in *hujson.Object, name string) *T {
 	return found
 }
 
-// set gives a member of an object, whose members are depth levels in, a value.
+// set sets a member of an object. Depth is that of the object's members.
 func (d *document) set(in *hujson.Object, depth int, name string, v any) {
 	value := d.value(v, depth)
 	if old := member(in, name); old != nil {
@@ -107,7 +109,8 @@ func (d *document) set(in *hujson.Object, depth int, name string, v any) {
 	in.Members = append(in.Members, hujson.ObjectMember{Name: hujson.Value{BeforeExtra: d.lead(depth), Value: hujson.String(name)}, Value: value})
 }
 
-// ensure returns a child, and first sets it to empty if there is none.
+// ensure returns a member that is an object or an array. If the member is missing, it
+// first adds it with the JSON in empty.
 func ensure[T hujson.Object | hujson.Array](d *document, in *hujson.Object, depth int, name, empty string) (*T, error) {
 	if member(in, name) == nil {
 		d.set(in, depth, name, codec.RawJSON(empty))
@@ -127,8 +130,9 @@ func (d *document) push(in *hujson.Array, depth int, v any) {
 	in.Elements = append(in.Elements, value)
 }
 
-// prune deletes what unwanted picks, and reports whether that emptied the list.
-// Space after a last item would be written as a comma, so value says where it is.
+// prune deletes the items for which unwanted is true, and reports whether that emptied
+// the list. It clears the space after the last item, since hujson would write a
+// trailing comma there; value returns the part of an item that holds that space.
 func prune[T any](items *[]T, value func(*T) *hujson.Value, unwanted func(T) bool) (emptied bool) {
 	before := len(*items)
 	*items = slices.DeleteFunc(*items, unwanted)
@@ -146,7 +150,7 @@ func pruneElements(in *hujson.Array, unwanted func(hujson.Value) bool) (emptied 
 	return in != nil && prune(&in.Elements, func(v *hujson.Value) *hujson.Value { return v }, unwanted)
 }
 
-// decode reads a value as far as it has the shape of T.
+// decode reads a value into a T, and ignores the parts that do not fit.
 func decode[T any](value *hujson.Value) (v T) {
 	if value != nil {
 		_ = json.Unmarshal(value.Pack(), &v)

@@ -3,11 +3,12 @@ package harness
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/jobcar/jobcar/internal/harness/install"
 )
 
 // codexRequirementsFile holds what an administrator lets Codex do.
@@ -30,18 +31,15 @@ type codexSwitches struct {
 	}
 }
 
-func codexWarnings(scope, user, project Scope) (warnings []Warning) {
-	fileOf := func(s Scope, name string) string {
-		return filepath.Join(s.configDir(".codex", ".codex", "CODEX_HOME"), name)
-	}
-	users := readSettings[codexSwitches](fileOf(user, "config.toml"), toml.Unmarshal)
+func codexWarnings(scope, user, project install.Scope) (warnings []Warning) {
+	users := readSettings[codexSwitches](codexDir.path(user, "config.toml"), toml.Unmarshal)
 
 	if !scope.User && !users.trusts(scope.Dir) {
 		warnings = append(warnings, blocker("Codex does not trust this project, so it will not load the adapter",
 			"start codex here and trust the project, or use `jobcar install codex --user`"))
 	}
-	for _, s := range []Scope{project, user} {
-		path := fileOf(s, "config.toml")
+	for _, s := range []install.Scope{project, user} {
+		path := codexDir.path(s, "config.toml")
 		if on := readSettings[codexSwitches](path, toml.Unmarshal).Features.Hooks; on != nil {
 			if !*on {
 				warnings = append(warnings, blocker(path+" turns hooks off, so no result comes by itself", "take hooks out of [features]"))
@@ -49,15 +47,15 @@ func codexWarnings(scope, user, project Scope) (warnings []Warning) {
 			break
 		}
 	}
-	own := fileOf(scope, "config.toml")
-	if on := readSettings[codexSwitches](own, toml.Unmarshal).Servers[serverName].Enabled; on != nil && !*on {
+	own := codexDir.path(scope, "config.toml")
+	if on := readSettings[codexSwitches](own, toml.Unmarshal).Servers[install.ServerName].Enabled; on != nil && !*on {
 		warnings = append(warnings, blocker(own+" turns jobcar's server off", "take enabled out of [mcp_servers.jobcar]"))
 	}
 	required := readSettings[codexSwitches](codexRequirementsFile, toml.Unmarshal)
-	if _, listed := required.Servers[serverName]; required.ManagedHooksOnly || required.Servers != nil && !listed {
+	if _, listed := required.Servers[install.ServerName]; required.ManagedHooksOnly || required.Servers != nil && !listed {
 		warnings = append(warnings, blocker(codexRequirementsFile+" does not allow jobcar's hooks or its server", "ask your administrator"))
 	}
-	if !users.runsHooksOf(fileOf(scope, "hooks.json")) {
+	if !users.runsHooksOf(codexDir.path(scope, "hooks.json")) {
 		warnings = append(warnings, blocker("Codex has not been told to trust jobcar's hooks, so no result comes by itself", "start codex and trust them in /hooks"))
 	}
 	return warnings
@@ -72,22 +70,23 @@ func (s codexSwitches) trusts(project string) bool {
 	return false
 }
 
-var wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
-
 // runsHooksOf reports whether the user has trusted each of jobcar's hooks in a file.
 // Only Codex can tell whether one has changed since.
 func (s codexSwitches) runsHooksOf(path string) bool {
-	type file struct{ Hooks map[string][]hookGroup }
+	type file struct {
+		Hooks map[string][]install.HookGroup
+	}
 	runs := func(key string) bool {
 		state := s.Hooks.State[key]
 		return state.TrustedHash != "" && (state.Enabled == nil || *state.Enabled)
 	}
+	wordBoundary := regexp.MustCompile(`([a-z])([A-Z])`)
 	for event, groups := range readSettings[file](path, json.Unmarshal).Hooks {
 		event = strings.ToLower(wordBoundary.ReplaceAllString(event, "${1}_$2"))
 		for i, group := range groups {
 			for j, hook := range group.Hooks {
 				place := fmt.Sprintf(":%s:%d:%d", event, i, j)
-				if (jsonHooks{Codex}).isOurs(hook) && !runs(path+place) && !runs(realPath(path)+place) {
+				if hook.RunsJobcar(codexName) && !runs(path+place) && !runs(realPath(path)+place) {
 					return false
 				}
 			}

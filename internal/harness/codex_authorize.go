@@ -21,7 +21,8 @@ func authorizeCodex(ctx context.Context, call ToolCall) (Grant, error) {
 	turn, err := codex.TurnOf(ctx, call.Meta, call.Home)
 	if errors.Is(err, codex.ErrNoCodex) {
 		return Grant{}, nil // so there is no rule or sandbox to follow
-	} else if err != nil {
+	}
+	if err != nil {
 		return Grant{}, err
 	}
 	var verdict codex.Verdict
@@ -66,24 +67,14 @@ func describeForApproval(call ToolCall) string {
 	return text.String()
 }
 
-// permissionRequest is the event at which Codex is about to ask whether a tool may be called.
-const permissionRequest = "PermissionRequest"
-
-// startingTools matches the tools that codexAllows can answer for.
-const startingTools = "^" + toolPrefix + "(job|daemon)_start$"
-
-// codexAllows spares the user the question about a command that their own rules
-// for Codex already allow. For any other it says nothing, and Codex asks.
-func (h *Hook) codexAllows(ctx context.Context) error {
+// codexAllows reports whether the user's own rules for Codex allow the command that a
+// tool call would start. Codex then need not ask about the call.
+func codexAllows(ctx context.Context, e Event) (bool, error) {
 	var start codec.StartParams
 	process, found := codex.FindProcess("")
-	isStart := h.Tool == toolPrefix+"job_start" || h.Tool == toolPrefix+"daemon_start"
-	if !found || !isStart || json.Unmarshal(h.ToolInput, &start) != nil {
-		return nil
+	isStart := e.Tool == ToolPrefix+"job_start" || e.Tool == ToolPrefix+"daemon_start"
+	if !found || !isStart || json.Unmarshal(e.ToolInput, &start) != nil {
+		return false, nil
 	}
-	allowed, err := process.Allows(ctx, h.Dir, codexCommand(&start, start.On != "" || start.Pool != ""))
-	if err != nil || !allowed {
-		return err
-	}
-	return h.printSpecific("decision", map[string]string{"behavior": "allow"})
+	return process.Allows(ctx, e.Dir, codexCommand(&start, start.On != "" || start.Pool != ""))
 }
