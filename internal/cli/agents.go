@@ -4,41 +4,46 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
-	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/mcp"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-func (a *app) agentCommands() []*cobra.Command {
+// agentCommands connect coding agents to jobcar.
+type agentCommands struct{ deps }
+
+func (a agentCommands) all(prepare func(*cobra.Command, []string) error) []*cobra.Command {
 	return []*cobra.Command{
 		a.installCommand(),
-		ofHarness(command(a, "uninstall", "Take jobcar out of a coding agent's settings", "jobcar uninstall claude", a.uninstall)),
-		command(a, "mcp", "Serve jobs as MCP tools, on stdin and stdout", "jobcar mcp\njobcar --session reviewer mcp --tool_prefix yao_", a.serveMCP),
-		a.hookCommand(),
+		ofHarness(command("uninstall", "Take jobcar out of a coding agent's settings", "jobcar uninstall claude", a.uninstall)),
+		command("mcp", "Serve jobs as MCP tools, on stdin and stdout", "jobcar mcp\njobcar --session reviewer mcp --tool_prefix yao_", a.serveMCP),
+		a.hookCommand(prepare),
 		codexSandboxCommand(),
 		codexSandboxedCommand(),
 	}
 }
 
-// agentOptions names no session unless the user did: an agent must never get
-// the one that a person at a shell has by default.
-func (a *app) agentOptions() client.Options {
+// agentOptions returns the options of an agent's client. They name no session unless
+// the user did, because an agent must never get the default session of a person at a
+// shell.
+func (a agentCommands) agentOptions() client.Options {
 	options := client.Options{Home: string(a.target.Home), Settings: a.target.Given}
-	if a.session != "" || os.Getenv(home.SessionVariable) != "" {
+	if a.flags.namesSession() {
 		options.Session = a.target.Session
 	}
 	return options
 }
 
-// untilSignalled ends a context at the first signal to leave. The second kills.
+// untilSignalled returns a context that ends at the first SIGINT, SIGTERM or SIGHUP. A
+// second signal kills the process.
 func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, release)
@@ -47,7 +52,7 @@ func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // harnessRef is the first argument of a command about one harness.
 type harnessRef struct {
-	Name    string `json:"harness" required:"true" help:"pi, oh-my-pi, claude, codex or opencode"`
+	Name    string `json:"harness" required:"true" help:"the coding agent"`
 	harness *harness.Harness
 }
 
@@ -57,7 +62,9 @@ func (r *harnessRef) Check() (err error) {
 	return err
 }
 
+// ofHarness lists the harnesses in the help and the completions of a command that takes a harnessRef.
 func ofHarness(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Lookup("harness").Usage += ": " + strings.Join(harness.Names(), ", ")
 	cmd.ValidArgsFunction = cobra.FixedCompletions(harness.Names(), cobra.ShellCompDirectiveNoFileComp)
 	return cmd
 }
@@ -70,24 +77,27 @@ type mcpFlags struct {
 	harness    *harness.Harness
 }
 
-// Check refuses a budget that no job fits, and names that clients would.
+// Check refuses a budget that no job fits in, and a prefix that clients would refuse.
 func (f *mcpFlags) Check() (err error) {
-	const leastChars, longestPrefix = 4000, 32
+	const (
+		minChars  = 4000
+		maxPrefix = 32
+	)
 	switch {
-	case f.MaxChars < leastChars:
-		return codec.InvalidArgument.Errorf("max_chars must be at least %d", leastChars)
-	case len(f.ToolPrefix) > longestPrefix || subjects.CheckName("a"+f.ToolPrefix) != nil:
-		return codec.InvalidArgument.Errorf("tool_prefix may have up to %d of A-Z, a-z, 0-9, _ and -", longestPrefix)
+	case f.MaxChars < minChars:
+		return codec.InvalidArgument.Errorf("max_chars must be at least %d", minChars)
+	case len(f.ToolPrefix) > maxPrefix || subjects.CheckName("a"+f.ToolPrefix) != nil:
+		return codec.InvalidArgument.Errorf("tool_prefix may have up to %d of A-Z, a-z, 0-9, _ and -", maxPrefix)
 	case f.Harness != "":
 		f.harness, err = harness.Named(f.Harness)
 	}
 	return err
 }
 
-func (a *app) serveMCP(ctx context.Context, f *mcpFlags) error {
-	ctx, release := untilSignalled(ctx) // as many clients end a server, which may still have to acknowledge
+func (a agentCommands) serveMCP(ctx context.Context, f *mcpFlags) error {
+	ctx, release := untilSignalled(ctx) // many clients end a server by a signal, when it may still have to acknowledge
 	defer release()
-	a.evaluated = true
+	a.out.reserved = true
 	err := mcp.Serve(ctx, mcp.LineTransport(os.Stdin, os.Stdout), mcp.Config{
 		Client: a.agentOptions(), ToolPrefix: f.ToolPrefix, Harness: f.harness, MaxChars: f.MaxChars, MaxWait: protocol.Millis(f.MaxWaitMS),
 	})

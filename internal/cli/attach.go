@@ -18,7 +18,11 @@ import (
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-const detachKey, detachKeyName = 0x1d, "Ctrl-]"
+// The key that detaches, as a byte and by name.
+const (
+	detachKey     = 0x1d
+	detachKeyName = "Ctrl-]"
+)
 
 // inputModes change what a terminal sends: cursor keys, mouse, focus and paste.
 var inputModes = [...]int{screen.ApplicationKeys, 1000, 1002, 1003, 1004, 1006, 2004}
@@ -29,15 +33,15 @@ var errDetached = errors.New("detached")
 type attachment struct {
 	client *client.Client
 	job    codec.JobRef
-	modes  screen.Modes // the job's
+	modes  screen.Modes // those that the job has switched on
 	end    context.CancelCauseFunc
 }
 
-func (a *app) attach(ctx context.Context, p *codec.JobRef) error {
-	if !a.terminal || !term.IsTerminal(int(os.Stdin.Fd())) {
+func (j jobCommands) attach(ctx context.Context, p *codec.JobRef) error {
+	if !j.out.terminal || !term.IsTerminal(int(os.Stdin.Fd())) {
 		return codec.InvalidArgument.Errorf("attach needs a terminal; without one, use `jobcar input` and `jobcar logs --follow`")
 	}
-	return a.withClient(ctx, func(c *client.Client) error {
+	return j.conn.withClient(ctx, access{}, func(c *client.Client) error {
 		job, err := c.Get(ctx, p.JobID)
 		switch {
 		case err != nil:
@@ -51,13 +55,14 @@ func (a *app) attach(ctx context.Context, p *codec.JobRef) error {
 		err = (&attachment{client: c, job: codec.JobRef{JobID: job.ID}, modes: screen.Modes{}}).run(ctx)
 		if errors.Is(err, errDetached) {
 			return printText("[detached; " + job.ID + " goes on]")
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if job, err = c.Get(ctx, job.ID); err != nil {
 			return err
 		}
-		return printText(ending(job, false, codec.Taken{}))
+		return printText(endText(job, false, codec.Taken{}))
 	})
 }
 
@@ -65,12 +70,12 @@ func (a *app) attach(ctx context.Context, p *codec.JobRef) error {
 func (t *attachment) run(ctx context.Context) error {
 	ctx, t.end = context.WithCancelCause(ctx)
 	defer t.end(nil)
-	// Caught from before the terminal changes, so that none can leave it changed.
-	endings := make(chan os.Signal, 1)
+	// Catch signals before changing the terminal, so that none can leave it in raw mode.
+	signals := make(chan os.Signal, 1)
 	resizes := make(chan os.Signal, 1)
-	signal.Notify(endings, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	signal.Notify(resizes, syscall.SIGWINCH)
-	defer signal.Stop(endings)
+	defer signal.Stop(signals)
 	defer signal.Stop(resizes)
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
@@ -83,7 +88,7 @@ func (t *attachment) run(ctx context.Context) error {
 	go func() {
 		const bySignal = 128
 		select {
-		case s := <-endings:
+		case s := <-signals:
 			t.end(exitStatus(bySignal + s.(syscall.Signal)))
 		case <-ctx.Done():
 		}
@@ -92,7 +97,7 @@ func (t *attachment) run(ctx context.Context) error {
 	offset, err := t.replay(ctx)
 	if err == nil {
 		typed := make(chan []byte, 1024)
-		go t.read(typed) // a read of a terminal cannot be cut short, so this ends with the process
+		go t.read(typed) // a read of a terminal cannot be interrupted, so this ends with the process
 		go t.send(ctx, typed, resizes)
 		_, err = t.client.Logs(ctx, t.job.JobID, offset, true, func(data []byte, missed int64) error {
 			if missed > 0 {
@@ -109,15 +114,15 @@ func (t *attachment) run(ctx context.Context) error {
 	return err
 }
 
-// replay puts the terminal in the job's modes, and shows the last of its output
-// as plain text: the terminal would answer old queries in it, as if they were
-// typed. It returns where the output goes on.
+// replay puts the terminal in the job's modes, shows the end of the job's output, and
+// returns the offset after it. It shows plain text, because the terminal would answer
+// old queries in the raw output, and the job would take the answers for typing.
 func (t *attachment) replay(ctx context.Context) (int64, error) {
-	const most = 16 << 10
+	const maxBytes = 16 << 10
 	var last []byte
 	offset, err := t.client.Logs(ctx, t.job.JobID, 0, false, func(data []byte, _ int64) error {
 		t.modes.Read(data)
-		last = append(last[max(0, len(last)-most):], data[max(0, len(data)-most):]...)
+		last = append(last[max(0, len(last)-maxBytes):], data[max(0, len(data)-maxBytes):]...)
 		return nil
 	})
 	if err != nil {
@@ -139,13 +144,13 @@ func (t *attachment) replay(ctx context.Context) (int64, error) {
 
 // undoModes switches off what the job may have switched on.
 func (t *attachment) undoModes() {
-	if t.modes[screen.OtherScreen] { // else this would move the cursor
+	if t.modes[screen.OtherScreen] { // on the main screen, this would move the cursor
 		fmt.Printf("\x1b[?%dl", screen.OtherScreen)
 	}
 	for _, mode := range inputModes {
 		fmt.Printf("\x1b[?%dl", mode)
 	}
-	// The older other screen, a scroll region, the keypad, wrapping, a hidden cursor, and colours.
+	// Reset the older alternate screen, the scroll region, the keypad, wrapping, the cursor and colours.
 	fmt.Println("\x1b[?1047l\x1b7\x1b[r\x1b8\x1b>\x1b[?7h\x1b[?25h\x1b[m")
 }
 
@@ -161,17 +166,18 @@ func (t *attachment) read(typed chan<- []byte) {
 		}
 	}
 	close(typed)
-	// What was typed before gets a moment, but a silent sidecar cannot keep a person.
+	// Give the keys that were typed a moment to be sent, but detach even if the sidecar hangs.
 	time.AfterFunc(2*time.Second, func() { t.end(errDetached) })
 }
 
 func (t *attachment) send(ctx context.Context, typed <-chan []byte, resizes <-chan os.Signal) {
 	// Only a change of size makes a program draw its screen afresh.
-	if nudge := t.window(); nudge.Rows > 1 {
-		nudge.Rows--
-		t.input(ctx, nudge)
+	if smaller := t.window(); smaller.Rows > 1 {
+		smaller.Rows--
+		t.input(ctx, smaller)
 	}
-	for t.input(ctx, t.window()); ctx.Err() == nil; {
+	t.input(ctx, t.window())
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case <-resizes:
@@ -193,7 +199,8 @@ func (t *attachment) window() (p codec.InputParams) {
 	return p
 }
 
-// input says so if keys were not taken. A job's end shows in its output's.
+// input sends keys or a size, and tells the user if keys were not taken. Other errors
+// need no report: if the job has ended, so does its output.
 func (t *attachment) input(ctx context.Context, p codec.InputParams) {
 	p.JobRef = t.job
 	if p.Rows+len(p.Data) == 0 {

@@ -12,8 +12,8 @@ import (
 	"github.com/jobcar/jobcar/internal/srt"
 )
 
-// claudeModCommand serves the mod that install puts into Claude Code, and the
-// sandbox of its jobs. None of it needs a home or a session.
+// claudeModCommand returns the hidden commands that jobcar's mod in Claude Code runs,
+// and the one that puts a job in Claude Code's sandbox. None needs a home or a session.
 func claudeModCommand() *cobra.Command {
 	step := func(name, summary string, run func(*cobra.Command, []string) error) *cobra.Command {
 		return &cobra.Command{Use: name, Short: summary, RunE: func(cmd *cobra.Command, args []string) error {

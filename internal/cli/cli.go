@@ -1,53 +1,64 @@
 // Package cli is the jobcar command: a thin front on the operations in codec.
+//
+// A command is built from a struct of parameters (command.go), whose tags give its
+// flags and help (flags.go). It reaches the sidecar through a connector, and writes
+// through a printer. Commands are grouped by what they are about, one type a group.
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/local"
-	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/version"
+	"github.com/jobcar/jobcar/sidecar/client"
 )
+
+// deps is what commands work with. Target, and the connector's shell, are filled in
+// once the command line has been parsed.
+type deps struct {
+	flags  *globalFlags
+	target *local.Target // the session to act as
+	conn   *connector
+	out    *printer
+}
+
+// globalFlags are the flags that choose the target, as the user gave them.
+type globalFlags struct {
+	session string
+	home    string
+}
+
+// namesSession reports whether the user chose a session, by flag or by variable.
+func (f *globalFlags) namesSession() bool {
+	return f.session != "" || os.Getenv(home.SessionVariable) != ""
+}
 
 // app is one run of the command.
 type app struct {
-	args          []string
-	session, home string
-	jsonFlag      bool
-	terminal      bool // stdout is one
-	// evaluated marks output that a shell will run, where an error must not land.
-	evaluated bool
-	parsed    bool // the command line was understood
-	target    local.Target
-	command   string // such as "daemon list"
-	params    any    // the command's flags
-	// shell is the conversation that the command acts as, unless a session was named.
-	shell *harness.Shell
+	deps
+	parsed bool // the command line was understood
 }
 
-// exitStatus ends the command with a status, and has nothing more to say.
+// exitStatus is an error that ends the command with that status, and prints nothing.
 type exitStatus int
 
 func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
 
 // Run runs the command line, and returns the exit status.
 func Run(args []string) int {
-	a := &app{args: args, terminal: term.IsTerminal(int(os.Stdout.Fd()))}
-	a.jsonFlag, _ = strconv.ParseBool(os.Getenv(variable("json")))
+	a := newApp()
 	root := a.root()
 	root.SetArgs(joinBooleans(root, args))
 	err := root.ExecuteContext(context.Background())
@@ -56,17 +67,17 @@ func Run(args []string) int {
 	}
 	failure := codec.AsError(confine.Explain(err))
 	if !a.parsed && failure.Code == codec.Internal {
+		// The error is cobra's. It may have stopped parsing before it came to --json.
 		failure.Code = codec.InvalidArgument
-		a.jsonFlag = a.jsonFlag || slices.Contains(args, "--json")
+		a.out.forceJSON = a.out.forceJSON || slices.Contains(args, "--json")
 	}
-	asJSON := (a.jsonFlag || !a.terminal && !a.evaluated) && !stdoutIsClosed()
-	if asJSON {
-		_ = printJSON(codec.Failure{Error: failure}) // stdout may be what failed
-	}
-	if !asJSON || !a.terminal && term.IsTerminal(int(os.Stderr.Fd())) {
-		fmt.Fprintln(os.Stderr, "jobcar:", strings.TrimSpace(screen.Render([]byte(failure.Message))))
-	}
+	a.out.printFailure(failure)
 	return 1
+}
+
+func newApp() *app {
+	target := &local.Target{}
+	return &app{deps: deps{flags: &globalFlags{}, target: target, conn: &connector{target: target}, out: newPrinter()}}
 }
 
 func (a *app) root() *cobra.Command {
@@ -83,26 +94,26 @@ func (a *app) root() *cobra.Command {
 	root.PersistentPreRunE = a.prepare
 	root.SetGlobalNormalizationFunc(normalize)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		a.evaluated = cmd.Name() == "env"
+		a.out.reserved = cmd.Name() == "env"
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.session, "session", "", `the session to act as (default: the conversation of a coding agent's shell, else "default")`)
-	flags.StringVar(&a.home, "home", "", "the state directory (default: jobcar in the user's)")
-	flags.BoolVar(&a.jsonFlag, "json", a.jsonFlag, "print JSON, also on a terminal")
+	flags.StringVar(&a.flags.session, "session", "", `the session to act as (default: the conversation of a coding agent's shell, else "default")`)
+	flags.StringVar(&a.flags.home, "home", "", "the state directory (default: jobcar in the user's)")
+	flags.BoolVar(&a.out.forceJSON, "json", a.out.forceJSON, "print JSON, also on a terminal")
 	addSettings(flags, true)
 
 	for _, section := range []struct {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Jobs:", a.jobCommands()},
-		{"Daemons and input:", a.daemonCommands()},
-		{"Delivery:", a.deliveryCommands()},
-		{"Subagents:", a.hubCommands()},
-		{"Coding agents:", a.agentCommands()},
-		{"Watching:", a.watchCommands()},
-		{"Sidecar and bus:", a.serviceCommands()},
+		{"Jobs:", jobCommands{a.deps}.all()},
+		{"Daemons and input:", daemonCommands(a.deps)},
+		{"Delivery:", deliveryCommands(a.deps)},
+		{"Subagents:", hubCommands(a.deps)},
+		{"Coding agents:", agentCommands{a.deps}.all(a.prepare)},
+		{"Watching:", []*cobra.Command{topCommand(a.target)}},
+		{"Sidecar and bus:", serviceCommands{a.deps}.all()},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
 		for _, cmd := range section.commands {
@@ -111,45 +122,32 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	root.AddCommand(parseShellCommand())
+	a.addJobCompletion(root)
 	return root
 }
 
-// group returns a command that only holds others.
-func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return cmd.Help()
-		}
-		hint := "see `" + cmd.CommandPath() + " --help`"
-		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-			hint = "did you mean " + strings.Join(near, " or ") + "?"
-		}
-		return codec.InvalidArgument.Errorf("unknown command %q; %s", args[0], hint)
-	}
-	for _, sub := range commands {
-		cmd.AddCommand(sub)
-		cmd.Example = cmp.Or(cmd.Example, sub.Example)
-	}
-	return cmd
-}
-
-// prepare works out which session the command is about.
+// prepare runs before each command, and works out which session the command is about.
 func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
 	a.parsed = true
-	a.evaluated = cmd.Name() == "env"
+	a.out.reserved = cmd.Name() == "env"
 	for _, name := range []string{"session", "home"} {
 		// An unset shell variable must not quietly mean somebody else's session.
 		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return codec.InvalidArgument.Errorf("--%s must not be empty", name)
 		}
 	}
-	a.command = commandPath(cmd)
-	session, err := a.chooseSession(cmd)
-	if err != nil {
-		return err
+	session := a.flags.session
+	if !a.flags.namesSession() && actsAsConversation(cmd) {
+		shell, err := harness.CallingShell()
+		if err != nil {
+			return err
+		}
+		if shell != nil {
+			a.conn.shell = shell
+			session = shell.Session(shell.Harness, "")
+		}
 	}
-	if a.target, err = local.Locate(a.home, session); err != nil {
+	if *a.target, err = local.Locate(a.flags.home, session); err != nil {
 		return err
 	}
 	if a.target.Given, err = givenSettings(cmd.Flags()); err != nil {
@@ -159,26 +157,36 @@ func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
 	return err
 }
 
-func (a *app) json() bool { return a.jsonFlag || !a.terminal }
-
-// show prints a reply: as JSON, or laid out by human.
-func show[R any](a *app, reply *R, human func(*R) string) error {
-	if a.json() {
-		return printJSON(reply)
+// actsAsConversation reports whether a command that runs in a coding agent's shell acts
+// as that conversation. The others concern no session, or learn theirs in another way.
+func actsAsConversation(cmd *cobra.Command) bool {
+	topLevel := cmd
+	for topLevel.HasParent() && topLevel.Parent().HasParent() {
+		topLevel = topLevel.Parent()
 	}
-	return printText(human(reply))
+	others := []string{"mcp", "hook", "install", "uninstall", "version", "decode", "help", "completion"}
+	return !cmd.Hidden && !slices.Contains(others, topLevel.Name())
 }
 
-func printJSON(v any) error {
-	_, err := os.Stdout.Write(append(marshal.JSON.Encode(v), '\n'))
-	return err
+// addJobCompletion makes cmd and the commands below it complete the ids of jobs, if they take one.
+func (a *app) addJobCompletion(cmd *cobra.Command) {
+	if _, takesJob := cmd.Annotations[takesJobID]; takesJob {
+		cmd.ValidArgsFunction = a.completeJobID
+	}
+	for _, sub := range cmd.Commands() {
+		a.addJobCompletion(sub)
+	}
 }
 
-// printText prints whole lines, with nothing in them that a terminal would act on.
-func printText(text string) error {
-	if text == "" {
-		return nil
+func (a *app) completeJobID(cmd *cobra.Command, args []string, _ string) (jobs []cobra.Completion, _ cobra.ShellCompDirective) {
+	if len(args) == 0 && a.prepare(cmd, nil) == nil {
+		_ = a.conn.dial(cmd.Context(), access{noStart: true}, func(c *client.Client) error { // without a sidecar there is nothing to offer
+			list, err := c.List(cmd.Context(), codec.ListParams{})
+			for _, job := range codec.OrZero(list).Jobs {
+				jobs = append(jobs, cobra.CompletionWithDesc(job.ID, screen.Line(job.Description)))
+			}
+			return err
+		})
 	}
-	_, err := fmt.Println(strings.TrimRight(screen.Render([]byte(text)), "\n"))
-	return err
+	return jobs, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 }

@@ -21,15 +21,15 @@ func codexSandboxCommand() *cobra.Command {
 	})
 }
 
-// codexSandboxedCommand is what that runs inside the sandbox.
+// codexSandboxedCommand is what codexSandboxCommand runs inside the sandbox.
 func codexSandboxedCommand() *cobra.Command {
 	return shellWrapper(codex.ConfinedCommand, 1, codex.RunConfined)
 }
 
 // shellWrapper returns a hidden command that stands between a keeper and a job's shell.
-func shellWrapper(name string, leastArgs int, run func(args []string) (status int, err error)) *cobra.Command {
+func shellWrapper(name string, minArgs int, run func(args []string) (status int, err error)) *cobra.Command {
 	return &cobra.Command{
-		Use: name, Hidden: true, DisableFlagParsing: true, Args: cobra.MinimumNArgs(leastArgs),
+		Use: name, Hidden: true, DisableFlagParsing: true, Args: cobra.MinimumNArgs(minArgs),
 		PersistentPreRun: func(*cobra.Command, []string) {}, // it acts as no session
 		RunE: func(_ *cobra.Command, args []string) error {
 			status, err := run(args)

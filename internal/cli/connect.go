@@ -4,90 +4,125 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"os"
-	"slices"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/harness/hook"
+	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// lookingCommands change nothing, so they must not take a session from another home.
-var lookingCommands = []string{"list", "get", "output", "logs", "result", "read", "daemon list", "daemon status", "daemon wait", "hub peers", "env"}
-
-// errNeverServed is what looking finds of a session that no home has opened.
+// errNeverServed is the error of a read-only command in a session that no home has opened.
 var errNeverServed = codec.NotFound.Errorf("this session has never been served, so it has no jobs; `jobcar session list` shows those that have")
 
-// errUnserved is in the error for a session whose own home runs no sidecar now.
+// errUnserved is the error of a read-only command in a session whose own home runs no sidecar now.
 var errUnserved = codec.Unavailable.Errorf("no sidecar serves this session, and its jobs are known to another home; " +
 	"run `jobcar up` there, or here to move the session")
 
-func (a *app) onlyLooks() bool {
-	if inbox, ok := a.params.(*inboxFlags); ok {
-		return inbox.Peek
-	}
-	return slices.Contains(lookingCommands, a.command)
+// connector reaches the sidecar of the target session, or the bus.
+type connector struct {
+	target *local.Target
+	// shell is the conversation that commands act as. It is nil if the user named a
+	// session, or no coding agent ran this process.
+	shell *harness.Shell
 }
 
-// withClient runs use with a client, starting the sidecar if need be.
-func (a *app) withClient(ctx context.Context, use func(*client.Client) error) error {
-	if a.onlyLooks() && !a.target.Hosted() && !a.target.Dir().Sidecar().Locked() {
-		if s, err := a.target.Settings(); err == nil && !s.Embedded() {
-			return a.lookOnServer(ctx, s.Bus, use)
+// access says what a command needs of its sidecar.
+type access struct {
+	// readOnly means that the command changes nothing. It must then not take the session
+	// from another home, nor switch the session's conversation.
+	readOnly bool
+	// noStart makes it fail with client.ErrNotRunning rather than start a sidecar.
+	noStart bool
+	// timeoutMS, if set, is the command's own timeout, which also bounds connecting.
+	timeoutMS *int64
+	// readsInbox means that it could print a batch which a hook has already shown.
+	readsInbox bool
+	// inFlight, if set, is given the id of such a batch when that cannot be acknowledged yet.
+	inFlight func(deliveryID string)
+}
+
+// withClient runs use with a client, and starts the sidecar if need be.
+func (n *connector) withClient(ctx context.Context, how access, use func(*client.Client) error) error {
+	if how.readOnly && !n.target.Hosted() && !n.target.Dir().Sidecar().Locked() {
+		if s, err := n.target.Settings(); err == nil && !s.Embedded() {
+			return n.readFromServer(ctx, s.Bus, how, use)
 		}
 	}
-	return a.dial(ctx, false, use)
+	return n.dial(ctx, how, use)
 }
 
 // dial runs use with a client of this home's sidecar.
-func (a *app) dial(ctx context.Context, noStart bool, use func(*client.Client) error) error {
-	connecting, cancel := a.withinTimeout(ctx)
-	defer cancel()
-	c, err := client.Connect(connecting, client.Options{
-		Session: a.target.Session, Home: string(a.target.Home), Settings: a.target.Given, NoStart: noStart,
-	})
+func (n *connector) dial(ctx context.Context, how access, use func(*client.Client) error) error {
+	c, err := n.connect(ctx, how)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	if !noStart && !a.onlyLooks() {
-		if err := a.enterConversation(connecting, c); err != nil {
-			return err
-		}
-	}
-	cancel()
 	return use(c)
 }
 
-// withinTimeout bounds a step of a command that has a timeout.
-func (a *app) withinTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	milliseconds := protocol.TimeoutOf(a.params)
-	if inbox, ok := a.params.(*inboxFlags); milliseconds == nil || ok && inbox.Follow {
-		return ctx, func() {}
+func (n *connector) connect(ctx context.Context, how access) (*client.Client, error) {
+	if how.timeoutMS != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = n.target.Bound(ctx, protocol.Millis(*how.timeoutMS))
+		defer cancel()
 	}
-	return a.target.Bound(ctx, protocol.Millis(*milliseconds))
+	c, err := client.Connect(ctx, client.Options{
+		Session: n.target.Session, Home: string(n.target.Home), Settings: n.target.Given, NoStart: how.noStart,
+	})
+	if err != nil || n.shell == nil || how.noStart || how.readOnly {
+		return c, err
+	}
+	if err := n.enterConversation(ctx, c, how); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
 }
 
-// lookOnServer asks whichever sidecar serves the session. If none does, it starts
-// one only in a home that has served the session before.
-func (a *app) lookOnServer(ctx context.Context, server settings.Bus, use func(*client.Client) error) error {
-	name := a.target.Session
-	asked := false
-	err := a.withBus(ctx, func(ctx context.Context, b *bus.Bus) error {
-		card, err := delivery.ReadSessionInfo(ctx, b, name)
+// enterConversation puts the command in the epoch that its conversation's hooks and tools use.
+func (n *connector) enterConversation(ctx context.Context, c *client.Client, how access) error {
+	_, err := n.shell.Enter(ctx, c)
+	if codec.PermissionDenied.Is(err) {
+		return nil // the command is in a sandbox, and will be refused whatever needs an epoch
+	}
+	if err != nil || !how.readsInbox {
+		return err
+	}
+	deliveryID, err := hook.AckRecorded(ctx, n.shell, string(n.target.Home), c)
+	if deliveryID != "" && how.inFlight != nil {
+		how.inFlight(deliveryID)
+	}
+	return err
+}
+
+// readFromServer runs use with a client of whichever sidecar serves the session. If
+// none does, it starts one only in a home that has served the session before.
+func (n *connector) readFromServer(ctx context.Context, server settings.Bus, how access, use func(*client.Client) error) error {
+	name := n.target.Session
+	used := false
+	err := n.withBus(ctx, func(ctx context.Context, b *bus.Bus) error {
+		info, err := delivery.ReadSessionInfo(ctx, b, name)
 		if err != nil {
 			return err
-		} else if card.Epoch == 0 {
+		}
+		if info.Epoch == 0 {
 			return cmp.Or(b.Permissions.CheckServing(name, server), errNeverServed)
 		}
 		live, err := bus.Answers(ctx, b.Conn, subjects.Presence(name))
 		if err != nil {
 			return codec.Unavailable.Errorf("cannot tell who serves %s: %v", name, err)
-		} else if !live {
+		}
+		if !live {
 			return errUnserved
 		}
 		c, err := client.OverNATS(b.Conn, name, name)
@@ -95,38 +130,47 @@ func (a *app) lookOnServer(ctx context.Context, server settings.Bus, use func(*c
 			return err
 		}
 		defer c.Close()
-		asked = true
+		used = true
 		return use(c)
 	})
-	switch {
-	case asked:
-		return err
-	case a.wasServedHere() && (errors.Is(err, errUnserved) || errors.Is(err, errNeverServed)):
-		return a.dial(ctx, false, use)
-	case errors.Is(err, errNeverServed):
-		return a.showNothing()
+	if !used && isUnserved(err) && n.wasServedHere() {
+		return n.dial(ctx, how, use)
 	}
 	return err
 }
 
-// wasServedHere reports whether this home has ever served the session. A sidecar
-// that is refused the session leaves files too, but starts no keeper.
-func (a *app) wasServedHere() bool {
-	_, err := os.Stat(a.target.Dir().Keeper().Path("lock"))
+// isUnserved reports whether a read-only command found no sidecar to ask.
+func isUnserved(err error) bool {
+	return errors.Is(err, errUnserved) || errors.Is(err, errNeverServed)
+}
+
+// wasServedHere reports whether this home has ever served the session. It looks for
+// the keeper's file, because a sidecar that was refused the session leaves files too.
+func (n *connector) wasServedHere() bool {
+	_, err := os.Stat(n.target.Dir().Keeper().Path("lock"))
 	return err == nil
 }
 
-// showNothing answers a looking command about a session that has never been served.
-func (a *app) showNothing() error {
-	switch p := a.params.(type) {
-	case *codec.ListParams:
-		return show(a, &codec.JobList{Jobs: []codec.Job{}, Page: p.Page(0, 0)}, jobTable)
-	case *inboxFlags:
-		return a.printBatch(p, nil, &codec.Batch{Results: []codec.Result{}})
-	case *codec.Paging:
-		if a.command == "daemon list" {
-			return show(a, &codec.DaemonList{Daemons: []codec.Job{}, Page: p.Page(0, 0)}, daemonTable)
-		}
+// withBus runs use with a connection to the bus. It starts no sidecar, and opens no session.
+func (n *connector) withBus(ctx context.Context, use func(context.Context, *bus.Bus) error) error {
+	s, err := n.target.Settings()
+	if err == nil {
+		err = n.target.Home.Prepare()
 	}
-	return errNeverServed
+	if err != nil {
+		return err
+	}
+	conn, err := bus.Connect(ctx, n.target.Home, s, n.target.Session)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler), nil)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	return use(ctx, b)
 }

@@ -10,30 +10,32 @@ import (
 
 const exampleDaemon = "dmn_k3v7q2mxw5ta1"
 
-func (a *app) daemonCommands() []*cobra.Command {
+func daemonCommands(d deps) []*cobra.Command {
 	daemon := group("daemon", "Run servers and watchers",
-		call(a, codec.OpDaemonStart, "jobcar daemon start 'npm run dev' 'serve the app'\n"+
+		call(d, codec.OpDaemonStart, "jobcar daemon start 'npm run dev' 'serve the app'\n"+
 			"jobcar daemon start 'tsc --watch' 'check the types' --ready_log 'Watching for' --restart on-failure", daemonStarted),
-		call(a, codec.OpDaemonList, "jobcar daemon list", daemonTable),
-		call(a, codec.OpDaemonStatus, "jobcar daemon status "+exampleDaemon, jobSheet),
-		call(a, codec.OpDaemonWait, "jobcar daemon wait "+exampleDaemon+" 'compiled in'", func(r *codec.DaemonWaitReply) string {
-			return waitText(&codec.WaitReply{Job: r.Job, TimedOut: r.TimedOut, Match: r.Match}, false)
+		query(d, codec.OpDaemonList, "jobcar daemon list", daemonTable, func(p *codec.Paging) *codec.DaemonList {
+			return &codec.DaemonList{Daemons: []codec.Job{}, Page: p.Page(0, 0)}
 		}),
-		call(a, codec.OpDaemonStop, "jobcar daemon stop "+exampleDaemon, stopText),
-		call(a, codec.OpDaemonRestart, "jobcar daemon restart "+exampleDaemon, daemonStarted))
+		query(d, codec.OpDaemonStatus, "jobcar daemon status "+exampleDaemon, jobSheet, nil),
+		query(d, codec.OpDaemonWait, "jobcar daemon wait "+exampleDaemon+" 'compiled in'", func(r *codec.DaemonWaitReply) string {
+			return waitText(&codec.WaitReply{Job: r.Job, TimedOut: r.TimedOut, Match: r.Match}, false)
+		}, nil),
+		call(d, codec.OpDaemonStop, "jobcar daemon stop "+exampleDaemon, stopText),
+		call(d, codec.OpDaemonRestart, "jobcar daemon restart "+exampleDaemon, daemonStarted))
 	return []*cobra.Command{
 		daemon,
-		call(a, codec.OpInput, "jobcar input "+exampleID+" --text yes --keys Enter\njobcar input "+exampleDaemon+" --signal HUP", func(r *codec.InputReply) string {
+		call(d, codec.OpInput, "jobcar input "+exampleID+" --text yes --keys Enter\njobcar input "+exampleDaemon+" --signal HUP", func(r *codec.InputReply) string {
 			return fmt.Sprintf("sent; `jobcar output %s --offset %d` shows what follows", r.JobID, r.Offset)
 		}),
-		command(a, "attach", "Take over a job's terminal, until "+detachKeyName, "jobcar attach "+exampleID, a.attach),
+		command("attach", "Take over a job's terminal, until "+detachKeyName, "jobcar attach "+exampleID, jobCommands{d}.attach),
 	}
 }
 
 func daemonStarted(d *codec.DaemonReply) string {
 	switch {
 	case d.Status.Ended():
-		return fmt.Sprintf("%s; `jobcar logs %s` shows its output", ending(&d.Job, false, codec.Taken{}), d.ID)
+		return fmt.Sprintf("%s; `jobcar logs %s` shows its output", endText(&d.Job, false, codec.Taken{}), d.ID)
 	case d.DaemonURL != nil:
 		return d.ID + " is ready at " + *d.DaemonURL
 	case codec.OrZero(d.DaemonReady):

@@ -32,49 +32,53 @@ type diagnosis struct {
 	Checks []finding `json:"checks"`
 }
 
-// examination is one check, and what to do if it fails.
-type examination struct {
+// check is one thing to verify, and what to do if it fails.
+type check struct {
 	name string
 	run  func(context.Context) (string, error)
 	fix  string
-	// vital means that the checks after it cannot work without it.
-	vital bool
+	// essential means that the checks after it cannot work without it.
+	essential bool
 }
 
-func (a *app) examinations() []examination {
-	dir := a.target.Dir()
-	return append([]examination{
-		{"home", a.checkHome, "name a directory of your own with --home or JOBCAR_HOME", true},
-		{"settings", a.checkSettings, "correct the setting with `jobcar up`, or its JOBCAR_ variable", true},
-		{"disk", a.checkDisk, "free some space, consume or `jobcar forget` jobs, or raise the cap with `jobcar up --max_disk`", false},
-		{"bus", a.checkBus, "correct --server, --creds and --session, or start that server with JetStream; without --server, see " + a.target.Home.Broker().Path("log"), true},
-		{"sidecar", a.checkSidecar, "run `jobcar up`, which keeps the jobs; if it hangs, kill the pid in `jobcar status`. It logs to " + dir.Sidecar().Path("log"), true},
-		{"store", a.checkStore, "see `jobcar list` for what was kept, then remove " + dir.File(store.DamagedFile), false},
-		{"streams", a.checkStreams, "check the server's disk, then remove the file that is named", false},
-		{"job", a.checkJob, "see `jobcar list --status running` for what fills max_jobs, and the logs in " + string(dir), false},
-	}, adapterExaminations()...)
+// doctor checks that jobcar works here, from the home to a real job.
+type doctor struct{ deps }
+
+func (d doctor) checks() []check {
+	dir := d.target.Dir()
+	return append([]check{
+		{"home", d.checkHome, "name a directory of your own with --home or JOBCAR_HOME", true},
+		{"settings", d.checkSettings, "correct the setting with `jobcar up`, or its JOBCAR_ variable", true},
+		{"disk", d.checkDisk, "free some space, consume or `jobcar forget` jobs, or raise the cap with `jobcar up --max_disk`", false},
+		{"bus", d.checkBus, "correct --server, --creds and --session, or start that server with JetStream; without --server, see " + d.target.Home.Broker().Path("log"), true},
+		{"sidecar", d.checkSidecar, "run `jobcar up`, which keeps the jobs; if it hangs, kill the pid in `jobcar status`. It logs to " + dir.Sidecar().Path("log"), true},
+		{"store", d.checkStore, "see `jobcar list` for what was kept, then remove " + dir.File(store.DamagedFile), false},
+		{"streams", d.checkStreams, "check the server's disk, then remove the file that is named", false},
+		{"job", d.checkJob, "see `jobcar list --status running` for what fills max_jobs, and the logs in " + string(dir), false},
+	}, adapterChecks()...)
 }
 
-func (a *app) doctor(ctx context.Context, _ *codec.None) error {
-	const patience = 15 * time.Second
-	d := diagnosis{OK: true}
-	for _, e := range a.examinations() {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		detail, err := e.run(ctx)
+func (d doctor) run(ctx context.Context, _ *codec.None) error {
+	const timeout = 15 * time.Second
+	report := diagnosis{OK: true}
+	for _, c := range d.checks() {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		detail, err := c.run(ctx)
 		if ctx.Err() != nil {
-			err = fmt.Errorf("no answer within %s", patience)
+			err = fmt.Errorf("no answer within %s", timeout)
 		}
 		cancel()
 		if err == nil {
-			d.Checks = append(d.Checks, finding{Name: e.name, OK: true, Detail: detail})
+			report.Checks = append(report.Checks, finding{Name: c.name, OK: true, Detail: detail})
 			continue
 		}
-		d.OK, d.Checks = false, append(d.Checks, finding{Name: e.name, Detail: err.Error(), Fix: e.fix})
-		if e.vital {
+		report.OK = false
+		report.Checks = append(report.Checks, finding{Name: c.name, Detail: err.Error(), Fix: c.fix})
+		if c.essential {
 			break
 		}
 	}
-	if err := show(a, &d, diagnosisText); err != nil || d.OK {
+	if err := show(d.out, &report, diagnosisText); err != nil || report.OK {
 		return err
 	}
 	return exitStatus(1)
@@ -92,23 +96,23 @@ func diagnosisText(d *diagnosis) string {
 	return b.String()
 }
 
-func (a *app) checkHome(context.Context) (string, error) {
-	return string(a.target.Home) + " is private", a.target.Home.Prepare()
+func (d doctor) checkHome(context.Context) (string, error) {
+	return string(d.target.Home) + " is private", d.target.Home.Prepare()
 }
 
-func (a *app) checkSettings(context.Context) (string, error) {
-	_, s, err := a.newSettings()
+func (d doctor) checkSettings(context.Context) (string, error) {
+	_, s, err := newSettings(d.target)
 	shell, _ := s.FindShell()
 	return "jobs run under " + shell, err
 }
 
-func (a *app) checkDisk(ctx context.Context) (string, error) {
-	s, err := a.target.Settings()
+func (d doctor) checkDisk(ctx context.Context) (string, error) {
+	s, err := d.target.Settings()
 	if err != nil {
 		return "", err
 	}
-	left, err := a.target.Home.Free()
-	used := settings.Bytes(a.target.Home.Size(ctx))
+	left, err := d.target.Home.Free()
+	used := settings.Bytes(d.target.Home.Size(ctx))
 	free := settings.Bytes(left)
 	detail := fmt.Sprintf("the home holds %s of its %s; %s is free", used, s.MaxDisk, free)
 	if err == nil && (used > s.MaxDisk || free < home.MinFreeBytes) {
@@ -117,16 +121,16 @@ func (a *app) checkDisk(ctx context.Context) (string, error) {
 	return detail, err
 }
 
-func (a *app) checkBus(ctx context.Context) (detail string, err error) {
-	err = a.withBus(ctx, func(_ context.Context, b *bus.Bus) error {
+func (d doctor) checkBus(ctx context.Context) (detail string, err error) {
+	err = d.conn.withBus(ctx, func(_ context.Context, b *bus.Bus) error {
 		detail = fmt.Sprintf("nats-server %s at %s has jobcar's streams", b.Conn.ConnectedServerVersion(), b.Conn.ConnectedAddr())
 		return nil
 	})
 	return detail, err
 }
 
-func (a *app) checkSidecar(ctx context.Context) (string, error) {
-	target := a.target
+func (d doctor) checkSidecar(ctx context.Context) (string, error) {
+	target := *d.target
 	target.Managing = true
 	conn, err := target.Connect(ctx)
 	if err != nil {
@@ -140,18 +144,18 @@ func (a *app) checkSidecar(ctx context.Context) (string, error) {
 	return fmt.Sprintf("pid %d serves %s, with keeper %d", p.sidecar.PID, target.Session, p.keeper.PID), nil
 }
 
-func (a *app) checkStore(context.Context) (string, error) {
-	if stat, err := os.Stat(a.target.Dir().File(store.DamagedFile)); err == nil {
+func (d doctor) checkStore(context.Context) (string, error) {
+	if stat, err := os.Stat(d.target.Dir().File(store.DamagedFile)); err == nil {
 		return "", fmt.Errorf("the job journal was found damaged %s; the entries around the damage were kept", ago(stat.ModTime().UnixMilli()))
 	}
 	return "the job store is whole", nil
 }
 
-func (a *app) checkStreams(context.Context) (string, error) {
+func (d doctor) checkStreams(context.Context) (string, error) {
 	var reports []string
-	for _, path := range []string{filepath.Join(a.target.Home.Broker().Dir, home.StreamDamage), a.target.Dir().File(home.StreamDamage)} {
+	for _, path := range []string{filepath.Join(d.target.Home.Broker().Dir, home.StreamDamage), d.target.Dir().File(home.StreamDamage)} {
 		if stat, err := os.Stat(path); err == nil {
-			report, _ := os.ReadFile(path) // that it exists says enough
+			report, _ := os.ReadFile(path) // the file matters even if it cannot be read
 			reports = append(reports, fmt.Sprintf("found damaged %s: %s (%s)", ago(stat.ModTime().UnixMilli()), report, path))
 		}
 	}
@@ -161,18 +165,18 @@ func (a *app) checkStreams(context.Context) (string, error) {
 	return "no damage has been found", nil
 }
 
-// checkJob takes a real job all the way, and then erases it.
-func (a *app) checkJob(ctx context.Context) (detail string, err error) {
+// checkJob runs a real job, takes its result, and then erases it.
+func (d doctor) checkJob(ctx context.Context) (detail string, err error) {
 	token := codec.RandomToken()
 	began := time.Now()
-	err = a.withClient(ctx, func(c *client.Client) error {
+	err = d.conn.withClient(ctx, access{}, func(c *client.Client) error {
 		var id atomic.Value
 		defer func() {
 			if jobID, started := id.Load().(string); started {
-				tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+				cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 				defer cancel()
-				_, _ = c.Stop(tidy, jobID) // the check has its answer either way
-				_, _ = client.Call(tidy, c, codec.OpForget, codec.JobRef{JobID: jobID})
+				_, _ = c.Stop(cleanup, jobID) // the check has its answer either way
+				_, _ = client.Call(cleanup, c, codec.OpForget, codec.JobRef{JobID: jobID})
 			}
 		}()
 		job, err := c.Start(client.OnStarted(ctx, func(jobID string) { id.Store(jobID) }),
@@ -180,9 +184,9 @@ func (a *app) checkJob(ctx context.Context) (detail string, err error) {
 		if err != nil {
 			return err
 		}
-		detail = "a job's result came back through JetStream in " + lasted(time.Since(began).Milliseconds())
+		detail = "a job's result came back through JetStream in " + durationText(time.Since(began).Milliseconds())
 		if !job.Consumed || !slices.Contains(strings.Fields(job.Result.Result), token) {
-			return fmt.Errorf("its result did not come back: %s", ending(&job.Job, false, job.Taken))
+			return fmt.Errorf("its result did not come back: %s", endText(&job.Job, false, job.Taken))
 		}
 		return nil
 	})

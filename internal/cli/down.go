@@ -20,77 +20,77 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 )
 
-func (a *app) down(ctx context.Context, _ *codec.None) error {
-	if a.target.Hosted() {
+func (s serviceCommands) down(ctx context.Context, _ *codec.None) error {
+	if s.target.Hosted() {
 		return codec.PermissionDenied.Errorf("down would stop this job and all others; name a session with --session to mean it")
 	}
-	if err := a.checkInSight(a.target.Home.Sessions()...); err != nil {
+	if err := checkVisible(s.target.Home, s.target.Home.Sessions()...); err != nil {
 		return err
 	}
-	// These come first, since their sessions may have new services by now.
-	if err := endStrays(ctx, a.target.Home); err != nil {
+	// Orphans come first, since their sessions may have new services by now.
+	if err := endOrphans(ctx, s.target.Home); err != nil {
 		return err
 	}
 	var sessions errgroup.Group
 	sessions.SetLimit(32)
-	for _, dir := range a.target.Home.Sessions() {
+	for _, dir := range s.target.Home.Sessions() {
 		sessions.Go(func() error {
-			if err := a.endSession(ctx, dir); err != nil {
+			if err := s.endSession(ctx, dir); err != nil {
 				return fmt.Errorf("session %s: %w", dir.Name(), err)
 			}
 			return nil
 		})
 	}
-	// The broker goes last: it takes the results of the stopped jobs.
+	// The broker ends last, since it must store the results of the stopped jobs.
 	err := sessions.Wait()
 	if codec.PermissionDenied.Is(err) {
 		return err
 	}
-	if err := errors.Join(err, terminate(ctx, a.target.Home.Broker())); err != nil {
+	if err := errors.Join(err, terminate(ctx, s.target.Home.Broker())); err != nil {
 		return err
 	}
-	return a.status(ctx, nil)
+	return s.status(ctx, nil)
 }
 
-// endStrays ends the services of a home that has been removed from this path.
-func endStrays(ctx context.Context, h home.Home) error {
-	strays := service.Orphans(string(h))
-	for _, stray := range strays {
-		stray.Signal(syscall.SIGTERM)
-		stray.Alert()
+// endOrphans ends the services of a home that has been removed from this path.
+func endOrphans(ctx context.Context, h home.Home) error {
+	orphans := service.Orphans(string(h))
+	for _, orphan := range orphans {
+		orphan.Signal(syscall.SIGTERM)
+		orphan.Alert()
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for _, stray := range strays {
-		settled := func() bool { // one that was only starting is ended with its session
-			holder, _ := stray.Slot.Holder()
-			return !stray.Alive() || holder == stray.ID
+	for _, orphan := range orphans {
+		done := func() bool { // one that holds its slot by now was only starting, and ends with its session
+			holder, _ := orphan.Slot.Holder()
+			return !orphan.Alive() || holder == orphan.ID
 		}
-		if proc.Until(ctx, settled) != nil {
-			return codec.Unavailable.Errorf("the %s of a home that was here, pid %d, has not ended", stray.Slot.Role, stray.PID)
+		if proc.Until(ctx, done) != nil {
+			return codec.Unavailable.Errorf("the %s of a home that was here, pid %d, has not ended", orphan.Slot.Role, orphan.PID)
 		}
 	}
 	return nil
 }
 
-// answerPatience is how long a sidecar has to stop its jobs, beyond their stop_grace.
-const answerPatience = 45 * time.Second
+// shutdownTimeout is how long a sidecar has to stop its jobs, beyond their stop_grace.
+const shutdownTimeout = 45 * time.Second
 
-func (a *app) endSession(ctx context.Context, dir home.Session) error {
+func (s serviceCommands) endSession(ctx context.Context, dir home.Session) error {
 	found := processesOf(dir)
 	if found.sidecar.PID == 0 && found.keeper.PID == 0 {
 		return nil
 	}
-	broker, _ := a.target.Home.Broker().Holder()
+	broker, _ := s.target.Home.Broker().Holder()
 	for _, p := range []proc.ID{broker, found.keeper, found.sidecar} {
 		p.Signal(syscall.SIGCONT) // one that is suspended would never answer
 	}
 	// Even if both have died, their jobs may not have: a new sidecar finds those.
-	target := local.Target{Home: a.target.Home, Session: dir.Name(), Runner: dir.Name(), Managing: true}
+	target := local.Target{Home: s.target.Home, Session: dir.Name(), Runner: dir.Name(), Managing: true}
 	var leaving processes
 	var refusal error
 	err := service.RetryConnect(ctx, func() error {
-		connecting, cancel := context.WithTimeout(ctx, answerPatience)
+		connecting, cancel := context.WithTimeout(ctx, shutdownTimeout)
 		defer cancel()
 		conn, err := target.Connect(connecting)
 		if err != nil {
@@ -102,11 +102,13 @@ func (a *app) endSession(ctx context.Context, dir home.Session) error {
 			return nil
 		}
 		leaving = processesOf(dir)
-		stopping, cancel := context.WithTimeout(ctx, codec.OrZero(conn.Welcome.Settings).StopGrace+answerPatience)
+		stopping, cancel := context.WithTimeout(ctx, codec.OrZero(conn.Welcome.Settings).StopGrace+shutdownTimeout)
 		defer cancel()
-		if _, err = conn.Call(stopping, protocol.OpShutdown.Name, marshal.Pack(protocol.ShutdownParams{StopJobs: true}), nil); errors.Is(err, local.ErrLost) {
+		_, err = conn.Call(stopping, protocol.OpShutdown.Name, marshal.Pack(protocol.ShutdownParams{StopJobs: true}), nil)
+		switch {
+		case errors.Is(err, local.ErrLost):
 			return fmt.Errorf("the sidecar %w", service.ErrDied)
-		} else if errors.Is(err, local.ErrDown) {
+		case errors.Is(err, local.ErrDown):
 			return nil
 		}
 		return err
@@ -120,10 +122,10 @@ func (a *app) endSession(ctx context.Context, dir home.Session) error {
 	return leaving.awaitGone(ctx)
 }
 
-// endByForce does without a sidecar that cannot start, as when its server is away,
-// or does not answer. The keeper then stops the jobs.
+// endByForce ends a session whose sidecar does not answer, or cannot start, as when its
+// server is down. The keeper then stops the jobs.
 func endByForce(ctx context.Context, dir home.Session) error {
-	// Each would bring the other back, so the keeper is told first.
+	// The keeper and the sidecar each restart the other, so the keeper is told to stop first.
 	if running, alive := dir.Keeper().Holder(); alive {
 		if err := keeper.AllowStop(dir); err != nil {
 			return err

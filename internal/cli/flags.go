@@ -19,10 +19,12 @@ import (
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
+// normalize lets a flag be written with dashes as well as underscores.
 func normalize(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(strings.ReplaceAll(name, "-", "_"))
 }
 
+// variable returns the environment variable that stands in for a flag.
 func variable(flag string) string { return "JOBCAR_" + strings.ToUpper(flag) }
 
 // addParams gives cmd a flag for each documented parameter.
@@ -41,7 +43,7 @@ func addParams(cmd *cobra.Command, params any) {
 		var value pflag.Value = paramValue{p.In(params)}
 		if p.File {
 			value = fileValue{p.In(params)}
-			help = help + " (- is stdin)"
+			help += " (- is stdin)"
 		}
 		addFlag(cmd.Flags(), p, value, help)
 		if len(p.OneOf) > 0 {
@@ -112,7 +114,7 @@ func (fileValue) String() string { return "" }
 func (fileValue) Type() string   { return "file" }
 
 func (v fileValue) Set(path string) (err error) {
-	const most = 128 << 20 // far over any default limit, which the sidecar names
+	const maxBytes = 128 << 20 // far above any default limit; the sidecar enforces the real one
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {
@@ -121,11 +123,11 @@ func (v fileValue) Set(path string) (err error) {
 		defer func() { _ = file.Close() }()
 	}
 	var content strings.Builder
-	n, err := io.Copy(&content, io.LimitReader(file, most+1))
+	n, err := io.Copy(&content, io.LimitReader(file, maxBytes+1))
 	v.field.SetString(content.String())
 	switch {
-	case n > most:
-		return codec.ResourceExhausted.Errorf("it has over %s, which is more than any limit (max_stdin)", settings.Bytes(most))
+	case n > maxBytes:
+		return codec.ResourceExhausted.Errorf("it has over %s, which is more than any limit (max_stdin)", settings.Bytes(maxBytes))
 	case n == 0 && err == nil && v.field.Type() == reflect.TypeFor[codec.RawJSON]():
 		return errors.New("it is empty")
 	}
@@ -185,7 +187,7 @@ func givenSettings(flags *pflag.FlagSet) (settings.Given, error) {
 			}
 		}
 	}
-	// The sidecar does not run in this directory.
+	// Make paths absolute, since the sidecar runs in another directory.
 	for _, name := range []string{"creds", "tls_ca", "tls_cert", "tls_key", "workspace", "shell"} {
 		if path := given[name]; len(path) == 1 && path[0] != "" && (name != "shell" || strings.Contains(path[0], "/")) {
 			var err error
@@ -213,7 +215,7 @@ func joinBooleans(root *cobra.Command, args []string) (joined []string) {
 		if flag := cmd.Flag(name); isFlag && flag != nil && i+1 < len(args) {
 			next := args[i+1]
 			if flag.NoOptDefVal == "" || strings.EqualFold(next, "true") || strings.EqualFold(next, "false") {
-				arg = arg + "=" + next
+				arg += "=" + next
 				i++
 			}
 		}

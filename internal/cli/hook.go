@@ -21,12 +21,13 @@ type hookFlags struct {
 	Wake bool `json:"wake" help:"wait for a result, and then wake the agent"`
 }
 
-func (a *app) hookCommand() *cobra.Command {
-	var unprepared error
-	cmd := command(a, "hook", "Answer a coding agent's event on stdin, as install arranges",
+// hookCommand takes prepare so that it can run it itself: a hook must exit 0 even if that fails.
+func (a agentCommands) hookCommand(prepare func(*cobra.Command, []string) error) *cobra.Command {
+	var prepareErr error
+	cmd := command("hook", "Answer a coding agent's event on stdin, as install arranges",
 		`echo '{"session_id":"abc","hook_event_name":"PostToolBatch"}' | jobcar hook claude`, func(ctx context.Context, f *hookFlags) error {
 			status := 0
-			err := unprepared
+			err := prepareErr
 			if err == nil {
 				status, err = a.hook(ctx, f)
 			}
@@ -35,12 +36,12 @@ func (a *app) hookCommand() *cobra.Command {
 			}
 			return exitStatus(status)
 		})
-	cmd.PersistentPreRun = func(cmd *cobra.Command, args []string) { unprepared = a.prepare(cmd, args) }
+	cmd.PersistentPreRun = func(cmd *cobra.Command, args []string) { prepareErr = prepare(cmd, args) }
 	cmd.AddCommand(claudeModCommand())
 	return ofHarness(cmd)
 }
 
-func (a *app) hook(ctx context.Context, f *hookFlags) (status int, err error) {
+func (a agentCommands) hook(ctx context.Context, f *hookFlags) (status int, err error) {
 	input, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return 0, err
@@ -48,14 +49,15 @@ func (a *app) hook(ctx context.Context, f *hookFlags) (status int, err error) {
 	if stdoutIsClosed() { // a write would succeed, and reach nobody
 		return 0, errors.New("stdout is closed, so results are kept for a later hook")
 	}
-	// A write to a pipe with no reader then fails, where it would end the process.
+	// Catch SIGPIPE, so that a write to a pipe with no reader fails instead of endText the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	h := hook.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, WaitContext: whileWanted}
+	h := hook.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, WaitContext: untilHarnessLeaves}
 	return h.Run(ctx, input)
 }
 
-// whileWanted ends a context when this process is dismissed, or its harness has died.
-func whileWanted(ctx context.Context) (context.Context, context.CancelFunc) {
+// untilHarnessLeaves returns a context that ends at a signal, or when the harness dies and so
+// closes the other end of stdout.
+func untilHarnessLeaves(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, release := untilSignalled(ctx)
 	go func() { // it ends with the process
 		stdout := []unix.PollFd{{Fd: int32(unix.Stdout), Events: unix.POLLHUP}}

@@ -8,23 +8,24 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-func (a *app) hubCommands() []*cobra.Command {
+func hubCommands(d deps) []*cobra.Command {
 	return []*cobra.Command{
 		group("hub", "Coordinate subagents: snapshots, cancelling and messages",
-			consume(a, codec.OpHubJobs, "jobcar hub jobs", snapshotText),
-			consume(a, codec.OpHubWait, "jobcar hub wait reviewer tester --timeout_ms 300000", func(r *codec.HubWaitReply) string {
+			consume(d, codec.OpHubJobs, "jobcar hub jobs", snapshotText),
+			consume(d, codec.OpHubWait, "jobcar hub wait reviewer tester --timeout_ms 300000", func(r *codec.HubWaitReply) string {
 				if r.TimedOut {
 					return "nothing came in time\n\n" + snapshotText(&r.Snapshot)
 				}
 				return itemsText(&codec.Batch{Messages: r.Messages}) + snapshotText(&r.Snapshot)
 			}),
-			consume(a, codec.OpHubCancel, "jobcar hub cancel reviewer "+exampleID, cancelText),
-			consume(a, codec.OpHubSend, `jobcar hub send --to "$JOBCAR_PARENT" --message 'which branch?' --await`, sentText),
-			call(a, codec.OpHubPeers, "jobcar hub peers", peerTable)),
-		call(a, codec.OpYield, `jobcar yield --data '{"passed":12,"failed":0}'`, func(r *codec.YieldReply) string {
+			consume(d, codec.OpHubCancel, "jobcar hub cancel reviewer "+exampleID, cancelText),
+			consume(d, codec.OpHubSend, `jobcar hub send --to "$JOBCAR_PARENT" --message 'which branch?' --await`, sentText),
+			query(d, codec.OpHubPeers, "jobcar hub peers", peerTable, nil)),
+		call(d, codec.OpYield, `jobcar yield --data '{"passed":12,"failed":0}'`, func(r *codec.YieldReply) string {
 			if r.State == codec.Final {
 				return string(r.State)
 			}
@@ -34,15 +35,16 @@ func (a *app) hubCommands() []*cobra.Command {
 }
 
 // consume builds the command for an operation whose reply may offer results.
-func consume[P, R any](a *app, op codec.Op[P, R], example string, human func(*R) string) *cobra.Command {
-	var k acking
-	cmd := command(a, commandName(op.Name), op.Summary, example, func(ctx context.Context, params *P) error {
-		return a.withClient(ctx, func(c *client.Client) error {
-			view := a.newLiveView(ctx, c)
+func consume[P, R any](d deps, op codec.Op[P, R], example string, human func(*R) string) *cobra.Command {
+	var k ackFlags
+	cmd := command(commandName(op.Name), op.Summary, example, func(ctx context.Context, params *P) error {
+		how := access{readsInbox: true, timeoutMS: protocol.TimeoutOf(params)}
+		return d.conn.withClient(ctx, how, func(c *client.Client) error {
+			view := d.out.newLiveView(ctx, c)
 			defer view.close()
 			_, err := client.Consume(ctx, c, op, *params, func(reply *R) error {
 				view.close()
-				return k.afterPrinting(show(a, reply, func(reply *R) string {
+				return k.afterPrinting(show(d.out, reply, func(reply *R) string {
 					if id := any(reply).(interface{ Delivery() string }).Delivery(); k.ManualAck && id != "" {
 						return human(reply) + "\n" + ackHint(id)
 					}

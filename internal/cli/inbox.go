@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,12 +14,13 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 type inboxFlags struct {
 	codec.InboxParams
-	acking
+	ackFlags
 	Format     string `json:"format" default:"auto" oneof:"auto json notice receipt" help:"how to write a batch"`
 	Follow     bool   `json:"follow" help:"go on delivering, one batch a line"`
 	Exec       string `json:"exec" help:"give each batch to this shell command on stdin; exit 0 acknowledges, anything else retries"`
@@ -49,43 +51,71 @@ func (f *inboxFlags) render(batch *codec.Batch) []byte {
 	return marshal.JSON.Encode(batch)
 }
 
-func (a *app) inbox(ctx context.Context, f *inboxFlags) error {
-	sink, err := a.sink(ctx, f)
+// access returns what the command needs of its sidecar.
+func (f *inboxFlags) access() access {
+	how := access{readOnly: f.Peek, readsInbox: true}
+	if !f.Follow {
+		how.timeoutMS = protocol.TimeoutOf(&f.InboxParams)
+	}
+	how.inFlight = func(deliveryID string) {
+		// Nothing else can be offered until the hook after this command has acknowledged that batch.
+		f.Seen = deliveryID
+		f.WaitMS = 0
+	}
+	return how
+}
+
+// inboxCommand delivers batches to stdout, a command or a file.
+type inboxCommand struct{ deps }
+
+func (i inboxCommand) run(ctx context.Context, f *inboxFlags) error {
+	sink, err := i.sink(ctx, f)
 	if err != nil {
 		return err
 	}
 	if sink == nil && !f.Peek && stdoutIsClosed() {
 		return errStdoutClosed
 	}
-	return a.withClient(ctx, func(c *client.Client) error {
-		var view *liveView
-		if f.Exec == "" && f.Format == "auto" && (f.Follow || f.WaitMS > 0) {
-			view = a.newLiveView(ctx, c)
-			defer view.close()
-		}
-		deliver := client.SinkFunc(func(ctx context.Context, batch *codec.Batch) error {
-			if sink != nil {
-				return f.after(sink.Deliver(ctx, batch))
-			}
-			if err := a.printBatch(f, view, batch); err != nil {
-				return client.Fatal(err)
-			}
-			return f.after(nil)
-		})
-		if f.Follow {
-			return c.Follow(ctx, f.InboxParams, deliver)
-		}
-		batch, err := c.Inbox(ctx, f.InboxParams, deliver)
-		// With a sink, stdout only says what happened.
-		if err == nil && (batch.Empty() || f.Peek || sink != nil && (f.Transcript != "" || f.ManualAck)) {
-			err = a.printBatch(f, view, batch)
-		}
-		return err
-	})
+	err = i.conn.withClient(ctx, f.access(), func(c *client.Client) error { return i.deliver(ctx, c, f, sink) })
+	if errors.Is(err, errNeverServed) {
+		return i.printBatch(f, nil, &codec.Batch{Results: []codec.Result{}})
+	}
+	return err
 }
 
-func (a *app) printBatch(f *inboxFlags, view *liveView, batch *codec.Batch) error {
-	if f.Format == "auto" && !a.json() {
+// deliver gives batches to sink, or prints them if that is nil.
+func (i inboxCommand) deliver(ctx context.Context, c *client.Client, f *inboxFlags, sink client.Sink) error {
+	var view *liveView
+	if f.Exec == "" && f.Format == "auto" && (f.Follow || f.WaitMS > 0) {
+		view = i.out.newLiveView(ctx, c)
+		defer view.close()
+	}
+	deliver := client.SinkFunc(func(ctx context.Context, batch *codec.Batch) error {
+		if sink != nil {
+			return f.afterDelivery(sink.Deliver(ctx, batch))
+		}
+		if err := i.printBatch(f, view, batch); err != nil {
+			return client.Fatal(err)
+		}
+		return f.afterDelivery(nil)
+	})
+	if f.Follow {
+		return c.Follow(ctx, f.InboxParams, deliver)
+	}
+	batch, err := c.Inbox(ctx, f.InboxParams, deliver)
+	if err != nil {
+		return err
+	}
+	// Deliver is not called for an empty batch or a peek. A batch that went to a file, or
+	// that the user must acknowledge, is printed as well, to say what happened.
+	if batch.Empty() || f.Peek || sink != nil && (f.Transcript != "" || f.ManualAck) {
+		return i.printBatch(f, view, batch)
+	}
+	return nil
+}
+
+func (i inboxCommand) printBatch(f *inboxFlags, view *liveView, batch *codec.Batch) error {
+	if f.Format == "auto" && !i.out.json() {
 		return view.print(batchText(batch, f.ManualAck))
 	}
 	text := f.render(batch)
@@ -102,13 +132,13 @@ func (a *app) printBatch(f *inboxFlags, view *liveView, batch *codec.Batch) erro
 }
 
 // sink returns nil if batches go to stdout.
-func (a *app) sink(ctx context.Context, f *inboxFlags) (client.Sink, error) {
+func (i inboxCommand) sink(ctx context.Context, f *inboxFlags) (client.Sink, error) {
 	switch {
 	case f.Transcript != "":
 		transcript, err := client.NewTranscript(ctx, f.Transcript)
 		return warnOfRetries(transcript), err
 	case f.Exec != "":
-		s, err := a.target.Settings()
+		s, err := i.target.Settings()
 		if err != nil {
 			return nil, err
 		}

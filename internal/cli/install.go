@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,15 +43,15 @@ func scopeOf(user bool) (s install.Scope, err error) {
 	return s, err
 }
 
-func (a *app) installCommand() *cobra.Command {
+func (a agentCommands) installCommand() *cobra.Command {
 	var cmd *cobra.Command
-	cmd = command(a, "install", "Give a coding agent jobs that report back by themselves",
+	cmd = command("install", "Give a coding agent jobs that report back by themselves",
 		"jobcar install claude\njobcar install pi --user --dry_run", func(ctx context.Context, f *installFlags) error {
 			self, err := a.ownCommand(cmd)
 			if err != nil {
 				return err
 			}
-			done, err := change(f, func(adapter install.Adapter) (install.Plan, error) { return adapter.Install(self) })
+			done, err := applyPlan(f, func(adapter install.Adapter) (install.Plan, error) { return adapter.Install(self) })
 			if err != nil {
 				return err
 			}
@@ -60,22 +59,23 @@ func (a *app) installCommand() *cobra.Command {
 				done.Next = f.harness.NextStep
 			}
 			done.Warnings = adapterWarnings(ctx, f.harness, f.User)
-			return show(a, done, installationText)
+			return show(a.out, done, installationText)
 		})
 	return ofHarness(cmd)
 }
 
-func (a *app) uninstall(_ context.Context, f *installFlags) error {
-	done, err := change(f, install.Adapter.Uninstall)
+func (a agentCommands) uninstall(_ context.Context, f *installFlags) error {
+	done, err := applyPlan(f, install.Adapter.Uninstall)
 	if err != nil {
 		return err
 	}
-	return show(a, done, installationText)
+	return show(a.out, done, installationText)
 }
 
-// ownCommand says how an adapter runs this program, with the global flags that it
-// was given. A bare name suits settings that a team shares, and survives an upgrade.
-func (a *app) ownCommand(cmd *cobra.Command) (install.Command, error) {
+// ownCommand returns how an adapter is to run this program, with the global flags that
+// it was given. It uses the bare name if PATH leads here, since that suits settings
+// which a team shares, and survives an upgrade.
+func (a agentCommands) ownCommand(cmd *cobra.Command) (install.Command, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -86,11 +86,11 @@ func (a *app) ownCommand(cmd *cobra.Command) (install.Command, error) {
 		return nil, codec.InvalidArgument.Errorf("this program's name must hold \"jobcar\", by which uninstall knows its hooks")
 	}
 	c := install.Command{program}
-	if a.home != "" {
+	if a.flags.home != "" {
 		c = append(c, "--home="+string(a.target.Home))
 	}
-	if a.session != "" {
-		c = append(c, "--session="+a.session)
+	if a.flags.session != "" {
+		c = append(c, "--session="+a.flags.session)
 	}
 	for _, p := range settings.All() {
 		if flag := cmd.Flag(p.Name); flag != nil && flag.Changed {
@@ -101,13 +101,13 @@ func (a *app) ownCommand(cmd *cobra.Command) (install.Command, error) {
 }
 
 func sameFile(a, b string) bool {
-	first, _ := os.Stat(a) // a missing one is the same as none
+	first, _ := os.Stat(a) // SameFile is false for a nil
 	second, _ := os.Stat(b)
 	return os.SameFile(first, second)
 }
 
-// change makes a plan, and carries it out unless this is a dry run.
-func change(f *installFlags, plan func(install.Adapter) (install.Plan, error)) (*installation, error) {
+// applyPlan makes a plan, and carries it out unless this is a dry run.
+func applyPlan(f *installFlags, plan func(install.Adapter) (install.Plan, error)) (*installation, error) {
 	scope, err := scopeOf(f.User)
 	if err != nil {
 		return nil, err
@@ -139,7 +139,8 @@ func installationText(done *installation) string {
 	return b.String() + done.Next
 }
 
-// adapterWarnings is for a harness that is started in this directory.
+// adapterWarnings returns the warnings for a harness that is started in the current
+// directory.
 func adapterWarnings(ctx context.Context, h *harness.Harness, forUser bool) []harness.Warning {
 	user, _ := scopeOf(true) // without a directory, there are no settings to find
 	project, _ := scopeOf(false)
@@ -147,44 +148,4 @@ func adapterWarnings(ctx context.Context, h *harness.Harness, forUser bool) []ha
 		return h.Warnings(ctx, user, user, project)
 	}
 	return h.Warnings(ctx, project, user, project)
-}
-
-// warningExaminations has a check for each warning. It fails if the warning blocks the adapter.
-func warningExaminations(h *harness.Harness, warnings []harness.Warning) (all []examination) {
-	for _, w := range warnings {
-		all = append(all, examination{name: h.Name, fix: w.Fix, run: func(context.Context) (string, error) {
-			if w.Blocks {
-				return "", errors.New(w.Problem)
-			}
-			return fmt.Sprintf("warning: %s; %s", w.Problem, w.Fix), nil
-		}})
-	}
-	return all
-}
-
-// adapterExaminations checks each adapter of this directory and of the user.
-func adapterExaminations() (all []examination) {
-	for _, h := range harness.All {
-		var warnings []harness.Warning
-		for _, flag := range []string{"", " --user"} {
-			scope, err := scopeOf(flag != "")
-			if err != nil || !h.Adapter(scope).Present() {
-				continue
-			}
-			program, err := h.Adapter(scope).Check()
-			// In the user's home directory, the two scopes share files.
-			if other, _ := scopeOf(!scope.User); err != nil && other.Dir == scope.Dir {
-				if _, err := h.Adapter(other).Check(); err == nil {
-					continue
-				}
-			}
-			all = append(all, examination{name: h.Name, fix: "run `jobcar install " + h.Name + flag + "`", run: func(context.Context) (string, error) {
-				return fmt.Sprintf("the %s's adapter is whole, and runs %s", scope, program), err
-			}})
-			// Where there are two adapters, the user's serves whether or not the project is trusted.
-			warnings = adapterWarnings(context.Background(), h, scope.User)
-		}
-		all = append(all, warningExaminations(h, warnings)...)
-	}
-	return all
 }

@@ -16,8 +16,8 @@ import (
 )
 
 // liveView shows a person what is being waited for: a job's output as it comes,
-// above a line with the elapsed time. It is nil off a terminal, and its methods
-// then do nothing.
+// above a line with the elapsed time. It is nil when the output is JSON, and its
+// methods then do nothing.
 type liveView struct {
 	client             *client.Client
 	ctx                context.Context // ends with the view
@@ -34,8 +34,8 @@ type liveView struct {
 
 const eraseLine = "\r\x1b[2K"
 
-func (a *app) newLiveView(ctx context.Context, c *client.Client) *liveView {
-	if a.json() {
+func (p *printer) newLiveView(ctx context.Context, c *client.Client) *liveView {
+	if p.json() {
 		return nil
 	}
 	v := &liveView{client: c, began: time.Now(), status: "waiting"}
@@ -63,7 +63,7 @@ func (v *liveView) follow(jobID string) {
 	v.once.Do(func() {
 		v.following.Go(func() {
 			job, err := v.client.Get(v.ctx, jobID)
-			if err != nil { // which the call being waited for reports
+			if err != nil { // the call that is being waited for reports it
 				return
 			}
 			v.mu.Lock()
@@ -98,8 +98,8 @@ func (v *liveView) write(data []byte, missed int64) error {
 	return err
 }
 
-// say changes the text beside the elapsed time.
-func (v *liveView) say(status string) {
+// setStatus changes the text beside the elapsed time.
+func (v *liveView) setStatus(status string) {
 	if v != nil {
 		v.mu.Lock()
 		defer v.mu.Unlock()

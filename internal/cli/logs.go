@@ -22,7 +22,7 @@ type logsFlags struct {
 	Grep   string `json:"grep" help:"print only the lines that match this regular expression"`
 }
 
-func (a *app) logs(ctx context.Context, f *logsFlags) (err error) {
+func (j jobCommands) logs(ctx context.Context, f *logsFlags) (err error) {
 	if f.Head != nil && f.Lines != nil {
 		return codec.InvalidArgument.Errorf("head gives the first lines and lines the last; give one of them")
 	}
@@ -30,7 +30,7 @@ func (a *app) logs(ctx context.Context, f *logsFlags) (err error) {
 	if filter.pattern, err = codec.Pattern("grep", f.Grep); err != nil {
 		return err
 	}
-	return a.withClient(ctx, func(c *client.Client) error {
+	return j.conn.withClient(ctx, access{readOnly: true}, func(c *client.Client) error {
 		offset, err := c.Logs(ctx, f.JobID, 0, false, filter.write)
 		if err == nil && f.Follow {
 			if err = filter.release(); err == nil {
@@ -51,7 +51,7 @@ var errEnough = errors.New("all the lines that were asked for have been printed"
 type lineFilter struct {
 	out     *bufio.Writer
 	pattern *regexp.Regexp
-	last    *int // until release, hold back all but this many
+	last    *int // until release, keep only this many of the last lines, and print none
 	left    *int // how many more to pass on
 	held    [][]byte
 	partial []byte
@@ -60,7 +60,7 @@ type lineFilter struct {
 func (f *lineFilter) write(data []byte, missed int64) error {
 	const longestLine = 16 << 20
 	if missed > 0 {
-		f.take(f.partial) // what follows is not the rest of it
+		f.take(f.partial) // what follows the gap is not the rest of this line
 		f.partial = nil
 		_ = f.out.Flush() // the next one reports a failure
 		fmt.Fprintf(os.Stderr, "jobcar: %d bytes of output were discarded here\n", missed)
@@ -100,8 +100,8 @@ func (f *lineFilter) take(line []byte) {
 	switch {
 	case len(line) == 0, f.full(), !f.matches(line):
 	case f.last == nil:
-		_, _ = f.out.Write(line)
-		if f.left != nil { // Flush reports a failure
+		_, _ = f.out.Write(line) // Flush reports a failure
+		if f.left != nil {
 			*f.left--
 		}
 	default:

@@ -13,13 +13,13 @@ import (
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-func (a *app) output(ctx context.Context, p *codec.OutputParams) error {
-	return a.withClient(ctx, func(c *client.Client) error {
+func (j jobCommands) output(ctx context.Context, p *codec.OutputParams) error {
+	return j.conn.withClient(ctx, access{readOnly: true}, func(c *client.Client) error {
 		reply, err := client.Call(ctx, c, codec.OpOutput, *p)
 		switch {
 		case err != nil:
 			return err
-		case a.json():
+		case j.out.json():
 			return writeOutput(os.Stdout, *reply)
 		}
 		return printText(outputText(reply))

@@ -18,12 +18,12 @@ type runFlags struct {
 	Commands      []string `json:"command" required:"true" help:"a shell command (repeatable)"`
 	On            string   `json:"on" help:"the session whose sidecar runs them"`
 	MaxDurationMS int64    `json:"max_duration_ms" help:"end each after this many milliseconds"`
-	acking
+	ackFlags
 }
 
-// run is a batch of jobs that one command started, and waits for.
-type run struct {
-	acking
+// jobGroup is the jobs that one `jobcar run` has started, and waits for.
+type jobGroup struct {
+	ackFlags
 	client  *client.Client
 	view    *liveView
 	stopper *stopper
@@ -33,7 +33,7 @@ type run struct {
 	left, failed int
 }
 
-func (a *app) run(ctx context.Context, f *runFlags) error {
+func (j jobCommands) run(ctx context.Context, f *runFlags) error {
 	starts := make([]codec.StartParams, len(f.Commands))
 	for i, text := range f.Commands {
 		starts[i] = codec.StartParams{Command: text, Description: describe(text), On: f.On, MaxDurationMS: f.MaxDurationMS}
@@ -41,10 +41,10 @@ func (a *app) run(ctx context.Context, f *runFlags) error {
 			return fmt.Errorf("argument %d: %w", i+1, err)
 		}
 	}
-	return a.withClient(ctx, func(c *client.Client) error {
-		r := &run{acking: f.acking, client: c, view: a.newLiveView(ctx, c), stopper: newStopper(ctx, c), left: len(starts)}
+	return j.conn.withClient(ctx, access{}, func(c *client.Client) error {
+		r := &jobGroup{ackFlags: f.ackFlags, client: c, view: j.out.newLiveView(ctx, c), stopper: newStopper(ctx, c), left: len(starts)}
 		defer r.view.close()
-		r.view.say(fmt.Sprintf("%d running", len(starts)))
+		r.view.setStatus(fmt.Sprintf("%d running", len(starts)))
 		for _, params := range starts {
 			if r.stopper.interrupted.Err() != nil || !r.start(ctx, params) {
 				break
@@ -60,7 +60,7 @@ func (a *app) run(ctx context.Context, f *runFlags) error {
 // start reports whether the job was accepted, and goes on waiting for it in the
 // background. One call both starts it and waits, so that no follower of the
 // inbox can be given its result in between.
-func (r *run) start(ctx context.Context, params codec.StartParams) bool {
+func (r *jobGroup) start(ctx context.Context, params codec.StartParams) bool {
 	accepted := make(chan bool, 2)
 	var once sync.Once // a call that is sent to a new sidecar reports its job again
 	ctx = client.OnStarted(ctx, func(jobID string) {
@@ -77,7 +77,7 @@ func (r *run) start(ctx context.Context, params codec.StartParams) bool {
 	return <-accepted
 }
 
-func (r *run) print(reply *codec.StartReply) error {
+func (r *jobGroup) print(reply *codec.StartReply) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.left--
@@ -94,6 +94,6 @@ func (r *run) print(reply *codec.StartReply) error {
 	if r.ManualAck && reply.DeliveryID != "" {
 		text += "\n" + ackHint(reply.DeliveryID)
 	}
-	r.view.say(fmt.Sprintf("%d running", r.left))
+	r.view.setStatus(fmt.Sprintf("%d running", r.left))
 	return r.afterPrinting(r.view.print(text))
 }

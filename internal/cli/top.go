@@ -6,18 +6,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/top"
 )
 
-func (a *app) watchCommands() []*cobra.Command {
-	return []*cobra.Command{
-		command(a, "top", "Watch sessions, jobs, daemons, pending results and dead letters", "jobcar top\njobcar --server nats://hub:4222 --creds operator.creds top", a.top),
-	}
-}
-
-func (a *app) top(ctx context.Context, _ *codec.None) error {
-	if a.target.Hosted() {
-		return codec.PermissionDenied.Errorf("top shows other sessions, which a job's own may not see; name a session with --session to mean it")
-	}
-	return top.Run(ctx, a.target)
+func topCommand(target *local.Target) *cobra.Command {
+	return command("top", "Watch sessions, jobs, daemons, pending results and dead letters",
+		"jobcar top\njobcar --server nats://hub:4222 --creds operator.creds top", func(ctx context.Context, _ *codec.None) error {
+			if target.Hosted() {
+				return codec.PermissionDenied.Errorf("top shows other sessions, which a job's own may not see; name a session with --session to mean it")
+			}
+			return top.Run(ctx, *target)
+		})
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,31 +26,31 @@ import (
 
 // up restarts a sidecar whose settings or program differ. Its jobs go on. If the
 // new settings are refused, the session is served as it was before.
-func (a *app) up(ctx context.Context, _ *codec.None) error {
-	if err := a.checkInSight(a.target.Dir()); err != nil {
+func (s serviceCommands) up(ctx context.Context, _ *codec.None) error {
+	if err := checkVisible(s.target.Home, s.target.Dir()); err != nil {
 		return err
 	}
-	if _, _, err := a.newSettings(); err != nil {
+	if _, _, err := newSettings(s.target); err != nil {
 		return err
 	}
-	dir, err := a.target.Home.Create(a.target.Session)
+	dir, err := s.target.Home.Create(s.target.Session)
 	if err != nil {
 		return err
 	}
-	turn, err := service.Lock(ctx, dir.File("up.lock"))
+	lock, err := service.Lock(ctx, dir.File("up.lock"))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = turn.Close() }()
+	defer func() { _ = lock.Close() }()
 	before, err := settings.Remembered(dir)
 	if err != nil {
 		return err
 	}
-	given, wanted, err := a.newSettings()
+	given, wanted, err := newSettings(s.target)
 	if err != nil {
 		return err
 	}
-	wayBack, err := a.prepareRestart(ctx, wanted)
+	rollback, err := s.prepareRestart(ctx, wanted)
 	if err != nil {
 		return err
 	}
@@ -57,22 +58,23 @@ func (a *app) up(ctx context.Context, _ *codec.None) error {
 	if err := given.Remember(dir); err != nil {
 		return err
 	}
-	if err := a.serveWith(ctx, wanted); err != nil {
-		return errors.Join(err, before.Remember(dir), relaunch(ctx, wayBack))
+	if err := s.serveWith(ctx, wanted); err != nil {
+		return errors.Join(err, before.Remember(dir), relaunch(ctx, rollback))
 	}
-	return a.status(ctx, nil)
+	return s.status(ctx, nil)
 }
 
 // prepareRestart tries the wanted settings while the running sidecar is still
 // there. It returns how to launch that one again, or nil if there is none to launch.
-func (a *app) prepareRestart(ctx context.Context, wanted settings.Settings) (*service.Launch, error) {
-	target := a.target
+func (s serviceCommands) prepareRestart(ctx context.Context, wanted settings.Settings) (*service.Launch, error) {
+	target := *s.target
 	target.Managing = true
 	target.Passive = true
 	conn, err := target.Connect(ctx)
 	if codec.Unavailable.Is(err) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	conn.Close()
@@ -83,14 +85,14 @@ func (a *app) prepareRestart(ctx context.Context, wanted settings.Settings) (*se
 	if !running.Detached || servesAsWanted(target.Dir(), running, wanted) {
 		return nil, nil
 	}
-	if err := a.trySettings(ctx, wanted); err != nil {
+	if err := s.trySettings(ctx, wanted); err != nil {
 		return nil, err
 	}
 	launch, err := local.Launch(target.Home, target.Session, *running.Settings)
 	if err != nil {
 		return nil, err
 	}
-	// Jobs from the bus get these, which this command may not have.
+	// Jobs from the bus inherit these variables from the sidecar, and this command may lack them.
 	sidecar, _ := target.Dir().Sidecar().Holder()
 	env := proc.Environment(sidecar.PID)
 	for _, name := range slices.Concat(service.BasicVariables, running.Settings.PassEnv) {
@@ -101,17 +103,17 @@ func (a *app) prepareRestart(ctx context.Context, wanted settings.Settings) (*se
 	return &launch, nil
 }
 
-// trySettings finds the usual reasons for which a sidecar would refuse to start.
-func (a *app) trySettings(ctx context.Context, wanted settings.Settings) error {
+// trySettings checks for the usual reasons why a sidecar would refuse to start.
+func (s serviceCommands) trySettings(ctx context.Context, wanted settings.Settings) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	conn, err := bus.Connect(ctx, a.target.Home, wanted, a.target.Session)
+	conn, err := bus.Connect(ctx, s.target.Home, wanted, s.target.Session)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler), func(standing bus.Permissions) error {
-		return standing.CheckServing(a.target.Session, wanted.Bus)
+	b, err := bus.Open(ctx, conn, slog.New(slog.DiscardHandler), func(permissions bus.Permissions) error {
+		return permissions.CheckServing(s.target.Session, wanted.Bus)
 	})
 	if err != nil {
 		return err
@@ -125,7 +127,7 @@ func (a *app) trySettings(ctx context.Context, wanted settings.Settings) error {
 	return nil
 }
 
-// relaunch brings back the sidecar that was stopped for one that then did not start.
+// relaunch starts the earlier sidecar again, after the new one has failed to start.
 func relaunch(ctx context.Context, launch *service.Launch) error {
 	if launch == nil {
 		return nil
@@ -137,9 +139,10 @@ func relaunch(ctx context.Context, launch *service.Launch) error {
 	return conn.Close()
 }
 
-func (a *app) serveWith(ctx context.Context, wanted settings.Settings) error {
+// serveWith restarts the sidecar until it runs with the wanted settings.
+func (s serviceCommands) serveWith(ctx context.Context, wanted settings.Settings) error {
 	const restarts = 3
-	target := a.target
+	target := *s.target
 	target.Managing = true
 	for range restarts {
 		conn, err := target.Connect(ctx)
@@ -170,10 +173,31 @@ func servesAsWanted(dir home.Session, running local.Welcome, wanted settings.Set
 	return !running.Detached || running.Build == local.Build() && !newCredentials(dir, wanted)
 }
 
-// newCredentials reports whether they were written after the sidecar asked what they
-// allow. A time to come is another machine's, and would restart it for ever.
+// newCredentials reports whether the credentials were written after the sidecar
+// started, and so after it asked what they allow. It ignores a time in the future,
+// which comes from another machine's clock and would restart the sidecar every time.
 func newCredentials(dir home.Session, s settings.Settings) bool {
-	creds, none := os.Stat(s.Creds)
+	creds, credsErr := os.Stat(s.Creds)
 	started, err := os.Stat(dir.Sidecar().Path("lock"))
-	return none == nil && err == nil && creds.ModTime().After(started.ModTime()) && creds.ModTime().Before(time.Now())
+	return credsErr == nil && err == nil && creds.ModTime().After(started.ModTime()) && creds.ModTime().Before(time.Now())
+}
+
+// newSettings returns the settings that `up` and `serve` are to save, and the values
+// that result from them and the defaults.
+func newSettings(target *local.Target) (given settings.Given, s settings.Settings, err error) {
+	if target.Hosted() {
+		return nil, s, codec.InvalidArgument.Errorf("a job's own session is served by its runner; name another with --session")
+	}
+	if given, err = settings.Remembered(target.Dir()); err != nil {
+		return nil, s, err
+	}
+	given = target.Given.Over(given)
+	if s, err = given.Resolve(); err != nil {
+		return nil, s, err
+	}
+	if s.Workspace != "" {
+		err = settings.CheckDir("workspace", s.Workspace)
+	}
+	_, noShell := s.FindShell()
+	return given, s, cmp.Or(err, noShell)
 }

@@ -40,8 +40,8 @@ func setCommand(command, description *string, args *[]string, words []string) (e
 	return err
 }
 
-// commandOf returns a single word as it is, for the shell to read. Several are
-// a program and its arguments, and stay the words that they are.
+// commandOf makes a shell command of the words after "--". A single word is left for
+// the shell to interpret. Several are a program and its arguments, and are quoted.
 func commandOf(words []string) (string, error) {
 	if len(words) == 1 {
 		return words[0], nil

@@ -86,7 +86,7 @@ func ago(unixMS int64) string {
 	return humanize.Time(time.UnixMilli(unixMS))
 }
 
-func lasted(ms int64) string {
+func durationText(ms int64) string {
 	d := protocol.Millis(ms)
 	if d >= 10*time.Second {
 		d = d.Round(time.Second)
@@ -97,9 +97,9 @@ func lasted(ms int64) string {
 func elapsed(job *codec.Job) string {
 	switch {
 	case job.DurationMS != nil:
-		return lasted(*job.DurationMS)
+		return durationText(*job.DurationMS)
 	case job.StartedAt != nil:
-		return lasted(time.Now().UnixMilli() - *job.StartedAt)
+		return durationText(time.Now().UnixMilli() - *job.StartedAt)
 	}
 	return ""
 }
@@ -125,15 +125,15 @@ func jobSheet(job *codec.Job) string {
 		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", optional(job.Runner), "pool", job.Pool, "late result", late)
 }
 
-// ending is the line that follows a job's live output.
-func ending(job *codec.Job, manualAck bool, taken codec.Taken) string {
+// endText is the line that follows a job's live output.
+func endText(job *codec.Job, manualAck bool, taken codec.Taken) string {
 	if !job.Status.Ended() {
 		return fmt.Sprintf("%s is still %s; `jobcar wait %s` waits again", job.ID, job.Status, job.ID)
 	}
 	verdict := notice.Verdict(codec.Result{Status: job.Status, Cause: *job.Cause, ExitCode: job.ExitCode, Signal: job.Signal, Detail: job.Detail})
 	line := fmt.Sprintf("%s (%s, %s)", verdict, elapsed(job), job.ID)
 	if taken.Result != nil {
-		line = leavings(taken.Result) + line
+		line = extrasText(taken.Result) + line
 	}
 	if manualAck && taken.DeliveryID != "" {
 		line += "\n" + ackHint(taken.DeliveryID)
@@ -146,7 +146,7 @@ func backgroundText(r *codec.StartReply) string {
 }
 
 func waitText(r *codec.WaitReply, manualAck bool) string {
-	end := ending(&r.Job, manualAck, r.Taken)
+	end := endText(&r.Job, manualAck, r.Taken)
 	if r.Line == nil {
 		return end
 	}
@@ -172,16 +172,16 @@ func resultText(r *codec.Result) string {
 	if r.Sender != nil {
 		fmt.Fprintf(&b, "%s  from %s\n", r.JobID, screen.Line(r.Sender.From+" "+optional(r.Sender.AgentID)))
 	} else {
-		fmt.Fprintf(&b, "%s  %s\n%s (%s)\n", r.About(), screen.Line(r.Label), notice.Verdict(*r), lasted(r.DurationMS))
+		fmt.Fprintf(&b, "%s  %s\n%s (%s)\n", r.About(), screen.Line(r.Label), notice.Verdict(*r), durationText(r.DurationMS))
 	}
 	for line := range strings.Lines(screen.Render([]byte(r.Result))) {
 		b.WriteString("    " + strings.TrimSuffix(line, "\n") + "\n")
 	}
-	return b.String() + leavings(r)
+	return b.String() + extrasText(r)
 }
 
-// leavings lists what a job has left besides its text.
-func leavings(r *codec.Result) string {
+// extrasText lists what a job has left besides its text.
+func extrasText(r *codec.Result) string {
 	pairs := []any{"not kept", r.Omitted}
 	if s := r.Structured; s != nil {
 		verdict := string(s.Status) + " " + optional(s.Error)
