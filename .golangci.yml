@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [faults, fulldisk, harnesses, netns, powercut]
+  build-tags: [faults, fulldisk, harnesses, netns, powercut, slow, tools]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, durationcheck, errorlint, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]

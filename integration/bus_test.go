@@ -17,31 +17,6 @@ import (
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-// shell starts a script with the nats CLI on PATH, and the operator's variables.
-func (w *world) shell(script string) *process {
-	w.t.Helper()
-	return w.with("NATS="+natsCLI(w.t)).spawnProgram("/bin/sh", "-c", `PATH="${NATS%/*}:$PATH"; eval "$(jobcar env)"; exec 2>&1; `+script)
-}
-
-func TestNATSCLI(t *testing.T) {
-	w := newWorld(t)
-	watcher := w.shell(`nats sub 'jobcar.>' --translate 'jobcar decode'`)
-	watcher.until("Subscribing on")
-	job := decode[codec.StartReply](t, w.shell(
-		`nats req --raw jobcar.req.alice.alice.start '{"command":"echo from nats","description":"run the tests","background":true}'`).line())
-	watcher.until(`"jobcar.result.alice.1.alice.`)
-	watcher.until("Jobcar-Epoch: 1")
-	contains(t, watcher.until(`"results"`), job.JobID, `"result":"from nats\n"`)
-	w.shell("nats micro ls").until("jobcar sidecar of session alice")
-
-	// Watching consumed nothing, and a reply only offers.
-	batch := decode[codec.Batch](t, w.shell(`nats req --raw jobcar.req.alice.alice.inbox '{}'`).line())
-	equal(t, jobsOf(batch), []string{job.JobID})
-	equal(t, w.inbox("--peek").DeliveryID, batch.DeliveryID)
-	w.shell(fmt.Sprintf(`nats req --raw jobcar.req.alice.alice.ack '{"delivery_id":%q}'`, batch.DeliveryID)).until(`"consumed":true`)
-	w.inboxIsEmpty()
-}
-
 func TestBadRequestsOnTheBus(t *testing.T) {
 	w := newWorld(t)
 	conn := w.bus()

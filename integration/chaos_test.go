@@ -36,16 +36,6 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-func TestCheckerNoticesAMissingGuard(t *testing.T) {
-	for guard, symptom := range map[fault.Guard]string{fault.Deduplication: repeated, fault.EpochFence: misdelivered} {
-		t.Run(string(guard), func(t *testing.T) {
-			verdict := homeChaos(t, guard).run(400, 14)
-			t.Log(verdict)
-			equal(t, len(verdict.faults[symptom]) > 0, true)
-		})
-	}
-}
-
 // chaos is sessions that work while their processes are killed.
 type chaos struct {
 	*world

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -31,58 +32,73 @@ func (w *world) drain() []codec.Result {
 	return transcriptOf(w.t, w.path("t"))
 }
 
-// TestDeathAtEveryStep kills whichever process reaches each point of a result's way.
-func TestDeathAtEveryStep(t *testing.T) {
-	for _, point := range []fault.Point{
+// The fault points on a result's way, in order.
+var (
+	runPoints = []fault.Point{
 		fault.StartReceived, fault.StartRecorded, fault.SpawnSent, fault.KeeperSpawned, fault.SpawnRecorded,
-		fault.KeeperReaped, fault.KeeperRecorded, fault.EndReceived, fault.EndRecorded, fault.BatchPublished,
-		fault.OfferDecided, fault.OfferRecorded, fault.ClientReceived, fault.SinkHalfWritten, fault.SinkWritten,
-		fault.AckReceived, fault.AckRecorded, fault.StoreCommitted,
-	} {
-		// A waiting sink is promised the result; a later one goes through the ledger.
-		for _, way := range []string{"waiting", "later", "queued"} {
-			t.Run(string(point)+"/"+way, func(t *testing.T) {
-				w := newWorld(t, "JOBCAR_MAX_JOBS=1")
-				g := w.gate()
-				before := w.start("true")
-				if way == "waiting" {
-					w.spawn("inbox", "--follow", "--transcript", "t")
-				}
-				w.drain()
-				if way == "queued" {
-					before = w.start(g.wait(), "--request_id", "blocker")
-				} else {
-					w.arm(point)
-				}
-				id := w.start("echo x >>ran; echo output; exit 7")
-				if way == "queued" {
-					open := g.reached()
-					w.arm(point)
-					open()
-				}
-				w.drain()
-				if point == fault.StoreCommitted { // forgetting a job moves the journal to the archive
-					spare := reply[codec.StartReply](w, "start", "true", "spare").ID
-					_, _ = w.try("forget", spare) // its retry may find the job gone
-					w.fails(codec.NotFound, spare, "get", spare)
-				}
-				if point != fault.StartReceived || way != "queued" {
-					equal(t, w.fired(point), true)
-				}
+		fault.KeeperReaped, fault.KeeperRecorded, fault.EndReceived, fault.EndRecorded,
+	}
+	deliveryPoints = []fault.Point{
+		fault.BatchPublished, fault.OfferDecided, fault.OfferRecorded, fault.ClientReceived, fault.SinkHalfWritten,
+		fault.SinkWritten, fault.AckReceived, fault.AckRecorded, fault.StoreCommitted,
+	}
+)
 
-				w.ok("down")
-				seen := map[string]int{}
-				for _, r := range w.drain() {
-					seen[r.JobID]++
-					// Only there does the keeper take an exit status with it.
-					if lost := r.Cause == codec.Lost && (point == fault.KeeperSpawned || point == fault.KeeperReaped || point == fault.KeeperRecorded && way == "queued"); r.JobID == id && !lost {
-						equal(t, []any{r.Cause, *r.ExitCode, r.Result, readFile(t, w.path("ran"))}, []any{codec.Exited, 7, "output\n", "x\n"})
-					}
+// TestDeathAtEveryStep kills whichever process reaches each point of a result's way.
+// TestDeathAtEveryStepInOtherWays has the combinations that it leaves out.
+func TestDeathAtEveryStep(t *testing.T) {
+	t.Parallel()
+	dieAt(t, "waiting", runPoints, deliveryPoints)
+	dieAt(t, "later", deliveryPoints)
+}
+
+// dieAt runs a subtest for each point. The way is one of:
+//   - "waiting": a sink is already waiting, so the result is offered to it as it is published;
+//   - "later": the sink comes after the result, so the offer goes through the ledger;
+//   - "queued": as "later", and the job first waits for a slot.
+func dieAt(t *testing.T, way string, points ...[]fault.Point) {
+	for _, point := range slices.Concat(points...) {
+		t.Run(string(point)+"/"+way, func(t *testing.T) {
+			w := newWorld(t, "JOBCAR_MAX_JOBS=1")
+			g := w.gate()
+			before := w.start("true")
+			if way == "waiting" {
+				w.spawn("inbox", "--follow", "--transcript", "t")
+			}
+			w.drain()
+			if way == "queued" {
+				before = w.start(g.wait(), "--request_id", "blocker")
+			} else {
+				w.arm(point)
+			}
+			id := w.start("echo x >>ran; echo output; exit 7")
+			if way == "queued" {
+				open := g.reached()
+				w.arm(point)
+				open()
+			}
+			w.drain()
+			if point == fault.StoreCommitted { // forgetting a job moves the journal to the archive
+				spare := reply[codec.StartReply](w, "start", "true", "spare").ID
+				_, _ = w.try("forget", spare) // its retry may find the job gone
+				w.fails(codec.NotFound, spare, "get", spare)
+			}
+			if point != fault.StartReceived || way != "queued" {
+				equal(t, w.fired(point), true)
+			}
+
+			w.ok("down")
+			seen := map[string]int{}
+			for _, r := range w.drain() {
+				seen[r.JobID]++
+				// Only there does the keeper take an exit status with it.
+				if lost := r.Cause == codec.Lost && (point == fault.KeeperSpawned || point == fault.KeeperReaped || point == fault.KeeperRecorded && way == "queued"); r.JobID == id && !lost {
+					equal(t, []any{r.Cause, *r.ExitCode, r.Result, readFile(t, w.path("ran"))}, []any{codec.Exited, 7, "output\n", "x\n"})
 				}
-				ran, _ := os.ReadFile(w.path("ran"))
-				equal(t, []any{seen[before], seen[id], len(seen), len(ran) <= 2}, []any{1, 1, reply[codec.JobList](w, "list").Total, true})
-			})
-		}
+			}
+			ran, _ := os.ReadFile(w.path("ran"))
+			equal(t, []any{seen[before], seen[id], len(seen), len(ran) <= 2}, []any{1, 1, reply[codec.JobList](w, "list").Total, true})
+		})
 	}
 }
 

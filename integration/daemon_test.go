@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -19,22 +20,7 @@ import (
 // webServer is the command of an HTTP server that answers with $GREETING and its
 // pid. It is a child of the daemon's shell, and outlives a port that is taken.
 func webServer(host string, port int) string {
-	const program = `
-import errno, os, socket, time
-host, port, GREETING = %q, %d, "GREETING"
-family = socket.AF_INET6 if ":" in host else socket.AF_INET
-try:
-    server = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-except OSError as error:
-    print(errno.errorcode[error.errno])
-    time.sleep(600)
-print("listening")
-while True:
-    with server.accept()[0] as client:
-        client.recv(65536)
-        client.sendall(f"HTTP/1.0 200 OK\r\n\r\n{os.getenv(GREETING)} {os.getpid()}".encode())
-`
-	return "python3 -c '" + fmt.Sprintf(program, host, port) + "'; exit"
+	return fmt.Sprintf("%s '%s'; exit", helper("web-server"), net.JoinHostPort(host, strconv.Itoa(port)))
 }
 
 func fetchPage(t *testing.T, url string) string {
@@ -249,18 +235,6 @@ func TestDaemonCrashLoop(t *testing.T) {
 
 	w.ok("forget", d.ID)
 	w.fails(codec.NotFound, "", "read", "agent://"+notices[0].NoticeID)
-}
-
-func TestDaemonThatStaysUpLeavesItsCrashLoop(t *testing.T) {
-	w := newWorld(t)
-	w.arm(fault.ShortWaits)
-	d := w.daemon(`echo >>starts; [ $(wc -l <starts) -gt 3 ] || exit 3; echo up; read line`, "--restart", "always", "--ready_log", "up")
-	ready := w.hears(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonReady)[3]
-	if ready.DurationMS < 4900 { // five hastened minutes, less the rounding of two clocks
-		t.Errorf("it was reported after only %d ms", ready.DurationMS)
-	}
-	w.ok("input", d.ID, "--keys", "Enter")
-	w.hears(d.ID, codec.DaemonRestarting)
 }
 
 func TestDaemonRestartPolicies(t *testing.T) {

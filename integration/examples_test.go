@@ -1,32 +1,25 @@
+//go:build slow
+
 package integration
 
 import (
-	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
 )
 
-// tooling runs a developer's tool, which needs the real environment and its caches.
-func tooling(t *testing.T, dir string, env []string, args ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), env...)
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%q: %v\n%s", args, err, out)
-	}
-	return string(out)
+func TestExampleHub(t *testing.T) {
+	checkExampleHub(newWorld(t), "go", "run", "./docs/examples/testhub")
 }
 
-// TestExampleHub gives it three packages. A step of .ci/run gives it all but this one.
-func TestExampleHub(t *testing.T) {
-	w := newWorld(t)
-	out := tooling(t, "..", []string{"JOBCAR_HOME=" + w.home}, "go", "run", "./docs/examples/testhub", "./epoch", "./subjects", "./cmd/jobcar")
+// checkExampleHub has the hub that the command starts test three small packages.
+func checkExampleHub(w *world, command ...string) {
+	t := w.t
+	t.Helper()
+	out := tooling(t, "..", []string{"JOBCAR_HOME=" + w.home}, append(command, "./epoch", "./subjects", "./cmd/jobcar")...)
 	contains(t, out, "asks: go vet completed", "the hub said -count=1")
 	var passed []int
 	for _, match := range regexp.MustCompile(`(?m)^ *(\d+) passed +0 failed`).FindAllStringSubmatch(out, -1) {
@@ -37,4 +30,18 @@ func TestExampleHub(t *testing.T) {
 		t.Fatalf("the sums are %v in:\n%s", passed, out)
 	}
 	equal(t, w.as("testhub").dead("--all"), map[string]codec.Reason{})
+}
+
+func TestEveryCommandHasAnExample(t *testing.T) {
+	w := newWorld(t)
+	var visit func(path ...string)
+	visit = func(path ...string) {
+		contains(t, w.ok(append(path, "--help")...), "Examples:\n  ")
+		for line := range strings.Lines(w.ok(append(append([]string{"__complete"}, path...), "")...)) {
+			if name, _, isCommand := strings.Cut(line, "\t"); isCommand && name != "help" && name != "completion" {
+				visit(append(path[:len(path):len(path)], name)...)
+			}
+		}
+	}
+	visit()
 }

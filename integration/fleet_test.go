@@ -1,22 +1,12 @@
 package integration
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"fmt"
 	"maps"
-	"net"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
@@ -149,45 +139,6 @@ func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 	alice.inboxIsEmpty()
 }
 
-func TestLateResultNeverReplacesTheLostOne(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	alice.ok("up", "--lost_after", "2s")
-	runner.ok("up", "--allow", "alice")
-	g := alice.gate()
-	id := alice.start(g.wait(), "--on", "runner")
-	g.reached()
-	sidecar := runner.service("sidecar")
-	sidecar.Signal(syscall.SIGSTOP)
-	defer sidecar.Signal(syscall.SIGCONT)
-	alice.inbox("--peek", "--wait_ms", "60000")
-	sidecar.Signal(syscall.SIGCONT)
-	contains(t, reply[codec.StopReply](alice, "stop", id).Detail, "has stopped it")
-	eventually(t, "the real outcome shows", func() bool { return alice.get(id).LateResult != nil })
-	alice.kill("sidecar")
-	equal(t, alice.receives(id).Results[0].Cause, codec.Lost)
-	alice.inboxIsEmpty()
-}
-
-func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	alice.ok("up", "--lost_after", "4s")
-	runner.ok("up", "--allow", "alice")
-	g := alice.gate()
-	id := alice.start(g.wait(), "--on", "runner")
-	open := g.reached()
-	// A frozen server keeps its connections, so the owner has to find out for itself.
-	check(t, f.nodes[0].process.cmd.Process.Signal(syscall.SIGSTOP))
-	equal(t, reply[codec.WaitReply](alice, "wait", id, "--timeout_ms", "13000").TimedOut, true)
-	check(t, f.nodes[0].process.cmd.Process.Signal(syscall.SIGCONT))
-	equal(t, reply[codec.WaitReply](alice, "wait", id, "--timeout_ms", "3500").TimedOut, true)
-	open()
-	equal(t, alice.receives(id).Results[0].Status, codec.Completed)
-}
-
 func TestRunnerThatComesBackEmptyLosesItsJobs(t *testing.T) {
 	f := newFleet(t)
 	alice := f.member("alice")
@@ -283,71 +234,9 @@ func TestOperatorSeesTheFleet(t *testing.T) {
 	sessions := reply[codec.SessionList](operator, "session", "list").Sessions
 	equal(t, []any{len(sessions), sessions[0].Session, sessions[0].Live, sessions[1].Closed}, []any{2, "alice", true, true})
 	contains(t, strings.Join(operator.history(second), " "), "published dead")
-	win := alice.top()
-	win.shows("alice +live", "!bob")
-	win.press("q")
-	win.shows("status 0")
 	equal(t, bob.dead(), map[string]codec.Reason{second: codec.OwnerClosed})
 
 	operator.ok("adopt", second, "--from", "bob")
 	equal(t, operator.receives(second).Results[0].Result, "two\n")
 	equal(t, operator.dead("--all"), map[string]codec.Reason{first: codec.StaleEpoch})
-}
-
-// writeCertificate makes one for loopback that is its own authority. A route shows it both ways.
-func writeCertificate(t *testing.T, dir string) *x509.CertPool {
-	t.Helper()
-	public, private, err := ed25519.GenerateKey(nil)
-	check(t, err)
-	template := &x509.Certificate{
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}
-	signed, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	check(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	check(t, err)
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})
-	roots := x509.NewCertPool()
-	check(t, os.WriteFile(dir+"/cert.pem", certificate, 0o600))
-	check(t, os.WriteFile(dir+"/key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-	roots.AppendCertsFromPEM(certificate)
-	return roots
-}
-
-func TestClusterOverTLS(t *testing.T) {
-	dir := t.TempDir()
-	roots := writeCertificate(t, dir)
-	f := newCluster(t, "--cert", dir+"/cert.pem", "--key", dir+"/key.pem", "--ca", dir+"/cert.pem")
-
-	alice := f.member("alice", "--submit", "gpu")
-	alice.fails(codec.Unavailable, "certificate", "up")
-	alice.ok("--tls_ca", dir+"/cert.pem", "up")
-	runner := anotherWorld(t).as("runner")
-	tooling(t, runner.dir, runner.env, natsCLI(t), "context", "save", "fleet", "--server", f.URL, "--creds", f.creds("runner", "--serve", "gpu"), "--tlsca", dir+"/cert.pem")
-	runner.ok("--context", "fleet", "up", "--pool", "gpu")
-	alice.receives(alice.start("true", "--pool", "gpu"))
-
-	operator := f.dial("operator", nats.Secure(&tls.Config{RootCAs: roots}))
-	for i := range 5 {
-		f.member(fmt.Sprint("more-", i)).ok("--tls_ca", dir+"/cert.pem", "run", "true")
-	}
-	for _, name := range subjects.Streams() {
-		info := streamInfo(t, operator, name)
-		equal(t, []int{info.Config.Replicas, len(info.Cluster.Replicas), info.State.Consumers}, []int{3, 2, map[bool]int{true: 1}[name == subjects.PoolStream || name == subjects.QueuedStream]})
-	}
-	account, err := operator.Request("$JS.API.INFO", nil, patience)
-	check(t, err)
-	contains(t, string(account.Data), `"streams":8,"consumers":2`)
-
-	g := alice.gate()
-	id := alice.start(g.wait(), "--pool", "gpu")
-	open := g.reached()
-	f.leader(operator, subjects.ResultStream).process.kill()
-	open()
-	eventually(t, "the result arrives", func() bool {
-		out, _ := alice.try("inbox", "--wait_ms", "60000") // a call gives up on a ledger that has no leader yet
-		return strings.Contains(out, id)
-	})
-	f.ok("--tls_ca", dir+"/cert.pem", "fleet", "revoke", "fleet", "more-0")
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jobcar/jobcar/codec"
@@ -224,39 +223,6 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	// A hub that asks a runner itself is overheard by its sidecar.
 	direct := decode[codec.StartReply](t, raw(t, f.dial("alice"), "runner.alice.start", `{"command":"echo direct","description":"x","background":true}`)).ID
 	alice.receives(direct)
-}
-
-func TestSessionRemovesItsOwnResults(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	runner.ok("up", "--allow", "alice")
-	operator := f.dial("operator")
-	stored := func(stream subjects.Stream, want int) {
-		t.Helper()
-		eventually(t, "the stream shrinks", func() bool {
-			return len(streamInfo(t, operator, stream, jetstream.WithSubjectFilter(">")).State.Subjects) == want
-		})
-	}
-	dead := alice.finished("echo dead", "--on", "runner")
-	alice.get(dead)
-	alice.ok("session", "new")
-	kept := alice.finished("echo kept", "--on", "runner")
-	alice.get(kept)
-	stored(subjects.DeadStream, 1)
-	alice.ok("forget", dead)
-	stored(subjects.DeadStream, 0)
-	stored(subjects.ResultStream, 1)
-
-	// Consumed ones go at each checkpoint, and the one that is still owed stays.
-	c := alice.client()
-	for range 1100 {
-		_, err := c.Start(t.Context(), codec.StartParams{Command: ":", Description: "consumed at once"})
-		check(t, err)
-	}
-	eventually(t, "consumed results go", func() bool { return streamInfo(t, operator, subjects.ResultStream).State.Msgs < 200 })
-	alice.kill("sidecar")
-	alice.receives(kept)
 }
 
 func TestBacklogStopsOneSessionOnly(t *testing.T) {

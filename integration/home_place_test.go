@@ -71,20 +71,6 @@ func TestDownEndsWhatARemovedHomeRan(t *testing.T) {
 	equal(t, errors.Is(err, os.ErrNotExist), true)
 }
 
-func TestServicesOfARemovedHomeLeaveUnasked(t *testing.T) {
-	w := newWorld(t)
-	follower := w.spawn("inbox", "--follow")
-	w.start("echo the follower is there")
-	follower.line()
-	running := w.everything()
-	check(t, os.Rename(w.home, w.path("doomed")))
-	check(t, os.RemoveAll(w.path("doomed")))
-	eventually(t, "everything leaves", func() bool { return !slices.ContainsFunc(running, proc.ID.Alive) })
-	follower.exitStatus()
-	_, err := os.Stat(w.home)
-	equal(t, errors.Is(err, os.ErrNotExist), true)
-}
-
 func TestANewHomeTakesThePlaceOfARemovedOne(t *testing.T) {
 	w := newWorld(t)
 	running := w.everything()
@@ -102,30 +88,6 @@ func TestAMovedHomeWorksWhereItIs(t *testing.T) {
 	equal(t, *reply[codec.StartReply](moved, "start", "echo after", "x").OutputTail, "after\n")
 	equal(t, moved.receives(pending).Results[0].Result, "before\n")
 	equal(t, servicesOf(w), map[string]int{})
-}
-
-func TestRemovedSocketsAndLocksComeBack(t *testing.T) {
-	w := newWorld(t)
-	running := w.everything()
-	remove := func(extension string) {
-		inBroker, _ := filepath.Glob(w.home + "/broker/*." + extension)
-		inSession, _ := filepath.Glob(w.home + "/sessions/*/*." + extension)
-		equal(t, len(inBroker)+len(inSession) >= 3, true)
-		for _, path := range slices.Concat(inBroker, inSession) {
-			check(t, os.Remove(path))
-		}
-	}
-	remove("sock")
-	w.receives(w.finished("true"))
-	w.operator()
-	remove("lock")
-	eventually(t, "each has its lock again", func() bool {
-		return w.service("broker").Alive() && w.service("sidecar").Alive() && w.service("keeper").Alive()
-	})
-	equal(t, allAlive(running), true)
-	remove("sock")
-	w.ok("down")
-	equal(t, slices.ContainsFunc(running, proc.ID.Alive), false)
 }
 
 func TestAnExistingFolderIsLeftAsItIs(t *testing.T) {

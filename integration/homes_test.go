@@ -21,20 +21,19 @@ func TestStoredHomesOpen(t *testing.T) {
 	if len(saved) == 0 && *keepHome == "" {
 		t.Fatal("there are no saved homes")
 	}
-	for _, archive := range append(saved, writeHome(t)) {
+	for _, archive := range append(saved, writeHome(anotherWorld(t), *keepHome)) {
 		t.Run(filepath.Base(archive), func(t *testing.T) {
-			w := anotherWorld(t)
-			check(t, os.Mkdir(w.home, 0o700))
-			tooling(t, ".", nil, "tar", "-xzf", archive, "--no-same-owner", "-C", w.home)
-			checkHome(w)
+			checkHome(t, archive)
 		})
 	}
 }
 
-// writeHome leaves something in every stored format, and then crashes.
-func writeHome(t *testing.T) (archive string) {
+// writeHome leaves something in every stored format, crashes, and returns an archive of the home.
+// If keepAs names a version, the archive is saved in testdata.
+func writeHome(w *world, keepAs string) (archive string) {
+	t := w.t
 	t.Helper()
-	w := anotherWorld(t).with("PATH=/usr/bin:/bin", "HOME=/")
+	w = w.with("PATH=/usr/bin:/bin", "HOME=/")
 	const halfACentury = "438000h"
 	w.ok("up", "--retention", halfACentury, "--dead_retention", halfACentury, "--max_jobs", "1", "--shell", "/bin/sh")
 	start := func(name, command string, flags ...string) string {
@@ -57,16 +56,20 @@ func writeHome(t *testing.T) (archive string) {
 	w.kill("keeper", "sidecar", "broker")
 
 	archive = filepath.Join(t.TempDir(), "now.tar.gz")
-	if *keepHome != "" {
-		archive = "testdata/homes/" + *keepHome + ".tar.gz"
+	if keepAs != "" {
+		archive = "testdata/homes/" + keepAs + ".tar.gz"
 	}
 	tooling(t, ".", nil, "tar", "-czf", archive, "-C", w.home, "--exclude=*.sock", "--exclude=*.log", "--exclude=*.secret", "--exclude=*.port", ".")
 	w.ok("down") // ends the running job's process
 	return archive
 }
 
-func checkHome(w *world) {
-	t := w.t
+// checkHome unpacks what writeHome wrote, and checks that the current code finds all of it.
+func checkHome(t *testing.T, archive string) {
+	w := anotherWorld(t)
+	check(t, os.Mkdir(w.home, 0o700))
+	tooling(t, ".", nil, "tar", "-xzf", archive, "--no-same-owner", "-C", w.home)
+
 	ids := map[string]string{}
 	for _, job := range reply[codec.JobList](w, "list").Jobs {
 		ids[job.Description] = job.ID

@@ -100,18 +100,6 @@ func TestHookAcknowledgesWhatTheTranscriptHas(t *testing.T) {
 	c.shell.inboxIsEmpty()
 }
 
-func TestHookStopsWakingForWhatIsNeverRecorded(t *testing.T) {
-	c := newWorld(t).as("").chat("one").begin()
-	id := c.shell.finished("true")
-	for range 4 {
-		contains(t, c.on("UserPromptSubmit"), id)
-	}
-	equal(t, c.waiter().exitStatus(), 2)
-	contains(t, c.on("UserPromptSubmit"), id)
-	equal(t, c.waiter().exitStatus(), 0)
-	contains(t, c.w.mcp("--harness", "claude").call("inbox", object{"_jobcar": object{"session_id": c.id}}), id)
-}
-
 func TestHookFitsClaudesLimit(t *testing.T) {
 	c := newWorld(t).as("").chat("one").begin()
 	for range 4 {

@@ -94,15 +94,15 @@ func TestLeftoversAreToldOfUnlessTheyHaveExited(t *testing.T) {
 	for note, command := range map[string]string{
 		"in-its-group":   `sh -c 'echo $$ >$NOTE; exec env -i sleep 600'`,
 		"in-its-session": `set -m; sh -c 'echo $$ >$NOTE; exec env -i sleep 600'`,
-		"detached":       `perl -MPOSIX -e 'setsid; open F, ">$ENV{NOTE}"; print F $$; close F; sleep 600'`,
-		"after-a-while":  `sleep 1.1; perl -MPOSIX -e 'setsid; open F, ">$ENV{NOTE}"; print F $$; close F; sleep 600'`,
+		"detached":       `detach sh -c 'echo $$ >$NOTE; exec sleep 600'`,
+		"after-a-while":  `sleep 1.1; detach sh -c 'echo $$ >$NOTE; exec sleep 600'`,
 	} {
 		job, _ := w.foreground(command+untilNoted, "--env", "NOTE="+note)
 		w.notedProcess(note)
 		contains(t, note+": "+codec.OrZero(job.Detail), "still running")
 	}
 	// The zombie stays in the job's group. Its parent, which never reaps it, is not known as the job's.
-	job, _ := w.foreground(`env -i perl -MPOSIX -e '$child = fork or exit; setsid; sleep 1; open F, ">$ARGV[0]"; print F $$; close F; sleep 600' $NOTE`+untilNoted, "--env", "NOTE=zombie")
+	job, _ := w.foreground("env -i "+helper("zombie-parent")+" $NOTE"+untilNoted, "--env", "NOTE=zombie")
 	w.notedProcess("zombie")
 	equal(t, codec.OrZero(job.Detail), "")
 }

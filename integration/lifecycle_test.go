@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -18,10 +17,8 @@ import (
 // servicesOf counts the processes that serve a home, by role.
 func servicesOf(w *world) map[string]int {
 	w.t.Helper()
-	table, err := exec.Command("ps", "-axww", "-o", "args=").Output()
-	check(w.t, err)
 	counts := map[string]int{}
-	for line := range strings.Lines(string(table)) {
+	for _, line := range commandLines(w.t) {
 		if words := strings.Fields(line); len(words) == 4 && words[1] == "service" && strings.HasPrefix(words[3], w.home) {
 			counts[words[2]]++
 		}

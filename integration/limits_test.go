@@ -10,7 +10,6 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
-	"github.com/jobcar/jobcar/subjects"
 )
 
 func (w *world) sessionDir() home.Session { return home.Home(w.home).Session(w.session) }
@@ -32,19 +31,6 @@ func TestQueue(t *testing.T) {
 	w.awaitEnd(b)
 	w.receives(dropped, first, a, b)
 	equal(t, readFile(t, w.path("order")), "a\nb\n")
-}
-
-func TestRestartDoesNotReadConsumedResultsAgain(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	kept := alice.finished("echo kept")
-	for range 70 {
-		alice.ok("start", "true", "a result to consume")
-	}
-	alice.ok("down")
-	conn := f.dial("operator")
-	eventually(t, "only the pending result is left", func() bool { return streamInfo(t, conn, subjects.ResultStream).State.Msgs == 1 })
-	alice.receives(kept)
 }
 
 func TestLargestCommandRuns(t *testing.T) {

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"flag"
-	"fmt"
 	"log"
 	"os"
 	"os/exec"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -24,12 +22,16 @@ import (
 var binDir string
 
 func TestMain(m *testing.M) {
+	runAsHelper()
 	// Most of these tests wait more than they compute. A -parallel flag is read later, and wins.
 	err := flag.Set("test.parallel", strconv.Itoa(max(4, runtime.NumCPU())))
 	if err != nil {
 		log.Fatal(err)
 	}
 	if binDir, err = os.MkdirTemp("", "jobcar-bin"); err != nil {
+		log.Fatal(err)
+	}
+	if err := linkHelpers(); err != nil {
 		log.Fatal(err)
 	}
 	build := []string{"build", "-tags", "faults", "-o", binary()}
@@ -56,31 +58,4 @@ func binary() string { return filepath.Join(binDir, "jobcar") }
 func raceEnabled() bool {
 	info, _ := debug.ReadBuildInfo()
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
-var (
-	natsCLI    = tool("nats", "github.com/nats-io/natscli/nats", "v0.5.0")
-	natsServer = tool("nats-server", "github.com/nats-io/nats-server/v2", "v2.15.3")
-)
-
-// tool installs a Go program into the user's cache, the first time it is needed.
-func tool(name, pkg, version string) func(*testing.T) string {
-	install := sync.OnceValues(func() (string, error) {
-		cache, err := os.UserCacheDir()
-		dir := filepath.Join(cache, "jobcar-test-tools", name+"-"+version)
-		if _, missing := os.Stat(filepath.Join(dir, name)); err == nil && missing != nil {
-			cmd := exec.Command("go", "install", pkg+"@"+version)
-			cmd.Env = append(os.Environ(), "GOBIN="+dir)
-			if out, err := cmd.CombinedOutput(); err != nil {
-				return "", fmt.Errorf("install %s: %w\n%s", name, err, out)
-			}
-		}
-		return filepath.Join(dir, name), err
-	})
-	return func(t *testing.T) string {
-		t.Helper()
-		path, err := install()
-		check(t, err)
-		return path
-	}
 }

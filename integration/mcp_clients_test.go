@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -54,40 +53,6 @@ func TestMCPModelReachesNoOtherSession(t *testing.T) {
 	equal(t, w.get(id).Status, codec.Running)
 }
 
-func TestMCPRepliesBeforeTheClientGivesUp(t *testing.T) {
-	w := newWorld(t, "JOBCAR_STOP_GRACE=10m")
-	w.ok("up")
-	w.as("bob").ok("up")
-	p := w.mcp("--max_wait_ms", "500")
-	g := w.gate()
-	job := p.run(g.wait()+"; echo late-$((6*7))", nil)
-	equal(t, job.Background, true)
-	daemon := w.daemon("echo up; exec sleep 600", "--ready_log", "up").ID
-	const hour = 3_600_000
-	for _, call := range []struct {
-		tool string
-		args object
-	}{
-		{"job_wait", object{"job_id": job.JobID}},
-		{"job_wait", object{"job_id": job.JobID, "timeout_ms": hour}},
-		{"daemon_wait", object{"job_id": daemon, "pattern": "never"}},
-		{"hub", object{"op": "wait", "timeout_ms": hour}},
-		{"hub", object{"op": "send", "to": "bob", "message": "well?", "await": true, "timeout_ms": hour}},
-	} {
-		contains(t, p.call(call.tool, call.args), `"timed_out":true`)
-	}
-	lacks(t, p.call("inbox", object{"wait_ms": hour}), "late-42")
-
-	stubborn := w.start("trap '' TERM; echo ready; while :; do sleep 1; done")
-	w.ok("wait", stubborn, "--pattern", "ready")
-	p.fails(codec.Unavailable, "may still take effect", "job_stop", object{"job_id": stubborn})
-	check(t, syscall.Kill(-*w.get(stubborn).PGID, syscall.SIGKILL))
-
-	g.open()
-	w.awaitEnd(job.JobID)
-	contains(t, p.call("inbox", nil), "late-42")
-}
-
 func TestMCPWaitsLessThanAMinuteByDefault(t *testing.T) {
 	w := newWorld(t)
 	tools, err := w.mcp().ListTools(t.Context(), nil)
@@ -114,19 +79,6 @@ func TestMCPUnusableRoots(t *testing.T) {
 			c.send(answer)
 		}
 		contains(t, reply(), "in "+w.dir+".")
-	}
-}
-
-// A client of the 2026 protocol that fails to list its roots drops the call, and never says why.
-func TestMCPRootsThatNeverCome(t *testing.T) {
-	w := newWorld(t)
-	server := w.dialogue(binary(), "mcp")
-	for id, want := range []string{"roots/list", "in " + w.dir + "."} {
-		server.send(object{"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": object{
-			"name": "job_start", "arguments": object{"command": `echo "in $PWD."`, "description": "a test job"},
-			"_meta": object{"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": object{"roots": object{}}},
-		}})
-		contains(t, server.line(), want)
 	}
 }
 

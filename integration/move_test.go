@@ -2,7 +2,6 @@ package integration
 
 import (
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
@@ -36,32 +35,6 @@ func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
 	moved.vanish()
 	old.inboxIsEmpty()
 	equal(t, reply[codec.Session](old, "session", "show").Quiescent, true)
-}
-
-func TestMovedSessionLosesTheJobsOfARunnerThatHasGone(t *testing.T) {
-	f := newFleet(t)
-	old := f.member("alice", "--submit", "gpu")
-	runner := f.member("runner", "--serve", "gpu")
-	runner.ok("up", "--allow", "alice", "--pool", "gpu")
-	old.receives(old.start("true", "--on", "runner"))
-	stale := old.start("true", "--on", "runner")
-	old.awaitEnd(stale)
-	old.ok("session", "new")
-	g := old.gate()
-	sent := old.start("sleep 600", "--on", "runner")
-	pooled := old.start(g.wait(), "--pool", "gpu")
-	defer g.reached()()
-	old.vanish()
-	sidecar := runner.service("sidecar")
-	sidecar.Signal(syscall.SIGSTOP)
-	defer sidecar.Signal(syscall.SIGCONT)
-
-	moved := f.member("alice", "--submit", "gpu")
-	moved.ok("up", "--lost_after", "2s")
-	moved.hearsLost(sent, pooled)
-	equal(t, reply[codec.JobList](moved, "list", "--status", "failed").Total, 2)
-	equal(t, moved.dead(), map[string]codec.Reason{stale: codec.StaleEpoch})
-	equal(t, reply[codec.Session](moved, "session", "show").Quiescent, true)
 }
 
 func TestMovedSessionReadsAPendingResultsPointer(t *testing.T) {

@@ -1,13 +1,9 @@
 package integration
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -77,31 +73,4 @@ func TestTraceContextFollowsAJob(t *testing.T) {
 	}
 	w.fails(codec.InvalidArgument, "traceparent must be", "start", "true", "x", "--traceparent", trace+"\r\nNats-Rollup: all")
 	equal(t, w.get(w.with("TRACEPARENT=nonsense").start("true")).Traceparent, "")
-}
-
-// Each block of the page is run in order, in one shell's environment, and what it
-// prints must have each line that starts with "# →".
-func TestRecipes(t *testing.T) {
-	f := newCluster(t)
-	hub := f.member("hub", "--submit", "build")
-	runner := f.member("build-1", "--serve", "build")
-	runner.ok("up", "--pool", "build", "--allow", "hub")
-	hub.finished("echo from an earlier conversation")
-	hub.ok("session", "new")
-	admin := f.with("PATH="+binDir+":"+filepath.Dir(natsCLI(t))+":"+os.Getenv("PATH"), "NATS_URL="+f.URL, "NATS_CREDS="+f.Operator)
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "../docs/recipes.md"), -1)
-	equal(t, len(blocks) > 8, true)
-	for _, block := range blocks {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		out, err := admin.command(ctx, "bash", "-eo", "pipefail", "-c", block[1]).CombinedOutput()
-		cancel()
-		if err != nil {
-			t.Fatalf("%s\n%v\n%s", block[1], err, out)
-		}
-		wanted := regexp.MustCompile(`# → (.*)`).FindAllStringSubmatch(block[1], -1)
-		equal(t, len(wanted) > 0, true)
-		for _, want := range wanted {
-			contains(t, string(out), strings.Split(want[1], "…")...)
-		}
-	}
 }

@@ -112,27 +112,6 @@ func TestRawCallerGetsPointersForWhatDoesNotFit(t *testing.T) {
 	equal(t, decode[codec.Text](t, raw(t, conn, "alice.alice.read", `{"uri":%q}`, results[0].Structured.DataURI)).Size, int64(30_002))
 }
 
-func TestLedgerAndCheckpointPassASmallMaxPayload(t *testing.T) {
-	f := newSmallFleet(t, 4<<10)
-	alice := f.member("alice")
-	c := alice.client()
-	for i := range 200 { // each adds to the checkpoint
-		_, err := client.Call(t.Context(), c, codec.OpSessionNew, codec.SessionNewParams{Conversation: fmt.Sprint(i)})
-		check(t, err)
-	}
-	c.Close()
-	ids := alice.pileUp(70)
-	alice.ok("down")
-	// Only the checkpoint can now tell the next sidecar which conversation this is.
-	js, err := jetstream.New(f.dial("operator"))
-	check(t, err)
-	ledger, err := js.Stream(t.Context(), string(subjects.LedgerStream))
-	check(t, err)
-	check(t, ledger.Purge(t.Context()))
-	equal(t, reply[codec.EpochReply](alice, "session", "new", "--conversation", "199").Epoch, uint64(201))
-	alice.receivesEachOnce(ids)
-}
-
 func TestDrainReportsAResultThatIsRefused(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)

@@ -13,7 +13,7 @@ import (
 )
 
 // tree is a command whose processes leave its group and its session, and write their pids.
-const tree = `note='echo $$ >>pids; exec sleep 600'; detach() { perl -MPOSIX -e 'setsid; exec @ARGV' "$@"; }
+const tree = `note='echo $$ >>pids; exec sleep 600'
 sh -c "$note" & detach sh -c "$note" & (detach sh -c "$note" &); (trap '' TERM; sh -c "$note") & wait`
 
 func (w *world) treeProcesses() (all []proc.ID) {
@@ -89,7 +89,7 @@ func TestDownEndsWhatACrashLeft(t *testing.T) {
 func TestLeftoverProcessDoesNotDelayTheResult(t *testing.T) {
 	w := newWorld(t)
 	g := w.gate()
-	job := reply[codec.StartReply](w, "start", fmt.Sprintf(`perl -MPOSIX -e 'setsid; exec @ARGV' sh -c "%s; echo late" & echo hi`, g.wait()), "leave one")
+	job := reply[codec.StartReply](w, "start", fmt.Sprintf(`detach sh -c "%s; echo late" & echo hi`, g.wait()), "leave one")
 	equal(t, []any{job.Status, *job.OutputTail}, []any{codec.Completed, "hi\n"})
 	contains(t, *job.Detail, "still running")
 	g.open()

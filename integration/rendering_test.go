@@ -9,34 +9,6 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-const cursesCounters = `
-import curses
-
-def main(window):
-    window.addstr(0, 0, "passed: 0")
-    window.addstr(1, 0, "failed: 0")
-    for n in range(16):
-        window.addstr(0, 8, str(n))
-        window.addstr(1, 8, str(n // 4))
-        window.refresh()
-    window.getch()
-
-print("before")
-curses.wrapper(main)
-print("after")
-`
-
-func TestCursesProgramShowsItsScreen(t *testing.T) {
-	w := newWorld(t)
-	check(t, os.WriteFile(w.path("counters.py"), []byte(cursesCounters), 0o600))
-	id := w.start("python3 counters.py", "--pty")
-	contains(t, w.ok("wait", id, "--pattern", "^passed: 15$", "--timeout_ms", "20000"), `"line":"passed: 15"`)
-	w.ok("input", id, "--keys", "q")
-	const want = "before\npassed: 15\nfailed: 3\nafter\n"
-	equal(t, w.receives(id).Results[0].Result, want)
-	equal(t, w.ok("read", "agent://"+id), want)
-}
-
 func TestTerminalTextHasTheJobsWindowSize(t *testing.T) {
 	w := newWorld(t)
 	g := w.gate()
@@ -47,22 +19,6 @@ func TestTerminalTextHasTheJobsWindowSize(t *testing.T) {
 	w.ok("input", id, "--rows", "10", "--cols", "30")
 	open()
 	equal(t, w.receives(id).Results[0].Result, strings.Repeat(" ", 119)+"x\n"+strings.Repeat(" ", 29)+"x\n")
-}
-
-func TestCursorJumpsDoNotMultiplyAResult(t *testing.T) {
-	w := newWorld(t)
-	const size = 1_000_000
-	const flood = `yes "$(printf '\033[999Cx')" | head -c 1000000; echo; echo the end`
-	for _, flags := range [][]string{nil, {"--pty"}} {
-		id := w.start(flood, flags...)
-		result := w.receives(id).Results[0]
-		if text := w.ok("read", "agent://"+id); len(text) > 6*size || !strings.HasSuffix(text, "the end\n") {
-			t.Errorf("%v: %d bytes of output give %d of text", flags, size, len(text))
-		}
-		if flags != nil {
-			contains(t, result.Omitted, "shown as a log")
-		}
-	}
 }
 
 func TestJobThatKeepsKillingItsSidecarStillEnds(t *testing.T) {

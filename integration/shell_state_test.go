@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -9,7 +8,7 @@ import (
 )
 
 // showState prints what a process has from its parent.
-const showState = `umask; ps -o nice= -p $$; ulimit -Sa; ulimit -Ha; perl -e 'print "$SIG{HUP}\n"'`
+const showState = `umask; ulimit -Sa; ulimit -Ha; show-inherited`
 
 // afterSetup returns a world whose commands run after the given shell code, and with that much more nice.
 func (w *world) afterSetup(setup, nice string) *world {
@@ -62,36 +61,6 @@ func TestJobHasItsOwnCallersState(t *testing.T) {
 	}
 	finish()
 	equal(t, reply[codec.WaitReply](w, "wait", undisturbed).Job.Status, codec.Completed)
-}
-
-func TestJobsQueueForDescriptors(t *testing.T) {
-	w := newWorld(t).afterSetup("ulimit -n 100", "0")
-	check(t, os.WriteFile(w.path("closed"), nil, 0o600))
-	var ids []string
-	for range 40 {
-		ids = append(ids, w.start("echo up; while test -e closed; do sleep 0.5; done"))
-	}
-	check(t, os.Remove(w.path("closed")))
-	for _, id := range ids {
-		ended := reply[codec.WaitReply](w, "wait", id)
-		equal(t, []any{*ended.Job.Cause, *ended.OutputTail}, []any{codec.Exited, "up\n"})
-	}
-}
-
-func TestCommandIsNotInItsShellsArguments(t *testing.T) {
-	w := newWorld(t)
-	for _, form := range []string{"while pgrep -f WORD; do sleep 1; done", "true\n! pgrep -f WORD", "(ps -A -o args | grep -v grep | grep WORD); true"} {
-		job, output := w.foreground(strings.ReplaceAll(form, "WORD", codec.RandomToken()), "--max_duration_ms", "5000")
-		equal(t, job.Status, codec.Completed)
-		lacks(t, output, "grep")
-	}
-}
-
-func TestPythonsLinesAreSeen(t *testing.T) {
-	w := newWorld(t)
-	const command = `python3 -c 'import time; print("listening"); time.sleep(600)'`
-	equal(t, *w.ready(w.daemon(command, "--ready_log", "listening")).DaemonReady, true)
-	w.awaitLine(w.start(command), "listening", 1)
 }
 
 func TestUnattendedJobWaitsForNoEditor(t *testing.T) {

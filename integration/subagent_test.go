@@ -1,11 +1,8 @@
 package integration
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"image"
-	"image/png"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -28,49 +25,6 @@ func (w *world) write(name string, data []byte) string {
 	w.t.Helper()
 	check(w.t, os.WriteFile(w.path(name), data, 0o600))
 	return w.path(name)
-}
-
-// TestLargeThingsCrossMachines sends each kind of artifact, larger than a message.
-func TestLargeThingsCrossMachines(t *testing.T) {
-	t.Parallel()
-	s := newServer(t)
-	alice := s.machine("alice")
-	runner := s.machine("runner")
-	runner.ok("up", "--allow", "alice", "--workspace", runner.dir)
-	var picture bytes.Buffer
-	check(t, png.Encode(&picture, &image.Gray{Pix: noise(1500 * 1000), Stride: 1500, Rect: image.Rect(0, 0, 1500, 1000)}))
-	stdin := noise(16 << 20)
-	data := fmt.Sprintf(`{"text":%q,"n":7}`, strings.Repeat(`é"`, 1<<20))
-	runner.write("plot.png", picture.Bytes())
-	runner.write("data.json", []byte(data))
-	command := `cat >stdin; cp plot.png data.json "$JOBCAR_ARTIFACTS"; cp data.json "$JOBCAR_RESULT"; echo plain notes >"$JOBCAR_HISTORY"`
-	flags := []string{"--on", "runner", "--stdin_file", alice.write("stdin", stdin)}
-
-	id := alice.finished(command, append(flags, "--agent_id", "plotter")...)
-	equal(t, readFile(t, runner.path("stdin")) == string(stdin), true)
-	alice.inbox("--peek")
-	onTheBus := raw(t, alice.bus(), "alice.alice.inbox", `{"peek":true}`)
-	equal(t, len(onTheBus) < 4096, true)
-	contains(t, onTheBus, `"data_uri":"agent://`+id, `{"type":"image","mimeType":"image/png","data_uri":"image://`+id+`/1"}`)
-
-	batch := alice.receives(id)
-	r := batch.Results[0]
-	equal(t, []any{string(r.Structured.Data) == data, len(r.Images), bytes.Equal(r.Images[0].Data, picture.Bytes())}, []any{true, 1, true})
-	equal(t, bytes.Equal(batch.Message.Content.Images[0].Data, picture.Bytes()), true)
-	contains(t, batch.Message.Content.Text, `Not kept: artifact "data.json" is not a PNG`)
-	equal(t, alice.ok("read", "agent://plotter?q=.text") == strings.Repeat(`é"`, 1<<20), true)
-	equal(t, alice.ok("read", "history://plotter"), "plain notes\n")
-	alice.fails(codec.ResourceExhausted, "max_stdin", "start", "true", "x", "--stdin_file", alice.write("more", append(stdin, 0)))
-
-	// The result outlives its runner, and says what has gone with it.
-	id = alice.finished(command, flags...)
-	alice.get(id)
-	runner.ok("down")
-	r = alice.receives(id).Results[0]
-	contains(t, r.Structured.DataError+"|"+r.Images[0].DataError, "|the output and artifacts of "+id+" have gone with its runner")
-	for path := range filesUnder(t, runner.home) {
-		lacks(t, path, ".stdin", ".upload", ".artifacts")
-	}
 }
 
 func TestArtifactsOverTheirLimits(t *testing.T) {
@@ -234,7 +188,7 @@ func TestMessagesKeepThePromise(t *testing.T) {
 func TestAwaitEndsWithItsRecipient(t *testing.T) {
 	alice := newWorld(t)
 	alice.as("runner").ok("up", "--allow", "alice")
-	const read = `id=$(jobcar inbox --wait_ms 60000 | jq -r '.messages[0].id')`
+	const read = `id=$(jobcar inbox --wait_ms 60000 | grep -o 'msg_[a-z0-9]*' | head -n 1)`
 	for _, where := range [][]string{nil, {"--on", "runner"}} {
 		silent := alice.start(read, where...)
 		sent := reply[codec.HubSendReply](alice, "hub", "send", silent, "well?", "--await", "--timeout_ms", "600000")

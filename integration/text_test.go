@@ -99,17 +99,3 @@ func TestOnATerminal(t *testing.T) {
 	id := w.finished("echo hello")
 	w.terminal("inbox")(id + ` +a test job\r\nCompleted .*\r\n +hello`)
 }
-
-func TestEveryCommandHasAnExample(t *testing.T) {
-	w := newWorld(t)
-	var visit func(path ...string)
-	visit = func(path ...string) {
-		contains(t, w.ok(append(path, "--help")...), "Examples:\n  ")
-		for line := range strings.Lines(w.ok(append(append([]string{"__complete"}, path...), "")...)) {
-			if name, _, isCommand := strings.Cut(line, "\t"); isCommand && name != "help" && name != "completion" {
-				visit(append(path[:len(path):len(path)], name)...)
-			}
-		}
-	}
-	visit()
-}

@@ -1,3 +1,5 @@
+//go:build tools
+
 package integration
 
 import (
@@ -291,4 +293,18 @@ func TestTopEndsOnASignalAndNeedsATerminal(t *testing.T) {
 	check(t, err)
 	proc.Identify(decode[int](t, string(child))).Signal(syscall.SIGTERM)
 	win.shows("status 0", "restored", "!jobcar top")
+}
+
+func TestTopOnAFleetShowsOnlyItsMembersSession(t *testing.T) {
+	f := newFleet(t)
+	alice := f.member("alice")
+	bob := f.member("bob")
+	alice.finished("echo one")
+	bob.finished("echo two")
+	alice.ok("session", "new")
+	bob.ok("session", "close")
+	win := alice.top()
+	win.shows("alice +live", "!bob")
+	win.press("q")
+	win.shows("status 0")
 }

@@ -24,3 +24,11 @@ func descriptors(t *testing.T, p proc.ID) int {
 	check(t, err)
 	return strings.Count(string(out), "\nf")
 }
+
+// commandLines returns every process's arguments, joined by spaces.
+func commandLines(t *testing.T) []string {
+	t.Helper()
+	table, err := exec.Command("ps", "-axww", "-o", "args=").Output()
+	check(t, err)
+	return strings.Split(string(table), "\n")
+}

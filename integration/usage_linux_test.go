@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -24,4 +25,16 @@ func descriptors(t *testing.T, p proc.ID) int {
 	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.PID))
 	check(t, err)
 	return len(open)
+}
+
+// commandLines returns every process's arguments, joined by spaces.
+func commandLines(t *testing.T) (lines []string) {
+	t.Helper()
+	paths, err := filepath.Glob("/proc/[0-9]*/cmdline")
+	check(t, err)
+	for _, path := range paths {
+		arguments, _ := os.ReadFile(path) // the process may have just exited
+		lines = append(lines, strings.ReplaceAll(string(arguments), "\x00", " "))
+	}
+	return lines
 }

@@ -32,6 +32,7 @@ type world struct {
 	t         *testing.T
 	dir, home string
 	session   string
+	program   string // the jobcar binary that it runs
 	env       []string
 	within    []string // a command that runs the rest of its arguments, as in a namespace
 }
@@ -51,7 +52,7 @@ func anotherWorld(t *testing.T, env ...string) *world {
 
 func worldAt(t *testing.T, dir, home string, env ...string) *world {
 	t.Helper()
-	w := &world{t: t, dir: dir, home: home, session: "alice"}
+	w := &world{t: t, dir: dir, home: home, session: "alice", program: binary()}
 	w.env = append(baseEnv(dir, home), env...)
 	check(t, os.Mkdir(w.path("faults"), 0o700))
 	t.Cleanup(func() {
@@ -126,7 +127,7 @@ func (w *world) try(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var stderr bytes.Buffer
-	cmd := w.command(ctx, binary(), args...)
+	cmd := w.command(ctx, w.program, args...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -324,7 +325,7 @@ type process struct {
 
 func (w *world) spawn(args ...string) *process {
 	w.t.Helper()
-	return w.spawnProgram(binary(), args...)
+	return w.spawnProgram(w.program, args...)
 }
 
 func (w *world) spawnProgram(program string, args ...string) *process {

@@ -110,16 +110,6 @@ var costly = map[string]string{
 	"not UTF-8":   "\xff",
 }
 
-func TestCostlyOutputIsBounded(t *testing.T) {
-	for _, name := range []string{"far right", "repeat", "clear"} {
-		output := strings.Repeat(costly[name], 1<<20/len(costly[name])) + "\r\nthe end"
-		got := textOf([]byte(output), 0, nil)
-		if len(got) > 7*len(output) || !strings.Contains(got, "too much work") || !strings.HasSuffix(got, "\nthe end") {
-			t.Errorf("%s: %d bytes give %d, ending %q", name, len(output), len(got), screen.Tail(got, 40))
-		}
-	}
-}
-
 func TestLastScreenIsShownPastTheBudget(t *testing.T) {
 	const frame = "\x1b[H\x1b[2Jcount: 0\x1b[2;1Hbelow\x1b[1;8H"
 	text, problem := Render([]byte(enter+strings.Repeat(frame+"1", 10_000)+frame+"2"+leave+"after"), 0, nil)
