@@ -124,13 +124,13 @@ type PeerList struct {
 	Page
 }
 
-// YieldState is where a session's latest yield stands.
+// YieldState says whether a session's latest yield is final.
 type YieldState string
 
 // The states.
 const (
 	Final      YieldState = "final"      // nothing was running or unconsumed
-	Held       YieldState = "held"       // something was
+	Held       YieldState = "held"       // something was running or unconsumed
 	Superseded YieldState = "superseded" // a result has been delivered since
 )
 

@@ -1,6 +1,6 @@
 package codec
 
-// Status is where a job stands.
+// Status is the stage that a job has reached.
 type Status string
 
 // The statuses. The last three are final.

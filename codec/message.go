@@ -12,16 +12,16 @@ type Message struct {
 	Text string `json:"text"`
 }
 
-// Sender is what the sending sidecar vouches for of a message.
+// Sender says who sent a message. The sending sidecar fills it in, so a sender cannot forge it.
 type Sender struct {
 	From    string  `json:"from"`       // a session; a job's own is named by its id
 	Epoch   uint64  `json:"from_epoch"` // its conversation, to which replies go
-	AgentID *string `json:"agent_id"`   // what its parent calls that job
+	AgentID *string `json:"agent_id"`   // that job's agent id
 	ReplyTo *string `json:"reply_to"`
 }
 
-// Items returns a batch's results and messages in the one form in which both are
-// stored: a message is a Result that has a Sender, and each has its own id as JobID.
+// Items returns a batch's results and messages as one list, in the form in which they
+// are stored. A message is a Result with a Sender. JobID is each item's own id.
 func (b *Batch) Items() []Result {
 	items := append([]Result{}, b.Results...)
 	for i := range items {

@@ -66,7 +66,7 @@ type OutputParams struct {
 type LogsParams struct {
 	OutputParams
 	WaitMS int64 `json:"wait_ms,omitempty" help:"wait this many milliseconds for output past offset"`
-	// ByFile says that the caller can read a ring in the sidecar's home by itself.
+	// ByFile says that the caller can read the output's file in the sidecar's home itself.
 	ByFile bool `json:"by_file,omitempty"`
 }
 
@@ -79,7 +79,7 @@ type WaitParams struct {
 	Claim
 }
 
-// Check refuses a pattern that is none.
+// Check refuses an invalid pattern, and an offset without a pattern.
 func (p *WaitParams) Check() error {
 	if p.Pattern == "" && p.Offset != 0 {
 		return InvalidArgument.Errorf("offset needs a pattern")
@@ -100,11 +100,12 @@ type InboxParams struct {
 	Peek     bool   `json:"peek,omitempty" help:"show the batch and consume nothing"`
 	MaxChars int    `json:"max_chars,omitempty" help:"fit the notice into this many characters"`
 	Epoch    uint64 `json:"epoch,omitempty" help:"deliver only while the session is in this epoch"`
-	// Following is when a follower began, in Unix ns. Only the newest is served.
+	// Following is when this follower began, in Unix ns. Only the newest follower is served.
 	Following int64 `json:"following,omitempty"`
-	// Retry says why the holder's sink did not take the batch last time.
+	// Retry is the error with which the holder failed to deliver the batch last time.
 	Retry string `json:"retry,omitempty"`
-	// Seen is a batch that the holder has passed on. It waits until that is acknowledged.
+	// Seen is the id of a batch that the caller has already passed on. The call does not
+	// return that batch again, but waits until it is acknowledged.
 	Seen string `json:"seen,omitempty"`
 	Claim
 }
@@ -123,7 +124,7 @@ func (p *InboxParams) Check() error {
 // AckParams consumes a batch.
 type AckParams struct {
 	DeliveryID string `json:"delivery_id" required:"true" help:"the batch's delivery_id"`
-	// Release ends the presence of this holder, which saves it a request.
+	// Release names a holder that is finished, which saves it a separate request to say so.
 	Release string `json:"release,omitempty"`
 }
 

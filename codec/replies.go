@@ -17,7 +17,7 @@ func (p Paging) Page(count, total int) Page {
 type Taken struct {
 	OutputTail *string `json:"output_tail,omitempty"` // set once the job has ended
 	// Consumed says that this call was given the result, and no other will be.
-	// It is gone for good once DeliveryID has been acknowledged.
+	// It is not offered again once DeliveryID has been acknowledged.
 	Consumed   bool    `json:"consumed"`
 	Result     *Result `json:"result,omitempty"`
 	DeliveryID string  `json:"delivery_id,omitempty"`
@@ -82,7 +82,7 @@ type Chunk struct {
 	Earliest   int64  `json:"earliest"`
 	NextOffset int64  `json:"next_offset"` // where Data ends
 	Ended      bool   `json:"ended"`       // the job had ended before this was read
-	// File stands in for Data, which is then still to be read from that ring.
+	// File, if set, is the output's ring file, from which the caller must read Data itself.
 	File string `json:"file,omitempty"`
 }
 

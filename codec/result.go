@@ -25,14 +25,15 @@ type Result struct {
 	Traceparent string      `json:"traceparent,omitempty"`
 	// Omitted says which of the job's artifacts could not be kept, and why.
 	Omitted string `json:"omitted,omitempty"`
-	// Moved says that it has left its own epoch, so its pointers use JobID.
+	// Moved says that the result was adopted into another epoch. Its agent id may mean
+	// another job there, so its pointers use JobID.
 	Moved bool `json:"moved,omitempty"`
-	// Sender is set if this is a message on its way, or a dead one. See Batch.Items.
+	// Sender is set if this is a message rather than a result. See Batch.Items.
 	Sender *Sender `json:"sender,omitempty"`
 	DaemonNotice
 }
 
-// About returns the id of the job or daemon that the result tells of.
+// About returns the id of the job or daemon that the result is about.
 func (r *Result) About() string { return cmp.Or(r.DaemonID, r.JobID) }
 
 // Carried returns the result itself.
@@ -62,7 +63,8 @@ type Structured struct {
 	Preview   string `json:"preview,omitempty"` // of data that is not valid
 }
 
-// Image is a picture that a job made. It travels by reference, as large data does.
+// Image is a picture that a job made. A result holds only its DataURI, from which the
+// client fetches Data.
 type Image struct {
 	Name      string `json:"name"`
 	MIMEType  string `json:"mime_type"`
@@ -76,7 +78,8 @@ type Image struct {
 const (
 	MaxBatchResults = 64
 	MaxBatchBytes   = 512 << 10
-	// MaxBatchFetch bounds what it refers to, which a client fetches into memory.
+	// MaxBatchFetch bounds the images and data that a batch refers to, which a client
+	// fetches into memory.
 	MaxBatchFetch = 64 << 20
 )
 
@@ -112,7 +115,8 @@ const (
 	StaleEpoch  Reason = "stale_epoch"  // its conversation is over
 	OwnerClosed Reason = "owner_closed" // its session was closed
 	OwnerAbsent Reason = "owner_absent" // no sidecar served its session for absent_after
-	// UnknownRunner is on a fleet only: the session has no sign of having given its runner a job.
+	// UnknownRunner occurs only on a fleet: the session has no record of giving a job to
+	// the runner that sent the result.
 	UnknownRunner Reason = "unknown_runner"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/srt"
 )
 
-// Call is a tool call that starts a command, or else types into a job.
+// Call is a tool call that either starts a command or types into a job.
 type Call struct {
 	// ToolUseID is the id that Claude Code gave it.
 	ToolUseID string
@@ -22,7 +22,8 @@ type Call struct {
 	// Remote says that the command runs under another sidecar.
 	Remote bool
 	// Home is jobcar's state directory, and Dir the conversation's directory.
-	Home, Dir string
+	Home string
+	Dir  string
 }
 
 // question is what the server asks the mod.
@@ -87,6 +88,7 @@ func Authorize(ctx context.Context, call Call) (*srt.Confinement, error) {
 	return confinement, nil
 }
 
+// withoutMod allows a call only if Claude Code's settings put no limit on Bash.
 func withoutMod(call Call) error {
 	limit := findLimit(call.Dir)
 	if limit == "" {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"al.essio.dev/pkg/shellescape"
 	"mvdan.cc/sh/v3/syntax"
@@ -33,7 +34,7 @@ func startAsBash(start *codec.StartParams) bashCall {
 	if len(start.Env) > 0 {
 		call.Scripts = append(call.Scripts, script)
 	}
-	return call.fed(start.StdinFile, script)
+	return call.withStdin(start.StdinFile, script)
 }
 
 // inputAsBash describes typing into a job as piping the text into its command.
@@ -45,37 +46,37 @@ func inputAsBash(input *codec.InputParams, job *codec.Job) bashCall {
 			text += sequence
 		}
 	}
-	if controlCharacter.ReplaceAllString(text, "") == "" { // such as Ctrl-C
+	if controlCharacter().ReplaceAllString(text, "") == "" { // such as Ctrl-C
 		return bashCall{}
 	}
 	script := job.Command
 	if len(job.CommandArgv) > 0 {
 		script = job.CommandArgv[len(job.CommandArgv)-1] // the command with its args
 	}
-	return bashCall{Command: script, Dir: job.WorkingDir}.fed(text, script)
+	return bashCall{Command: script, Dir: job.WorkingDir}.withStdin(text, script)
 }
 
 var (
 	// shellName finds a program that runs what it reads as commands.
-	shellName = regexp.MustCompile(`\b(sh|ash|bash|dash|fish|ksh|zsh|SHELL|eval|source)\b`)
+	shellName = lazyRegexp(`\b(sh|ash|bash|dash|fish|ksh|zsh|SHELL|eval|source)\b`)
 	// controlCharacter finds what the Bash tool does not accept in a command.
-	controlCharacter = regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]`)
+	controlCharacter = lazyRegexp(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]`)
 )
 
-// fed returns the call with text on the stdin of its script.
-func (c bashCall) fed(text, script string) bashCall {
+// withStdin returns the call with text on the stdin of its script.
+func (c bashCall) withStdin(text, script string) bashCall {
 	if text == "" {
 		return c
 	}
 	text = strings.ReplaceAll(text, "\r", "\n") // as a terminal reads it
-	text = controlCharacter.ReplaceAllString(text, "")
-	if shellName.MatchString(script) && strings.TrimSpace(text) != "" {
+	text = controlCharacter().ReplaceAllString(text, "")
+	if shellName().MatchString(script) && strings.TrimSpace(text) != "" {
 		c.Scripts = append(c.Scripts, text)
 	}
-	// Claude Code cannot judge a very long command. Much data is like a file on
-	// stdin, which it does not look into either.
-	const longestShown = 4 << 10
-	if len(text) > longestShown {
+	// Claude Code cannot judge a very long command, so long text is left out. That is
+	// like a file on stdin, which it does not look into either.
+	const maxShown = 4 << 10
+	if len(text) > maxShown {
 		text = fmt.Sprintf("[%d bytes]", len(text))
 	}
 	c.Command = "echo " + shellescape.Quote(strings.TrimSuffix(text, "\n")) + " | " + c.Command
@@ -108,8 +109,8 @@ func isPlainCommand(script string) bool {
 	return isCall && !file.Stmts[0].Negated
 }
 
-// startupVariables make a shell run something before its command. Set in front of
-// a command in the Bash tool they would not, so no check there would notice.
+// startupVariables make a shell run something before its command. They would have no
+// such effect in front of a command in the Bash tool, so a check there would miss it.
 var startupVariables = []string{"BASH_ENV", "BASHOPTS", "SHELLOPTS", "PS4", "ZDOTDIR"}
 
 // uncheckedVariable returns a name in env whose effect Claude Code cannot judge, or "".
@@ -121,4 +122,9 @@ func uncheckedVariable(env map[string]string) string {
 		}
 	}
 	return ""
+}
+
+// lazyRegexp compiles a pattern on first use, so that commands which never use it start faster.
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

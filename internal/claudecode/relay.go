@@ -14,9 +14,9 @@ import (
 
 // relayPath is where the mod can be reached during one tool call.
 func relayPath(toolUseID string) string {
-	const longestDir = 60 // a socket's path has about 100 bytes at most
+	const maxDirBytes = 60 // a socket's path has about 100 bytes at most
 	dir := os.TempDir()
-	if len(dir) > longestDir {
+	if len(dir) > maxDirBytes {
 		dir = "/tmp"
 	}
 	digest := sha256.Sum256(fmt.Appendln(nil, os.Getppid(), toolUseID))
@@ -30,13 +30,14 @@ func isSibling(conn *net.UnixConn) bool {
 		return false
 	}
 	var pid int
-	var unknown error
-	err = raw.Control(func(socket uintptr) { pid, unknown = peerPID(int(socket)) })
-	return err == nil && unknown == nil && proc.Parent(pid) == os.Getppid()
+	var peerErr error
+	err = raw.Control(func(socket uintptr) { pid, peerErr = peerPID(int(socket)) })
+	return err == nil && peerErr == nil && proc.Parent(pid) == os.Getppid()
 }
 
-// Relay joins the mod, which can only use a child's pipes, to the MCP server.
-// It writes an empty line once the server can connect, and ends with its input.
+// Relay connects the mod, which can only use a child process's pipes, to the MCP
+// server. It writes an empty line once the server can connect, and ends when its input
+// does.
 func Relay(ctx context.Context, toolUseID string, fromMod io.Reader, toMod io.Writer) error {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: relayPath(toolUseID)})
 	if err != nil {
@@ -47,12 +48,12 @@ func Relay(ctx context.Context, toolUseID string, fromMod io.Reader, toMod io.Wr
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 
-	// The mod speaks only when the server has connected, so until then this read
-	// ends only because the mod has given up.
-	said, say := io.Pipe()
+	// The mod writes nothing until the server has connected. Reading from the start
+	// notices a mod that gives up before then.
+	pipeReader, pipeWriter := io.Pipe()
 	go func() { // it ends with the process
-		_, _ = io.Copy(say, fromMod)
-		_ = say.Close()
+		_, _ = io.Copy(pipeWriter, fromMod)
+		_ = pipeWriter.Close()
 		cancel()
 	}()
 	if _, err := fmt.Fprintln(toMod); err != nil {
@@ -61,14 +62,15 @@ func Relay(ctx context.Context, toolUseID string, fromMod io.Reader, toMod io.Wr
 	server, err := acceptSibling(listener)
 	if ctx.Err() != nil {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_ = listener.Close() // which removes the socket's file
 	defer func() { _ = server.Close() }()
-	context.AfterFunc(ctx, func() { _ = say.Close() })
+	context.AfterFunc(ctx, func() { _ = pipeWriter.Close() })
 	go func() { _, _ = io.Copy(toMod, server) }() // it ends with the connection
-	_, err = io.Copy(server, said)
+	_, err = io.Copy(server, pipeReader)
 	return err
 }
 
@@ -82,7 +84,7 @@ func acceptSibling(listener *net.UnixListener) (*net.UnixConn, error) {
 	}
 }
 
-// dialMod returns nil unless the mod is attending to this tool call.
+// dialMod returns nil unless the mod is waiting for this tool call.
 func dialMod(toolUseID string) *net.UnixConn {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: relayPath(toolUseID)})
 	if err != nil {

@@ -26,7 +26,8 @@ func (a answer) confinement(home string, wrapper []string) (*srt.Confinement, er
 	return srt.Confine(policy, view, wrapper)
 }
 
-// understoodNetworkKeys either are followed, or would only open the sandbox further.
+// understoodNetworkKeys are the network settings that jobcar either applies, or can
+// ignore because they only allow more.
 var understoodNetworkKeys = []string{
 	"allowedDomains", "deniedDomains", "allowManagedDomainsOnly", "strictAllowlist",
 	"allowUnixSockets", "allowAllUnixSockets", "allowLocalBinding", "allowLocalPorts", "allowMachLookup",
@@ -38,13 +39,13 @@ func (a answer) network() srt.Network {
 	merged := a.Settings
 	for key := range merged.networkSection() {
 		if !slices.Contains(understoodNetworkKeys, key) {
-			return network // such as a proxy that all traffic must pass
+			return network // allow nothing: it may be a proxy that all traffic must pass
 		}
 	}
 	trusted := []Settings{merged}
 	if a.Policy.networkSection()["allowManagedDomainsOnly"] == true {
 		trusted = []Settings{a.Policy}
-	} else if a.Policy.Sandbox != nil { // under which a project's list may be ignored
+	} else if a.Policy.Sandbox != nil { // with a managed sandbox, Claude Code may ignore a project's list
 		trusted = []Settings{a.Policy, a.User}
 	}
 	for _, s := range trusted {
@@ -61,7 +62,8 @@ func (s Settings) networkSection() map[string]any {
 	return s.Sandbox.Network
 }
 
-// domains returns those of one list of the sandbox, and of the WebFetch rules that add to it.
+// domains returns the domains in one of the sandbox's lists, and those that WebFetch
+// rules add to it.
 func (s Settings) domains(list string, rules []string) (domains []string) {
 	listed, _ := s.networkSection()[list].([]any)
 	for _, domain := range listed {

@@ -76,7 +76,8 @@ func isRuleFor(rule string, tools ...string) bool {
 	})
 }
 
-// matchesBash takes a matcher that Go cannot read as one that matches.
+// matchesBash reports whether a hook's matcher covers Bash. One that Go cannot compile
+// is assumed to.
 func matchesBash(matcher string) bool {
 	pattern, err := regexp.Compile(matcher)
 	return err != nil || pattern.MatchString("Bash") || strings.Contains(matcher, "Bash")

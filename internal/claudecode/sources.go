@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -25,7 +24,7 @@ type source struct {
 	err      error
 }
 
-// limit is like Settings.limit. What cannot be read may hold any rule.
+// limit is like Settings.limit. A source that cannot be read counts as a limit, since it may hold any rule.
 func (s source) limit() string {
 	if s.err != nil {
 		return fmt.Sprintf("settings that jobcar cannot read (%v)", s.err)
@@ -47,7 +46,7 @@ func findLimit(conversationDir string) string {
 	return ""
 }
 
-// settingsFiles lists every file that may apply. One too many can only cause a refusal.
+// settingsFiles lists every file that may apply. Listing one too many is safe: it can only cause a refusal.
 func settingsFiles(conversationDir string) []string {
 	userHome, _ := os.UserHomeDir() // without one there are no user settings
 	config := cmp.Or(os.Getenv("CLAUDE_CONFIG_DIR"), filepath.Join(userHome, ".claude"))
@@ -75,7 +74,8 @@ func readSource(path string) source {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return source{name: path}
-	} else if err != nil {
+	}
+	if err != nil {
 		return source{name: path, err: err}
 	}
 	return parseSource(path, text)
@@ -96,7 +96,7 @@ func harnessFlags() []source {
 }
 
 // ruleInList finds each rule of a list that is separated by commas or spaces.
-var ruleInList = regexp.MustCompile(`[^\s,()]+(\([^)]*\))?`)
+var ruleInList = lazyRegexp(`[^\s,()]+(\([^)]*\))?`)
 
 // flagSources reads the rules on Claude Code's command line.
 func flagSources(args []string) []source {
@@ -114,7 +114,7 @@ func flagSources(args []string) []source {
 				continue
 			}
 		}
-		listed := ruleInList.FindAllString(value, -1)
+		listed := ruleInList().FindAllString(value, -1)
 		switch flag {
 		case "--allowedTools", "--allowed-tools":
 			rules.Allow = append(rules.Allow, listed...)

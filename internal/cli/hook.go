@@ -49,7 +49,7 @@ func (a agentCommands) hook(ctx context.Context, f *hookFlags) (status int, err 
 	if stdoutIsClosed() { // a write would succeed, and reach nobody
 		return 0, errors.New("stdout is closed, so results are kept for a later hook")
 	}
-	// Catch SIGPIPE, so that a write to a pipe with no reader fails instead of endText the process.
+	// Catch SIGPIPE, so that a write to a pipe with no reader fails instead of ending the process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	h := hook.Hook{Harness: f.harness, Client: a.agentOptions(), Wake: f.Wake, Stdout: os.Stdout, Stderr: os.Stderr, WaitContext: untilHarnessLeaves}
 	return h.Run(ctx, input)

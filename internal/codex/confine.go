@@ -25,7 +25,8 @@ import (
 //	jobcar codex-sandboxed SHELL ARGS…       runs the shell
 //
 // `codex sandbox` changes the directory and the environment, and dies of any
-// signal. So the first sends all three to the last through a pipe.
+// signal. So the first program sends the directory, the environment and each signal
+// to the last one through a pipe.
 const (
 	ConfineCommand  = "codex-sandbox"
 	ConfinedCommand = "codex-sandboxed"
@@ -43,14 +44,14 @@ type Confinement struct {
 	Offline bool `json:"offline,omitempty"`
 }
 
-// place is the first message through the pipe. Each later one is a signal.
-type place struct {
+// startMessage is the first message through the pipe. Each later one is a signal.
+type startMessage struct {
 	Dir string
 	Env []string
 }
 
-// relayed are the signals that reach a job from its terminal, or from jobcar.
-var relayed = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
+// relayedSignals are the signals that reach a job from its terminal, or from jobcar.
+var relayedSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH}
 
 func executable() (string, error) {
 	path, err := os.Executable()
@@ -92,29 +93,31 @@ func (c Confinement) Run(argv []string) (int, error) {
 	if err := errors.Join(selfErr, dirErr, stateErr, pipeErr); err != nil {
 		return 0, err
 	}
-	// A stop sends SIGTERM to the processes that have the job's id, and spares Codex's between them.
+	// A stop sends SIGTERM to the processes that have the job's id in their environment.
+	// Setting it only inside spares Codex's own process, which would die at once.
 	inside := []string{envProgram, proc.JobVariable + "=" + os.Getenv(proc.JobVariable), self, ConfinedCommand}
 	cmd := attached(slices.Concat([]string{c.Program, "sandbox", "--sandbox-state-json", string(marshal.JSON.Encode(state)), "--"}, inside, argv))
 	cmd.Dir = state.dir()
 	cmd.Env = c.Env
-	var complaints strings.Builder
-	cmd.Stderr = &complaints
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
 	cmd.ExtraFiles = []*os.File{reader}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of signals for the job's group
-	signals := make(chan os.Signal, len(relayed))
-	signal.Notify(signals, relayed...)
+	signals := make(chan os.Signal, len(relayedSignals))
+	signal.Notify(signals, relayedSignals...)
 	if err := errors.Join(cmd.Start(), reader.Close()); err != nil {
 		return 0, err
 	}
 	go func() { // until this process exits
 		messages := gob.NewEncoder(writer)
-		for err := messages.Encode(place{Dir: dir, Env: os.Environ()}); err == nil; {
+		err := messages.Encode(startMessage{Dir: dir, Env: os.Environ()})
+		for err == nil {
 			err = messages.Encode(<-signals)
 		}
 	}()
 	status, err := exitStatus(cmd)
-	if err == nil && !strings.Contains(complaints.String(), shellStarted) {
-		err = errors.New(strings.TrimSpace(complaints.String()))
+	if err == nil && !strings.Contains(stderr.String(), shellStarted) {
+		err = errors.New(strings.TrimSpace(stderr.String()))
 	}
 	return status, err
 }
@@ -128,17 +131,17 @@ func RunConfined(argv []string) (int, error) {
 	const pipe = 3
 	syscall.CloseOnExec(pipe)
 	messages := gob.NewDecoder(os.NewFile(pipe, "pipe"))
-	var at place
-	if err := messages.Decode(&at); err != nil {
+	var start startMessage
+	if err := messages.Decode(&start); err != nil {
 		return 0, err
 	}
-	// This outlives a signal, and the shell does not inherit an ignored one.
-	signal.Notify(make(chan os.Signal, 1), relayed...)
+	// Catch these signals to survive them. If they were ignored, the shell would inherit that.
+	signal.Notify(make(chan os.Signal, 1), relayedSignals...)
 	stopping := make(chan os.Signal, 1)
 	signal.Notify(stopping, syscall.SIGTERM)
 	cmd := attached(argv)
-	cmd.Dir = at.Dir
-	cmd.Env = at.Env
+	cmd.Dir = start.Dir
+	cmd.Env = start.Env
 	cmd.Stderr = os.Stdout // a job has one stream of output
 	for _, name := range []string{"CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"} {
 		if value, set := os.LookupEnv(name); set {
@@ -157,7 +160,7 @@ func RunConfined(argv []string) (int, error) {
 				_ = syscall.Kill(-cmd.Process.Pid, received) // it may just have ended
 			}
 		}
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // as the part outside was
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // the pipe has closed, so the outer process was killed
 	}()
 	return exitStatus(cmd)
 }

@@ -48,26 +48,27 @@ func (h hook) guardsShell(event string) bool {
 }
 
 // runHooks shows a command to the hooks that would see it in the shell tool. It
-// fails if one refuses. If one cannot be followed, it returns why.
-func (t *Turn) runHooks(ctx context.Context, event, command string) (doubt string, err error) {
+// fails if one refuses. If one asks for approval, changes the command or cannot be run,
+// it returns that as a reason to ask the user.
+func (t *Turn) runHooks(ctx context.Context, event, command string) (askReason string, err error) {
 	for _, directory := range t.settings.Directories {
 		for _, h := range directory.Hooks {
 			trusted := h.Trust == "trusted" || h.Trust == "managed" || t.process.hasFlag("--dangerously-bypass-hook-trust")
 			switch {
 			case !h.guardsShell(event):
-			case !trusted && h.Source != "sessionFlags": // a profile's hook is listed as that, whatever its trust
+			case !trusted && h.Source != "sessionFlags": // Codex skips it; but a profile's hook has that source, and its trust is unknown
 			case !trusted || h.Type != "command" || h.Source == "plugin":
-				doubt = fmt.Sprintf("a %s hook in %s guards the shell, and jobcar cannot run it", event, h.SourcePath)
+				askReason = fmt.Sprintf("a %s hook in %s guards the shell, and jobcar cannot run it", event, h.SourcePath)
 			default:
-				hookDoubt, err := t.runHook(ctx, h, event, command)
+				reason, err := t.runHook(ctx, h, event, command)
 				if err != nil {
 					return "", err
 				}
-				doubt = cmp.Or(doubt, hookDoubt)
+				askReason = cmp.Or(askReason, reason)
 			}
 		}
 	}
-	return doubt, nil
+	return askReason, nil
 }
 
 // hookReply has the ways in which a hook's stdout can stop or change a command.
@@ -87,7 +88,7 @@ type hookReply struct {
 	} `json:"hookSpecificOutput"`
 }
 
-func (t *Turn) runHook(ctx context.Context, h hook, event, command string) (doubt string, err error) {
+func (t *Turn) runHook(ctx context.Context, h hook, event, command string) (askReason string, err error) {
 	hookCtx, cancel := context.WithTimeout(ctx, time.Duration(h.TimeoutSec)*time.Second)
 	defer cancel()
 	mode := "default"
@@ -106,8 +107,13 @@ func (t *Turn) runHook(ctx context.Context, h hook, event, command string) (doub
 	runErr := cmd.Run()
 	var reply hookReply
 	_ = json.Unmarshal(stdout.Bytes(), &reply) // most hooks print nothing
-	const blocks, notFound = 2, 127
-	switch status, specific := cmd.ProcessState.ExitCode(), reply.Specific; {
+	const (
+		blocks   = 2 // the exit status with which a hook refuses
+		notFound = 127
+	)
+	status := cmd.ProcessState.ExitCode()
+	specific := reply.Specific
+	switch {
 	case status == blocks || reply.Decision == "block" || specific.Decision == "deny" || specific.Request.Behavior == "deny":
 		reason := cmp.Or(specific.Reason, specific.Request.Message, reply.Reason, strings.TrimSpace(stderr.String()))
 		return "", codec.PermissionDenied.Errorf("a %s hook of Codex refuses this command: %.1000s", event, reason)

@@ -35,8 +35,8 @@ type ruling struct {
 	allowed bool
 	// danger is why Codex would ask about it without a rule.
 	danger string
-	// doubt is why there may be rules that were not checked.
-	doubt string
+	// unchecked, if set, says why some rules could not be checked.
+	unchecked string
 }
 
 // Judge fails if Codex's shell tool would refuse the command.
@@ -51,12 +51,12 @@ func (t *Turn) Judge(ctx context.Context, c Command) (Verdict, error) {
 	if m, found := withDecision(r.matches, forbidden); found {
 		return Verdict{}, codec.PermissionDenied.Errorf("a rule of Codex forbids %s", m)
 	}
-	hookDoubt, err := t.runHooks(ctx, preToolUse, c.Script)
+	hookReason, err := t.runHooks(ctx, preToolUse, c.Script)
 	if err != nil {
 		return Verdict{}, err
 	}
 	v := Verdict{Env: t.env}
-	if v.Ask, err = t.question(c, r, hookDoubt); err != nil {
+	if v.Ask, err = t.question(c, r, hookReason); err != nil {
 		return Verdict{}, err
 	}
 	if v.Ask != "" {
@@ -64,8 +64,8 @@ func (t *Turn) Judge(ctx context.Context, c Command) (Verdict, error) {
 			return Verdict{}, err
 		}
 	}
-	// Codex runs what its rules allow outside the sandbox. Under an automatic
-	// reviewer or an administrator it may not, which it does not tell.
+	// Codex runs what its rules allow outside the sandbox. With an automatic reviewer
+	// or an administrator it may not, and gives no way to find out, so stay inside then.
 	exempt := r.allowed && t.mayLeaveSandbox() && t.approval.byUser && t.settings.Requirements == nil
 	if t.sandbox.confines() && !exempt && !c.Remote {
 		v.Sandbox, err = t.confinement()
@@ -78,7 +78,7 @@ func (t *Turn) mayLeaveSandbox() bool {
 }
 
 // question returns why the user must be asked, or "". It fails if Codex may not ask.
-func (t *Turn) question(c Command, r ruling, hookDoubt string) (string, error) {
+func (t *Turn) question(c Command, r ruling, hookReason string) (string, error) {
 	var byRule, leaving string
 	if m, found := withDecision(r.matches, prompt); found {
 		byRule = fmt.Sprintf("a rule of Codex asks before %s", m)
@@ -89,12 +89,12 @@ func (t *Turn) question(c Command, r ruling, hookDoubt string) (string, error) {
 			return "", codec.PermissionDenied.Errorf("%s; leave out on and pool", leaving)
 		}
 	}
-	other := cmp.Or(leaving, r.danger, r.doubt, hookDoubt)
+	other := cmp.Or(leaving, r.danger, r.unchecked, hookReason)
 	if byRule != "" && !t.canAsk(t.approval.forRules) {
-		return "", t.unaskable(byRule)
+		return "", t.cannotAsk(byRule)
 	}
 	if other != "" && !t.canAsk(t.approval.forOthers) {
-		return "", t.unaskable(other)
+		return "", t.cannotAsk(other)
 	}
 	if other == "" && !r.allowed && t.approval.asksForAll() {
 		other = "Codex asks before every command that no rule allows"
@@ -108,13 +108,13 @@ func (t *Turn) question(c Command, r ruling, hookDoubt string) (string, error) {
 	return cmp.Or(byRule, other), nil
 }
 
-// canAsk reports whether a yes would be the user's. With no sandbox and the policy
-// never, Codex answers an MCP server's question with yes by itself.
+// canAsk reports whether a question would really reach the user. With no sandbox and
+// the policy "never", Codex answers an MCP server's question with yes by itself.
 func (t *Turn) canAsk(byPolicy bool) bool {
 	return byPolicy && (t.approval.name != "" || t.sandbox.confines() && text(t.sandbox.files(), "type") == "restricted")
 }
 
-func (t *Turn) unaskable(reason string) error {
+func (t *Turn) cannotAsk(reason string) error {
 	return codec.PermissionDenied.Errorf("%s, and its approval policy (%s) does not let the user be asked", reason, cmp.Or(t.approval.name, "unknown"))
 }
 
@@ -136,7 +136,7 @@ func (t *Turn) JudgeInput(jobSandbox []string) (Verdict, error) {
 		return Verdict{}, codec.PermissionDenied.Errorf("%s; start it again", reason)
 	}
 	if !t.canAsk(t.approval.forOthers) {
-		return Verdict{}, t.unaskable(reason)
+		return Verdict{}, t.cannotAsk(reason)
 	}
 	return Verdict{Ask: reason}, nil
 }
@@ -164,7 +164,7 @@ func (t *Turn) rule(ctx context.Context, c Command) (r ruling, err error) {
 		return r, err
 	}
 	if t.settings.Requirements != nil && !hasFile {
-		r.doubt = "an administrator manages Codex, and jobcar cannot read that administrator's rules"
+		r.unchecked = "an administrator manages Codex, and jobcar cannot read that administrator's rules"
 	}
 	s := parseScript(c.Script)
 	own := s.commands
@@ -186,7 +186,7 @@ func (t *Turn) rule(ctx context.Context, c Command) (r ruling, err error) {
 	}
 	unruled := func(matched []match) bool { return len(matched) == 0 }
 	switch {
-	case c.Altered || r.doubt != "" || slices.ContainsFunc(r.matches, func(m match) bool { return m.Decision != allow }):
+	case c.Altered || r.unchecked != "" || slices.ContainsFunc(r.matches, func(m match) bool { return m.Decision != allow }):
 	case s.plain:
 		r.allowed = !slices.ContainsFunc(matches[:len(own)], unruled)
 	default: // the user may have allowed exactly this script

@@ -22,9 +22,9 @@ type Process struct{ proc.Invocation }
 // version manager's shim may stand in between. Program is the path that Codex
 // gave for itself, if it gave one.
 func FindProcess(program string) (Process, bool) {
-	const mostAncestors = 4
+	const maxAncestors = 4
 	pid := os.Getppid()
-	for range mostAncestors {
+	for range maxAncestors {
 		ancestor, err := proc.InvocationOf(pid)
 		if err == nil && (ancestor.Program == program || strings.HasPrefix(filepath.Base(ancestor.Program), "codex")) {
 			ancestor.Program = cmp.Or(program, ancestor.Program)
@@ -68,7 +68,8 @@ func (p Process) flagValues(names ...string) (values []string) {
 		}
 		for _, name := range names {
 			rest, found := strings.CutPrefix(arg, name)
-			switch isShort := len(name) == 2; {
+			isShort := len(name) == 2
+			switch {
 			case !found:
 			case rest == "" && i+1 < len(p.Args):
 				values = append(values, p.Args[i+1])
@@ -101,7 +102,7 @@ func (p Process) command(ctx context.Context, program string, args ...string) *e
 	return cmd
 }
 
-// output runs a command. Its error has the start of what the command complained of.
+// output runs a command. Its error has the start of the command's stderr.
 func output(cmd *exec.Cmd) ([]byte, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

@@ -96,7 +96,7 @@ func (p Process) checkCommand(ctx context.Context, files, words []string) (match
 	}
 	for _, rule := range reply.MatchedRules {
 		m := rule.PrefixRuleMatch
-		if m.Decision != allow && m.Decision != prompt { // so is a kind of rule that a later Codex adds
+		if m.Decision != allow && m.Decision != prompt { // this includes any kind of rule that a later Codex adds
 			m.Decision = forbidden
 		}
 		matches = append(matches, m)

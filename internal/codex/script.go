@@ -24,10 +24,10 @@ type script struct {
 func parseScript(text string) script {
 	var s script
 	s.commands, s.plain = simpleCommands(text)
-	const mostWrappers = 8
+	const maxWrappers = 8
 	level := s.commands
 	for depth := 0; len(level) > 0; depth++ {
-		if depth > mostWrappers {
+		if depth > maxWrappers {
 			s.tooDeep = true
 			break
 		}
@@ -95,16 +95,16 @@ func isPlain(node syntax.Node) bool {
 	case *syntax.SglQuoted:
 		return !node.Dollar
 	case *syntax.DblQuoted:
-		return !node.Dollar && !slices.ContainsFunc(node.Parts, func(part syntax.WordPart) bool { return holds(part, "$") })
+		return !node.Dollar && !slices.ContainsFunc(node.Parts, func(part syntax.WordPart) bool { return containsAny(part, "$") })
 	case *syntax.Word:
-		expands := slices.ContainsFunc(node.Parts, func(part syntax.WordPart) bool { return holds(part, "*?[]{}~^#$!") })
+		expands := slices.ContainsFunc(node.Parts, func(part syntax.WordPart) bool { return containsAny(part, "*?[]{}~^#$!") })
 		return !expands && !strings.HasPrefix(node.Lit(), "=")
 	}
 	return false
 }
 
-// holds reports whether part is literal text with any of these characters.
-func holds(part syntax.WordPart, chars string) bool {
+// containsAny reports whether part is literal text with any of these characters.
+func containsAny(part syntax.WordPart, chars string) bool {
 	literal, isLiteral := part.(*syntax.Lit)
 	return isLiteral && strings.ContainsAny(literal.Value, chars)
 }
@@ -175,7 +175,7 @@ func unwrap(words []string) [][]string {
 	return nil
 }
 
-// isForcedRemove reports whether a command is the one that Codex holds dangerous without any rule.
+// isForcedRemove reports whether a command is the one that Codex treats as dangerous without any rule.
 func isForcedRemove(words []string) bool {
 	return filepath.Base(words[0]) == "rm" && slices.ContainsFunc(words[1:], func(word string) bool {
 		if long, isLong := strings.CutPrefix(word, "--"); isLong {

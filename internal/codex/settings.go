@@ -63,7 +63,8 @@ func (p Process) profileOverrides() (flags []string, err error) {
 	text, err := os.ReadFile(filepath.Join(p.home(), p.profile()+".config.toml"))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	var profile map[string]any
@@ -96,7 +97,7 @@ func (p Process) askAppServer(ctx context.Context, dir string, flags []string) (
 	if err := errors.Join(stdinErr, stdoutErr, cmd.Start()); err != nil {
 		return nil, err
 	}
-	defer func() { // it leaves at the end of its input
+	defer func() { // it exits at the end of its input
 		_ = stdin.Close()
 		_ = cmd.Wait()
 	}()

@@ -27,10 +27,10 @@ type Turn struct {
 // ErrNoCodex says that a call does not come from Codex at all.
 var ErrNoCodex = errors.New("no Codex is running this")
 
-// patience bounds the programs that are run to learn Codex's settings.
-const patience = 30 * time.Second
+// loadTimeout bounds the programs that are run to learn Codex's settings.
+const loadTimeout = 30 * time.Second
 
-// latest saves the calls of one turn from each starting those programs.
+// latest caches the last turn, so that its calls do not each start those programs.
 var latest struct {
 	sync.Mutex
 	turn *Turn
@@ -72,7 +72,7 @@ func (t *Turn) load(ctx context.Context) (err error) {
 		t.env = known.env
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	if t.settings, err = t.process.readSettings(ctx, t.Dir); err != nil {
 		return err

@@ -22,15 +22,16 @@ const (
 // originLen characters of base 32 are 60 random bits.
 const originLen = 12
 
-// Series mints ids that share a random origin and count up from it. Any number
-// of them can therefore be remembered as a few ranges, which is how an owner
-// recalls every result that it has consumed. It is not safe for concurrent use.
+// Series makes ids that share a random origin and end in a counter. Any number of them
+// can therefore be stored as a few ranges, which is how an owner remembers every result
+// that it has consumed. A Series is not safe for concurrent use.
 type Series struct {
 	prefix, origin string
 	count          uint64
 }
 
-// seriesLen ids share an origin. A new one then lets the old one's gaps expire.
+// seriesLen is how many ids share an origin. Moving on to a new origin lets what is
+// stored about the old one expire, gaps and all.
 const seriesLen = 99_999
 
 // NewSeries starts a series that no other process shares.
@@ -46,14 +47,14 @@ func (s *Series) Next() string {
 	return s.origin + strconv.FormatUint(s.count, 10)
 }
 
-// JobFromKey returns the id of a job that has no series, from what makes it unique.
+// JobFromKey derives an id from a unique key, for a job that has no Series.
 func JobFromKey(key string) string {
 	sum := sha256.Sum256([]byte(key))
 	return JobPrefix + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:originLen]) + "1"
 }
 
-// Split takes apart an id that Next made. An id that passes is one literal
-// token in a subject and harmless in a path.
+// Split returns the origin and the counter of an id. If ok is true, the id is also safe
+// as one token of a subject, and in a path.
 func Split(id string) (origin string, n uint64, ok bool) {
 	cut := len(JobPrefix) + originLen
 	if len(id) <= cut || id[cut] == '0' || strings.Trim(id[:cut], "abcdefghijklmnopqrstuvwxyz234567_") != "" {
@@ -75,7 +76,8 @@ func IsNotice(id string) bool { return hasForm(id, NoticePrefix) }
 // IsMessage reports whether id has the form of a message's id.
 func IsMessage(id string) bool { return hasForm(id, MessagePrefix) }
 
-// IsItem reports whether id can be that of something to deliver.
+// IsItem reports whether id is that of something that an inbox delivers: a job's
+// result, a message or a daemon's notice.
 func IsItem(id string) bool { return IsJob(id) || IsMessage(id) || IsNotice(id) }
 
 func hasForm(id, prefix string) bool {

@@ -8,8 +8,11 @@ import (
 
 // IsTraceparent reports whether text is a W3C trace context of a version that may be passed on.
 func IsTraceparent(text string) bool {
-	const version0, most = len("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"), 512
-	if len(text) < version0 || len(text) > most {
+	const (
+		version0 = len("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01")
+		maxBytes = 512
+	)
+	if len(text) < version0 || len(text) > maxBytes {
 		return false
 	}
 	parts := traceparentForm().FindStringSubmatch(text)

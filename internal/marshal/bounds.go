@@ -14,12 +14,12 @@ func tooDeep(limit int) error {
 	return codec.InvalidArgument.Errorf("it nests deeper than the limit of %d levels (max_depth)", limit)
 }
 
-// checkPacked walks one MessagePack value without allocating for it. The
-// decoder recurses without limit and believes declared lengths; after this
-// walk, both are known to be backed by the body.
+// checkPacked checks that body is exactly one MessagePack value, of at most maxDepth
+// levels. The decoder recurses without limit and allocates whatever length is declared,
+// so it must only be given a body that has passed this check.
 func checkPacked(body []byte, maxDepth int) error {
 	var stack [16]uint64
-	open := append(stack[:0], 1) // values still owed, by level
+	open := append(stack[:0], 1) // how many values remain at each level of nesting
 	for len(open) > 0 {
 		if last := len(open) - 1; open[last] == 0 {
 			open = open[:last]
@@ -33,19 +33,24 @@ func checkPacked(body []byte, maxDepth int) error {
 		if !ok {
 			return errors.New("it holds a MessagePack extension or an unknown type")
 		}
-		if body = body[1:]; len(body) < shape.lengthBytes {
+		body = body[1:]
+		if len(body) < shape.lengthBytes {
 			return errTruncated
 		}
 		length := shape.length
 		for _, b := range body[:shape.lengthBytes] {
 			length = length<<8 | uint64(b)
 		}
-		if body = body[shape.lengthBytes:]; length > uint64(len(body)) {
+		body = body[shape.lengthBytes:]
+		if length > uint64(len(body)) {
 			return errTruncated
 		}
 		if shape.valuesEach == 0 {
 			body = body[length:]
-		} else if open = append(open, length*shape.valuesEach); len(open)-1 > maxDepth {
+			continue
+		}
+		open = append(open, length*shape.valuesEach)
+		if len(open)-1 > maxDepth {
 			return tooDeep(maxDepth)
 		}
 	}
@@ -55,7 +60,7 @@ func checkPacked(body []byte, maxDepth int) error {
 	return nil
 }
 
-// shape is what a value's first byte says of the rest.
+// shape is what the first byte of a value says about the rest of it.
 type shape struct {
 	length      uint64 // bytes or entries, where the first byte holds it
 	lengthBytes int    // otherwise, the size of the length that follows

@@ -18,7 +18,7 @@ import (
 // Format is an encoding.
 type Format int
 
-// MessagePack is spoken between jobcar's own processes, JSON to whoever asks in it.
+// MessagePack is used between jobcar's own processes. A request in JSON is answered in JSON.
 const (
 	MessagePack Format = iota
 	JSON
@@ -38,19 +38,19 @@ func Detect(body []byte) Format {
 	return MessagePack
 }
 
-// Encode encodes one of this project's own types. Those always can be, so a
-// failure is a bug, and panics.
+// Encode encodes one of jobcar's own types. Those can always be encoded, so a failure
+// is a bug, and panics.
 func (f Format) Encode(v any) []byte {
-	buf := drafts.Get().(*bytes.Buffer)
+	buf := buffers.Get().(*bytes.Buffer)
 	f.EncodeInto(buf, v)
-	if buf.Cap() > maxDraft {
+	if buf.Cap() > maxPooledBytes {
 		return buf.Bytes()
 	}
-	defer drafts.Put(buf)
+	defer buffers.Put(buf)
 	return bytes.Clone(buf.Bytes())
 }
 
-// EncodeInto is Encode into buf, in place of what that held.
+// EncodeInto is Encode into buf, replacing its content.
 func (f Format) EncodeInto(buf *bytes.Buffer, v any) {
 	buf.Reset()
 	var err error
@@ -58,7 +58,7 @@ func (f Format) EncodeInto(buf *bytes.Buffer, v any) {
 		enc := json.NewEncoder(buf)
 		enc.SetEscapeHTML(false)
 		err = enc.Encode(v)
-		buf.Truncate(max(buf.Len()-1, 0))
+		buf.Truncate(max(buf.Len()-1, 0)) // the encoder adds a newline
 	} else {
 		enc := msgpack.GetEncoder()
 		defer msgpack.PutEncoder(enc)
@@ -72,10 +72,11 @@ func (f Format) EncodeInto(buf *bytes.Buffer, v any) {
 	}
 }
 
-// drafts let a small body be allocated once, at its size.
-var drafts = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+// buffers are reused for encoding, so that a small body costs one allocation of its own size.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-const maxDraft = 64 << 10
+// maxPooledBytes is the size above which a buffer is not reused.
+const maxPooledBytes = 64 << 10
 
 // Pack encodes v as MessagePack.
 func Pack(v any) []byte { return MessagePack.Encode(v) }
@@ -147,7 +148,7 @@ func ToJSON(body []byte) ([]byte, error) {
 	return bytes.TrimSpace(buf.Bytes()), nil
 }
 
-// CheckVersion refuses data that a later jobcar wrote.
+// CheckVersion refuses data whose format version is newer than the known one.
 func CheckVersion(what string, found, known int) error {
 	if found > known {
 		return codec.Internal.Errorf("%s has format version %d, and this jobcar reads up to %d: upgrade jobcar", what, found, known)

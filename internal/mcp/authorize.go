@@ -10,14 +10,15 @@ import (
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-// The tools that run a command, or type into one, first get the harness's leave.
-// It judges the parameters after they are bound, so it sees exactly what will run.
+// The tools that run a command, or type into one, first ask the harness whether that
+// is allowed. It is asked after the parameters are bound, so it sees exactly what will run.
 
-func startJob(ctx context.Context, c *call, params codec.StartParams) (err error) {
-	params.Caller, err = c.authorize(ctx, harness.ToolCall{Start: &params, Remote: c.isElsewhere(params.On) || params.Pool != ""})
+func startJob(ctx context.Context, c *call, params codec.StartParams) error {
+	caller, err := c.authorize(ctx, harness.ToolCall{Start: &params, Remote: c.isRemote(params.On) || params.Pool != ""})
 	if err != nil {
 		return err
 	}
@@ -25,15 +26,15 @@ func startJob(ctx context.Context, c *call, params codec.StartParams) (err error
 		params.BackgroundAfterMS = c.waitMS("background_after_ms", params.BackgroundAfterMS)
 	}
 	ctx = client.OnStarted(ctx, func(id string) { c.started.Store(&id) })
-	return consume(ctx, c, codec.OpStart, params)
+	return consume(protocol.WithCaller(ctx, caller), c, codec.OpStart, params)
 }
 
-func startDaemon(ctx context.Context, c *call, params codec.DaemonStartParams) (err error) {
-	params.Caller, err = c.authorize(ctx, harness.ToolCall{Start: new(params.Process()), Remote: c.isElsewhere(params.On)})
+func startDaemon(ctx context.Context, c *call, params codec.DaemonStartParams) error {
+	caller, err := c.authorize(ctx, harness.ToolCall{Start: new(params.Process()), Remote: c.isRemote(params.On)})
 	if err != nil {
 		return err
 	}
-	return ask(ctx, c, codec.OpDaemonStart, params)
+	return ask(protocol.WithCaller(ctx, caller), c, codec.OpDaemonStart, params)
 }
 
 func restartDaemon(ctx context.Context, c *call, params codec.DaemonRestartParams) error {
@@ -47,11 +48,11 @@ func restartDaemon(ctx context.Context, c *call, params codec.DaemonRestartParam
 		script = argv[len(argv)-1] // the command with its args
 	}
 	start := &codec.StartParams{Command: script, WorkingDir: daemon.WorkingDir, Env: params.Env, PTY: daemon.PTY, Stdin: true}
-	params.Caller, err = c.authorize(ctx, harness.ToolCall{Start: start, Target: daemon, Remote: c.isElsewhere(codec.OrZero(daemon.Runner))})
+	caller, err := c.authorize(ctx, harness.ToolCall{Start: start, Target: daemon, Remote: c.isRemote(codec.OrZero(daemon.Runner))})
 	if err != nil {
 		return err
 	}
-	return ask(ctx, c, codec.OpDaemonRestart, params)
+	return ask(protocol.WithCaller(ctx, caller), c, codec.OpDaemonRestart, params)
 }
 
 func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
@@ -60,7 +61,7 @@ func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
 		return err
 	}
 	params.JobID = job.ID // an agent id could name another job by the time that the input is sent
-	remote := job.Pool != "" || c.isElsewhere(codec.OrZero(job.Runner))
+	remote := job.Pool != "" || c.isRemote(codec.OrZero(job.Runner))
 	asked := harness.ToolCall{Input: &params, Target: job, Remote: remote}
 	if sandbox, known := c.sandboxes.Load(job.ID); known {
 		asked.TargetSandbox = sandbox.([]string)
@@ -71,8 +72,8 @@ func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
 	return ask(ctx, c, codec.OpInput, params)
 }
 
-// isElsewhere reports whether a runner is not the sidecar that serves this call.
-func (c *call) isElsewhere(runner string) bool {
+// isRemote reports whether a runner is not the sidecar that serves this call.
+func (c *call) isRemote(runner string) bool {
 	own := c.session(c.from)
 	if ids.IsJob(own) { // a job's session is served by its runner
 		own = os.Getenv(home.RunnerVariable)
@@ -80,23 +81,25 @@ func (c *call) isElsewhere(runner string) bool {
 	return runner != "" && runner != own
 }
 
-// authorize asks the harness about a command. It returns the caller to start it for.
+// authorize asks the harness whether a command may run, and the user if the harness
+// says so. It returns the Caller to start the command with, which holds its sandbox and
+// environment.
 func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Caller, error) {
 	asked.Meta = c.request.Params.Meta
 	asked.Home = c.Client.Home
 	asked.From = c.from
-	judge := cmp.Or(c.Harness, harness.OfRequest(asked.Meta))
-	if judge == nil {
+	authority := cmp.Or(c.Harness, harness.OfRequest(asked.Meta))
+	if authority == nil {
 		return client.OwnCaller(), nil
 	}
 	c.clock.stop() // the harness may be asking the user
-	grant, err := judge.Authorize(ctx, asked)
+	grant, err := authority.Authorize(ctx, asked)
 	c.clock.resume()
 	if err != nil {
 		return nil, err
 	}
 	if len(grant.Sandbox) > 0 && asked.Remote {
-		return nil, codec.PermissionDenied.Errorf("%s confines its commands to a sandbox, which cannot follow one to another runner; leave out on and pool", judge)
+		return nil, codec.PermissionDenied.Errorf("%s confines its commands to a sandbox, which cannot follow one to another runner; leave out on and pool", authority)
 	}
 	if grant.Ask != "" {
 		if err := c.confirm(grant.Ask); err != nil {
@@ -112,8 +115,8 @@ func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Ca
 	return caller, nil
 }
 
-// noteSandbox remembers which sandbox a job was started in.
-func (c *call) noteSandbox(reply any) {
+// recordSandbox remembers which sandbox a job was started in.
+func (c *call) recordSandbox(reply any) {
 	var job codec.Job
 	switch reply := reply.(type) {
 	case *codec.StartReply:
@@ -126,7 +129,7 @@ func (c *call) noteSandbox(reply any) {
 	}
 	if c.args.text("request_id") == "" {
 		c.sandboxes.Store(job.ID, c.sandbox)
-	} else { // it may be the job of an earlier call
+	} else { // a repeat may return an earlier call's job, which keeps its own sandbox
 		c.sandboxes.LoadOrStore(job.ID, c.sandbox)
 	}
 }

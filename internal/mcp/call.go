@@ -44,10 +44,11 @@ type call struct {
 	sidecar *client.Client
 	// started is the id of the job that a foreground start has started.
 	started atomic.Pointer[string]
-	// sandbox is what the harness puts the call's command into.
+	// sandbox is the program and arguments that confine the call's command, if any.
 	sandbox []string
-	// results takes what the handler returns. Only the first counts.
-	results  chan *sdk.CallToolResult
+	// results takes what the handler is to return. Only the first value is used.
+	results chan *sdk.CallToolResult
+	// received waits until it is known whether the client got the reply.
 	received func() error
 }
 
@@ -72,6 +73,7 @@ func (s *server) handler(t tool) sdk.ToolHandler {
 	}
 }
 
+// attempt performs the call, and reports progress until it has a result.
 func (c *call) attempt(ctx context.Context, t tool) *sdk.CallToolResult {
 	// The call outlives its handler, since it acknowledges after the reply is written.
 	c.calls.Go(func() {
@@ -94,7 +96,7 @@ func (c *call) attempt(ctx context.Context, t tool) *sdk.CallToolResult {
 
 func reportProgress(ctx context.Context, request *sdk.CallToolRequest, waited time.Duration) {
 	if token := request.Params.GetProgressToken(); token != nil {
-		_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ // a broken connection ends the call
+		_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ // if the connection is broken, the call ends anyway
 			ProgressToken: token, Progress: waited.Seconds(), Message: fmt.Sprintf("still waiting after %s", waited),
 		})
 	}
@@ -107,7 +109,7 @@ func (s *server) failure(err error) *sdk.CallToolResult {
 	return &sdk.CallToolResult{IsError: true, Content: []sdk.Content{&sdk.TextContent{Text: string(text)}}}
 }
 
-// read takes a request apart, and returns the action that it asks for.
+// read parses a request, and returns the action that it asks for.
 func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error) {
 	if len(params.Arguments) > 0 && json.Unmarshal(params.Arguments, &c.args) != nil {
 		return a, codec.InvalidArgument.Errorf("the arguments must be an object")
@@ -128,7 +130,7 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 			return a, codec.InvalidArgument.Errorf("unknown parameter %.64q; %s takes [%s]", name, a.name, strings.Join(names, ", "))
 		}
 	}
-	c.args.relax(a.params)
+	c.args.coerce(a.params)
 	return a, nil
 }
 
@@ -147,7 +149,7 @@ func (c *call) identify(meta sdk.Meta) (err error) {
 // session returns the name of a conversation's session.
 func (s *server) session(from harness.Conversation) string {
 	if from.ID == "" {
-		return cmp.Or(s.Client.Session, s.fresh)
+		return cmp.Or(s.Client.Session, s.defaultSession)
 	}
 	return from.Session(s.Harness, s.Client.Session)
 }
@@ -174,7 +176,7 @@ func (c *call) perform(ctx context.Context, t tool) error {
 	if err != nil {
 		return err
 	}
-	if err := c.place(a); err != nil {
+	if err := c.resolveWorkingDir(a); err != nil {
 		return err
 	}
 	run, err := a.bind(marshal.JSON.Encode(c.args))
@@ -183,14 +185,14 @@ func (c *call) perform(ctx context.Context, t tool) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	c.clock = startClock(c.MaxWait+overrun, func() { cancel(errOverdue) })
+	c.clock = startClock(c.MaxWait+overrun, func() { cancel(errTimedOut) })
 	defer c.clock.stop()
 	if c.sidecar, err = c.connect(ctx, c.from); err == nil {
 		defer c.sidecar.Close()
 		err = run(ctx, c)
 	}
-	if err != nil && errors.Is(context.Cause(ctx), errOverdue) {
-		return c.overdue()
+	if err != nil && errors.Is(context.Cause(ctx), errTimedOut) {
+		return c.timeoutError()
 	}
 	return err
 }
@@ -200,23 +202,23 @@ func (c *call) hooksDeliver(deliveryID string) bool {
 	return c.Harness != nil && deliveryID != "" && hook.IsDelivering(c.Client.Home, c.session(c.from), deliveryID)
 }
 
-// ridePatience bounds the look for results that can ride on a reply.
-const ridePatience = 2 * time.Second
+// piggybackTimeout bounds the check for results that can be added to a reply.
+const piggybackTimeout = 2 * time.Second
 
-// dropsContent reports whether the client shows a model no content block, not even
-// an image, of a reply that has structured content.
+// dropsContent reports whether the client hides a reply's content blocks from the
+// model, images included, when the reply has structured content.
 func (c *call) dropsContent() bool {
 	return c.Harness.DropsContent() || harness.OfClient(clientName(c.request)).DropsContent()
 }
 
-// answer sends a reply, and returns nil once the client has received it. Without
-// an adapter, whatever else is ready rides on it.
+// answer sends a reply, and returns nil once the client has received it. Without an
+// adapter to deliver them, any other results that are ready are added to the reply.
 func (c *call) answer(ctx context.Context, r reply) error {
-	c.noteSandbox(r.body)
+	c.recordSandbox(r.body)
 	send := sync.OnceValue(func() error {
 		result, offers := r.result(c.Config)
 		if len(result.Content) > 1 && c.dropsContent() {
-			result.StructuredContent = nil // the text blocks say the same
+			result.StructuredContent = nil // the text blocks hold the same data
 		}
 		c.results <- result
 		if !offers {
@@ -225,11 +227,11 @@ func (c *call) answer(ctx context.Context, r reply) error {
 		return c.received()
 	})
 	if _, isBatch := r.body.(*codec.Batch); c.Harness == nil && !isBatch {
-		ctx, cancel := context.WithTimeout(ctx, ridePatience)
+		ctx, cancel := context.WithTimeout(ctx, piggybackTimeout)
 		defer cancel()
 		// If this fails, the results stay for a later reply.
 		_, _ = client.Consume(ctx, c.sidecar, codec.OpInbox, codec.InboxParams{MaxChars: c.MaxChars / 2}, func(batch *codec.Batch) error {
-			r.rider = batch.Message
+			r.piggyback = batch.Message
 			return send()
 		})
 	}

@@ -11,21 +11,22 @@ import (
 )
 
 const (
-	leastChars = 160 // that a text is cut to
-	noteChars  = 300 // kept free for the note
+	minTextChars = 160 // no text is cut shorter than this
+	noteChars    = 300 // kept free for the note
 )
 
-// fit cuts a reply's longest texts alike, and if that is not enough, its list. It
-// never drops a result, which no other call would bring. The note says what was cut.
+// fit makes a reply fit in MaxChars. It cuts the longest texts to one length, and if
+// that is not enough, shortens the list in the reply. It never drops a result, since no
+// later call would bring it. The note says what was cut.
 func fit(fields map[string]any, cfg Config) (fitted map[string]any, note string) {
 	size := func(limit int) int { return len(marshal.JSON.Encode(shorten(fields, limit))) }
 	room := cfg.MaxChars - noteChars
 	limit := math.MaxInt
 	if size(limit) > room {
-		if size(leastChars) > room {
-			note = cutList(fields, cfg, func() bool { return size(leastChars) <= room })
+		if size(minTextChars) > room {
+			note = cutList(fields, cfg, func() bool { return size(minTextChars) <= room })
 		}
-		limit = leastChars + sort.Search(room, func(n int) bool { return size(leastChars+n+1) > room })
+		limit = minTextChars + sort.Search(room, func(n int) bool { return size(minTextChars+n+1) > room })
 		if size(limit) < size(math.MaxInt) {
 			note += fmt.Sprintf(" Long texts are cut; %sread gives a job's whole text at %sID%s.", cfg.ToolPrefix, notice.Scheme, notice.TextSuffix)
 		}
@@ -33,6 +34,8 @@ func fit(fields map[string]any, cfg Config) (fitted map[string]any, note string)
 	return shorten(fields, limit).(map[string]any), note
 }
 
+// cutList drops entries from the end of the list in a reply until fits is true, and
+// says so.
 func cutList(fields map[string]any, cfg Config, fits func() bool) (note string) {
 	for _, name := range []string{"jobs", "daemons", "peers"} {
 		list, _ := fields[name].([]any)
@@ -72,9 +75,9 @@ func shorten(value any, limit int) any {
 		_, isResult := value["result"].(string)
 		for name, field := range value {
 			switch {
-			case name == "data": // a job's own JSON is exact, or left to its pointer
+			case name == "data": // a job's structured output is never cut
 				fields[name] = field
-			case name != "output_tail" || !isResult: // a result ends with its tail
+			case name != "output_tail" || !isResult: // a result's text already ends with its output_tail, so that is dropped
 				fields[name] = shorten(field, limit)
 			}
 		}

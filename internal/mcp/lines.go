@@ -15,8 +15,8 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// LineTransport serves one JSON-RPC message a line. It answers a line that is
-// none with an error, where the SDK's own transport would end the session.
+// LineTransport carries one JSON-RPC message on each line. It answers an invalid line
+// with an error, where the SDK's own transport would end the session.
 func LineTransport(in io.ReadCloser, out io.Writer) sdk.Transport {
 	l := &lines{Closer: in, in: bufio.NewReader(in), out: out}
 	return &sdk.IOTransport{Reader: l, Writer: unclosed{l}, MaxLineLength: -1}
@@ -24,13 +24,14 @@ func LineTransport(in io.ReadCloser, out io.Writer) sdk.Transport {
 
 const maxLineBytes = sdk.DefaultMaxLineLength
 
-// lines passes the good lines on to the SDK.
+// lines is a reader that passes only valid lines on to the SDK, and a writer for its
+// replies.
 type lines struct {
 	io.Closer
 	in     *bufio.Reader
 	unread []byte
 
-	writing sync.Mutex // keeps an error from the middle of a reply
+	writing sync.Mutex // keeps an error from being written in the middle of a reply
 	out     io.Writer
 }
 
@@ -64,7 +65,8 @@ func (l *lines) Read(buffer []byte) (int, error) {
 	return n, nil
 }
 
-// next returns a line. Of one that is too long, it keeps little more than the limit.
+// next returns the next line. If that is too long, it returns little more than the
+// limit and discards the rest.
 func (l *lines) next() (line []byte, err error) {
 	for {
 		piece, err := l.in.ReadSlice('\n')
@@ -88,14 +90,14 @@ func checkLine(line []byte) *jsonrpc.Error {
 	if json.Unmarshal(line, &batch) != nil || len(batch) == 0 {
 		batch = []json.RawMessage{line}
 	}
-	ids := map[jsonrpc.ID]bool{}
+	seen := map[jsonrpc.ID]bool{}
 	for _, raw := range batch {
 		message, err := jsonrpc.DecodeMessage(raw)
 		if request, isRequest := message.(*jsonrpc.Request); isRequest {
-			if ids[request.ID] {
+			if seen[request.ID] {
 				err = errors.New("its batch has the same id twice")
 			}
-			ids[request.ID] = true
+			seen[request.ID] = true
 		}
 		if err != nil {
 			return &jsonrpc.Error{Code: jsonrpc.CodeInvalidRequest, Message: fmt.Sprintf("the line is not a JSON-RPC message: %.200v", err)}
@@ -107,7 +109,7 @@ func checkLine(line []byte) *jsonrpc.Error {
 // refuse answers a bad line, with its id if it has one.
 func (l *lines) refuse(line []byte, failure *jsonrpc.Error) error {
 	var request struct{ ID json.RawMessage }
-	_ = json.Unmarshal(line, &request) // else the id is null
+	_ = json.Unmarshal(line, &request) // without an id, the reply has null
 	_, err := l.Write(append(marshal.JSON.Encode(map[string]any{"jsonrpc": "2.0", "id": request.ID, "error": failure}), '\n'))
 	return err
 }

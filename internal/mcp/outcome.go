@@ -13,14 +13,14 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// crossing is how long after a reply a cancellation may still come. A client that
-// cancels while the reply is on its way throws that reply away.
-const crossing = 100 * time.Millisecond
+// cancelWindow is how long after a reply a cancellation may still arrive. A client that
+// cancels a call while its reply is on the way throws that reply away.
+const cancelWindow = 100 * time.Millisecond
 
 var errNotReceived = errors.New("the client did not receive the reply")
 
-// outcomes is a transport that finds out whether the client got the reply to each
-// tool call, of which the SDK tells a handler nothing.
+// outcomes wraps a transport, to find out whether the client got the reply to each tool
+// call. The SDK does not tell a handler that.
 type outcomes struct {
 	transport sdk.Transport
 	sdk.Connection
@@ -67,7 +67,7 @@ func (t *outcomes) Read(ctx context.Context) (jsonrpc.Message, error) {
 		id, _ := jsonrpc.MakeID(params.RequestID)
 		t.decide(t.open[id], false)
 	case "tools/call":
-		// A client that goes on has not cancelled what it was answered before.
+		// A client that makes a new call has not cancelled those that were already answered.
 		for _, earlier := range t.open {
 			if earlier.written {
 				t.decide(earlier, true)
@@ -98,7 +98,7 @@ func (t *outcomes) Write(ctx context.Context, message jsonrpc.Message) error {
 		t.decide(o, false)
 	} else if o != nil {
 		o.written = true
-		time.AfterFunc(crossing, func() {
+		time.AfterFunc(cancelWindow, func() {
 			t.mu.Lock()
 			defer t.mu.Unlock()
 			t.decide(o, true)
@@ -107,7 +107,7 @@ func (t *outcomes) Write(ctx context.Context, message jsonrpc.Message) error {
 	return err
 }
 
-// decide settles an outcome, unless it already is.
+// decide records an outcome, unless it is already known. The caller holds mu.
 func (t *outcomes) decide(o *outcome, received bool) {
 	if o != nil && t.open[o.id] == o {
 		delete(t.open, o.id)
@@ -117,7 +117,7 @@ func (t *outcomes) decide(o *outcome, received bool) {
 	}
 }
 
-// end settles every outcome, once nothing more is read or written.
+// end decides every open outcome, once nothing more is read or written.
 func (t *outcomes) end() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -132,7 +132,7 @@ func (t *outcomes) of(call *sdk.RequestExtra) (await func() error) {
 	o := t.byCall[call]
 	t.mu.Unlock()
 	return func() error {
-		if o != nil { // else it was cancelled before its handler began
+		if o != nil { // nil means that it was cancelled before its handler began
 			<-o.known
 			if o.received {
 				return nil

@@ -29,7 +29,8 @@ func (s *server) cutPage(tool string, content *string, next *int64, size int64) 
 	for need := len(marshal.JSON.Encode(*content)); need > room; need = len(marshal.JSON.Encode(string(page))) {
 		page = page[:screen.WholeRunes(page[:min(len(page)-1, len(page)*room/need)])]
 	}
-	*content, *next = string(page), *next-int64(len(*content)-len(page))
+	*next -= int64(len(*content) - len(page))
+	*content = string(page)
 	if *next >= size {
 		return ""
 	}
@@ -62,12 +63,12 @@ func read(ctx context.Context, c *call, params codec.ReadParams) error {
 	return c.answer(ctx, reply{body: page, note: c.cutPage("read", &page.Content, &page.NextOffset, page.Size)})
 }
 
-func (s *server) addResources(protocol *sdk.Server) {
-	protocol.AddResource(&sdk.Resource{Name: "agents", URI: notice.HistoryScheme, Description: "This conversation's agents"}, s.readResource)
-	protocol.AddResourceTemplate(&sdk.ResourceTemplate{
+func (s *server) addResources(mcpServer *sdk.Server) {
+	mcpServer.AddResource(&sdk.Resource{Name: "agents", URI: notice.HistoryScheme, Description: "This conversation's agents"}, s.readResource)
+	mcpServer.AddResourceTemplate(&sdk.ResourceTemplate{
 		Name: "result", URITemplate: notice.Scheme + "{+id}", Description: "A job's structured output, else its text; add ?q=.a.b for one field",
 	}, s.readResource)
-	protocol.AddResourceTemplate(&sdk.ResourceTemplate{
+	mcpServer.AddResourceTemplate(&sdk.ResourceTemplate{
 		Name: "history", URITemplate: notice.HistoryScheme + "{+id}", Description: "An agent's transcript",
 	}, s.readResource)
 }

@@ -22,8 +22,9 @@ type question struct {
 
 func (q *question) Error() string { return "the client must answer " + q.id }
 
-// result puts the question to the client. One that retries the call brings only
-// its latest answer, so the roots that it gave earlier travel as the request's state.
+// result returns the tool result that puts the question to the client. A client that
+// retries the call sends only its latest answer, so the roots that it gave earlier are
+// carried in the request's state.
 func (q *question) result(answers sdk.InputResponseMap) *sdk.CallToolResult {
 	result := &sdk.CallToolResult{InputRequests: sdk.InputRequestMap{q.id: q.request}}
 	if roots, answered := answers[rootsInput]; answered {
@@ -42,8 +43,8 @@ func answersIn(request *sdk.CallToolRequest) sdk.InputResponseMap {
 	return answers
 }
 
-// retriesItself reports whether the client takes a question as a call's result,
-// and then calls again. An older one is sent a request.
+// retriesItself reports whether the client accepts a question as a call's result, and
+// then calls again with the answer. An older client must be sent a separate request.
 func retriesItself(request *sdk.CallToolRequest) bool {
 	return request.ProtocolVersion() >= "2026-07-28"
 }
@@ -54,13 +55,13 @@ func askDirectly(ctx context.Context, session *sdk.ServerSession, questions sdk.
 	for id, request := range questions {
 		switch request := request.(type) {
 		case *sdk.ListRootsParams:
-			ctx, cancel := context.WithTimeout(ctx, rootsPatience)
+			ctx, cancel := context.WithTimeout(ctx, rootsTimeout)
 			answers[id], _ = session.ListRoots(ctx, request) // without roots, jobs run in the server's directory
 			cancel()
 		case *sdk.ElicitParams:
 			answer, err := session.Elicit(ctx, request)
 			if err != nil {
-				return unaskable(request.Message, err)
+				return cannotAsk(request.Message, err)
 			}
 			answers[id] = answer
 		}
@@ -68,7 +69,7 @@ func askDirectly(ctx context.Context, session *sdk.ServerSession, questions sdk.
 	return nil
 }
 
-func unaskable(message string, cause any) error {
+func cannotAsk(message string, cause any) error {
 	return codec.PermissionDenied.Errorf("the user must approve this, but could not be asked (%v): %.2000s", cause, message)
 }
 
@@ -78,7 +79,7 @@ func (c *call) confirm(message string) error {
 	answer, answered := c.answers[id]
 	if !answered {
 		if codec.OrZero(c.request.ClientCapabilities()).Elicitation == nil {
-			return unaskable(message, "the client has no way to ask")
+			return cannotAsk(message, "the client has no way to ask")
 		}
 		noFields := map[string]any{"type": "object", "properties": map[string]any{}}
 		return &question{id: id, request: &sdk.ElicitParams{Mode: "form", Message: message, RequestedSchema: noFields}}

@@ -18,10 +18,10 @@ import (
 const (
 	noteField    = "note"
 	noticeField  = "notice"
-	messageField = "message" // a batch's results over again
+	messageField = "message" // it repeats a batch's results
 )
 
-// maxImageBytes bounds the images that come unasked with a reply.
+// maxImageBytes bounds the images that are attached to a reply without being asked for.
 const maxImageBytes = 3 << 20
 
 // reply is what a tool answers.
@@ -29,8 +29,9 @@ type reply struct {
 	body   any
 	note   string
 	images []codec.Image
-	rider  *codec.AsyncResult
-	// withheld leaves out the batch in body, which the model gets another way.
+	// piggyback is other results, which were ready when the reply was sent.
+	piggyback *codec.AsyncResult
+	// withheld leaves out the batch in body, because a hook is delivering it.
 	withheld bool
 }
 
@@ -58,17 +59,18 @@ func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
 	}
 
 	result = &sdk.CallToolResult{StructuredContent: fields, Content: []sdk.Content{&sdk.TextContent{Text: string(marshal.JSON.Encode(fields))}}}
-	if r.rider != nil { // in both, since clients show a model one or the other
-		fields[noticeField] = r.rider.Content.Text
-		result.Content = append(result.Content, &sdk.TextContent{Text: r.rider.Content.Text})
+	if r.piggyback != nil { // in both forms, since a client shows the model only one
+		fields[noticeField] = r.piggyback.Content.Text
+		result.Content = append(result.Content, &sdk.TextContent{Text: r.piggyback.Content.Text})
 	}
 	for _, image := range r.images {
 		result.Content = append(result.Content, &sdk.ImageContent{Data: image.Data, MIMEType: image.MIMEType})
 	}
-	return result, r.rider != nil || fields["delivery_id"] != nil
+	return result, r.piggyback != nil || fields["delivery_id"] != nil
 }
 
-// detach takes images out of the results, and leaves large data to its pointer.
+// detach moves the images in the reply's results to r.images, and replaces large
+// structured output with its pointer.
 func (r *reply) detach(cfg Config) {
 	room := maxImageBytes
 	show := func(images []codec.Image) {
@@ -87,12 +89,14 @@ func (r *reply) detach(cfg Config) {
 		for _, result := range results {
 			show(result.Images)
 			if s := result.Structured; s != nil && len(s.Data) > cfg.MaxChars/2/len(results) {
-				s.Data, s.Size, s.DataURI = "", len(s.Data), notice.Scheme+result.JobID
+				s.Size = len(s.Data)
+				s.Data = ""
+				s.DataURI = notice.Scheme + result.JobID
 				r.note += fmt.Sprintf(" %sread gives the data at %s, and one field with ?q=.field.", cfg.ToolPrefix, s.DataURI)
 			}
 		}
 	}
-	if r.rider != nil {
-		show(r.rider.Content.Images)
+	if r.piggyback != nil {
+		show(r.piggyback.Content.Images)
 	}
 }

@@ -20,12 +20,12 @@ import (
 
 const rootsInput = "roots"
 
-// rootsPatience is how long a client has to list its roots.
-const rootsPatience = 5 * time.Second
+// rootsTimeout is how long a client has to list its roots.
+const rootsTimeout = 5 * time.Second
 
-// place starts a local job's working_dir from the project's directory. A server's
-// own is often somewhere else.
-func (c *call) place(a action) error {
+// resolveWorkingDir makes a local job's working_dir relative to the project's
+// directory. The server's own directory is often somewhere else.
+func (c *call) resolveWorkingDir(a action) error {
 	const param = "working_dir"
 	if !slices.ContainsFunc(a.params, func(p protocol.Param) bool { return p.Name == param }) {
 		return nil
@@ -58,7 +58,7 @@ func (c *call) project() (string, error) {
 		return c.from.Dir, nil
 	}
 	if answer, answered := c.answers[rootsInput]; answered {
-		c.roots.noteAnswer()
+		c.roots.recordAnswer()
 		roots, _ := answer.(*sdk.ListRootsResult)
 		return firstDirectory(codec.OrZero(roots).Roots), nil
 	}
@@ -68,7 +68,7 @@ func (c *call) project() (string, error) {
 	return "", &question{id: rootsInput, request: &sdk.ListRootsParams{}}
 }
 
-// firstDirectory returns the first `file:` root, if that is a directory.
+// when it was first askedDirectory returns the first `file:` root, if that is a directory.
 func firstDirectory(roots []*sdk.Root) string {
 	for _, root := range roots {
 		if uri, err := url.Parse(codec.OrZero(root).URI); err == nil && uri.Scheme == "file" {
@@ -81,30 +81,31 @@ func firstDirectory(roots []*sdk.Root) string {
 	return ""
 }
 
-// rootsRecord notices a client that never lists its roots. One that retries calls
-// by itself gives up the call when it fails at that, and tells the server nothing.
-type rootsRecord struct {
+// rootsState remembers whether the client lists its roots when asked. A client that
+// retries calls by itself abandons the call if it cannot, and tells the server nothing.
+// So one that did not answer the first time is not asked again.
+type rootsState struct {
 	mu       sync.Mutex
 	answered bool
-	asked    time.Time // first
+	asked    time.Time // when it was first asked
 }
 
-func (r *rootsRecord) noteAnswer() {
+func (r *rootsState) recordAnswer() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.answered = true
 }
 
-// mayAsk reports whether to ask for the roots. It waits for the answer to the
-// first question, which a call that runs beside this one may be about to bring.
-func (r *rootsRecord) mayAsk() bool {
+// mayAsk reports whether to ask for the roots. If a concurrent call has just asked for
+// the first time, it waits to see whether that is answered.
+func (r *rootsState) mayAsk() bool {
 	for {
 		r.mu.Lock()
 		asks := r.answered || r.asked.IsZero()
 		if r.asked.IsZero() {
 			r.asked = time.Now()
 		}
-		overdue := time.Since(r.asked) > rootsPatience
+		overdue := time.Since(r.asked) > rootsTimeout
 		r.mu.Unlock()
 		if asks || overdue {
 			return asks

@@ -17,7 +17,8 @@ import (
 func (t tool) inputSchema() *jsonschema.Schema {
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	add := func(name string, property *jsonschema.Schema, required bool) {
-		s.Properties[name], s.PropertyOrder = property, append(s.PropertyOrder, name)
+		s.Properties[name] = property
+		s.PropertyOrder = append(s.PropertyOrder, name)
 		if required {
 			s.Required = append(s.Required, name)
 		}
@@ -43,14 +44,15 @@ func (t tool) inputSchema() *jsonschema.Schema {
 }
 
 func paramSchema(p protocol.Param) *jsonschema.Schema {
-	// Those words of a help text are about flags.
+	// Drop the words of a help text that are about flags.
 	help := strings.NewReplacer(" (repeatable)", "", ", as NAME=value", "").Replace(p.Help)
 	s := &jsonschema.Schema{Description: help, Enum: values(p.OneOf)}
 	kind := p.Type.Kind()
 	if kind == reflect.Pointer {
 		kind = p.Type.Elem().Kind()
 	}
-	switch text := (&jsonschema.Schema{Type: "string"}); {
+	text := &jsonschema.Schema{Type: "string"}
+	switch {
 	case p.Type == reflect.TypeFor[codec.RawJSON]():
 		s.Type = "object"
 	case kind == reflect.Map:

@@ -19,36 +19,36 @@ const unverified = " `completed` means that the process ended well, not that its
 
 func (s *server) tools() []tool {
 	var (
-		looks   = sdk.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true, OpenWorldHint: new(false)}
-		takes   = sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)}
-		stops   = sdk.ToolAnnotations{DestructiveHint: new(true), IdempotentHint: true, OpenWorldHint: new(false)}
-		steers  = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
-		runs    = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(true)}
-		noPolls = " Not for polling: results come by themselves."
+		readOnly = sdk.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true, OpenWorldHint: new(false)}
+		consumes = sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)}
+		stops    = sdk.ToolAnnotations{DestructiveHint: new(true), IdempotentHint: true, OpenWorldHint: new(false)}
+		changes  = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(false)}
+		runs     = sdk.ToolAnnotations{DestructiveHint: new(true), OpenWorldHint: new(true)}
+		noPolls  = " Not for polling: results come by themselves."
 	)
 	return []tool{
 		newTool("job_start", runs, "Run a shell command as a job. Set background for anything that may take over 30 s, then go on working. "+
-			"Do not poll or sleep for the result. "+s.arrival()+unverified, newAction(codec.OpStart, startJob)),
-		newTool("job_list", looks, codec.OpList.Summary+"."+noPolls, plain(codec.OpList)),
-		newTool("job_get", looks, "Show one job or daemon."+noPolls, plain(codec.OpGet)),
-		newTool("job_output", looks, "Read a job's output so far. Pass next_offset back as offset to go on."+noPolls, newAction(codec.OpOutput, output)),
-		newTool("job_wait", takes, codec.OpWait.Summary+". Only for when you cannot go on without it."+unverified, waiting(codec.OpWait, consume)),
+			"Do not poll or sleep for the result. "+s.howResultsArrive()+unverified, newAction(codec.OpStart, startJob)),
+		newTool("job_list", readOnly, codec.OpList.Summary+"."+noPolls, plain(codec.OpList)),
+		newTool("job_get", readOnly, "Show one job or daemon."+noPolls, plain(codec.OpGet)),
+		newTool("job_output", readOnly, "Read a job's output so far. Pass next_offset back as offset to go on."+noPolls, newAction(codec.OpOutput, output)),
+		newTool("job_wait", consumes, codec.OpWait.Summary+". Only for when you cannot go on without it."+unverified, waiting(codec.OpWait, consume)),
 		newTool("job_stop", stops, codec.OpStop.Summary+".", plain(codec.OpStop)),
 		newTool("job_input", runs, "Send text, keys, a signal or the end of input to a daemon, or a job started with stdin or pty.", newAction(codec.OpInput, sendInput)),
 		newTool("daemon_start", runs, "Start a server or watcher that is meant to keep running. "+
 			"If it is not ready within 2 s, you are told when it is, and also if it exits: do not poll.", newAction(codec.OpDaemonStart, startDaemon)),
-		newTool("daemon_list", looks, codec.OpDaemonList.Summary+".", plain(codec.OpDaemonList)),
-		newTool("daemon_status", looks, codec.OpDaemonStatus.Summary+"."+noPolls, plain(codec.OpDaemonStatus)),
-		newTool("daemon_wait", looks, codec.OpDaemonWait.Summary+", such as a watcher's next build.", waiting(codec.OpDaemonWait, ask)),
+		newTool("daemon_list", readOnly, codec.OpDaemonList.Summary+".", plain(codec.OpDaemonList)),
+		newTool("daemon_status", readOnly, codec.OpDaemonStatus.Summary+"."+noPolls, plain(codec.OpDaemonStatus)),
+		newTool("daemon_wait", readOnly, codec.OpDaemonWait.Summary+", such as a watcher's next build.", waiting(codec.OpDaemonWait, ask)),
 		newTool("daemon_stop", stops, codec.OpDaemonStop.Summary+".", plain(codec.OpDaemonStop)),
 		newTool("daemon_restart", runs, codec.OpDaemonRestart.Summary+".", newAction(codec.OpDaemonRestart, restartDaemon)),
-		newTool("inbox", takes, "Take the results and messages that are ready; with wait_ms, wait for some."+noPolls,
+		newTool("inbox", consumes, "Take the results and messages that are ready; with wait_ms, wait for some."+noPolls,
 			newAction(codec.OpInbox, inbox).without("epoch", "max_chars")),
-		newTool("hub", steers, "Coordinate jobs and subagents."+unverified,
+		newTool("hub", changes, "Coordinate jobs and subagents."+unverified,
 			consuming(codec.OpHubJobs), waiting(codec.OpHubWait, consume), consuming(codec.OpHubCancel), waiting(codec.OpHubSend, consume), plain(codec.OpHubPeers), plain(codec.OpYield)),
-		newTool("adopt", steers, "Bring a running job or dead letter of an earlier conversation into this one, when the user asks.",
+		newTool("adopt", changes, "Bring a running job or dead letter of an earlier conversation into this one, when the user asks.",
 			plain(codec.OpAdopt).without("from")), // only an operator takes from another session
-		newTool("read", looks, "Read what a pointer in a job's result refers to, such as agent://ID.",
+		newTool("read", readOnly, "Read what a pointer in a job's result refers to, such as agent://ID.",
 			newAction(codec.OpRead, read).with(protocol.ParamsOf(&codec.OutputParams{}), "offset")),
 	}
 }
@@ -127,7 +127,8 @@ func (a action) without(names ...string) action {
 	return a
 }
 
-// with offers a parameter that the command line has no use for, as others describe it.
+// with adds a parameter that has no help of its own, and takes its description from
+// others.
 func (a action) with(others []protocol.Param, name string) action {
 	a.params = append(a.params, others[slices.IndexFunc(others, func(p protocol.Param) bool { return p.Name == name })])
 	return a

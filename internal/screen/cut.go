@@ -35,7 +35,8 @@ func TailBytes(text string, n int) string {
 	return strings.Clone(text[at:])
 }
 
-// WholeRunes returns how much of p is left without a character that its end cuts.
+// WholeRunes returns the length of p without the incomplete UTF-8 character at its end,
+// if any.
 func WholeRunes(p []byte) int {
 	for at := len(p) - 1; at >= max(0, len(p)-utf8.UTFMax+1); at-- {
 		if utf8.RuneStart(p[at]) {

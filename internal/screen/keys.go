@@ -29,7 +29,8 @@ func keyWithoutAlt(name string) (sequence string, known bool) {
 	if !ok {
 		rest, ok = strings.CutPrefix(name, "^")
 	}
-	if rest = strings.ToUpper(rest); ok && len(rest) == 1 && '@' <= rest[0] && rest[0] <= '_' {
+	rest = strings.ToUpper(rest)
+	if ok && len(rest) == 1 && '@' <= rest[0] && rest[0] <= '_' {
 		return string(rune(rest[0] - '@')), true
 	}
 	wanted := strings.NewReplacer("-", "", "_", "", "+", "").Replace(strings.ToLower(name))

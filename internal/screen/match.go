@@ -5,8 +5,8 @@ import (
 	"regexp"
 )
 
-// longestLine is how much of a line a Matcher keeps between pieces.
-const longestLine = 64 << 10
+// maxLineBytes is how much of a line a Matcher keeps between pieces.
+const maxLineBytes = 64 << 10
 
 // Matcher looks for a pattern in the visible text of each line of a stream. The
 // last line counts before it is whole, since a prompt never is.
@@ -26,7 +26,7 @@ func (m *Matcher) Find(piece []byte) (text string, read int, found bool) {
 		line, whole := bytes.CutSuffix(line, []byte("\n"))
 		m.partial = nil
 		if !whole {
-			m.partial = bytes.Clone(line[max(0, len(line)-longestLine):])
+			m.partial = bytes.Clone(line[max(0, len(line)-maxLineBytes):])
 		}
 		if !plain(line) {
 			line = []byte(Render(line))

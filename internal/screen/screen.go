@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// reach is how many rows a program can go back to redraw.
-	reach = 100
-	// width is how far the cursor can be moved past a row's end.
-	width = 256
+	// redrawRows is how many rows a program can go back to redraw.
+	redrawRows = 100
+	// maxColumn is how far the cursor can be moved past a row's end.
+	maxColumn = 256
 	// maxRow is how many characters of one line can still be redrawn.
 	maxRow = 16 << 10
 	// extraPadding is how many spaces even the shortest log may get from moving
@@ -35,7 +35,7 @@ func Render(output []byte) string {
 		if output[0] == Escape {
 			seq, size := ReadSequence(output)
 			if seq.CSI {
-				l.command(seq.Final, seq.Param(0, width))
+				l.command(seq.Final, seq.Param(0, maxColumn))
 			}
 			output = output[size:]
 			continue
@@ -70,7 +70,7 @@ func Visible(r rune) bool { return r == '\t' || !unicode.IsControl(r) && r != 0x
 
 // log is the text so far, with a cursor in its last rows.
 type log struct {
-	done     strings.Builder // what is out of reach
+	done     strings.Builder // the text that can no longer be redrawn
 	rows     [][]rune
 	row, col int
 	padding  int // how many more spaces may be put in front of the cursor
@@ -117,7 +117,7 @@ func (l *log) newline() {
 		return
 	}
 	var empty []rune
-	if len(l.rows) >= reach {
+	if len(l.rows) >= redrawRows {
 		empty = l.rows[0][:0]
 		l.commitTopRow()
 	}
@@ -125,7 +125,7 @@ func (l *log) newline() {
 }
 
 func (l *log) commit(row []rune) {
-	l.done.Grow(len(row) + 1) // which doubles the buffer, where appending would copy it far more often
+	l.done.Grow(len(row) + 1) // Grow doubles the buffer; appending alone would copy it far more often
 	for _, r := range row {
 		l.done.WriteRune(r)
 	}
@@ -138,7 +138,7 @@ func (l *log) commitTopRow() {
 	l.row--
 }
 
-// commitThroughCursorRow puts the cursor's row out of reach without ending its line.
+// commitThroughCursorRow moves the cursor's row to the finished text, without ending its line.
 func (l *log) commitThroughCursorRow() {
 	for l.row > 0 {
 		l.commitTopRow()
@@ -170,7 +170,7 @@ func (l *log) command(final byte, n int) {
 	case 'B', 'E':
 		l.row = min(len(l.rows)-1, l.row+steps)
 	case 'C':
-		l.col = max(l.col, min(l.col+steps, width))
+		l.col = max(l.col, min(l.col+steps, maxColumn))
 	case 'D':
 		l.col = max(0, l.col-steps)
 	case 'G':
@@ -190,5 +190,5 @@ func (l *log) command(final byte, n int) {
 	if final == 'E' || final == 'F' {
 		l.col = 0
 	}
-	l.col = min(l.col, max(len(l.rows[l.row]), width))
+	l.col = min(l.col, max(len(l.rows[l.row]), maxColumn))
 }

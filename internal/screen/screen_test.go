@@ -40,7 +40,7 @@ func FuzzRender(f *testing.F) {
 		text := Render(output)
 		var parsed string
 		err := xml.Unmarshal([]byte("<a>"+strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace(text)+"</a>"), &parsed)
-		if err != nil || parsed != text || Render([]byte(text)) != text || len(text) > width*len(output) {
+		if err != nil || parsed != text || Render([]byte(text)) != text || len(text) > maxColumn*len(output) {
 			t.Fatalf("%q shows as %q (%v)", output, text, err)
 		}
 	})

@@ -33,7 +33,8 @@ func isPlaceholder(path string) bool {
 	return err == nil && (isForeignPlaceholder(info) || isHeld(info))
 }
 
-// isForeignPlaceholder recognizes one as bubblewrap makes it, whatever the umask.
+// isForeignPlaceholder recognizes a placeholder that bubblewrap made, whatever the
+// umask.
 func isForeignPlaceholder(info fs.FileInfo) bool {
 	return info.Mode()&^placeholderMode == 0 && info.Size() == 0
 }
@@ -44,19 +45,19 @@ func isHeld(info fs.FileInfo) bool {
 
 // placeholders are those of one job. Each is open, with a shared lock.
 type placeholders struct {
-	// turn is locked while any job makes or removes some.
-	turn  string
-	files []*os.File
+	// lockPath is locked while any job makes or removes placeholders.
+	lockPath string
+	files    []*os.File
 }
 
 // holdPlaceholders makes or shares one for each protected file that does not exist.
 func holdPlaceholders(p Policy) (*placeholders, error) {
-	held := &placeholders{turn: filepath.Join(p.Home, "placeholders.lock")}
-	turn, err := service.Lock(context.Background(), held.turn)
+	held := &placeholders{lockPath: filepath.Join(p.Home, "placeholders.lock")}
+	lock, err := service.Lock(context.Background(), held.lockPath)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = turn.Close() }()
+	defer func() { _ = lock.Close() }()
 	for _, dir := range p.AbsentDirs { // these stay, since an empty directory does no harm
 		if err := makeDir(dir); err != nil {
 			return nil, err
@@ -70,7 +71,8 @@ func holdPlaceholders(p Policy) (*placeholders, error) {
 	return held, nil
 }
 
-// makeDir follows no link, which a sandboxed command could have put on the way.
+// makeDir creates a directory. It refuses a path with a link in it, which a sandboxed
+// command could have put there.
 func makeDir(dir string) error {
 	if resolve(dir) != dir {
 		return fmt.Errorf("%s has become a link", dir)
@@ -104,11 +106,11 @@ func (h *placeholders) add(path string) error {
 // release removes those that no other job holds and no sandbox has mounted.
 // What is left is removed after a later job.
 func (h *placeholders) release() {
-	turn, err := service.Lock(context.Background(), h.turn)
+	lock, err := service.Lock(context.Background(), h.lockPath)
 	if err != nil {
 		return
 	}
-	defer func() { _ = turn.Close() }()
+	defer func() { _ = lock.Close() }()
 	var unheld []string
 	for _, file := range h.files {
 		if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
@@ -117,8 +119,8 @@ func (h *placeholders) release() {
 		_ = file.Close()
 	}
 	// This job's own sandbox may need a moment to be gone.
-	const patience = 500 * time.Millisecond
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	const timeout = 500 * time.Millisecond
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	_ = proc.Until(ctx, func() bool {
 		mounted := mountedAnywhere()

@@ -30,9 +30,9 @@ func Confine(policy Policy, view View, wrapper []string) (*Confinement, error) {
 	if err := policy.findPrograms(); err != nil {
 		return nil, err
 	}
-	const longestArgument = 128<<10 - 1 // that Linux passes to a program
+	const maxArgBytes = 128<<10 - 1 // that Linux passes to a program
 	encoded := marshal.JSON.Encode(policy)
-	if len(encoded) > longestArgument {
+	if len(encoded) > maxArgBytes {
 		return nil, fmt.Errorf("it protects too many paths (%d)", len(policy.DenyRead)+len(policy.DenyWrite))
 	}
 	return &Confinement{Prefix: append(slices.Clone(wrapper), string(encoded)), Env: view.environment()}, nil
@@ -80,9 +80,9 @@ func unnamedFile(dir string, content []byte) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	removed := os.Remove(file.Name())
-	_, written := file.Write(content)
-	if err := errors.Join(removed, written); err != nil {
+	removeErr := os.Remove(file.Name())
+	_, writeErr := file.Write(content)
+	if err := errors.Join(removeErr, writeErr); err != nil {
 		_ = file.Close()
 		return nil, err
 	}

@@ -25,7 +25,7 @@ const (
 )
 
 // budget stops a validator that runs away. The validator cannot be cancelled, so
-// the budget is checked from inside it, and panics with a stopped.
+// the budget is checked from inside it, and panics with a value of type stopped.
 type budget struct {
 	allowed   time.Duration
 	deadline  time.Time
@@ -65,7 +65,7 @@ func (b *budget) check() {
 	}
 }
 
-// memoryInUse is that of the whole process, as Go keeps no finer account.
+// memoryInUse measures the whole process, since Go has no finer measure.
 func memoryInUse() int64 {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	metrics.Read(samples)

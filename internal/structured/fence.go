@@ -30,7 +30,7 @@ func unfence(text []byte) (start, end int) {
 }
 
 // UnquoteFence returns the value in a JSON string that holds nothing but one
-// fenced JSON value. A request in JSON can carry a fence only so. Any other
+// fenced JSON value. A request in JSON has no other way to carry a fence. Any other
 // data is returned as it is.
 func UnquoteFence(data []byte, maxDepth int) []byte {
 	var text string

@@ -24,7 +24,8 @@ func ParseQuery(query string) (path Path, err error) {
 	rest := strings.TrimSpace(query)
 	if rest == "." || rest == "" {
 		return nil, nil
-	} else if !strings.HasPrefix(rest, ".") && !strings.HasPrefix(rest, "[") {
+	}
+	if !strings.HasPrefix(rest, ".") && !strings.HasPrefix(rest, "[") {
 		rest = "." + rest
 	}
 	for rest != "" {
@@ -49,7 +50,7 @@ func Select(data []byte, path Path) (_ []byte, err error) {
 			err = json.Unmarshal(data, &fields)
 			child = fields[step]
 		case len(data) > 0 && data[0] == '[':
-			if index, notIndex := strconv.Atoi(step); notIndex == nil {
+			if index, err := strconv.Atoi(step); err == nil {
 				child = item(data, index)
 			}
 		}

@@ -78,7 +78,10 @@ type part struct {
 
 func splitAtResizes(output []byte, offset int64, resizes []screen.Resize) []part {
 	// A cell takes about 100 bytes, and a window may claim 65,535 of them each way.
-	const maxRows, maxCols = 200, 500
+	const (
+		maxRows = 200
+		maxCols = 500
+	)
 	var parts []part
 	current := part{rows: screen.DefaultRows, cols: screen.DefaultCols}
 	for _, resize := range resizes {

@@ -67,7 +67,7 @@ func (d *detail) replace(ctx context.Context, background *sync.WaitGroup, r rout
 	return next
 }
 
-// noteOwnerFetches has the history fetched again whenever the job's owner has been.
+// noteOwnerFetches has the history fetched again whenever the job's owner is fetched.
 func (d *detail) noteOwnerFetches(fetches int) {
 	if fetches != d.ownerFetches {
 		d.ownerFetches = fetches
@@ -81,7 +81,7 @@ func (d *detail) followOutput(ctx context.Context) {
 	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: d.id}, MaxBytes: maxOutput}}
 	var kept []byte
 	justSkipped := false
-	sleep(ctx, minPause) // a cursor that is passing by asks nothing
+	sleep(ctx, minPause) // so that scrolling past a job sends no request
 	for ctx.Err() == nil {
 		chunk, err := call(ctx, d.conn, d.sidecar, d.owner, codec.OpLogs, p)
 		if err != nil {
@@ -113,13 +113,13 @@ func (d *detail) visibleText(output []byte) string {
 	if !d.pty {
 		return screen.Render(output)
 	}
-	text, _ := terminal.Render(output, 0, nil) // a problem is told in the text
+	text, _ := terminal.Render(output, 0, nil) // the text itself mentions any problem
 	return text
 }
 
 // followHistory keeps the result's history in d, until that is complete.
 func (d *detail) followHistory(ctx context.Context) {
-	// The pause keeps a cursor that is passing by from asking anything.
+	// The pause means that scrolling past a job sends no request.
 	for sleep(ctx, minPause); ctx.Err() == nil; sleep(ctx, minPause) {
 		began := time.Now()
 		history, err := d.fetchHistory(ctx)

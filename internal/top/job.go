@@ -23,11 +23,11 @@ type job struct {
 	epoch, seq           uint64
 	startedAt, duration  int64 // in milliseconds
 	restarts             int
-	asOf                 time.Time // when all this was known to be so
+	asOf                 time.Time // when this information was current
 
 	dead           codec.Reason // why its result is a dead letter, if it is
 	deadOutput     string
-	fromDeadLetter bool // nothing else tells of it
+	fromDeadLetter bool // it is known only from its dead letter
 }
 
 func newJob(owner string, j *codec.Job, asOf time.Time) *job {

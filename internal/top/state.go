@@ -33,7 +33,7 @@ type session struct {
 	codec.Session
 	nextBatch map[string]bool // the ids of its first pending results
 	problem   string          // why it could not be fetched
-	fetches   int             // how often it has been
+	fetches   int             // how often it has been fetched
 }
 
 func (s *session) name() string  { return s.Session.Session }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// pluginChars is the longest notice for a plugin, which harness.HookChars does not bind.
+	// pluginChars is the longest notice for a plugin. The limit on a hook's output does not apply there.
 	pluginChars = 32_000
 	// recordTimeout is how long a harness may take to write a message to its transcript.
 	recordTimeout = time.Second

@@ -19,7 +19,7 @@ import (
 type state struct {
 	dir     string
 	session string
-	// used says that the session has had a sidecar. One that has not has no results.
+	// used says that the session has had a sidecar. Otherwise it can have no results.
 	used bool
 }
 
@@ -62,8 +62,8 @@ func (s state) setAttempts(deliveryID string, a attempts) error {
 // harness.
 func shownFile(deliveryID string) string { return deliveryID + ".shown" }
 
-// exhausted reports whether the harness seems unable to record the batch. Starting lock
-// after lock for it would cost the user money without end.
+// exhausted reports whether the harness seems unable to record the batch. Starting turn
+// after turn for it would cost the user money without end.
 func (a attempts) exhausted() bool { return len(a) >= 5 }
 
 func (a attempts) endWith(event string) bool { return len(a) > 0 && a[len(a)-1] == event }

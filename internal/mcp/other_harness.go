@@ -8,8 +8,9 @@ import (
 	"github.com/jobcar/jobcar/internal/harness"
 )
 
-// hideFromOtherHarnesses offers nothing to a harness that has started the server of
-// another's adapter. No call of its could name a conversation, so every one would fail.
+// hideFromOtherHarnesses offers no tools to a harness that has started the server of
+// another harness's adapter. Its calls could not name a conversation, so all would
+// fail.
 func (s *server) hideFromOtherHarnesses(next sdk.MethodHandler) sdk.MethodHandler {
 	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
 		result, err := next(ctx, method, request)

@@ -12,31 +12,32 @@ import (
 	"github.com/jobcar/jobcar/internal/protocol"
 )
 
-// A client gives up on a call after a time of its own, and the model then learns
-// nothing, not even its job's id. So every call is answered before that.
+// When a client's own timeout ends a call, the model learns nothing, not even its
+// job's id. So every call is answered before that.
 const (
-	// usualWait suits the TypeScript client, which gives a call 60 s.
-	usualWait = 50 * time.Second
-	// adapterWait suits an adapter, which has its harness give a call an hour.
-	adapterWait = 55 * time.Minute
+	// defaultMaxWait suits the TypeScript client, which gives a call 60 s.
+	defaultMaxWait = 50 * time.Second
+	// adapterMaxWait suits an adapter, which sets its harness's timeout to an hour.
+	adapterMaxWait = 55 * time.Minute
 	// overrun is how long past its wait a call may take before it is given up.
 	overrun = 5 * time.Second
 )
 
-func usualMaxWait(h *harness.Harness) time.Duration {
+func maxWaitFor(h *harness.Harness) time.Duration {
 	if h == nil {
-		return usualWait
+		return defaultMaxWait
 	}
-	return adapterWait
+	return adapterMaxWait
 }
 
-var errOverdue = errors.New("the call has run out of time")
+var errTimedOut = errors.New("the call has run out of time")
 
-// clock counts the time of a call that is jobcar's to spend.
+// clock times a call. It is stopped while the harness asks the user, since that time
+// does not count against the call.
 type clock struct {
 	limit   time.Duration
 	timer   *time.Timer
-	spent   time.Duration // before resumed
+	spent   time.Duration // up to the last stop
 	resumed time.Time
 }
 
@@ -44,7 +45,7 @@ func startClock(limit time.Duration, expire func()) *clock {
 	return &clock{limit: limit, timer: time.AfterFunc(limit, expire), resumed: time.Now()}
 }
 
-// elapsed is for a clock that is running.
+// elapsed returns the time counted so far. The clock must be running.
 func (c *clock) elapsed() time.Duration { return c.spent + time.Since(c.resumed) }
 
 func (c *clock) stop() {
@@ -57,11 +58,12 @@ func (c *clock) resume() {
 	c.timer.Reset(c.limit - c.spent)
 }
 
-// waitMS returns how many milliseconds the call may still wait, of those in a parameter.
+// waitMS limits ms, the value of the named parameter, to the time that the call has
+// left. If the model gave no value, the limit is at most defaultMaxWait.
 func (c *call) waitMS(param string, ms int64) int64 {
 	limit := c.MaxWait
 	if _, given := c.args[param]; !given || ms == 0 {
-		limit = min(limit, usualWait)
+		limit = min(limit, defaultMaxWait)
 	}
 	left := max(1, (limit - c.clock.elapsed()).Milliseconds())
 	if ms == 0 {
@@ -75,18 +77,17 @@ func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, c
 	const param = "timeout_ms"
 	isTimeout := func(p protocol.Param) bool { return p.Name == param }
 	a := newAction(op, func(ctx context.Context, c *call, params P) error {
-		all := protocol.ParamsOf(&params)
-		if ms := all[slices.IndexFunc(all, isTimeout)].In(&params).Interface().(*int64); *ms > 0 {
+		if ms := protocol.TimeoutOf(&params); *ms > 0 {
 			*ms = c.waitMS(param, *ms)
 		}
 		return perform(ctx, c, op, params)
 	})
-	a.params[slices.IndexFunc(a.params, isTimeout)].Default = string(marshal.JSON.Encode(usualWait.Milliseconds()))
+	a.params[slices.IndexFunc(a.params, isTimeout)].Default = string(marshal.JSON.Encode(defaultMaxWait.Milliseconds()))
 	return a
 }
 
-// overdue is the error of a call that has run out of time.
-func (c *call) overdue() error {
+// timeoutError is the error of a call that has run out of time.
+func (c *call) timeoutError() error {
 	waited := c.clock.elapsed().Round(time.Second)
 	if id := c.started.Load(); id != nil {
 		return codec.Unavailable.Errorf("job %s was started, but its sidecar has not answered for %s; its result will come by itself", *id, waited)

@@ -15,9 +15,9 @@ import (
 	"github.com/jobcar/jobcar/internal/protocol"
 )
 
-// relax rewrites each argument of the wrong type that has one plain meaning, as
+// coerce converts each argument of the wrong type whose meaning is unambiguous, since
 // models often send "true" for true. Any other is left for binding to refuse.
-func (a arguments) relax(params []protocol.Param) {
+func (a arguments) coerce(params []protocol.Param) {
 	for _, p := range params {
 		raw, given := a[p.Name]
 		if !given {
@@ -26,8 +26,8 @@ func (a arguments) relax(params []protocol.Param) {
 		value := decodeExact(raw)
 		if text, isText := value.(string); isText && strings.TrimSpace(text) == "" && (p.Type.Kind() != reflect.String || p.Name == "schema") {
 			delete(a, p.Name) // a placeholder for "not given"
-		} else if meant, plain := meaning(p, value); plain {
-			a[p.Name] = marshal.JSON.Encode(meant)
+		} else if converted, ok := convert(p, value); ok {
+			a[p.Name] = marshal.JSON.Encode(converted)
 		}
 	}
 }
@@ -42,7 +42,9 @@ func decodeExact(raw []byte) (value any) {
 	return value
 }
 
-func meaning(p protocol.Param, value any) (meant any, plain bool) {
+// convert returns a value as the type of its parameter, and whether that is
+// unambiguous.
+func convert(p protocol.Param, value any) (converted any, ok bool) {
 	kind := p.Type.Kind()
 	if kind == reflect.Pointer {
 		kind = p.Type.Elem().Kind()
@@ -51,7 +53,7 @@ func meaning(p protocol.Param, value any) (meant any, plain bool) {
 	word := strings.ToLower(strings.TrimSpace(text))
 	switch {
 	case p.Type == reflect.TypeFor[codec.RawJSON]():
-		// A string is no schema, but it is data like any other.
+		// A schema cannot be a string, so a string must be its JSON text. Other JSON can be one.
 		return json.RawMessage(text), p.Name == "schema" && strings.HasPrefix(word, "{") && json.Valid([]byte(text))
 	case len(p.OneOf) > 0:
 		return word, slices.Contains(p.OneOf, word)
@@ -60,9 +62,9 @@ func meaning(p protocol.Param, value any) (meant any, plain bool) {
 	case kind == reflect.Bool:
 		return word == "true" || word == "1", slices.Contains([]string{"true", "false", "1", "0"}, word)
 	case kind == reflect.Slice:
-		return list(p, value)
+		return toList(p, value)
 	case kind == reflect.Map:
-		return variables(value)
+		return toVariables(value)
 	}
 	number, err := strconv.ParseFloat(word, 64)
 	return int64(number), err == nil && number == math.Trunc(number) && math.Abs(number) < 1<<53
@@ -80,28 +82,28 @@ func scalarText(value any) (string, bool) {
 	return "", false
 }
 
-// list takes a list that was sent as its JSON text, or a single word.
-func list(p protocol.Param, value any) ([]string, bool) {
+// toList accepts a list, a list that was sent as JSON text, or a single word.
+func toList(p protocol.Param, value any) ([]string, bool) {
 	if text, isScalar := scalarText(value); isScalar {
 		if !strings.HasPrefix(strings.TrimSpace(text), "[") {
-			// Only in args is a comma plainly no separator.
+			// Spaces or commas may mean several items, which is ambiguous. In args, commas do not.
 			several := strings.ContainsFunc(text, unicode.IsSpace) || p.Name != "args" && strings.Contains(text, ",")
 			return []string{text}, !several
 		}
 		value = decodeExact([]byte(text))
 	}
-	items, plain := value.([]any)
+	items, ok := value.([]any)
 	words := make([]string, len(items))
 	for i, item := range items {
-		if words[i], plain = scalarText(item); !plain {
+		if words[i], ok = scalarText(item); !ok {
 			break
 		}
 	}
-	return words, plain
+	return words, ok
 }
 
-// variables takes an object of variables as its JSON text, or as a list of NAME=value.
-func variables(value any) (map[string]string, bool) {
+// toVariables accepts an object of variables, its JSON text, or a list of NAME=value.
+func toVariables(value any) (map[string]string, bool) {
 	if text, isText := value.(string); isText {
 		value = decodeExact([]byte(text))
 	}

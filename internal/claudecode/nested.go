@@ -2,7 +2,6 @@ package claudecode
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -18,8 +17,8 @@ var runningVerbs = []string{"start", "run", "input"}
 // such as `rm x` for `jobcar start 'rm x'`. Claude Code looks inside `sh -c`
 // for denied commands, and knows nothing of jobcar.
 //
-// Each argument is taken for a command, so that no flag need be understood. One
-// that is none, such as a description, matches no rule.
+// Every argument is treated as a possible command, so that no flag need be understood.
+// An argument that is not one, such as a description, matches no rule.
 func HandedToJobcar(script string) []string {
 	found := []string{}
 	seen := map[string]bool{script: true}
@@ -126,13 +125,13 @@ func singleQuoted(part *syntax.SglQuoted) string {
 }
 
 var (
-	escape         = regexp.MustCompile(`(?s)\\(.)`)
-	escapeInQuotes = regexp.MustCompile("\\\\([\"$`\\\\])")
+	escape         = lazyRegexp(`(?s)\\(.)`)
+	escapeInQuotes = lazyRegexp("\\\\([\"$`\\\\])")
 )
 
 func unescape(text string, inQuotes bool) string {
 	if inQuotes {
-		return escapeInQuotes.ReplaceAllString(text, "$1")
+		return escapeInQuotes().ReplaceAllString(text, "$1")
 	}
-	return escape.ReplaceAllString(text, "$1")
+	return escape().ReplaceAllString(text, "$1")
 }
