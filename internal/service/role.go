@@ -77,10 +77,6 @@ func run(slot Slot, main Main) int {
 	log := slog.New(slog.NewTextHandler(file, nil))
 	ctx := launched.begin(slot, log)
 
-	if slot.Role != Broker {
-		stopServerSampling()
-	}
-
 	var once sync.Once
 	report := func(outcome codec.Failure) {
 		once.Do(func() {

@@ -1,4 +1,0 @@
-package service
-
-// stopServerSampling does nothing: on macOS the server's timer cannot be ended.
-func stopServerSampling() {}
