@@ -83,7 +83,6 @@ func run(slot Slot, main Main) int {
 			_, _ = syscall.Write(reportFD, marshal.JSON.Encode(outcome)) // the launcher may be gone
 			_ = syscall.Close(reportFD)
 			_ = syscall.Close(turnFD)
-			go keepLean(slot.Role) // it ends with the process
 		})
 	}
 	err := main(ctx, Process{Slot: slot, Spec: []byte(os.Getenv(specVariable)), Log: log, LogFile: file, Ready: func() { report(codec.Failure{}) }})
