@@ -64,7 +64,6 @@ func serve(ctx context.Context, p service.Process) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	helpers.Go(func() { tell(tenancy, address, asked) })
-	helpers.Go(func() { overlapSyncs(ctx, p, srv) })
 	p.Ready()
 
 	for unused := false; ; {

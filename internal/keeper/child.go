@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,9 +15,6 @@ import (
 	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/wire"
 )
-
-// usualSlack is Linux's default. A job must not inherit the keeper's own.
-const usualSlack = 50 * time.Microsecond
 
 // child is a process that the keeper has started and must reap.
 type child struct {
@@ -50,9 +46,7 @@ func (c command) start(own *codec.ProcessState, stdin, output *os.File) (process
 	process.handle = -1
 	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: []uintptr{stdin.Fd(), output.Fd(), output.Fd()}, Sys: detachedWithHandle(&process.handle)}
 	attributes.Sys.Setctty = c.Terminal
-	proc.WithTimerSlack(usualSlack, func() {
-		process.ID, err = proc.Spawned(func() (int, error) { return syscall.ForkExec(argv[0], argv, attributes) })
-	})
+	process.ID, err = proc.Spawned(func() (int, error) { return syscall.ForkExec(argv[0], argv, attributes) })
 	if err != nil {
 		err = &os.PathError{Op: "exec", Path: argv[0], Err: err}
 	}

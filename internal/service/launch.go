@@ -22,13 +22,6 @@ import (
 
 const specVariable = "JOBCAR_SERVICE_SPEC"
 
-// timerSlack is how late a service's timers may fire; its sockets wake it at
-// once. It calms the Go runtime's monitor thread, which otherwise wakes every
-// 20 µs while there is work, and took a sixth of a short job's cost. The NATS
-// server also ticks ten times a second when idle, and needs no punctual timer.
-// That much slack suits one processor only: with two, the broker stalls.
-var timerSlack = map[Role]time.Duration{Sidecar: time.Millisecond, Keeper: 4 * time.Millisecond, Broker: 250 * time.Millisecond}
-
 // BasicVariables are the whole environment of a job that has no caller's, and
 // most of a service's.
 var BasicVariables = []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"}
@@ -155,7 +148,7 @@ func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 	// A service mostly passes messages. A second processor would only be woken for each.
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=1", proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	proc.WithTimerSlack(timerSlack[l.Slot.Role], func() { err = cmd.Run() })
+	err = cmd.Run()
 	_ = reporter.Close()
 	if err != nil {
 		return fmt.Errorf("start the %s: %w", l.Slot.Role, err)

@@ -37,15 +37,6 @@ type Process struct {
 	Ready func()
 }
 
-// SetPunctual trades the role's loose timers for punctual ones, and back.
-func (p Process) SetPunctual(punctual bool) {
-	slack := timerSlack[p.Slot.Role]
-	if punctual {
-		slack = 200 * time.Microsecond
-	}
-	proc.SetTimerSlack(slack)
-}
-
 // Main is the body of a service. Its context ends on SIGTERM.
 type Main func(ctx context.Context, p Process) error
 
