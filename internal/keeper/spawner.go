@@ -34,9 +34,6 @@ type started struct {
 	Error   string  `json:"error,omitempty"`
 }
 
-// framed hides the kind of conn from package wire, which would spend a second descriptor on it.
-func framed(conn net.Conn) *wire.Conn { return wire.New(struct{ net.Conn }{conn}) }
-
 func receive(conn *wire.Conn, message any) error {
 	frame, err := conn.Receive()
 	if err != nil {
@@ -78,7 +75,7 @@ func serveSpawner(ctx context.Context, p service.Process) error {
 
 // spawnFor runs one job's process for the keeper.
 func spawnFor(socket *net.UnixConn, own *codec.ProcessState) error {
-	conn := framed(socket)
+	conn := wire.New(socket)
 	defer func() { _ = conn.Close() }()
 	files, err := receiveFiles(socket)
 	if len(files) != 2 { // the launcher only looks whether there is a spawner
@@ -124,7 +121,7 @@ func receiveFiles(socket *net.UnixConn) (files []*os.File, err error) {
 
 // startThrough has the spawner at the other end of socket start the command.
 func (c command) startThrough(socket *net.UnixConn, stdin, output *os.File) (child, error) {
-	conn := framed(socket)
+	conn := wire.New(socket)
 	var answer started
 	_, _, err := socket.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(stdin.Fd()), int(output.Fd())), nil)
 	if err == nil {

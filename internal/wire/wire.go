@@ -45,8 +45,7 @@ type Conn struct {
 // New frames conn, which is from then on to be closed through the result.
 func New(conn net.Conn) *Conn {
 	const buffer = 16 << 10
-	s := adopt(conn)
-	return &Conn{socket: s, reader: bufio.NewReaderSize(s, buffer), writer: bufio.NewWriterSize(s, buffer)}
+	return &Conn{socket: conn, reader: bufio.NewReaderSize(conn, buffer), writer: bufio.NewWriterSize(conn, buffer)}
 }
 
 // Send writes one frame.

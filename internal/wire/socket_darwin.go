@@ -1,5 +1,0 @@
-package wire
-
-import "net"
-
-func adopt(conn net.Conn) socket { return conn }
