@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"runtime"
 	"sync"
 	"time"
 )
@@ -54,12 +53,8 @@ func (c *Conn) Send(f Frame) error {
 	return c.flush()
 }
 
-// SendTogether is Send that lets those who are about to send share its write.
-func (c *Conn) SendTogether(f Frame) error {
-	c.buffer(f)
-	runtime.Gosched()
-	return c.flush()
-}
+// SendTogether is Send.
+func (c *Conn) SendTogether(f Frame) error { return c.Send(f) }
 
 func (c *Conn) buffer(f Frame) {
 	c.sending.Lock()

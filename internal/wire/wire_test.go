@@ -40,11 +40,7 @@ func TestConcurrentFramesArriveWhole(t *testing.T) {
 	const frames = 24
 	var senders sync.WaitGroup
 	for call := range uint64(frames) {
-		send := a.Send
-		if call >= frames/2 {
-			send = a.SendTogether
-		}
-		senders.Go(func() { _ = send(Frame{Call: call, Kind: "kind", Body: body(call)}) })
+		senders.Go(func() { _ = a.Send(Frame{Call: call, Kind: "kind", Body: body(call)}) })
 	}
 	for range frames {
 		if f, err := b.Receive(); err != nil || f.Kind != "kind" || !bytes.Equal(f.Body, body(f.Call)) {
