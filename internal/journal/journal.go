@@ -19,7 +19,6 @@ import (
 	"errors"
 	"hash/crc32"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 )
@@ -146,7 +145,6 @@ func (j *Journal) SyncTo(mark Mark) error {
 	if Mark(j.synced.Load()) >= mark {
 		return nil
 	}
-	runtime.Gosched() // whoever is about to append can share this sync
 	j.syncing.Lock()
 	defer j.syncing.Unlock()
 	if Mark(j.synced.Load()) >= mark {
