@@ -46,11 +46,12 @@ func (c command) start(own *codec.ProcessState, stdin, output *os.File) (process
 	process.handle = -1
 	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: []uintptr{stdin.Fd(), output.Fd(), output.Fd()}, Sys: detachedWithHandle(&process.handle)}
 	attributes.Sys.Setctty = c.Terminal
-	process.ID, err = proc.Spawned(func() (int, error) { return syscall.ForkExec(argv[0], argv, attributes) })
+	pid, err := syscall.ForkExec(argv[0], argv, attributes)
 	if err != nil {
-		err = &os.PathError{Op: "exec", Path: argv[0], Err: err}
+		return process, &os.PathError{Op: "exec", Path: argv[0], Err: err}
 	}
-	return process, err
+	process.ID = proc.Identify(pid)
+	return process, nil
 }
 
 // startChild starts a command itself, or through the spawner that its state needs.
