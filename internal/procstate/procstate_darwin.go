@@ -3,10 +3,6 @@ package procstate
 import (
 	"fmt"
 	"os"
-	"os/exec"
-	"strconv"
-	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,22 +11,6 @@ import (
 )
 
 const resources = unix.RLIMIT_NOFILE + 1
-
-// childOpenFiles asks a child, because Go raises its own soft limit on open
-// files and gives the first one only to those. It is 0 if that fails.
-var childOpenFiles = sync.OnceValue(func() uint64 {
-	said, _ := exec.Command("/bin/sh", "-c", "ulimit -Sn").Output()
-	limit, _ := strconv.ParseUint(strings.TrimSpace(string(said)), 10, 64)
-	return limit
-})
-
-// inheritedOpenFiles returns the soft limit that a child would get, given this process's.
-func inheritedOpenFiles(own uint64) uint64 {
-	if limit := childOpenFiles(); limit != 0 {
-		return limit
-	}
-	return own
-}
 
 // A umask can be read only by setting it, so that is done before the program makes files.
 var umaskAtStart = func() int {

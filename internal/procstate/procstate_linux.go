@@ -4,8 +4,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -17,25 +15,6 @@ const (
 	ioprioProcess = 1 // IOPRIO_WHO_PROCESS
 	oomScoreFile  = "/proc/self/oom_score_adj"
 )
-
-// Go raises its own soft limit on open files, and tells the first one to nobody.
-// But it puts that back before an exec, and leaves it so if the exec fails. This
-// is done at initialisation, when the lower limit cannot trouble anything.
-var raisedOpenFiles, firstOpenFiles = func() (raised, first syscall.Rlimit) {
-	_ = syscall.Getrlimit(unix.RLIMIT_NOFILE, &raised)
-	_ = syscall.Exec("", nil, nil)
-	// Setrlimit would make Go forget the first limit, which its children are to get.
-	_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&raised)), uintptr(unsafe.Pointer(&first)), 0, 0)
-	return raised, first
-}()
-
-// inheritedOpenFiles returns the soft limit that a child would get, given this process's.
-func inheritedOpenFiles(own uint64) uint64 {
-	if own == raisedOpenFiles.Cur {
-		return firstOpenFiles.Cur
-	}
-	return own
-}
 
 func readOwn(s *codec.ProcessState) {
 	s.Umask = 0o077 // the safe one, if /proc does not say
