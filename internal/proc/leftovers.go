@@ -6,22 +6,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HasLeftovers reports whether a process of the job is running, now that its root,
-// which was started age ago, has been reaped. It is called for every job, so it
-// looks at as few processes as it can. Those in the session of a root for which
-// otherRoot is true are another job's.
-func HasLeftovers(job Job, age time.Duration, otherRoot func(pid int) bool) bool {
+// HasLeftovers reports whether any process of a job is still running after its
+// root has been reaped. The root was started age ago. isOtherRoot recognises the
+// roots of other jobs, whose Unix sessions are skipped.
+//
+// It is called for every job, so it reads as few processes as it can.
+func HasLeftovers(job Job, age time.Duration, isOtherRoot func(pid int) bool) bool {
 	for _, pid := range startedSince(job.Root.PID, age) {
 		session, err := unix.Getsid(pid)
-		if err != nil || session != job.Root.PID && otherRoot(session) {
+		if err != nil || session != job.Root.PID && isOtherRoot(session) {
 			continue
 		}
-		p, exists := stat(pid)
-		if !exists || p.zombie || startedBefore(p.ID, job.Root) {
+		p, found := stat(pid)
+		if !found || p.zombie || startedBefore(p.ID, job.Root) {
 			continue
 		}
-		p.readEnvironment(environment(pid))
-		if !p.service && (session == job.Root.PID || job.marks(p)) {
+		p.readMarkers()
+		if !p.service && (session == job.Root.PID || job.hasMarker(p)) {
 			return true
 		}
 	}

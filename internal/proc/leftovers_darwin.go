@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// startedSince returns at least the pids that were given out after a job's root.
+// startedSince returns every pid, which includes those started after a job's root.
 func startedSince(int, time.Duration) (pids []int) {
 	rows, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
 	for i := range rows {

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Listeners returns the TCP addresses on which the processes listen: the lowest
-// port first, and of one port IPv4 first.
+// Listeners returns the TCP addresses on which the processes listen, sorted by
+// port. For the same port, IPv4 comes first.
 func Listeners(processes []ID) []netip.AddrPort {
 	if len(processes) == 0 {
 		return nil

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// listeners asks the system's own lsof, since the calls behind it need cgo.
+// listeners runs the system's lsof, because the calls that it uses would need cgo.
 func listeners(pids []int) (found []netip.AddrPort) {
 	list := make([]string, len(pids))
 	for i, pid := range pids {
@@ -17,8 +17,8 @@ func listeners(pids []int) (found []netip.AddrPort) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	// It fails when it finds nothing, and prints one field a line: t is the
-	// family, and n the address.
+	// lsof exits with an error when it finds nothing. It prints one field on each
+	// line: "t" and the IP version, or "n" and the address.
 	fields, _ := exec.CommandContext(ctx, "/usr/sbin/lsof", "-nP", "-a", "-iTCP", "-sTCP:LISTEN", "-Ftn", "-p", strings.Join(list, ",")).Output()
 	var wildcard string
 	for field := range strings.FieldsSeq(string(fields)) {

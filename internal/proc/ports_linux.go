@@ -8,16 +8,21 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 )
 
-// listeners joins the processes' open sockets with the kernel's tables, by inode.
+// listeners looks up the processes' open sockets in the kernel's TCP tables, by
+// inode. It parses those itself, because procfs has deprecated its parser.
 func listeners(pids []int) (found []netip.AddrPort) {
 	open := map[string]bool{}
 	for _, pid := range pids {
-		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
-		entries, _ := os.ReadDir(dir) // it may have gone
-		for _, entry := range entries {
-			target, _ := os.Readlink(dir + entry.Name())
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			continue // it has gone
+		}
+		targets, _ := process.FileDescriptorTargets() // it may have gone since
+		for _, target := range targets {
 			if inode, ok := strings.CutPrefix(target, "socket:["); ok {
 				open[strings.TrimSuffix(inode, "]")] = true
 			}
@@ -29,7 +34,8 @@ func listeners(pids []int) (found []netip.AddrPort) {
 	for _, path := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		rows, _ := os.ReadFile(path) // there may be no IPv6
 		for row := range strings.Lines(string(rows)) {
-			const local, state, inode, listening = 1, 3, 9, "0A"
+			const local, state, inode = 1, 3, 9 // columns
+			const listening = "0A"
 			if fields := strings.Fields(row); len(fields) > inode && fields[state] == listening && open[fields[inode]] {
 				if address, ok := parseSocket(fields[local]); ok {
 					found = append(found, address)

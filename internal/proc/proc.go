@@ -1,28 +1,28 @@
-// Package proc identifies processes and ends a job's whole tree.
+// Package proc identifies and inspects processes, and ends all the processes of a job.
 //
-// A process is known by its pid and its start time together, so a pid that has
-// been reused is never taken for it.
+// A process is identified by its pid together with its start time, so a pid that
+// the system has reused is never mistaken for it.
 package proc
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 )
 
-// Variables by which processes are recognised.
+// The environment variables that mark a process as part of a job, or as one of jobcar's services.
 const (
 	JobVariable     = "JOBCAR_JOB_ID"
 	KeeperVariable  = "JOBCAR_KEEPER"
 	ServiceVariable = "JOBCAR_SERVICE"
 )
 
-// ID is one process, for all time.
+// ID identifies one process, even after its pid has been reused.
 type ID struct {
 	PID   int    `json:"pid"`
 	Start string `json:"start"`
@@ -33,42 +33,74 @@ type info struct {
 	ID
 	parent, group int
 	zombie        bool
-	job           string // the value of JobVariable
-	keeper        string // the value of KeeperVariable
-	service       bool
+	suspended     bool
+
+	// These are set by readMarkers.
+	job     string // the value of JobVariable
+	keeper  string // the value of KeeperVariable
+	service bool   // ServiceVariable is set
 }
 
-// Identify returns the process that has pid now, which may be a zombie.
+// readMarkers fills in what the process's environment says about it.
+func (p *info) readMarkers() {
+	for _, entry := range environment(p.PID) {
+		if job, ok := strings.CutPrefix(entry, JobVariable+"="); ok {
+			p.job = job
+		}
+		if keeper, ok := strings.CutPrefix(entry, KeeperVariable+"="); ok {
+			p.keeper = keeper
+		}
+		if strings.HasPrefix(entry, ServiceVariable+"=") {
+			p.service = true
+		}
+	}
+}
+
+// Identify returns the process that has the pid now, which may be a zombie.
 // If there is none, the ID matches no process.
 func Identify(pid int) ID {
 	p, _ := stat(pid)
 	return ID{PID: pid, Start: p.Start}
 }
 
-// Alive reports whether the process has not yet exited.
-func (id ID) Alive() bool {
-	p, ok := stat(id.PID)
-	return ok && p.ID == id && !p.zombie
+// lookup returns the process's row, unless it has been reaped.
+func (id ID) lookup() (info, bool) {
+	p, found := stat(id.PID)
+	return p, found && p.ID == id
 }
 
-// Parent returns the process's parent, or an ID of no process if it has gone.
+// Alive reports whether the process has not yet exited.
+func (id ID) Alive() bool {
+	p, found := id.lookup()
+	return found && !p.zombie
+}
+
+// Suspended reports whether a signal or a debugger has stopped the process.
+func (id ID) Suspended() bool {
+	p, found := id.lookup()
+	return found && p.suspended
+}
+
+// Parent returns the process's parent, or the zero ID if the process has gone.
 func (id ID) Parent() ID {
-	p, ok := stat(id.PID)
-	if !ok || p.ID != id {
+	p, found := id.lookup()
+	if !found {
 		return ID{}
 	}
 	return Identify(p.parent)
 }
 
-// startedBefore compares start times, which within one boot differ only in a number.
-func startedBefore(a, b ID) bool {
-	return cmp.Or(cmp.Compare(len(a.Start), len(b.Start)), cmp.Compare(a.Start, b.Start)) < 0
+// IsService reports whether the process is one of jobcar's services.
+func (id ID) IsService() bool {
+	p := info{ID: id}
+	p.readMarkers()
+	return p.service
 }
 
 // Signal sends the signals to the process, if it still exists.
 func (id ID) Signal(signals ...syscall.Signal) {
-	// On Linux the handle pins the process, so the pid cannot change hands
-	// between the check and the signal.
+	// On Linux the handle is a pidfd, so the signal cannot reach another process
+	// that gets the pid after the check.
 	handle, err := os.FindProcess(id.PID)
 	if err != nil {
 		return
@@ -81,35 +113,22 @@ func (id ID) Signal(signals ...syscall.Signal) {
 	}
 }
 
-// IsService reports whether the process is one that jobcar launched.
-func (id ID) IsService() bool {
-	var p info
-	p.readEnvironment(environment(id.PID))
-	return p.service
+// startedBefore compares two processes of the same boot. Their Start fields
+// differ only in a decimal number, so the shorter one is the earlier.
+func startedBefore(a, b ID) bool {
+	return cmp.Or(cmp.Compare(len(a.Start), len(b.Start)), cmp.Compare(a.Start, b.Start)) < 0
 }
 
-// Until checks done at growing intervals. No portable event tells of the death
-// of a process that is not a child, and this runs only while one is dying.
+// Until polls done at growing intervals, until it returns true or ctx ends. It is
+// for short waits, such as for the exit of a process that is not a child, for
+// which there is no portable event.
 func Until(ctx context.Context, done func() bool) error {
-	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(time.Millisecond),
+	intervals := backoff.NewExponentialBackOff(backoff.WithInitialInterval(time.Millisecond),
 		backoff.WithMaxInterval(100*time.Millisecond), backoff.WithMaxElapsedTime(0))
 	return backoff.Retry(func() error {
 		if done() {
 			return nil
 		}
 		return syscall.EAGAIN
-	}, backoff.WithContext(pace, ctx))
-}
-
-// readEnvironment notes what p's NUL-separated environment says of it.
-func (p *info) readEnvironment(block []byte) {
-	for entry := range bytes.SplitSeq(block, []byte{0}) {
-		if job, ok := bytes.CutPrefix(entry, []byte(JobVariable+"=")); ok {
-			p.job = string(job)
-		}
-		if keeper, ok := bytes.CutPrefix(entry, []byte(KeeperVariable+"=")); ok {
-			p.keeper = string(keeper)
-		}
-		p.service = p.service || bytes.HasPrefix(entry, []byte(ServiceVariable+"="))
-	}
+	}, backoff.WithContext(intervals, ctx))
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"io/fs"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +22,7 @@ import (
 func start(t *testing.T, job, script string, pids int) (root ID, printed []ID) {
 	t.Helper()
 	cmd := exec.Command("/bin/sh", "-c", script)
-	cmd.Env = append(cmd.Environ(), JobVariable+"="+job)
+	cmd.Env = append(cmd.Environ(), JobVariable+"="+job, "TEST_BINARY="+os.Args[0])
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	stdout, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
@@ -44,8 +45,27 @@ func start(t *testing.T, job, script string, pids int) (root ID, printed []ID) {
 // Each prints its pid once it has become what it is.
 const (
 	sleeper  = `sh -c 'echo $$; exec sleep 600'`
-	detached = `perl -MPOSIX -e 'setsid; exec @ARGV' `
+	detached = `"$TEST_BINARY" setsid `
 )
+
+// TestMain lets the test binary stand in for setsid(1), which macOS lacks.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == "setsid" {
+		log.Fatal(execInNewSession(os.Args[2:]))
+	}
+	os.Exit(m.Run())
+}
+
+func execInNewSession(argv []string) error {
+	if _, err := syscall.Setsid(); err != nil {
+		return err
+	}
+	path, err := exec.LookPath(argv[0])
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(path, argv, os.Environ())
+}
 
 func TestEndTree(t *testing.T) {
 	job := codec.RandomToken()
@@ -100,7 +120,7 @@ func TestWaitersComeFirstWhenPIDsWrap(t *testing.T) {
 		live[pid] = info{ID: ID{PID: pid}, parent: parent}
 	}
 	var pids []int
-	for _, p := range waitersFirst(live) {
+	for _, p := range signalOrder(live) {
 		pids = append(pids, p.PID)
 	}
 	if want := []int{32766, 300, 301, 32767}; !slices.Equal(pids, want) {
