@@ -13,46 +13,48 @@ import (
 	"github.com/charmbracelet/x/ansi"
 )
 
-// evidence is how sure a daemon's output makes it that a port is its app's.
+// evidence ranks how strongly a daemon's output suggests that a port is the one
+// on which its application serves.
 type evidence int
 
 const (
-	debugger  evidence = iota - 2 // it never makes a daemon ready
+	debugger  evidence = iota - 2 // a debugger's port, which never makes a daemon ready
 	auxiliary                     // metrics, live reloading and the like
 	unmentioned
 	mentioned
 	printedAsURL
 )
 
-// nodeInspector is the port of `node --inspect`, whose own line may have been redirected.
+// nodeInspector is the default port of `node --inspect`. It counts as a debugger's
+// even if Node's message about it was redirected elsewhere.
 const nodeInspector = 9229
 
 var (
 	printedURL  = regexp.MustCompile("https?://[^\\s\"'<>`]+")
 	printedPort = regexp.MustCompile(`(?i)(?:[\w\]* ]:|\bport\W{1,3}|\baddress: )(\d{2,5})\b`)
-	// These are the lines of Node, Deno, Chrome, Java, Delve and Ruby.
+	// debuggerLine matches what the debuggers of Node, Deno, Chrome, Java, Delve and Ruby print.
 	debuggerLine  = regexp.MustCompile(`(?i)(debugger|devtools) (is )?(listening|can attach)|transport dt_socket|API server listening at: `)
 	auxiliaryLine = regexp.MustCompile(`(?i)\b(metrics|prometheus|pprof|profiler|inspector|debugger|debugpy|hmr|live.?reload|admin|health)\b`)
 )
 
-// addresses is what a daemon has printed about its ports.
-type addresses map[int]printedAddress
+// printedAddresses is what a daemon has printed about each port.
+type printedAddresses map[int]printedAddress
 
 type printedAddress struct {
 	evidence evidence
 	url      url.URL // if one was printed
 }
 
-// read takes note of the addresses in one line of output.
-func (a addresses) read(line string) {
+// scan adds the addresses in one line of output.
+func (a printedAddresses) scan(line string) {
 	line = ansi.Strip(line)
 	if debuggerLine.MatchString(line) {
-		a.readPorts(line, debugger)
+		a.scanPorts(line, debugger)
 		return
 	}
 	asURL := printedAsURL
 	asPort := mentioned
-	// A project's name or a path may have one of those words too, so only a label counts.
+	// Only the text before a URL counts, because its path may contain one of those words too.
 	if label, _, _ := strings.Cut(line, "://"); auxiliaryLine.MatchString(label) {
 		asURL = auxiliary
 		asPort = auxiliary
@@ -63,22 +65,23 @@ func (a addresses) read(line string) {
 			continue
 		}
 		if port, err := strconv.Atoi(parsed.Port()); err == nil {
-			a.note(port, printedAddress{asURL, *parsed})
+			a.add(port, printedAddress{asURL, *parsed})
 		}
 	}
-	a.readPorts(line, asPort)
+	a.scanPorts(line, asPort)
 }
 
-func (a addresses) readPorts(line string, e evidence) {
+func (a printedAddresses) scanPorts(line string, e evidence) {
 	for _, match := range printedPort.FindAllStringSubmatch(line, -1) {
-		port, _ := strconv.Atoi(match[1]) // it is digits
-		a.note(port, printedAddress{evidence: e})
+		port, _ := strconv.Atoi(match[1]) // the pattern matches only digits
+		a.add(port, printedAddress{evidence: e})
 	}
 }
 
-// note keeps the first of the best evidence for a port. Its number, which any
-// time of day can look like, does not undo what a line has said that the port is for.
-func (a addresses) note(port int, found printedAddress) {
+// add records evidence for a port. The first evidence is kept, with two
+// exceptions. A bare mention gives way to anything else, because a time of day
+// can look like one. And a plain URL overrides an auxiliary label.
+func (a printedAddresses) add(port int, found printedAddress) {
 	const maxPorts = 256
 	known, seen := a[port]
 	switch {
@@ -89,16 +92,16 @@ func (a addresses) note(port int, found printedAddress) {
 	}
 }
 
-func (a addresses) evidence(port int) evidence {
+func (a printedAddresses) evidence(port int) evidence {
 	if _, seen := a[port]; !seen && port == nodeInspector {
 		return debugger
 	}
 	return a[port].evidence
 }
 
-// choose returns the listener that most likely reaches the app, of those with
-// the wanted port if that is not 0. Among equals it is the first.
-func (a addresses) choose(listeners []netip.AddrPort, wanted int) (best netip.AddrPort, found bool) {
+// choose returns the listener that most likely belongs to the application, or the
+// first of several that are equally likely. If wanted is not 0, only that port counts.
+func (a printedAddresses) choose(listeners []netip.AddrPort, wanted int) (best netip.AddrPort, found bool) {
 	listeners = slices.DeleteFunc(slices.Clone(listeners), func(l netip.AddrPort) bool {
 		if wanted != 0 {
 			return int(l.Port()) != wanted
@@ -113,11 +116,11 @@ func (a addresses) choose(listeners []netip.AddrPort, wanted int) (best netip.Ad
 	}), true
 }
 
-// url has the scheme, path and query that were printed, with the address that is listened on.
-func (a addresses) url(listener netip.AddrPort) string {
+// url combines the address that is listened on with the scheme, path and query that were printed.
+func (a printedAddresses) url(listener netip.AddrPort) string {
 	printed := a[int(listener.Port())].url
 	u := url.URL{Scheme: cmp.Or(printed.Scheme, "http"), Host: hostOf(listener), Path: printed.Path, RawPath: printed.RawPath, RawQuery: printed.RawQuery}
-	if u.Scheme == "https" && printed.Hostname() == "localhost" { // which its certificate is for
+	if u.Scheme == "https" && printed.Hostname() == "localhost" { // the certificate is for that name
 		u.Host = printed.Host
 	}
 	if u.Path == "/" && u.RawQuery == "" {
@@ -126,13 +129,13 @@ func (a addresses) url(listener netip.AddrPort) string {
 	return u.String()
 }
 
-// hostOf names the family that is listened on, since another process may have
-// the same port in the other.
+// hostOf returns a host and port that reach the listener. It keeps to the
+// listener's IP version, because another process may use the same port in the other.
 func hostOf(address netip.AddrPort) string {
 	switch address.Addr() {
 	case netip.IPv4Unspecified():
 		return fmt.Sprintf("127.0.0.1:%d", address.Port())
-	case netip.IPv6Unspecified(): // as a rule both families, of which a machine may have either
+	case netip.IPv6Unspecified(): // usually serves both versions, and a machine may have only one
 		return fmt.Sprintf("localhost:%d", address.Port())
 	}
 	return address.String()

@@ -9,25 +9,26 @@ import (
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
-// Many servers fork, and exit in the foreground. What such a daemon leaves is
-// not the keeper's child, so it is watched by looking, and has no exit status.
+// Many servers fork into the background, and let their first process exit. The
+// processes that remain are not the keeper's children. So the keeper has to poll
+// them, and cannot learn their exit status.
 
-// lookEvery is how often the keeper looks whether a server in the background has ended.
-const lookEvery = 200 * time.Millisecond
+// backgroundPollInterval is how often the keeper checks whether such a server has ended.
+const backgroundPollInterval = 200 * time.Millisecond
 
 var endedInBackground = codec.Outcome{Cause: codec.Lost, Detail: "it had gone into the background and has ended there, so its exit status is unknown"}
 
-// wentIntoBackground reports whether the processes that are left after this
-// outcome of the main one are the daemon itself, and not only its helpers.
-func (d *daemon) wentIntoBackground(outcome codec.Outcome, left []proc.ID, ran time.Duration) bool {
-	if outcome.Status() != codec.Completed || len(left) == 0 {
+// wentIntoBackground reports whether the processes that remain after the main
+// one's exit are the daemon itself, rather than helpers that it left behind.
+func (d *daemon) wentIntoBackground(exit codec.Outcome, remaining []proc.ID, ran time.Duration) bool {
+	if exit.Status() != codec.Completed || len(remaining) == 0 {
 		return false
 	}
-	starting := ran < answerAfter || !d.state.Ready && !d.state.Overdue
-	return starting || listensOn(left, d.state.Port)
+	starting := ran < startReplyTimeout || !d.state.Ready && !d.state.Overdue
+	return starting || listensOn(remaining, d.state.Port)
 }
 
-// listensOn reports whether one of the processes listens on the port, or on any if that is 0.
+// listensOn reports whether one of the processes listens on the port. Port 0 means any.
 func listensOn(processes []proc.ID, port int) bool {
 	for _, listener := range proc.Listeners(processes) {
 		if port == 0 || int(listener.Port()) == port {
@@ -37,22 +38,24 @@ func listensOn(processes []proc.ID, port int) bool {
 	return false
 }
 
-// followBackground is watch for the processes that the main one has left.
-func (d *daemon) followBackground(ready *readiness, left []proc.ID) (stopped bool) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	ticker := time.NewTicker(lookEvery)
+// monitorBackground is monitor for a daemon that has gone into the background.
+// That has ended when none of its processes is left, or its port is closed.
+func (d *daemon) monitorBackground(ready *readiness, remaining []proc.ID) (stopped bool) {
+	ended, markEnded := context.WithCancel(context.Background())
+	defer markEnded()
+	ticker := time.NewTicker(backgroundPollInterval)
 	defer ticker.Stop()
-	d.process = left[0]
-	return d.watch(ready, ctx.Done(), ticker.C, func() {
-		if !slices.ContainsFunc(left, func(p proc.ID) bool { return !p.Alive() }) {
+	d.process = remaining[0]
+	return d.monitor(ready, ended.Done(), ticker.C, func() {
+		// Listing the tree reads the whole process table, so wait until a member has exited.
+		if !slices.ContainsFunc(remaining, func(p proc.ID) bool { return !p.Alive() }) {
 			return
 		}
-		left = d.tree.Members()
-		if len(left) == 0 || d.state.Port != 0 && !listensOn(left, d.state.Port) {
-			cancel()
-		} else if d.process != left[0] {
-			d.process = left[0]
+		remaining = d.tree.Members()
+		if len(remaining) == 0 || d.state.Port != 0 && !listensOn(remaining, d.state.Port) {
+			markEnded()
+		} else if d.process != remaining[0] {
+			d.process = remaining[0]
 			d.publish()
 		}
 	})

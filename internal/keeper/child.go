@@ -16,86 +16,93 @@ import (
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
-// child is a process that the keeper has started and must reap.
+// child is a job's main process, which has been started and must be reaped.
 type child struct {
 	proc.ID
-	// handle becomes readable when the process ends; -1 where the system has none.
-	handle int
-	// spawner is set, in place of handle, if a spawner is its parent.
+	// pidfd becomes readable when the process exits. It is -1 on a system that has none.
+	pidfd int
+	// spawner is set, in place of pidfd, if the process's parent is a spawner.
 	spawner *wire.Conn
 }
 
-// command is a process to start.
+// command is a process to start. It is also the keeper's message to a spawner.
 type command struct {
 	Argv     []string            `json:"argv"`
 	Env      []string            `json:"env"`
 	Dir      string              `json:"dir"`
-	Terminal bool                `json:"terminal,omitempty"`
+	Terminal bool                `json:"terminal,omitempty"` // stdin becomes its controlling terminal
 	State    *codec.ProcessState `json:"state,omitempty"`
 }
 
-// start starts the process in a session of its own, as a child of this one, whose
-// state is own. That session has no terminal, unless stdin is to be one.
-func (c command) start(own *codec.ProcessState, stdin, output *os.File) (process child, err error) {
-	argv := c.Argv
-	if c.State != nil && !procstate.ShellSuffices(own, c.State) {
-		if argv, err = procstate.Through(c.State, argv); err != nil {
-			return process, err
-		}
-	}
-	process.handle = -1
-	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: []uintptr{stdin.Fd(), output.Fd(), output.Fd()}, Sys: detachedWithHandle(&process.handle)}
-	attributes.Sys.Setctty = c.Terminal
-	pid, err := syscall.ForkExec(argv[0], argv, attributes)
-	if err != nil {
-		return process, &os.PathError{Op: "exec", Path: argv[0], Err: err}
-	}
-	process.ID = proc.Identify(pid)
-	return process, nil
-}
-
-// startChild starts a command itself, or through the spawner that its state needs.
-// If that has gone, as after a reboot, the command gets the nearest state.
+// startChild starts a command, through a spawner if the keeper cannot give it the
+// state that it asks for. If that spawner has gone, as after a reboot, the
+// command gets the nearest state that the keeper can give.
 func (k *keeper) startChild(c command, stdin, output *os.File) (child, error) {
 	if c.State != nil && !procstate.Reaches(k.state, c.State) {
 		conn, err := k.dir.Spawner(procstate.Key(c.State)).Dial()
 		if err == nil {
-			return c.startThrough(conn.(*net.UnixConn), stdin, output)
+			return c.startInSpawner(conn.(*net.UnixConn), stdin, output)
 		}
 		k.log.Warn("a job may not get its caller's priority, limits or groups", "error", err)
 	}
 	return c.start(k.state, stdin, output)
 }
 
-// outcome waits for the child, and returns how it ended.
+// start starts the command as a child of this process, in a new Unix session.
+// own is this process's state.
+func (c command) start(own *codec.ProcessState, stdin, output *os.File) (child, error) {
+	argv := c.Argv
+	if c.State != nil && !procstate.ShellSuffices(own, c.State) {
+		var err error
+		if argv, err = procstate.Through(c.State, argv); err != nil {
+			return child{}, err
+		}
+	}
+	pidfd := -1
+	sys := newSessionAttr(&pidfd)
+	sys.Setctty = c.Terminal
+	files := []uintptr{stdin.Fd(), output.Fd(), output.Fd()}
+	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: files, Sys: sys})
+	if err != nil {
+		return child{}, &os.PathError{Op: "exec", Path: argv[0], Err: err}
+	}
+	return child{ID: proc.Identify(pid), pidfd: pidfd}, nil
+}
+
+// outcome waits for the child to exit, and returns how it did.
 func (c child) outcome() codec.Outcome {
 	if c.spawner != nil {
-		return outcomeFrom(c.spawner)
+		return receiveOutcome(c.spawner)
 	}
-	switch status, err := c.wait(); {
+	status, err := c.wait()
+	switch {
 	case err != nil:
 		return codec.Outcome{Cause: codec.Lost, Detail: err.Error()}
 	case status.Signaled():
-		return codec.Outcome{Cause: codec.Signalled, Signal: cmp.Or(unix.SignalName(status.Signal()), fmt.Sprintf("SIG%d", status.Signal()))}
+		name := cmp.Or(unix.SignalName(status.Signal()), fmt.Sprintf("SIG%d", status.Signal()))
+		return codec.Outcome{Cause: codec.Signalled, Signal: name}
 	default:
 		return codec.Outcome{Cause: codec.Exited, ExitCode: new(status.ExitStatus())}
 	}
 }
 
-// wait reaps the child. With a handle it waits in the poller, where os.Process
-// would tie up a thread for each job.
+// wait reaps the child. With a pidfd it waits in Go's poller, whereas
+// os.Process.Wait would block one thread for each running job.
 func (c child) wait() (status syscall.WaitStatus, err error) {
-	reap := func(options int) bool {
-		pid := 0
-		for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+	reap := func(options int) (done bool) {
+		for {
+			var pid int
 			pid, err = syscall.Wait4(c.PID, &status, options, nil)
+			if !errors.Is(err, syscall.EINTR) {
+				return pid != 0
+			}
 		}
-		return pid != 0
 	}
-	if c.handle >= 0 && syscall.SetNonblock(c.handle, true) == nil {
-		file := os.NewFile(uintptr(c.handle), "process")
+	if c.pidfd >= 0 && syscall.SetNonblock(c.pidfd, true) == nil {
+		file := os.NewFile(uintptr(c.pidfd), "pidfd")
 		defer func() { _ = file.Close() }()
-		if raw, failed := file.SyscallConn(); failed == nil && raw.Read(func(uintptr) bool { return reap(syscall.WNOHANG) }) == nil {
+		raw, _ := file.SyscallConn() // fails only for a nil file
+		if raw.Read(func(uintptr) bool { return reap(syscall.WNOHANG) }) == nil {
 			return status, err
 		}
 	}

@@ -2,4 +2,5 @@ package keeper
 
 import "syscall"
 
-func detachedWithHandle(*int) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+// newSessionAttr starts a child in a new session. macOS has no pidfd to store.
+func newSessionAttr(*int) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }

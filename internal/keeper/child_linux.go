@@ -2,6 +2,7 @@ package keeper
 
 import "syscall"
 
-func detachedWithHandle(handle *int) *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setsid: true, PidFD: handle}
+// newSessionAttr starts a child in a new session, and stores its pidfd.
+func newSessionAttr(pidfd *int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setsid: true, PidFD: pidfd}
 }

@@ -18,92 +18,100 @@ import (
 )
 
 const (
-	firstPause, longestPause = time.Second, 30 * time.Second
-	// loopExits exits are reported. After them a daemon is in a crash loop, and
-	// nothing is until it has stayed up for steadyAfter.
-	loopExits   = 3
-	steadyAfter = 5 * time.Minute
-	// keptEvents is how many of the latest events wait for an absent sidecar.
-	keptEvents = 32
+	// The delay before a restart doubles from the first of these to the second.
+	minRestartDelay = time.Second
+	maxRestartDelay = 30 * time.Second
+	// After crashLoopExits exits a daemon is in a crash loop. Its owner then gets no
+	// more events until it has stayed up for stableAfter.
+	crashLoopExits = 3
+	stableAfter    = 5 * time.Minute
+	// maxEvents is how many of the latest events are kept for a sidecar that is away.
+	maxEvents = 32
 )
 
-// daemon is a job that is a series of processes. One goroutine owns its state.
+// daemon is a job whose process is restarted when it exits, or on request.
 type daemon struct {
 	*job
-	spec    codec.DaemonSpec
-	asked   atomic.Int64 // the number of the latest start that was asked for
-	asks    notify.Notifier
-	changes notify.Notifier
+	spec codec.DaemonSpec
 
-	state   DaemonState
-	process proc.ID
-	tree    *proc.Tree
-	began   time.Time
-	from    int64 // where the process's output begins
-	exits   int   // since it was last steady
+	requested atomic.Int64    // the number of the latest start that was requested
+	requests  notify.Notifier // requested has changed
+	changed   notify.Notifier // there is a new report for sendReports
+
+	// Only the goroutine of run uses these.
+	state       DaemonState
+	process     proc.ID // zero between two processes
+	tree        *proc.Tree
+	began       time.Time // when the current process started
+	outputStart int64     // the offset of its first byte of output
+	exits       int       // since the daemon was last stable
 }
 
 func newDaemon(j *job) *daemon {
 	start := j.spawn.Daemon
 	j.output.resume(ring.Resume(j.keeper.dir.Job(j.spawn.ID).Ring(), j.spawn.MaxOutput))
 	d := &daemon{
-		job: j, spec: start.Spec, asks: notify.New(), changes: notify.New(),
-		state: DaemonState{Incarnation: start.Incarnation, Asked: start.Asked, Restarts: start.Restarts},
+		job:      j,
+		spec:     start.Spec,
+		requests: notify.New(),
+		changed:  notify.New(),
+		state:    DaemonState{Incarnation: start.Incarnation, Asked: start.Asked, Restarts: start.Restarts},
 	}
 	j.report.Daemon = new(d.state)
 	return d
 }
 
-// restart asks for the start with the given number, unless that has been done.
-func (d *daemon) restart(number int64) {
-	d.asked.Store(max(number, d.asked.Load()))
-	d.asks.Notify()
+// requestRestart asks for the start with the given number. Repeating a number has
+// no effect, so a new sidecar can safely ask again. The caller holds keeper.mu.
+func (d *daemon) requestRestart(number int64) {
+	d.requested.Store(max(number, d.requested.Load()))
+	d.requests.Notify()
 }
 
-func (d *daemon) restartAsked() bool { return d.asked.Load() > d.state.Asked }
+func (d *daemon) restartRequested() bool { return d.requested.Load() > d.state.Asked }
 
+// run runs one process after another, until the daemon is stopped or its restart policy says to end.
 func (d *daemon) run() {
-	go d.keepTelling()
-	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstPause), backoff.WithMaxInterval(longestPause),
+	go d.sendReports()
+	delays := backoff.NewExponentialBackOff(backoff.WithInitialInterval(minRestartDelay), backoff.WithMaxInterval(maxRestartDelay),
 		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
-	for ; ; d.state.Restarts++ {
-		if d.restartAsked() {
-			d.state.Asked = d.asked.Load()
+	for {
+		if d.restartRequested() {
+			d.state.Asked = d.requested.Load()
 			d.exits = 0
-			pace.Reset()
+			delays.Reset()
 		}
 		outcome, stopped := d.runProcess()
-		if time.Since(d.began) >= longestPause {
-			pace.Reset()
+		if time.Since(d.began) >= maxRestartDelay {
+			delays.Reset()
 		}
-		if !stopped && !d.restartAsked() {
+		if !stopped && !d.restartRequested() {
 			if !d.spec.RestartsAfter(outcome) {
-				d.end(outcome)
+				d.finish(outcome)
 				return
 			}
-			stopped = d.pause(outcome, pace.NextBackOff())
+			stopped = d.awaitRestart(outcome, delays.NextBackOff())
 		}
 		if stopped || len(d.stops) > 0 {
-			outcome.Cause, outcome.Detail = codec.Stopped, joinNotes(stoppedOnRequest, outcome.Detail)
-			d.end(outcome)
+			outcome.Cause = codec.Stopped
+			outcome.Detail = joinDetails(stoppedOnRequest, outcome.Detail)
+			d.finish(outcome)
 			return
 		}
+		d.state.Restarts++
 	}
 }
 
-// runProcess returns when one process has gone, and all that it started. What
-// it left could hold the port that the next one needs, and nobody could stop it.
+// runProcess runs one process, and returns when it and everything that it started
+// have ended. A leftover could hold the port that the next process needs, and
+// nobody would be able to stop it.
 func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
-	d.began, d.process, d.from = time.Now(), proc.ID{}, d.output.size.Load()
+	d.began = time.Now()
+	d.process = proc.ID{}
+	d.outputStart = d.output.size.Load()
+	d.clearReadiness()
+	defer d.clearReadiness()
 	ready := d.newReadiness()
-	defer func() {
-		d.state.Ready = false
-		d.state.Overdue = false
-		d.state.Port = 0
-		d.state.URL = ""
-		d.state.Detail = ""
-	}()
-	d.state.Detail = ""
 	process, err := d.start()
 	if err != nil {
 		return codec.Outcome{Cause: codec.SpawnFailed, Detail: err.Error()}, false
@@ -116,22 +124,24 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 		defer close(exited)
 		mainOutcome = process.outcome()
 	}()
-	stopped = d.watch(ready, exited, nil, nil)
-	var note string
+	stopped = d.monitor(ready, exited, nil, nil)
+
+	var detail string
 	var inBackground bool
-	if !stopped && !d.restartAsked() {
+	if !stopped && !d.restartRequested() {
+		// The main process has exited by itself.
 		ran := time.Since(d.began)
 		d.tree.RootReaped()
-		d.output.awaitEnd()
-		left := d.tree.Members()
-		inBackground = d.wentIntoBackground(mainOutcome, left, ran)
+		d.output.awaitEOF()
+		remaining := d.tree.Members()
+		inBackground = d.wentIntoBackground(mainOutcome, remaining, ran)
 		if inBackground {
-			stopped = d.followBackground(ready, left)
-		} else if len(left) > 0 {
-			note = "its main process exited, so what that left running was ended"
+			stopped = d.monitorBackground(ready, remaining)
+		} else if len(remaining) > 0 {
+			detail = "its main process exited, so what that left running was ended"
 		}
 	}
-	left := d.tree.End(context.Background(), d.spawn.Grace)
+	survivors := d.tree.End(context.Background(), d.spawn.Grace)
 	<-exited
 	switch {
 	case !inBackground:
@@ -139,35 +149,45 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 	case !stopped:
 		outcome = endedInBackground
 	}
-	d.endInput()
+	d.closeInput()
 	d.output.close()
-	outcome.Detail = joinNotes(outcome.Detail, note, survivors(left), d.output.loss())
+	outcome.Detail = joinDetails(outcome.Detail, detail, describeSurvivors(survivors), d.output.describeLoss())
 	return outcome, stopped
 }
 
-// watch follows a process until it exits, or is to be stopped or replaced. It
-// calls onTick at each of the ticks, which may be nil.
-func (d *daemon) watch(ready *readiness, exited <-chan struct{}, ticks <-chan time.Time, onTick func()) (stopped bool) {
-	steady := time.After(fault.Long(steadyAfter))
-	for d.publish(); !d.restartAsked(); {
+// clearReadiness resets the part of the state that describes one process.
+func (d *daemon) clearReadiness() {
+	d.state.Ready = false
+	d.state.Overdue = false
+	d.state.Port = 0
+	d.state.URL = ""
+	d.state.Detail = ""
+}
+
+// monitor keeps the daemon's state up to date until exited is closed, or a stop
+// or restart is requested. It calls onTick for each of the ticks, which may be nil.
+func (d *daemon) monitor(ready *readiness, exited <-chan struct{}, ticks <-chan time.Time, onTick func()) (stopped bool) {
+	stable := time.After(fault.Long(stableAfter))
+	d.publish()
+	for !d.restartRequested() {
 		select {
 		case <-exited:
 			return false
 		case <-d.stops:
 			return true
-		case <-d.asks:
+		case <-d.requests:
 		case <-ticks:
 			onTick()
 		case <-ready.logged:
 			ready.logged = nil
-			ready.look()
-		case <-ready.next:
-			ready.look()
-		case <-steady:
-			looped := d.exits >= loopExits
+			ready.check()
+		case <-ready.nextCheck:
+			ready.check()
+		case <-stable:
+			wasCrashLooping := d.exits >= crashLoopExits
 			d.exits = 0
-			if looped && d.state.Ready {
-				d.note(codec.DaemonReady, codec.Outcome{})
+			if wasCrashLooping && d.state.Ready {
+				d.addEvent(codec.DaemonReady, codec.Outcome{})
 				d.publish()
 			}
 		}
@@ -175,78 +195,85 @@ func (d *daemon) watch(ready *readiness, exited <-chan struct{}, ticks <-chan ti
 	return false
 }
 
-// pause waits to start the next process.
-func (d *daemon) pause(after codec.Outcome, pause time.Duration) (stopped bool) {
-	next := fmt.Sprintf("it will be started again in %s", pause)
-	after.Detail = joinNotes(after.Detail, next)
-	if d.exits == loopExits-1 {
-		after.Detail += fmt.Sprintf("; it keeps exiting, so nothing more is reported until it has stayed up for %.0f minutes", steadyAfter.Minutes())
+// awaitRestart reports an exit, and waits out the delay before the next process.
+// A request to restart or stop ends the wait early.
+func (d *daemon) awaitRestart(exit codec.Outcome, delay time.Duration) (stopped bool) {
+	next := fmt.Sprintf("it will be started again in %s", delay)
+	exit.Detail = joinDetails(exit.Detail, next)
+	if d.exits == crashLoopExits-1 {
+		exit.Detail += fmt.Sprintf("; it keeps exiting, so nothing more is reported until it has stayed up for %.0f minutes", stableAfter.Minutes())
 	}
-	d.note(codec.DaemonRestarting, after)
+	d.addEvent(codec.DaemonRestarting, exit)
 	d.exits++
 	d.process = proc.ID{}
 	d.state.Detail = "its process has exited; " + next
 	d.state.Answered = d.state.Asked
 	d.publish()
-	for over := time.After(pause); !d.restartAsked(); {
+
+	elapsed := time.After(delay)
+	for !d.restartRequested() {
 		select {
-		case <-over:
+		case <-elapsed:
 			return false
 		case <-d.stops:
 			return true
-		case <-d.asks:
+		case <-d.requests:
 		}
 	}
 	return false
 }
 
-// note adds an event for the owner, unless the daemon is in a crash loop.
-func (d *daemon) note(kind codec.DaemonEvent, outcome codec.Outcome) {
-	if d.exits >= loopExits {
+// addEvent adds an event for the owner, unless the daemon is in a crash loop.
+func (d *daemon) addEvent(kind codec.DaemonEvent, outcome codec.Outcome) {
+	if d.exits >= crashLoopExits {
 		return
 	}
 	e := Event{
 		Number: 1, Kind: kind, Outcome: outcome, Port: d.state.Port, URL: d.state.URL, Restarts: d.state.Restarts,
-		StartedAt: d.began.UnixMilli(), At: time.Now().UnixMilli(), From: d.from, To: d.output.size.Load(),
+		StartedAt: d.began.UnixMilli(), At: time.Now().UnixMilli(), From: d.outputStart, To: d.output.size.Load(),
 	}
 	events := d.state.Events
 	if len(events) > 0 {
 		e.Number += events[len(events)-1].Number
 	}
-	// A new slice, since reports share the old one.
-	d.state.Events = slices.Concat(events[max(0, len(events)+1-keptEvents):], []Event{e})
+	// Build a new slice, because published reports share the old one.
+	d.state.Events = slices.Concat(events[max(0, len(events)+1-maxEvents):], []Event{e})
 }
 
-func (d *daemon) describe() Report {
+func (d *daemon) newReport() Report {
 	return Report{ID: d.spawn.ID, Process: d.process, StartedAt: d.began.UnixMilli(), Daemon: new(d.state)}
 }
 
+// publish records the daemon's state, and has sendReports send it.
 func (d *daemon) publish() {
-	d.keeper.record(d.job, d.describe())
-	d.changes.Notify()
+	d.keeper.record(d.job, d.newReport())
+	d.changed.Notify()
 }
 
-func (d *daemon) end(outcome codec.Outcome) {
+// finish publishes the daemon's last report.
+func (d *daemon) finish(outcome codec.Outcome) {
 	d.state.Answered = d.state.Asked
 	d.state.Detail = ""
-	if outcome.Cause == codec.Stopped { // which overrules a restart that was asked for before
-		d.state.Answered = max(d.state.Asked, d.asked.Load())
+	if outcome.Cause == codec.Stopped {
+		// A stop cancels a restart that was requested before it.
+		d.state.Answered = max(d.state.Asked, d.requested.Load())
 	}
-	report := d.describe()
+	report := d.newReport()
 	report.Outcome = &outcome
 	report.FinishedAt = time.Now().UnixMilli()
 	d.keeper.record(d.job, report)
-	d.changes.Notify()
+	d.changed.Notify()
 }
 
-// keepTelling sends the latest report, so that a sidecar which is slow to read
-// holds up no restart.
-func (d *daemon) keepTelling() {
-	for report := (Report{}); report.Outcome == nil; {
-		<-d.changes
-		d.keeper.mu.Lock()
-		report = d.report
-		d.keeper.mu.Unlock()
-		d.keeper.tell(kindReport, marshal.Pack(report))
+// sendReports sends the latest report after each change, until the daemon has
+// ended. It has its own goroutine, so that a slow sidecar delays no restart.
+func (d *daemon) sendReports() {
+	for {
+		<-d.changed
+		report := d.keeper.latestReport(d.job)
+		d.keeper.send(kindReport, marshal.Pack(report))
+		if report.Outcome != nil {
+			return
+		}
 	}
 }

@@ -1,21 +1,24 @@
-// Package keeper is the parent of a sidecar's jobs. It is a process of its own
-// and knows nothing of NATS, so jobs outlive the sidecar and the broker with
-// their output, deadline and exit status intact.
+// Package keeper is the parent of a sidecar's jobs. The keeper is a separate
+// process that knows nothing of NATS, so jobs outlive the sidecar and the broker
+// with their output, deadline and exit status intact. A sidecar talks to it
+// through a [Link].
 //
 // What always holds:
 //
-//   - Only the keeper starts a job, writes its ring, and reaps it. A spawner may
-//     do the first and the last for it.
-//   - No signal that can be caught ends the keeper by itself, since any job can send one.
-//   - A job's end is reported only after all that its main process wrote is in
-//     the ring, and again to each new sidecar until one collects it.
-//   - One sidecar is served at a time, to the end of what it sent. So a job that
-//     is missing from the Snapshot of the keeper it was meant for never started.
-//   - A sidecar that is slow or stopped never holds up output, a deadline or a
-//     daemon's restart. Nor does a job that leaves its input unread.
-//   - An input is carried out once for its key, whichever sidecars send it.
-//   - A daemon's events are numbered, and each report repeats the latest. So
-//     none needs to be acknowledged.
+//   - Only the keeper starts a job, writes its output ring, and reaps it. It may
+//     delegate starting and reaping to a spawner (see spawner.go).
+//   - A signal that can be caught is not enough to end the keeper, because any
+//     job can send one.
+//   - A job's exit is reported only after everything that its main process wrote
+//     is in the ring. It is reported again to each new sidecar, until one collects it.
+//   - One sidecar is served at a time, and all of its requests are handled before
+//     the next one attaches. So a job that was sent to this keeper and is missing
+//     from its Snapshot never started.
+//   - A slow or suspended sidecar never delays output, a deadline or a daemon's
+//     restart. Neither does a job that leaves its input unread.
+//   - An input with a key is applied once, however many sidecars send it.
+//   - A daemon's events are numbered, and each report repeats the latest ones, so
+//     events need no acknowledgement.
 //
-// Importing the package lets the program be launched as a keeper.
+// Importing the package lets the program be launched as a keeper or a spawner.
 package keeper

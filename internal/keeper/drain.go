@@ -14,44 +14,49 @@ import (
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
-// pipeCapacity is the most that a pipe can hold without privileges.
-const pipeCapacity = 1 << 20
+const (
+	// pipeCapacity is the most that an unprivileged process can make a pipe hold.
+	pipeCapacity   = 1 << 20
+	readBufferSize = 256 << 10
+)
 
-// Buffers are shared, because most jobs are silent most of the time.
-var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+// readBuffers are shared between jobs, because most jobs are silent most of the time.
+var readBuffers = sync.Pool{New: func() any { return new([readBufferSize]byte) }}
 
-// drain empties a job's pipe into its ring, for as long as anything holds the
-// other end. It goes on when the ring cannot be written, so as not to block the job.
+// drain copies a job's output from its pipe to its ring, until every process has
+// closed the pipe. If the ring cannot be written, it drops the output rather than
+// block the job.
 type drain struct {
-	announce func()
+	onOutput func() // see watch
 	pipe     *os.File
 	raw      syscall.RawConn
-	finished chan struct{} // closed when the pipe has been let go
-	size     atomic.Int64  // the ring's, for those who must not wait for a write
+	finished chan struct{} // closed once the pipe has been closed
+	size     atomic.Int64  // the ring's size, readable without waiting for a write
 
-	mu      sync.Mutex
-	ring    *ring.Writer
-	ended   bool
-	watched bool
-	dropped int64
-	failure error
-	// awaited closes found at the first line that it matches.
-	awaited *screen.Matcher
-	found   chan struct{}
+	mu       sync.Mutex
+	ring     *ring.Writer
+	eof      bool
+	watched  bool  // call onOutput after the next write
+	dropped  int64 // bytes that could not be stored
+	writeErr error // why not
+	// matched is closed at the first line that matcher accepts. See expect.
+	matcher *screen.Matcher
+	matched chan struct{}
 }
 
-func newDrain(w *ring.Writer, announce func()) *drain { return &drain{ring: w, announce: announce} }
+func newDrain(w *ring.Writer, onOutput func()) *drain { return &drain{ring: w, onOutput: onOutput} }
 
-// resume goes on with a ring that an earlier drain has written.
+// resume makes the drain append to a ring that already has output. Call it before open.
 func (d *drain) resume(w *ring.Writer) {
 	d.ring = w
 	d.size.Store(w.Size())
 }
 
-// open begins to drain a pipe, and calls done at its end. One before must have been closed.
+// open starts draining a pipe, and calls done when that ends. A daemon's drain
+// is opened once for each of its processes, and must be closed in between.
 func (d *drain) open(pipe *os.File, done func()) {
 	d.pipe = pipe
-	d.ended = false
+	d.eof = false
 	d.raw, _ = pipe.SyscallConn() // fails only for a nil file
 	finished := make(chan struct{})
 	d.finished = finished
@@ -62,58 +67,65 @@ func (d *drain) open(pipe *os.File, done func()) {
 	}()
 }
 
-// close stores what is in the pipe, and lets go of it whoever has the other end.
+// close stores what is in the pipe and closes it, even if a process could still write to it.
 func (d *drain) close() {
 	d.flush()
-	_ = d.pipe.Close() // run may have
+	_ = d.pipe.Close() // run may have closed it already
 	<-d.finished
 }
 
-// The output of a process may still be on its way when it exits, as through
-// `exec > >(tee log)`. Its end is awaited for so long, since the last of it and in all.
-const quietPatience, totalPatience = time.Second, 3 * time.Second
+// Output can still be on its way when a process exits, for example through
+// `exec > >(tee log)`. So the keeper waits for the pipe to close, but gives up
+// after eofQuietTimeout without output, or eofTotalTimeout in all.
+const (
+	eofQuietTimeout = time.Second
+	eofTotalTimeout = 3 * time.Second
+)
 
-// awaitEnd stores the rest of an exited process's output, and reports false if
-// something keeps the pipe open.
-func (d *drain) awaitEnd() (ended bool) {
+// awaitEOF stores the rest of an exited process's output. It returns false if
+// another process keeps the pipe open.
+func (d *drain) awaitEOF() bool {
 	if d.flush() {
 		return true
 	}
-	const step = 100 * time.Millisecond
+	const checkInterval = 100 * time.Millisecond
 	began := time.Now()
-	size := d.size.Load()
-	grewAt := began
-	for time.Since(grewAt) < quietPatience && time.Since(began) < totalPatience {
+	lastOutput := began
+	lastSize := d.size.Load()
+	for time.Since(lastOutput) < eofQuietTimeout && time.Since(began) < eofTotalTimeout {
 		select {
 		case <-d.finished:
 			return true
-		case <-time.After(step):
+		case <-time.After(checkInterval):
 		}
-		if now := d.size.Load(); now != size {
-			size = now
-			grewAt = time.Now()
+		if size := d.size.Load(); size != lastSize {
+			lastSize = size
+			lastOutput = time.Now()
 		}
 	}
 	return d.flush()
 }
 
-// expect returns a channel that is closed when a line from now on matches.
+// expect returns a channel that is closed when a later line of output matches the pattern.
 func (d *drain) expect(pattern *regexp.Regexp) <-chan struct{} {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.awaited = &screen.Matcher{Pattern: pattern}
-	d.found = make(chan struct{})
-	return d.found
+	d.matcher = &screen.Matcher{Pattern: pattern}
+	d.matched = make(chan struct{})
+	return d.matched
 }
 
 func (d *drain) run() {
-	// Each pipeful is a read of its own, so that a flood cannot hold up close.
-	for empty, ended := false, false; !ended; {
-		if d.raw.Read(func(fd uintptr) bool {
-			empty, ended = d.pump(fd)
-			return ended || !empty
-		}) != nil {
-			break
+	for eof := false; !eof; {
+		// RawConn.Read waits in Go's poller while the callback returns false. Closing
+		// the pipe waits for the callback, so that copies only one pipeful at a time.
+		err := d.raw.Read(func(fd uintptr) bool {
+			var empty bool
+			empty, eof = d.copyAvailable(fd)
+			return eof || !empty
+		})
+		if err != nil {
+			break // close was called
 		}
 	}
 	_ = d.pipe.Close()
@@ -122,72 +134,76 @@ func (d *drain) run() {
 	_ = d.ring.Close()
 }
 
-// flush stores all that is in the pipe now, and reports whether that was the end.
-func (d *drain) flush() (ended bool) {
-	if d.raw.Control(func(fd uintptr) { _, ended = d.pump(fd) }) != nil {
-		return true // run has closed it
+// flush stores what is in the pipe now, and reports whether the output has ended.
+func (d *drain) flush() (eof bool) {
+	if err := d.raw.Control(func(fd uintptr) { _, eof = d.copyAvailable(fd) }); err != nil {
+		return true // run has closed the pipe
 	}
-	return ended
+	return eof
 }
 
-// pump moves at most one pipeful, so that a leftover process which never stops
-// writing cannot hold up flush.
-func (d *drain) pump(fd uintptr) (empty, ended bool) {
-	buffer := buffers.Get().(*[256 << 10]byte)
-	defer buffers.Put(buffer)
+// copyAvailable copies from the pipe to the ring without blocking. It stops after
+// one pipeful, so that flush returns even if a leftover process never stops writing.
+func (d *drain) copyAvailable(fd uintptr) (empty, eof bool) {
+	buffer := readBuffers.Get().(*[readBufferSize]byte)
+	defer readBuffers.Put(buffer)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for moved := 0; moved < pipeCapacity && !d.ended; {
+	for copied := 0; copied < pipeCapacity && !d.eof; {
 		n, err := syscall.Read(int(fd), buffer[:])
 		switch {
 		case errors.Is(err, syscall.EAGAIN):
 			return true, false
 		case errors.Is(err, syscall.EINTR):
-		case n <= 0:
-			d.ended = true
+			continue
+		case n <= 0: // a terminal reports its end as an error
+			d.eof = true
 		default:
 			d.store(buffer[:n])
-			moved += n
+			copied += n
 		}
 	}
-	return d.ended, d.ended
+	return d.eof, d.eof
 }
 
+// store appends to the ring, and wakes whoever waits for output. The caller holds d.mu.
 func (d *drain) store(p []byte) {
 	if n, err := d.ring.Write(p); err != nil {
-		d.dropped = d.dropped + int64(len(p)-n)
-		d.failure = err
+		d.dropped += int64(len(p) - n)
+		d.writeErr = err
 	}
 	d.size.Store(d.ring.Size())
-	if d.awaited != nil {
-		if _, _, found := d.awaited.Find(p); found {
-			close(d.found)
-			d.awaited = nil
+	if d.matcher != nil {
+		if _, _, found := d.matcher.Find(p); found {
+			close(d.matched)
+			d.matcher = nil
 		}
 	}
 	if d.watched {
 		d.watched = false
-		go d.announce()
+		go d.onOutput() // it takes keeper.mu, and may block on the sidecar
 	}
 }
 
-// watch announces once that the ring has grown past the given size.
+// watch calls onOutput once: now if the ring is larger than past, or else after the next write.
 func (d *drain) watch(past int64) {
 	d.mu.Lock()
 	grown := d.ring.Size() > past
-	d.watched = d.watched || !grown
+	if !grown {
+		d.watched = true
+	}
 	d.mu.Unlock()
 	if grown {
-		d.announce()
+		d.onOutput()
 	}
 }
 
-// loss describes output that could not be stored, if there was any.
-func (d *drain) loss() string {
+// describeLoss says how much output could not be stored, or returns "" if all of it was.
+func (d *drain) describeLoss() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.failure == nil {
+	if d.writeErr == nil {
 		return ""
 	}
-	return fmt.Sprintf("%d bytes of output could not be stored: %v", d.dropped, d.failure)
+	return fmt.Sprintf("%d bytes of output could not be stored: %v", d.dropped, d.writeErr)
 }

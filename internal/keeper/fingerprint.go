@@ -13,10 +13,10 @@ import (
 	"github.com/jobcar/jobcar/internal/ring"
 )
 
-// fingerprint describes the output and files that a job had left when it ended.
-// None of them is synced, so after a power cut the journal may have the job's
-// exit status while they are missing or torn. Its result would then say
-// "completed", and be wrong.
+// fingerprint holds checksums of the output and files that a job had when it ended.
+// None of those is synced, so after a power cut the journal may have the job's
+// exit status while they are missing or incomplete. Without this check, the result
+// would wrongly say "completed".
 type fingerprint struct {
 	Output ring.Sum           `json:"output"`
 	Files  map[string]fileSum `json:"files,omitempty"` // by path from the session's directory
@@ -27,12 +27,13 @@ type fileSum struct {
 	CRC  uint32 `json:"crc"`
 }
 
-// These bound the time that one job's end can take.
+// These limit the time that taking a fingerprint can add to a job.
 const (
 	maxSummedFiles = 100
 	maxSummedBytes = 32 << 20
 )
 
+// takeFingerprint reads a job's files. silent says that the job has no output.
 func takeFingerprint(job home.Job, silent bool) *fingerprint {
 	f := &fingerprint{Files: map[string]fileSum{}}
 	if !silent {
@@ -50,18 +51,18 @@ func takeFingerprint(job home.Job, silent bool) *fingerprint {
 		}
 		_ = dir.Close()
 	}
-	room := int64(maxSummedBytes)
+	budget := int64(maxSummedBytes)
 	for _, path := range paths {
 		name, err := filepath.Rel(string(job.Session), path)
-		if sum, read := sumFile(path, room); read && err == nil {
+		if sum, read := sumFile(path, budget); read && err == nil {
 			f.Files[name] = sum
-			room -= sum.Size
+			budget -= sum.Size
 		}
 	}
 	return f
 }
 
-// sumFile reads a regular file of at most limit bytes.
+// sumFile returns the checksum of a regular file of at most limit bytes. It skips any other.
 func sumFile(path string, limit int64) (sum fileSum, read bool) {
 	stat, err := os.Lstat(path)
 	if err != nil || !stat.Mode().IsRegular() || stat.Size() > limit {
@@ -77,17 +78,18 @@ func sumFile(path string, limit int64) (sum fileSum, read bool) {
 	return fileSum{Size: size, CRC: crc.Sum32()}, err == nil
 }
 
-// matches reports whether all of it is still there.
+// matches reports whether the output and files are still as they were.
 func (f *fingerprint) matches(job home.Job) bool {
-	for name, was := range f.Files {
-		is, read := sumFile(job.Session.File(name), maxSummedBytes)
-		if !read || is != was {
+	for name, want := range f.Files {
+		got, read := sumFile(job.Session.File(name), maxSummedBytes)
+		if !read || got != want {
 			return false
 		}
 	}
 	return f.Output.Matches(job.Ring())
 }
 
+// lostWithFiles is the outcome of a job whose fingerprint no longer matches.
 func lostWithFiles(was codec.Outcome) *codec.Outcome {
 	how := string(was.Cause)
 	if was.ExitCode != nil {

@@ -1,101 +1,116 @@
 package keeper
 
 import (
-	"cmp"
 	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
-// rememberedInputs is how many inputs at least are known when they come again.
+// rememberedInputs is the least number of recent inputs that are recognised if they are sent again.
 const rememberedInputs = 4096
 
-// inputLog remembers the latest inputs that were carried out. They outlive their
-// job, whose end may be just what they caused.
-type inputLog struct{ recent, older map[inputKey]int64 }
+// inputLog remembers the latest inputs that were applied, each with the size of
+// the job's output at that time. An entry outlives its job, because the input
+// may be what made the job exit, and a retry must still succeed.
+type inputLog struct {
+	// When recent is full, it replaces older.
+	recent, older map[inputKey]int64
+}
 
 type inputKey struct{ job, key string }
 
 func (l *inputLog) find(key inputKey) (offset int64, found bool) {
-	if offset, found = l.recent[key]; !found {
-		offset, found = l.older[key]
+	if offset, found := l.recent[key]; found {
+		return offset, true
 	}
+	offset, found = l.older[key]
 	return offset, found
 }
 
 func (l *inputLog) add(key inputKey, offset int64) {
 	if l.recent == nil || len(l.recent) == rememberedInputs {
-		l.recent, l.older = map[inputKey]int64{}, l.recent
+		l.older = l.recent
+		l.recent = map[inputKey]int64{}
 	}
 	l.recent[key] = offset
 }
 
-// input carries out in, once for each key, and never waits for the job. The
-// caller holds the lock.
-func (k *keeper) input(in Input) (a answer) {
+// applyInput applies an input unless its key has been seen, and returns the size
+// of the job's output before it. It never waits for the job. The caller holds k.mu.
+func (k *keeper) applyInput(in Input) (offset int64, err error) {
 	key := inputKey{in.ID, in.Key}
+	if offset, repeated := k.inputs.find(key); repeated {
+		return offset, nil
+	}
 	j := k.jobs[in.ID]
-	offset, repeat := k.inputs.find(key)
-	var err error
-	switch {
-	case repeat:
-	case j == nil:
-		err = codec.InvalidArgument.Errorf("it has ended, and takes no more input")
-	default:
-		offset = j.output.size.Load()
-		if err = j.take(in); err == nil && in.Key != "" {
-			k.inputs.add(key, offset)
-		}
+	if j == nil {
+		return 0, codec.InvalidArgument.Errorf("it has ended, and takes no more input")
 	}
-	a.Offset = offset
-	if err != nil {
-		a.Error = codec.AsError(err)
+	offset = j.output.size.Load()
+	if err := j.applyInput(in); err != nil {
+		return 0, err
 	}
-	return a
+	if in.Key != "" {
+		k.inputs.add(key, offset)
+	}
+	return offset, nil
 }
 
-func (j *job) beginInput(streams stdio) {
-	j.keeper.mu.Lock()
-	defer j.keeper.mu.Unlock()
-	j.feeder = startFeeder(streams.feed, streams.script, j.spawn.PTY)
-	if j.spawn.PTY {
-		_ = resize(streams.feed, j.window) // a terminal without a size still works
-	}
-}
-
-func (j *job) endInput() {
-	if j.feeder != nil { // which only this goroutine sets
-		j.feeder.close()
-	}
-}
-
-// take is called under the keeper's lock.
-func (j *job) take(in Input) error {
-	if j.report.Process.PID == 0 {
+// applyInput resizes, writes and signals, in that order. The caller holds keeper.mu.
+func (j *job) applyInput(in Input) error {
+	root := j.report.Process
+	if root.PID == 0 {
 		return codec.Unavailable.Errorf("it has no process just now, as it is about to be started")
 	}
-	if in.Window != (Window{}) || in.EOF || len(in.Data) > 0 {
-		if j.feeder == nil {
-			return codec.InvalidArgument.Errorf("its stdin has been closed")
+	resizing := in.Window != (Window{})
+	if resizing || in.EOF || len(in.Data) > 0 {
+		if j.stdin == nil {
+			return errStdinClosed()
 		}
-		j.window = cmp.Or(in.Window, j.window)
-		if in.Window != (Window{}) {
-			before := j.output.size.Load()
-			if err := resize(j.feeder.file, in.Window); err != nil {
+		if resizing {
+			if err := j.resize(in.Window); err != nil {
 				return err
 			}
-			j.report.Resizes = screen.AddResize(j.report.Resizes, screen.Resize{Offset: before, Rows: int(in.Window.Rows), Cols: int(in.Window.Cols)})
 		}
-		if err := j.feeder.add(in.Data, in.EOF); err != nil {
+		if err := j.stdin.add(in.Data, in.EOF); err != nil {
 			return err
 		}
 	}
-	if root := j.report.Process; in.Signal != 0 && root.Alive() {
-		// A daemon that has gone into the background may not lead its group.
+	if in.Signal != 0 && root.Alive() {
+		// Look the group up, because a daemon that went into the background may not be its leader.
 		if group, err := syscall.Getpgid(root.PID); err == nil {
 			_ = syscall.Kill(-group, in.Signal) // it may have exited since
 		}
 	}
 	return nil
+}
+
+// resize sets the size of the job's terminal, and records where in the output
+// that happened. The caller holds keeper.mu.
+func (j *job) resize(window Window) error {
+	j.window = window
+	offset := j.output.size.Load()
+	if err := setWindow(j.stdin.file, window); err != nil {
+		return err
+	}
+	j.report.Resizes = screen.AddResize(j.report.Resizes, screen.Resize{Offset: offset, Rows: int(window.Rows), Cols: int(window.Cols)})
+	return nil
+}
+
+// openInput starts accepting input for a new process.
+func (j *job) openInput(streams stdio) {
+	j.keeper.mu.Lock()
+	defer j.keeper.mu.Unlock()
+	j.stdin = startInputWriter(streams.keeperIn, streams.stdinFile, j.spawn.PTY)
+	if j.spawn.PTY {
+		_ = setWindow(streams.keeperIn, j.window) // a terminal without a size still works
+	}
+}
+
+// closeInput needs no lock, because it runs in the job's goroutine, and only that sets j.stdin.
+func (j *job) closeInput() {
+	if j.stdin != nil {
+		j.stdin.close()
+	}
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
-// newInstance returns the name of one keeper: a random word, and its directory's identity.
+// newInstance returns an id for this run of the keeper: a random token, "@", and its directory's identity.
 func newInstance(dir home.Session) string { return codec.RandomToken() + "@" + identity(dir) }
 
-// identity stays the same when a directory is moved, and differs in a copy.
+// identity returns a directory's device and inode. They stay the same when it is moved, and differ in a copy.
 func identity(dir home.Session) string {
 	stat, err := os.Stat(string(dir))
 	if err != nil {
@@ -24,12 +24,13 @@ func identity(dir home.Session) string {
 	return fmt.Sprintf("%x.%x", file.Dev, file.Ino)
 }
 
-// StartedIn reports whether a job whose keeper has gone from dir was started there,
-// and not in a directory of which dir is a copy.
+// StartedIn reports whether a job whose keeper has gone was started in dir itself,
+// rather than in a directory of which dir is a copy.
 func StartedIn(dir home.Session, job proc.Job) bool {
 	if _, started, named := strings.Cut(job.Keeper, "@"); named {
 		return started == identity(dir)
 	}
-	// An older keeper's name does not say. If it is still the job's parent, it has not gone from anywhere.
+	// An older keeper's id has no directory in it. If the job's parent is still a
+	// keeper, that must be the keeper of the original directory.
 	return !job.Root.Parent().IsService()
 }

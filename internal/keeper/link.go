@@ -12,30 +12,33 @@ import (
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
-// Link is a sidecar's connection to its keeper. Orders return no error: one
-// that cannot be sent means that the keeper is gone, which Listen reports.
+// Link is a sidecar's connection to its keeper. Most of its methods return no
+// error: a request that cannot be sent means that the keeper has gone, and Listen
+// reports that.
 type Link struct {
 	Snapshot
-	conn *wire.Conn
-
-	mu        sync.Mutex
-	collected []string
-	calls     uint64
-	answers   map[uint64]chan answer
+	conn      *wire.Conn
 	closed    chan struct{}
-	closing   sync.Once
+	closeOnce sync.Once
+
+	mu        sync.Mutex // never held with another lock
+	collected []string   // job ids to send with the next request
+	lastCall  uint64
+	waiting   map[uint64]chan inputReply // by call number
 }
 
-// Attach connects to the keeper of slot, which it starts if need be.
-func Attach(ctx context.Context, slot service.Slot, revival *RestartSpec) (link *Link, err error) {
+// Attach connects to the keeper in slot, and first starts it if need be. The
+// keeper uses restart, which may be nil, to restart this sidecar after it has gone.
+func Attach(ctx context.Context, slot service.Slot, restart *RestartSpec) (link *Link, err error) {
 	err = service.RetryConnect(ctx, func() error {
 		conn, err := service.Launch{Slot: slot}.Ensure(ctx)
 		if err != nil {
 			return err
 		}
-		link = &Link{conn: wire.New(conn), answers: map[uint64]chan answer{}, closed: make(chan struct{})}
-		defer context.AfterFunc(ctx, link.Close)()
-		if err = link.greet(revival); err != nil {
+		link = &Link{conn: wire.New(conn), waiting: map[uint64]chan inputReply{}, closed: make(chan struct{})}
+		stop := context.AfterFunc(ctx, link.Close)
+		defer stop()
+		if err = link.handshake(restart); err != nil {
 			link.Close()
 		}
 		return err
@@ -43,8 +46,8 @@ func Attach(ctx context.Context, slot service.Slot, revival *RestartSpec) (link 
 	return link, err
 }
 
-func (l *Link) greet(revival *RestartSpec) error {
-	_ = l.conn.Send(wire.Frame{Kind: kindAttach, Body: marshal.Pack(attach{version, revival})})
+func (l *Link) handshake(restart *RestartSpec) error {
+	_ = l.conn.Send(wire.Frame{Kind: kindAttach, Body: marshal.Pack(attachRequest{version, restart})}) // Receive reports a failure
 	frame, err := l.conn.Receive()
 	if err != nil {
 		return fmt.Errorf("the keeper %w (%w)", service.ErrDied, err)
@@ -52,7 +55,8 @@ func (l *Link) greet(revival *RestartSpec) error {
 	return marshal.UnpackVersioned("the running keeper", version, frame.Body, &l.Snapshot)
 }
 
-// Listen passes on what the keeper says, until the link ends.
+// Listen reads from the keeper until the link ends. It calls onReport when a
+// job's state changes, and onOutput in answer to Watch. Input needs it to be running.
 func (l *Link) Listen(onReport func(Report), onOutput func(jobID string)) error {
 	for {
 		frame, err := l.conn.Receive()
@@ -62,48 +66,51 @@ func (l *Link) Listen(onReport func(Report), onOutput func(jobID string)) error 
 		switch frame.Kind {
 		case kindOutput:
 			onOutput(string(frame.Body))
-		case kindAnswer:
-			err = l.pass(frame)
+		case kindInputReply:
+			if err := l.deliverReply(frame); err != nil {
+				return err
+			}
 		default:
 			var report Report
-			if err = marshal.Unpack(frame.Body, &report); err == nil {
-				onReport(report)
+			if err := marshal.Unpack(frame.Body, &report); err != nil {
+				return err
 			}
-		}
-		if err != nil {
-			return err
+			onReport(report)
 		}
 	}
 }
 
-func (l *Link) pass(frame wire.Frame) error {
-	var a answer
-	err := marshal.Unpack(frame.Body, &a)
+// deliverReply passes a reply to the call of Input that waits for it.
+func (l *Link) deliverReply(frame wire.Frame) error {
+	var reply inputReply
+	if err := marshal.Unpack(frame.Body, &reply); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if waiting := l.answers[frame.Call]; waiting != nil && err == nil {
-		waiting <- a
-		delete(l.answers, frame.Call)
+	if waiting := l.waiting[frame.Call]; waiting != nil {
+		waiting <- reply
+		delete(l.waiting, frame.Call)
 	}
-	return err
+	return nil
 }
 
-// Input writes to a job, and returns the size of its output before that.
+// Input sends input to a job, and returns the size of the job's output just before it.
 func (l *Link) Input(ctx context.Context, in Input) (offset int64, err error) {
-	answered := make(chan answer, 1)
+	replies := make(chan inputReply, 1)
 	l.mu.Lock()
-	l.calls++
-	call := l.calls
-	l.answers[call] = answered
+	l.lastCall++
+	call := l.lastCall
+	l.waiting[call] = replies
 	l.mu.Unlock()
-	l.send(order{Input: &in, Call: call})
-	fault.At(fault.InputSent) // the point after an order that must not be carried out twice
+	l.send(request{Input: &in, Call: call})
+	fault.At(fault.InputSent)
 	select {
-	case a := <-answered:
-		if a.Error != nil {
-			return 0, a.Error
+	case reply := <-replies:
+		if reply.Error != nil {
+			return 0, reply.Error
 		}
-		return a.Offset, nil
+		return reply.Offset, nil
 	case <-l.closed:
 		return 0, codec.Unavailable.Errorf("its keeper has gone")
 	case <-ctx.Done():
@@ -111,40 +118,49 @@ func (l *Link) Input(ctx context.Context, in Input) (offset int64, err error) {
 	}
 }
 
-// Restart asks for the start of a daemon that has the given number.
-func (l *Link) Restart(id string, asked int64, argv []string) {
-	l.send(order{Restart: id, Asked: asked, Argv: argv})
+// Spawn starts a job.
+func (l *Link) Spawn(s Spawn) { l.send(request{Spawn: &s}) }
+
+// Restart restarts a daemon, unless the start with this number or a higher one
+// has been requested already. If argv is not empty, it replaces the daemon's.
+func (l *Link) Restart(id string, number int64, argv []string) {
+	l.send(request{Restart: id, Asked: number, Argv: argv})
 }
 
-// Spawn starts a job.
-func (l *Link) Spawn(s Spawn) { l.send(order{Spawn: &s}) }
+// Stop ends all of a job's processes.
+func (l *Link) Stop(jobID string) { l.send(request{Stop: jobID}) }
 
-// Stop ends a job's whole tree.
-func (l *Link) Stop(jobID string) { l.send(order{Stop: jobID}) }
+// Watch asks for one call of Listen's onOutput, once the job has written more than past bytes.
+func (l *Link) Watch(jobID string, past int64) { l.send(request{Watch: jobID, Past: past}) }
 
-// Watch asks to hear once when the job has written more than past bytes.
-func (l *Link) Watch(jobID string, past int64) { l.send(order{Watch: jobID, Past: past}) }
-
-// Collect says that the job's end is recorded. It rides on the next order.
+// Collect lets the keeper forget a job whose exit the sidecar has stored. The
+// keeper is told along with the next request.
 func (l *Link) Collect(jobID string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.collected = append(l.collected, jobID)
 }
 
-// SetCloseMode tells the keeper that the link is about to end on purpose.
-func (l *Link) SetCloseMode(how CloseMode) { l.send(order{Parting: how}) }
+// AwaitCollected returns once the keeper has erased the jobs that were passed to
+// Collect, or has gone, or ctx has ended.
+func (l *Link) AwaitCollected(ctx context.Context) {
+	// Input is the only request that has a reply. This one names no job, so it does nothing.
+	_, _ = l.Input(ctx, Input{})
+}
+
+// SetCloseMode tells the keeper that the link is about to be closed on purpose.
+func (l *Link) SetCloseMode(mode CloseMode) { l.send(request{CloseMode: mode}) }
 
 // Close ends the link.
 func (l *Link) Close() {
 	_ = l.conn.Close()
-	l.closing.Do(func() { close(l.closed) })
+	l.closeOnce.Do(func() { close(l.closed) })
 }
 
-func (l *Link) send(o order) {
+func (l *Link) send(r request) {
 	l.mu.Lock()
-	o.Collected = l.collected
+	r.Collected = l.collected
 	l.collected = nil
 	l.mu.Unlock()
-	_ = l.conn.Send(wire.Frame{Kind: kindOrder, Body: marshal.Pack(o)})
+	_ = l.conn.Send(wire.Frame{Kind: kindRequest, Body: marshal.Pack(r)})
 }

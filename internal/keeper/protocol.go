@@ -5,43 +5,52 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/wire"
 )
 
-// version covers the messages below and the journal of reports. A keeper may
-// be older than its sidecar, so a change must keep the old meaning readable.
+// The messages between a sidecar and its keeper. The sidecar sends an
+// attachRequest and gets a Snapshot. From then on it sends requests, and gets
+// Reports, input replies, and the id of a job that has new output.
+
+// version covers these messages and the exit log. A keeper may be older than its
+// sidecar, so every change must keep the meaning of the existing fields.
 const version = 1
 
 // Kinds of frame.
 const (
-	kindAttach   = "attach"
-	kindSnapshot = "snapshot"
-	kindOrder    = "order"
-	kindReport   = "report"
-	kindOutput   = "output"
-	kindAnswer   = "answer"
+	kindAttach     = "attach"
+	kindSnapshot   = "snapshot"
+	kindRequest    = "order"
+	kindReport     = "report"
+	kindOutput     = "output"
+	kindInputReply = "answer"
 )
 
-// RestartSpec says how to bring back a sidecar that has gone.
+// RestartSpec tells the keeper how to restart a sidecar that has gone.
 type RestartSpec struct {
 	Launch service.Launch `json:"launch"`
-	// AtOnce revives a sidecar that dies even if it has no jobs.
+	// AtOnce restarts a sidecar that has died even if it has no jobs.
 	AtOnce bool `json:"at_once"`
 }
 
-type attach struct {
-	Version int          `json:"v"`
-	Revival *RestartSpec `json:"revival"`
+type attachRequest struct {
+	Version     int          `json:"v"`
+	RestartSpec *RestartSpec `json:"revival"`
 }
 
-// Snapshot is all that a keeper knows when a sidecar attaches.
+// Snapshot is the keeper's state at the moment that a sidecar attaches.
 type Snapshot struct {
-	Version  int      `json:"v"`
-	Instance string   `json:"instance"`
-	Jobs     []Report `json:"jobs"`
-	// State is the keeper's own, and OpenFiles its limit on descriptors. An older keeper tells neither.
+	Version int `json:"v"`
+	// Instance identifies this run of the keeper.
+	Instance string `json:"instance"`
+	// Jobs has the running jobs, and the ended ones that have not been collected.
+	Jobs []Report `json:"jobs"`
+	// State is the keeper's own process state, and OpenFiles its limit on file
+	// descriptors. An older keeper sends neither.
 	State     *codec.ProcessState `json:"state,omitempty"`
 	OpenFiles int                 `json:"open_files,omitempty"`
 }
@@ -50,21 +59,21 @@ type Snapshot struct {
 type Spawn struct {
 	ID          string        `json:"id"`
 	Argv        []string      `json:"argv"`
-	Env         string        `json:"env"` // NAME=value, separated by NUL
+	Env         string        `json:"env"` // NAME=value entries, separated by NUL
 	Dir         string        `json:"dir"`
-	Stdin       string        `json:"stdin,omitempty"` // a file; none if empty
+	Stdin       string        `json:"stdin,omitempty"` // the path of a file to read, if any
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
-	MaxOutput   int64         `json:"max_output"`
-	Grace       time.Duration `json:"grace"`
-	Confined    bool          `json:"confined,omitempty"` // Argv begins with a sandbox's program
+	MaxOutput   int64         `json:"max_output"`         // the capacity of its ring
+	Grace       time.Duration `json:"grace"`              // from SIGTERM to SIGKILL
+	Confined    bool          `json:"confined,omitempty"` // Argv begins with a sandbox program
 	PTY         bool          `json:"pty,omitempty"`
-	OpenStdin   bool          `json:"open_stdin,omitempty"` // after the file, if there is one
+	OpenStdin   bool          `json:"open_stdin,omitempty"` // accept Input, which follows the Stdin file
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`
-	// State is to be the job's. Argv must set the part that procstate.ShellCommands does.
+	// State is the process state that the job should have. Argv itself must run procstate.ShellCommands.
 	State *codec.ProcessState `json:"state,omitempty"`
 }
 
-// DaemonStart makes a job a daemon. The rest is where its DaemonState begins.
+// DaemonStart makes a job a daemon. The fields after Spec are the initial values of its DaemonState.
 type DaemonStart struct {
 	Spec        codec.DaemonSpec `json:"spec"`
 	Incarnation string           `json:"life"`
@@ -72,46 +81,45 @@ type DaemonStart struct {
 	Restarts    int              `json:"restarts"`
 }
 
-// Input is what to do to a job's process, in the order of the fields.
+// Input is something to send to a job's process. Its parts are applied in the order of the fields.
 type Input struct {
 	ID     string         `json:"id"`
-	Key    string         `json:"key,omitempty"` // by which a repeat is known
+	Key    string         `json:"key,omitempty"` // a later input with the same key is ignored
 	Window Window         `json:"window"`        // zero for no change
 	Data   []byte         `json:"data,omitempty"`
 	EOF    bool           `json:"eof,omitempty"`
 	Signal syscall.Signal `json:"signal,omitempty"`
 }
 
-type answer struct {
-	Offset int64        `json:"offset"`
+type inputReply struct {
+	Offset int64        `json:"offset"` // the size of the job's output before the input
 	Error  *codec.Error `json:"error,omitempty"`
 }
 
-// CloseMode is how a sidecar leaves.
+// CloseMode says what becomes of the keeper when its sidecar leaves on purpose.
 type CloseMode string
 
-// The partings.
 const (
-	// Detach leaves the keeper to look after what is still running.
+	// Detach leaves the keeper running for as long as it has jobs.
 	Detach CloseMode = "detach"
-	// Shutdown ends the keeper.
+	// Shutdown makes the keeper stop its jobs and exit.
 	Shutdown CloseMode = "dismiss"
 )
 
-// order is a sidecar's message. It may hold several things, to save wake-ups.
-type order struct {
+// request is a message from the sidecar. Each field is optional, and matches a method of Link.
+type request struct {
 	Collected []string `json:"collected,omitempty"`
 	Spawn     *Spawn   `json:"spawn,omitempty"`
 	Stop      string   `json:"stop,omitempty"`
 	// Watch asks for one output frame, once this job's ring is larger than Past.
-	Watch   string    `json:"watch,omitempty"`
-	Past    int64     `json:"past,omitempty"`
-	Parting CloseMode `json:"parting,omitempty"`
-	// Restart asks for this daemon's start with the number Asked.
+	Watch     string    `json:"watch,omitempty"`
+	Past      int64     `json:"past,omitempty"`
+	CloseMode CloseMode `json:"parting,omitempty"`
+	// Restart names a daemon, and Asked is the number of the start that is requested.
 	Restart string   `json:"restart,omitempty"`
 	Asked   int64    `json:"asked,omitempty"`
-	Argv    []string `json:"argv,omitempty"` // from that start on, if given
-	// Input is answered in a frame with the number Call.
+	Argv    []string `json:"argv,omitempty"` // if set, the daemon's argv from that start on
+	// Input gets a reply, in a frame with the number Call.
 	Input *Input `json:"input,omitempty"`
 	Call  uint64 `json:"call,omitempty"`
 }
@@ -119,24 +127,26 @@ type order struct {
 // Report is the state of one job.
 type Report struct {
 	ID         string         `json:"id"`
-	Process    proc.ID        `json:"process"`
-	StartedAt  int64          `json:"started_at,omitempty"` // Unix ms
-	FinishedAt int64          `json:"finished_at,omitempty"`
-	Outcome    *codec.Outcome `json:"outcome,omitempty"` // nil until it ends
-	Silent     bool           `json:"silent,omitempty"`  // it ended without any output
+	Process    proc.ID        `json:"process"`               // zero before it starts, and between a daemon's processes
+	StartedAt  int64          `json:"started_at,omitempty"`  // Unix ms
+	FinishedAt int64          `json:"finished_at,omitempty"` // Unix ms
+	Outcome    *codec.Outcome `json:"outcome,omitempty"`     // nil until it ends
+	Silent     bool           `json:"silent,omitempty"`      // it ended without any output
 	Daemon     *DaemonState   `json:"daemon,omitempty"`
 	// Resizes are the latest changes of its terminal's size.
 	Resizes []screen.Resize `json:"resizes,omitempty"`
-	// Lingering is how many ended jobs have left a process that holds their output open.
+	// Lingering counts the keeper's ended jobs whose output pipe is still held open
+	// by a leftover process. Each of them uses file descriptors.
 	Lingering int `json:"lingering,omitempty"`
 }
 
-// DaemonState is what a daemon's report adds. Its Process is zero between two.
+// DaemonState is the part of a Report that only a daemon has.
 type DaemonState struct {
-	// Incarnation tells this spawn of the daemon from an earlier one under the same id.
+	// Incarnation distinguishes this Spawn of the daemon from an earlier one with the same id.
 	Incarnation string `json:"life"`
-	// Asked is the number of the latest start that somebody asked for. Answered
-	// catches up when that is ready, has exited, or has had its time.
+	// Asked is the number of the latest start or restart that a caller requested.
+	// Answered becomes equal to it when that caller can have its reply: the process
+	// is ready, has exited, or has taken too long.
 	Asked    int64   `json:"asked"`
 	Answered int64   `json:"answered"`
 	Restarts int     `json:"restarts"`
@@ -145,20 +155,29 @@ type DaemonState struct {
 	Port     int     `json:"port,omitempty"`
 	URL      string  `json:"url,omitempty"`
 	Detail   string  `json:"detail,omitempty"`
-	Events   []Event `json:"events,omitempty"`
+	Events   []Event `json:"events,omitempty"` // the latest, oldest first
 }
 
-// Event is something that a daemon's owner is to hear of.
+// Event is a change in a daemon that its owner should be told about.
 type Event struct {
-	Number    int               `json:"number"` // from 1 in each life
+	Number    int               `json:"number"` // counts from 1 for each Spawn
 	Kind      codec.DaemonEvent `json:"kind"`
 	Outcome   codec.Outcome     `json:"outcome"`
 	Port      int               `json:"port,omitempty"`
 	URL       string            `json:"url,omitempty"`
 	Restarts  int               `json:"restarts,omitempty"`
 	StartedAt int64             `json:"started_at"` // Unix ms
-	At        int64             `json:"at"`
-	// From and To bound the output of its process so far.
+	At        int64             `json:"at"`         // Unix ms
+	// From and To are the offsets of what the current process has printed so far.
 	From int64 `json:"from"`
 	To   int64 `json:"to"`
+}
+
+// receive reads the next frame, and decodes its body into message.
+func receive(conn *wire.Conn, message any) error {
+	frame, err := conn.Receive()
+	if err != nil {
+		return err
+	}
+	return marshal.Unpack(frame.Body, message)
 }

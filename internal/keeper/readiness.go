@@ -12,133 +12,140 @@ import (
 	"github.com/jobcar/jobcar/internal/ring"
 )
 
-// answerAfter is how long whoever asked for a start waits for readiness. The
-// keeper alone decides what came in time, so that either the answer tells of it
-// or an event does, whenever a sidecar dies.
-const answerAfter = 2 * time.Second
+const (
+	// startReplyTimeout is how long the caller of a start waits for the daemon to be
+	// ready. Readiness before then is in the reply, and after it in an event. The
+	// keeper decides which, so that the owner is told once even if the sidecar dies.
+	startReplyTimeout = 2 * time.Second
+	// printTimeout is how long a daemon that has begun to listen is given to print its address.
+	printTimeout = 50 * time.Millisecond
+)
 
-// readiness finds out when one process of a daemon is ready.
+// readiness finds out when one process of a daemon is ready, and at which URL.
 type readiness struct {
 	*daemon
-	logged <-chan struct{}  // nil once the line has come, or if none is awaited
-	next   <-chan time.Time // nil when only that line can change anything
+	// logged is closed when a line matches ready_log. It is nil after that, or without a ready_log.
+	logged <-chan struct{}
+	// nextCheck is nil when there is nothing to poll for.
+	nextCheck <-chan time.Time
 
-	printed addresses
-	read    int64 // the output up to here is in printed
-	// foundAt is when it was first seen to listen, and sure says that no better address can come.
-	foundAt time.Time
-	sure    bool
+	printed        printedAddresses
+	scanned        int64     // the output before this offset has been added to printed
+	listeningSince time.Time // when the daemon was first seen to listen
+	addressFinal   bool      // no better address can turn up
 }
 
 func (d *daemon) newReadiness() *readiness {
-	r := &readiness{daemon: d, next: time.After(0), printed: addresses{}, read: d.from}
-	if pattern, _ := codec.Pattern("ready_log", d.spec.ReadyLog); pattern != nil { // the sidecar has checked it
+	r := &readiness{daemon: d, nextCheck: time.After(0), printed: printedAddresses{}, scanned: d.outputStart}
+	if pattern, _ := codec.Pattern("ready_log", d.spec.ReadyLog); pattern != nil { // the sidecar has validated it
 		r.logged = d.output.expect(pattern)
 	}
 	return r
 }
 
-// look brings the state up to date, and sets the time of the next look.
-func (r *readiness) look() {
-	s := &r.state
+// check updates the daemon's state, publishes any change, and schedules the next check.
+func (r *readiness) check() {
+	state := &r.state
 	was := r.state
 	age := time.Since(r.began)
 	timeout := protocol.Millis(r.spec.ReadyTimeoutMS)
-	answered := r.state.Answered == r.state.Asked
-	if !r.sure && r.logged == nil {
+	replied := was.Answered == was.Asked // if so, the owner can only be told by an event
+	awaitingLog := r.logged != nil
+
+	if !r.addressFinal && !awaitingLog {
 		r.findPort()
 	}
-	s.Ready = r.logged == nil && (s.Port != 0 || r.spec.Port == 0 && r.spec.ReadyLog != "")
-	s.Overdue = !s.Ready && age >= timeout
+	logIsEnough := r.spec.Port == 0 && r.spec.ReadyLog != ""
+	state.Ready = !awaitingLog && (state.Port != 0 || logIsEnough)
+	state.Overdue = !state.Ready && age >= timeout
 	switch {
-	case s.Ready && (!was.Ready || was.URL != "" && s.URL != was.URL):
-		s.Detail = ""
-		if answered {
-			r.note(codec.DaemonReady, codec.Outcome{})
+	case state.Ready && (!was.Ready || was.URL != "" && state.URL != was.URL):
+		state.Detail = ""
+		if replied {
+			r.addEvent(codec.DaemonReady, codec.Outcome{})
 		}
-	case s.Overdue && !was.Overdue:
-		// One that was not said to listen or to log may be a watcher, and in order.
-		s.Detail = r.lack()
-		if answered && (r.spec.Port != 0 || r.spec.ReadyLog != "") {
-			r.note(codec.DaemonNotReady, codec.Outcome{Detail: s.Detail})
+	case state.Overdue && !was.Overdue:
+		state.Detail = r.whyNotReady()
+		// A daemon with no port and no ready_log may be a file watcher that is working fine.
+		if replied && (r.spec.Port != 0 || r.spec.ReadyLog != "") {
+			r.addEvent(codec.DaemonNotReady, codec.Outcome{Detail: state.Detail})
 		}
 	}
-	if s.Ready || s.Overdue || age >= answerAfter {
-		s.Answered = s.Asked
+	if state.Ready || state.Overdue || age >= startReplyTimeout {
+		state.Answered = state.Asked
 	}
-	if s.Ready != was.Ready || s.Overdue != was.Overdue || s.URL != was.URL || s.Answered != was.Answered {
+	if state.Ready != was.Ready || state.Overdue != was.Overdue || state.URL != was.URL || state.Answered != was.Answered {
 		r.publish()
 	}
 	r.schedule(age, timeout)
 }
 
-// schedule looks ever less often. No event tells of another process's listen.
+// schedule sets nextCheck. The system has no event for another process starting
+// to listen, so the keeper polls, less often as the process gets older.
 func (r *readiness) schedule(age, timeout time.Duration) {
-	const soonest, latest = 10 * time.Millisecond, 5 * time.Second
+	const minInterval, maxInterval = 10 * time.Millisecond, 5 * time.Second
 	var waits []time.Duration
 	if r.state.Port == 0 && r.logged == nil && (age < timeout || r.spec.Port != 0) {
-		waits = append(waits, min(max(age/20, soonest), latest))
-	} else if r.state.Port != 0 && !r.sure && age < timeout {
-		waits = append(waits, max(age/4, printPatience))
+		waits = append(waits, min(max(age/20, minInterval), maxInterval)) // for a port
+	} else if r.state.Port != 0 && !r.addressFinal && age < timeout {
+		waits = append(waits, max(age/4, printTimeout)) // for a better address
 	}
 	if r.state.Answered != r.state.Asked {
-		waits = append(waits, answerAfter-age)
+		waits = append(waits, startReplyTimeout-age)
 	}
 	if !r.state.Ready && !r.state.Overdue {
 		waits = append(waits, timeout-age)
 	}
-	r.next = nil
+	r.nextCheck = nil
 	if len(waits) > 0 {
-		r.next = time.After(slices.Min(waits))
+		r.nextCheck = time.After(slices.Min(waits))
 	}
 }
 
-// printPatience is how long after it listens a daemon is given to print its address.
-const printPatience = 50 * time.Millisecond
-
+// findPort sets the daemon's port and URL from what it listens on and what it has printed.
 func (r *readiness) findPort() {
 	listeners := proc.Listeners(r.tree.Members())
-	r.readOutput()
+	r.scanOutput()
 	best, found := r.printed.choose(listeners, r.spec.Port)
 	if !found {
 		return
 	}
-	if r.foundAt.IsZero() {
-		r.foundAt = time.Now()
+	if r.listeningSince.IsZero() {
+		r.listeningSince = time.Now()
 	}
 	evidence := r.printed.evidence(int(best.Port()))
-	r.sure = evidence == printedAsURL
-	if evidence > unmentioned || r.spec.ReadyLog != "" || time.Since(r.foundAt) >= printPatience {
+	r.addressFinal = evidence == printedAsURL
+	if evidence > unmentioned || r.spec.ReadyLog != "" || time.Since(r.listeningSince) >= printTimeout {
 		r.state.Port = int(best.Port())
 		r.state.URL = r.printed.url(best)
 	}
 }
 
-// readOutput passes the new lines to printed. Of a flood it takes the last.
-func (r *readiness) readOutput() {
-	const most = 128 << 10
+// scanOutput adds the new whole lines of output to printed. If there are very many, it takes only the last.
+func (r *readiness) scanOutput() {
+	const maxBytes = 128 << 10
 	size := r.output.size.Load()
-	if size == r.read {
+	if size == r.scanned {
 		return
 	}
-	from := max(r.read, size-most)
-	chunk, err := ring.Read(r.keeper.dir.Job(r.spawn.ID).Ring(), from, most)
+	from := max(r.scanned, size-maxBytes)
+	chunk, err := ring.Read(r.keeper.dir.Job(r.spawn.ID).Ring(), from, maxBytes)
 	if err != nil {
-		return // the ports alone decide
+		return // the open ports alone decide
 	}
-	whole := bytes.LastIndexByte(chunk.Data, '\n') + 1
-	for line := range bytes.Lines(chunk.Data[:whole]) {
-		r.printed.read(string(line))
+	end := bytes.LastIndexByte(chunk.Data, '\n') + 1
+	for line := range bytes.Lines(chunk.Data[:end]) {
+		r.printed.scan(string(line))
 	}
-	r.read = chunk.NextOffset - int64(len(chunk.Data)-whole)
+	r.scanned = chunk.NextOffset - int64(len(chunk.Data)-end)
 }
 
-func (r *readiness) lack() string {
-	lack := "it listens on no port"
+func (r *readiness) whyNotReady() string {
+	why := "it listens on no port"
 	if r.logged != nil {
-		lack = "no line has matched ready_log"
+		why = "no line has matched ready_log"
 	} else if r.spec.Port != 0 {
-		lack = fmt.Sprintf("none of its processes listens on port %d", r.spec.Port)
+		why = fmt.Sprintf("none of its processes listens on port %d", r.spec.Port)
 	}
-	return fmt.Sprintf("%s after %d ms", lack, r.spec.ReadyTimeoutMS)
+	return fmt.Sprintf("%s after %d ms", why, r.spec.ReadyTimeoutMS)
 }

@@ -10,58 +10,54 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 )
 
-// The keeper is every job's $PPID, so a signal alone never ends it: one job's
-// `kill $PPID` would end them all. It obeys SIGTERM after AllowStop, and when its
-// sidecar is told to leave at the same time, as in a system's shutdown.
+// The keeper is every job's $PPID. If a signal were enough to end it, one job's
+// `kill $PPID` would end all the others. So it obeys SIGTERM in two cases only:
+// after AllowStop, and when its sidecar shuts down at about the same time, as
+// happens when the system shuts down.
 
-// sameTime is how close a SIGTERM and the sidecar's parting are in a shutdown.
-const sameTime = 2 * time.Second
+// shutdownWindow is how close in time a SIGTERM and the sidecar's exit must be to count as a shutdown.
+const shutdownWindow = 2 * time.Second
 
-// AllowStop makes the session's keeper take the next SIGTERM as an order to stop its jobs and leave.
+// AllowStop makes the session's keeper obey the next SIGTERM, by stopping its jobs and exiting.
 func AllowStop(dir home.Session) error { return os.WriteFile(stopFile(dir), nil, 0o600) }
 
 func stopFile(dir home.Session) string { return dir.Keeper().Path("stop") }
 
 // catchSignals keeps this process alive through every signal that can be caught,
-// and returns a channel for SIGTERM. Ignoring them would pass that on to jobs.
+// and returns a channel that receives SIGTERM. The signals are caught rather than
+// ignored, because jobs would inherit the ignoring.
 func catchSignals() <-chan os.Signal {
-	signal.Reset(syscall.SIGTERM, syscall.SIGINT) // which end a service's context
-	terms := make(chan os.Signal, 1)
-	signal.Notify(terms, syscall.SIGTERM)
+	signal.Reset(syscall.SIGTERM, syscall.SIGINT) // package service would cancel the context for these
+	sigterm := make(chan os.Signal, 1)
+	signal.Notify(sigterm, syscall.SIGTERM)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT,
 		syscall.SIGILL, syscall.SIGTRAP, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGSEGV, syscall.SIGSYS)
-	return terms
+	return sigterm
 }
 
-// untilTerminated returns a context that also ends at a SIGTERM which is to be obeyed.
+// untilTerminated returns a context that is also cancelled by a SIGTERM that the keeper obeys.
 func (k *keeper) untilTerminated(ctx context.Context) context.Context {
-	_ = os.Remove(stopFile(k.dir)) // one that was meant for an earlier keeper
-	terms := catchSignals()
-	ctx, end := context.WithCancel(ctx)
-	go func() { // it ends with the process
-		defer end()
-		var terminated, parted time.Time
+	_ = os.Remove(stopFile(k.dir)) // if there is one, it was meant for an earlier keeper
+	sigterm := catchSignals()
+	ctx, cancel := context.WithCancel(ctx)
+	go func() { // ends with the process
+		defer cancel()
+		var signalledAt, sidecarLeftAt time.Time
 		for {
 			select {
-			case <-terms:
+			case <-sigterm:
 				if os.Remove(stopFile(k.dir)) == nil {
 					return
 				}
-				terminated = time.Now()
+				signalledAt = time.Now()
 				k.log.Warn("SIGTERM alone does not end a keeper; `jobcar down` does")
-			case <-k.parted:
-				parted = time.Now()
+			case <-k.sidecarLeft:
+				sidecarLeftAt = time.Now()
 			}
-			if time.Since(terminated) < sameTime && time.Since(parted) < sameTime && !k.hasSidecar() {
+			if time.Since(signalledAt) < shutdownWindow && time.Since(sidecarLeftAt) < shutdownWindow && k.currentSidecar() == nil {
 				return
 			}
 		}
 	}()
 	return ctx
-}
-
-func (k *keeper) hasSidecar() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.sidecar != nil
 }

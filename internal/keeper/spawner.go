@@ -18,67 +18,60 @@ import (
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
-// A keeper has the nice value, hard limits and groups of whoever first needed it,
-// and cannot give a job better ones. A later caller that has them launches a
-// spawner, which is then the parent of that caller's jobs. It only starts and
-// reaps them: all else stays with the keeper, whose other jobs are not disturbed.
+// A keeper inherits the nice value, hard limits and groups of the caller that
+// first needed it, and cannot give a job better ones. So a later caller that has
+// better ones launches a spawner, which becomes the parent of that caller's jobs.
+// The spawner only starts and reaps them. The keeper still does everything else,
+// and its other jobs are not disturbed.
 //
-// Each job has one connection. The keeper sends the job's stdin and output, and
-// then a command. The spawner answers with started, and later with the outcome.
+// Each job has its own connection. The keeper sends the job's stdin and output
+// descriptors, and then a command. The spawner sends a spawnReply, and later the outcome.
 
 func init() { service.Define(service.Spawner, serveSpawner) }
 
-// started is a spawner's first answer.
-type started struct {
+type spawnReply struct {
 	Process proc.ID `json:"process"`
 	Error   string  `json:"error,omitempty"`
 }
 
-func receive(conn *wire.Conn, message any) error {
-	frame, err := conn.Receive()
-	if err != nil {
-		return err
-	}
-	return marshal.Unpack(frame.Body, message)
-}
-
-// serveSpawner returns when the session has no keeper any more.
+// serveSpawner is the main function of a spawner process. It returns when the keeper has exited.
 func serveSpawner(ctx context.Context, p service.Process) error {
-	tenancy, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
+	lock, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
 	if err != nil {
 		return err
 	}
-	defer tenancy.Release()
+	defer lock.Release()
 	catchSignals()
 	own := procstate.Own()
-	go func() { // it ends with the process
+	go func() { // ends with the process
 		for {
-			conn, err := service.Accept(tenancy)
+			conn, err := service.Accept(lock)
 			if err != nil {
 				return
 			}
 			go func() {
-				if err := spawnFor(conn.(*net.UnixConn), own); err != nil {
+				if err := serveSpawn(conn.(*net.UnixConn), own); err != nil {
 					p.Log.Warn("cannot serve the keeper", "error", err)
 				}
 			}()
 		}
 	}()
 	p.Ready()
-	dir := home.Session(filepath.Dir(filepath.Dir(p.Slot.Dir)))
-	vacant, err := service.Lock(ctx, dir.Keeper().Path("lock"))
+	// The keeper's lock becomes free when the keeper exits.
+	session := home.Session(filepath.Dir(filepath.Dir(p.Slot.Dir)))
+	keeperLock, err := service.Lock(ctx, session.Keeper().Path("lock"))
 	if err != nil {
 		return err
 	}
-	return vacant.Close()
+	return keeperLock.Close()
 }
 
-// spawnFor runs one job's process for the keeper.
-func spawnFor(socket *net.UnixConn, own *codec.ProcessState) error {
+// serveSpawn starts and reaps one process for the keeper.
+func serveSpawn(socket *net.UnixConn, own *codec.ProcessState) error {
 	conn := wire.New(socket)
 	defer func() { _ = conn.Close() }()
 	files, err := receiveFiles(socket)
-	if len(files) != 2 { // the launcher only looks whether there is a spawner
+	if len(files) != 2 { // a launcher connects only to check that the spawner is running
 		closeFiles(files...)
 		return nil
 	}
@@ -92,16 +85,19 @@ func spawnFor(socket *net.UnixConn, own *codec.ProcessState) error {
 	}
 	closeFiles(files...)
 	if err != nil {
-		return conn.Send(wire.Frame{Body: marshal.Pack(started{Error: err.Error()})})
+		return conn.Send(wire.Frame{Body: marshal.Pack(spawnReply{Error: err.Error()})})
 	}
-	unsent := conn.Send(wire.Frame{Body: marshal.Pack(started{Process: process.ID})})
-	return errors.Join(unsent, conn.Send(wire.Frame{Body: marshal.Pack(process.outcome())}))
+	// The process must be reaped even if the keeper has gone.
+	err = conn.Send(wire.Frame{Body: marshal.Pack(spawnReply{Process: process.ID})})
+	return errors.Join(err, conn.Send(wire.Frame{Body: marshal.Pack(process.outcome())}))
 }
 
+// receiveFiles reads the descriptors that startInSpawner sends.
 func receiveFiles(socket *net.UnixConn) (files []*os.File, err error) {
-	const twoDescriptors = 2 * 4
+	const twoDescriptors = 2 * 4 // bytes
 	control := make([]byte, syscall.CmsgSpace(twoDescriptors))
-	// Outside Linux they are marked close-on-exec only after they have arrived.
+	// On macOS they are marked close-on-exec only after they arrive. Holding
+	// ForkLock keeps a job that is started at that moment from inheriting them.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	_, n, _, _, err := socket.ReadMsgUnix(make([]byte, 1), control)
@@ -119,29 +115,29 @@ func receiveFiles(socket *net.UnixConn) (files []*os.File, err error) {
 	return files, err
 }
 
-// startThrough has the spawner at the other end of socket start the command.
-func (c command) startThrough(socket *net.UnixConn, stdin, output *os.File) (child, error) {
+// startInSpawner asks the spawner at the other end of socket to start the command.
+func (c command) startInSpawner(socket *net.UnixConn, stdin, output *os.File) (child, error) {
 	conn := wire.New(socket)
-	var answer started
+	var reply spawnReply
 	_, _, err := socket.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(stdin.Fd()), int(output.Fd())), nil)
 	if err == nil {
 		err = conn.Send(wire.Frame{Body: marshal.Pack(c)})
 	}
 	if err == nil {
-		err = receive(conn, &answer)
+		err = receive(conn, &reply)
 	}
 	if err != nil {
-		answer.Error = fmt.Sprintf("its spawner has gone: %v", err)
+		reply.Error = fmt.Sprintf("its spawner has gone: %v", err)
 	}
-	if answer.Error != "" {
+	if reply.Error != "" {
 		_ = conn.Close()
-		return child{}, errors.New(answer.Error)
+		return child{}, errors.New(reply.Error)
 	}
-	return child{ID: answer.Process, spawner: conn}, nil
+	return child{ID: reply.Process, spawner: conn}, nil
 }
 
-// outcomeFrom waits for the end of a process that a spawner has started.
-func outcomeFrom(spawner *wire.Conn) (outcome codec.Outcome) {
+// receiveOutcome waits for the exit of a process that a spawner has started.
+func receiveOutcome(spawner *wire.Conn) (outcome codec.Outcome) {
 	defer func() { _ = spawner.Close() }()
 	if receive(spawner, &outcome) != nil {
 		return codec.Outcome{Cause: codec.Lost, Detail: "its parent process died, so its outcome is unknown; it was not run again"}

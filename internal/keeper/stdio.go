@@ -1,96 +1,88 @@
 package keeper
 
 import (
-	"errors"
 	"os"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
-
-	"github.com/jobcar/jobcar/internal/screen"
 )
 
-// stdio is both ends of a process's standard streams.
+// stdio holds both ends of a process's standard streams.
 type stdio struct {
-	in, out       *os.File // the process's; a nil in is empty
-	feed, drained *os.File // the keeper's; a nil feed takes no input
-	script        *os.File // what to feed first, if anything
+	childIn   *os.File // the process's stdin; nil for /dev/null
+	childOut  *os.File // its stdout and stderr
+	keeperIn  *os.File // where the keeper writes input; nil if the process takes none
+	keeperOut *os.File // where the keeper reads output
+	stdinFile *os.File // what to write to keeperIn first; may be nil
 }
 
-// Window is the size of a terminal.
-type Window struct {
-	Rows uint16 `json:"rows"`
-	Cols uint16 `json:"cols"`
+func openStdio(s *Spawn) (stdio, error) {
+	var streams stdio
+	if err := streams.open(s); err != nil {
+		streams.closeChildEnds()
+		streams.closeKeeperEnds()
+		return stdio{}, err
+	}
+	return streams, nil
 }
 
-// usualWindow is wide, so that programs which wrap their output seldom do.
-var usualWindow = Window{Rows: screen.DefaultRows, Cols: screen.DefaultCols}
-
-func openStdio(s *Spawn) (streams stdio, err error) {
-	defer func() {
-		if err != nil {
-			streams.closeTheirs()
-			streams.closeOurs()
-		}
-	}()
-	if s.Stdin != "" {
-		if streams.script, err = os.Open(s.Stdin); err != nil {
-			return streams, err
+func (s *stdio) open(spawn *Spawn) (err error) {
+	if spawn.Stdin != "" {
+		if s.stdinFile, err = os.Open(spawn.Stdin); err != nil {
+			return err
 		}
 	}
-	if s.PTY {
-		err = streams.openTerminal()
-		return streams, err
+	if spawn.PTY {
+		return s.openTerminal()
 	}
-	// One pipe for both streams keeps them in the order written.
-	if streams.drained, streams.out, err = os.Pipe(); err == nil && s.OpenStdin {
-		streams.in, streams.feed, err = os.Pipe()
-	} else {
-		streams.in = streams.script
-		streams.script = nil
+	// One pipe for stdout and stderr keeps them in the order written.
+	if s.keeperOut, s.childOut, err = os.Pipe(); err != nil {
+		return err
 	}
-	return streams, err
+	if spawn.OpenStdin {
+		s.childIn, s.keeperIn, err = os.Pipe()
+		return err
+	}
+	// No input follows the file, so the process can read the file itself.
+	s.childIn = s.stdinFile
+	s.stdinFile = nil
+	return nil
 }
 
-// openTerminal gives feeding and draining a descriptor each, so that the end of
-// one does not hang up on the process.
+// openTerminal gives input and output a descriptor each, so that closing one
+// does not hang up the process.
 func (s *stdio) openTerminal() error {
 	master, slave, err := pty.Open()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = master.Close() }()
-	s.in = slave
-	s.out = slave
+	s.childIn = slave
+	s.childOut = slave
 	fd := master.Fd()
-	for _, end := range []**os.File{&s.feed, &s.drained} {
-		copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		// Only a descriptor that is non-blocking by now goes into Go's poller.
-		err = unix.SetNonblock(copied, true)
-		*end = os.NewFile(uintptr(copied), "terminal")
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func resize(terminal *os.File, window Window) error {
-	raw, err := terminal.SyscallConn()
-	if err != nil {
+	if s.keeperIn, err = dupNonblocking(fd); err != nil {
 		return err
 	}
-	failed := raw.Control(func(fd uintptr) {
-		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: window.Rows, Col: window.Cols})
-	})
-	return errors.Join(err, failed)
+	s.keeperOut, err = dupNonblocking(fd)
+	return err
 }
 
-func (s *stdio) closeTheirs() { closeFiles(s.in, s.out) }
-func (s *stdio) closeOurs()   { closeFiles(s.feed, s.drained, s.script) }
+// dupNonblocking duplicates a terminal's descriptor. os.NewFile uses Go's poller
+// only for a descriptor that is already non-blocking.
+func dupNonblocking(fd uintptr) (*os.File, error) {
+	dup, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.SetNonblock(dup, true); err != nil {
+		_ = unix.Close(dup)
+		return nil, err
+	}
+	return os.NewFile(uintptr(dup), "terminal"), nil
+}
+
+func (s *stdio) closeChildEnds()  { closeFiles(s.childIn, s.childOut) }
+func (s *stdio) closeKeeperEnds() { closeFiles(s.keeperIn, s.keeperOut, s.stdinFile) }
 
 func closeFiles(files ...*os.File) {
 	for _, file := range files {

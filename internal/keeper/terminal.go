@@ -1,24 +1,42 @@
 package keeper
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/screen"
 )
 
-// CheckTerminalScript refuses a stdin_file of which a new terminal would drop a part.
+// Window is the size of a terminal.
+type Window struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
+
+// defaultWindow is wide, so that programs seldom wrap their output.
+var defaultWindow = Window{Rows: screen.DefaultRows, Cols: screen.DefaultCols}
+
+// The control characters with which a terminal edits its current line.
+const (
+	ctrlC     = 3
+	ctrlD     = 4
+	ctrlU     = 21
+	backspace = 127
+)
+
+// CheckTerminalScript refuses a stdin_file that has a line too long for a terminal.
 func CheckTerminalScript(script string) error {
-	_, err := lineAfter(0, []byte(script))
+	_, err := lineLengthAfter(0, []byte(script))
 	return err
 }
 
-// lineAfter returns the length of a terminal's unfinished line after data is typed
-// onto one of the given length. It fails if a terminal that reads whole lines
-// would cut one, which that does in silence.
-func lineAfter(length int, data []byte) (int, error) {
-	const ctrlC, ctrlD, ctrlU, backspace = 3, 4, 21, 127
+// lineLengthAfter returns the length of a terminal's unfinished line after data
+// is typed, given its length before. It fails if a line gets too long, because a
+// terminal in canonical mode would silently drop the rest of that line.
+func lineLengthAfter(length int, data []byte) (int, error) {
 	for _, b := range data {
 		switch b {
 		case '\n', '\r', ctrlC, ctrlD, ctrlU:
@@ -36,15 +54,26 @@ func lineAfter(length int, data []byte) (int, error) {
 	return length, nil
 }
 
-// readsLines reports whether a terminal is in canonical mode.
-func readsLines(terminal *os.File) (canonical bool) {
+// isCanonical reports whether a terminal passes its input on in whole lines.
+func isCanonical(terminal *os.File) (canonical bool) {
 	raw, err := terminal.SyscallConn()
 	if err != nil {
 		return false
 	}
-	_ = raw.Control(func(fd uintptr) { // a closed one refuses input anyway
+	_ = raw.Control(func(fd uintptr) { // fails only for a closed terminal, which refuses input anyway
 		modes, err := unix.IoctlGetTermios(int(fd), getTermios)
 		canonical = err == nil && modes.Lflag&unix.ICANON != 0
 	})
 	return canonical
+}
+
+func setWindow(terminal *os.File, window Window) error {
+	raw, err := terminal.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: window.Rows, Col: window.Cols})
+	})
+	return errors.Join(err, controlErr)
 }

@@ -1,12 +1,12 @@
-// Package procstate reads a process's umask, priority, limits and the like, and
-// gives them to a job.
+// Package procstate reads a process's umask, priority, limits and similar state,
+// and gives a job the state of its caller.
 //
-// Go cannot run code between fork and exec, so a state is given in up to three ways:
+// Go cannot run code between fork and exec, so the state is applied in up to three ways:
 //
-//   - The job's shell sets what often differs between callers: see ShellCommands.
-//   - If anything else differs, this program runs first and sets it: see Through.
-//   - What no process can set for itself, such as a lower nice value or a higher
-//     hard limit, has to be inherited from a process that has it: see Reaches.
+//   - The job's shell sets what often differs between callers: see [ShellCommands].
+//   - If anything else differs, this program runs first and sets it: see [Through].
+//   - No process can give itself a lower nice value or a higher hard limit. Those
+//     must be inherited from a process that already has them: see [Reaches].
 package procstate
 
 import (
@@ -21,8 +21,9 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// ignoredAtStart is read before the program can catch any of them. Go replaces
-// what it inherits for all other signals, and so do its children not inherit it.
+// ignoredAtStart lists the signals that this process inherited as ignored. It is
+// read before the program can install handlers. Only SIGHUP and SIGINT matter: Go
+// installs its own handlers for the others, so children never inherit their state.
 var ignoredAtStart = func() (ignored []int) {
 	for _, number := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(number) {
@@ -49,7 +50,7 @@ func Own() *codec.ProcessState {
 // Valid reports whether s could be a state on this system.
 func Valid(s *codec.ProcessState) bool { return len(s.Limits) == resources }
 
-// Reaches reports whether a child of a process in one state can take on the other, without privileges.
+// Reaches reports whether a child of a process in state from can switch to state to, without privileges.
 func Reaches(from, to *codec.ProcessState) bool {
 	for resource, limit := range to.Limits {
 		if limit.Hard > from.Limits[resource].Hard {
@@ -59,7 +60,7 @@ func Reaches(from, to *codec.ProcessState) bool {
 	return to.Nice >= from.Nice && to.OOMScore >= from.OOMScore && to.Rights == from.Rights
 }
 
-// Key is the same for states that reach each other.
+// Key returns a short name that is the same for states that can reach each other.
 func Key(s *codec.ProcessState) string {
 	text := fmt.Append(nil, s.Nice, s.OOMScore, s.Rights)
 	for _, limit := range s.Limits {
@@ -68,7 +69,7 @@ func Key(s *codec.ProcessState) string {
 	return fmt.Sprintf("%.6x", sha256.Sum256(text))
 }
 
-// ShellSuffices reports whether ShellCommands are all that it takes to get from one state to the other.
+// ShellSuffices reports whether ShellCommands alone can turn state from into state to.
 func ShellSuffices(from, to *codec.ProcessState) bool {
 	for resource, limit := range to.Limits {
 		had := from.Limits[resource]

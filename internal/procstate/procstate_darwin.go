@@ -12,7 +12,7 @@ import (
 
 const resources = unix.RLIMIT_NOFILE + 1
 
-// A umask can be read only by setting it, so that is done before the program makes files.
+// A umask can be read only by setting it, so that is done before the program creates any files.
 var umaskAtStart = func() int {
 	umask := syscall.Umask(0o077)
 	syscall.Umask(umask)
@@ -26,9 +26,9 @@ func readOwn(s *codec.ProcessState) {
 	s.Rights = fmt.Sprint(os.Getgid(), groups)
 }
 
-func takeOnScheduling(*codec.ProcessState) {}
+func applyScheduling(*codec.ProcessState) {}
 
-// ResetScheduling undoes a lowered priority, if this process may.
+// ResetScheduling restores the normal priority, if that is permitted.
 func ResetScheduling() {
 	if nice, _ := unix.Getpriority(unix.PRIO_PROCESS, 0); nice > 0 {
 		_ = unix.Setpriority(unix.PRIO_PROCESS, 0, 0)

@@ -16,8 +16,9 @@ const (
 	oomScoreFile  = "/proc/self/oom_score_adj"
 )
 
+// readOwn fills in the parts of s that are read in a Linux-specific way.
 func readOwn(s *codec.ProcessState) {
-	s.Umask = 0o077 // the safe one, if /proc does not say
+	s.Umask = 0o077 // a safe default, if /proc does not say
 	status, _ := os.ReadFile("/proc/self/status")
 	for line := range strings.Lines(string(status)) {
 		switch name, value, _ := strings.Cut(line, ":"); name {
@@ -28,10 +29,10 @@ func readOwn(s *codec.ProcessState) {
 			s.Rights += line
 		}
 	}
-	// These are each thread's own, and the main thread's are the ones that tools show and change.
+	// Linux keeps the following for each thread. Tools such as nice show and change the main thread's.
 	pid := os.Getpid()
 	if priority, err := unix.Getpriority(unix.PRIO_PROCESS, pid); err == nil {
-		s.Nice = 20 - priority // the kernel avoids a negative result
+		s.Nice = 20 - priority // the system call returns 20 minus the nice value
 	}
 	if policy, _, errno := unix.RawSyscall(unix.SYS_SCHED_GETSCHEDULER, uintptr(pid), 0, 0); errno == 0 {
 		s.Rights += "Policy: " + strconv.Itoa(int(policy))
@@ -40,7 +41,7 @@ func readOwn(s *codec.ProcessState) {
 		s.IOPriority = int(priority)
 	}
 	var cpus unix.CPUSet
-	_ = unix.SchedGetaffinity(pid, &cpus) // then there are none, and none are set
+	_ = unix.SchedGetaffinity(pid, &cpus) // on failure the list stays empty, and is not applied
 	for cpu, count := 0, cpus.Count(); len(s.CPUs) < count; cpu++ {
 		if cpus.IsSet(cpu) {
 			s.CPUs = append(s.CPUs, cpu)
@@ -50,33 +51,34 @@ func readOwn(s *codec.ProcessState) {
 	s.OOMScore, _ = strconv.Atoi(strings.TrimSpace(string(score)))
 }
 
-func takeOnScheduling(s *codec.ProcessState) {
+// applyScheduling sets this thread's CPUs and I/O priority, and the process's OOM score.
+func applyScheduling(s *codec.ProcessState) {
 	var cpus unix.CPUSet
 	for _, cpu := range s.CPUs {
 		cpus.Set(cpu)
 	}
-	schedule(0, &cpus, s.IOPriority)
+	scheduleThread(0, &cpus, s.IOPriority)
 	_ = os.WriteFile(oomScoreFile, []byte(strconv.Itoa(s.OOMScore)), 0o600)
 }
 
-func schedule(thread int, cpus *unix.CPUSet, ioPriority int) {
+func scheduleThread(thread int, cpus *unix.CPUSet, ioPriority int) {
 	_ = unix.SchedSetaffinity(thread, cpus)
 	_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, ioprioProcess, uintptr(thread), uintptr(ioPriority))
 }
 
-// ResetScheduling undoes a lowered priority and a choice of CPUs, as far as this process may.
+// ResetScheduling gives every thread the normal priority and all CPUs, as far as that is permitted.
 func ResetScheduling() {
 	var all unix.CPUSet
 	all.Fill()
 	threads, _ := os.ReadDir("/proc/self/task")
 	for _, entry := range threads {
 		thread, _ := strconv.Atoi(entry.Name())
-		schedule(thread, &all, 0)
+		scheduleThread(thread, &all, 0)
 		if priority, err := unix.Getpriority(unix.PRIO_PROCESS, thread); err == nil && priority < 20 {
 			_ = unix.Setpriority(unix.PRIO_PROCESS, thread, 0)
 		}
 	}
 }
 
-// thisProgram stays this version when its file is replaced or removed.
+// thisProgram returns a path that runs this same version, even after its file is replaced or removed.
 func thisProgram() (string, error) { return "/proc/self/exe", nil }

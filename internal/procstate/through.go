@@ -11,20 +11,21 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// throughWord is the first argument of this program when it is run by Through.
-const throughWord = "--jobcar-exec-with-state"
+// execFlag is this program's first argument when it is run by Through.
+const execFlag = "--jobcar-exec-with-state"
 
-// Through returns a command line that takes on as much of s as it may, and then
-// becomes argv. It runs this program again, which takes a few milliseconds.
+// Through returns a command line that applies as much of s as is permitted, and
+// then executes argv. It runs this program again, which takes a few milliseconds.
 func Through(s *codec.ProcessState, argv []string) ([]string, error) {
 	program, err := thisProgram()
-	return slices.Concat([]string{program, throughWord, string(marshal.JSON.Encode(s))}, argv), err
+	return slices.Concat([]string{program, execFlag, string(marshal.JSON.Encode(s))}, argv), err
 }
 
-// Package initialisation runs on the main thread. That matters, because Linux
-// keeps priorities for each thread, and exec keeps those of the one that calls it.
+// init does the work of the command line that Through returns. It must be an init
+// function, because those run on the main thread. Linux keeps priorities for each
+// thread, and exec keeps those of the thread that calls it.
 func init() {
-	if len(os.Args) < 4 || os.Args[1] != throughWord {
+	if len(os.Args) < 4 || os.Args[1] != execFlag {
 		return
 	}
 	var s codec.ProcessState
@@ -32,7 +33,7 @@ func init() {
 	env := os.Environ()
 	err := json.Unmarshal([]byte(os.Args[2]), &s)
 	if err == nil {
-		takeOn(&s)
+		apply(&s)
 		err = syscall.Exec(argv[0], argv, env)
 	}
 	fmt.Fprintf(os.Stderr, "jobcar: cannot run %s: %v\n", argv[0], err)
@@ -40,10 +41,11 @@ func init() {
 	os.Exit(cannotExecute)
 }
 
-// takeOn ignores refusals: the nearest state is better than no job.
-func takeOn(s *codec.ProcessState) {
+// apply gives this process the state s. It ignores errors, because a job with
+// nearly the right state is better than no job.
+func apply(s *codec.ProcessState) {
 	_ = syscall.Setpriority(syscall.PRIO_PROCESS, 0, s.Nice)
-	takeOnScheduling(s)
+	applyScheduling(s)
 	for resource, wanted := range s.Limits {
 		limit := syscall.Rlimit{Cur: wanted.Soft, Max: wanted.Hard}
 		if syscall.Setrlimit(resource, &limit) != nil && syscall.Getrlimit(resource, &limit) == nil {

@@ -1,4 +1,4 @@
-// Package wire frames messages on a local socket.
+// Package wire sends and receives framed messages on a local socket.
 //
 //	frame  body length u32 | call u64 | kind length u8 | kind | body
 package wire
@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	headSize = 13
-	// MaxBody bounds a frame's body.
+	headerSize = 13
+	bufferSize = 16 << 10
+	// MaxBody is the size limit of a frame's body.
 	MaxBody = 256 << 20
 )
 
@@ -26,65 +27,58 @@ type Frame struct {
 	Body []byte
 }
 
-// socket is the part of a net.Conn that frames need.
-type socket interface {
-	io.ReadWriteCloser
-	SetWriteDeadline(time.Time) error
-}
-
-// Conn is a framed connection, for one receiver and any number of senders.
+// Conn is a framed connection. One goroutine may receive, and any number may send.
 type Conn struct {
-	socket
+	conn   net.Conn
 	reader *bufio.Reader
 
-	sending sync.Mutex
-	writer  *bufio.Writer
+	mu     sync.Mutex // held while a frame is written, and never with another lock inside it
+	writer *bufio.Writer
 }
 
-// New frames conn, which is from then on to be closed through the result.
+// New returns a Conn that owns conn.
 func New(conn net.Conn) *Conn {
-	const buffer = 16 << 10
-	return &Conn{socket: conn, reader: bufio.NewReaderSize(conn, buffer), writer: bufio.NewWriterSize(conn, buffer)}
+	return &Conn{conn: conn, reader: bufio.NewReaderSize(conn, bufferSize), writer: bufio.NewWriterSize(conn, bufferSize)}
 }
 
-// Send writes one frame.
+// Send writes one frame. It blocks while the peer is not reading.
 func (c *Conn) Send(f Frame) error {
-	c.buffer(f)
-	return c.flush()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	header := binary.LittleEndian.AppendUint32(c.writer.AvailableBuffer(), uint32(len(f.Body)))
+	header = binary.LittleEndian.AppendUint64(header, f.Call)
+	header = append(header, byte(len(f.Kind)))
+	// A bufio.Writer remembers its first error, and Flush returns it.
+	_, _ = c.writer.Write(header)
+	_, _ = c.writer.WriteString(f.Kind)
+	_, _ = c.writer.Write(f.Body)
+	return c.writer.Flush()
 }
 
 // SendTogether is Send.
 func (c *Conn) SendTogether(f Frame) error { return c.Send(f) }
 
-func (c *Conn) buffer(f Frame) {
-	c.sending.Lock()
-	defer c.sending.Unlock()
-	head := binary.LittleEndian.AppendUint32(c.writer.AvailableBuffer(), uint32(len(f.Body)))
-	head = append(binary.LittleEndian.AppendUint64(head, f.Call), byte(len(f.Kind)))
-	_, _ = c.writer.Write(append(head, f.Kind...)) // flush reports a failure
-	_, _ = c.writer.Write(f.Body)
-}
-
-func (c *Conn) flush() error {
-	c.sending.Lock()
-	defer c.sending.Unlock()
-	return c.writer.Flush()
-}
-
 // Receive reads the next frame.
 func (c *Conn) Receive() (Frame, error) {
-	var head [headSize]byte
-	if _, err := io.ReadFull(c.reader, head[:]); err != nil {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(c.reader, header[:]); err != nil {
 		return Frame{}, err
 	}
-	size := binary.LittleEndian.Uint32(head[:])
-	kindSize := int(head[12])
-	if size > MaxBody {
-		return Frame{}, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, MaxBody)
+	bodySize := binary.LittleEndian.Uint32(header[:])
+	call := binary.LittleEndian.Uint64(header[4:])
+	kindSize := int(header[12])
+	if bodySize > MaxBody {
+		return Frame{}, fmt.Errorf("a frame of %d bytes is over the limit of %d", bodySize, MaxBody)
 	}
-	rest := make([]byte, kindSize+int(size))
+	rest := make([]byte, kindSize+int(bodySize))
 	if _, err := io.ReadFull(c.reader, rest); err != nil {
 		return Frame{}, err
 	}
-	return Frame{Call: binary.LittleEndian.Uint64(head[4:]), Kind: string(rest[:kindSize]), Body: rest[kindSize:]}, nil
+	return Frame{Call: call, Kind: string(rest[:kindSize]), Body: rest[kindSize:]}, nil
 }
+
+// SetWriteDeadline makes a Send fail if it is still blocked at t.
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.conn.SetWriteDeadline(t) }
+
+// Close closes the connection, which interrupts a blocked Send or Receive.
+func (c *Conn) Close() error { return c.conn.Close() }

@@ -10,7 +10,11 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"go.uber.org/goleak"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func pair(t *testing.T) (a, b *Conn) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
@@ -35,7 +39,7 @@ const overfull = 4 << 20
 
 func TestConcurrentFramesArriveWhole(t *testing.T) {
 	a, b := pair(t)
-	sizes := []int{0, 1, 16<<10 - headSize, 16 << 10, 300_000, overfull}
+	sizes := []int{0, 1, 16<<10 - headerSize, 16 << 10, 300_000, overfull}
 	body := func(call uint64) []byte { return bytes.Repeat([]byte{byte(call)}, sizes[call%uint64(len(sizes))]) }
 	const frames = 24
 	var senders sync.WaitGroup
