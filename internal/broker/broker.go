@@ -1,6 +1,9 @@
-// Package broker is the embedded NATS server of a home. It listens on loopback
-// only, needs a password from its socket, and syncs every write before
-// acknowledging it.
+// Package broker is the embedded NATS server of a home. It listens only on
+// loopback, requires a password that only its Unix socket gives out, and syncs
+// every write before acknowledging it.
+//
+// It never starts without a stream that has messages on disk, and it reports any
+// damage that it finds in one.
 //
 // Importing the package lets the program be launched as the broker.
 package broker
@@ -32,17 +35,18 @@ const (
 
 func init() { service.Define(service.Broker, serve) }
 
+// serve is the main function of a broker process.
 func serve(ctx context.Context, p service.Process) error {
 	var spec bus.BrokerSpec
 	if err := json.Unmarshal(p.Spec, &spec); err != nil {
 		return err
 	}
-	tenancy, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
+	lock, err := p.Slot.Acquire(ctx, service.HandoverTimeout)
 	if err != nil {
 		return err
 	}
-	defer tenancy.Release()
-	if tenancy.Copied {
+	defer lock.Release()
+	if lock.Copied {
 		forgetOriginal(p.Slot)
 	}
 
@@ -57,44 +61,45 @@ func serve(ctx context.Context, p service.Process) error {
 		}
 	}()
 
-	asked := notify.New()
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer func() { _ = tenancy.Close() }()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	helpers.Go(func() { tell(tenancy, address, asked) })
+	dialed := notify.New()
+	var accepting sync.WaitGroup
+	defer accepting.Wait()
+	defer func() { _ = lock.Close() }()
+	accepting.Go(func() { serveAddress(lock, address, dialed) })
 	p.Ready()
 
-	for unused := false; ; {
+	// The broker exits when two checks in a row find it without clients.
+	wasIdle := false
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case err := <-log.failed:
-			// A stream stays shut after a failed write, as on a full disk, and a
-			// damaged block stays in use. Only a restart mends either,
-			// and the pause keeps restarts from spinning.
+			// After a failed write, as on a full disk, the server keeps the stream closed.
+			// It also keeps using a damaged block. Only a restart repairs either, so exit,
+			// and let a client start a new broker. The pause slows a loop of restarts.
 			time.Sleep(time.Second)
 			return err
-		case <-asked:
-			unused = false
+		case <-dialed:
+			wasIdle = false
 		case <-time.After(spec.IdleAfter / 2):
-			if unused && srv.NumClients() == 0 {
+			idle := srv.NumClients() == 0
+			if idle && wasIdle {
 				return nil
 			}
-			unused = srv.NumClients() == 0
+			wasIdle = idle
 		}
 	}
 }
 
-// tell gives the address to whoever the listener accepts.
-func tell(listener net.Listener, address bus.Address, asked notify.Notifier) {
+// serveAddress writes the broker's address and password to each connection on its socket.
+func serveAddress(listener net.Listener, address bus.Address, dialed notify.Notifier) {
 	for {
 		conn, err := service.Accept(listener)
 		if err != nil {
 			return
 		}
-		asked.Notify()
+		dialed.Notify()
 		_, _ = conn.Write(marshal.JSON.Encode(address))
 		_ = conn.Close()
 	}
@@ -103,14 +108,14 @@ func tell(listener net.Listener, address bus.Address, asked notify.Notifier) {
 func start(slot service.Slot, log *serverLog) (*server.Server, bus.Address, error) {
 	passwords, err := newPasswords(slot)
 	if err != nil {
-		log.log.Warn("this run's password will not outlast it", "error", err)
+		log.log.Warn("cannot store the password's hash, so the password will not work after a restart", "error", err)
 	}
 	srv, err := startChecked(slot, log, passwords.current, func() (*server.Server, error) { return startServer(slot, log, passwords) })
 	if err != nil {
 		return nil, bus.Address{}, err
 	}
 	port := strconv.Itoa(srv.Addr().(*net.TCPAddr).Port)
-	_ = os.WriteFile(slot.Path("port"), []byte(port), 0o600) // only a preference
+	_ = os.WriteFile(slot.Path("port"), []byte(port), 0o600) // without it, the next run picks a new port
 	return srv, bus.Address{Host: net.JoinHostPort(loopback, port), User: user, Password: passwords.current}, nil
 }
 
@@ -118,11 +123,11 @@ func startServer(slot service.Slot, log *serverLog, passwords *passwords) (*serv
 	srv, err := server.NewServer(&server.Options{
 		ServerName: "jobcar", Host: loopback, Port: lastPort(slot), NoSigs: true, NoSystemAccount: true,
 		CustomClientAuthentication: passwords,
-		// A sidecar that was suspended as it connected should not be turned away.
+		// In seconds. It is long, so that a sidecar that is suspended while it connects is not refused.
 		AuthTimeout: 30,
 		JetStream:   true, StoreDir: slot.Dir, SyncAlways: true, DisableJetStreamBanner: true,
-		// Left to itself the server takes a share of the free space as its limit,
-		// and would refuse its own store on a disk that has filled.
+		// By default the server's limit is a share of the free space, so on a nearly
+		// full disk it would refuse to open its own store.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 20,
 	})
 	if err != nil {
@@ -130,16 +135,17 @@ func startServer(slot service.Slot, log *serverLog, passwords *passwords) (*serv
 	}
 	srv.SetLogger(log, false, false)
 	srv.Start()
-	if err := ready(srv, slot, log); err != nil {
+	if err := checkStarted(srv, slot, log); err != nil {
 		srv.Shutdown()
 		return nil, err
 	}
 	return srv, nil
 }
 
-// ready refuses to go on without a stream that is on disk. The server skips one
-// that it cannot read, and a sidecar would then create it anew, empty.
-func ready(srv *server.Server, slot service.Slot, log *serverLog) error {
+// checkStarted fails if the server is not running, or has skipped a stream that has
+// messages on disk. The server skips a stream that it cannot read, and a sidecar
+// would then create that stream again, empty.
+func checkStarted(srv *server.Server, slot service.Slot, log *serverLog) error {
 	if srv.Addr() == nil || !srv.JetStreamEnabled() {
 		return fmt.Errorf("the broker cannot start: %w", log.last())
 	}
@@ -163,7 +169,8 @@ func ready(srv *server.Server, slot service.Slot, log *serverLog) error {
 	return nil
 }
 
-// holdsMessages tells a damaged stream from one whose creation was cut short.
+// holdsMessages reports whether a stream has data on disk. That distinguishes a
+// damaged stream from one whose creation was interrupted.
 func holdsMessages(streamDir string) bool {
 	blocks, _ := os.ReadDir(filepath.Join(streamDir, "msgs"))
 	for _, block := range blocks {
@@ -180,8 +187,8 @@ func URL(slot service.Slot) string {
 	return bus.Address{Host: net.JoinHostPort(loopback, string(port))}.URL()
 }
 
-// lastPort returns the port of the last run if it is free, so that the output
-// of `jobcar env` stays good.
+// lastPort returns the previous run's port if that is free, so that the output of
+// `jobcar env` stays valid. Otherwise it lets the server choose.
 func lastPort(slot service.Slot) int {
 	text, _ := os.ReadFile(slot.Path("port"))
 	if port, err := strconv.Atoi(string(text)); err == nil && port > 0 {

@@ -18,7 +18,7 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Files that the server derives from a stream's blocks, and makes anew if they are missing.
+// The server derives these files from a stream's blocks, and rebuilds them if they are missing.
 const (
 	indexFile  = "index.db"
 	expiryFile = "thw.db"
@@ -28,8 +28,9 @@ func streamsDir(slot service.Slot) string {
 	return filepath.Join(slot.Dir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams")
 }
 
-// startChecked starts the server on blocks that it has verified. With its index it
-// would take them on trust, and pass over a damaged message without a word.
+// startChecked starts the server, and makes it verify every block by first removing
+// the indexes. With an index it would trust the blocks, and later skip a damaged
+// message silently. If there was damage, it reports that and starts the server again.
 func startChecked(slot service.Slot, log *serverLog, password string, start func() (*server.Server, error)) (*server.Server, error) {
 	if err := errors.Join(removeUnfinished(slot), removeDerived(slot, indexFile)); err != nil {
 		return nil, err
@@ -50,7 +51,7 @@ func startChecked(slot service.Slot, log *serverLog, password string, start func
 	report := fmt.Sprintf("a block of %s was damaged, or cut short by a power cut, and the broker dropped the rest of it", strings.Join(damaged, " and "))
 	log.log.Error(report)
 	_ = home.WriteFile(filepath.Join(slot.Dir, home.StreamDamage), []byte(report)) // on a full disk, the log has it
-	// The lost sequence numbers are used again, and must not keep their old expiry.
+	// The lost messages' sequence numbers will be reused, and must not keep their old expiry times.
 	if err := errors.Join(removeDerived(slot, indexFile), removeDerived(slot, expiryFile)); err != nil {
 		return nil, err
 	}
@@ -67,8 +68,8 @@ func removeDerived(slot service.Slot, name string) error {
 	return nil
 }
 
-// damagedStreams returns those that the server has cut short as it started. It tells
-// of that only in a stream's detailed info, and the client library drops the field.
+// damagedStreams returns the streams that the server truncated as it started. It
+// reports that only in a stream's detailed info, in a field that nats.go does not decode.
 func damagedStreams(srv *server.Server, password string) (names []string, err error) {
 	conn, err := nats.Connect("", nats.InProcessServer(srv), nats.UserInfo(user, password), nats.NoReconnect())
 	if err != nil {

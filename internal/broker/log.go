@@ -8,20 +8,22 @@ import (
 	"sync/atomic"
 )
 
-// serverLog keeps the server's warnings, and spots those after which it can no
-// longer store or read. The log is the only place where an embedded server says so.
+// serverLog passes on the server's warnings, and recognises those that mean that
+// its store has failed. An embedded server reports such a failure only in its log.
 type serverLog struct {
 	log    *slog.Logger
 	latest atomic.Pointer[string]
-	failed chan error
+	failed chan error // receives the first store failure
 }
 
+// storeFailures are phrases from the server's messages, in lower case.
 var storeFailures = []string{"critical write error", "will be disabled", "disabling jetstream", "malformed or corrupt"}
 
 func newServerLog(log *slog.Logger) *serverLog {
 	return &serverLog{log: log, failed: make(chan error, 1)}
 }
 
+// last returns the latest warning, as an error.
 func (l *serverLog) last() error {
 	if text := l.latest.Load(); text != nil {
 		return errors.New(strings.TrimSpace(*text))
@@ -33,8 +35,8 @@ func (l *serverLog) Warnf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	l.latest.Store(&text)
 	l.log.Warn(text)
-	for _, sign := range storeFailures {
-		if strings.Contains(strings.ToLower(text), sign) {
+	for _, phrase := range storeFailures {
+		if strings.Contains(strings.ToLower(text), phrase) {
 			select {
 			case l.failed <- errors.New(text):
 			default:

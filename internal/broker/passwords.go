@@ -16,30 +16,30 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 )
 
-// passwords says who may use the broker.
+// passwords authenticates the broker's clients.
 //
-// Whoever has a password can run commands, and a sandbox may well allow reading
-// the home and connecting to loopback. So no password is stored. Each run makes
-// one, which only the broker's socket gives out. The hashes of earlier ones are
-// stored, so that clients outlast a restart.
+// Anyone with a password can run commands, and a sandbox may well allow reading
+// the home and connecting to loopback. So no password is stored. Each run of the
+// broker makes a new one, which only its socket gives out. The hashes of earlier
+// passwords are stored, so that clients can reconnect after a restart.
 type passwords struct {
 	current string
 	hashes  []string // oldest first
 }
 
-// keptPasswords is how many runs of the broker a password stays good for.
+// keptPasswords is the number of broker runs for which a password stays valid.
 const keptPasswords = 1000
 
 func hashPassword(password string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(password))) }
 
-// storedHashes skips over damage, which costs only a client's reconnection.
+// storedHashes ignores damage to the file. A client whose hash is lost just asks for the new password.
 func storedHashes(slot service.Slot) []string {
 	text, _ := os.ReadFile(slot.Path("hashes"))
 	return strings.Fields(string(text))
 }
 
-// newPasswords makes this run's password. If it cannot be stored, as on a full
-// disk, the error comes with passwords that work for this run.
+// newPasswords makes this run's password. If its hash cannot be stored, as on a
+// full disk, it returns an error along with passwords that work for this run.
 func newPasswords(slot service.Slot) (*passwords, error) {
 	p := &passwords{current: rand.Text(), hashes: storedHashes(slot)}
 	if plain, _ := os.ReadFile(slot.Path("secret")); len(plain) > 0 { // as version 0.1.0 stored it
@@ -56,20 +56,21 @@ func newPasswords(slot service.Slot) (*passwords, error) {
 	return p, nil
 }
 
-// forgetOriginal keeps the clients of a home from reaching the broker of its copy.
+// forgetOriginal is for the broker of a copied home. It removes the original's
+// passwords and port, so that the original's clients cannot connect to the copy.
 func forgetOriginal(slot service.Slot) {
 	for _, extension := range []string{"secret", "hashes", "port"} {
-		_ = os.Remove(slot.Path(extension)) // it need not have all of them
+		_ = os.Remove(slot.Path(extension)) // some may not exist
 	}
 }
 
-// Check admits a client to the server.
+// Check reports whether a client may connect. The server calls it.
 func (p *passwords) Check(client server.ClientAuthentication) bool {
 	given := client.GetOpts()
 	return given.Username == user && slices.Contains(p.hashes, hashPassword(given.Password))
 }
 
-// IsPassword reports whether text lets its bearer onto the broker of slot.
+// IsPassword reports whether text is a valid password for the broker in slot.
 func IsPassword(slot service.Slot, text string) bool {
 	return slices.Contains(storedHashes(slot), hashPassword(text))
 }

@@ -26,18 +26,18 @@ import (
 )
 
 // The server leaves a purged or expired message in its block file until most of
-// that block is gone, and its own secure delete rewrites the block for each
-// message. So the broker erases them all in one pass, once the server has stopped.
+// that block has been removed, and its own secure delete rewrites the block once for
+// each message. So the broker erases them all in one pass, after the server has stopped.
 
-// scrubbed lists the streams that hold what jobs were given, or have printed.
+// scrubbed lists the streams that hold jobs' commands, input or output.
 var scrubbed = []subjects.Stream{subjects.ResultStream, subjects.DeadStream, subjects.PoolStream, subjects.QueuedStream}
 
-// draftBlock is a name that the server cannot take for one of its blocks.
-const draftBlock = "scrubbed.tmp"
+// tempBlock is where a block is rewritten. The server does not mistake this name for a block's.
+const tempBlock = "scrubbed.tmp"
 
 // stopAndScrub shuts the server down, and erases its removed messages from its files.
 func stopAndScrub(srv *server.Server, slot service.Slot, address bus.Address) error {
-	// A message that is removed stays so, whatever happens between this and the stop.
+	// The states may be out of date by the time the server stops. That is safe, because a removed message never comes back.
 	states, err := streamStates(srv, address)
 	srv.Shutdown()
 	srv.WaitForShutdown()
@@ -83,7 +83,7 @@ func scrubStream(dir string, stream subjects.Stream, state jetstream.StreamState
 		_, deleted := slices.BinarySearch(state.Deleted, seq)
 		return seq < state.FirstSeq || deleted
 	}
-	_ = os.Remove(filepath.Join(dir, draftBlock)) // there is one only after a crash
+	_ = os.Remove(filepath.Join(dir, tempBlock)) // there is one only after a crash
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
@@ -94,6 +94,7 @@ func scrubStream(dir string, stream subjects.Stream, state jetstream.StreamState
 	return err
 }
 
+// scrubBlock rewrites one block file without its removed messages.
 func scrubBlock(path, hashKey string, removed func(seq uint64) bool) error {
 	block, err := os.ReadFile(path)
 	if err != nil {
@@ -110,58 +111,61 @@ func scrubBlock(path, hashKey string, removed func(seq uint64) bool) error {
 	} else if len(clean) == len(block) {
 		return nil
 	}
-	// The server's index describes the old block. Without one it reads the blocks.
+	// The server's index describes the old block, so remove it. The server then rebuilds it from the blocks.
 	dir := filepath.Dir(path)
 	if err := errors.Join(os.RemoveAll(filepath.Join(dir, indexFile)), home.Sync(dir)); err != nil {
 		return err
 	}
-	draft := filepath.Join(dir, draftBlock)
-	if err := home.CreateFile(draft, clean); err != nil {
+	temp := filepath.Join(dir, tempBlock)
+	if err := home.CreateFile(temp, clean); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(draft, path), home.Sync(dir))
+	return errors.Join(os.Rename(temp, path), home.Sync(dir))
 }
 
 // A block is a series of records, as the server's filestore.go writes them:
 //
 //	length u32 | sequence u64 | time u64 | subject length u16 | subject | [header length u32 | header] | body | hash u64
 const (
-	recordHead    = 22
-	recordHash    = 8
-	hasHeaderBit  = 1 << 31 // of the length
-	erasedBit     = 1 << 63 // of the sequence
-	tombstoneBit  = 1 << 62
-	headerLenSize = 4
+	recordHeaderSize = 22
+	recordHashSize   = 8
+	hasHeaderBit     = 1 << 31 // of the length
+	erasedBit        = 1 << 63 // of the sequence
+	tombstoneBit     = 1 << 62
+	headerLenSize    = 4
 )
 
 var errUnknownRecord = errors.New("it has a record that is damaged, or of an unknown format")
 
-// withoutRemoved replaces each removed message with the empty record by which the
-// server itself marks an erased one. It checks every hash, and so refuses a block
-// that it does not understand.
+// withoutRemoved replaces each removed message with the empty record that the server
+// itself writes for an erased message. It verifies every record's hash, so it
+// refuses a block in a format that it does not understand.
 func withoutRemoved(block []byte, hasher hash.Hash64, removed func(seq uint64) bool) (clean []byte, err error) {
 	order := binary.LittleEndian
 	for len(block) > 0 {
-		if len(block) < recordHead+recordHash {
+		if len(block) < recordHeaderSize+recordHashSize {
 			return nil, errUnknownRecord
 		}
 		length := int(order.Uint32(block) &^ hasHeaderBit)
-		subjectEnd := recordHead + int(order.Uint16(block[20:]))
+		subjectEnd := recordHeaderSize + int(order.Uint16(block[20:]))
 		content := subjectEnd
 		if order.Uint32(block)&hasHeaderBit != 0 {
 			content += headerLenSize
 		}
-		if length > len(block) || content > length-recordHash {
+		if length > len(block) || content > length-recordHashSize {
 			return nil, errUnknownRecord
 		}
 		record := block[:length]
 		block = block[length:]
-		if !bytes.Equal(hashOf(hasher, record[4:20], record[recordHead:subjectEnd], record[content:length-recordHash]), record[length-recordHash:]) {
+		hashStart := length - recordHashSize
+		// The hash covers the sequence and time, the subject, and the content.
+		sum := hashOf(hasher, record[4:20], record[recordHeaderSize:subjectEnd], record[content:hashStart])
+		if !bytes.Equal(sum, record[hashStart:]) {
 			return nil, errUnknownRecord
 		}
 		if seq := order.Uint64(record[4:]); seq&tombstoneBit == 0 && (seq&erasedBit != 0 || removed(seq)) {
-			record = make([]byte, recordHead)
-			order.PutUint32(record, recordHead+recordHash)
+			record = make([]byte, recordHeaderSize)
+			order.PutUint32(record, recordHeaderSize+recordHashSize)
 			order.PutUint64(record[4:], seq|erasedBit)
 			record = append(record, hashOf(hasher, record[4:20])...)
 		}

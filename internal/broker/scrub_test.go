@@ -15,8 +15,8 @@ func FuzzWithoutRemoved(f *testing.F) {
 		f.Fatal(err)
 	}
 	const body = "a result"
-	record := make([]byte, recordHead)
-	binary.LittleEndian.PutUint32(record, uint32(recordHead+len(body)+recordHash))
+	record := make([]byte, recordHeaderSize)
+	binary.LittleEndian.PutUint32(record, uint32(recordHeaderSize+len(body)+recordHashSize))
 	record[4] = 1 // its sequence
 	record = append(append(record, body...), hashOf(hasher, record[4:20], []byte(body))...)
 	f.Add(record)

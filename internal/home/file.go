@@ -7,13 +7,14 @@ import (
 	"path/filepath"
 )
 
-// WriteFile replaces a private file in one step, durably.
+// WriteFile atomically replaces a file with one that only this user can read. It
+// syncs both the content and the directory, so the change survives a power cut.
 func WriteFile(path string, data []byte) error {
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
 	if err != nil {
 		return err
 	}
-	if err := fill(file, data); err != nil {
+	if err := writeAndClose(file, data); err != nil {
 		return err
 	}
 	if err := os.Rename(file.Name(), path); err != nil {
@@ -22,18 +23,18 @@ func WriteFile(path string, data []byte) error {
 	return Sync(filepath.Dir(path))
 }
 
-// CreateFile writes a private file that nobody reads yet, and syncs its content.
-// Its name is durable once its directory has been synced.
+// CreateFile writes and syncs a private file, but not atomically, so nobody may be
+// reading it yet. Its name is durable only once its directory has been synced.
 func CreateFile(path string, data []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	return fill(file, data)
+	return writeAndClose(file, data)
 }
 
-// fill removes a file that it cannot fill. An empty one needs no sync of its own.
-func fill(file *os.File, data []byte) error {
+// writeAndClose writes and syncs a new file, and removes it on failure. An empty file has no content to sync.
+func writeAndClose(file *os.File, data []byte) error {
 	_, err := file.Write(data)
 	if err == nil && len(data) > 0 {
 		err = file.Sync()
@@ -44,7 +45,7 @@ func fill(file *os.File, data []byte) error {
 	return err
 }
 
-// MakeDir creates a private directory and any that are missing above it, durably.
+// MakeDir creates a private directory and any missing parents, and syncs their names.
 func MakeDir(path string) error {
 	if stat, err := os.Stat(path); err == nil && stat.IsDir() {
 		return nil

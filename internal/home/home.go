@@ -1,9 +1,14 @@
-// Package home lays out jobcar's directory.
+// Package home knows where everything is in jobcar's state directory, the home,
+// and how to write files there durably.
 //
-//	format                      the layout's version
-//	broker/                     the embedded broker: port, hashes of passwords, JetStream store
-//	sessions/NAME-HASH/         one sidecar and its keeper: settings, job store
-//	sessions/NAME-HASH/jobs/    output and artifacts, by job id
+//	format                        the layout's version
+//	broker/                       the embedded broker: port, password hashes, JetStream store
+//	sessions/NAME-HASH/           one sidecar and its keeper: settings, job store
+//	sessions/NAME-HASH/jobs/      output and artifacts, by job id
+//	sessions/NAME-HASH/spawners/  the keeper's spawners: locks, sockets and logs
+//	retired/                      a session's directory, while it is being removed
+//
+// Only the user who owns a home can read the state in it.
 package home
 
 import (
@@ -27,7 +32,7 @@ import (
 
 const layoutVersion = 1
 
-// Variables that tell a process which sidecar is its own.
+// Environment variables that tell a process which home and session it belongs to.
 const (
 	Variable        = "JOBCAR_HOME"
 	SessionVariable = "JOBCAR_SESSION"
@@ -38,10 +43,14 @@ const (
 // WorkspaceDir is the place in a session's directory where jobs from the bus run by default.
 const WorkspaceDir = "workspace"
 
+// StreamDamage is a file, in the directory of a session or of the broker, that
+// describes the latest damage found in the streams.
+const StreamDamage = "streams.damaged"
+
 // Home is the absolute path of a home.
 type Home string
 
-// Locate returns the home at dir, or else the user's. It touches nothing.
+// Locate returns the home at dir, or the user's default home if dir is empty. It does not access the disk.
 func Locate(dir string) (Home, error) {
 	if dir == "" {
 		dir = os.Getenv(Variable)
@@ -60,8 +69,8 @@ func Locate(dir string) (Home, error) {
 	return Home(dir), err
 }
 
-// Prepare creates the home if need be, and makes sure that its state is private
-// and of a layout that this version knows. It leaves the mode of an existing folder alone.
+// Prepare creates the home if need be. It checks that the home is private and that
+// this version knows its layout. It never changes the mode of the home folder itself.
 func (h Home) Prepare() error { return confine.Explain(h.prepare()) }
 
 func (h Home) prepare() error {
@@ -76,7 +85,7 @@ func (h Home) prepare() error {
 	path := filepath.Join(string(h), "format")
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return h.establish(path)
+		return h.initialize(path)
 	} else if err != nil {
 		return err
 	}
@@ -93,14 +102,14 @@ func (h Home) prepare() error {
 	return h.keepPrivate()
 }
 
-// establish makes a home of a folder that is none yet.
-func (h Home) establish(formatFile string) error {
+// initialize turns a folder into a home, by writing its format file.
+func (h Home) initialize(formatFile string) error {
 	if err := h.checkUnused(); err != nil {
 		return err
 	}
-	// The services of a home that was just removed must not write into this one.
-	for _, stray := range service.Orphans(string(h)) {
-		stray.Alert()
+	// If a home at this path was just removed, its services must exit before they write into the new one.
+	for _, orphan := range service.Orphans(string(h)) {
+		orphan.Alert()
 	}
 	return WriteFile(formatFile, fmt.Appendln(nil, layoutVersion))
 }
@@ -111,9 +120,9 @@ func (h Home) Size(ctx context.Context) (total int64) {
 		switch {
 		case ctx.Err() != nil:
 			return fs.SkipAll
-		case entry == nil: // files come and go meanwhile
+		case entry == nil: // it was removed during the walk
 		case entry.IsDir() && entry.Name() == WorkspaceDir:
-			return fs.SkipDir // what jobs put there is not jobcar's to count
+			return fs.SkipDir // these are the jobs' own files
 		default:
 			if stat, err := entry.Info(); err == nil {
 				total += stat.Size()
@@ -127,8 +136,8 @@ func (h Home) Size(ctx context.Context) (total int64) {
 	return total
 }
 
-// MinFreeBytes is the room on the disk below which no job is started, since its
-// result might find none.
+// MinFreeBytes is the free disk space below which no job is started, because its
+// result might not fit.
 const MinFreeBytes = 1 << 20
 
 // Free returns the bytes left on the home's disk.
@@ -143,8 +152,8 @@ func (h Home) Broker() service.Slot {
 	return service.Slot{Dir: filepath.Join(string(h), brokerDir), Role: service.Broker}
 }
 
-// Session returns the directory of the named session. The hash keeps Alice and
-// alice apart on a file system that ignores case.
+// Session returns the directory of the named session. The hash keeps "Alice" and
+// "alice" apart on a file system that ignores case.
 func (h Home) Session(name string) Session {
 	sum := sha256.Sum256([]byte(name))
 	return Session(filepath.Join(string(h), sessionsDir, fmt.Sprintf("%.24s-%x", name, sum[:6])))
@@ -171,7 +180,7 @@ func (h Home) Create(name string) (Session, error) {
 	if err := h.Prepare(); err != nil || s.Name() == name {
 		return s, err
 	}
-	// The name says that the rest is there, so it comes last.
+	// The name file is written last, because it marks the directory as complete.
 	err := MakeDir(s.Jobs())
 	if err == nil {
 		err = errors.Join(Sync(filepath.Dir(string(s))), Sync(string(h)))
@@ -184,16 +193,17 @@ func (h Home) Create(name string) (Session, error) {
 
 // RemoveSession removes a session's directory, unless a sidecar is starting there.
 func (h Home) RemoveSession(s Session) error {
-	atOnce, cancel := context.WithCancel(context.Background())
+	// With a cancelled context, Lock takes a free lock but does not wait for a held one.
+	noWait, cancel := context.WithCancel(context.Background())
 	cancel()
 	for _, lock := range []string{"launch", "lock"} {
-		held, busy := service.Lock(atOnce, s.Sidecar().Path(lock))
+		held, busy := service.Lock(noWait, s.Sidecar().Path(lock))
 		if busy != nil {
 			return nil // it is in use again
 		}
 		defer func() { _ = held.Close() }()
 	}
-	// Moved first, so that a crash leaves no session with half a store.
+	// Move it before removing it, so that a crash cannot leave a session with half of its store.
 	retired := filepath.Join(string(h), retiredDir)
 	if err := os.MkdirAll(retired, 0o700); err != nil {
 		return err
@@ -218,6 +228,11 @@ func (s Session) Sidecar() service.Slot { return service.Slot{Dir: string(s), Ro
 
 // Keeper returns the keeper's slot.
 func (s Session) Keeper() service.Slot { return service.Slot{Dir: string(s), Role: service.Keeper} }
+
+// Spawner returns the slot of the session's spawner for one procstate.Key.
+func (s Session) Spawner(key string) service.Slot {
+	return service.Slot{Dir: s.File("spawners/" + key), Role: service.Spawner}
+}
 
 // File returns the path of one of the session's own files.
 func (s Session) File(name string) string { return string(s) + "/" + name }

@@ -9,7 +9,7 @@ import (
 // Job locates the files of one job.
 //
 //	JOB.out       its output ring
-//	JOB.KIND      scratch: what it is given or writes, until it ends
+//	JOB.KIND      scratch files: its inputs and outputs while it runs
 //	JOB/ID.md     its whole result as text; ID is its agent id, or else JOB
 //	JOB/ID.json   its structured output
 //	JOB/history   its transcript
@@ -17,8 +17,8 @@ import (
 type Job struct {
 	Session     Session
 	ID, AgentID string
-	// Confined says that the job runs in a sandbox. Sandboxes grant whole folders,
-	// so all that such a job may write is in its WritableDir.
+	// Confined says that the job runs in a sandbox. A sandbox grants access to whole
+	// folders, so every file that such a job may write is in its WritableDir.
 	Confined bool
 }
 
@@ -37,10 +37,10 @@ const (
 // ScratchKinds lists every kind of scratch file.
 var ScratchKinds = []string{WaitingFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir}
 
-// Job returns the files of a job, as far as they do not depend on an agent id.
+// Job locates a job's files. Set AgentID and Confined for the paths that depend on them.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }
 
-// KeptDir returns the directory of what is kept of the job, if anything is.
+// KeptDir returns the directory of the files that are kept after the job ends. It may not exist.
 func (j Job) KeptDir() string { return j.Session.Jobs() + "/" + j.ID }
 
 // Ring returns the file of the job's output.

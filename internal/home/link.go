@@ -11,19 +11,19 @@ import (
 	"syscall"
 )
 
-// shellSpecial matches what a shell may split at or interpret in a word that is not quoted.
+// shellSpecial matches a character that a shell may interpret in an unquoted word.
 var shellSpecial = regexp.MustCompile(`[^\w./+@%,:=\x{80}-\x{10ffff}-]`)
 
-// Unquoted returns a path to the home that a shell command can use without
-// quotes. If the home's own is not one, that is a link in a private folder, and
-// is made again if it has gone. With no place for a link, it is the home's own.
+// Unquoted returns a path to the home that works in a shell command without quotes.
+// If the real path has special characters, that is a symbolic link in a private
+// folder, which it creates if missing. If it cannot, it returns the real path.
 func (h Home) Unquoted() string {
 	if !shellSpecial.MatchString(string(h)) {
 		return string(h)
 	}
 	name := fmt.Sprintf("%.6x", sha256.Sum256([]byte(h)))
-	// The cache comes first, because sandboxes let their commands write in /tmp.
-	cache, _ := os.UserCacheDir() // then the path below is not absolute
+	// Prefer the cache directory, because sandboxes let their commands write in /tmp.
+	cache, _ := os.UserCacheDir() // on failure the path is relative, and is skipped
 	for _, dir := range []string{filepath.Join(cache, "jobcar"), fmt.Sprintf("/tmp/jobcar-links-%d", os.Getuid())} {
 		if filepath.IsAbs(dir) && !shellSpecial.MatchString(dir) && h.linkIn(dir, name) == nil {
 			return filepath.Join(dir, name)
@@ -32,7 +32,7 @@ func (h Home) Unquoted() string {
 	return string(h)
 }
 
-// linkIn makes sure that name, in a folder that only this user can enter, leads to the home.
+// linkIn makes dir/name a link to the home. It fails unless only this user can enter dir.
 func (h Home) linkIn(dir, name string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -46,7 +46,7 @@ func (h Home) linkIn(dir, name string) error {
 	}
 	from, fromErr := filepath.EvalSymlinks(dir)
 	to, toErr := filepath.EvalSymlinks(string(h))
-	// Relative, because a sandbox resolves its grants under a root of its own.
+	// The link is relative, because a sandbox resolves the paths that it grants under a root of its own.
 	target, err := filepath.Rel(from, to)
 	if err = errors.Join(fromErr, toErr, err); err != nil {
 		return err

@@ -12,8 +12,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// The home may be a folder that its user made, and that others can list. So all
-// state is in these folders of jobcar's own, each of mode 0700.
+// The home may be a folder that its user created, and that others can list. So all
+// state goes in these subfolders, which jobcar creates with mode 0700.
 const (
 	brokerDir   = "broker"
 	sessionsDir = "sessions"
@@ -30,7 +30,9 @@ func (h Home) checkOwner() error {
 	}
 	owner := stat.Sys().(*syscall.Stat_t)
 	const groupWrites, othersWrite = 0o020, 0o002
-	if int(owner.Uid) != os.Getuid() || stat.Mode()&(fs.ModeSticky|othersWrite) != 0 || stat.Mode()&groupWrites != 0 && !isPersonalGroup(owner.Gid) {
+	public := stat.Mode()&(fs.ModeSticky|othersWrite) != 0
+	sharedWithGroup := stat.Mode()&groupWrites != 0 && !isPersonalGroup(owner.Gid)
+	if int(owner.Uid) != os.Getuid() || public || sharedWithGroup {
 		return codec.PermissionDenied.Errorf("the home %s is shared or another user's; name one of your own with --home, or a folder that does not exist yet", h)
 	}
 	return nil
@@ -46,8 +48,8 @@ func isPersonalGroup(gid uint32) bool {
 	return err == nil && group.Gid == me.Gid && group.Name == me.Username
 }
 
-// checkUnused refuses to make a home of a folder that has something else under
-// one of jobcar's names, which jobcar would change or remove.
+// checkUnused refuses to turn a folder into a home if it already has something else
+// under one of jobcar's names, because jobcar would change or remove that.
 func (h Home) checkUnused() error {
 	for _, name := range ownDirs {
 		path := filepath.Join(string(h), name)
@@ -59,7 +61,7 @@ func (h Home) checkUnused() error {
 	return nil
 }
 
-// keepPrivate closes jobcar's own folders again, as after a copy that lost their modes.
+// keepPrivate restores mode 0700 on jobcar's folders, for example after a copy that lost it.
 func (h Home) keepPrivate() error {
 	var errs []error
 	for _, name := range ownDirs {

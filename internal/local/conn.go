@@ -14,7 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
-// Why a connection ends.
+// The reasons for which a connection ends.
 var (
 	ErrLost = codec.Unavailable.Errorf("the connection to the sidecar was lost")
 	ErrDown = codec.Unavailable.Errorf("the sidecar was shut down; results are kept for the next command")
@@ -27,9 +27,9 @@ type Conn struct {
 	done    chan struct{}
 	err     error // set before done is closed
 
-	mu    sync.Mutex
-	calls map[uint64]*call
-	count uint64
+	mu     sync.Mutex       // never held with another lock
+	calls  map[uint64]*call // those that await a reply, by id
+	lastID uint64
 }
 
 type call struct {
@@ -37,7 +37,8 @@ type call struct {
 	started func(jobID string)
 }
 
-func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
+// handshake exchanges Hello and Welcome. If it fails, it closes conn.
+func handshake(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 	c := &Conn{wire: wire.New(conn), done: make(chan struct{}), calls: map[uint64]*call{}}
 	stop := context.AfterFunc(ctx, func() { _ = c.wire.Close() })
 	_ = c.wire.Send(wire.Frame{Kind: KindHello, Body: marshal.Pack(hello)}) // Receive reports a failure
@@ -60,22 +61,25 @@ func greet(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 	return c, nil
 }
 
+// receive passes each frame to the call that waits for it, until the connection ends.
 func (c *Conn) receive() {
 	defer close(c.done)
 	defer func() { _ = c.wire.Close() }()
 	for {
 		frame, err := c.wire.Receive()
-		c.err = ErrLost
 		if err != nil {
+			c.err = ErrLost
 			return
-		} else if c.err = ErrDown; frame.Kind == KindDown {
+		}
+		if frame.Kind == KindDown {
+			c.err = ErrDown
 			return
 		}
 		c.mu.Lock()
 		waiting := c.calls[frame.Call]
 		c.mu.Unlock()
 		switch {
-		case waiting == nil:
+		case waiting == nil: // its caller has given up, or used Tell
 		case frame.Kind != KindStarted:
 			waiting.reply <- frame
 		case waiting.started != nil:
@@ -84,13 +88,13 @@ func (c *Conn) receive() {
 	}
 }
 
-// Call sends a request and returns the body of its reply. Started may be nil,
-// and must not block.
+// Call sends a request and returns the body of its reply. If started is not nil, it
+// is called with the job's id when a foreground job starts. It must not block.
 func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jobID string)) ([]byte, error) {
 	waiting := &call{reply: make(chan wire.Frame, 1), started: started}
 	c.mu.Lock()
-	c.count++
-	id := c.count
+	c.lastID++
+	id := c.lastID
 	c.calls[id] = waiting
 	c.mu.Unlock()
 	defer func() {
@@ -106,7 +110,7 @@ func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jo
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-c.done:
-		if len(waiting.reply) == 0 {
+		if len(waiting.reply) == 0 { // a reply may have come just before the end
 			return nil, cmp.Or(context.Cause(ctx), c.err)
 		}
 		frame = <-waiting.reply
@@ -117,23 +121,24 @@ func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jo
 	return frame.Body, nil
 }
 
-// send writes a frame. That blocks if a sidecar reads nothing, and half a frame
-// cannot be taken back, so a write that outlasts ctx costs the connection.
+// send writes a frame, which blocks if the sidecar is not reading. Half a frame
+// cannot be taken back, so if the write is still blocked shortly after ctx ends,
+// send closes the connection.
 func (c *Conn) send(ctx context.Context, frame wire.Frame) {
-	const patience = 250 * time.Millisecond
+	const grace = 250 * time.Millisecond
 	sent := make(chan struct{})
 	defer close(sent)
 	defer context.AfterFunc(ctx, func() {
 		select {
 		case <-sent:
-		case <-time.After(patience):
+		case <-time.After(grace):
 			_ = c.wire.Close()
 		}
 	})()
-	_ = c.wire.Send(frame) // the receiver reports a failure
+	_ = c.wire.Send(frame) // receive notices a broken connection
 }
 
-// Tell sends a request whose reply is of no interest.
+// Tell sends a request, and ignores its reply.
 func (c *Conn) Tell(op string, body []byte) { _ = c.wire.Send(wire.Frame{Kind: op, Body: body}) }
 
 // Done is closed when the connection has ended.

@@ -1,9 +1,8 @@
-// Package local is the way to a sidecar on the same machine: its socket in the
-// private home.
+// Package local connects to a sidecar on the same machine, through its socket in the home.
 //
-// The socket carries the same operations and bodies as the request subjects. It
-// exists beside them because it keeps a caller's environment off the bus, works
-// while the broker is down, and tells each side at once when the other dies.
+// The socket carries the same operations and bodies as the NATS request subjects.
+// It exists as well because it keeps a caller's environment off the bus, works while
+// the broker is down, and tells each side at once when the other dies.
 package local
 
 import (
@@ -16,7 +15,7 @@ import (
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
-// Version is that of the frames below.
+// Version is the version of the socket protocol.
 const Version = 1
 
 // Kinds of frame. A request's kind is its operation.
@@ -25,7 +24,7 @@ const (
 	KindReply   = "reply"
 	KindError   = "error"
 	KindStarted = "started" // before the reply to a foreground start: the job's id
-	KindDown    = "down"    // the sidecar was told to end, and is not to be brought back
+	KindDown    = "down"    // the sidecar was told to end, and must not be restarted
 )
 
 // Hello opens a connection.
@@ -41,8 +40,8 @@ type Welcome struct {
 	Version  int                `json:"v"`
 	Settings *settings.Settings `json:"settings,omitempty"`
 	Build    string             `json:"build,omitempty"`    // see Build
-	Detached bool               `json:"detached,omitempty"` // it was launched, and can be again
-	// Confined says how the client is more confined than the sidecar, if it is. It is then told no settings.
+	Detached bool               `json:"detached,omitempty"` // it was launched as a service, so it can be launched again
+	// Confined says how the client is more confined than the sidecar, if it is. Such a client is sent no settings.
 	Confined string `json:"confined,omitempty"`
 }
 
@@ -53,7 +52,7 @@ type Spec struct {
 	Settings settings.Settings `json:"settings"`
 }
 
-// Build identifies this program's file, so that `up` can tell a replaced one.
+// Build identifies this program's file, so that `up` can tell when that has been replaced.
 func Build() string {
 	path, _ := proc.Executable()
 	stat, err := os.Stat(path)

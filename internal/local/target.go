@@ -20,25 +20,26 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// ErrNotRunning is in the error for a sidecar that was not to be started.
+// ErrNotRunning is wrapped by the error for a Passive target whose sidecar is not running.
 var ErrNotRunning = codec.Unavailable.Errorf("no sidecar serves this session; `jobcar up` starts one")
 
 // Target is a session, and how to reach it.
 type Target struct {
 	Home    home.Home
 	Session string
-	// Runner is the session whose sidecar serves it: itself, unless it is a job's own.
+	// Runner is the session whose sidecar serves this one. It is the same as Session,
+	// except for a job's own session, which the sidecar that runs the job serves.
 	Runner string
-	// Given is used if the sidecar has to be started.
+	// Given has the settings to use if the sidecar must be started.
 	Given settings.Given
 	// Passive never starts the sidecar.
 	Passive bool
-	// Managing asks for the sidecar's settings, and accepts whichever it has.
+	// Managing asks for the sidecar's settings, and does not check them against Given.
 	Managing bool
 }
 
-// Locate returns the target for a home and a session, either of which may be
-// empty for the default. It touches nothing.
+// Locate returns the target for a home and a session. Either may be empty, for
+// the default. It changes nothing on disk.
 func Locate(dir, session string) (Target, error) {
 	if session == "" {
 		session = os.Getenv(home.SessionVariable)
@@ -51,7 +52,9 @@ func Locate(dir, session string) (Target, error) {
 	}
 	h, err := home.Locate(dir)
 	t := Target{Home: h, Session: session, Runner: session}
-	if runner := os.Getenv(home.RunnerVariable); runner != "" && session == os.Getenv(proc.JobVariable) && h.Session(runner).Name() == runner {
+	// Inside a job, the session named after that job is served by the job's runner, if that is in this home.
+	runner := os.Getenv(home.RunnerVariable)
+	if runner != "" && session == os.Getenv(proc.JobVariable) && h.Session(runner).Name() == runner {
 		t.Runner = runner
 	}
 	return t, err
@@ -77,7 +80,8 @@ func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
 	err = service.RetryConnect(ctx, func() error {
 		conn, err := t.dial(ctx)
 		if err == nil {
-			c, err = greet(ctx, conn, Hello{Version, t.Session, t.Managing || len(t.Given.Bus()) > 0})
+			wantSettings := t.Managing || len(t.Given.Bus()) > 0
+			c, err = handshake(ctx, conn, Hello{Version: Version, Session: t.Session, WantSettings: wantSettings})
 		}
 		return err
 	})
@@ -92,7 +96,7 @@ func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
 	return c, confine.Explain(err)
 }
 
-// checkBus keeps a command that names one bus from running on another.
+// checkBus fails if the caller named a bus, and the running sidecar uses a different one.
 func (t Target) checkBus(serving settings.Bus) error {
 	wanted, err := t.Settings()
 	if err == nil && (wanted.Server != serving.Server || wanted.Context != serving.Context) {
@@ -102,6 +106,7 @@ func (t Target) checkBus(serving settings.Bus) error {
 	return err
 }
 
+// dial connects to the sidecar's socket, and starts the sidecar if that is needed and allowed.
 func (t Target) dial(ctx context.Context) (net.Conn, error) {
 	slot := t.Dir().Sidecar()
 	if t.Passive && !slot.Locked() {
@@ -115,7 +120,7 @@ func (t Target) dial(ctx context.Context) (net.Conn, error) {
 	case err == nil:
 		return conn, nil
 	case t.Hosted() && !t.Passive && errors.Is(err, syscall.ECONNREFUSED):
-		return nil, t.awaitedSidecar()
+		return nil, t.errRunnerDown()
 	case confine.Check() != nil:
 		return nil, confine.Check()
 	case errors.Is(err, os.ErrPermission):
@@ -123,7 +128,7 @@ func (t Target) dial(ctx context.Context) (net.Conn, error) {
 	case t.Passive:
 		return nil, fmt.Errorf("%w (%w)", ErrNotRunning, err)
 	case t.Hosted():
-		return nil, t.awaitedSidecar()
+		return nil, t.errRunnerDown()
 	}
 	s, err := t.Settings()
 	if err != nil {
@@ -142,13 +147,13 @@ func (t Target) dial(ctx context.Context) (net.Conn, error) {
 	return conn, nil
 }
 
-// awaitedSidecar is the error of a job whose sidecar is away. Only the job's
-// keeper knows how to start that, so the job can only try again.
-func (t Target) awaitedSidecar() error {
+// errRunnerDown is the error for a job whose sidecar is not running. Only the job's
+// keeper knows how to start that sidecar, so the job can only try again.
+func (t Target) errRunnerDown() error {
 	return fmt.Errorf("the sidecar of %s is not running, or %w", t.Runner, service.ErrDied)
 }
 
-// rememberBus keeps later commands on the bus where this session's results are.
+// rememberBus saves the bus settings, so that later commands use the bus that has this session's results.
 func (t Target) rememberBus() error {
 	if len(t.Given.Bus()) == 0 {
 		return nil

@@ -8,12 +8,13 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 )
 
-// A sidecar may answer a while after a call's timeout: it may be starting, or be
-// waiting for a result that is on its way. It is given so many seconds for that.
+// graceSeconds is how long after a call's timeout the sidecar may still answer. It
+// may be starting, or waiting for a result that is on its way.
 const graceSeconds = 10
 
-// Bound returns a context that ends, with the reason as its cause, once a call
-// with the given timeout is overdue. The zero Target stands for a sidecar elsewhere.
+// Bound returns a context for a call with the given timeout. The context is
+// cancelled once the sidecar's answer is overdue, and its cause says why. Use the
+// zero Target for a sidecar that is reached over NATS.
 func (t Target) Bound(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(timeout, func() { cancel(t.awaitGrace(ctx)) })
@@ -23,8 +24,8 @@ func (t Target) Bound(ctx context.Context, timeout time.Duration) (context.Conte
 	}
 }
 
-// awaitGrace counts seconds one by one, so that those for which this process was
-// itself suspended do not count.
+// awaitGrace waits out the grace period, and returns the error for a late answer. It
+// sleeps one second at a time, so that time in which this process is suspended does not count.
 func (t Target) awaitGrace(ctx context.Context) error {
 	for range graceSeconds {
 		select {
@@ -32,15 +33,15 @@ func (t Target) awaitGrace(ctx context.Context) error {
 			return nil
 		case <-time.After(time.Second):
 		}
-		if err := t.checkAwake(); err != nil {
+		if err := t.checkSuspended(); err != nil {
 			return err
 		}
 	}
 	return codec.Unavailable.Errorf("the sidecar did not answer in time; results are kept, and `jobcar doctor` checks it")
 }
 
-// checkAwake fails if an answer is not worth waiting for.
-func (t Target) checkAwake() error {
+// checkSuspended fails if the sidecar or the broker is suspended, since no answer can come then.
+func (t Target) checkSuspended() error {
 	if t.Home == "" {
 		return nil
 	}

@@ -20,12 +20,13 @@ import (
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
+// specVariable passes Launch.Spec to the service.
 const specVariable = "JOBCAR_SERVICE_SPEC"
 
-// BasicVariables are the whole environment of a job that has no caller's, and
-// most of a service's.
+// BasicVariables are passed on to every service, and to a job whose caller sent no environment.
 var BasicVariables = []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"}
 
+// serviceVariables are passed on to services too.
 var serviceVariables = []string{"XDG_CONFIG_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "GORACE", fault.DirVariable, ProgramVariable, confine.ServeVariable}
 
 // Inherit returns this process's values of the named variables.
@@ -43,10 +44,10 @@ func Inherit(names ...[]string) (env []string) {
 // Launch says how to start a service.
 type Launch struct {
 	Slot       Slot     `json:"slot"`
-	Executable string   `json:"executable,omitempty"` // this program, if empty
+	Executable string   `json:"executable,omitempty"` // if empty, see FromThisProgram
 	Spec       []byte   `json:"spec,omitempty"`       // JSON for the role's Main
-	Env        []string `json:"env,omitempty"`        // beyond the basic variables
-	Dir        string   `json:"dir,omitempty"`        // where it begins; the root, if empty
+	Env        []string `json:"env,omitempty"`        // in addition to the inherited variables
+	Dir        string   `json:"dir,omitempty"`        // its initial directory; "/" if empty
 }
 
 // Ensure connects to the service, and first starts it if it is not running.
@@ -58,7 +59,7 @@ func (l Launch) Ensure(ctx context.Context) (net.Conn, error) {
 	if err != nil || l.Slot.Role.servesConfined() {
 		return conn, confine.Explain(err)
 	}
-	// The service would hang up without a word.
+	// The service would close the connection without saying why, so explain it here.
 	if how := confine.Self(conn); how != "" {
 		_ = conn.Close()
 		return nil, confine.Refusal("using the home's "+string(l.Slot.Role), how)
@@ -73,39 +74,39 @@ func (l Launch) ensure(ctx context.Context) (net.Conn, error) {
 	if err := confine.Check(); err != nil {
 		return nil, err
 	}
-	turn, err := Lock(ctx, l.Slot.Path("launch"))
+	launchLock, err := Lock(ctx, l.Slot.Path("launch"))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = turn.Close() }()
+	defer func() { _ = launchLock.Close() }()
 	if conn, err := l.Slot.Dial(); err == nil {
-		return conn, nil
+		return conn, nil // another launcher was first
 	}
-	failure := l.start(ctx, turn)
+	startErr := l.start(ctx, launchLock)
 	conn, err := l.Slot.Dial()
-	if err != nil && failure != nil {
-		return nil, failure
+	if err != nil && startErr != nil {
+		return nil, startErr
 	} else if err != nil {
 		return nil, l.died()
 	}
 	return conn, nil
 }
 
-// ErrDied is in the error of a service that vanished without saying why.
+// ErrDied is wrapped by the error for a service that exited without giving a reason.
 var ErrDied = codec.Unavailable.Errorf("ended as it started")
 
-// RetryConnect repeats connect a few times while it fails with ErrDied, since a
-// service may be leaving, or be killed, just as it is reached.
+// RetryConnect repeats connect a few times while it fails with ErrDied, because a
+// service may exit or be killed just as a caller reaches it.
 func RetryConnect(ctx context.Context, connect func() error) error {
 	const tries = 10
-	pace := backoff.NewExponentialBackOff(backoff.WithInitialInterval(5*time.Millisecond), backoff.WithMultiplier(2))
+	delays := backoff.NewExponentialBackOff(backoff.WithInitialInterval(5*time.Millisecond), backoff.WithMultiplier(2))
 	return backoff.Retry(func() error {
 		err := connect()
 		if errors.Is(err, ErrDied) {
 			return err
 		}
 		return backoff.Permanent(err)
-	}, backoff.WithContext(backoff.WithMaxRetries(pace, tries), ctx))
+	}, backoff.WithContext(backoff.WithMaxRetries(delays, tries), ctx))
 }
 
 func (l Launch) died() error {
@@ -116,9 +117,10 @@ func (l Launch) died() error {
 	return err
 }
 
-// start returns when the service is ready or has failed. The service shares the
-// turn until then, so a launcher that is killed lets no second one in.
-func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
+// start launches the service, and returns when that is ready or has failed. The
+// service holds a copy of launchLock until then, so even if this process is
+// killed, nobody launches a second one.
+func (l Launch) start(ctx context.Context, launchLock *os.File) (err error) {
 	if l.Executable == "" {
 		if l, err = l.FromThisProgram(); err != nil {
 			return err
@@ -129,38 +131,40 @@ func (l Launch) start(ctx context.Context, turn *os.File) (err error) {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	report, reporter, err := os.Pipe()
+	resultReader, resultWriter, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = report.Close() }()
+	defer func() { _ = resultReader.Close() }()
 
-	// The shell forks and exits, so the service is nobody's child to reap or to kill.
+	// The shell puts the service in the background and exits. So the service is not
+	// our child: we need not reap it, and whoever kills our process tree misses it.
 	cmd := exec.Command("/bin/sh", "-c", `"$@" &`, "sh", l.Executable, "service", string(l.Slot.Role), l.Slot.Dir)
 	cmd.Stdout = log
 	cmd.Stderr = log
-	cmd.ExtraFiles = []*os.File{reporter, turn}
+	cmd.ExtraFiles = []*os.File{resultWriter, launchLock}
 	cmd.Dir = "/"
 	if _, err := os.Stat(l.Dir); err == nil {
 		cmd.Dir = l.Dir
 	}
 	cmd.Env = append(Inherit(BasicVariables, serviceVariables), l.Env...)
-	// A service mostly passes messages. A second processor would only be woken for each.
+	// A service mostly passes messages, so more processors add wake-ups and little
+	// speed. Syncs still overlap: Go hands the processor on during a slow system call.
 	cmd.Env = append(cmd.Env, "GOMAXPROCS=1", proc.ServiceVariable+"="+string(l.Slot.Role), specVariable+"="+string(l.Spec))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = cmd.Run()
-	_ = reporter.Close()
+	_ = resultWriter.Close()
 	if err != nil {
 		return fmt.Errorf("start the %s: %w", l.Slot.Role, err)
 	}
 
-	defer context.AfterFunc(ctx, func() { _ = report.Close() })()
-	said, _ := io.ReadAll(report)
+	defer context.AfterFunc(ctx, func() { _ = resultReader.Close() })()
+	text, _ := io.ReadAll(resultReader)
 	var outcome codec.Failure
 	switch {
 	case ctx.Err() != nil:
 		return fmt.Errorf("start the %s: %w", l.Slot.Role, ctx.Err())
-	case json.Unmarshal(said, &outcome) != nil:
+	case json.Unmarshal(text, &outcome) != nil:
 		return l.died()
 	case outcome.Error != nil:
 		return outcome.Error

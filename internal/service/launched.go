@@ -5,75 +5,50 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"syscall"
-
-	"github.com/jobcar/jobcar/internal/proc"
 )
 
-// launchedService is this process, if it was launched to be a service.
+// launchedService describes this process, if it was launched as a service.
 type launchedService struct {
-	slot    Slot
-	log     *slog.Logger
-	end     context.CancelFunc
-	tenancy atomic.Pointer[SlotLock]
+	slot   Slot
+	log    *slog.Logger
+	cancel context.CancelFunc       // cancels the context of its Main
+	lock   atomic.Pointer[SlotLock] // nil until it has acquired its slot
 }
 
+// launched stays zero in any other process.
 var launched launchedService
 
-// begin returns the context of the service's Main.
-func (s *launchedService) begin(slot Slot, log *slog.Logger) context.Context {
-	ctx, end := context.WithCancel(context.Background())
+// start returns the context for the service's Main, which SIGTERM and SIGINT cancel.
+func (s *launchedService) start(slot Slot, log *slog.Logger) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
 	s.slot = slot
 	s.log = log
-	s.end = end
-	asked := make(chan os.Signal, 1)
-	signal.Notify(asked, syscall.SIGTERM, syscall.SIGINT)
-	go func() { // it ends with the process
-		<-asked
-		s.inPlace() // a displaced service leaves in another way
-		end()
+	s.cancel = cancel
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	go func() { // ends with the process
+		<-signals
+		s.inPlace() // if the home has gone, this calls onDisplaced before any normal shutdown begins
+		cancel()
 	}()
 	return ctx
 }
 
-// inPlace reports false if this process is a service that has been displaced.
+// inPlace returns false if this process is a service whose directory has been removed, moved or replaced.
 func (s *launchedService) inPlace() bool {
-	t := s.tenancy.Load()
-	return t == nil || t.InPlace()
+	lock := s.lock.Load()
+	return lock == nil || lock.InPlace()
 }
 
-// displaced ends the service. A broker that shut down in good order would write
-// to its old paths, where there may be a new home. It has synced all it needs.
-func (s *launchedService) displaced() {
+// onDisplaced ends the service. A broker exits at once, because a normal shutdown
+// would write to its old paths, where there may now be a new home. It loses
+// nothing by that, as it syncs every write.
+func (s *launchedService) onDisplaced() {
 	s.log.Error("leaving", "error", ErrDisplaced)
 	if s.slot.Role == Broker {
 		os.Exit(1)
 	}
-	s.end()
+	s.cancel()
 }
-
-// Orphan is a service that does not hold the slot that it was launched for.
-type Orphan struct {
-	proc.ID
-	Slot Slot
-}
-
-// Orphans returns the services of slots under dir that are displaced, or still starting.
-func Orphans(dir string) (strays []Orphan) {
-	for _, p := range proc.Services() {
-		if len(p.Args) != 4 || p.Args[1] != "service" || !strings.HasPrefix(p.Args[3], dir+string(filepath.Separator)) {
-			continue
-		}
-		slot := Slot{Dir: p.Args[3], Role: Role(p.Args[2])}
-		if holder, _ := slot.Holder(); holder != p.ID {
-			strays = append(strays, Orphan{p.ID, slot})
-		}
-	}
-	return strays
-}
-
-// Alert has the service check its place at once.
-func (s Orphan) Alert() { s.Signal(checkSignal) }

@@ -12,8 +12,8 @@ import (
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
-// ProgramVariable names a jobcar binary that a program which embeds jobcar
-// launches its services from, in place of running itself again.
+// ProgramVariable names a jobcar binary. If it is set, a program that embeds jobcar
+// launches its services from that binary, rather than by running itself again.
 const ProgramVariable = "JOBCAR_PROGRAM"
 
 // The environment and directory with which this program was initialised.
@@ -22,7 +22,7 @@ var (
 	initialDir, _ = os.Getwd()
 )
 
-// embedded reports whether this program is any other than the jobcar command.
+// embedded reports whether this program is something other than the jobcar command.
 func embedded() bool {
 	build, known := debug.ReadBuildInfo()
 	return !known || !strings.HasSuffix(build.Path, "/cmd/jobcar")
@@ -30,8 +30,9 @@ func embedded() bool {
 
 // FromThisProgram returns l with the executable that this program launches services from.
 //
-// Go may initialise an embedding program's own packages before Define takes
-// over. So such a program is given what it needed to get through that itself.
+// When an embedding program is run again as a service, its own packages may be
+// initialised before Define takes over. So it is given the environment and the
+// directory with which its initialisation has already succeeded once.
 func (l Launch) FromThisProgram() (Launch, error) {
 	var err error
 	if named := os.Getenv(ProgramVariable); named != "" && embedded() {

@@ -6,7 +6,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// withShortName gives use a short path to dir.
+// withShortName calls use with a short path to dir, which is a temporary symbolic link.
 func withShortName(dir string, use func(short string) error) error {
 	link := "/tmp/jobcar-" + codec.RandomToken()
 	if err := os.Symlink(dir, link); err != nil {

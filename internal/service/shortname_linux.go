@@ -5,7 +5,7 @@ import (
 	"strconv"
 )
 
-// withShortName gives use a short path to dir. It writes nothing, so it works in a sandbox.
+// withShortName calls use with a short path to dir. It writes nothing, so it works in a sandbox.
 func withShortName(dir string, use func(short string) error) error {
 	file, err := os.Open(dir)
 	if err != nil {

@@ -1,20 +1,12 @@
-// Package service starts and finds the long-lived processes of a home: the
-// broker, sidecars and keepers.
-//
-// Each has a Slot. Whoever holds the slot's lock is the service, and only the
-// holder touches its socket, so there is never a second one and never a stale
-// lock. Whoever needs a service and finds the slot empty starts it.
 package service
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -30,13 +22,15 @@ const (
 	Broker  Role = "broker"
 	Sidecar Role = "sidecar"
 	Keeper  Role = "keeper"
+	Spawner Role = "spawner" // starts jobs for a keeper that cannot give them their caller's process state
 )
 
-// servesConfined reports whether the role has anything to offer to a process that
-// is more confined than itself. Whoever the others talk to can run any command.
+// servesConfined reports whether the role accepts connections from a process that
+// is more confined than itself. A sidecar checks each request. The other roles
+// would let any peer run any command.
 func (r Role) servesConfined() bool { return r == Sidecar }
 
-// Slot is the place of one service.
+// Slot locates the files of one service: its lock, socket and log.
 type Slot struct {
 	Dir  string `json:"dir"`
 	Role Role   `json:"role"`
@@ -47,44 +41,20 @@ func (s Slot) Path(extension string) string {
 	return filepath.Join(s.Dir, string(s.Role)+"."+extension)
 }
 
-// signature is the content of a slot's lock file.
-type signature struct {
-	proc.ID
-	// Inode is that of the file when it was signed. A copy of the file has another.
-	Inode uint64 `json:"inode,omitempty"`
-}
-
-// readSignature also reports whether the file is a copy of the one that was signed.
-func readSignature(lock *os.File) (id proc.ID, copied bool) {
-	var signed signature
-	text := make([]byte, signatureSize)
-	n, _ := lock.ReadAt(text, 0) // a new file is shorter
-	if json.Unmarshal(text[:n], &signed) != nil {
-		return proc.ID{}, false
-	}
-	return signed.ID, signed.Inode != 0 && signed.Inode != inodeOf(lock)
-}
-
-func inodeOf(file *os.File) uint64 {
-	var stat syscall.Stat_t
-	_ = syscall.Fstat(int(file.Fd()), &stat) // then it is 0, which stands for unknown
-	return stat.Ino
-}
-
-// Holder returns the process in the slot. One that is not alive, and yet has a
-// pid, died there without vacating it. The holder of the slot that this one was
-// copied from is never returned.
+// Holder returns the process that holds the slot. If it returns a pid but alive
+// is false, that process died without releasing the slot. In a copy of a home, it
+// never returns the original's running service.
 func (s Slot) Holder() (id proc.ID, alive bool) {
-	lock, err := os.Open(s.Path("lock"))
+	file, err := os.Open(s.Path("lock"))
 	if err != nil {
 		return proc.ID{}, false
 	}
-	defer func() { _ = lock.Close() }()
-	id, copied := readSignature(lock)
+	defer func() { _ = file.Close() }()
+	id, copied := readHolder(file)
 	switch {
 	case !id.Alive():
 		return id, false
-	case copied || !isLocked(lock):
+	case copied || !isLocked(file):
 		return proc.ID{}, false
 	}
 	return id, true
@@ -93,45 +63,34 @@ func (s Slot) Holder() (id proc.ID, alive bool) {
 // Locked reports whether any process holds the slot, even one that cannot be
 // seen from this pid namespace.
 func (s Slot) Locked() bool {
-	lock, err := os.Open(s.Path("lock"))
+	file, err := os.Open(s.Path("lock"))
 	if err != nil {
 		return false
 	}
-	defer func() { _ = lock.Close() }()
-	return isLocked(lock)
+	defer func() { _ = file.Close() }()
+	return isLocked(file)
 }
 
 // Hidden reports whether the slot is held by a process that cannot be seen from this pid namespace.
 func (s Slot) Hidden() bool {
-	// A holder signs just after it locks, and a dying one unlocks just after it has gone.
+	// A visible holder can look hidden for a moment: after it has locked and before it
+	// has written its pid, or while it is dying. So wait for that to pass.
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	err := proc.Until(ctx, func() bool {
-		_, seen := s.Holder()
-		return seen || !s.Locked()
+		_, visible := s.Holder()
+		return visible || !s.Locked()
 	})
 	return err != nil
 }
 
-// isLocked takes a shared lock for a moment, since flock cannot only ask.
-func isLocked(lock *os.File) bool {
-	if syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil {
-		return true
-	}
-	unlock(lock)
-	return false
-}
-
-// unlock lets go of a lock. Closing alone leaves it to a child that is between fork and exec.
-func unlock(lock *os.File) { _ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) }
-
-// AwaitRelease returns once id is no longer in the slot. A process that was launched
-// to be the service has then exited too; a hub that embedded it goes on.
+// AwaitRelease returns once id no longer holds the slot. For a launched service it
+// waits for the process to exit. A program that embeds a sidecar may keep running.
 func (s Slot) AwaitRelease(ctx context.Context, id proc.ID) error {
-	launched := id.IsService()
+	embedded := !id.IsService()
 	return proc.Until(ctx, func() bool {
 		holder, _ := s.Holder()
-		return !id.Alive() || !launched && holder != id
+		return !id.Alive() || embedded && holder != id
 	})
 }
 
@@ -147,7 +106,8 @@ func (s Slot) Dial() (conn net.Conn, err error) {
 	return conn, nil
 }
 
-// Reach is Dial that has a running service put back a socket that was removed.
+// Reach is like Dial, but if the service is running and its socket has been
+// removed, it asks the service to create the socket again.
 func (s Slot) Reach(ctx context.Context) (net.Conn, error) {
 	conn, err := s.Dial()
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -158,17 +118,17 @@ func (s Slot) Reach(ctx context.Context) (net.Conn, error) {
 		return nil, err
 	}
 	holder.Signal(checkSignal)
-	ctx, cancel := context.WithTimeout(ctx, checkEvery)
+	ctx, cancel := context.WithTimeout(ctx, checkInterval)
 	defer cancel()
-	_ = proc.Until(ctx, func() bool { // err tells of a timeout
+	_ = proc.Until(ctx, func() bool { // after a timeout, err is that of the last Dial
 		conn, err = s.Dial()
 		return !errors.Is(err, fs.ErrNotExist) || !holder.Alive()
 	})
 	return conn, err
 }
 
-// withSocketPath reaches a socket whose path is too long for the kernel through
-// a short name for its directory.
+// withSocketPath calls use with a path to the slot's socket. If the real path is
+// too long for a Unix socket, it uses a temporary short name for the directory.
 func (s Slot) withSocketPath(use func(path string) error) error {
 	const maxSocketPath = 100
 	if path := s.Path("sock"); len(path) <= maxSocketPath {
@@ -179,8 +139,9 @@ func (s Slot) withSocketPath(use func(path string) error) error {
 	})
 }
 
-// Accept returns the next connection, and fails only once the listener is
-// closed. Being out of descriptors passes, and must not end the service.
+// Accept returns the next connection, and fails only once the listener is closed.
+// It retries other errors, because running out of descriptors is temporary and
+// must not end the service.
 func Accept(listener net.Listener) (net.Conn, error) {
 	return backoff.RetryWithData(func() (net.Conn, error) {
 		conn, err := listener.Accept()

@@ -1,0 +1,45 @@
+package service
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/proc"
+)
+
+// holderRecord is the content of a slot's lock file: JSON, padded to holderRecordSize.
+type holderRecord struct {
+	proc.ID
+	// Inode is the lock file's own inode. In a copy of the file it no longer matches.
+	Inode uint64 `json:"inode,omitempty"`
+}
+
+const holderRecordSize = 128
+
+// readHolder returns the process that a lock file names, and whether the file is a copy.
+func readHolder(lockFile *os.File) (id proc.ID, copied bool) {
+	text := make([]byte, holderRecordSize)
+	n, _ := lockFile.ReadAt(text, 0) // a new file is shorter
+	var record holderRecord
+	if json.Unmarshal(text[:n], &record) != nil {
+		return proc.ID{}, false
+	}
+	return record.ID, record.Inode != 0 && record.Inode != inodeOf(lockFile)
+}
+
+// writeHolder overwrites the record in place, which works even on a full disk.
+func writeHolder(lockFile *os.File, id proc.ID) error {
+	text := marshal.JSON.Encode(holderRecord{id, inodeOf(lockFile)})
+	_, err := lockFile.WriteAt(fmt.Appendf(nil, "%-*s\n", holderRecordSize-1, text), 0)
+	return err
+}
+
+// inodeOf returns 0 if the inode is unknown.
+func inodeOf(file *os.File) uint64 {
+	var stat syscall.Stat_t
+	_ = syscall.Fstat(int(file.Fd()), &stat)
+	return stat.Ino
+}
