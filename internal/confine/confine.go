@@ -1,8 +1,8 @@
 // Package confine keeps jobcar from being a way out of a sandbox.
 //
-// A service runs commands with its own rights, so it must not do so for a
-// process that has fewer. The service checks that itself, with Peer. The other
-// functions let a sandboxed caller fail early, with an error that says what to do.
+// A service runs commands with its own rights, so it must not run them for a
+// process that has fewer. The service enforces that itself, with [Peer]. The other
+// functions only let a sandboxed caller fail early, with an error that says what to do.
 package confine
 
 import (
@@ -13,8 +13,9 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// ServeVariable, set to 1, says that the sandbox lasts and has a home to itself,
-// as a container does. Services may then start inside it. It opens no way out.
+// ServeVariable, if set to 1, says that the sandbox is long-lived and has its own
+// home, as a container does. Services may then start inside it. This opens no way
+// out, because services outside still refuse the caller.
 const ServeVariable = "JOBCAR_SERVE_IN_SANDBOX"
 
 // sandboxVariables are set by a harness for the commands that it confines.
@@ -29,20 +30,20 @@ func Refusal(what, how string) error {
 }
 
 // Check fails if this process is in a harness's sandbox. Services must not start
-// there, since they would end with it, and those outside cannot be seen from there.
+// there: they would end with the sandbox, and cannot see those that run outside it.
 func Check() error {
 	if os.Getenv(ServeVariable) == "1" {
 		return nil
 	}
-	sign := sandbox()
-	if sign == "" {
+	evidence := sandbox()
+	if evidence == "" {
 		return nil
 	}
 	return codec.PermissionDenied.Errorf("this command is in a sandbox (%s), from where it cannot start or manage jobcar's services; %s. "+
-		"If the sandbox outlasts the jobs and has a --home of its own, set %s=1", sign, advice, ServeVariable)
+		"If the sandbox outlasts the jobs and has a --home of its own, set %s=1", evidence, advice, ServeVariable)
 }
 
-// Explain turns the system's refusal of a file or socket into an error that says what to do.
+// Explain adds advice to a permission error from a file or socket. It returns any other error unchanged.
 func Explain(err error) error {
 	denied := errors.Is(err, syscall.EROFS) || errors.Is(err, os.ErrPermission)
 	if !denied || !codec.Internal.Is(err) {

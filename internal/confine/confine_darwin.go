@@ -9,9 +9,9 @@ import (
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
-// macOS has no public call that tells whether another process is in a sandbox,
-// so these go by the variables that harnesses set. A process can drop those.
-// What stops it then is the sandbox itself, which denies Unix sockets by default.
+// macOS has no public call that tells whether another process is in a sandbox, so
+// these functions rely on the variables that harnesses set. A process can unset
+// them. It is then stopped by the sandbox itself, which denies Unix sockets by default.
 
 // Peer says how the process at the other end of conn is more confined than this
 // one. It returns "" if it is not.
@@ -33,6 +33,7 @@ func Self(conn net.Conn) string {
 	return compare(os.Getenv, getenv)
 }
 
+// compare says how the process with the environment inner is more confined than the one with outer.
 func compare(inner, outer func(string) string) string {
 	name := markedBy(inner)
 	if name == "" || inner(ServeVariable) == "1" && outer(ServeVariable) == "1" {

@@ -74,8 +74,8 @@ func peerPID(fd int) (int, error) {
 	return int(credentials.Pid), nil
 }
 
-// checkPeerLives fails if the peer has ended. It could have left the socket to a
-// child, and its pid to an unconfined process. Linux before 6.5 cannot tell.
+// checkPeerLives fails if the peer has exited. It could have passed the socket to a
+// child, and its pid could now be an unconfined process's. Linux before 6.5 cannot tell.
 func checkPeerLives(fd int) error {
 	pidfd, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEERPIDFD)
 	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL) {
@@ -90,11 +90,11 @@ func checkPeerLives(fd int) error {
 	return nil
 }
 
-// sandboxPrograms are those with which harnesses confine a command.
+// sandboxPrograms are the programs with which harnesses confine a command.
 var sandboxPrograms = []string{"bwrap", "apply-seccomp", "codex-linux-sandbox"}
 
-// sandbox returns the sign that this process is in a sandbox, or "". A container
-// and a hardened systemd unit are none: they last as long as what runs in them.
+// sandbox returns the evidence that this process is in a sandbox, or "". A container
+// or a hardened systemd unit does not count, because it lasts as long as its processes.
 func sandbox() string {
 	own := self()
 	if !own.noNewPrivileges { // every unprivileged sandbox needs it
@@ -106,6 +106,7 @@ func sandbox() string {
 	if _, err := os.Stat("/.flatpak-info"); err == nil {
 		return "" // a container, although bwrap makes it
 	}
+	// Walk up to the first ancestor that is outside the restrictions, and compare with that.
 	for pid := own.parent; pid != "0"; {
 		ancestor, err := examine(pid)
 		switch {

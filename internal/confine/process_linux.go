@@ -21,7 +21,8 @@ type process struct {
 	links map[string]string
 }
 
-// self has no restrictions if /proc cannot be read, and so trusts no peer that has any.
+// self returns this process. If /proc cannot be read it appears to have no
+// restrictions, so every peer that has any is refused.
 var self = sync.OnceValue(func() process {
 	p, _ := examine("self")
 	return p
@@ -30,7 +31,7 @@ var self = sync.OnceValue(func() process {
 func examine(pid string) (process, error) {
 	p := process{pid: pid, parent: "0", links: map[string]string{}}
 	for _, ns := range namespaces {
-		p.links[ns.link], _ = os.Readlink(p.path(ns.link)) // then its fingerprint is used
+		p.links[ns.link], _ = os.Readlink(p.path(ns.link)) // if unreadable, its fingerprint is used
 	}
 	status, err := os.ReadFile(p.path("status"))
 	for line := range strings.Lines(string(status)) {
@@ -45,7 +46,7 @@ func examine(pid string) (process, error) {
 			p.pidNamespaces = len(strings.Fields(value))
 		case "NoNewPrivs":
 			p.noNewPrivileges = value == "1"
-		case "Seccomp": // all that there is before Linux 5.9
+		case "Seccomp": // Linux before 5.9 has no count of filters
 			if value != "0" {
 				p.seccompFilters = 1
 			}
@@ -59,7 +60,8 @@ func examine(pid string) (process, error) {
 
 func (p process) path(file string) string { return "/proc/" + p.pid + "/" + file }
 
-// calledAs returns the name in its command line. Codex is its own sandbox program, under another name.
+// calledAs returns the program name in the process's command line. That can differ
+// from its file's name: Codex runs itself as its sandbox program.
 func (p process) calledAs() string {
 	line, _ := os.ReadFile(p.path("cmdline"))
 	first, _, _ := strings.Cut(string(line), "\x00")
@@ -77,7 +79,7 @@ func (p process) confinedBeyond(other process) string {
 	return ""
 }
 
-// isolatedFrom is confinedBeyond without no_new_privs, which alone is no sandbox.
+// isolatedFrom is like confinedBeyond but ignores no_new_privs, which is not a sandbox by itself.
 func (p process) isolatedFrom(other process) string {
 	if p.pidNamespaces > other.pidNamespaces {
 		return "has a pid namespace of its own"
@@ -86,7 +88,7 @@ func (p process) isolatedFrom(other process) string {
 		if self().links[ns.link] == "" && !ns.exists() {
 			continue
 		}
-		// Where two differ, the one that process 1 is in is the outer.
+		// If p shares the namespace with process 1, it is other that is confined.
 		if !ns.shared(p, other) && !ns.shared(p, process{pid: "1"}) {
 			return "has a " + ns.title + " namespace of its own"
 		}
@@ -100,8 +102,8 @@ func (p process) isolatedFrom(other process) string {
 // namespace is a kind of namespace.
 type namespace struct {
 	title, link string
-	// fingerprint is the same for the members of one namespace, and "" if unknown.
-	// Any user may read it, whereas the link needs the right to trace the process.
+	// fingerprint returns the same text for all members of one namespace, or "" if
+	// unknown. Any user can read it, whereas the link needs the right to trace the process.
 	fingerprint func(process) string
 }
 
@@ -117,6 +119,7 @@ func (ns namespace) exists() bool {
 	return err == nil
 }
 
+// shared reports whether two processes are in the same namespace of this kind.
 func (ns namespace) shared(a, b process) bool {
 	if linkA, linkB := a.links[ns.link], b.links[ns.link]; linkA != "" && linkB != "" {
 		return linkA == linkB

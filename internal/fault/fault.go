@@ -1,12 +1,12 @@
-// Package fault lets tests kill a process at a named step of a result's way.
-// It is compiled in only with the build tag "faults".
+// Package fault lets tests kill a process at a named step between a job's start and
+// the consumption of its result. It does nothing without the build tag "faults".
 package fault
 
-// DirVariable names a directory in which a file arms the Point, or takes out
-// the Guard, of the same name.
+// DirVariable names a directory. A file there arms the Point, or disables the
+// Guard, that has the same name.
 const DirVariable = "JOBCAR_FAULTS"
 
-// ShortWaits is the file there that turns the minutes of a Long wait into seconds.
+// ShortWaits is the name of the file that makes Long shorten minutes to seconds.
 const ShortWaits = "haste"
 
 // Point is a step at which a process can be made to die.
@@ -41,7 +41,7 @@ const (
 	StoreCommitted     Point = "store-committed"
 )
 
-// Guard is a safeguard that a test takes out, to show that its checker notices.
+// Guard is a safeguard that a test can disable, to show that its checker notices.
 type Guard string
 
 // The guards.

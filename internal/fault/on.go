@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// At kills this process if the point is armed. Removing the file disarms it,
-// so that exactly one process dies and its successor gets past.
+// At kills this process if the point is armed. It first removes the point's file,
+// so exactly one process dies, and its replacement gets past the point.
 func At(p Point) {
 	if dir := os.Getenv(DirVariable); dir != "" && os.Remove(filepath.Join(dir, string(p))) == nil {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
@@ -21,10 +21,10 @@ func At(p Point) {
 // Armed reports whether At would kill.
 func Armed(p Point) bool { return exists(string(p)) }
 
-// Disabled reports whether the guard has been taken out.
+// Disabled reports whether a test has disabled the guard.
 func Disabled(g Guard) bool { return disabled[g] }
 
-// Long returns a wait that no test could sit out, shortened if there is Haste.
+// Long returns d, which is too long for a test to wait, or a sixtieth of it with ShortWaits.
 func Long(d time.Duration) time.Duration {
 	if exists(ShortWaits) {
 		return d / 60

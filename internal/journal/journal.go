@@ -1,12 +1,13 @@
-// Package journal is an append-only file of checked entries.
+// Package journal is an append-only file of checksummed entries.
 //
 //	header  "JCJL" | version u32 | generation u64 | crc u32
 //	entry   generation u64 | length u32 | crc u32 | payload
 //
-// The file is written over, and only Scrub shortens it: syncing blocks that
-// already exist needs no file system commit, and works on a full disk. Reset picks
-// a new random generation, which turns what was there into free space. The
-// generation also marks where entries start, so that reading can go on after damage.
+// The file is allocated ahead and then overwritten, and only Scrub shortens it.
+// Syncing blocks that already exist needs no file system commit, and works on a
+// full disk. Reset picks a new random generation, which turns the old entries into
+// free space. The generation also marks the start of each entry, so Replay can
+// continue after damage.
 //
 // After a failed sync the kernel may have dropped the pages that it could not
 // write, and the next sync would succeed without them. So the journal then
@@ -24,30 +25,33 @@ import (
 )
 
 const (
-	magic      = "JCJL"
-	version    = 1
-	headerSize = 20
-	entryHead  = 16
-	growth     = 128 << 10
+	magic           = "JCJL"
+	version         = 1
+	headerSize      = 20
+	entryHeaderSize = 16
+	growthStep      = 128 << 10 // the file's size is a multiple of this
 )
 
 var order = binary.LittleEndian
 
-// Journal is an open journal. Sync, SyncTo, Mark and Err may run alongside the
-// other methods, which the caller must not run alongside each other.
+// Journal is an open journal. Sync, SyncTo, Mark and Err are safe to call at any
+// time. The caller must not call any two of the other methods concurrently.
 type Journal struct {
-	file          *os.File
-	generation    [8]byte
-	end, capacity int64
-	start         Mark          // of the file's first byte in this generation
-	draft         [2 << 10]byte // enough for most appends
+	file       *os.File
+	generation [8]byte
+	end        int64 // the offset of the next entry
+	capacity   int64 // the size of the file
+	start      Mark  // the mark of offset 0 in this generation
 
-	appended, synced atomic.Uint64 // marks
-	syncing          sync.Mutex
-	failure          atomic.Pointer[os.PathError]
+	appended atomic.Uint64 // the Mark after the last entry
+	synced   atomic.Uint64 // the Mark up to which entries are on disk
+	// syncing makes syncs take turns, and is the only lock here. Append does not
+	// take it, so appends go on during a sync, and all share the next one.
+	syncing sync.Mutex
+	failure atomic.Pointer[os.PathError] // of the first sync that failed
 }
 
-// Mark is a place in a journal's life: the number of bytes written up to it.
+// Mark is a position in a journal. It counts the bytes written since Open, so it keeps growing across a Reset.
 type Mark uint64
 
 // Open opens or creates the journal at path. Call Replay before Append.
@@ -67,8 +71,8 @@ func (j *Journal) Err() error {
 	return nil
 }
 
-// Reopen makes a failed journal usable, and empty. The caller must first have
-// made its entries durable elsewhere, since their marks now count as synced.
+// Reopen makes a failed journal usable again, and empty. The caller must first
+// store its entries durably elsewhere, because their marks now count as synced.
 func (j *Journal) Reopen() error {
 	file, err := os.OpenFile(j.file.Name(), os.O_RDWR, 0)
 	if err != nil {
@@ -90,14 +94,15 @@ func checksum(head, payload []byte) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, payload)
 }
 
-// Append adds entries. They survive this process at once, and the machine after Sync.
+// Append adds entries. They survive the death of this process at once, and a power cut after Sync.
 func (j *Journal) Append(payloads ...[]byte) error {
-	entries := j.draft[:0]
+	var entries []byte
 	for _, payload := range payloads {
 		at := len(entries)
 		entries = append(entries, j.generation[:]...)
 		entries = order.AppendUint32(entries, uint32(len(payload)))
-		entries = append(order.AppendUint32(entries, checksum(entries[at:], payload)), payload...)
+		entries = order.AppendUint32(entries, checksum(entries[at:], payload))
+		entries = append(entries, payload...)
 	}
 	if err := j.Reserve(int64(len(entries))); err != nil {
 		return err
@@ -126,7 +131,9 @@ func (j *Journal) Reserve(n int64) error {
 	return nil
 }
 
-func (j *Journal) capacityFor(n int64) int64 { return (j.end + n + growth) / growth * growth }
+func (j *Journal) capacityFor(n int64) int64 {
+	return (j.end + n + growthStep) / growthStep * growthStep
+}
 
 func (j *Journal) zero(from, to int64) error {
 	_, err := j.file.WriteAt(make([]byte, to-from), from)
@@ -137,10 +144,10 @@ func (j *Journal) zero(from, to int64) error {
 // Concurrent callers share one sync.
 func (j *Journal) Sync() error { return j.SyncTo(j.Mark()) }
 
-// Mark stands for the entries appended so far.
+// Mark returns the position after the last entry.
 func (j *Journal) Mark() Mark { return Mark(j.appended.Load()) }
 
-// SyncTo is Sync for the entries up to a mark, which others may have synced since.
+// SyncTo returns once the entries before mark are on disk. It does nothing if they already are.
 func (j *Journal) SyncTo(mark Mark) error {
 	if Mark(j.synced.Load()) >= mark {
 		return nil
@@ -168,14 +175,14 @@ func (j *Journal) flush() error {
 	return nil
 }
 
-// Durable returns the offset in the file up to which it is known to be on disk.
+// Durable returns the file offset up to which the journal is known to be on disk.
 func (j *Journal) Durable() int64 { return max(0, int64(j.synced.Load())-int64(j.start)) }
 
 // Size returns the bytes of entries since the last Reset.
 func (j *Journal) Size() int64 { return j.end - headerSize }
 
-// Reset drops every entry. Until the next Sync, a power cut can bring back any
-// of those that have not been written over.
+// Reset drops every entry. Until the next Sync, a power cut can bring back those
+// that have not been overwritten.
 func (j *Journal) Reset() error {
 	if err := j.Err(); err != nil {
 		return err
@@ -202,7 +209,7 @@ func (j *Journal) writeHeader(generation [8]byte) error {
 	return nil
 }
 
-// resumeAt makes end the place of the next entry, with nothing before it known to be synced.
+// resumeAt sets the offset of the next entry. Nothing before it is assumed to be synced.
 func (j *Journal) resumeAt(end int64) {
 	j.end = end
 	j.capacity = max(j.capacity, end)
@@ -210,14 +217,15 @@ func (j *Journal) resumeAt(end int64) {
 	j.appended.Add(uint64(end))
 }
 
-// Erase overwrites the entries between two marks, taken since the last Reset.
-// Replay then finds a gap there.
+// Erase zeroes the entries between two marks, which must both be from after the
+// last Reset. Replay then finds a gap there.
 func (j *Journal) Erase(from, to Mark) error {
 	return j.zero(int64(from-j.start), int64(to-j.start))
 }
 
-// Scrub returns most of the free space and overwrites the rest, since dropped
-// entries can still be read there. It keeps room for n more bytes, if it had it.
+// Scrub removes dropped entries from the free space, where they could still be
+// read. It truncates most of that space, and zeroes the rest. If there was room
+// for n more bytes, it keeps that.
 func (j *Journal) Scrub(n int64) error {
 	if size := j.capacityFor(n); size < j.capacity {
 		if err := j.file.Truncate(size); err != nil {
@@ -228,7 +236,7 @@ func (j *Journal) Scrub(n int64) error {
 	return j.zero(j.end, j.capacity)
 }
 
-// SyncAll is Sync that also covers what Erase and Scrub have done.
+// SyncAll syncs the file even if nothing was appended, which covers Erase and Scrub.
 func (j *Journal) SyncAll() error {
 	j.syncing.Lock()
 	defer j.syncing.Unlock()

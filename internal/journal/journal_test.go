@@ -74,8 +74,8 @@ func TestTornWriteLosesOnlyItself(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "journal")
 	for cut := 0; cut <= len(file); cut++ {
 		whole := 0
-		for end := headerSize; whole < len(entries) && end+entryHead+len(entries[whole]) <= cut; whole++ {
-			end += entryHead + len(entries[whole])
+		for end := headerSize; whole < len(entries) && end+entryHeaderSize+len(entries[whole]) <= cut; whole++ {
+			end += entryHeaderSize + len(entries[whole])
 		}
 		if got, skipped, err := replay(t, path, file[:cut]); err != nil || skipped != 0 || !slices.Equal(got, entries[:whole]) {
 			t.Fatalf("cut at %d: %q, %d, %v", cut, got, skipped, err)
@@ -90,7 +90,7 @@ func TestDamageLosesOneEntryAtMost(t *testing.T) {
 		damaged := slices.Clone(file)
 		damaged[at] ^= 0x10
 		got, skipped, err := replay(t, path, damaged)
-		inLast := at >= len(file)-entryHead-len(entries[2])
+		inLast := at >= len(file)-entryHeaderSize-len(entries[2])
 		if at < headerSize && !slices.Equal(got, entries) || at >= headerSize && (len(got) != 2 || skipped == 0 != inLast) {
 			t.Fatalf("damage at %d: %q, %d, %v", at, got, skipped, err)
 		}
@@ -101,7 +101,7 @@ func TestFileThatWasNeverSyncedOpens(t *testing.T) {
 	file := written(t)
 	path := filepath.Join(t.TempDir(), "journal")
 	for kept := range headerSize {
-		torn := make([]byte, growth)
+		torn := make([]byte, growthStep)
 		copy(torn, file[:kept])
 		if got, _, err := replay(t, path, torn); err != nil || len(got) != 0 {
 			t.Fatalf("with %d bytes and then zeros: %q, %v", kept, got, err)

@@ -20,7 +20,7 @@ func TestSyncToSyncsOnlyWhatIsNot(t *testing.T) {
 		})
 		return err
 	}
-	long := string(make([]byte, 2*len(j.draft)))
+	long := string(make([]byte, 4<<10))
 	err = errors.Join(replay(), j.Append([]byte("one"), []byte(long), []byte("three")))
 	synced := j.Mark()
 	if err = errors.Join(err, j.Sync(), j.Append([]byte("four")), replay()); err != nil || !slices.Equal(entries, []string{"one", long, "three", "four"}) {

@@ -10,11 +10,11 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// ErrNotAJournal is in the error for a file with nothing of a journal in it.
+// ErrNotAJournal is wrapped by the error for a file that has neither a header nor any entry.
 var ErrNotAJournal = errors.New("its header is not a journal's")
 
-// Gaps is what Replay could not read before the last whole entry. A gap is
-// damage, or else a write that a power cut lost while a later one was kept.
+// Gaps describes what Replay could not read before the last whole entry. A gap is
+// either damage, or a write that a power cut lost although a later write survived.
 type Gaps struct {
 	Bytes int
 	First int64 // the offset of the first
@@ -23,9 +23,9 @@ type Gaps struct {
 	Header bool
 }
 
-// Replay hands each whole entry to apply, in order. A torn last entry was never
-// reported as synced, and is dropped. A file that a power cut has left empty,
-// zeroed or with part of a header is a journal with no entries.
+// Replay calls apply for each whole entry, in order. It drops an incomplete last
+// entry, which cannot have been reported as synced. A file that a power cut left
+// empty, zeroed or with part of a header counts as a journal with no entries.
 func (j *Journal) Replay(apply func(payload []byte) error) (gaps Gaps, err error) {
 	data, err := io.ReadAll(io.NewSectionReader(j.file, 0, 1<<62))
 	if err != nil {
@@ -44,12 +44,14 @@ func (j *Journal) Replay(apply func(payload []byte) error) (gaps Gaps, err error
 		gaps.Header = found
 	}
 	if !found {
+		// A partly written header begins with part of the magic, or with zeros.
 		if begun := bytes.TrimRight(data[:min(len(data), len(magic))], "\x00"); !bytes.HasPrefix([]byte(magic), begun) {
 			return gaps, fmt.Errorf("%s is damaged: %w", j.file.Name(), ErrNotAJournal)
 		}
 		return gaps, j.Reset()
 	}
 
+	// Find each entry by searching for the generation, which skips any damage.
 	end := headerSize
 	for at := end; ; {
 		distance := bytes.Index(data[at:], generation[:])
@@ -69,7 +71,7 @@ func (j *Journal) Replay(apply func(payload []byte) error) (gaps Gaps, err error
 			gaps.First = int64(end)
 		}
 		gaps.Bytes += at - end
-		at += entryHead + len(payload)
+		at += entryHeaderSize + len(payload)
 		end = at
 	}
 	j.generation = generation
@@ -84,8 +86,8 @@ func hasHeader(data []byte) bool {
 	return len(data) >= headerSize && string(data[:4]) == magic && crc32.ChecksumIEEE(data[:16]) == order.Uint32(data[16:])
 }
 
-// firstGeneration returns that of the first whole entry. Each generation writes
-// over the start of the one before, so this is the latest that is left.
+// firstGeneration returns the generation of the first whole entry. Each generation
+// overwrites the start of the previous one, so this is the latest that is left.
 func firstGeneration(data []byte) (generation [8]byte, found bool) {
 	for at := headerSize; at < len(data); at++ {
 		if _, whole := readEntry(data[at:]); whole {
@@ -96,9 +98,9 @@ func firstGeneration(data []byte) (generation [8]byte, found bool) {
 }
 
 func readEntry(data []byte) (payload []byte, whole bool) {
-	if len(data) < entryHead || int64(order.Uint32(data[8:])) > int64(len(data)-entryHead) {
+	if len(data) < entryHeaderSize || int64(order.Uint32(data[8:])) > int64(len(data)-entryHeaderSize) {
 		return nil, false
 	}
-	payload = data[entryHead:][:order.Uint32(data[8:])]
+	payload = data[entryHeaderSize:][:order.Uint32(data[8:])]
 	return payload, checksum(data[:12], payload) == order.Uint32(data[12:])
 }

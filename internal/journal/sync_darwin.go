@@ -2,5 +2,5 @@ package journal
 
 import "os"
 
-// Only F_FULLFSYNC, which Sync uses, reaches the disk on macOS.
+// syncData uses File.Sync, which calls F_FULLFSYNC. Nothing less reaches the disk on macOS.
 func syncData(f *os.File) error { return f.Sync() }

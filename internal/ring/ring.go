@@ -3,9 +3,9 @@
 //	header  "JCRG" | version u32 | capacity u64 | size u64 | crc u32 | padding
 //	data    byte n of the output is at n modulo (capacity + slack)
 //
-// One process writes while any number read, and no reader can hold up the
-// writer. The writer stores data and then the size; a reader looks at the size
-// again after reading, and drops whatever may have been written over meanwhile.
+// One process writes while any number read, and no reader can block the writer.
+// The writer stores the data first, and then the new size. A reader checks the size
+// again after reading, and drops any bytes that may have been overwritten meanwhile.
 package ring
 
 import (
@@ -26,18 +26,32 @@ const (
 	magic      = "JCRG"
 	version    = 1
 	headerSize = 32
-	// slack is the most that is written before the header says so. Keeping that
-	// much extra means that a write under way never touches readable bytes.
+	// slack is the most that is written before the header is updated. The file has
+	// that much room beyond its capacity, so a write in progress never touches bytes
+	// that a reader may return.
 	slack = 256 << 10
 )
 
 var order = binary.LittleEndian
 
-type header struct{ capacity, size int64 }
+type header struct {
+	capacity int64 // how many of the latest bytes are kept
+	size     int64 // how many have ever been written
+}
 
+// earliest returns the offset of the oldest byte that is kept.
 func (h header) earliest() int64 { return max(0, h.size-h.capacity) }
 
-// transfer reads or writes p as the bytes from output offset at.
+func (h header) encode() []byte {
+	raw := append(make([]byte, 0, headerSize), magic...)
+	raw = order.AppendUint32(raw, version)
+	raw = order.AppendUint64(raw, uint64(h.capacity))
+	raw = order.AppendUint64(raw, uint64(h.size))
+	return order.AppendUint32(raw, crc32.ChecksumIEEE(raw))
+}
+
+// transfer reads or writes p at an offset of the output, wrapping around at the end
+// of the file. do is the file's ReadAt or WriteAt.
 func (h header) transfer(do func([]byte, int64) (int, error), p []byte, at int64) error {
 	for span := h.capacity + slack; len(p) > 0; {
 		n := min(int64(len(p)), span-at%span)
@@ -50,7 +64,7 @@ func (h header) transfer(do func([]byte, int64) (int, error), p []byte, at int64
 	return nil
 }
 
-// Writer appends to a ring. A job that prints nothing costs no file.
+// Writer appends to a ring. It creates the file at the first write, so a job that prints nothing has none.
 type Writer struct {
 	header
 	path string
@@ -62,8 +76,7 @@ func NewWriter(path string, capacity int64) *Writer {
 	return &Writer{header: header{capacity: capacity}, path: path}
 }
 
-// Resume returns a writer that goes on from the end of the ring at path, if
-// there is one that can be read.
+// Resume is like NewWriter, but appends to the ring at path if there is a readable one.
 func Resume(path string, capacity int64) *Writer {
 	w := NewWriter(path, capacity)
 	if file, err := os.Open(path); err == nil {
@@ -75,7 +88,7 @@ func Resume(path string, capacity int64) *Writer {
 	return w
 }
 
-// Size returns how many bytes have been stored, counting those since discarded.
+// Size returns how many bytes have been written, including those that have been overwritten.
 func (w *Writer) Size() int64 { return w.size }
 
 func (w *Writer) Write(p []byte) (n int, err error) {
@@ -93,9 +106,7 @@ func (w *Writer) Write(p []byte) (n int, err error) {
 			return n, err
 		}
 		size := w.size + int64(len(piece))
-		head := order.AppendUint32(append(make([]byte, 0, headerSize), magic...), version)
-		head = order.AppendUint64(order.AppendUint64(head, uint64(w.capacity)), uint64(size))
-		if _, err := w.file.WriteAt(order.AppendUint32(head, crc32.ChecksumIEEE(head)), 0); err != nil {
+		if _, err := w.file.WriteAt(header{capacity: w.capacity, size: size}.encode(), 0); err != nil {
 			return n, err
 		}
 		w.size = size
@@ -104,7 +115,7 @@ func (w *Writer) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// Close closes the file, until the next write.
+// Close closes the file. A later Write opens it again.
 func (w *Writer) Close() error {
 	if w.file == nil {
 		return nil
@@ -138,14 +149,15 @@ func Read(path string, offset, limit int64) (codec.Chunk, error) {
 		return codec.Chunk{}, err
 	}
 	end := from + int64(len(data))
+	overwritten := min(max(0, after.earliest()-from), int64(len(data)))
 	return codec.Chunk{
-		Data: data[min(max(0, after.earliest()-from), int64(len(data))):],
+		Data: data[overwritten:],
 		Size: after.size, Earliest: after.earliest(), NextOffset: max(end, after.earliest()),
 	}, nil
 }
 
 func readHeader(file *os.File) (header, error) {
-	// A read that overlaps the writer's update can see half of each.
+	// A read that overlaps the writer's update can see half of each header, so retry on a bad checksum.
 	for range 100 {
 		var raw [28]byte
 		if _, err := file.ReadAt(raw[:], 0); errors.Is(err, io.EOF) || err == nil && raw == [28]byte{} {
@@ -169,7 +181,7 @@ func readHeader(file *os.File) (header, error) {
 		}
 		// A power cut can keep the header and take the end of the data.
 		if stored := max(0, stat.Size()-headerSize); stored < min(h.size, h.capacity+slack) {
-			if h.size > h.capacity+slack { // what is left is from different rounds
+			if h.size > h.capacity+slack { // the ring has wrapped, so what is left is not contiguous
 				break
 			}
 			h.size = stored

@@ -2,8 +2,8 @@ package ring
 
 import "hash/crc32"
 
-// Sum is a checksum of a stretch of output. A ring is not synced, and a Sum
-// tells later whether a power cut has taken any of that stretch.
+// Sum is a checksum of a range of output. A ring is not synced, and a Sum shows
+// later whether a power cut has lost any of that range.
 type Sum struct {
 	From int64  `json:"from,omitempty"`
 	To   int64  `json:"to,omitempty"`
@@ -22,14 +22,15 @@ func Checksum(path string) Sum {
 	return sum
 }
 
-// Matches reports whether the ring at path has the same bytes, or has moved past them.
+// Matches reports whether the ring at path still has the same bytes. It also
+// returns true if later output has overwritten them.
 func (s Sum) Matches(path string) bool {
-	again, overtaken := Sum{From: s.From, To: s.From}.extend(path, s.To)
-	return again == s || overtaken
+	again, overwritten := Sum{From: s.From, To: s.From}.extend(path, s.To)
+	return again == s || overwritten
 }
 
-// extend adds the output up to end, or as much of that as the ring has.
-func (s Sum) extend(path string, end int64) (_ Sum, overtaken bool) {
+// extend adds the output up to offset end to the sum, or as much of it as the ring has.
+func (s Sum) extend(path string, end int64) (_ Sum, overwritten bool) {
 	for s.To < end {
 		chunk, err := Read(path, s.To, min(slack, end-s.To))
 		if chunk.Earliest > s.To {

@@ -21,8 +21,8 @@ type Bus struct {
 // Embedded reports whether the bus is the home's own.
 func (b Bus) Embedded() bool { return b.Server == "" && b.Context == "" }
 
-// CheckTrust refuses to serve where a stranger could speak as the session.
-// Guarded is whether the server itself prevents that.
+// CheckTrust refuses a bus on which a stranger could send requests as the session.
+// guarded says that the server's own permissions prevent that.
 func (b Bus) CheckTrust(guarded bool) error {
 	if b.Embedded() || b.TrustedBus || guarded {
 		return nil

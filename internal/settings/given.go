@@ -17,8 +17,8 @@ const (
 	fileVersion = 1
 )
 
-// Given holds the settings that somebody named, as they were typed. Only these
-// are remembered, so a default may change from one version to the next.
+// Given holds the settings that a user gave, by name and as typed. Only these are
+// saved, so that a default can change from one version to the next.
 type Given map[string][]string
 
 type file struct {
@@ -26,12 +26,12 @@ type file struct {
 	Settings Given `json:"settings"`
 }
 
-// Over returns g laid over base. Naming a bus replaces all of the one before,
-// so that neither its credentials nor the trust in it carry over.
+// Over returns base with g's settings on top. If g names a different bus, all of
+// base's bus settings are dropped, so that credentials and trust do not carry over.
 func (g Given) Over(base Given) Given {
 	merged := Given{}
 	for name, value := range base {
-		if !OfBus(name) || !g.movesFrom(base) {
+		if !OfBus(name) || !g.changesBus(base) {
 			merged[name] = value
 		}
 	}
@@ -39,7 +39,8 @@ func (g Given) Over(base Given) Given {
 	return merged
 }
 
-func (g Given) movesFrom(base Given) bool {
+// changesBus reports whether g names a different server or context than base.
+func (g Given) changesBus(base Given) bool {
 	for _, name := range []string{"server", "context"} {
 		if value, named := g[name]; named && fmt.Sprint(value) != fmt.Sprint(base[name]) {
 			return true
@@ -55,7 +56,7 @@ func (g Given) Bus() Given {
 	return bus
 }
 
-// Resolve returns the complete settings.
+// Resolve parses g, and fills in the defaults.
 func (g Given) Resolve() (Settings, error) {
 	var s Settings
 	for _, p := range All() {

@@ -101,19 +101,19 @@ func (s *Settings) Complete() error {
 			}
 		}
 	}
-	// Each must fit in one message with room to spare.
-	const mostOutput, mostDescription, mostMessage = 128 << 20, 16 << 10, 64 << 10
+	// These settings have upper limits, so that what they allow fits easily in one NATS message.
+	const outputLimit, descriptionLimit, messageLimit = 128 << 20, 16 << 10, 64 << 10
 	switch {
 	case s.Server != "" && s.Context != "":
 		return codec.InvalidArgument.Errorf("give server or context, not both")
 	case (s.TLSCert == "") != (s.TLSKey == ""):
 		return codec.InvalidArgument.Errorf("give tls_cert and tls_key together")
-	case s.MaxOutput > mostOutput:
-		return codec.InvalidArgument.Errorf("max_output can be at most %s", Bytes(mostOutput))
-	case s.MaxDescription > mostDescription:
-		return codec.InvalidArgument.Errorf("max_description can be at most %s", Bytes(mostDescription))
-	case s.MaxMessage > mostMessage:
-		return codec.InvalidArgument.Errorf("max_message can be at most %s", Bytes(mostMessage))
+	case s.MaxOutput > outputLimit:
+		return codec.InvalidArgument.Errorf("max_output can be at most %s", Bytes(outputLimit))
+	case s.MaxDescription > descriptionLimit:
+		return codec.InvalidArgument.Errorf("max_description can be at most %s", Bytes(descriptionLimit))
+	case s.MaxMessage > messageLimit:
+		return codec.InvalidArgument.Errorf("max_message can be at most %s", Bytes(messageLimit))
 	case s.DeadRetention < time.Second:
 		return codec.InvalidArgument.Errorf("dead_retention must be at least 1s")
 	}
