@@ -124,7 +124,7 @@ func (l *Link) Spawn(s Spawn) { l.send(request{Spawn: &s}) }
 // Restart restarts a daemon, unless the start with this number or a higher one
 // has been requested already. If argv is not empty, it replaces the daemon's.
 func (l *Link) Restart(id string, number int64, argv []string) {
-	l.send(request{Restart: id, Asked: number, Argv: argv})
+	l.send(request{Restart: id, Number: number, Argv: argv})
 }
 
 // Stop ends all of a job's processes.

@@ -115,9 +115,9 @@ type request struct {
 	Watch     string    `json:"watch,omitempty"`
 	Past      int64     `json:"past,omitempty"`
 	CloseMode CloseMode `json:"parting,omitempty"`
-	// Restart names a daemon, and Asked is the number of the start that is requested.
+	// Restart names a daemon, and Number is that of the start that is requested.
 	Restart string   `json:"restart,omitempty"`
-	Asked   int64    `json:"asked,omitempty"`
+	Number  int64    `json:"asked,omitempty"`
 	Argv    []string `json:"argv,omitempty"` // if set, the daemon's argv from that start on
 	// Input gets a reply, in a frame with the number Call.
 	Input *Input `json:"input,omitempty"`

@@ -96,7 +96,7 @@ func (k *keeper) handle(r request, from *wire.Conn) {
 		if len(r.Argv) > 0 {
 			j.argv.Store(&r.Argv)
 		}
-		j.daemon.requestRestart(r.Asked)
+		j.daemon.requestRestart(r.Number)
 	}
 	if r.Input != nil {
 		offset, err := k.applyInput(*r.Input)
