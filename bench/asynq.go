@@ -24,14 +24,14 @@ func openAsynq(synced bool) func(context.Context, Spec) (opened, error) {
 			return opened{}, err
 		}
 		client := asynq.NewClient(redis)
-		q := &queue{early: spec.Way == early, enqueue: func(ctx context.Context, e errand) error {
+		q := &queue{early: spec.Way == early, enqueue: func(ctx context.Context, e queuedJob) error {
 			payload, _ := json.Marshal(e)
 			_, err := client.EnqueueContext(ctx, asynq.NewTask("shell", payload), asynq.Retention(24*time.Hour))
 			return err
 		}}
 		server := asynq.NewServer(redis, asynq.Config{Concurrency: workers, TaskCheckInterval: *poll, LogLevel: asynq.FatalLevel})
 		return q.opened(), server.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
-			var e errand
+			var e queuedJob
 			if err := json.Unmarshal(task.Payload(), &e); err != nil {
 				return err
 			}

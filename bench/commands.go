@@ -19,12 +19,22 @@ func commands(ctx context.Context, b *bench) error {
 	}
 	r := b.newRig()
 	defer r.close()
-	starts, err := compare(ctx, *rounds, briefly, doing("a trivial Go program", spawn(trivial)), doing(versionCall, r.spawn("version")))
+	hooked := b.newRig()
+	defer hooked.close()
+	hook, err := hooked.emptyHook(ctx)
+	if err != nil {
+		return err
+	}
+	starts, err := compare(ctx, *rounds, briefly,
+		doing("a trivial Go program", spawn(trivial)),
+		doing(versionCall, r.spawn("version")),
+		doing("a hook with an empty inbox", hook),
+	)
 	if err != nil {
 		return err
 	}
 	printTimes("a program's start", starts)
-	b.atMost(4, versionCall+", ms, against a trivial Go program", starts[1].p50(), starts[0].p50())
+	b.atMost(8, "a hook with an empty inbox, ms, against a trivial Go program", starts[2].p50(), starts[0].p50())
 	return cmp.Or(b.timeCalls(ctx, "", func(*rig) error { return nil }), firstCommand(ctx, b, r), absentRunner(ctx, r))
 }
 

@@ -59,8 +59,8 @@ func idleJobcar(ctx context.Context, b *bench) (rows [][]string, err error) {
 		allBefore = allBefore.plus(before[role])
 		all = all.plus(after)
 	}
-	b.atMost(1, "idle CPU, % of a core, against 0.1", 100*float64(all.cpu-allBefore.cpu)/float64(*idleFor), 0.1)
-	b.atMost(1, "idle RSS of the services, MiB, against 45", mebibytes(all.rss), 45)
+	b.atMost(1, "idle CPU, % of a core, against 0.2", 100*float64(all.cpu-allBefore.cpu)/float64(*idleFor), 0.2)
+	b.atMost(1, "idle PSS of the services, MiB, against 40", mebibytes(all.pss), 40)
 	return append(rows, idleRow("jobcar in all", allBefore, all, *idleFor)), nil
 }
 

@@ -36,7 +36,7 @@ func (b *bench) contest(ctx context.Context, specs []Spec, newDisk func() *disk,
 }
 
 func latency(ctx context.Context, b *bench) error {
-	all, err := b.contest(ctx, field(), realDisk, *rounds, oneAtATime)
+	all, err := b.contest(ctx, allSystems(), realDisk, *rounds, oneAtATime)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func latency(ctx context.Context, b *bench) error {
 }
 
 func throughput(ctx context.Context, b *bench) error {
-	all, err := b.contest(ctx, field(), realDisk, *rounds, together)
+	all, err := b.contest(ctx, allSystems(), realDisk, *rounds, together)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func interfaces(ctx context.Context, b *bench) error {
 
 // syncs has a run of its own, because counting a sync slows it.
 func syncs(ctx context.Context, b *bench) error {
-	all, err := b.contest(ctx, field()[1:], delayedDisk(0), fewRounds(), oneAtATime, together)
+	all, err := b.contest(ctx, allSystems()[1:], delayedDisk(0), fewRounds(), oneAtATime, together)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func slowDisk(ctx context.Context, b *bench) error {
 		return err
 	}
 	// Those that sync nothing do not notice the disk.
-	specs := slices.DeleteFunc(field(), func(s Spec) bool { return s.Kind != bareSpec.Kind && !kinds[s.Kind].durable })
+	specs := slices.DeleteFunc(allSystems(), func(s Spec) bool { return s.Kind != bareSpec.Kind && !kinds[s.Kind].durable })
 	all, err := b.contest(ctx, specs, delayedDisk(delay), *rounds,
 		Load{For: 500 * time.Millisecond, Lead: 1}, Load{For: 300 * time.Millisecond, InFlight: inFlight})
 	if err != nil {
@@ -101,7 +101,7 @@ func slowDisk(ctx context.Context, b *bench) error {
 	return nil
 }
 
-// probeDisk shows what a sync takes, and what the means of slowing it adds.
+// probeDisk shows what a sync takes, and how much the seccomp filter that delays it adds.
 func probeDisk(ctx context.Context, b *bench, delay time.Duration) error {
 	var systems []*system
 	for _, probe := range []struct {
@@ -134,7 +134,7 @@ func openProbe(_ context.Context, spec Spec) (opened, error) {
 
 func burst(ctx context.Context, b *bench) error {
 	const jobs = 10_000
-	specs := field()
+	specs := allSystems()
 	// Only River's early way does other work: it stores results in batches.
 	specs = slices.DeleteFunc(specs, func(s Spec) bool { return s.Way == early && s.Kind != "River" })
 	specs = append(specs, Spec{Name: "jobcar on a cluster", Kind: "jobcar", Way: goClient, Servers: 3})
@@ -155,7 +155,7 @@ func burst(ctx context.Context, b *bench) error {
 }
 
 // bestDurable returns the peer that syncs and has the lowest cost, if one ran.
-// The results are of a field.
+// The results are in the order of allSystems.
 func bestDurable(results []*result, cost func(*result) float64) (best *result) {
 	for _, r := range results[2:] {
 		if r.durable && (best == nil || cost(r) < cost(best)) {

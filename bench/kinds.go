@@ -47,8 +47,8 @@ func jobcarSpec(name, way string) Spec {
 
 var bareSpec = Spec{Name: "bare spawn", Kind: "bare spawn"}
 
-// field returns bare spawn, jobcar and then the peers.
-func field() []Spec { return append([]Spec{bareSpec, jobcarSpec("jobcar", goClient)}, peers()...) }
+// allSystems returns bare spawn, jobcar and then the peers.
+func allSystems() []Spec { return append([]Spec{bareSpec, jobcarSpec("jobcar", goClient)}, peers()...) }
 
 func peers() []Spec {
 	return slices.DeleteFunc([]Spec{

@@ -33,16 +33,16 @@ var sections = []section{
 }
 
 var (
-	shell      = flag.String("shell", "/bin/sh", "the shell for every contender")
-	rounds     = flag.Int("rounds", 8, "rounds of each measurement; the longest ones take a quarter as many")
-	only       = flag.String("only", "", "run the sections whose name matches this `regexp`")
-	without    = flag.String("without", "^$", "leave out the peers whose name matches this `regexp`")
-	chartFile  = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
-	extraFlags = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
-	poll       = flag.Duration("poll", time.Millisecond, "how often asynq and River look for work")
-	idleFor    = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
-	crowdSize  = flag.Int("sessions", 0, "run the section sessions, with this many; its target is for 1000")
-	keptJobs   = flag.Int("kept", 0, "run the section kept, with this many jobs in the home; its targets are for 100000")
+	shell        = flag.String("shell", "/bin/sh", "the shell for every contender")
+	rounds       = flag.Int("rounds", 8, "rounds of each measurement; the longest ones take a quarter as many")
+	only         = flag.String("only", "", "run the sections whose name matches this `regexp`")
+	without      = flag.String("without", "^$", "leave out the peers whose name matches this `regexp`")
+	chartFile    = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
+	extraFlags   = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
+	poll         = flag.Duration("poll", time.Millisecond, "how often asynq and River look for work")
+	idleFor      = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
+	sessionCount = flag.Int("sessions", 0, "run the section sessions, with this many; its target is for 1000")
+	keptJobs     = flag.Int("kept", 0, "run the section kept, with this many jobs in the home; its targets are for 100000")
 )
 
 // bench is one run.

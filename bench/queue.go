@@ -11,23 +11,23 @@ import (
 // workers is how many jobs a peer may run at once.
 const workers = 64
 
-// errand is a job as a queue carries it.
-type errand struct {
+// queuedJob is a job as a queue carries it.
+type queuedJob struct {
 	Ticket  int64  `json:"ticket"`
 	Command string `json:"command"`
 }
 
 // queue is what asynq and River have in common: a submitter and workers in one
-// process, which spares them the way back that a result would otherwise need.
+// process, so a result needs no transport back to the submitter.
 type queue struct {
 	early   bool
-	enqueue func(context.Context, errand) error
+	enqueue func(context.Context, queuedJob) error
 	tickets atomic.Int64
 	waiting sync.Map // ticket → chan error
 }
 
 // work runs a job, and has store keep its output.
-func (q *queue) work(e errand, store func(output []byte) error) error {
+func (q *queue) work(e queuedJob, store func(output []byte) error) error {
 	output, err := exec.Command(*shell, "-c", e.Command).CombinedOutput()
 	if q.early {
 		q.handOver(e, err)
@@ -39,14 +39,14 @@ func (q *queue) work(e errand, store func(output []byte) error) error {
 	return err
 }
 
-func (q *queue) handOver(e errand, err error) {
+func (q *queue) handOver(e queuedJob, err error) {
 	if done, ok := q.waiting.LoadAndDelete(e.Ticket); ok {
 		done.(chan error) <- err
 	}
 }
 
 func (q *queue) submit(ctx context.Context, done chan error) error {
-	e := errand{q.tickets.Add(1), command}
+	e := queuedJob{q.tickets.Add(1), command}
 	q.waiting.Store(e.Ticket, done)
 	return q.enqueue(ctx, e)
 }

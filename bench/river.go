@@ -23,7 +23,7 @@ func riverVersion() string {
 	return moduleVersion("github.com/riverqueue/river") + ", PostgreSQL " + versionOf("postgres", "--version")
 }
 
-func (errand) Kind() string { return "shell" }
+func (queuedJob) Kind() string { return "shell" }
 
 func openRiver(ctx context.Context, spec Spec) (opened, error) {
 	pool, err := startPostgres(ctx, spec.Dir)
@@ -41,7 +41,7 @@ func openRiver(ctx context.Context, spec Spec) (opened, error) {
 	}
 	q := &queue{early: spec.Way == early}
 	registry := river.NewWorkers()
-	river.AddWorker(registry, river.WorkFunc(func(ctx context.Context, job *river.Job[errand]) error {
+	river.AddWorker(registry, river.WorkFunc(func(ctx context.Context, job *river.Job[queuedJob]) error {
 		return q.work(job.Args, func(output []byte) error {
 			if err := river.RecordOutput(ctx, string(output)); err != nil || q.early {
 				return err
@@ -60,7 +60,7 @@ func openRiver(ctx context.Context, spec Spec) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
-	q.enqueue = func(ctx context.Context, e errand) error {
+	q.enqueue = func(ctx context.Context, e queuedJob) error {
 		_, err := client.Insert(ctx, e, nil)
 		return err
 	}

@@ -18,29 +18,29 @@ import (
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
-// jobsPerSecond is the rate of a whole crowd, however large.
+// jobsPerSecond is the rate of all the sessions together, however many there are.
 const jobsPerSecond = 100
 
-// sessions measures crowds of sessions, each crowd on one server of its own.
+// sessions measures groups of sessions, each group on one server of its own.
 func sessions(ctx context.Context, b *bench) error {
-	if *crowdSize == 0 {
+	if *sessionCount == 0 {
 		fmt.Println("\nLeft out: it needs -sessions 1000, some minutes, and about 12 GiB.")
 		return nil
 	}
 	if err := b.installServer(); err != nil {
 		return err
 	}
-	whole, err := b.compareCrowds(ctx, "sidecars, each with a keeper and real jobs", wholeSession, 10, *crowdSize)
+	whole, err := b.compareCrowds(ctx, "sidecars, each with a keeper and real jobs", wholeSession, 10, *sessionCount)
 	if err != nil {
 		return err
 	}
-	b.atMost(2, fmt.Sprintf("p99 of %d sessions, ms, against 10", *crowdSize), whole[1].p99(), whole[0].p99())
+	b.atMost(2, fmt.Sprintf("p99 of %d sessions, ms, against 10", *sessionCount), whole[1].p99(), whole[0].p99())
 	// Ten times as many do not fit one machine as processes. The server cannot tell the difference.
-	_, err = b.compareCrowds(ctx, "inboxes in one process, each with a connection and no jobs", bareSession, 10, *crowdSize, 10**crowdSize)
+	_, err = b.compareCrowds(ctx, "inboxes in one process, each with a connection and no jobs", bareSession, 10, *sessionCount, 10**sessionCount)
 	return err
 }
 
-// member opens one session of a crowd.
+// member opens one session of a group.
 type member func(ctx context.Context, r *rig) (one work, end func(), err error)
 
 func (b *bench) compareCrowds(ctx context.Context, title string, open member, sizes ...int) ([]*result, error) {
@@ -182,7 +182,7 @@ func bareSession(ctx context.Context, r *rig) (work, func(), error) {
 	}, func() { outbox.Close(); inbox.Abandon(); b.Close(); conn.Close() }, nil
 }
 
-// noJobs and noSource stand where a sidecar has its job store.
+// noJobs and noSource replace the job store that a sidecar would have.
 type (
 	noJobs   struct{ session string }
 	noSource struct{ noJobs }

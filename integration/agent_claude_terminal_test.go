@@ -40,8 +40,8 @@ func TestAgentClaudeTerminal(t *testing.T) {
 		return quit
 	}
 	m := s.model
-	first := s.errand()
-	second := s.errand()
+	first := s.gatedJob()
+	second := s.gatedJob()
 	quit := open("start two jobs")
 	q := m.next()
 	for !strings.Contains(q.body, "mcp__jobcar__job_start") { // it does not wait for its servers

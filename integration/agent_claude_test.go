@@ -76,7 +76,7 @@ func TestAgentClaudeSubagent(t *testing.T) {
 	s, program := claudeStage(t, forUser)
 	d := s.driveClaude(program)
 	m := s.model
-	e := s.errand()
+	e := s.gatedJob()
 	const order = "hand this to a subagent"
 	ofRoot := func(body string) bool { return strings.Contains(body, order) }
 	ofSubagent := func(body string) bool { return !ofRoot(body) }
@@ -95,7 +95,7 @@ func TestAgentClaudeSubagent(t *testing.T) {
 func TestAgentClaudeOneShot(t *testing.T) {
 	s, program := claudeStage(t, forProject)
 	m := s.model
-	e := s.errand()
+	e := s.gatedJob()
 	refused := s.spawnProgram(program, "-p", "start a job", "--permission-mode", "default")
 	m.next().call(e.start)
 	m.next("haven't granted it").endTurn()

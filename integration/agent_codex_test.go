@@ -129,6 +129,6 @@ func TestAgentCodexAsks(t *testing.T) {
 	s.ok("install", "codex")
 	d.newConversation()
 	d.prompt("start a job")
-	s.model.next().call(s.errand().start)
+	s.model.next().call(s.gatedJob().start)
 	contains(t, d.until(`"mcpServer/elicitation/request"`), "job_start")
 }

@@ -130,7 +130,7 @@ func (m *model) nextThat(wanted func(body string) bool) *question {
 			select {
 			case q := <-m.asked:
 				m.aside = append(m.aside, q)
-			case <-time.After(patience):
+			case <-time.After(stepTimeout):
 				m.t.Fatal("the model was asked nothing more")
 			}
 		}

@@ -67,11 +67,11 @@ func TestAgentOhMyPiBesideOtherAdapters(t *testing.T) {
 	})
 }
 
-// delegate has the model hand an errand to a subagent, which gets the result during its turn.
+// delegate has the model hand a job to a subagent, which gets the result during its turn.
 func (s *stage) delegate(d driver, handOver toolCall, finish ...toolCall) {
 	const order = "hand this to a subagent"
 	m := s.model
-	e := s.errand()
+	e := s.gatedJob()
 	ofSubagent := func(body string) bool { return !strings.Contains(body, order) }
 	d.prompt(order)
 	m.next().call(handOver)
@@ -108,7 +108,7 @@ func (d *opencodeDriver) request(method, path string, body any) string {
 	check(d.t, err)
 	request.Close = true
 	request.Header["Content-Type"] = []string{"application/json"}
-	response, err := (&http.Client{Timeout: patience}).Do(request)
+	response, err := (&http.Client{Timeout: stepTimeout}).Do(request)
 	check(d.t, err)
 	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(response.Body)
@@ -184,7 +184,7 @@ func TestAgentOpencodeSubagent(t *testing.T) {
 func TestAgentOpencodeAsks(t *testing.T) {
 	s, d := opencodeStage(t, forProject, object{"jobcar_job_start": "ask"})
 	d.prompt("start a job")
-	s.model.next().call(s.errand().start)
+	s.model.next().call(s.gatedJob().start)
 	eventually(t, "the user is asked", func() bool {
 		return strings.Contains(d.request(http.MethodGet, "/permission", nil), "jobcar_job_start")
 	})
@@ -210,8 +210,8 @@ func TestAgentInstalledTwice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, d := start(t)
-			during := s.errand()
-			idle := s.errand()
+			during := s.gatedJob()
+			idle := s.gatedJob()
 			d.prompt("start two jobs")
 			s.model.next().call(during.start, idle.start)
 			q := s.model.next("running")

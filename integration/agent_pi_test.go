@@ -94,8 +94,8 @@ func TestAgentPi(t *testing.T) {
 func TestAgentPiAbortedAndOneShot(t *testing.T) {
 	s, d := piStage(t, forProject)
 	m := s.model
-	waited := s.errand()
-	left := s.errand()
+	waited := s.gatedJob()
+	left := s.gatedJob()
 	d.prompt("run a job")
 	waited.start.args["background"] = false
 	m.next().call(waited.start)
@@ -122,6 +122,6 @@ func TestAgentPiAbortedAndOneShot(t *testing.T) {
 func TestAgentPiWithoutItsShell(t *testing.T) {
 	s, d := piStage(t, forUser, "--no-builtin-tools")
 	d.prompt("start a job")
-	s.model.next().call(s.errand().start)
+	s.model.next().call(s.gatedJob().start)
 	s.model.next("The bash tool is off")
 }

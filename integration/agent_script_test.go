@@ -88,8 +88,8 @@ func (s *stage) write(name string, content any) {
 	check(s.t, os.WriteFile(s.path(name), []byte(text), 0o600))
 }
 
-// errand is a background job that ends when the test says.
-type errand struct {
+// gatedJob is a background job that ends when the test says.
+type gatedJob struct {
 	gate
 	stage *stage
 	start toolCall
@@ -97,30 +97,30 @@ type errand struct {
 	output, record string
 }
 
-func (s *stage) errand() errand {
+func (s *stage) gatedJob() gatedJob {
 	s.jobs++
-	e := errand{gate: s.gate(), stage: s, output: fmt.Sprintf("OUTPUT-%d-END", s.jobs), record: s.path(fmt.Sprint("errand-", s.jobs))}
+	e := gatedJob{gate: s.gate(), stage: s, output: fmt.Sprintf("OUTPUT-%d-END", s.jobs), record: s.path(fmt.Sprint("job-", s.jobs))}
 	command := fmt.Sprintf(`echo $JOBCAR_PARENT $JOBCAR_JOB_ID $PWD >%s; %s; printf 'OUTPUT-%%d-END' %d`, e.record, e.wait(), s.jobs)
 	e.start = toolCall{s.tools + "job_start", object{"command": command, "description": "run an errand", "background": true}}
 	return e
 }
 
-// job returns the errand's owner and id, once it has reached its gate.
-func (e errand) job() (owner *world, id string) {
+// job returns the job's owner and id, once it has reached its gate.
+func (e gatedJob) job() (owner *world, id string) {
 	e.t.Helper()
 	fields := strings.Fields(readFile(e.t, e.record))
 	equal(e.t, fields[2], e.stage.dir)
 	return e.stage.as(fields[0]), fields[1]
 }
 
-func (e errand) finish() {
+func (e gatedJob) finish() {
 	e.t.Helper()
 	e.open()
 	owner, id := e.job()
 	owner.awaitEnd(id)
 }
 
-func (e errand) awaitConsumed() {
+func (e gatedJob) awaitConsumed() {
 	e.t.Helper()
 	owner, id := e.job()
 	owner.awaitConsumed(id)
@@ -152,17 +152,17 @@ func (s *stage) play(d driver, is traits) {
 		q.endTurn()
 		d.awaitIdle()
 	}
-	begin := func(prompt string, errands ...errand) *question {
+	begin := func(prompt string, jobs ...gatedJob) *question {
 		s.t.Helper()
 		d.prompt(prompt)
 		var calls []toolCall
-		for _, e := range errands {
+		for _, e := range jobs {
 			calls = append(calls, e.start)
 		}
 		m.next(prompt).call(calls...)
 		return m.next("running")
 	}
-	resume := func(n int, e errand, meanwhile func()) {
+	resume := func(n int, e gatedJob, meanwhile func()) {
 		s.t.Helper()
 		d.restart(n, meanwhile)
 		if !is.wakesOnResume {
@@ -173,16 +173,16 @@ func (s *stage) play(d driver, is traits) {
 	}
 
 	s.t.Log("a result wakes an idle agent")
-	first := s.errand()
+	first := s.gatedJob()
 	rest(begin("start one job", first))
 	first.open()
 	rest(m.next("has completed").has(1, first.output))
 	first.awaitConsumed()
 
 	s.t.Log("three that end together are one message")
-	a := s.errand()
-	b := s.errand()
-	c := s.errand()
+	a := s.gatedJob()
+	b := s.gatedJob()
+	c := s.gatedJob()
 	rest(begin("start three jobs", a, b, c))
 	for _, open := range []func(){a.reached(), b.reached(), c.reached()} {
 		open()
@@ -190,7 +190,7 @@ func (s *stage) play(d driver, is traits) {
 	rest(m.next().has(1, "3 background jobs have completed", a.output, b.output, c.output, first.output))
 
 	s.t.Log("a result comes during a turn, and a look in the inbox does not repeat it")
-	during := s.errand()
+	during := s.gatedJob()
 	during.start.args["command"] = fmt.Sprintf("seq 1000; %s; seq 1000", during.start.args["command"]) // no harness may cut it
 	q := begin("start a job and go on", during)
 	during.finish()
@@ -199,7 +199,7 @@ func (s *stage) play(d driver, is traits) {
 	rest(m.next().has(1, during.output))
 
 	s.t.Log("a result comes as the turn ends")
-	late := s.errand()
+	late := s.gatedJob()
 	q = begin("start a job and finish", late)
 	late.finish()
 	q.endTurn()
@@ -209,7 +209,7 @@ func (s *stage) play(d driver, is traits) {
 	rest(m.next().has(1, late.output))
 
 	s.t.Log("compaction keeps the conversation")
-	kept := s.errand()
+	kept := s.gatedJob()
 	rest(begin("start a job before compacting", kept))
 	m.summarizing.Store(true)
 	d.compact()
@@ -219,8 +219,8 @@ func (s *stage) play(d driver, is traits) {
 	kept.awaitConsumed()
 
 	s.t.Log("a new conversation gets nothing of the old one")
-	old := s.errand()
-	down := s.errand()
+	old := s.gatedJob()
+	down := s.gatedJob()
 	rest(begin("start a job before leaving", old))
 	d.newConversation()
 	old.finish()
@@ -235,7 +235,7 @@ func (s *stage) play(d driver, is traits) {
 
 	s.t.Log("a result that came while the harness was down comes on resume")
 	resume(1, down, down.finish)
-	again := s.errand()
+	again := s.gatedJob()
 	rest(begin("start a last job", again).has(1, down.output).has(0, old.output))
 	again.open()
 	rest(m.next().has(1, again.output, down.output))

@@ -33,7 +33,7 @@ func TestAgentShellActsAsItsConversation(t *testing.T) {
 			s, d := start(t)
 			var sessions []string
 			for range 2 {
-				e := s.errand()
+				e := s.gatedJob()
 				d.prompt("start a job from the shell")
 				s.model.next().call(e.fromShell())
 				s.model.next("running").endTurn()
@@ -53,10 +53,10 @@ func TestAgentShellActsAsItsConversation(t *testing.T) {
 	}
 }
 
-// fromShell is the call of the bash tool that starts the errand.
-func (e errand) fromShell() toolCall {
-	e.stage.write("errand.sh", e.start.args["command"])
-	return bashCall("jobcar start --background --description errand 'sh errand.sh'")
+// fromShell is the call of the bash tool that starts the job.
+func (e gatedJob) fromShell() toolCall {
+	e.stage.write("job.sh", e.start.args["command"])
+	return bashCall("jobcar start --background --description errand 'sh job.sh'")
 }
 
 // TestAgentOhMyPiSubagentShell has a subagent, whose shell has the same environment as its parent's.
@@ -64,7 +64,7 @@ func TestAgentOhMyPiSubagentShell(t *testing.T) {
 	s, d := ohMyPiStage(t, forProject)
 	const order = "hand this to a subagent"
 	m := s.model
-	e := s.errand()
+	e := s.gatedJob()
 	ofSubagent := func(body string) bool { return !strings.Contains(body, order) }
 	d.prompt(order)
 	m.next().call(bashCall("jobcar list"))

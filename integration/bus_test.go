@@ -155,7 +155,7 @@ func TestOwnerAbsentOrClosed(t *testing.T) {
 	ids := map[string]string{}
 	for owner, reason := range map[string]codec.Reason{"ghost": codec.OwnerAbsent, "closer": codec.OwnerClosed} {
 		ids[owner] = decode[codec.StartReply](t, raw(t, conn, "runner."+owner+".start", `{"command":"true","description":"x","background":true}`)).ID
-		letter, err := letters.NextMsg(patience)
+		letter, err := letters.NextMsg(stepTimeout)
 		check(t, err)
 		equal(t, letter.Header.Get("Jobcar-Reason"), string(reason))
 		equal(t, runner.as(owner).dead(), map[string]codec.Reason{ids[owner]: reason})
@@ -235,7 +235,7 @@ func TestExternalServerIsAskedForByName(t *testing.T) {
 	equal(t, w.service("broker").Alive(), false)
 }
 
-// Before any sign of life, a client might take a crash for a sidecar that never was.
+// If a sidecar crashes before it has answered anything, the client must not conclude that there is none.
 func TestCallOverNATSOutlastsAnEarlyCrash(t *testing.T) {
 	list := func(t *testing.T, conn *nats.Conn, session string) <-chan error {
 		c, err := client.OverNATS(conn, session, session)
@@ -273,7 +273,7 @@ func TestCallOverNATSOutlastsAnEarlyCrash(t *testing.T) {
 		check(t, err)
 		defer conn.Close()
 		done := list(t, conn, "bob")
-		_, err = sub.NextMsg(patience)
+		_, err = sub.NextMsg(stepTimeout)
 		check(t, err)
 		w.kill("broker")
 		w.as("bob").ok("up")
@@ -300,13 +300,13 @@ func TestGoClientOverNATS(t *testing.T) {
 	select {
 	case err := <-done:
 		check(t, err)
-	case <-time.After(patience):
+	case <-time.After(stepTimeout):
 		t.Fatal("the call did not outlast the restart")
 	}
 	equal(t, *waited.OutputTail, "survived\n")
 	equal(t, reply[codec.JobList](w, "list").Total, 1)
 
-	// What a client on the bus is handling is its own, until it is gone.
+	// A batch that a client on the bus is handling is offered to nobody else until that client has gone.
 	id := w.finished("true")
 	w.inbox("--peek")
 	doomed := w.bus()

@@ -22,10 +22,10 @@ type agent struct {
 	sinks     [2]atomic.Pointer[os.Process]
 	snapshots atomic.Int64 // that carried a batch
 
-	// turning keeps starts and changes of conversation apart, so that the host
+	// conversationMu keeps starts and changes of conversation apart, so that the host
 	// knows each job's conversation without asking jobcar.
-	turning sync.RWMutex
-	now     atomic.Pointer[conversation]
+	conversationMu sync.RWMutex
+	now            atomic.Pointer[conversation]
 
 	mu   sync.Mutex
 	jobs []acceptedJob
@@ -47,10 +47,10 @@ func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error
 		job.runner = sharedRunner
 	}
 	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
-	a.turning.RLock()
-	defer a.turning.RUnlock()
+	a.conversationMu.RLock()
+	defer a.conversationMu.RUnlock()
 	defer c.accepted.Add(1)
-	return a.insist(ctx, a, job, func(ctx context.Context) (string, error) {
+	return a.retryUntilAnswered(ctx, a, job, func(ctx context.Context) (string, error) {
 		started, err := a.client.Start(ctx, p)
 		return codec.OrZero(started).ID, err
 	})
@@ -59,18 +59,18 @@ func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error
 func (a *agent) send(ctx context.Context, to *agent, n int) error {
 	message := acceptedJob{token: "m" + strconv.Itoa(n), owner: to.session, runner: a.session, from: a.session}
 	for _, party := range []*agent{a, to} {
-		party.turning.RLock()
-		defer party.turning.RUnlock()
+		party.conversationMu.RLock()
+		defer party.conversationMu.RUnlock()
 	}
-	return a.insist(ctx, to, message, func(ctx context.Context) (string, error) {
+	return a.retryUntilAnswered(ctx, to, message, func(ctx context.Context) (string, error) {
 		sent, err := a.client.Send(ctx, codec.HubSendParams{To: to.session, Message: message.token, RequestID: message.token})
 		return codec.OrZero(sent).ID, err
 	})
 }
 
-// insist asks until it is answered, as a host would, and notes what owner is owed.
-func (a *agent) insist(ctx context.Context, owner *agent, job acceptedJob, ask func(context.Context) (string, error)) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// retryUntilAnswered asks until it is answered, as a host would, and notes what owner is owed.
+func (a *agent) retryUntilAnswered(ctx context.Context, owner *agent, job acceptedJob, ask func(context.Context) (string, error)) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if proc.Until(ctx, func() bool {
 		if job.id, err = ask(ctx); err != nil { // a host's commands bring back what has died
@@ -87,10 +87,10 @@ func (a *agent) insist(ctx context.Context, owner *agent, job acceptedJob, ask f
 	return nil
 }
 
-// takeSnapshots is a third rival for the transcript, by way of the hub's calls.
+// takeSnapshots competes with the two sinks to write the transcript, using the hub's calls.
 func (a *agent) takeSnapshots(ctx context.Context) {
 	for ctx.Err() == nil {
-		a.turning.RLock()
+		a.conversationMu.RLock()
 		if file, err := client.NewTranscript(ctx, a.transcript(a.now.Load())); err == nil {
 			write := func(o codec.Offered, messages []codec.Message) error {
 				if o.DeliveryID == "" {
@@ -99,12 +99,12 @@ func (a *agent) takeSnapshots(ctx context.Context) {
 				a.snapshots.Add(1)
 				return file.Deliver(ctx, &codec.Batch{DeliveryID: o.DeliveryID, Redelivered: o.Redelivered, Results: o.Results, Messages: messages})
 			}
-			// One that fails has consumed nothing.
+			// A call that fails has consumed nothing.
 			_, _ = client.Consume(ctx, a.client, codec.OpHubJobs, codec.HubJobsParams{}, func(s *codec.Snapshot) error { return write(s.Offered, nil) })
 			_, _ = client.Consume(ctx, a.client, codec.OpHubWait, codec.HubWaitParams{TimeoutMS: new(int64(30))},
 				func(s *codec.HubWaitReply) error { return write(s.Offered, s.Messages) })
 		}
-		a.turning.RUnlock()
+		a.conversationMu.RUnlock()
 		think(ctx, 100*time.Millisecond)
 	}
 }
@@ -113,7 +113,7 @@ func (a *agent) transcript(of *conversation) string {
 	return a.chaos.path("transcripts/" + a.session + "." + of.key)
 }
 
-// think is a host being busy with what it got.
+// think pauses, as a host does while it handles a batch.
 func think(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
@@ -124,9 +124,9 @@ func think(ctx context.Context, d time.Duration) {
 // sink keeps one of two rival processes writing the current conversation's transcript.
 func (a *agent) sink(ctx context.Context, i int) {
 	for ctx.Err() == nil {
-		a.turning.RLock()
+		a.conversationMu.RLock()
 		now := a.now.Load()
-		a.turning.RUnlock()
+		a.conversationMu.RUnlock()
 		cmd := a.command(ctx, binary(), "inbox", "--epoch", fmt.Sprint(now.epoch), "--transcript", a.transcript(now),
 			[]string{"--follow", "--wait_ms=2000"}[i])
 		if cmd.Start() == nil {
@@ -139,8 +139,8 @@ func (a *agent) sink(ctx context.Context, i int) {
 
 func (a *agent) turn(key string) {
 	a.t.Helper()
-	a.turning.Lock()
-	defer a.turning.Unlock()
+	a.conversationMu.Lock()
+	defer a.conversationMu.Unlock()
 	eventually(a.t, "the conversation changes", func() bool {
 		out, err := a.try("session", "new", "--conversation", key)
 		if err == nil {

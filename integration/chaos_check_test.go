@@ -103,7 +103,7 @@ func (c *chaos) judge(samples []sample) verdict {
 	for id, seen := range sightings {
 		v.note(repeated, "%s, which nobody was told of, has the result of %s", id, seen[0].result.Label)
 	}
-	v.judgeGrowth()
+	v.checkGrowth()
 	return v
 }
 
@@ -179,11 +179,11 @@ func (c *chaos) sample() sample {
 	}
 }
 
-// judgeGrowth compares the end with the first fifth of the run. One goroutine or
+// checkGrowth compares the end with the first fifth of the run. One goroutine or
 // descriptor leaked for each job would be far over these margins. The heap is
 // judged by its troughs: a collection that ran while the job archive was being
 // written found 10 MiB more alive.
-func (v verdict) judgeGrowth() {
+func (v verdict) checkGrowth() {
 	first := v.samples[0]
 	last := v.samples[len(v.samples)-1]
 	some := min(len(v.samples), max(2, len(v.samples)/5))

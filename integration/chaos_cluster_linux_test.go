@@ -57,7 +57,7 @@ func TestNetnsClusterChaos(t *testing.T) {
 	c.probe = machine("probe").client()
 
 	c.healed <- func() {}
-	c.strike, c.calm = c.strikeCluster, func() { (<-c.healed)() }
+	c.injectFault, c.awaitRecovery = c.injectClusterFault, func() { (<-c.healed)() }
 	verdict := c.run(*chaosJobs, *chaosKills)
 	t.Log(verdict)
 	for name, w := range c.machines {
@@ -82,8 +82,8 @@ func (c *clusterChaos) place(w *world, h host) *world {
 	return w
 }
 
-// strikeCluster begins a fault while jobs are under way. The jobs that follow meet it.
-func (c *clusterChaos) strikeCluster() {
+// injectClusterFault begins a fault while jobs are under way. The jobs that follow meet it.
+func (c *clusterChaos) injectClusterFault() {
 	(<-c.healed)()
 	c.feed(*chaosJobs / *chaosKills / 2)
 	stream := []subjects.Stream{subjects.ResultStream, subjects.LedgerStream, subjects.PoolStream, subjects.ClaimStream}[c.random.IntN(4)]
@@ -145,7 +145,7 @@ func (c *clusterChaos) timeRecovery() {
 		return
 	}
 	eventually(c.t, "the probe's result arrives", func() bool {
-		reply, _ := c.probe.Wait(c.t.Context(), job.ID, patience)
+		reply, _ := c.probe.Wait(c.t.Context(), job.ID, stepTimeout)
 		return codec.OrZero(reply).Consumed
 	})
 	c.recovery = append(c.recovery, time.Since(died).Round(10*time.Millisecond))

@@ -50,10 +50,10 @@ type chaos struct {
 	machines map[string]*world // by session
 	pooled   bool              // there is a pool with runners
 	operator func() (*nats.Conn, error)
-	// strike causes one fault, and counts it as one of the "faults" if it is to.
-	strike func()
-	calm   func() // waits for the last to be over
-	fed    int
+	// injectFault causes one fault, and adds it to tally["faults"] if it counts towards -chaos.kills.
+	injectFault   func()
+	awaitRecovery func() // waits until the last fault is over
+	fed           int
 }
 
 const sharedRunner = "runner"
@@ -71,12 +71,12 @@ func homeChaos(t *testing.T, without fault.Guard) *chaos {
 		c.arm(fault.Point(without))
 	}
 	c.populate(c.as)
-	c.calm = c.pauses.Wait
+	c.awaitRecovery = c.pauses.Wait
 	c.operator = func() (*nats.Conn, error) {
 		env := c.steady.operator()
 		return nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]), nats.NoReconnect())
 	}
-	c.strike = func() {
+	c.injectFault = func() {
 		signal, what := c.victim()
 		if c.random.IntN(4) == 0 {
 			c.tally["pauses"]++
@@ -133,11 +133,11 @@ func (c *chaos) run(jobs, faults int) verdict {
 			})
 		}
 	}
-	samples := c.misbehave(jobs, faults)
+	samples := c.injectFaults(jobs, faults)
 	check(t, workers.Wait())
 
 	for _, a := range c.agents {
-		settling, cancel := context.WithTimeout(t.Context(), patience)
+		settling, cancel := context.WithTimeout(t.Context(), stepTimeout)
 		err := proc.Until(settling, func() bool {
 			shown, err := client.Call(settling, a.client, codec.OpSessionShow, codec.None{})
 			return err == nil && shown.Quiescent
@@ -157,20 +157,20 @@ func (c *chaos) run(jobs, faults int) verdict {
 	return c.judge(append(samples, c.sample()))
 }
 
-// misbehave spreads faults and changes of conversation over the run.
-func (c *chaos) misbehave(jobs, faults int) (samples []sample) {
+// injectFaults spreads faults and changes of conversation over the run.
+func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 	defer close(c.numbers)
 	for {
 		c.feed(jobs*(c.tally["faults"]+1)/(faults+1) - c.fed)
 		if c.tally["faults"] == faults {
-			c.calm()
+			c.awaitRecovery()
 			return samples
 		}
 		if len(samples) < min(20, max(5, faults/5))*c.tally["faults"]/faults {
 			samples = append(samples, c.sample())
 		}
 		if c.random.IntN(5) > 0 {
-			c.strike()
+			c.injectFault()
 			continue
 		}
 		a := c.agents[c.random.IntN(len(c.agents))]

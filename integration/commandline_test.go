@@ -11,7 +11,7 @@ import (
 // shellStatus runs a script that calls jobcar, and returns what it printed and its exit status.
 func (w *world) shellStatus(script string) (string, int) {
 	w.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	cmd := w.command(ctx, "sh", "-c", script)
 	out, _ := cmd.CombinedOutput() // the status tells of a failure

@@ -28,7 +28,7 @@ type composed struct {
 }
 
 // TestNetnsCompose runs each service's own command with its variables, volumes
-// and host name, as plain processes. Only the images are stood in for.
+// and host name, as plain processes. Local binaries replace the images.
 func TestNetnsCompose(t *testing.T) {
 	services := decode[struct{ Services map[string]composed }](t, tooling(t, "..", nil, "docker-compose", "config", "--format", "json")).Services
 	dir := t.TempDir()

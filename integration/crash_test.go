@@ -91,7 +91,7 @@ func dieAt(t *testing.T, way string, points ...[]fault.Point) {
 			seen := map[string]int{}
 			for _, r := range w.drain() {
 				seen[r.JobID]++
-				// Only there does the keeper take an exit status with it.
+				// Only at these points can the exit status be lost with the keeper.
 				if lost := r.Cause == codec.Lost && (point == fault.KeeperSpawned || point == fault.KeeperReaped || point == fault.KeeperRecorded && way == "queued"); r.JobID == id && !lost {
 					equal(t, []any{r.Cause, *r.ExitCode, r.Result, readFile(t, w.path("ran"))}, []any{codec.Exited, 7, "output\n", "x\n"})
 				}
@@ -223,7 +223,7 @@ func TestServerThatLostItsStore(t *testing.T) {
 }
 
 // A waiting caller's offer is stored only in the result's own message.
-func TestPromisedBatchKeepsItsID(t *testing.T) {
+func TestInlineOfferKeepsItsID(t *testing.T) {
 	w := newWorld(t)
 	g := w.gate()
 	caller := w.spawn("start", g.wait(), "foreground", "--manual_ack")

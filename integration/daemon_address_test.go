@@ -26,7 +26,7 @@ func TestDaemonURLReachesTheApp(t *testing.T) {
 		check(t, err)
 		want := fmt.Sprintf(c.url, port)
 		for told := codec.OrZero(d.DaemonURL); told != want; {
-			told = w.hears(d.ID, codec.DaemonReady)[0].DaemonURL
+			told = w.receivesNotices(d.ID, codec.DaemonReady)[0].DaemonURL
 		}
 		equal(t, *w.get(d.ID).DaemonURL, want)
 	}

@@ -38,17 +38,17 @@ func (w *world) daemon(command string, flags ...string) codec.Job {
 	return reply[codec.DaemonReply](w, append([]string{"daemon", "start", command, "a test daemon"}, flags...)...).Job
 }
 
-// ready returns a daemon once it is. On a loaded machine that may take a notice.
+// ready returns the daemon once it is ready. If it was slow to start, this consumes its ready notice.
 func (w *world) ready(d codec.Job) codec.Job {
 	w.t.Helper()
 	if !*d.DaemonReady {
-		w.hears(d.ID, codec.DaemonReady)
+		w.receivesNotices(d.ID, codec.DaemonReady)
 	}
 	return reply[codec.Job](w, "daemon", "status", d.ID)
 }
 
-// hears takes notices of a daemon from the inbox, which must be exactly these.
-func (w *world) hears(id string, events ...codec.DaemonEvent) (notices []codec.Result) {
+// receivesNotices takes notices of a daemon from the inbox, which must be exactly these.
+func (w *world) receivesNotices(id string, events ...codec.DaemonEvent) (notices []codec.Result) {
 	w.t.Helper()
 	var heard []codec.DaemonEvent
 	for len(heard) < len(events) {
@@ -93,7 +93,7 @@ func TestDaemonServes(t *testing.T) {
 		first := fetchPage(t, *d.DaemonURL)
 		contains(t, first, "s3cret")
 
-		// It is no job, and keeps nobody waiting.
+		// A daemon is not listed as a job, and does not keep the session from being quiescent.
 		equal(t, reply[codec.JobList](w, "list").Total, 0)
 		equal(t, reply[codec.DaemonList](w, "daemon", "list").Daemons, []codec.Job{d})
 		equal(t, reply[codec.Session](w, "session", "show").Quiescent, true)
@@ -155,7 +155,7 @@ func TestWaitForADaemonsLine(t *testing.T) {
 		w.ok("input", d.ID, "--eof")
 		ended := wait("never", 0)
 		equal(t, []any{*ended.Matched, ended.TimedOut, ended.Job.Status}, []any{false, false, codec.Completed})
-		w.hears(d.ID, codec.DaemonExited)
+		w.receivesNotices(d.ID, codec.DaemonExited)
 		w.fails(codec.InvalidArgument, "pattern", "daemon", "wait", d.ID, "(")
 		w.as("mallory").fails(codec.NotFound, "daemon list", "daemon", "wait", d.ID, "built")
 	})
@@ -171,19 +171,19 @@ func TestDaemonNoticesGoToTheCurrentEpoch(t *testing.T) {
 		g.open()
 		receipt := w.ok("inbox", "--peek", "--wait_ms", "60000", "--format", "receipt")
 		notice := w.ok("inbox", "--peek", "--format", "notice")
-		ready := w.hears(d.ID, codec.DaemonReady)[0]
+		ready := w.receivesNotices(d.ID, codec.DaemonReady)[0]
 		equal(t, []any{ready.Epoch, ready.Status, ready.DaemonURL}, []any{uint64(2), codec.Running, fmt.Sprint("http://[::1]:", ready.DaemonPort)})
 		contains(t, receipt, "<job_id>"+d.ID+"</job_id>", "<daemon_url>"+ready.DaemonURL+"</daemon_url>")
 		contains(t, notice, "Daemon "+d.ID+" is ready.", "Ready at "+ready.DaemonURL)
 		fetchPage(t, ready.DaemonURL)
 
-		// A notice is its conversation's, like any result.
+		// A notice belongs to one conversation, like any result.
 		w.ok("input", d.ID, "--signal", "kill")
 		exit := w.inbox("--peek", "--wait_ms", "60000").Results[0]
 		w.ok("session", "new")
 		equal(t, w.dead(), map[string]codec.Reason{exit.NoticeID: codec.StaleEpoch})
 		w.ok("adopt", exit.NoticeID)
-		exit = w.hears(d.ID, codec.DaemonExited)[0]
+		exit = w.receivesNotices(d.ID, codec.DaemonExited)[0]
 		equal(t, []any{exit.Epoch, exit.Status, *exit.Signal, w.get(d.ID).Status}, []any{uint64(3), codec.Failed, "SIGKILL", codec.Failed})
 		w.inboxIsEmpty()
 	})
@@ -198,7 +198,7 @@ func TestDaemonThatFloodsItsReadyLine(t *testing.T) {
 	g := w.gate()
 	late := w.daemon(g.wait()+"; yes READY", "--ready_log", "READY")
 	g.open()
-	w.hears(late.ID, codec.DaemonReady)
+	w.receivesNotices(late.ID, codec.DaemonReady)
 	w.awaitLine(late.ID, "READY", 100_000)
 	w.ok("daemon", "stop", late.ID)
 	w.inboxIsEmpty()
@@ -211,7 +211,7 @@ func TestTwoDaemonsWantOnePort(t *testing.T) {
 	loser := w.daemon(webServer("127.0.0.1", port), "--port", strconv.Itoa(port), "--ready_log", "EADDRINUSE", "--ready_timeout_ms", "2500")
 	w.awaitLine(loser.ID, "EADDRINUSE", 1)
 	if loser.Status == codec.PortDetecting {
-		w.hears(loser.ID, codec.DaemonNotReady)
+		w.receivesNotices(loser.ID, codec.DaemonNotReady)
 	}
 	loser = w.get(loser.ID)
 	equal(t, []any{*loser.DaemonReady, loser.DaemonURL == nil}, []any{false, true})
@@ -227,7 +227,7 @@ func TestDaemonCrashLoop(t *testing.T) {
 	w.kill("sidecar")
 	w.awaitLine(d.ID, "oops", 4)
 	eventually(t, "its fourth exit is known", func() bool { return strings.Contains(codec.OrZero(w.get(d.ID).Detail), "in 8s") })
-	notices := w.hears(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting)
+	notices := w.receivesNotices(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting)
 	equal(t, []any{*notices[0].ExitCode, notices[1].Result, notices[2].DaemonRestarts}, []any{3, "oops\n", 2})
 	contains(t, *notices[2].Detail, "in 4s", "keeps exiting")
 	equal(t, reply[codec.StopReply](w, "stop", d.ID).Job.Status, codec.Cancelled)
@@ -242,7 +242,7 @@ func TestDaemonRestartPolicies(t *testing.T) {
 	done := w.daemon("sleep 300 & echo $! >left; echo up; read line", "--restart", "on-failure", "--ready_timeout_ms", "1")
 	eventually(t, "it has run for a while", func() bool { return time.Now().UnixMilli()-*done.StartedAt > 2100 })
 	w.ok("input", done.ID, "--keys", "Enter")
-	exit := w.hears(done.ID, codec.DaemonExited)[0]
+	exit := w.receivesNotices(done.ID, codec.DaemonExited)[0]
 	equal(t, exit.Status, codec.Completed)
 	contains(t, codec.OrZero(exit.Detail), "left running was ended")
 	left, err := strconv.Atoi(strings.TrimSpace(readFile(t, w.path("left"))))
@@ -253,17 +253,17 @@ func TestDaemonRestartPolicies(t *testing.T) {
 	w.fails(codec.ResourceExhausted, "max_jobs", "daemon", "start", "true", "one too many")
 	w.receives(w.finished("true")) // it has taken no job's slot
 	w.ok("input", d.ID, "--keys", "Enter")
-	w.hears(d.ID, codec.DaemonRestarting, codec.DaemonReady)
+	w.receivesNotices(d.ID, codec.DaemonRestarting, codec.DaemonReady)
 
 	daemon := proc.Identify(*w.get(d.ID).PID)
 	w.kill("keeper")
-	equal(t, []any{w.hears(d.ID, codec.DaemonExited)[0].Cause, daemon.Alive()}, []any{codec.Lost, false})
+	equal(t, []any{w.receivesNotices(d.ID, codec.DaemonExited)[0].Cause, daemon.Alive()}, []any{codec.Lost, false})
 	w.ready(reply[codec.Job](w, "daemon", "restart", d.ID))
-	// The next keeper still has the end of an earlier life in its journal.
+	// The next keeper still has the exit of the daemon's earlier process in its journal.
 	w.ok("daemon", "stop", d.ID)
 	w.ready(reply[codec.Job](w, "daemon", "restart", d.ID))
 	w.kill("keeper")
-	equal(t, w.hears(d.ID, codec.DaemonExited)[0].Cause, codec.Lost)
+	equal(t, w.receivesNotices(d.ID, codec.DaemonExited)[0].Cause, codec.Lost)
 }
 
 func TestDaemonOfAJobEndsWithIt(t *testing.T) {
@@ -280,13 +280,13 @@ func TestDaemonThroughSidecarDeaths(t *testing.T) {
 			w := newWorld(t)
 			w.arm(point)
 			d := w.daemon("echo x >>ran; exit 7")
-			first := w.hears(d.ID, codec.DaemonExited)[0]
+			first := w.receivesNotices(d.ID, codec.DaemonExited)[0]
 			equal(t, w.fired(point), true)
 			w.awaitEnd(d.ID)
 
 			w.arm(point)
 			w.ok("daemon", "restart", d.ID)
-			second := w.hears(d.ID, codec.DaemonExited)[0]
+			second := w.receivesNotices(d.ID, codec.DaemonExited)[0]
 			equal(t, []any{w.fired(point), *second.ExitCode, second.NoticeID == first.NoticeID}, []any{true, 7, false})
 			w.ok("down")
 			w.inboxIsEmpty()
@@ -304,9 +304,9 @@ func TestDaemonGoesOnWithoutItsSidecar(t *testing.T) {
 	sidecar.Signal(syscall.SIGSTOP)
 	first.open()
 	second.open()
-	w.arm(fault.EndRecorded) // its successor dies between a notice and the note of it
+	w.arm(fault.EndRecorded) // the next sidecar dies after publishing a notice, before recording that
 	sidecar.Signal(syscall.SIGKILL)
-	w.hears(d.ID, codec.DaemonRestarting, codec.DaemonReady)
+	w.receivesNotices(d.ID, codec.DaemonRestarting, codec.DaemonReady)
 	equal(t, []any{w.fired(fault.EndRecorded), w.get(d.ID).Status}, []any{true, codec.Running})
 	w.kill("sidecar")
 	w.inboxIsEmpty()
@@ -328,13 +328,13 @@ func TestDaemonsOnTheBus(t *testing.T) {
 	defer c.Close()
 	_, err = c.Input(t.Context(), codec.InputParams{JobRef: codec.JobRef{JobID: d.ID}, EOF: true})
 	check(t, err)
-	equal(t, w.hears(d.ID, codec.DaemonExited)[0].Result, "up\nonce\n")
+	equal(t, w.receivesNotices(d.ID, codec.DaemonExited)[0].Result, "up\nonce\n")
 	list, err := c.Daemons(t.Context(), codec.Paging{})
 	check(t, err)
 	equal(t, []any{list.Total, list.Daemons[0].Status}, []any{1, codec.Completed})
 	var subjects string
 	for !strings.HasSuffix(subjects, "completed.alice") {
-		event, err := events.NextMsg(patience)
+		event, err := events.NextMsg(stepTimeout)
 		check(t, err)
 		subjects += " " + event.Subject
 	}

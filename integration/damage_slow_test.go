@@ -11,7 +11,7 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// The checkpoint then names a sequence that the ledger's stream gives out again.
+// After the loss, the ledger's stream reuses sequence numbers that the checkpoint already covers.
 func TestLedgerGoesOnAfterLosingWhatItsCheckpointHas(t *testing.T) {
 	w := newWorld(t)
 	first := w.finished("true")
@@ -34,7 +34,7 @@ func TestServerComesBackDamagedUnderALiveSidecar(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	w := s.machine("alice")
-	ids := w.pileUp(20)
+	ids := w.finishJobs(20)
 	w.ok("up", "--max_jobs", "9") // a new sidecar has scanned them all
 	s.process.kill()
 	damageBlock(t, s.w.dir, subjects.ResultStream, "jobcar.result.")
@@ -72,7 +72,7 @@ func TestDamageThatAServerHasNotNoticed(t *testing.T) {
 	s := newServer(t)
 	w := s.machine("alice")
 	w.receives(w.finished("true"))
-	ids := w.pileUp(20)
+	ids := w.finishJobs(20)
 	last := w.finished("true")
 	ids = slices.Sorted(slices.Values(append(ids, last)))
 	w.ok("down")

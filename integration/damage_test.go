@@ -16,8 +16,8 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// pileUp runs jobs to their end, and returns their ids once JetStream has every result.
-func (w *world) pileUp(count int, change ...func(*codec.StartParams)) (ids []string) {
+// finishJobs runs jobs to their end, and returns their ids once JetStream has every result.
+func (w *world) finishJobs(count int, change ...func(*codec.StartParams)) (ids []string) {
 	w.t.Helper()
 	c := w.client()
 	for i := range count {
@@ -73,7 +73,7 @@ func TestDamagedResultsComeAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			ids := w.pileUp(200)
+			ids := w.finishJobs(200)
 			stop(w)
 			damageBlock(t, w.home, subjects.ResultStream, ids[10])
 			w.receivesEachOnce(ids)
@@ -86,7 +86,7 @@ func TestDamagedResultsComeAgain(t *testing.T) {
 func TestDamagedDeadLettersComeAgain(t *testing.T) {
 	w := newWorld(t)
 	w.ok("session", "new", "--conversation", "first")
-	ids := w.pileUp(70)
+	ids := w.finishJobs(70)
 	w.ok("session", "new", "--conversation", "second")
 	js, err := jetstream.New(w.bus())
 	check(t, err)

@@ -87,7 +87,7 @@ func TestWaitRacesInbox(t *testing.T) {
 					if i%2 == 0 { // comes late, so that the inbox has a chance
 						_, _ = c.Logs(t.Context(), job.ID, 0, true, func([]byte, int64) error { return nil })
 					}
-					waited, err := c.Wait(t.Context(), job.ID, patience)
+					waited, err := c.Wait(t.Context(), job.ID, stepTimeout)
 					if err == nil && waited.Consumed {
 						took(name, "wait", *waited.Result)
 					} else if err == nil && waited.Job.Status != codec.Completed {
@@ -117,7 +117,7 @@ func TestBatchPublishedAgainIsNotRepeated(t *testing.T) {
 	batches, err := conn.SubscribeSync("jobcar.result.alice.>")
 	check(t, errors.Join(err, conn.Flush()))
 	id := w.finished("echo once")
-	original, err := batches.NextMsg(patience)
+	original, err := batches.NextMsg(stepTimeout)
 	check(t, errors.Join(err, batches.Unsubscribe()))
 	equal(t, original.Header.Get("Jobcar-Epoch"), "1")
 	w.receives(id)
@@ -125,7 +125,7 @@ func TestBatchPublishedAgainIsNotRepeated(t *testing.T) {
 	w.kill("sidecar", "keeper", "broker")
 	w.ok("down")
 	// Without its message id, the server takes it as it would after the duplicate window.
-	stored, err := w.bus().RequestMsg(&nats.Msg{Subject: original.Subject, Data: original.Data}, patience)
+	stored, err := w.bus().RequestMsg(&nats.Msg{Subject: original.Subject, Data: original.Data}, stepTimeout)
 	check(t, err)
 	lacks(t, string(stored.Data), "duplicate", "error")
 	w.receives(w.finished("echo next"))
@@ -361,7 +361,7 @@ func TestAdoptFromAnotherSession(t *testing.T) {
 	contains(t, bob.ok("read", "agent://"+pending), "\n10000\n")
 	alice.fails(codec.InvalidArgument, "consumed", "adopt", pending)
 	alice.inboxIsEmpty()
-	for id := range bob.dead("--all") { // only the news that a job was taken is left
+	for id := range bob.dead("--all") { // only the message that a job was adopted is left
 		equal(t, ids.IsMessage(id), true)
 	}
 }

@@ -100,8 +100,8 @@ func TestSubagentsAcrossMachines(t *testing.T) {
 	west.inboxIsEmpty()
 }
 
-// hearsLost takes results from the inbox: one for each job, saying that its runner was not seen.
-func (w *world) hearsLost(ids ...string) {
+// receivesLost takes results from the inbox: one for each job, saying that its runner was not seen.
+func (w *world) receivesLost(ids ...string) {
 	w.t.Helper()
 	results := w.collect(len(ids))
 	equal(w.t, slices.Sorted(maps.Keys(results)), slices.Sorted(slices.Values(ids)))
@@ -125,7 +125,7 @@ func TestRunnerThatDisappearsGivesOneLostResult(t *testing.T) {
 	sidecar := runner.service("sidecar")
 	sidecar.Signal(syscall.SIGSTOP)
 	defer sidecar.Signal(syscall.SIGCONT)
-	alice.hearsLost(ids[0], ids[1], daemon)
+	alice.receivesLost(ids[0], ids[1], daemon)
 
 	alice.kill("sidecar")
 	sidecar.Signal(syscall.SIGCONT)
@@ -180,7 +180,7 @@ func TestSessionMovesAndItsOldSidecarIsFenced(t *testing.T) {
 	moved.inboxIsEmpty()
 }
 
-// A cluster can lose either while both ends stay connected.
+// A cluster can lose a request or a job update while both ends stay connected.
 func TestLostRequestAndLostFeedAreMadeUpFor(t *testing.T) {
 	w := newWorld(t)
 	w.as("runner").ok("up", "--allow", "alice")
@@ -192,7 +192,7 @@ func TestLostRequestAndLostFeedAreMadeUpFor(t *testing.T) {
 	_, err = js.UpdateStream(t.Context(), config)
 	check(t, err)
 
-	// This takes a share of the runner's requests, and answers none.
+	// This subscriber takes a share of the runner's requests, and answers none.
 	thief, err := conn.QueueSubscribeSync("jobcar.req.runner.alice.submit", "q")
 	check(t, err)
 	check(t, conn.Flush())
@@ -212,10 +212,10 @@ func TestResultWaitsForItsClaimOnACluster(t *testing.T) {
 	id := alice.start("true", "--pool", "gpu")
 	conn := f.dial("runner")
 	_, err := conn.Request(subjects.Result("alice", 1, "runner", "k"), marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "runner",
-		"results": []codec.Result{{JobID: id, Runner: "runner", Pool: "gpu", Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0)}}}), patience)
+		"results": []codec.Result{{JobID: id, Runner: "runner", Pool: "gpu", Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0)}}}), stepTimeout)
 	check(t, err)
 	eventually(t, "the owner has looked", func() bool { return strings.Contains(readFile(t, alice.sessionDir().Sidecar().Path("log")), "claim") })
-	_, err = conn.Request(subjects.Claim("gpu", "alice", id, "runner"), marshal.Pack(map[string]any{"v": 1}), patience)
+	_, err = conn.Request(subjects.Claim("gpu", "alice", id, "runner"), marshal.Pack(map[string]any{"v": 1}), stepTimeout)
 	check(t, err)
 	alice.receives(id)
 	equal(t, alice.dead(), map[string]codec.Reason{})

@@ -74,7 +74,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		subjects.ResultStream.Reader("many", subjects.Results("mallory")): `{"stream_name":"JOBCAR_RESULTS","config":{"filter_subjects":["jobcar.result.alice.>"]}}`,
 		"$JS.API.STREAM.CREATE.JOBCAR_RESULTS":                            `{"name":"JOBCAR_RESULTS","subjects":["jobcar.result.>"],"max_msgs":1}`,
 	} {
-		answer, err := conn.Request(subject, []byte(body), patience)
+		answer, err := conn.Request(subject, []byte(body), stepTimeout)
 		check(t, err)
 		contains(t, string(answer.Data), `"error"`)
 	}
@@ -87,7 +87,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 	mallory.ok("up", "--pool", "cpu")
 	mallory.receives(mallory.start("true", "--pool", "cpu"))
 	for _, verdict := range []string{"+ACK", "+TERM"} {
-		_, err := conn.Request("$JS.ACK.JOBCAR_QUEUED.cpu.1.1.1.1.0", []byte(verdict), patience)
+		_, err := conn.Request("$JS.ACK.JOBCAR_QUEUED.cpu.1.1.1.1.0", []byte(verdict), stepTimeout)
 		check(t, err)
 	}
 	runner.ok("up")
@@ -108,7 +108,7 @@ func TestStreamsMadeToLeakAreRefused(t *testing.T) {
 	f := newFleet(t)
 	f.creds("mallory")
 	answer, err := f.dial("mallory").Request("$JS.API.STREAM.CREATE.JOBCAR_RESULTS",
-		[]byte(`{"name":"JOBCAR_RESULTS","subjects":["jobcar.result.*.*.*.*.*"],"allow_msg_ttl":true,"republish":{"src":"jobcar.>","dest":"_INBOX.mallory.>"}}`), patience)
+		[]byte(`{"name":"JOBCAR_RESULTS","subjects":["jobcar.result.*.*.*.*.*"],"allow_msg_ttl":true,"republish":{"src":"jobcar.>","dest":"_INBOX.mallory.>"}}`), stepTimeout)
 	check(t, err)
 	lacks(t, string(answer.Data), `"error"`)
 	f.member("alice").fails(codec.Unavailable, "JOBCAR_RESULTS is not configured as", "up")
@@ -129,7 +129,7 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 
 	conn := f.dial("mallory")
 	forgery := marshal.Pack(map[string]any{"command": "touch " + alice.path("forged"), "description": "x", "background": true})
-	_, err := conn.Request(subjects.Result("mallory", 1, "mallory", "k"), forgery, patience)
+	_, err := conn.Request(subjects.Result("mallory", 1, "mallory", "k"), forgery, stepTimeout)
 	check(t, err)
 	for _, target := range []string{
 		subjects.Ledger("alice"), subjects.SessionInfo("alice"), subjects.Checkpoint("alice", "k"), subjects.Result("alice", 2, "runner", "k"),
@@ -142,7 +142,7 @@ func TestAimedRepliesChangeNothing(t *testing.T) {
 		check(t, conn.PublishRequest(subjects.SessionStream.Get(), target, []byte(`{"seq":1}`)))
 		_, err := conn.Request(subjects.ResultStream.Reader(codec.RandomToken(), subjects.Results("mallory")), fmt.Appendf(nil,
 			`{"stream_name":"JOBCAR_RESULTS","config":{"filter_subject":%q,"deliver_subject":%q,"ack_policy":"none","idle_heartbeat":100000000}}`,
-			subjects.Results("mallory"), strings.Replace(target, "jobcar.result.alice", "jobcar.ledger.alice", 1)), patience)
+			subjects.Results("mallory"), strings.Replace(target, "jobcar.result.alice", "jobcar.ledger.alice", 1)), stepTimeout)
 		check(t, err)
 	}
 	operator := f.dial("operator")
@@ -178,7 +178,7 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 		body["v"] = 1
 		body["owner"] = "alice"
 		body["epoch"] = 1
-		answer, err := conn.Request(subject, marshal.Pack(body), patience)
+		answer, err := conn.Request(subject, marshal.Pack(body), stepTimeout)
 		check(t, err)
 		contains(t, string(answer.Data), `"seq"`)
 	}
@@ -199,11 +199,11 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	publish(forged(jobIDs[2], "mallory"))
 	publish(codec.Result{JobID: messages.Next(), Runner: "mallory", Sender: &codec.Sender{From: "runner"}})
 	invented := ids.NewSeries(ids.JobPrefix)
-	stray := forged(invented.Next(), "mallory")
+	unasked := forged(invented.Next(), "mallory")
 	viaPool := forged(invented.Next(), "mallory")
 	viaPool.Pool = "cpu"
 	store(subjects.Claim("cpu", "alice", viaPool.JobID, "mallory"), map[string]any{})
-	publish(stray)
+	publish(unasked)
 	publish(viaPool)
 	publish(codec.Result{JobID: messages.Next(), Runner: "mallory", Result: "hello", Sender: &codec.Sender{From: invented.Next(), AgentID: new("reviewer")}})
 
@@ -217,10 +217,10 @@ func TestOwnerRejectsWhatItDidNotAskFor(t *testing.T) {
 	}
 	alice.kill("sidecar")
 	alice.inboxIsEmpty()
-	equal(t, alice.dead(), map[string]codec.Reason{stray.JobID: codec.UnknownRunner, viaPool.JobID: codec.UnknownRunner})
+	equal(t, alice.dead(), map[string]codec.Reason{unasked.JobID: codec.UnknownRunner, viaPool.JobID: codec.UnknownRunner})
 	alice.fails(codec.NotFound, "reviewer", "get", "reviewer")
 
-	// A hub that asks a runner itself is overheard by its sidecar.
+	// When a hub sends start straight to a runner, its own sidecar sees the request and accepts the result.
 	direct := decode[codec.StartReply](t, raw(t, f.dial("alice"), "runner.alice.start", `{"command":"echo direct","description":"x","background":true}`)).ID
 	alice.receives(direct)
 }
@@ -257,7 +257,7 @@ func TestRevocation(t *testing.T) {
 	alice.fails(codec.PermissionDenied, "revoked", "start", "true", "its result has nowhere to go")
 	bob.ok("run", "true")
 
-	// A server that was down is told by its files.
+	// A server that was down learns of the revocation from accounts.conf.
 	bobs := bob.write("stolen.creds", []byte(readFile(t, f.path("fleet/bob.creds"))))
 	f.nodes[0].process.kill()
 	f.fails(codec.Unavailable, "could not be told", "fleet", "revoke", "fleet", "bob")

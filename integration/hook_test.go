@@ -16,7 +16,7 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// chat plays Claude Code, in one conversation.
+// chat calls the hook as Claude Code would, in one conversation.
 type chat struct {
 	w  *world // as the harness is run
 	id string
@@ -49,7 +49,7 @@ func (c chat) event(name string, more ...string) string {
 // run gives a hook its stdin. It must exit 0, whatever it finds.
 func (c chat) run(stdin string) (stdout, stderr string) {
 	c.w.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	var complaints bytes.Buffer
 	cmd := c.w.command(ctx, binary(), "hook", "claude")
@@ -164,7 +164,7 @@ func TestHookKeepsOneWaiter(t *testing.T) {
 	waiters := []*process{c.waiter(), c.waiter()}
 	select {
 	case <-waiters[0].done:
-	case <-time.After(patience):
+	case <-time.After(stepTimeout):
 		t.Fatal("both go on waiting")
 	case <-waiters[1].done:
 		waiters[0], waiters[1] = waiters[1], waiters[0]

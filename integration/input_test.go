@@ -74,7 +74,7 @@ func TestBackgroundAfter(t *testing.T) {
 		g.open()
 		w.receives(slow.JobID)
 
-		// Jobs that end about then come one way or the other, once.
+		// A job that ends near the deadline is delivered once: in the reply, or through the inbox.
 		for ms := range 12 {
 			job := reply[codec.StartReply](w, append([]string{"start", "true", "either", "--background_after_ms", strconv.Itoa(1 + ms)}, on...)...)
 			if !job.Consumed {

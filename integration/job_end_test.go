@@ -20,8 +20,8 @@ func (w *world) foreground(command string, flags ...string) (codec.Job, string) 
 	return started.Job, codec.OrZero(started.OutputTail)
 }
 
-// notedProcess returns the process whose pid a job writes to the file. It ends with the test.
-func (w *world) notedProcess(file string) proc.ID {
+// processFromFile returns the process whose pid a job writes to the file. It ends with the test.
+func (w *world) processFromFile(file string) proc.ID {
 	w.t.Helper()
 	var pid int
 	eventually(w.t, "a job notes a pid", func() bool {
@@ -62,7 +62,7 @@ func TestCopyOfAHomeSignalsNoJobOfTheOriginal(t *testing.T) {
 	w := newWorld(t, "JOBCAR_STOP_GRACE=300ms")
 	running := w.start("echo $$ >job; exec sleep 600")
 	d := w.daemon("echo $$ >daemon; echo up; exec sleep 600", "--ready_log", "up")
-	processes := []proc.ID{w.notedProcess("job"), w.notedProcess("daemon")}
+	processes := []proc.ID{w.processFromFile("job"), w.processFromFile("daemon")}
 	w.finished("true") // whose start has synced the pids
 	dir := t.TempDir()
 	_ = exec.Command("cp", "-a", w.home, dir+"/copy").Run() // some systems' cp fails on the sockets
@@ -81,10 +81,10 @@ func TestOutputOnItsWayIsInTheResult(t *testing.T) {
 		equal(t, []any{output, *job.ExitCode, codec.OrZero(job.Detail)}, []any{"it broke\n", 1, ""})
 	}
 	d := w.daemon("exec > >(sleep 0.2; cat) 2>&1; echo 'it broke'; exit 1")
-	equal(t, w.hears(d.ID, codec.DaemonExited)[0].Result, "it broke\n")
+	equal(t, w.receivesNotices(d.ID, codec.DaemonExited)[0].Result, "it broke\n")
 
 	job, _ := w.foreground("while echo more; do sleep 0.1; done & echo $! >talker")
-	w.notedProcess("talker")
+	w.processFromFile("talker")
 	contains(t, codec.OrZero(job.Detail), "still running")
 }
 
@@ -98,19 +98,19 @@ func TestLeftoversAreToldOfUnlessTheyHaveExited(t *testing.T) {
 		"after-a-while":  `sleep 1.1; detach sh -c 'echo $$ >$NOTE; exec sleep 600'`,
 	} {
 		job, _ := w.foreground(command+untilNoted, "--env", "NOTE="+note)
-		w.notedProcess(note)
+		w.processFromFile(note)
 		contains(t, note+": "+codec.OrZero(job.Detail), "still running")
 	}
 	// The zombie stays in the job's group. Its parent, which never reaps it, is not known as the job's.
 	job, _ := w.foreground("env -i "+helper("zombie-parent")+" $NOTE"+untilNoted, "--env", "NOTE=zombie")
-	w.notedProcess("zombie")
+	w.processFromFile("zombie")
 	equal(t, codec.OrZero(job.Detail), "")
 }
 
 func TestDownEndsJobsWhenNoSidecarCanStart(t *testing.T) {
 	w := newWorld(t)
 	w.start("echo $$ >job; exec sleep 600")
-	job := w.notedProcess("job")
+	job := w.processFromFile("job")
 	keeper := w.service("keeper")
 	store := home.Home(w.home).Session(w.session).File("jobs.db")
 	check(t, os.Rename(store, w.path("jobs.db")))

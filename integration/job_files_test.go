@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // writeImage is a command that prints the first bytes of a PNG file.
@@ -46,7 +47,7 @@ func TestJobsPathsWorkUnquoted(t *testing.T) {
 	command := `echo '{"a":1}' | tee $JOBCAR_RESULT >$JOBCAR_HISTORY && ` + writeImage + ` >$JOBCAR_ARTIFACTS/a.png && echo $JOBCAR_RESULT`
 	confined := w.confinedCaller("box")
 	for _, caller := range []*codec.Caller{{Dir: dir, Env: confined.Env}, confined} {
-		started, err := w.client().Start(t.Context(), codec.StartParams{Command: command, Description: "a test job", Caller: caller})
+		started, err := w.client().Start(protocol.WithCaller(t.Context(), caller), codec.StartParams{Command: command, Description: "a test job"})
 		check(t, err)
 		r := started.Result
 		equal(t, []any{r.Status, codec.OrZero(r.Structured).Data, len(r.Images)}, []any{codec.Completed, codec.RawJSON(`{"a":1}`), 1})

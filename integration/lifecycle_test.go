@@ -85,7 +85,7 @@ func TestEnvironmentIsNeitherSentNorKept(t *testing.T) {
 
 	check(t, errors.Join(conn.Publish("end", nil), conn.Flush()))
 	for m := (&nats.Msg{}); m.Subject != "end"; {
-		m, err = everything.NextMsg(patience)
+		m, err = everything.NextMsg(stepTimeout)
 		check(t, err)
 		lacks(t, string(m.Data), "hush-")
 	}

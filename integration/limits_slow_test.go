@@ -70,7 +70,7 @@ func TestLedgerAndCheckpointPassASmallMaxPayload(t *testing.T) {
 		check(t, err)
 	}
 	c.Close()
-	ids := alice.pileUp(70)
+	ids := alice.finishJobs(70)
 	alice.ok("down")
 	// Only the checkpoint can now tell the next sidecar which conversation this is.
 	js, err := jetstream.New(f.dial("operator"))

@@ -81,7 +81,7 @@ func TestUnconsumedResultsExpire(t *testing.T) {
 	for path := range filesUnder(t, w.home) {
 		lacks(t, path, dead, pending)
 	}
-	// A consumed one stays for a minute at least, and its mark for longer.
+	// A consumed result stays for at least a minute, and its ledger entry for longer.
 	contains(t, w.ok("read", "agent://"+consumed), "\n9000\n")
 	contains(t, strings.Join(w.history(consumed), " "), "consumed")
 }

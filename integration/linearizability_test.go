@@ -15,7 +15,7 @@ import (
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
-// inboxState is a session as its callers may think of it. Each job is one bit.
+// inboxState is the model of a session that Porcupine checks against. Each job is one bit.
 type inboxState struct{ epoch, current, ended, taken uint64 }
 
 type inboxCall struct {
@@ -95,7 +95,7 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 			})
 		}
 		check(t, group.Wait())
-		equal(t, porcupine.CheckOperationsTimeout(inboxModel, r.history, patience), porcupine.Ok)
+		equal(t, porcupine.CheckOperationsTimeout(inboxModel, r.history, stepTimeout), porcupine.Ok)
 
 		// The same history with one result taken a second time must not pass.
 		for _, op := range r.history {
@@ -130,7 +130,7 @@ func (r *recorder) exercise(ctx context.Context, c *client.Client, random *rand.
 			})
 		case choice < 12 && bit&unwaited == 0:
 			err = r.record(inboxCall{"wait", bit}, func() (uint64, error) {
-				waited, err := c.Wait(ctx, id, patience)
+				waited, err := c.Wait(ctx, id, stepTimeout)
 				if err != nil || !waited.Consumed {
 					return 0, err
 				}

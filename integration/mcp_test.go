@@ -34,7 +34,7 @@ func (w *world) mcp(flags ...string) *mcpPeer {
 	})
 	var err error
 	p.ClientSession, err = p.client.Connect(w.t.Context(), &sdk.CommandTransport{
-		Command: w.command(context.Background(), binary(), append([]string{"mcp"}, flags...)...), TerminateDuration: patience,
+		Command: w.command(context.Background(), binary(), append([]string{"mcp"}, flags...)...), TerminateDuration: stepTimeout,
 	}, nil)
 	check(w.t, err)
 	w.t.Cleanup(func() { _ = p.Close() })
@@ -43,7 +43,7 @@ func (w *world) mcp(flags ...string) *mcpPeer {
 
 func (p *mcpPeer) try(tool string, args object) *sdk.CallToolResult {
 	p.w.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	result, err := p.CallTool(ctx, &sdk.CallToolParams{Name: tool, Arguments: args})
 	check(p.w.t, err)

@@ -7,8 +7,8 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// vanish ends a session's services as the loss of their machine would.
-func (w *world) vanish() { w.kill("keeper", "sidecar") }
+// loseMachine ends a session's services as the loss of their machine would.
+func (w *world) loseMachine() { w.kill("keeper", "sidecar") }
 
 func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
 	f := newFleet(t)
@@ -16,7 +16,7 @@ func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
 	stopped := old.start("echo >>ran", "--pool", "gpu")
 	repeated := old.start("echo repeated", "--pool", "gpu", "--request_id", "once")
 	late := old.start("echo >>ran", "--pool", "gpu", "--queue_timeout_ms", "5000")
-	old.vanish()
+	old.loseMachine()
 
 	moved := f.member("alice", "--submit", "gpu")
 	equal(t, moved.start("echo repeated", "--pool", "gpu", "--request_id", "once"), repeated)
@@ -32,7 +32,7 @@ func TestMovedSessionOwnsWhatItQueued(t *testing.T) {
 
 	// Its first home then waits for none of them, even with no copy left in the stream.
 	moved.ok("forget", repeated)
-	moved.vanish()
+	moved.loseMachine()
 	old.inboxIsEmpty()
 	equal(t, reply[codec.Session](old, "session", "show").Quiescent, true)
 }
@@ -43,7 +43,7 @@ func TestMovedSessionReadsAPendingResultsPointer(t *testing.T) {
 	f.member("runner").ok("up", "--allow", "alice")
 	id := old.start(`echo '{"k":1}' >$JOBCAR_RESULT`, "--on", "runner", "--type", "task", "--agent_id", "critic")
 	old.awaitEnd(id)
-	old.vanish()
+	old.loseMachine()
 
 	moved := f.member("alice")
 	moved.receives(id)
@@ -58,7 +58,7 @@ func TestMovedSessionDoesNotWaitForWhatItsOldHomeTook(t *testing.T) {
 	g := old.gate()
 	old.start(g.wait(), "--pool", "gpu")
 	defer g.reached()()
-	old.vanish()
+	old.loseMachine()
 
 	moved := f.member("alice", grants...)
 	moved.ok("up")

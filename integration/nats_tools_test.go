@@ -62,7 +62,7 @@ func TestRecipes(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "../docs/recipes.md"), -1)
 	equal(t, len(blocks) > 8, true)
 	for _, block := range blocks {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 		out, err := admin.command(ctx, "bash", "-eo", "pipefail", "-c", block[1]).CombinedOutput()
 		cancel()
 		if err != nil {
@@ -76,7 +76,7 @@ func TestRecipes(t *testing.T) {
 	}
 }
 
-// writeCertificate makes one for loopback that is its own authority. A route shows it both ways.
+// writeCertificate writes a self-signed certificate for loopback. Cluster routes use it as client and as server.
 func writeCertificate(t *testing.T, dir string) *x509.CertPool {
 	t.Helper()
 	public, private, err := ed25519.GenerateKey(nil)
@@ -118,7 +118,7 @@ func TestClusterOverTLS(t *testing.T) {
 		info := streamInfo(t, operator, name)
 		equal(t, []int{info.Config.Replicas, len(info.Cluster.Replicas), info.State.Consumers}, []int{3, 2, map[bool]int{true: 1}[name == subjects.PoolStream || name == subjects.QueuedStream]})
 	}
-	account, err := operator.Request("$JS.API.INFO", nil, patience)
+	account, err := operator.Request("$JS.API.INFO", nil, stepTimeout)
 	check(t, err)
 	contains(t, string(account.Data), `"streams":8,"consumers":2`)
 

@@ -56,7 +56,7 @@ func TestTraceContextFollowsAJob(t *testing.T) {
 	check(t, err)
 	byHeader := func(subject string) {
 		_, err := conn.RequestMsg(&nats.Msg{Subject: subject, Header: nats.Header{"traceparent": {trace}},
-			Data: []byte(`{"command":"printf $TRACEPARENT","description":"x","background":true}`)}, patience)
+			Data: []byte(`{"command":"printf $TRACEPARENT","description":"x","background":true}`)}, stepTimeout)
 		check(t, err)
 	}
 	for _, start := range []func(){
@@ -67,7 +67,7 @@ func TestTraceContextFollowsAJob(t *testing.T) {
 	} {
 		start()
 		r := w.inbox("--wait_ms", "60000").Results[0]
-		stored, err := results.NextMsg(patience)
+		stored, err := results.NextMsg(stepTimeout)
 		check(t, err)
 		equal(t, []string{r.Result, r.Traceparent, w.get(r.JobID).Traceparent, stored.Header.Get("traceparent")}, []string{trace, trace, trace, trace})
 	}

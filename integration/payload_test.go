@@ -97,7 +97,7 @@ func TestRawCallerGetsPointersForWhatDoesNotFit(t *testing.T) {
 	f := newSmallFleet(t, 16<<10)
 	alice := f.member("alice")
 	id := alice.finished(largeJob)
-	alice.pileUp(30)
+	alice.finishJobs(30)
 	conn := f.dial("alice")
 	var results []codec.Result
 	for len(results) < 31 {
@@ -148,7 +148,7 @@ func TestRequestsThatShareAReplySubjectAllRun(t *testing.T) {
 		send(nil, "true")
 	}
 	for range 10 {
-		_, err := replies.NextMsg(patience)
+		_, err := replies.NextMsg(stepTimeout)
 		check(t, err)
 	}
 	equal(t, reply[codec.JobList](w, "list").Total, 10)
@@ -162,7 +162,7 @@ func TestRequestsThatShareAReplySubjectAllRun(t *testing.T) {
 	}
 	raw(t, conn, "alice.alice.list", "{}") // which is served after both
 	g.open()
-	_, err = replies.NextMsg(patience)
+	_, err = replies.NextMsg(stepTimeout)
 	check(t, err)
 	equal(t, reply[codec.JobList](w, "list").Total, 11)
 }

@@ -83,7 +83,7 @@ func TestCheckpointDoesNotGrowWithAHubsPoolJobs(t *testing.T) {
 			if i%2 == 0 {
 				body = fmt.Sprintf(`{"command":"true","description":"x","request_id":"%d/%d"}`, jobs, i)
 			}
-			_, err := conn.Request("jobcar.pool.gpu.alice", []byte(body), patience)
+			_, err := conn.Request("jobcar.pool.gpu.alice", []byte(body), stepTimeout)
 			check(t, err)
 		}
 		alice.collect(jobs)

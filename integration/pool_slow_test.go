@@ -25,7 +25,7 @@ func TestRunnerWithANewHomeDoesNotRunItsClaimAgain(t *testing.T) {
 	old.ok("up", "--pool", "gpu")
 	keeper := old.service("keeper")
 	g := alice.gate()
-	// This keeps its keeper from bringing it back.
+	// This stops the keeper from restarting the sidecar.
 	check(t, os.Remove(old.sessionDir().Sidecar().Path("launch")))
 	check(t, os.Mkdir(old.sessionDir().Sidecar().Path("launch"), 0o700))
 	old.arm(fault.PoolJobStarted)
@@ -47,7 +47,7 @@ func TestOneCallerCannotFillAPool(t *testing.T) {
 	check(t, err)
 	defer conn.Close()
 	for range bus.MaxPooled - 1 {
-		_, err := conn.Request("jobcar.pool.gpu.alice", nil, patience)
+		_, err := conn.Request("jobcar.pool.gpu.alice", nil, stepTimeout)
 		check(t, err)
 	}
 	alice.fails(codec.ResourceExhausted, "10000 messages", "start", "true", "one too many", "--pool", "gpu")

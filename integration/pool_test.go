@@ -117,7 +117,7 @@ func crashPoolRunnerAt(t *testing.T, points ...fault.Point) {
 			id := alice.start("echo $JOBCAR_RUNNER >>"+alice.path("ran"), "--pool", "gpu")
 			eventually(t, "the runner dies", func() bool { return first.fired(point) })
 
-			// Only the other runner is there when the queue proposes the job again.
+			// Only the other runner is there when the server redelivers the job.
 			keeper.Signal(syscall.SIGSTOP)
 			defer keeper.Signal(syscall.SIGCONT)
 			operator := f.dial("operator")
@@ -126,7 +126,7 @@ func crashPoolRunnerAt(t *testing.T, points ...fault.Point) {
 			check(t, operator.Flush())
 			first.service("sidecar").Signal(syscall.SIGKILL)
 			second.ok("up", "--pool", "gpu")
-			_, err = naks.NextMsg(patience)
+			_, err = naks.NextMsg(stepTimeout)
 			check(t, err)
 			keeper.Signal(syscall.SIGCONT)
 
@@ -161,7 +161,7 @@ func TestHubPublishesToAPool(t *testing.T) {
 	alice.ok("up")
 	conn := f.dial("alice")
 	publish := func(body string) {
-		answer, err := conn.Request("jobcar.pool.gpu.alice", []byte(body), patience)
+		answer, err := conn.Request("jobcar.pool.gpu.alice", []byte(body), stepTimeout)
 		check(t, err)
 		contains(t, string(answer.Data), `"seq"`)
 	}

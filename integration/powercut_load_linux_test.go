@@ -18,6 +18,7 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -153,7 +154,7 @@ func (l *powerLoad) runUntilCut(cutAt int) {
 	})
 	select {
 	case <-l.disk.off:
-	case <-time.After(patience):
+	case <-time.After(stepTimeout):
 		l.note(wrong, "the machine came to a standstill in boot %d", l.boot)
 		l.disk.cut()
 	}
@@ -196,7 +197,8 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 		id = codec.OrZero(sent).ID
 		err = failure
 	} else {
-		started, failure := l.clients[task.owner].Start(ctx, l.params(task))
+		caller := &codec.Caller{Dir: l.dir, Env: strings.Join(l.env, "\x00")}
+		started, failure := l.clients[task.owner].Start(protocol.WithCaller(ctx, caller), l.params(task))
 		id = codec.OrZero(started).ID
 		err = failure
 	}
@@ -220,7 +222,6 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 
 func (l *powerLoad) params(task *powerTask) codec.StartParams {
 	p := codec.StartParams{Description: task.token(), RequestID: task.token(), Background: true}
-	p.Caller = &codec.Caller{Dir: l.dir, Env: strings.Join(l.env, "\x00")}
 	work := "printf " + task.token()
 	if task.hasFiles() {
 		work = fmt.Sprintf(`yes %s | head -n 4000; echo '"%[1]s"' >"$JOBCAR_RESULT"; printf GIF89a%[1]s >"$JOBCAR_ARTIFACTS/a"`, task.token())
@@ -345,7 +346,7 @@ func (l *powerLoad) explain() {
 
 // settle takes results until neither session has anything under way.
 func (l *powerLoad) settle(ctx context.Context) bool {
-	limit := patience
+	limit := stepTimeout
 	if l.disk.onSync != nil { // without a sync, a job can be waited for that no runner knows of
 		limit = 3 * time.Second
 	}

@@ -65,12 +65,12 @@ func TestDaemonThatForksIsSupervised(t *testing.T) {
 	const detach = `fork and exit; setsid; open STDOUT, ">server"; print $$; close STDOUT; close STDERR; `
 	for _, code := range []string{detach + "listener; sleep 600", "listener; sleep 1; " + detach + "sleep 600"} {
 		d := w.ready(w.daemon("rm -f server; "+listening(code), "--restart", "on-failure"))
-		server := w.notedProcess("server")
+		server := w.processFromFile("server")
 		eventually(t, "the server is the daemon's process", func() bool { return codec.OrZero(w.get(d.ID).PID) == server.PID })
 		equal(t, []any{w.get(d.ID).Status, server.Alive()}, []any{codec.Running, true})
 		server.Signal(syscall.SIGKILL)
-		contains(t, *w.hears(d.ID, codec.DaemonRestarting, codec.DaemonReady)[0].Detail, "background")
-		server = w.notedProcess("server")
+		contains(t, *w.receivesNotices(d.ID, codec.DaemonRestarting, codec.DaemonReady)[0].Detail, "background")
+		server = w.processFromFile("server")
 		w.ok("daemon", "stop", d.ID)
 		equal(t, server.Alive(), false)
 	}

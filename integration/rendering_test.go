@@ -26,7 +26,7 @@ func TestJobThatKeepsKillingItsSidecarStillEnds(t *testing.T) {
 	g := w.gate()
 	id := w.start("seq 100000; " + g.wait())
 	open := g.reached()
-	// This is what four sidecars leave that died while they rendered the job.
+	// This is the state after four sidecars have each died while rendering the job.
 	var rings []string
 	eventually(t, "the output is stored", func() bool {
 		rings, _ = filepath.Glob(filepath.Join(w.home, "*", "*", "*", id+".out"))

@@ -25,7 +25,7 @@ func TestReturnToAConversation(t *testing.T) {
 	// Another conversation's dead letter must outlast the removal of the rest.
 	older := w.finished("true")
 	turnTo("first")
-	ids := w.pileUp(*returnResults)
+	ids := w.finishJobs(*returnResults)
 	turnTo("second")
 	w.ok("down")
 	conn := w.bus()
@@ -58,11 +58,11 @@ func TestReturnToAConversation(t *testing.T) {
 	equal(t, w.dead(), map[string]codec.Reason{older: codec.StaleEpoch})
 }
 
-// On a fleet the letters are removed one by one, after the call has returned.
+// On a fleet the dead letters are removed one by one, after the call has returned.
 func TestLeavingAgainWhileLettersAreBeingRemoved(t *testing.T) {
 	w := newFleet(t).member("alice")
 	w.ok("session", "new", "--conversation", "first")
-	ids := w.pileUp(300)
+	ids := w.finishJobs(300)
 	for _, conversation := range []string{"second", "first", "second", "first"} {
 		w.ok("session", "new", "--conversation", conversation)
 	}

@@ -103,7 +103,7 @@ func (r *codexRig) call(tool string, args object) (o callOutcome) {
 				}
 			}
 			return o
-		case <-time.After(patience):
+		case <-time.After(stepTimeout):
 			r.t.Fatalf("%s %s did not return", tool, marshal.JSON.Encode(args))
 		}
 	}

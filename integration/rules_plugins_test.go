@@ -57,7 +57,7 @@ func (s *stage) beginTrial(user approver) *pluginTrial {
 func (p *pluginTrial) call(call toolCall) (asked bool) {
 	p.t.Helper()
 	p.open.call(call)
-	deadline := time.After(patience)
+	deadline := time.After(stepTimeout)
 	for {
 		select {
 		case p.open = <-p.model.asked:

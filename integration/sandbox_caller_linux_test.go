@@ -86,7 +86,7 @@ func TestBrokerAndKeeperHangUpOnAConfinedPeer(t *testing.T) {
 	server.exitStatus()
 
 	said := func(w *world, socket string) string { // until the service hangs up
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 		defer cancel()
 		out, err := w.command(ctx, "socat", "-u", "UNIX-CONNECT:"+socket, "-").Output()
 		check(t, err)

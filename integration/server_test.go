@@ -74,7 +74,7 @@ func (w *world) bus() *nats.Conn {
 // raw sends a request as any NATS client would.
 func raw(t *testing.T, conn *nats.Conn, subject, format string, args ...any) string {
 	t.Helper()
-	answer, err := conn.Request("jobcar.req."+subject, fmt.Appendf(nil, format, args...), patience)
+	answer, err := conn.Request("jobcar.req."+subject, fmt.Appendf(nil, format, args...), stepTimeout)
 	check(t, err)
 	return string(answer.Data)
 }

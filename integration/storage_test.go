@@ -12,15 +12,15 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 )
 
-// leftByACut lists what a power cut can leave of a file that was never synced.
-var leftByACut = map[string]func([]byte) []byte{
+// powerCutRemains lists what a power cut can leave of a file that was never synced.
+var powerCutRemains = map[string]func([]byte) []byte{
 	"empty":  func([]byte) []byte { return nil },
 	"zeroed": func(b []byte) []byte { return make([]byte, len(b)) },
 	"torn":   func(b []byte) []byte { return append(b[:min(7, len(b)/2)], make([]byte, len(b)/2)...) },
 }
 
 func TestHomeOpensWithFilesEmptyZeroedOrTorn(t *testing.T) {
-	for name, change := range leftByACut {
+	for name, change := range powerCutRemains {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			id := w.finished("echo kept")

@@ -209,7 +209,7 @@ func TestMessageCannotNameAnotherSender(t *testing.T) {
 	for _, from := range []string{"root", "mallory"} {
 		item := codec.Result{JobID: series.Next(), Runner: "mallory", Sender: &codec.Sender{From: from}}
 		_, err := conn.Request("jobcar.result.alice.1.mallory.alice."+codec.RandomToken(),
-			marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), patience)
+			marshal.Pack(map[string]any{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{item}}), stepTimeout)
 		check(t, err)
 	}
 	got, _ := json.Marshal(w.inbox("--wait_ms", "60000").Messages)
@@ -222,7 +222,7 @@ func TestMessagesUpwardsFollowTheirConversation(t *testing.T) {
 	bob := alice.as("bob")
 	alice.as("runner").ok("up", "--allow", "alice")
 	const tell = `; jobcar hub send "$JOBCAR_PARENT" hello`
-	hears := func(w *world, from string) {
+	receivesNotices := func(w *world, from string) {
 		w.awaitEnd(from)
 		w.get(from) // which, of a remote job, waits for its result to arrive
 		equal(t, w.receives(from).Messages[0].From, from)
@@ -242,10 +242,10 @@ func TestMessagesUpwardsFollowTheirConversation(t *testing.T) {
 
 	alice.ok("adopt", remote)
 	far.open()
-	hears(alice, remote)
+	receivesNotices(alice, remote)
 
 	bob.ok("adopt", moved, "--from", "alice")
 	given.open()
-	hears(bob, moved)
+	receivesNotices(bob, moved)
 	alice.inboxIsEmpty()
 }

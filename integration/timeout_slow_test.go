@@ -36,7 +36,7 @@ func TestTimeoutsHoldWhileTheSidecarIsSuspended(t *testing.T) {
 	} {
 		commands = append(commands, w.spawn(args...))
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 	defer cancel()
 	_, err = c.Wait(ctx, id, 100*time.Millisecond)
 	contains(t, err.Error(), "suspended")
@@ -66,12 +66,12 @@ func TestDaemonThatStaysUpLeavesItsCrashLoop(t *testing.T) {
 	w := newWorld(t)
 	w.arm(fault.ShortWaits)
 	d := w.daemon(`echo >>starts; [ $(wc -l <starts) -gt 3 ] || exit 3; echo up; read line`, "--restart", "always", "--ready_log", "up")
-	ready := w.hears(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonReady)[3]
-	if ready.DurationMS < 4900 { // five hastened minutes, less the rounding of two clocks
+	ready := w.receivesNotices(d.ID, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonRestarting, codec.DaemonReady)[3]
+	if ready.DurationMS < 4900 { // five minutes as fault.ShortWaits shortens them, less the rounding of two clocks
 		t.Errorf("it was reported after only %d ms", ready.DurationMS)
 	}
 	w.ok("input", d.ID, "--keys", "Enter")
-	w.hears(d.ID, codec.DaemonRestarting)
+	w.receivesNotices(d.ID, codec.DaemonRestarting)
 }
 
 func TestMCPRepliesBeforeTheClientGivesUp(t *testing.T) {

@@ -54,7 +54,7 @@ func (w topWindow) press(keys ...string) {
 // shows waits for a screen that matches every pattern, and none that starts with "!".
 func (w topWindow) shows(patterns ...string) (screen string) {
 	w.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	var failing string
 	if proc.Until(ctx, func() bool {
@@ -235,7 +235,7 @@ func TestTopWithManyJobsAsksNothingWhenIdle(t *testing.T) {
 	win.press("Home", "Left")
 	win.shows(`^\+ alice`, "!many")
 
-	// Only a silence can show this. Something that polled would never keep one.
+	// Wait for a period with no requests. If top polled, there would never be one.
 	traffic := make(chan *nats.Msg, 1024)
 	_, err := conn.ChanSubscribe(">", traffic)
 	check(t, err)

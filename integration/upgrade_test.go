@@ -86,7 +86,7 @@ func TestUpgradeKeepsWhatIsRunning(t *testing.T) {
 
 			equal(t, *w.get(daemon.ID).PID, *daemon.PID)
 			w.ok("input", daemon.ID, "--text", "fail\n")
-			equal(t, *w.hears(daemon.ID, codec.DaemonRestarting, codec.DaemonReady)[0].ExitCode, 9)
+			equal(t, *w.receivesNotices(daemon.ID, codec.DaemonRestarting, codec.DaemonReady)[0].ExitCode, 9)
 			w.ok("daemon", "restart", daemon.ID)
 			w.awaitLine(daemon.ID, "^up", 3)
 			equal(t, w.ok("logs", daemon.ID), "up env\ngot fail\nup env\nup env\n")
@@ -285,7 +285,7 @@ func TestReleasedFleetOpens(t *testing.T) {
 			runsNewJobs(hub)
 			daemon := hub.ready(hub.daemon(echoDaemon, "--on", "runner", "--ready_log", "^up"))
 			hub.ok("input", daemon.ID, "--text", "fail\n")
-			equal(t, *hub.hears(daemon.ID, codec.DaemonExited)[0].ExitCode, 9)
+			equal(t, *hub.receivesNotices(daemon.ID, codec.DaemonExited)[0].ExitCode, 9)
 
 			if c.newHub && c.newRunner {
 				// The changelog's last step: new credentials, for the runner first.

@@ -24,10 +24,10 @@ import (
 	"github.com/jobcar/jobcar/internal/proc"
 )
 
-// patience is how long any one step may take before its test fails.
-const patience = 90 * time.Second
+// stepTimeout is how long any one step may take before its test fails.
+const stepTimeout = 90 * time.Second
 
-// world is a temporary home, seen from one session.
+// world is a temporary home, and the session and environment in which a test runs jobcar on it.
 type world struct {
 	t         *testing.T
 	dir, home string
@@ -43,7 +43,7 @@ func newWorld(t *testing.T, env ...string) *world {
 	return anotherWorld(t, env...)
 }
 
-// anotherWorld stands for a second machine.
+// anotherWorld returns one more home for a test that is already parallel. It stands for a second machine.
 func anotherWorld(t *testing.T, env ...string) *world {
 	t.Helper()
 	dir := t.TempDir()
@@ -124,7 +124,7 @@ func (w *world) command(ctx context.Context, program string, args ...string) *ex
 
 // try runs jobcar, and returns its stdout. It may be called from any goroutine.
 func (w *world) try(args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := w.command(ctx, w.program, args...)
@@ -245,7 +245,7 @@ type status map[string]*struct {
 	URL string
 }
 
-// service returns the running broker, sidecar or keeper; one not alive if there is none.
+// service returns the running broker, sidecar or keeper; if there is none, the ID is not alive.
 func (w *world) service(role string) proc.ID {
 	w.t.Helper()
 	if p := reply[status](w, "status")[role]; p != nil {
@@ -271,7 +271,7 @@ func (w *world) kill(roles ...string) {
 	eventually(w.t, "the victims die", func() bool { return !slices.ContainsFunc(victims, proc.ID.Alive) })
 }
 
-// arm makes the next process that reaches the point die there.
+// arm makes the next process that reaches the fault point kill itself.
 func (w *world) arm(point fault.Point) {
 	w.t.Helper()
 	check(w.t, os.WriteFile(w.path("faults/"+string(point)), nil, 0o600))
@@ -298,7 +298,7 @@ func (w *world) gate() gate {
 // wait is the shell command that blocks until the gate opens.
 func (g gate) wait() string { return "cat '" + g.path + "'" }
 
-// reached returns once a command is at the gate, with the function that lets it on.
+// reached returns once a command is at the gate, with the function that lets it continue.
 func (g gate) reached() (open func()) {
 	g.t.Helper()
 	var file *os.File
@@ -364,7 +364,7 @@ func (p *process) line() string {
 			return line
 		}
 		p.t.Fatalf("%q ended without another line", p.cmd.Args)
-	case <-time.After(patience):
+	case <-time.After(stepTimeout):
 		p.t.Fatalf("%q printed no line", p.cmd.Args)
 	}
 	return ""
@@ -384,7 +384,7 @@ func (p *process) exitStatus() int {
 	p.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(patience):
+	case <-time.After(stepTimeout):
 		p.t.Fatalf("%q did not end", p.cmd.Args)
 	}
 	return p.cmd.ProcessState.ExitCode()
@@ -400,10 +400,11 @@ func (p *process) kill() {
 	}
 }
 
-// eventually is for what the system gives no event for, such as a stranger's death.
+// eventually polls until done returns true. Use it only where there is no event to wait on,
+// such as the exit of a process that is not the test's child.
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	if proc.Until(ctx, done) != nil {
 		t.Fatalf("gave up waiting until %s", what)
