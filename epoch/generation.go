@@ -12,19 +12,19 @@ import (
 // First is the epoch of a new session.
 const First = 1
 
-// maxKeyed bounds a Generation, which is stored as one message. The results of
-// a conversation that it has forgotten can still be adopted one by one.
+// maxKeyed bounds the size of a Generation, which is stored with each checkpoint. The
+// results of an older conversation no longer follow it, but can still be adopted.
 const maxKeyed = 4096
 
-// Generation is a session's current epoch and the conversations behind it.
+// Generation is a session's current epoch, and the conversations of its earlier ones.
 type Generation struct {
-	Number uint64  `json:"number"`
-	Closed bool    `json:"closed,omitempty"`
-	Keyed  []Keyed `json:"keyed,omitempty"` // by rising epoch
+	Number uint64       `json:"number"`
+	Closed bool         `json:"closed,omitempty"`
+	Keyed  []keyedEpoch `json:"keyed,omitempty"` // oldest first
 }
 
-// Keyed ties an epoch to a conversation.
-type Keyed struct {
+// keyedEpoch is an epoch whose conversation has a name.
+type keyedEpoch struct {
 	Epoch uint64 `json:"e"`
 	Key   Key    `json:"k"`
 }
@@ -46,7 +46,8 @@ func (g *Generation) Advance(key Key) {
 	g.Number++
 	g.Closed = false
 	if key != "" {
-		g.Keyed = append(g.Keyed[max(0, len(g.Keyed)+1-maxKeyed):], Keyed{g.Number, key})
+		g.Keyed = append(g.Keyed, keyedEpoch{Epoch: g.Number, Key: key})
+		g.Keyed = g.Keyed[max(0, len(g.Keyed)-maxKeyed):]
 	}
 }
 
@@ -71,7 +72,7 @@ func (g *Generation) Admitted() []uint64 {
 	return epochs
 }
 
-// Refusal is the reason that goes with a result which the fence keeps out.
+// Refusal returns the dead letter reason for a result that Admits refuses.
 func (g *Generation) Refusal() codec.Reason {
 	if g.Closed {
 		return codec.OwnerClosed
@@ -80,7 +81,7 @@ func (g *Generation) Refusal() codec.Reason {
 }
 
 func (g *Generation) keyAt(epoch uint64) Key {
-	i, found := slices.BinarySearchFunc(g.Keyed, epoch, func(k Keyed, e uint64) int { return cmp.Compare(k.Epoch, e) })
+	i, found := slices.BinarySearchFunc(g.Keyed, epoch, func(k keyedEpoch, e uint64) int { return cmp.Compare(k.Epoch, e) })
 	if !found {
 		return ""
 	}

@@ -2,12 +2,12 @@ package subjects
 
 import "strings"
 
-// An address says where a session is on the bus. That of a session with a
-// sidecar of its own is its name. A job's session is NAME@HOST, where HOST is
-// the session whose sidecar serves it. Subjects carry both, and permissions go
-// by the host, since nobody can be granted a job's id before it exists.
-
-// Address returns the address of the session name, as served by host.
+// Address returns the address of the session name, as served by the sidecar of host.
+//
+// A session with a sidecar of its own is its own host, and its address is its name. A
+// job's session is served by the job's runner, and its address is NAME@HOST. Subjects
+// carry both names. Permissions are granted by host, because credentials cannot name
+// a job that does not exist yet.
 func Address(name, host string) string {
 	if name == host {
 		return name

@@ -2,17 +2,17 @@ package subjects
 
 import "fmt"
 
-// MaxNameLen is the length of the longest session name.
-const MaxNameLen = 128
+// maxNameLen is the length of the longest session name.
+const maxNameLen = 128
 
-// Operator stands in the caller's place of a request that no session owns.
+// Operator is the caller in the subject of a request that comes from no session.
 const Operator = "_"
 
-// CheckName reports why name cannot be a session's name. A name that passes is
-// one literal token in a subject and harmless in a path.
+// CheckName returns why name cannot be a session's name, or nil. A valid name is one
+// literal token in a subject, and is safe in a file path.
 func CheckName(name string) error {
-	if name == "" || len(name) > MaxNameLen {
-		return fmt.Errorf("a name has 1 to %d characters, not %d", MaxNameLen, len(name))
+	if name == "" || len(name) > maxNameLen {
+		return fmt.Errorf("a name has 1 to %d characters, not %d", maxNameLen, len(name))
 	}
 	for i, r := range name {
 		switch {

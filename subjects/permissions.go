@@ -8,20 +8,20 @@ import (
 // Permissions lists the subjects that a NATS user may use. All else is refused.
 type Permissions struct{ Publish, Subscribe []string }
 
-// PermissionsOf returns what a session's sidecar needs, with the right to queue
-// jobs for the pools in submit and to take those of the pools in serve.
+// PermissionsOf returns what a session's sidecar needs, with the right to queue jobs
+// for the pools in submit, and to run the jobs of the pools in serve.
 //
-// Three things are left out on purpose. A direct get, or leave to answer any
-// request, would let a session put bytes of its choice on any subject, by naming
-// that as the reply subject. A stream's info would show the keys in its subjects.
+// Three permissions are left out on purpose. With direct get or allow_responses, a
+// session could put bytes of its choice on any subject, by naming that as a reply
+// subject. With stream info, it could list subjects, whose keys must stay secret.
 func PermissionsOf(session string, submit, serve []string) Permissions {
-	served := Address(Any, session) // itself, and the sessions of its jobs
+	served := Address(Any, session) // matches the session itself, and the sessions of its jobs
 	p := Permissions{
 		Publish: []string{
 			Request(Any, session, Any), join(inbox, ">"), WhoAmI,
 			// As a runner, for any owner.
 			result(Any, Any, session, Any), DeadLetter(Any, Any, session, Any), Event(Any, Any, Any, session), JobUpdate(Any, session),
-			// As an owner, which removes a message by writing over it.
+			// As an owner, which removes a message by overwriting it.
 			Results(served), DeadLetters(served), Ledger(served), Checkpoint(served, Any), SessionInfo(served),
 			Instance(Any, Any), Arrival(served), Consumed(Any, served),
 			ResultStream.Reader(Any, Results(served)), DeadStream.Reader(Any, DeadLetters(served)),
@@ -32,7 +32,7 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 			Request(session, Any, Any), Request(Any, session, "start"), join(ReplyPrefix(session), ">"), "$SRV.>",
 			Feed(Results(served)), Feed(DeadLetters(served)), Feed(SessionInfo(served)),
 			Instance(served, Any), Arrival(Any), Consumed(session, Any), JobUpdate(session, Any),
-			// For watching.
+			// For `jobcar top` and other observers.
 			join(public, "result", session, ">"), join(public, "dead", session, ">"), join(public, "event", session, ">"), Ledger(served),
 		},
 	}
@@ -45,14 +45,14 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 	}
 	for _, pool := range serve {
 		p.Publish = append(p.Publish, Claim(pool, Any, Any, session))
-		p.Publish = append(p.Publish, taking(PoolStream, pool, Pool(pool, Any))...)
-		p.Publish = append(p.Publish, taking(QueuedStream, pool, Queued(pool, Any, Any))...)
+		p.Publish = append(p.Publish, workQueueSubjects(PoolStream, pool, Pool(pool, Any))...)
+		p.Publish = append(p.Publish, workQueueSubjects(QueuedStream, pool, Queued(pool, Any, Any))...)
 	}
 	return p
 }
 
-// taking returns the subjects with which a runner takes a pool's jobs from a work queue.
-func taking(stream Stream, pool, filter string) []string {
+// workQueueSubjects returns what a runner publishes on to take a pool's jobs from a stream.
+func workQueueSubjects(stream Stream, pool, filter string) []string {
 	return []string{
 		stream.Reader(pool, filter), stream.api("CONSUMER.MSG.NEXT", pool),
 		// An acknowledgement's subject may start with a domain and an account.

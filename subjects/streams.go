@@ -4,7 +4,7 @@ package subjects
 // however many sessions there are.
 type Stream string
 
-// The streams. Every session may read the last two.
+// The streams. Every session may read all of ClaimStream and SessionStream.
 const (
 	ResultStream     Stream = "JOBCAR_RESULTS"
 	DeadStream       Stream = "JOBCAR_DEAD"
@@ -32,7 +32,7 @@ func (s Stream) Captures() string {
 // FeedMapping is the republish rule that puts stored messages on their Feed.
 func FeedMapping() (source, destination string) { return join(public, ">"), Feed(join(public, ">")) }
 
-// WhoAmI is where a server tells a client its account and permissions.
+// WhoAmI is where a client asks the server for its account and permissions.
 const WhoAmI = "$SYS.REQ.USER.INFO"
 
 // UpdateAccount is where a system user gives the servers an account's new JWT.
@@ -42,15 +42,15 @@ func (s Stream) api(verb string, rest ...string) string {
 	return join(append([]string{"$JS.API", verb, string(s)}, rest...)...)
 }
 
-// Reader is where a consumer of the stream is created. The server holds the
-// consumer to the filter in this subject, so a permission can limit what is read.
+// Reader is the API subject that creates a consumer of the stream. The server checks
+// the consumer's filter against this subject, so a permission can limit what is read.
 func (s Stream) Reader(name, filter string) string { return s.api("CONSUMER.CREATE", name, filter) }
 
-// Create is where the stream is created.
+// Create is the API subject that creates the stream.
 func (s Stream) Create() string { return s.api("STREAM.CREATE") }
 
-// Delete is where any one message of the stream can be removed.
+// Delete is the API subject that deletes any one message of the stream.
 func (s Stream) Delete() string { return s.api("STREAM.MSG.DELETE") }
 
-// Get is where any one message of the stream can be asked for.
+// Get is the API subject that returns any one message of the stream.
 func (s Stream) Get() string { return s.api("STREAM.MSG.GET") }

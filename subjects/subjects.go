@@ -1,12 +1,12 @@
 // Package subjects builds and parses every NATS subject, stream name and header
-// that jobcar uses. None is spelt anywhere else.
+// that jobcar uses. No other package spells one out.
 //
-// Builders trust their arguments: a name from outside goes through CheckName
+// The builders do not check their arguments, so pass a name from outside to CheckName
 // first. An owner is an address (see Address), or Any.
 //
-// Subjects under "jobcar." are the public protocol. Those under
-// "_JOBCAR." are plumbing, kept apart so that an operator who watches
-// "jobcar.>" neither sees each result twice nor hides a "no responders" answer.
+// Subjects under "jobcar." are the public protocol. Those under "_JOBCAR." are
+// internal. They are kept apart so that a subscriber to "jobcar.>" does not see each
+// result twice, and does not suppress the "no responders" answer to a ping.
 package subjects
 
 import (
@@ -19,7 +19,7 @@ const Any = "*"
 
 const (
 	public   = "jobcar"
-	plumbing = "_JOBCAR"
+	internal = "_JOBCAR"
 	inbox    = "_INBOX"
 )
 
@@ -34,10 +34,10 @@ const (
 
 // Headers on requests.
 const (
-	// ForHeader names the job, of those that the caller runs, on whose behalf it asks.
+	// ForHeader makes a request on behalf of a job that the caller runs. It holds the job's id.
 	ForHeader = "Jobcar-For"
-	// ResendHeader says that the caller has a reply subject for each call, so that
-	// a request with the same one is a copy.
+	// ResendHeader says that the caller uses a new reply subject for each call, so a
+	// second request with the same one is a retry.
 	ResendHeader = "Jobcar-Resend"
 	// TraceHeader is W3C trace context. It is also on results.
 	TraceHeader = "traceparent"
@@ -86,33 +86,35 @@ func Events(owner string) string { return Event(owner, Any, Any, Any) }
 // Presence is answered by whichever sidecar serves session.
 func Presence(session string) string { return Instance(session, "_") }
 
-// Instance is answered by one run of a sidecar, from before it holds session.
+// Instance is answered by one run of a sidecar, starting just before it takes session.
 func Instance(session, id string) string {
-	return join(plumbing, "presence", Name(session), Host(session), id)
+	return join(internal, "presence", Name(session), Host(session), id)
 }
 
 // Arrival announces that a sidecar has begun to serve session.
-func Arrival(session string) string { return join(plumbing, "arrival", Name(session), Host(session)) }
+func Arrival(session string) string { return join(internal, "arrival", Name(session), Host(session)) }
 
 // Consumed tells runner which of its jobs owner has consumed.
 func Consumed(runner, owner string) string {
-	return join(plumbing, "consumed", runner, Name(owner), Host(owner))
+	return join(internal, "consumed", runner, Name(owner), Host(owner))
 }
 
 // ConsumedBy returns the owner in a subject that Consumed built.
 func ConsumedBy(subject string) string { return Address(token(subject, 3), token(subject, 4)) }
 
-// JobUpdate tells the sidecar of host how a job on runner stands.
-func JobUpdate(host, runner string) string { return join(plumbing, "news", host, runner) }
+// JobUpdate tells the sidecar of host that one of its jobs on runner has changed.
+func JobUpdate(host, runner string) string { return join(internal, "news", host, runner) }
 
-// JobUpdateFrom returns the runner in a subject that News built.
+// JobUpdateFrom returns the runner in a subject that JobUpdate built.
 func JobUpdateFrom(subject string) string { return token(subject, 3) }
 
-// ReplyPrefix starts every reply subject of session's own connections.
+// ReplyPrefix is the inbox prefix of session's connections. On a fleet, a session may
+// subscribe only to replies under it.
 func ReplyPrefix(session string) string { return join(inbox, session) }
 
-// IsReply reports whether subject is fit to answer on. NATS does not check a
-// reply subject, so an answer could otherwise be aimed at a stream or a runner.
+// IsReply reports whether subject is safe to reply on. NATS does not check a reply
+// subject, so a request could otherwise have the reply stored in a stream, or sent to a
+// runner as a request.
 func IsReply(subject string) bool {
 	// Replies that cross an account or a gateway are renamed by the server.
 	first, _, _ := strings.Cut(subject, ".")

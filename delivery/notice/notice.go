@@ -1,8 +1,8 @@
 // Package notice renders results as the text that a model reads. It is pure:
 // the same results always give the same text.
 //
-// Whatever a job printed, and whatever it was called, stays text. It cannot
-// close the notice, open one, or pass for another job's heading.
+// A job's output and label are escaped, so they cannot close the notice, open another,
+// or imitate another job's heading.
 package notice
 
 import (
@@ -33,11 +33,11 @@ func Attach(message *codec.AsyncResult, items []codec.Result) {
 	for _, r := range items {
 		if r.Sender == nil {
 			schema := r.Structured
-			if schema != nil && schema.DataURI != "" { // too large to have twice
+			if schema != nil && schema.DataURI != "" { // the data is too large to include a second time
 				schema = new(*schema)
 				schema.Data = ""
 			}
-			message.Content.Images = append(message.Content.Images, slices.DeleteFunc(slices.Clone(r.Images), isGone)...)
+			message.Content.Images = append(message.Content.Images, slices.DeleteFunc(slices.Clone(r.Images), isMissing)...)
 			message.Details.Jobs = append(message.Details.Jobs, codec.AsyncJob{
 				JobID: r.About(), Type: r.Type, Label: r.Label, DurationMS: r.DurationMS, AgentID: codec.OrZero(r.AgentID), Schema: schema,
 			})
@@ -45,7 +45,7 @@ func Attach(message *codec.AsyncResult, items []codec.Result) {
 	}
 }
 
-func isGone(image codec.Image) bool { return image.DataError != "" }
+func isMissing(image codec.Image) bool { return image.DataError != "" }
 
 // Notice returns one notice for a batch's items: its results, then its messages.
 // A maxChars above zero shortens texts to fit; Cost says how many can share it.
@@ -61,8 +61,8 @@ func Notice(items []codec.Result, maxChars int) string {
 	if maxChars > 0 {
 		fit(pieces, room)
 	}
-	// Long names can overrun a small budget by themselves. One item is then cut
-	// short. Several, which a frozen batch may hold, must all be named.
+	// The parts that cannot be cut may exceed a small budget by themselves. A single item
+	// is then truncated. A redelivered batch may have several, which must all be named.
 	if maxChars > 0 && len(items) == 1 {
 		return screen.Head(join(pieces), room) + closing
 	}
@@ -70,7 +70,9 @@ func Notice(items []codec.Result, maxChars int) string {
 }
 
 func introduction(batch codec.Batch) string {
-	switch results := slices.DeleteFunc(slices.Clone(batch.Results), func(r codec.Result) bool { return r.DaemonID != "" }); {
+	// Leave out the notices of daemons.
+	results := slices.DeleteFunc(slices.Clone(batch.Results), func(r codec.Result) bool { return r.DaemonID != "" })
+	switch {
 	case len(results) > 1:
 		return fmt.Sprintf("%d background jobs have completed. Resume your work using the results below.", len(results))
 	case len(results) == 1:
@@ -85,23 +87,24 @@ func introduction(batch codec.Batch) string {
 	return "A message has arrived."
 }
 
-func section(r codec.Result, headed bool) []piece {
+// section returns the part of a notice that is about one item.
+func section(r codec.Result, withHeading bool) []piece {
 	top := "\n\n"
-	if headed {
+	if withHeading {
 		top += heading(r)
 	}
-	pieces := []piece{{text: top + opening(r)}, {text: body(r), elastic: true, hint: "; see " + TextPointer(r)}}
-	if note := unsaidDetail(r); note != "" {
-		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), elastic: true, oneLine: true})
+	pieces := []piece{{text: top + causeLine(r)}, {text: body(r), cuttable: true, hint: "; see " + TextPointer(r)}}
+	if note := remainingDetail(r); note != "" {
+		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), cuttable: true, oneLine: true})
 	}
 	if r.Omitted != "" {
-		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), elastic: true, oneLine: true})
+		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), cuttable: true, oneLine: true})
 	}
-	return append(pieces, verdictLine(r)...)
+	return append(pieces, structuredLine(r)...)
 }
 
-// unsaidDetail returns the part of a job's detail that no other line of its notice has.
-func unsaidDetail(r codec.Result) string {
+// remainingDetail returns the part of a job's detail that no other line of its notice has.
+func remainingDetail(r codec.Result) string {
 	if r.DaemonID != "" {
 		return ""
 	}
@@ -139,8 +142,8 @@ func heading(r codec.Result) string {
 	return "── Job " + inline(r.JobID) + " (" + inline(r.Label) + ") ──\n"
 }
 
-// opening is the line that gives the cause, for a job that did not complete.
-func opening(r codec.Result) string {
+// causeLine is the line that gives the cause, for a job that did not complete.
+func causeLine(r codec.Result) string {
 	if r.Status == codec.Completed && r.DaemonID == "" {
 		return ""
 	}
@@ -184,20 +187,23 @@ func body(r codec.Result) string {
 	if strings.TrimSpace(text) == "" {
 		return "(no output)"
 	}
-	return defuse(text)
+	return escapeMarkers(text)
 }
 
-func inline(text string) string { return strings.ReplaceAll(defuse(screen.Line(text)), "─", "-") }
+// inline makes text safe to use inside one line of a notice.
+func inline(text string) string {
+	return strings.ReplaceAll(escapeMarkers(screen.Line(text)), "─", "-")
+}
 
-// gap is whatever a reader would not notice between the parts of a marker.
+// gap matches spaces and invisible characters between the parts of a marker.
 const gap = `[\s\p{Z}\p{Cf}]*`
 
 var markers = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `(job|message|daemon)|structured` + gap + `output` + gap + `:` + gap + `schema`)
 })
 
-// defuse rewrites what looks like the notice's own structure.
-func defuse(text string) string {
+// escapeMarkers rewrites whatever looks like a notice's own tags and headings.
+func escapeMarkers(text string) string {
 	if !strings.ContainsAny(text, "<─") && !strings.Contains(strings.ToLower(text), "schema") {
 		return text
 	}

@@ -68,7 +68,7 @@ func FuzzTextStaysText(f *testing.F) {
 }
 
 func TestSummarize(t *testing.T) {
-	whole := strings.Repeat("é", InlineChars)
+	whole := strings.Repeat("é", inlineChars)
 	if text, points := Summarize("agent://job_a", whole, 0); text != whole || points {
 		t.Error("a result at the limit was cut")
 	}

@@ -13,17 +13,18 @@ import (
 
 // Sizes of what a model is shown.
 const (
-	InlineChars  = 12_000 // a longer result becomes a preview
+	inlineChars  = 12_000 // a longer result becomes a preview
 	PreviewChars = 4_000
 	TailBytes    = 4_096
-	// leastChars is how short a text may be cut, to share a notice with others.
-	leastChars = 160
+	// minCutChars is the shortest that a text is cut to, so that others fit the same notice.
+	minCutChars = 160
 )
 
 func length(text string) int { return utf8.RuneCountInString(text) }
 
-// Summarize returns the result text for a job's visible output, of which the
-// ring had discarded some bytes. It reports whether the text points to more.
+// Summarize returns the result text for a job's output. Discarded is how many bytes from
+// the start of the output were not kept. Points reports whether the text refers to uri
+// for the rest.
 func Summarize(uri, output string, discarded int64) (text string, points bool) {
 	pointer := "\nFull output: " + uri
 	if discarded > 0 {
@@ -31,7 +32,7 @@ func Summarize(uri, output string, discarded int64) (text string, points bool) {
 	}
 	total := length(output)
 	switch {
-	case total > InlineChars:
+	case total > inlineChars:
 		return cutMiddle(strings.TrimRight(output, "\n"), PreviewChars-length(pointer), "") + pointer, true
 	case discarded > 0:
 		return strings.TrimRight(output, "\n") + pointer, true
@@ -39,10 +40,11 @@ func Summarize(uri, output string, discarded int64) (text string, points bool) {
 	return output, false
 }
 
-// Shorten cuts the middle out of a text of over limit characters.
+// Shorten cuts the middle out of a text that has more than limit characters.
 func Shorten(text string, limit int) string { return cutMiddle(text, limit, "") }
 
-// cutMiddle gives the end the larger share, because that is where errors are.
+// cutMiddle shortens text to limit characters. It keeps more of the end than of the
+// start, because that is where errors are.
 func cutMiddle(text string, limit int, hint string) string {
 	total := length(text)
 	if total <= limit {
@@ -50,18 +52,21 @@ func cutMiddle(text string, limit int, hint string) string {
 	}
 	mark := func(omitted int) string { return fmt.Sprintf("\n[… %d characters omitted%s …]\n", omitted, hint) }
 	kept := limit - length(mark(total))
-	if short := "[…" + hint + "]"; kept < 0 && length(short) <= limit {
-		return short
-	} else if kept < 0 {
+	if kept < 0 { // not even the mark fits
+		if short := "[…" + hint + "]"; length(short) <= limit {
+			return short
+		}
 		return screen.Head("…", limit)
 	}
 	return screen.Head(text, kept/3) + mark(total-kept) + screen.Tail(text, kept-kept/3)
 }
 
-// piece is a stretch of a notice. An elastic one may be cut to fit a budget.
+// piece is a part of a notice's text.
 type piece struct {
-	text, hint       string
-	elastic, oneLine bool
+	text     string
+	cuttable bool   // it may be shortened to fit a budget
+	hint     string // is added to the mark of a cut
+	oneLine  bool   // a cut must not add line breaks
 }
 
 func join(pieces []piece) string {
@@ -72,20 +77,20 @@ func join(pieces []piece) string {
 	return b.String()
 }
 
-// fit shares the room among elastic pieces: short ones stay whole, and long ones
-// are cut alike.
+// fit shares room characters among the cuttable pieces. Short ones stay whole, and long
+// ones are cut to the same length.
 func fit(pieces []piece, room int) {
-	var elastic []*piece
+	var cuttable []*piece
 	for i := range pieces {
-		if pieces[i].elastic {
-			elastic = append(elastic, &pieces[i])
+		if pieces[i].cuttable {
+			cuttable = append(cuttable, &pieces[i])
 		} else {
 			room -= length(pieces[i].text)
 		}
 	}
-	slices.SortStableFunc(elastic, func(a, b *piece) int { return length(a.text) - length(b.text) })
-	for done, p := range elastic {
-		p.text = cutMiddle(p.text, room/(len(elastic)-done), p.hint)
+	slices.SortStableFunc(cuttable, func(a, b *piece) int { return length(a.text) - length(b.text) })
+	for done, p := range cuttable {
+		p.text = cutMiddle(p.text, room/(len(cuttable)-done), p.hint)
 		if p.oneLine {
 			p.text = strings.ReplaceAll(p.text, "\n", " ")
 		}
@@ -93,11 +98,11 @@ func fit(pieces []piece, room int) {
 	}
 }
 
-// Cost is the room that results take.
+// Cost is the room that results take in a batch.
 type Cost struct {
 	Bytes int // in a batch's JSON
-	Chars int // in a notice, when cut as short as they go
-	Fetch int // by reference
+	Chars int // in a notice, with each text cut to its minimum
+	Fetch int // bytes that a client fetches separately: large data, and images
 }
 
 // Envelope is the cost of a batch apart from its results.
@@ -107,8 +112,8 @@ var Envelope = Cost{Bytes: 1024, Chars: 121}
 func CostOf(r codec.Result) (cost Cost) {
 	pieces := section(r, true)
 	for _, p := range pieces {
-		if p.elastic {
-			cost.Chars += min(length(p.text), leastChars+length(p.hint))
+		if p.cuttable {
+			cost.Chars += min(length(p.text), minCutChars+length(p.hint))
 		} else {
 			cost.Chars += length(p.text)
 		}

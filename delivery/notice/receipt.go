@@ -9,7 +9,7 @@ import (
 )
 
 // Receipt returns one XML element for each of a batch's items. A maxChars above
-// zero shortens the tails to fit, as far as that can.
+// zero shortens the output tails to fit. The other fields are never cut.
 func Receipt(items []codec.Result, maxChars int) string {
 	for tail := TailBytes; ; tail = tail * 3 / 4 {
 		elements := make([]string, len(items))
@@ -26,7 +26,7 @@ func receipt(r codec.Result, tailBytes int) string {
 	if s := r.Sender; s != nil {
 		text := r.Result
 		if tailBytes < TailBytes {
-			text = cutMiddle(text, max(tailBytes, leastChars), "; see "+TextPointer(r))
+			text = cutMiddle(text, max(tailBytes, minCutChars), "; see "+TextPointer(r))
 		}
 		return element("Message", [][2]string{{"id", r.JobID}, {"from", s.From}, {"reply_to", codec.OrZero(s.ReplyTo)}, {"text", text}})
 	}

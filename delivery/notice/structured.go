@@ -17,8 +17,8 @@ const (
 // TextSuffix after an id asks for the text of a job that has JSON too.
 const TextSuffix = ".md"
 
-// Pointer returns the pointer to a job's JSON, or else to its text. Its id is
-// the agent id only while that means this job, which is in the job's own epoch.
+// Pointer returns the URI of a job's JSON, or else of its text. It uses the job's agent
+// id only in the job's own epoch, because in another that id may mean another job.
 func Pointer(r codec.Result) string {
 	if r.AgentID != nil && !r.Moved {
 		return Scheme + inline(*r.AgentID)
@@ -34,8 +34,8 @@ func TextPointer(r codec.Result) string {
 	return Pointer(r)
 }
 
-// Move returns r as it reads outside its own epoch, where its agent id may
-// mean another job, or none.
+// Move returns r for delivery outside its own epoch. Its pointers then use the job id,
+// and not the agent id. See Pointer.
 func Move(r codec.Result) codec.Result {
 	named := TextPointer(r)
 	r.Moved = r.AgentID != nil
@@ -54,23 +54,22 @@ func InEpoch(r codec.Result, epoch uint64) codec.Result {
 	return r
 }
 
-// verdictLine is the line about structured output, in the parts that may be cut
-// and those that may not.
-func verdictLine(r codec.Result) []piece {
+// structuredLine returns the line about a job's structured output, if it has any.
+func structuredLine(r codec.Result) []piece {
 	s := r.Structured
 	if s == nil {
 		return nil
 	}
 	pieces := []piece{{text: "\nStructured output: schema " + inline(string(s.Status))}}
 	if s.Error != nil {
-		pieces = append(pieces, piece{text: ": "}, piece{text: inline(*s.Error), elastic: true, oneLine: true})
+		pieces = append(pieces, piece{text: ": "}, piece{text: inline(*s.Error), cuttable: true, oneLine: true})
 	}
 	if s.Kept {
 		pieces = append(pieces, piece{text: "; full payload at " + Pointer(r) + ", fields via " + Pointer(r) + "?q=.field"})
 	}
 	if s.Preview != "" && s.Status != codec.Valid {
-		preview := strings.ReplaceAll(defuse(screen.Render([]byte(s.Preview))), "```", "'''")
-		pieces = append(pieces, piece{text: "; preview:\n```json\n"}, piece{text: preview, elastic: true}, piece{text: "\n```"})
+		preview := strings.ReplaceAll(escapeMarkers(screen.Render([]byte(s.Preview))), "```", "'''")
+		pieces = append(pieces, piece{text: "; preview:\n```json\n"}, piece{text: preview, cuttable: true}, piece{text: "\n```"})
 	}
 	return pieces
 }
