@@ -1,8 +1,15 @@
-// Package bus is jobcar's use of NATS: the connection, the fixed set of streams,
-// and retrying through an outage.
+// Package bus is how jobcar uses NATS: the connection, the fixed set of streams,
+// and reads and writes that are retried through an outage.
 //
-// Streams are read through consumers that last for one read, and followed through
-// republishing, so nothing that the server keeps or replicates grows with sessions.
+// Streams are read through consumers that last for one read (Scan, Last), and are
+// followed through their republish subjects (Follow). So the number of streams and
+// consumers that a server keeps or replicates does not grow with the sessions.
+//
+// Everything here also works on a fleet, where a session may use only its own
+// subjects and may neither purge nor delete. See Permissions.Guarded.
+//
+// The two locks, Bus.mu and connMonitor.mu, are never held together, nor over a
+// request to the server.
 package bus
 
 import (
@@ -20,40 +27,32 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-const (
-	// attemptTimeout bounds one exchange with the server.
-	attemptTimeout = 3 * time.Second
-	// strandedAfter is longer than an election takes. A server that has had no
-	// answer from JetStream for so long is cut off from the rest of its cluster.
-	strandedAfter = 12 * time.Second
-)
+// attemptTimeout bounds one exchange with the server.
+const attemptTimeout = 3 * time.Second
 
-// Bus is a connection on which jobcar's streams exist.
+// Bus is a connection on which jobcar's streams exist. It is safe for concurrent use.
 type Bus struct {
 	Conn *nats.Conn
-	// Permissions is as it was when the bus was opened.
+	// Permissions are as they were when the bus was opened.
 	Permissions Permissions
-	Clustered   bool
-	js          jetstream.JetStream
-	admitted    context.Context
-	pools       atomic.Bool // their streams exist
-	sawPieces   atomic.Bool // a scan has passed one
-	log         *slog.Logger
+	// Clustered says that the server is part of a cluster, where a read can be
+	// answered by a stream leader that has just been replaced.
+	Clustered bool
 
-	mu      sync.Mutex
-	link    context.Context
-	relink  context.CancelFunc
-	trouble error
-	movedAt time.Time // to another server
-	// maxStored is the least max_msg_size that an operator has given a stream, or 0.
-	maxStored int
+	js      jetstream.JetStream
+	log     *slog.Logger
+	monitor connMonitor
 
-	close    context.CancelFunc
-	watching sync.WaitGroup
+	poolsOpen atomic.Bool // the streams of pools are known to exist
+	sawPieces atomic.Bool // a scan has passed a piece of a large message
+
+	mu sync.Mutex
+	// maxMsgSize is the smallest max_msg_size that an operator has given a stream, or 0.
+	maxMsgSize int
 }
 
-// Open creates the streams that are missing, unless accept refuses the bus. That
-// may be nil. Close leaves conn open.
+// Open returns a Bus on conn, and creates the streams that are missing. If accept is
+// not nil, it can first refuse the connection by returning a *codec.Error.
 func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Permissions) error) (*Bus, error) {
 	if limit := conn.MaxPayload(); limit > 0 && limit < MinPayload {
 		return nil, codec.Unavailable.Errorf("the NATS server's max_payload is %d bytes, and jobcar needs at least %d", limit, MinPayload)
@@ -63,15 +62,10 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Pe
 		return nil, err
 	}
 	b := &Bus{Conn: conn, Clustered: conn.ConnectedClusterName() != "", js: js, log: log}
-	b.link, b.relink = context.WithCancel(context.Background())
-	watch, cancel := context.WithCancel(context.Background())
-	b.close = cancel
-	changes := conn.StatusChanged()
-	admitted, expel := context.WithCancelCause(context.Background())
-	b.admitted = admitted
-	b.watching.Go(func() { b.watch(watch, changes, expel) })
+	b.monitor.start(conn)
 	err = b.Retry(ctx, "ask the server for its permissions", func(ctx context.Context) (err error) {
-		if b.Permissions, err = askStanding(ctx, conn); err != nil || accept == nil {
+		b.Permissions, err = readPermissions(ctx, conn)
+		if err != nil || accept == nil {
 			return err
 		}
 		return accept(b.Permissions)
@@ -86,112 +80,68 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Pe
 	return b, nil
 }
 
-// JetStream returns the library's own view of the connection.
+// Close stops watching the connection, which it leaves open.
+func (b *Bus) Close() { b.monitor.stop() }
+
+// JetStream returns the client library's JetStream API for the connection.
 func (b *Bus) JetStream() jetstream.JetStream { return b.js }
 
-// Close stops watching the connection.
-func (b *Bus) Close() {
-	b.close()
-	b.watching.Wait()
-}
-
-// AuthContext returns a context that ends when the server has stopped accepting the credentials.
-func (b *Bus) AuthContext() context.Context { return b.admitted }
-
-func (b *Bus) watch(ctx context.Context, changes chan nats.Status, expel context.CancelCauseFunc) {
-	const refusalsOfNote = 3 // one may be a server that is starting
-	defer b.Conn.RemoveStatusListener(changes)
-	for refusals := 0; ; {
-		var check <-chan time.Time
-		if b.Conn.IsConnected() {
-			refusals = 0
-		} else { // the library keeps only its last error, and tries again by itself
-			check = time.After(time.Second)
-		}
-		select {
-		case <-check:
-			err := b.Conn.LastError()
-			refusals++
-			if !errors.Is(err, nats.ErrAuthorization) && !errors.Is(err, nats.ErrAuthRevoked) && !errors.Is(err, nats.ErrAuthExpired) {
-				refusals = 0
-			} else if refusals == refusalsOfNote {
-				expel(codec.PermissionDenied.Errorf("the server no longer accepts these credentials: %v", err))
-			}
-		case <-changes:
-			b.mu.Lock()
-			b.relink()
-			b.link, b.relink = context.WithCancel(context.Background())
-			b.mu.Unlock()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
+// AuthContext returns a context that ends when the server stops accepting the credentials.
+func (b *Bus) AuthContext() context.Context { return b.monitor.authCtx }
 
 // ConnContext returns a context that ends when the connection next drops or returns.
-func (b *Bus) ConnContext() context.Context {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.link
-}
+func (b *Bus) ConnContext() context.Context { return b.monitor.connContext() }
 
 // Retry repeats attempt until it succeeds, fails with a *codec.Error or
-// ErrConflict, or ctx ends. A dropped connection ends the attempt under way, and
-// its return begins the next at once.
+// ErrConflict, or ctx ends. A disconnect cancels the current attempt, and a
+// reconnect starts the next at once. What names the operation, as in "cannot <what>".
 func (b *Bus) Retry(ctx context.Context, what string, attempt func(context.Context) error) error {
-	var pace *backoff.ExponentialBackOff
+	var delays *backoff.ExponentialBackOff // nil until an attempt has failed
 	for {
-		link := b.ConnContext()
-		err := b.try(ctx, link, attempt)
-		if _, final := errors.AsType[*codec.Error](err); err == nil || final || errors.Is(err, ErrConflict) {
+		connection := b.ConnContext()
+		err := b.try(ctx, connection, attempt)
+		_, permanent := errors.AsType[*codec.Error](err)
+		if err == nil || permanent || errors.Is(err, ErrConflict) {
 			return err
 		}
-		if ctx.Err() == nil {
-			b.noteTrouble(err, pace != nil && pace.GetElapsedTime() > strandedAfter)
+		if ctx.Err() != nil {
+			return b.Unavailable(what)
 		}
-		if pace == nil && ctx.Err() == nil {
+		b.monitor.noteFailure(err)
+		if delays == nil {
 			b.log.Warn("retrying", "what", what, "error", err)
-		}
-		if pace == nil {
-			pace = backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
+			delays = backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond),
 				backoff.WithMaxInterval(time.Second/2), backoff.WithMaxElapsedTime(0))
+		}
+		if delays.GetElapsedTime() > partitionTimeout {
+			b.monitor.switchServer(b.log)
 		}
 		select {
 		case <-ctx.Done():
 			return b.Unavailable(what)
-		case <-link.Done():
-		case <-time.After(pace.NextBackOff()):
+		case <-connection.Done():
+		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }
 
-func (b *Bus) noteTrouble(err error, stranded bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.trouble = err
-	if stranded && len(b.Conn.Servers()) > 1 && b.Conn.IsConnected() && time.Since(b.movedAt) > strandedAfter/2 {
-		b.movedAt = time.Now()
-		b.log.Warn("trying another server of the cluster", "left", b.Conn.ConnectedServerName())
-		_ = b.Conn.ForceReconnect() // fails only if the connection is closed
-	}
-}
-
-func (b *Bus) try(ctx, link context.Context, attempt func(context.Context) error) error {
+// try makes one attempt, which is cancelled if the connection context ends.
+func (b *Bus) try(ctx, connection context.Context, attempt func(context.Context) error) error {
 	if !b.Conn.IsConnected() {
 		return errors.Join(errors.New("not connected to NATS"), b.Conn.LastError())
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(link, cancel)()
+	stop := context.AfterFunc(connection, cancel)
+	defer stop()
 	return attempt(ctx)
 }
 
-// Unavailable is the error for having given up on what, with the latest cause.
+// Unavailable returns the error for giving up on an operation, with the latest
+// failure on this bus as its cause.
 func (b *Bus) Unavailable(what string) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.trouble == nil {
-		return codec.Unavailable.Errorf("cannot %s: JetStream has not answered", what)
+	if cause := b.monitor.lastFailure(); cause != nil {
+		return codec.Unavailable.Errorf("cannot %s: %v", what, cause)
 	}
-	return codec.Unavailable.Errorf("cannot %s: %v", what, b.trouble)
+	return codec.Unavailable.Errorf("cannot %s: JetStream has not answered", what)
 }

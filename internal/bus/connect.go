@@ -23,8 +23,8 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// brokerPatience allows for a broker that has a large store to recover.
-const brokerPatience = 2 * time.Minute
+// brokerTimeout allows for a broker that has a large store to recover.
+const brokerTimeout = 2 * time.Minute
 
 // Address is what the embedded broker tells whoever connects to its socket.
 type Address struct {
@@ -44,7 +44,7 @@ type BrokerSpec struct {
 // ReadAddress reads an Address from the broker's socket, and closes it.
 func ReadAddress(conn net.Conn) (a Address, err error) {
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(brokerPatience))
+	_ = conn.SetDeadline(time.Now().Add(brokerTimeout))
 	if err := json.NewDecoder(conn).Decode(&a); err != nil {
 		return a, fmt.Errorf("the broker %w (%w)", service.ErrDied, err)
 	}
@@ -55,13 +55,13 @@ func ReadAddress(conn net.Conn) (a Address, err error) {
 func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Address, error) {
 	launch := service.Launch{Slot: h.Broker(), Spec: marshal.JSON.Encode(BrokerSpec{idleAfter})}
 	err := os.Mkdir(launch.Slot.Dir, 0o700)
-	if err == nil { // or a power cut could take the directory, with every stream in it
+	if err == nil { // without a sync, a power cut could lose the directory, and every stream in it
 		err = home.Sync(string(h))
 	}
 	if err != nil && !os.IsExist(err) {
 		return Address{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
+	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
 	var address Address
 	err = service.RetryConnect(ctx, func() error {
@@ -74,20 +74,23 @@ func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Addr
 	return address, err
 }
 
-// Connect connects to the bus that s names, on behalf of session, and goes on
-// reconnecting for as long as it takes, until ctx ends.
+// Connect connects to the server that s names, or to the home's broker, on behalf of
+// session. The connection reconnects without limit. Once ctx has ended, it no longer
+// restarts the home's broker.
 func Connect(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (conn *nats.Conn, err error) {
 	options := []nats.Option{
 		nats.Name("jobcar " + session), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
 		nats.CustomReconnectDelay(reconnectDelay),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints them; whoever cares asks for LastError
-		// What matters is retried until acknowledged; the rest would arrive stale.
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints to stderr; callers use LastError
+		// Buffer nothing while disconnected. Important writes are retried until they are
+		// acknowledged, and the rest would be out of date when they arrived.
 		nats.ReconnectBufSize(-1),
 	}
-	if s.Embedded() && s.Creds+s.TLSCA+s.TLSCert != "" {
-		return nil, codec.InvalidArgument.Errorf("creds and tls_ settings are for another server; name it with --server")
-	} else if s.Embedded() {
+	if s.Embedded() {
+		if s.Creds != "" || s.TLSCA != "" || s.TLSCert != "" {
+			return nil, codec.InvalidArgument.Errorf("creds and tls_ settings are for another server; name it with --server")
+		}
 		return connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options)
 	}
 	if s.Creds != "" {
@@ -103,16 +106,23 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	if s.TLSCert != "" {
 		options = append(options, nats.ClientCert(s.TLSCert, s.TLSKey))
 	}
-	// A server that is cut off sends no reset, and its silence should not last minutes.
-	options = append(append(options, nats.PingInterval(10*time.Second)), more...)
+	// A network partition does not close the connection. With the default ping interval
+	// it would take minutes to notice.
+	options = append(options, nats.PingInterval(10*time.Second))
+	options = append(options, more...)
 	if s.Context != "" {
 		conn, _, err = natscontext.Connect(s.Context, options...)
 	} else {
 		conn, err = nats.Connect(s.Server, options...)
 	}
-	if err == nil {
-		return conn, nil
+	if err != nil {
+		return nil, connectError(s.Bus, err)
 	}
+	return conn, nil
+}
+
+// connectError gives a failure to connect its error code, and advice where there is some.
+func connectError(server settings.Bus, err error) error {
 	code := codec.Unavailable
 	if strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR) {
 		code = codec.PermissionDenied
@@ -123,12 +133,13 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	}
 	if malformed, ok := errors.AsType[*url.Error](err); ok {
 		code = codec.InvalidArgument
-		err = malformed.Err // the rest repeats the URL, with its secret
+		err = malformed.Err // the outer error repeats the URL, which may hold a password
 	}
-	return nil, code.Errorf("cannot connect to %s: %v", s.Bus, err)
+	return code.Errorf("cannot connect to %s: %v", server, err)
 }
 
-// reconnectDelay spreads out a fleet that has lost the same server.
+// reconnectDelay is an exponential backoff with jitter, so that the sessions which have
+// lost the same server do not all reconnect at once.
 func reconnectDelay(attempts int) time.Duration {
 	most := 5 * time.Millisecond << min(attempts, 9)
 	return most/2 + rand.N(most/2)
@@ -150,10 +161,10 @@ func connectEmbedded(ctx context.Context, dialer brokerDialer, options []nats.Op
 	return conn, err
 }
 
-// brokerDialer asks the home for the address at every dial. That restarts a
-// dead broker, and never trusts a stranger who has taken over its port.
+// brokerDialer asks the home for the broker's address at every dial. That restarts a
+// dead broker, and avoids another program that has taken over its old port.
 type brokerDialer struct {
-	ctx       context.Context // nats.CustomDialer passes none
+	ctx       context.Context // kept here because Dial takes no context
 	home      home.Home
 	idleAfter time.Duration
 }

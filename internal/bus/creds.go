@@ -13,8 +13,9 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// credentials checks a file against the session that is to use it. Each
-// connection reads it again, so new credentials need no restart.
+// credentials returns the option that logs in with a credentials file, unless the file
+// is for another session. Each reconnect reads it again, so it can be replaced without
+// a restart.
 func credentials(path, session string) (nats.Option, error) {
 	token, _, err := readCredentials(path)
 	if err != nil {
@@ -24,7 +25,8 @@ func credentials(path, session string) (nats.Option, error) {
 	if err != nil {
 		return nil, codec.InvalidArgument.Errorf("creds: %s is damaged: %v", path, err)
 	}
-	if heard := claims.Sub.Allow; subjects.Covers(heard, subjects.Presence(claims.Name)) && !subjects.Covers(heard, subjects.Presence(session)) {
+	mayServe := func(name string) bool { return subjects.Covers(claims.Sub.Allow, subjects.Presence(name)) }
+	if mayServe(claims.Name) && !mayServe(session) {
 		return nil, codec.PermissionDenied.Errorf("%s is for session %s, not for %s; pass --session %[2]s", path, claims.Name, session)
 	}
 	return nats.UserJWT(func() (string, error) {
@@ -44,6 +46,7 @@ func readCredentials(path string) (token string, key nkeys.KeyPair, err error) {
 	if err != nil {
 		return "", nil, codec.InvalidArgument.Errorf("creds: %v", err)
 	}
+	// Undo what an editor or a paste may have added: a BOM, CRLF, indents, blank lines.
 	var text []byte
 	for line := range strings.Lines(string(marshal.DecodeText(file))) {
 		if line = strings.TrimSpace(line); line != "" {

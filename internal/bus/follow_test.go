@@ -1,56 +1,33 @@
-package bus
+package bus_test
 
 import (
-	"sync/atomic"
+	"strings"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-func TestFeedOfAStalledFollowerIsBounded(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	srv, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true})
-	check(err)
-	srv.Start()
-	defer srv.WaitForShutdown()
-	defer srv.Shutdown()
-	conn, err := nats.Connect(srv.ClientURL(), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
-	check(err)
-	defer conn.Close()
+func TestFollowSeesWhatIsStored(t *testing.T) {
+	onBothBuses(t, func(t *testing.T, b *bus.Bus) {
+		seen := make(chan *bus.Stored, 10)
+		missed := make(chan struct{}, 10)
+		_, err := b.Follow(subjects.Results(owner), func(m *bus.Stored) { seen <- m }, func() { missed <- struct{}{} })
+		check(t, err)
 
-	var missed atomic.Bool
-	resume := make(chan struct{})
-	told := make(chan struct{})
-	sub, err := (&Bus{Conn: conn}).Follow("stored", func(*Stored) { <-resume }, func() {
-		if !missed.Swap(true) {
-			close(told)
+		put(t, b, "bob", "another session's")
+		put(t, b, owner, strings.Repeat("x", 2*bus.MinPayload))
+		receive(t, missed) // a message in pieces is left for a scan
+
+		// The publisher's own sequence header must not be believed.
+		w := bus.Write{Subject: subjects.Result(owner, 1, owner, "key"), Header: nats.Header{jetstream.SequenceHeader: {"999"}}, Body: pack("small")}
+		ref, err := b.Put(t.Context(), results, w)
+		check(t, err)
+		if m := receive(t, seen); m.Ref != ref || unpack(t, m) != "small" {
+			t.Fatalf("saw %+v, want %+v", m.Ref, ref)
 		}
 	})
-	check(err)
-	m := &nats.Msg{Subject: subjects.Feed("stored"), Header: nats.Header{jetstream.SequenceHeader: {"1"}}, Data: make([]byte, 512<<10)}
-	for range 2 * feedBytes / len(m.Data) {
-		check(conn.PublishMsg(m))
-		check(conn.Flush())
-	}
-	_, held, err := sub.Pending()
-	close(resume)
-	check(err)
-	if held > feedBytes {
-		t.Fatalf("the feed holds %d bytes", held)
-	}
-	select {
-	case <-told:
-	case <-time.After(time.Minute):
-		t.Fatal("the follower was not told of what it missed")
-	}
 }

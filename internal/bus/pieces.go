@@ -15,19 +15,21 @@ import (
 )
 
 // A body that is too large for one message is stored in pieces, each on a subject
-// of its own. A head that names them is stored last, on the body's own subject.
-// Readers get the whole body, and never see a piece.
+// of its own. Then a head, whose header names the pieces, is stored on the body's own
+// subject. Scan and Last return the whole body, and never a piece. JetStream's object
+// store is not used, because the subject must show who wrote the body, and for whom.
 
 const (
-	// MinPayload is the smallest max_payload that holds any one event of a ledger.
+	// MinPayload is the smallest max_payload that jobcar works with. Any one ledger event fits it.
 	MinPayload = 4 << 10
 	// headerRoom is what is left free in each message for its headers.
 	headerRoom = 1 << 10
-	// piecesVersion makes a jobcar that cannot join pieces ask for an upgrade.
+	// piecesVersion is above the version of whole messages. So an older jobcar, which
+	// cannot join pieces, asks to be upgraded.
 	piecesVersion = 2
 )
 
-// piece is the body of a piece. That of a head has no data.
+// piece is the body of a piece, or of a head, which has no Data.
 type piece struct {
 	Version int    `json:"v"`
 	Data    []byte `json:"piece,omitempty"`
@@ -39,48 +41,49 @@ type pieceSet struct {
 	count int
 }
 
-// MaxBody returns the most that the body of one message on conn may take.
+// MaxBody returns the largest body that one message on conn can have.
 func MaxBody(conn *nats.Conn) int { return max(int(conn.MaxPayload()), MinPayload) - headerRoom }
 
-// MaxBody returns the most that the body of one stored message may take.
+// MaxBody returns the largest body that one stored message can have.
 func (b *Bus) MaxBody() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.maxStored > 0 {
-		return min(MaxBody(b.Conn), b.maxStored-headerRoom)
+	if b.maxMsgSize > 0 {
+		return min(MaxBody(b.Conn), b.maxMsgSize-headerRoom)
 	}
 	return MaxBody(b.Conn)
 }
 
-// Put is Store for a body of any size, on a subject that holds one message.
-func (b *Bus) Put(ctx context.Context, stream subjects.Stream, w Write) (at Ref, err error) {
-	at.Subject = w.Subject
-	if room := b.MaxBody(); len(w.Body) > room {
-		at.pieces.key = codec.RandomToken()
-		for data := range slices.Chunk(w.Body, room) {
-			subject := subjects.Piece(w.Subject, at.pieces.key, at.pieces.count)
+// Put is like Store, for a body of any size. The subject must be one on which the
+// stream keeps a single message.
+func (b *Bus) Put(ctx context.Context, stream subjects.Stream, w Write) (ref Ref, err error) {
+	ref.Subject = w.Subject
+	if size := b.MaxBody(); len(w.Body) > size {
+		ref.pieces.key = codec.RandomToken()
+		for data := range slices.Chunk(w.Body, size) {
+			subject := subjects.Piece(w.Subject, ref.pieces.key, ref.pieces.count)
 			if _, err := b.Store(ctx, Write{Subject: subject, Body: marshal.Pack(piece{piecesVersion, data}), Keep: w.Keep}); err != nil {
-				return at, err
+				return ref, err
 			}
-			at.pieces.count++
+			ref.pieces.count++
 		}
-		header := nats.Header{subjects.PiecesHeader: {fmt.Sprint(at.pieces.key, " ", at.pieces.count)}}
+		header := nats.Header{subjects.PiecesHeader: {fmt.Sprint(ref.pieces.key, " ", ref.pieces.count)}}
 		maps.Copy(header, w.Header)
 		w.Header = header
 		w.Body = marshal.Pack(piece{Version: piecesVersion})
 	}
-	at.Sequence, err = b.Store(ctx, w)
+	ref.Sequence, err = b.Store(ctx, w)
 	if errors.Is(err, ErrConflict) {
-		// A write whose acknowledgement was lost conflicts with itself when retried.
-		// Its pieces are then in use.
-		if now, unread := b.last(ctx, stream, w.Subject); unread == nil && piecesOf(now) != at.pieces {
-			err = errors.Join(err, b.ErasePieces(ctx, stream, at))
+		// Remove the pieces, unless they are in use. They are if the head was stored, its
+		// acknowledgement was lost, and the retry conflicted with it.
+		if current, readErr := b.lastRaw(ctx, stream, w.Subject); readErr == nil && piecesOf(current) != ref.pieces {
+			err = errors.Join(err, b.ErasePieces(ctx, stream, ref))
 		}
 	}
-	return at, err
+	return ref, err
 }
 
-// piecesOf returns the pieces that m is the head of.
+// piecesOf returns the pieces that m names, which are none unless m is a head.
 func piecesOf(m *Stored) pieceSet {
 	if !m.Genuine() || m.Header.Get(subjects.PiecesHeader) == "" {
 		return pieceSet{}
@@ -102,26 +105,27 @@ func (b *Bus) join(ctx context.Context, stream subjects.Stream, m *Stored) (*Sto
 	whole.pieces = set
 	whole.Data = nil
 	for i := range set.count {
-		stored, err := b.last(ctx, stream, subjects.Piece(m.Subject, set.key, i))
+		stored, err := b.lastRaw(ctx, stream, subjects.Piece(m.Subject, set.key, i))
 		if err != nil {
 			return nil, err
 		}
 		var p piece
 		if !stored.Genuine() || marshal.Unpack(stored.Data, &p) != nil {
-			return b.joinSuccessor(ctx, stream, m)
+			return b.joinReplacement(ctx, stream, m)
 		}
 		whole.Data = append(whole.Data, p.Data...)
 	}
 	return &whole, nil
 }
 
-// joinSuccessor covers a head that was replaced while its pieces were being read.
-func (b *Bus) joinSuccessor(ctx context.Context, stream subjects.Stream, head *Stored) (*Stored, error) {
-	now, err := b.last(ctx, stream, head.Subject)
-	if now == nil || now.Sequence == head.Sequence {
+// joinReplacement handles a missing piece. The head may have been replaced, and its
+// pieces erased, while they were being read. If so it returns the new message.
+func (b *Bus) joinReplacement(ctx context.Context, stream subjects.Stream, head *Stored) (*Stored, error) {
+	current, err := b.lastRaw(ctx, stream, head.Subject)
+	if current == nil || current.Sequence == head.Sequence {
 		return nil, err
 	}
-	return b.join(ctx, stream, now)
+	return b.join(ctx, stream, current)
 }
 
 // ErasePieces removes the pieces of a message that has been replaced or removed.

@@ -15,9 +15,9 @@ import (
 // PingTimeout bounds the wait for a sidecar that may not be there.
 const PingTimeout = time.Second
 
-// NewInbox returns a reply subject from which no other can be guessed. The
-// library's own share a prefix, and whoever had seen one could answer in
-// JetStream's place.
+// NewInbox returns a reply subject that reveals no other. The client library's reply
+// subjects share a prefix, so a session that had seen one could guess the rest, and
+// forge JetStream's answers.
 func NewInbox(conn *nats.Conn) string {
 	inbox := conn.NewInbox()
 	return inbox[:strings.LastIndexByte(inbox, '.')+1] + rand.Text()
@@ -36,8 +36,8 @@ func Request(ctx context.Context, conn *nats.Conn, m *nats.Msg) (*nats.Msg, erro
 	return sub.NextMsgWithContext(ctx)
 }
 
-// Ping returns the answer on subject, or nil if nobody gives one. An error means
-// that the asker's own connection is in doubt, which says nothing of the other side.
+// Ping returns the answer on subject, or nil if nobody answers within PingTimeout. An
+// error is about the caller's own connection, and says nothing of the other side.
 func Ping(ctx context.Context, conn *nats.Conn, subject string, body []byte) (*nats.Msg, error) {
 	answer, err := Probe(ctx, conn, subject, body)
 	if errors.Is(err, nats.ErrNoResponders) {
@@ -46,12 +46,13 @@ func Ping(ctx context.Context, conn *nats.Conn, subject string, body []byte) (*n
 	return answer, err
 }
 
-// Probe is Ping, but returns nats.ErrNoResponders if nobody even listens.
+// Probe is like Ping, but returns nats.ErrNoResponders if nobody is even subscribed.
 func Probe(ctx context.Context, conn *nats.Conn, subject string, body []byte) (*nats.Msg, error) {
 	ping, cancel := context.WithTimeout(ctx, PingTimeout)
 	defer cancel()
 	answer, err := Request(ping, conn, &nats.Msg{Subject: subject, Reply: NewInbox(conn), Data: body})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		// Silence means absence only if our own connection works.
 		return nil, conn.FlushTimeout(PingTimeout)
 	}
 	return answer, err
@@ -67,7 +68,7 @@ func Answers(ctx context.Context, conn *nats.Conn, subject string) (bool, error)
 func Answer(conn *nats.Conn, subject string, answer func(ping []byte) []byte) (*nats.Subscription, error) {
 	return conn.Subscribe(subject, func(m *nats.Msg) {
 		if subjects.IsReply(m.Reply) {
-			_ = m.Respond(answer(m.Data)) // the asker takes silence for absence
+			_ = m.Respond(answer(m.Data)) // if this fails, the caller concludes that nobody is here
 		}
 	})
 }

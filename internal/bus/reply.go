@@ -17,12 +17,12 @@ const MaxReply = 16 << 20
 // Reply publishes m, in pieces if it is too large for one message. Each piece has
 // a header with the reply's key, the piece's number from 1, and how many there are.
 func Reply(conn *nats.Conn, m *nats.Msg) error {
-	room := MaxBody(conn)
-	if len(m.Data) <= room {
+	size := MaxBody(conn)
+	if len(m.Data) <= size {
 		return conn.PublishMsg(m)
 	}
 	key := codec.RandomToken()
-	pieces := slices.Collect(slices.Chunk(m.Data, room))
+	pieces := slices.Collect(slices.Chunk(m.Data, size))
 	for i, data := range pieces {
 		header := nats.Header{subjects.PiecesHeader: {fmt.Sprintf("%s %d %d", key, i+1, len(pieces))}}
 		maps.Copy(header, m.Header)

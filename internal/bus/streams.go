@@ -23,15 +23,15 @@ const (
 	MaxPooled = 10_000
 	// clusterReplicas keeps a stream through the loss of any one server.
 	clusterReplicas = 3
-	// leastWindow is the least duplicate window that the server takes. No write of
-	// ours has a message id, and a server that starts reads the whole window back.
-	leastWindow = 100 * time.Millisecond
+	// minDuplicateWindow is the shortest duplicate window that the server accepts. Only
+	// pool jobs have message ids, and a server reads the whole window back as it starts.
+	minDuplicateWindow = 100 * time.Millisecond
 )
 
 func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
 		Name: string(name), Subjects: []string{name.Captures()}, Storage: jetstream.FileStorage, AllowMsgTTL: true,
-		Duplicates: leastWindow, Replicas: 1, Metadata: map[string]string{versionKey: strconv.Itoa(streamsVersion)},
+		Duplicates: minDuplicateWindow, Replicas: 1, Metadata: map[string]string{versionKey: strconv.Itoa(streamsVersion)},
 	}
 	if b.Conn.ConnectedClusterName() != "" {
 		config.Replicas = clusterReplicas
@@ -59,35 +59,36 @@ func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 
 var poolStreams = []subjects.Stream{subjects.PoolStream, subjects.ClaimStream}
 
-// openStreams spares a home's own broker the streams of pools, until OpenPools.
+// openStreams creates the streams that this connection uses. A home's own broker seldom
+// has pools, so there those streams are left for OpenPools.
 func (b *Bus) openStreams(ctx context.Context) error {
 	names := subjects.Streams()
 	if !b.HasQueued() {
 		names = slices.DeleteFunc(names, func(s subjects.Stream) bool { return s == subjects.QueuedStream })
 	}
 	if !b.Permissions.Embedded {
-		return b.openPooling(ctx, names)
+		return b.openWithPools(ctx, names)
 	}
 	return b.open(ctx, slices.DeleteFunc(names, func(s subjects.Stream) bool { return slices.Contains(poolStreams, s) }))
 }
 
-// HasQueued reports whether this connection uses subjects.QueuedStream. It is of no
-// use without credentials, and those made before it existed do not allow it.
+// HasQueued reports whether this connection uses subjects.QueuedStream. That stream is
+// needed only with credentials, and credentials from an older jobcar do not allow it.
 func (b *Bus) HasQueued() bool {
 	return !b.Permissions.Embedded && b.Conn.AuthRequired() && b.Permissions.May(subjects.QueuedStream.Create())
 }
 
 // OpenPools creates the streams of pools, if they may be missing.
 func (b *Bus) OpenPools(ctx context.Context) error {
-	if b.pools.Load() {
+	if b.poolsOpen.Load() {
 		return nil
 	}
-	return b.openPooling(ctx, poolStreams)
+	return b.openWithPools(ctx, poolStreams)
 }
 
-func (b *Bus) openPooling(ctx context.Context, names []subjects.Stream) error {
+func (b *Bus) openWithPools(ctx context.Context, names []subjects.Stream) error {
 	err := b.open(ctx, names)
-	b.pools.Store(err == nil)
+	b.poolsOpen.Store(err == nil)
 	return err
 }
 
@@ -101,8 +102,9 @@ func (b *Bus) open(ctx context.Context, names []subjects.Stream) error {
 	return group.Wait()
 }
 
-// openStream creates a stream, which also works if it exists just as asked for.
-// So no session can set one up to its own advantage, and have others use it.
+// openStream creates a stream. JetStream also reports success if the stream exists with
+// exactly this configuration. So on a guarded bus, no session can create one that leaks
+// messages to itself and have the others use it.
 func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
@@ -110,13 +112,12 @@ func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 		return b.checkStream(ctx, name)
 	}
-	const noPeers = 10005 // the servers of a cluster that is starting are not all there yet
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders) && b.Conn.ConnectedClusterName() == "", errors.Is(err, jetstream.ErrJetStreamNotEnabled),
 		errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return codec.Unavailable.Errorf("the NATS server has no JetStream for this account; start it with -js")
-	case refused && refusal.ErrorCode == noPeers:
+	case refused && refusal.ErrorCode == codeNoPeers: // retried, because the cluster may still be starting
 		return errors.New("a cluster needs three servers with JetStream: " + refusal.Description)
 	case refused && refusal.Code == 400:
 		return codec.Unavailable.Errorf("the NATS server refuses stream %s: %s", name, refusal.Description)
@@ -127,12 +128,13 @@ func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 	return err
 }
 
-// checkStream accepts what an operator has tuned, where there are no strangers.
+// checkStream handles a stream that exists with another configuration. Unless the bus is
+// guarded, it accepts an operator's tuning, so long as what jobcar relies on is the same.
 func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
-	differs := codec.Unavailable.Errorf("stream %s is not configured as this jobcar needs: another version made it, or it was edited; "+
+	errDiffers := codec.Unavailable.Errorf("stream %s is not configured as this jobcar needs: another version made it, or it was edited; "+
 		"`nats stream info %[1]s` shows it", name)
 	if b.Permissions.Guarded {
-		return differs
+		return errDiffers
 	}
 	stream, err := b.js.Stream(ctx, string(name))
 	if err != nil {
@@ -145,13 +147,13 @@ func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
 		return err
 	}
 	if !slices.Equal(config.Subjects, wanted.Subjects) || config.Retention != wanted.Retention || !config.AllowMsgTTL {
-		return differs
+		return errDiffers
 	}
-	return b.limitStored(name, int(config.MaxMsgSize))
+	return b.noteMaxMsgSize(name, int(config.MaxMsgSize))
 }
 
-// limitStored makes Room respect a stream's max_msg_size.
-func (b *Bus) limitStored(name subjects.Stream, limit int) error {
+// noteMaxMsgSize makes MaxBody respect a stream's max_msg_size.
+func (b *Bus) noteMaxMsgSize(name subjects.Stream, limit int) error {
 	if limit <= 0 {
 		return nil
 	}
@@ -160,8 +162,8 @@ func (b *Bus) limitStored(name subjects.Stream, limit int) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.maxStored == 0 || limit < b.maxStored {
-		b.maxStored = limit
+	if b.maxMsgSize == 0 || limit < b.maxMsgSize {
+		b.maxMsgSize = limit
 	}
 	return nil
 }

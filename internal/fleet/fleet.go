@@ -7,9 +7,9 @@
 //
 //	keys.json       every secret key; only `jobcar fleet` reads it
 //	server.conf     or, for a cluster, NODE.conf for each server
-//	accounts.conf   which they include, and `fleet revoke` rewrites
+//	accounts.conf   included by those, and rewritten by `fleet revoke`
 //	operator.creds  may do anything in the account
-//	SESSION.creds
+//	SESSION.creds   one session's credentials
 package fleet
 
 import (
@@ -36,7 +36,7 @@ const (
 	operatorName = "operator"
 )
 
-// Fleet is a fleet's directory, which nobody else changes until Close.
+// Fleet is a fleet's directory, which is locked until Close.
 type Fleet struct {
 	dir  string
 	lock *os.File
@@ -54,19 +54,19 @@ type keys struct {
 	Users map[string]seed `json:"users"`
 	// Revoked has, for each public key, the time up to which it is revoked, in Unix seconds.
 	Revoked map[string]int64 `json:"revoked"`
-	Gone    []string         `json:"gone"` // the names that those keys had
+	Gone    []string         `json:"gone"` // the names of the sessions that were revoked
 }
 
 // seed is a private key, as text.
 type seed struct{ nkeys.KeyPair }
 
 func newSeed(kind nkeys.PrefixByte) seed {
-	pair, _ := nkeys.CreatePair(kind) // fails only for a kind that is none
+	pair, _ := nkeys.CreatePair(kind) // fails only for an invalid kind
 	return seed{pair}
 }
 
 func (s seed) public() string {
-	key, _ := s.PublicKey() // its seed was checked as it was read
+	key, _ := s.PublicKey() // the seed was validated when it was read
 	return key
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -32,15 +33,20 @@ type Layout struct {
 	CA     string   `json:"ca" help:"the authority by which a cluster's servers check each other's certificates"`
 }
 
-const defaultPort, routeOffset, leastNodes = 4222, 2000, 3
+const (
+	defaultPort = 4222
+	// routeOffset is added to a server's client port to give its cluster port.
+	routeOffset = 2000
+	minNodes    = 3
+)
 
 // Check refuses a layout that no server would start with.
 func (l *Layout) Check() error {
 	switch {
 	case l.Listen != "" && len(l.Node) > 0:
 		return codec.InvalidArgument.Errorf("give listen or node, not both")
-	case len(l.Node) > 0 && len(l.Node) < leastNodes:
-		return codec.InvalidArgument.Errorf("node: a cluster needs at least %d servers", leastNodes)
+	case len(l.Node) > 0 && len(l.Node) < minNodes:
+		return codec.InvalidArgument.Errorf("node: a cluster needs at least %d servers", minNodes)
 	case (l.Cert == "") != (l.Key == ""), l.CA != "" && l.Cert == "":
 		return codec.InvalidArgument.Errorf("give cert and key together, and ca only with them")
 	case strings.ContainsFunc(l.Dir+l.Store+l.Cert+l.Key+l.CA, func(r rune) bool { return !unicode.IsPrint(r) }):
@@ -58,17 +64,23 @@ func (n node) address(offset int) string {
 	return net.JoinHostPort(n.host, strconv.Itoa(n.port+offset))
 }
 
+// parseNode parses the value of the parameter named param.
 func parseNode(param, address string) (n node, err error) {
-	host, port, split := net.SplitHostPort(address)
-	if split != nil {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil { // it has no port
 		host = strings.Trim(address, "[]")
 		port = strconv.Itoa(defaultPort)
 	}
-	odd := func(r rune) bool {
+	invalid := func(r rune) bool {
 		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '.' && r != '-' && r != '_'
 	}
-	if n.port, err = strconv.Atoi(port); err != nil || n.port < 1 || n.port+routeOffset > 1<<16-1 && param == "node" || n.port > 1<<16-1 ||
-		host == "" || net.ParseIP(host) == nil && strings.ContainsFunc(host, odd) {
+	validHost := net.ParseIP(host) != nil || (host != "" && !strings.ContainsFunc(host, invalid))
+	maxPort := math.MaxUint16
+	if param == "node" {
+		maxPort -= routeOffset
+	}
+	n.port, err = strconv.Atoi(port)
+	if err != nil || n.port < 1 || n.port > maxPort || !validHost {
 		return n, codec.InvalidArgument.Errorf("%s must be HOST or HOST:PORT, not %.64q", param, address)
 	}
 	n.host = host
@@ -89,7 +101,8 @@ func (l *Layout) nodes() (nodes []node, err error) {
 		n, err := parseNode("node", address)
 		if err != nil {
 			return nil, err
-		} else if n.name+".conf" == accountsFile || slices.ContainsFunc(nodes, func(other node) bool { return strings.EqualFold(other.name, n.name) }) {
+		}
+		if n.name+".conf" == accountsFile || slices.ContainsFunc(nodes, func(other node) bool { return strings.EqualFold(other.name, n.name) }) {
 			return nil, codec.InvalidArgument.Errorf("node: %s.conf would be written twice", n.name)
 		}
 		nodes = append(nodes, n)
@@ -104,7 +117,8 @@ type Made struct {
 	Operator string   `json:"operator"`
 }
 
-// Init makes a fleet. It overwrites no other, nor any server's configuration.
+// Init writes the files of a new fleet. It refuses to overwrite another fleet, or any
+// server's configuration.
 func Init(ctx context.Context, l Layout) (*Made, error) {
 	nodes, err := l.nodes()
 	if err != nil {
@@ -120,21 +134,28 @@ func Init(ctx context.Context, l Layout) (*Made, error) {
 	defer f.Close()
 	l.Store = cmp.Or(l.Store, f.path("data"))
 	for _, path := range []*string{&l.Store, &l.Cert, &l.Key, &l.CA} {
-		if *path != "" && err == nil {
-			*path, err = filepath.Abs(*path)
+		if *path == "" {
+			continue
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
 		}
 	}
 	made := &Made{}
 	files := map[string]string{}
 	routeSecret := rand.Text()
+	scheme := "nats://"
+	if l.Cert != "" {
+		scheme = "tls://"
+	}
 	var urls []string
 	for _, n := range nodes {
 		files[n.name+".conf"] = l.config(n, nodes, routeSecret)
 		made.Servers = append(made.Servers, f.path(n.name+".conf"))
-		urls = append(urls, map[bool]string{true: "nats://", false: "tls://"}[l.Cert == ""]+n.address(0))
+		urls = append(urls, scheme+n.address(0))
 	}
 	for _, name := range append([]string{keysFile, accountsFile}, slices.Sorted(maps.Keys(files))...) {
-		if _, missing := os.Lstat(f.path(name)); missing == nil {
+		if _, err := os.Lstat(f.path(name)); err == nil {
 			return nil, codec.InvalidArgument.Errorf("%s exists; a new fleet needs a directory of its own", f.path(name))
 		}
 	}
@@ -143,15 +164,14 @@ func Init(ctx context.Context, l Layout) (*Made, error) {
 		Version: version, URL: made.URL, Users: map[string]seed{}, Revoked: map[string]int64{},
 		Operator: newSeed(nkeys.PrefixByteOperator), System: newSeed(nkeys.PrefixByteAccount), Account: newSeed(nkeys.PrefixByteAccount),
 	}
-	if err == nil {
-		made.Operator, err = f.issue(operatorName, nil)
-	}
+	made.Operator, err = f.issue(operatorName, nil)
 	for name, text := range files {
 		err = errors.Join(err, home.WriteFile(f.path(name), []byte(text)))
 	}
 	return made, errors.Join(err, f.writeAccounts())
 }
 
+// config returns the configuration file of the server n.
 func (l *Layout) config(n node, nodes []node, routeSecret string) string {
 	var b strings.Builder
 	tls := func(indent, ca string) {

@@ -23,7 +23,8 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-const longestLine = 64 << 10
+// maxControlLine is the servers' max_control_line. A user's JWT must fit in it.
+const maxControlLine = 64 << 10
 
 // Member names a session of a fleet.
 type Member struct {
@@ -38,8 +39,8 @@ type Grant struct {
 	Serve  []string `json:"serve" help:"a pool whose jobs it may run (repeatable)"`
 }
 
-// Issue writes a session's credentials, and returns their file. They have the
-// same key as any earlier ones, which stay good until Revoke ends them all.
+// Issue writes a session's credentials, and returns their path. They have the same key
+// as the session's earlier ones, which stay valid until Revoke.
 func (f *Fleet) Issue(g Grant) (string, error) {
 	for _, name := range slices.Concat([]string{g.Session}, g.Submit, g.Serve) {
 		if err := subjects.CheckName(name); err != nil {
@@ -47,8 +48,9 @@ func (f *Fleet) Issue(g Grant) (string, error) {
 		}
 	}
 	if g.Session == operatorName && len(g.Submit)+len(g.Serve) == 0 && f.keys.Users[operatorName].KeyPair == nil {
-		return f.issue(operatorName, nil) // after it was revoked
-	} else if strings.EqualFold(g.Session, operatorName) || ids.IsJob(g.Session) {
+		return f.issue(operatorName, nil) // the operator's credentials were revoked, and are made again
+	}
+	if strings.EqualFold(g.Session, operatorName) || ids.IsJob(g.Session) {
 		return "", codec.InvalidArgument.Errorf("%s means something else, and cannot name a session of a fleet", g.Session)
 	}
 	for other := range f.keys.Users {
@@ -59,8 +61,10 @@ func (f *Fleet) Issue(g Grant) (string, error) {
 	return f.issue(g.Session, new(subjects.PermissionsOf(g.Session, g.Submit, g.Serve)))
 }
 
+// issue writes credentials that are limited to the given permissions, or unlimited if
+// that is nil.
 func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error) {
-	// Saved first: credentials whose key is not known could not be revoked.
+	// Save the key first. Credentials whose key was lost could not be revoked.
 	if f.keys.Users[name].KeyPair == nil {
 		f.keys.Users[name] = newSeed(nkeys.PrefixByteUser)
 		if err := f.save(); err != nil {
@@ -77,8 +81,8 @@ func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error
 	if err != nil {
 		return "", err
 	}
-	// It is sent in one line of the protocol, with a signature and a few more fields.
-	if len(token) > longestLine-1024 {
+	// The JWT is sent in the CONNECT line, with a signature and a few more fields.
+	if len(token) > maxControlLine-1024 {
 		return "", codec.ResourceExhausted.Errorf("credentials cannot hold so many pools")
 	}
 	secret, _ := f.keys.Users[name].Seed()
@@ -89,8 +93,8 @@ func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error
 	return f.path(name + ".creds"), home.WriteFile(f.path(name+".creds"), text)
 }
 
-// Revoke ends every credential that a session was ever given, at each server's
-// next start. Push tells those that are running. It may be repeated.
+// Revoke revokes all of a session's credentials, from each server's next start. Push
+// tells the servers that are running. It can be repeated.
 func (f *Fleet) Revoke(name string) error {
 	if err := subjects.CheckName(name); err != nil {
 		return codec.InvalidArgument.Errorf("%v", err)
@@ -112,8 +116,8 @@ func (f *Fleet) Revoke(name string) error {
 	return nil
 }
 
-// signAccount makes the account's next JWT. A server keeps the later of two, and
-// their times are in whole seconds.
+// signAccount signs a new JWT for the account. A server keeps whichever of two was issued
+// later, and that time is in whole seconds, so this may wait for the next second.
 func (f *Fleet) signAccount() (err error) {
 	if last, err := jwt.DecodeAccountClaims(f.keys.AccountJWT); err == nil {
 		time.Sleep(min(time.Second, time.Until(time.Unix(last.IssuedAt+1, 0))))
@@ -143,7 +147,7 @@ func (f *Fleet) writeAccounts() error {
 		"# Written by `jobcar fleet`, which writes over any change. It holds no secret.\n\n"+
 			"operator: %q\nsystem_account: %q\nresolver_preload {\n  %[2]s: %q\n  %s: %q\n}\n\n"+
 			"# A session's permissions come in the line with which it connects.\nmax_control_line: %d\n",
-		operatorJWT, system.Subject, systemJWT, f.keys.Account.public(), f.keys.AccountJWT, longestLine))
+		operatorJWT, system.Subject, systemJWT, f.keys.Account.public(), f.keys.AccountJWT, maxControlLine))
 }
 
 // SystemUser returns credentials for Push, which soon expire.
@@ -155,8 +159,8 @@ func (f *Fleet) SystemUser() (nats.Option, error) {
 	return nats.UserJWT(func() (string, error) { return token, nil }, user.Sign), err
 }
 
-// Push gives the running servers the account with its revocations. They pass it
-// on to one that is away when that returns.
+// Push sends the account, with its revocations, to the running servers. They pass it on
+// to any server that was down, when that returns.
 func (f *Fleet) Push(ctx context.Context, conn *nats.Conn) error {
 	m, err := conn.RequestWithContext(ctx, subjects.UpdateAccount, []byte(f.keys.AccountJWT))
 	if err != nil {

@@ -11,29 +11,35 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-const version = 1
+// claimVersion is the version of a stored Claim.
+const claimVersion = 1
 
-// Job names a job that a caller has queued.
+// Job identifies a job that the session Caller has queued for a pool.
 type Job struct{ Pool, Caller, ID string }
 
-func (j Job) claims() string { return subjects.Claim(j.Pool, j.Caller, j.ID, subjects.Any) }
+// claimFilter matches every session's claim on the job.
+func (j Job) claimFilter() string { return subjects.Claim(j.Pool, j.Caller, j.ID, subjects.Any) }
 
-// Claim settles who has a job. The zero Claim means that nobody has yet.
+// Claim says who has a job. The zero Claim means that nobody has it yet.
 type Claim struct {
-	Version int    `json:"v"`
-	Home    string `json:"home,omitempty"` // the runner's
-	// Withdrawn is set if the job's owner took it back: Stopped or Timeout.
+	Version int `json:"v"`
+	// Home identifies the runner's home, so that the same runner in a new home does
+	// not start the job again.
+	Home string `json:"home,omitempty"`
+	// Withdrawn is set if the job's owner took it back: codec.Stopped or codec.Timeout.
 	Withdrawn codec.Cause `json:"withdrawn,omitempty"`
-	// Named is the id that the runner has given a job which brought none, and
-	// Proposal the id that the job had from its place in the queue. See Name.
+	// Named is the id that a runner gave a job which was queued without one, and
+	// MessageID is the id of that job's message. See Name.
 	Named     string `json:"named,omitempty"`
 	MessageID string `json:"proposal,omitempty"`
 
+	// By is the session that made the claim. It is stored in the subject, where the
+	// server's permissions can check it.
 	By string    `json:"-"`
 	At time.Time `json:"-"`
 }
 
-// Runner returns the runner that has taken the job, if one has.
+// Runner returns the runner that has taken the job, or "" if none has.
 func (c Claim) Runner() string {
 	if c.Withdrawn != "" {
 		return ""
@@ -41,59 +47,66 @@ func (c Claim) Runner() string {
 	return c.By
 }
 
-// ClaimOn returns the claim on a job.
+// ClaimOn returns the first claim on a job, or the zero Claim.
 func ClaimOn(ctx context.Context, b *bus.Bus, job Job) (Claim, error) {
 	claim, _, err := firstClaim(ctx, b, job)
 	return claim, err
 }
 
-// firstClaim also returns the sequence of the last message that is not one.
-func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, passed uint64, err error) {
+// firstClaim skips messages that are not genuine (see bus.Stored.Genuine). It also
+// returns the sequence of the last one that it skipped.
+func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, skipped uint64, err error) {
 	if err := b.OpenPools(ctx); err != nil {
-		return claim, 0, err
+		return Claim{}, 0, err
 	}
 	for {
-		m, err := b.Next(ctx, subjects.ClaimStream, job.claims(), passed)
+		m, err := b.Next(ctx, subjects.ClaimStream, job.claimFilter(), skipped)
 		if m == nil {
-			return claim, passed, err
-		} else if m.Genuine() {
-			claim.By = subjects.Last(m.Subject)
-			claim.At = m.Time
-			return claim, passed, marshal.UnpackVersioned(m.Subject, version, m.Data, &claim)
+			return Claim{}, skipped, err
 		}
-		passed = m.Sequence
+		if m.Genuine() {
+			claim = Claim{By: subjects.Last(m.Subject), At: m.Time}
+			err := marshal.UnpackVersioned(m.Subject, claimVersion, m.Data, &claim)
+			return claim, skipped, err
+		}
+		skipped = m.Sequence
 	}
 }
 
-// Name returns the claim that counts on a job which brought no id. If there is none
-// it makes the given one, with an id from newID. The job is then claimed under that.
+// TryClaim stores a claim for the duration keep, unless the job already has one. It
+// returns the first claim, so the caller has won if that is its own.
+func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
+	claim.Version = claimVersion
+	claim.At = time.Now()
+	w := bus.Write{
+		Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: marshal.Pack(claim), Keep: keep,
+		After: new(uint64(0)), Among: job.claimFilter(),
+	}
+	for {
+		if _, err := b.Store(ctx, w); !errors.Is(err, bus.ErrConflict) {
+			return claim, err
+		}
+		first, skipped, err := firstClaim(ctx, b, job)
+		if err != nil || first.By != "" {
+			return first, err
+		}
+		// What is there is not a claim, or a stale leader answered the read.
+		w.After = &skipped
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// Name gives an id to a job that was queued without one. It returns the first claim
+// on job, whose Named is that id. If there is none yet, it makes the given claim with
+// an id from newID. To run the job, the caller must then claim it under that id.
 //
-// An id made from the job alone would be in no series, and its owner would have to
-// remember each one that it consumes.
+// An id derived from the message would be simpler, but would be in no series. The
+// owner would then have to remember each consumed id, and not a few ranges.
 func Name(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration, newID func() string) (Claim, error) {
-	// Read first, since an id that is not used leaves a gap in its series.
+	// Read first, because an id that is drawn and not used leaves a gap in its series.
 	if first, err := ClaimOn(ctx, b, job); err != nil || first.By != "" {
 		return first, err
 	}
 	claim.Named = newID()
 	return TryClaim(ctx, b, job, claim, keep)
-}
-
-// TryClaim makes a claim, to be kept for keep, and returns the one that counts: the first.
-func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
-	claim.Version = version
-	claim.At = time.Now()
-	for passed := uint64(0); ; {
-		_, err := b.Store(ctx, bus.Write{
-			Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: marshal.Pack(claim), Keep: keep, After: &passed, Among: job.claims(),
-		})
-		if !errors.Is(err, bus.ErrConflict) {
-			return claim, err
-		}
-		var first Claim
-		if first, passed, err = firstClaim(ctx, b, job); err != nil || first.By != "" {
-			return first, err
-		}
-		time.Sleep(10 * time.Millisecond) // a deposed leader may have answered the read
-	}
 }

@@ -1,13 +1,3 @@
-// Package pool queues jobs for whichever runner of a group is free.
-//
-// A work queue hands each job to some runner, and again to another if that one
-// does not answer. So the queue only proposes. What always holds:
-//
-//   - A job is started only by the runner with the first claim on it. A claim is
-//     made by compare-and-set, and outlives the job's place in the queue.
-//   - An owner stops a queued job by claiming it itself, and then removes it.
-//   - A job leaves the queue only once its runner has it on disk, or it has been
-//     withdrawn, or its runner has stayed away for too long.
 package pool
 
 import (
@@ -24,49 +14,58 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// Permitted refuses a subject of a pool that the connection was not granted.
+// ackWait is how long a runner has to claim and record a job, before the queue
+// delivers it to another.
+const ackWait = 10 * time.Second
+
+// Permitted returns an error if the connection may not publish on subject. Right
+// names the flag of `jobcar fleet creds` that would allow it: "submit" or "serve".
 func Permitted(b *bus.Bus, pool, right, subject string) error {
 	if b.Permissions.May(subject) {
 		return nil
 	}
+	action := "queue jobs for"
+	if right == "serve" {
+		action = "run the jobs of"
+	}
 	return codec.PermissionDenied.Errorf("these credentials may not %s pool %s; `jobcar fleet creds` grants that with --%s %[2]s, and `jobcar up` then takes them up",
-		map[string]string{"submit": "queue jobs for", "serve": "run the jobs of"}[right], pool, right)
+		action, pool, right)
 }
 
-// Message is a job that the queue has handed to a runner.
+// Message is a job that the queue has delivered to a runner.
 type Message struct {
 	jetstream.Msg
-	// Job has an id made from its place in the queue, for one that brings none.
+	// Job.ID is derived from the message's sequence and time, so it is the same for
+	// each redelivery. It is used only if the body has no job id.
 	Job      Job
 	QueuedAt time.Time
 
 	bus *bus.Bus
 }
 
-// Done takes the job out of the queue. An acknowledgement leaves its command and env
-// in the server's block, out of the reach of `forget`. So in a home's own broker they
-// are overwritten, unless a long queue makes that too slow.
-func (p Message) Done(ctx context.Context) error {
+// Done takes the job out of the queue.
+//
+// An acknowledgement alone leaves the job's command and environment in the server's
+// files, where `jobcar forget` cannot reach them. So on a home's own broker Done also
+// has them overwritten, unless a long queue would make that too slow.
+func (m Message) Done(ctx context.Context) error {
 	const shortQueue = 64
-	meta, err := p.Metadata()
-	if err == nil && p.bus.Permissions.Embedded && meta.NumPending < shortQueue {
-		err = p.bus.Delete(ctx, subjects.PoolStream, meta.Sequence.Stream, true)
+	meta, err := m.Metadata()
+	if err == nil && m.bus.Permissions.Embedded && meta.NumPending < shortQueue {
+		err = m.bus.Delete(ctx, subjects.PoolStream, meta.Sequence.Stream, true)
 	}
-	return errors.Join(err, p.Ack())
+	return errors.Join(err, m.Ack())
 }
 
-// Queue is one of a pool's queues, as a runner sees it.
+// Queue is a runner's handle on one of a pool's work queues.
 type Queue struct {
 	bus      *bus.Bus
 	name     string
 	consumer jetstream.Consumer
 }
 
-// answerWithin is how long a runner has to claim and record a job, before the
-// queue proposes it to another.
-const answerWithin = 10 * time.Second
-
-// Join opens a pool's queues. Its runners share one durable consumer of each.
+// Join opens the named pool's queues: one for each stream that can hold its jobs.
+// All of the pool's runners share one durable consumer of each.
 func Join(ctx context.Context, b *bus.Bus, name string) (queues []*Queue, err error) {
 	if err := Permitted(b, name, "serve", subjects.PoolStream.Reader(name, subjects.Pool(name, subjects.Any))); err != nil {
 		return nil, err
@@ -80,10 +79,9 @@ func Join(ctx context.Context, b *bus.Bus, name string) (queues []*Queue, err er
 	}
 	for stream, filter := range filters {
 		q := &Queue{bus: b, name: name}
+		config := jetstream.ConsumerConfig{Durable: name, FilterSubject: filter, AckWait: ackWait, MaxAckPending: -1, MaxWaiting: 1 << 16}
 		err := b.Retry(ctx, "join pool "+name, func(ctx context.Context) (err error) {
-			q.consumer, err = b.JetStream().CreateOrUpdateConsumer(ctx, string(stream), jetstream.ConsumerConfig{
-				Durable: name, FilterSubject: filter, AckWait: answerWithin, MaxAckPending: -1, MaxWaiting: 1 << 16,
-			})
+			q.consumer, err = b.JetStream().CreateOrUpdateConsumer(ctx, string(stream), config)
 			return err
 		})
 		if err != nil {
@@ -94,35 +92,42 @@ func Join(ctx context.Context, b *bus.Bus, name string) (queues []*Queue, err er
 	return queues, nil
 }
 
-// Next waits for one job, and for no more: the rest stay for other runners.
-func (q *Queue) Next(ctx context.Context) (p Message, err error) {
-	for p.Msg == nil && err == nil {
-		err = q.bus.Retry(ctx, "take a job from pool "+q.name, func(ctx context.Context) error {
-			// A pull dies with its leader in silence, which only the heartbeat shows.
-			ctx, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
-			batch, err := q.consumer.Fetch(1, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(3*time.Second))
-			if err != nil {
-				return err
-			}
-			for p.Msg = range batch.Messages() {
-			}
-			if p.Msg != nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return nil
-			}
-			return batch.Error()
+// Next waits for one job. It fetches none ahead, so the rest stay for other runners.
+func (q *Queue) Next(ctx context.Context) (Message, error) {
+	var msg jetstream.Msg
+	for msg == nil {
+		err := q.bus.Retry(ctx, "take a job from pool "+q.name, func(ctx context.Context) (err error) {
+			msg, err = q.pull(ctx)
+			return err
 		})
+		if err != nil {
+			return Message{}, err
+		}
 	}
+	meta, err := msg.Metadata()
 	if err != nil {
-		return p, err
+		return Message{}, err
 	}
-	meta, err := p.Metadata()
-	if err != nil {
-		return p, err
-	}
-	p.bus = q.bus
 	id := ids.JobFromKey(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
-	p.Job = Job{Pool: q.name, Caller: subjects.CallerOf(p.Subject()), ID: id}
-	p.QueuedAt = meta.Timestamp
-	return p, nil
+	job := Job{Pool: q.name, Caller: subjects.CallerOf(msg.Subject()), ID: id}
+	return Message{Msg: msg, Job: job, QueuedAt: meta.Timestamp, bus: q.bus}, nil
+}
+
+// pull makes one pull request. It returns nil if that expires with no message.
+func (q *Queue) pull(ctx context.Context) (jetstream.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	// A pull request is lost with its consumer's leader, and only missed heartbeats show that.
+	batch, err := q.consumer.Fetch(1, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(3*time.Second))
+	if err != nil {
+		return nil, err
+	}
+	var msg jetstream.Msg
+	for received := range batch.Messages() { // at most one, and then the fetch ends
+		msg = received
+	}
+	if msg != nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return msg, nil
+	}
+	return nil, batch.Error()
 }

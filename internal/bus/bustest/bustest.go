@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // StartServer starts a server with JetStream, which stops when the test ends. Each
@@ -55,5 +56,30 @@ func Open(t testing.TB, srv *server.Server, options ...nats.Option) *bus.Bus {
 		t.Fatal(err)
 	}
 	t.Cleanup(b.Close)
+	return b
+}
+
+const password = "secret"
+
+// WithSessions configures a server with one user for each session, limited to the
+// given permissions as on a fleet.
+func WithSessions(sessions map[string]subjects.Permissions) func(*server.Options) {
+	return func(o *server.Options) {
+		for name, allowed := range sessions {
+			o.Users = append(o.Users, &server.User{Username: name, Password: password, Permissions: &server.Permissions{
+				Publish:   &server.SubjectPermission{Allow: allowed.Publish},
+				Subscribe: &server.SubjectPermission{Allow: allowed.Subscribe},
+			}})
+		}
+	}
+}
+
+// OpenAs is like Open, for one of the sessions that was passed to WithSessions.
+func OpenAs(t testing.TB, srv *server.Server, session string) *bus.Bus {
+	t.Helper()
+	b := Open(t, srv, nats.UserInfo(session, password), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)))
+	if !b.Permissions.Guarded {
+		t.Fatal("the bus is not taken as guarded")
+	}
 	return b
 }

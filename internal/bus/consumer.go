@@ -1,0 +1,115 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// consumerConfig describes a push consumer that lasts for one read.
+//
+// A consumer is the only way of reading that a permission can limit to some
+// subjects, because its filter is part of the subject that creates it. It is marked
+// direct, as the consumers behind mirrors are. The stream's leader then creates it
+// alone, so it is up to date, and needs no Raft group and no vote in the cluster.
+// The client library's ConsumerConfig has no such field.
+type consumerConfig struct {
+	Filter            string                  `json:"filter_subject"`
+	Policy            jetstream.DeliverPolicy `json:"deliver_policy"`
+	Start             uint64                  `json:"opt_start_seq,omitempty"`
+	DeliverSubject    string                  `json:"deliver_subject"`
+	Ack               jetstream.AckPolicy     `json:"ack_policy"`
+	Direct            bool                    `json:"direct"`
+	FlowControl       bool                    `json:"flow_control"`
+	Heartbeat         time.Duration           `json:"idle_heartbeat"`
+	InactiveThreshold time.Duration           `json:"inactive_threshold"`
+}
+
+// errInterrupted makes Retry start another consumer.
+var errInterrupted = errors.New("the read was interrupted")
+
+// consume passes messages to take, until there are no more or take returns false.
+// The caller sets the Filter, Policy and Start of config.
+func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consumerConfig, take func(*Stored) bool) error {
+	config.DeliverSubject = NewInbox(b.Conn)
+	config.Ack = jetstream.AckNonePolicy
+	config.Direct = true
+	config.FlowControl = true
+	config.Heartbeat = time.Second
+	config.InactiveThreshold = 100 * time.Millisecond
+	sub, err := b.Conn.SubscribeSync(config.DeliverSubject)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }() // the server then removes the consumer
+
+	var info jetstream.ConsumerInfo
+	request := map[string]any{"stream_name": stream, "config": config}
+	if err := b.callAPI(ctx, stream.Reader(ids.RandomToken(), config.Filter), request, &info); err != nil {
+		return err
+	}
+	// Read only as many as there were at the start, or a busy stream would never end.
+	remaining := info.NumPending + info.Delivered.Consumer
+	var received uint64
+	for remaining > 0 {
+		m, err := b.nextDelivery(ctx, sub, received)
+		if err != nil {
+			return err
+		}
+		if m == nil {
+			if config.Policy == jetstream.DeliverLastPolicy {
+				// The last message cannot be read, but a compare-and-set still needs its sequence.
+				take(&Stored{Ref: Ref{Subject: config.Filter, Sequence: info.Delivered.Stream + 1}})
+			}
+			return nil
+		}
+		received++
+		meta, err := m.Metadata()
+		if err != nil || meta.Sequence.Consumer != received { // a message was lost on the way
+			return errInterrupted
+		}
+		remaining = min(remaining-1, meta.NumPending)
+		if !take(&Stored{Ref: Ref{Subject: m.Subject, Sequence: meta.Sequence.Stream}, Header: m.Header, Data: m.Data, Time: meta.Timestamp}) {
+			return nil
+		}
+	}
+	return nil
+}
+
+// nextDelivery returns the consumer's next message, or nil if no more will follow
+// those received so far. It answers flow control meanwhile.
+//
+// A heartbeat in place of an expected message means that the message has since been
+// removed, was lost on the way, or is damaged. Starting again would never get past a
+// damaged one, which each new consumer counts. So heartbeats are taken as the end,
+// unless they show a loss, or come from a cluster's leader, which may be stale.
+func (b *Bus) nextDelivery(ctx context.Context, sub *nats.Subscription, received uint64) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	const endAfterHeartbeats = 2 // the first may have crossed our answer to flow control
+	for heartbeats := 0; heartbeats < endAfterHeartbeats; {
+		m, err := sub.NextMsgWithContext(ctx)
+		switch {
+		case err != nil:
+			return nil, err
+		case m.Subject != sub.Subject: // a stored message keeps its own subject
+			return m, nil
+		case m.Reply != "": // flow control
+			if err := m.Respond(nil); err != nil {
+				return nil, err
+			}
+		case b.Clustered, m.Header.Get("Nats-Consumer-Stalled") != "", m.Header.Get("Nats-Last-Consumer") != strconv.FormatUint(received, 10):
+			return nil, errInterrupted
+		default:
+			heartbeats++
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,206 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/bus/bustest"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	testPool = "build"
+	owner    = "alice"
+)
+
+var jobIDs = ids.NewSeries(ids.JobPrefix)
+
+func newJob() Job { return Job{Pool: testPool, Caller: owner, ID: jobIDs.Next()} }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func submit(t *testing.T, b *bus.Bus, job Job) (position string) {
+	t.Helper()
+	var params protocol.PoolParams
+	params.JobID = job.ID
+	position, err := Submit(t.Context(), b, job, NewPosition(b), nats.Header{}, marshal.Pack(params), time.Hour)
+	check(t, err)
+	return position
+}
+
+// take joins the pool, and expects want to be the next job on the given stream.
+func take(t *testing.T, b *bus.Bus, stream subjects.Stream, want Job) Message {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	queues, err := Join(ctx, b, testPool)
+	check(t, err)
+	i := slices.IndexFunc(queues, func(q *Queue) bool { return q.consumer.CachedInfo().Stream == string(stream) })
+	m, err := queues[i].Next(ctx)
+	for err == nil && len(m.Data()) == 0 { // what overwrote a removed job
+		check(t, m.Done(ctx))
+		m, err = queues[i].Next(ctx)
+	}
+	check(t, err)
+	var params protocol.PoolParams
+	check(t, marshal.Unpack(m.Data(), &params))
+	if got := (Job{Pool: m.Job.Pool, Caller: m.Job.Caller, ID: params.JobID}); got != want {
+		t.Fatalf("took %v, want %v", got, want)
+	}
+	return m
+}
+
+func TestRunnersShareTheQueue(t *testing.T) {
+	srv := bustest.StartServer(t)
+	b := bustest.Open(t, srv)
+	first, second := newJob(), newJob()
+	submit(t, b, first)
+	submit(t, b, first) // a retry, which must not queue it twice
+	submit(t, b, second)
+	take(t, b, subjects.PoolStream, first)
+	take(t, bustest.Open(t, srv), subjects.PoolStream, second)
+}
+
+func TestRedeliveredJobKeepsItsID(t *testing.T) {
+	b := bustest.Open(t, bustest.StartServer(t))
+	job := newJob()
+	submit(t, b, job)
+	first := take(t, b, subjects.PoolStream, job)
+	check(t, first.Nak())
+	if again := take(t, b, subjects.PoolStream, job); again.Job != first.Job {
+		t.Fatalf("it was %v, and is now %v", first.Job, again.Job)
+	}
+}
+
+func TestNextEndsWithItsContext(t *testing.T) {
+	b := bustest.Open(t, bustest.StartServer(t))
+	queues, err := Join(t.Context(), b, testPool)
+	check(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := queues[0].Next(ctx); err == nil {
+		t.Fatal("an empty queue gave a job")
+	}
+}
+
+func TestClaimRaceHasOneWinner(t *testing.T) {
+	srv := bustest.StartServer(t)
+	claims := []Claim{{By: "bob"}, {By: "carol"}, {By: "dave"}, {By: owner, Withdrawn: codec.Stopped}}
+	var buses []*bus.Bus
+	for range claims {
+		buses = append(buses, bustest.Open(t, srv))
+	}
+	for range 20 {
+		job := newJob()
+		told := make([]Claim, len(claims))
+		var racing errgroup.Group
+		for i, claim := range claims {
+			racing.Go(func() (err error) {
+				told[i], err = TryClaim(t.Context(), buses[i], job, claim, time.Hour)
+				return err
+			})
+		}
+		check(t, racing.Wait())
+		stored, err := ClaimOn(t.Context(), buses[0], job)
+		check(t, err)
+		for i := range told {
+			if told[i].By != stored.By || told[i].Withdrawn != stored.Withdrawn {
+				t.Fatalf("%s was told %+v, but the claim is %+v", claims[i].By, told[i], stored)
+			}
+		}
+	}
+}
+
+func TestWithdrawnJobHasNoRunner(t *testing.T) {
+	b := bustest.Open(t, bustest.StartServer(t))
+	job := newJob()
+	_, err := TryClaim(t.Context(), b, job, Claim{By: owner, Withdrawn: codec.Stopped}, time.Hour)
+	check(t, err)
+	claim, err := TryClaim(t.Context(), b, job, Claim{By: "bob"}, time.Hour)
+	check(t, err)
+	if claim.Runner() != "" || claim.Withdrawn != codec.Stopped {
+		t.Fatalf("the runner was told %+v", claim)
+	}
+}
+
+func TestServersReplyIsNoClaim(t *testing.T) {
+	b := bustest.Open(t, bustest.StartServer(t))
+	job := newJob()
+	_, err := b.Store(t.Context(), bus.Write{Subject: subjects.Claim(job.Pool, job.Caller, job.ID, "carol"), Body: []byte(`{"v":1}`)})
+	check(t, err)
+	claim, err := TryClaim(t.Context(), b, job, Claim{By: "bob"}, time.Hour)
+	check(t, err)
+	if claim.Runner() != "bob" {
+		t.Fatalf("the claim is %+v", claim)
+	}
+}
+
+func TestJobIsNamedOnce(t *testing.T) {
+	b := bustest.Open(t, bustest.StartServer(t))
+	job := newJob()
+	first, err := Name(t.Context(), b, job, Claim{By: "bob"}, time.Hour, jobIDs.Next)
+	check(t, err)
+	second, err := Name(t.Context(), b, job, Claim{By: "carol"}, time.Hour, func() string {
+		t.Error("a second id was drawn")
+		return ""
+	})
+	check(t, err)
+	if !ids.IsJob(first.Named) || second.Named != first.Named {
+		t.Fatalf("it was named %q, and then %q", first.Named, second.Named)
+	}
+}
+
+func TestRemoveTakesOnlyThatJob(t *testing.T) {
+	b := bustest.Open(t, bustest.StartServer(t))
+	byPosition, kept, bySearch, last := newJob(), newJob(), newJob(), newJob()
+	position := submit(t, b, byPosition)
+	submit(t, b, kept)
+	submit(t, b, bySearch)
+	submit(t, b, last)
+	for range 2 { // the second time, another job is the next at that position
+		check(t, Remove(t.Context(), b, byPosition, position))
+		check(t, Remove(t.Context(), b, bySearch, ""))
+	}
+	take(t, b, subjects.PoolStream, kept)
+	take(t, b, subjects.PoolStream, last)
+}
+
+func TestOnAFleet(t *testing.T) {
+	grants := map[string]subjects.Permissions{
+		owner: subjects.PermissionsOf(owner, []string{testPool}, nil),
+		"bob": subjects.PermissionsOf("bob", nil, []string{testPool}),
+	}
+	srv := bustest.StartServer(t, bustest.WithSessions(grants))
+	caller := bustest.OpenAs(t, srv, owner)
+	removed, kept := newJob(), newJob()
+	position := submit(t, caller, removed)
+	submit(t, caller, kept)
+	check(t, Remove(t.Context(), caller, removed, position))
+	take(t, bustest.OpenAs(t, srv, "bob"), subjects.QueuedStream, kept)
+
+	if err := Remove(t.Context(), caller, kept, "1"); !errors.Is(err, ErrNotRemovable) {
+		t.Errorf("deleting by sequence: %v", err)
+	}
+	if _, err := Join(t.Context(), caller, testPool); !codec.PermissionDenied.Is(err) {
+		t.Errorf("joining without the right: %v", err)
+	}
+}
