@@ -8,8 +8,10 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/runner"
 )
+
+// drainRetry is how often a drain looks at results that could not be published.
+const drainRetry = 2 * time.Second
 
 // Drain takes no more jobs from pools or from other sessions, lets those that it
 // has come to their end, and then does what Shutdown does. If ctx ends first, or the
@@ -26,25 +28,24 @@ func (s *Sidecar) Drain(ctx context.Context) error {
 	}
 }
 
-func (s *Sidecar) drainRequest(ctx context.Context, _ *request, _ *codec.None) (*codec.None, error) {
-	return &codec.None{}, s.awaitDrained(ctx)
-}
-
-// awaitDrained returns nil only once every result is in JetStream.
+// awaitDrained begins a drain. It returns nil only once every result is in JetStream.
 func (s *Sidecar) awaitDrained(ctx context.Context) error {
-	drained := s.beginDrain()
+	s.drainOnce.Do(func() {
+		s.stopAccepting()
+		s.tasks.Go(s.drain)
+	})
 	for {
 		select {
-		case <-drained:
+		case <-s.drained:
 			return nil
 		case <-s.done:
-			if len(s.runner.Active(""))+s.outbox.Unpublished("") == 0 {
+			if len(s.table.Active(""))+s.outbox.Unpublished("") == 0 {
 				return s.err
 			}
 			return cmp.Or(s.err, codec.Unavailable.Errorf("the sidecar left before it had drained"))
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(putBack):
+		case <-time.After(drainRetry):
 			if err := s.outbox.Refusal(); err != nil {
 				return fmt.Errorf("not drained: %w; the sidecar keeps it, and goes on trying", err)
 			}
@@ -52,24 +53,23 @@ func (s *Sidecar) awaitDrained(ctx context.Context) error {
 	}
 }
 
-// beginDrain returns a channel that is closed once every result is in JetStream.
-func (s *Sidecar) beginDrain() <-chan struct{} {
-	s.draining.Do(func() {
-		s.endIntake()
-		s.calls.run(func() {
-			s.busy.add(+1)
-			defer s.busy.add(-1)
-			idle := func(load runner.Load, inHand int) bool { return load.Jobs+inHand == 0 }
-			if s.awaitLoad(s.life, idle) && s.runner.StopAll(s.life) == nil { // which finds only daemons
-				for s.outbox.Flush(s.life, ""); s.outbox.Unpublished("") > 0; s.outbox.Flush(s.life, "") {
-					if !s.pause(putBack) {
-						return
-					}
-				}
-				close(s.drained)
-				s.leave(keeper.Shutdown, nil)
-			}
-		})
-	})
-	return s.drained
+// drain waits for the jobs to end, stops the daemons, publishes every result, and leaves.
+func (s *Sidecar) drain() {
+	s.busy.Add(+1)
+	defer s.busy.Add(-1)
+	ctx := s.tasks.Context()
+	if !s.worker.AwaitIdle(ctx) || s.runner.StopAll(ctx) != nil {
+		return
+	}
+	for {
+		s.outbox.Flush(ctx, "")
+		if s.outbox.Unpublished("") == 0 {
+			break
+		}
+		if !s.tasks.Sleep(drainRetry) {
+			return
+		}
+	}
+	close(s.drained)
+	s.leave(keeper.Shutdown, nil)
 }

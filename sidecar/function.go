@@ -9,9 +9,12 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/control"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -30,37 +33,47 @@ type Task struct {
 	Artifacts, History string
 
 	sidecar *Sidecar
-	files   home.Job
 }
 
 // Go starts a function as a background job of the session, with the same
 // delivery as a process. If this process ends first, the job is lost. It does
 // not count towards max_jobs. Command is only shown, and may be left out.
 func (s *Sidecar) Go(ctx context.Context, p codec.StartParams, f Func) (*codec.Job, error) {
-	return s.goAs(ctx, s.root, p, f)
+	return s.startFunction(ctx, s.sessions.Root(), p, f)
 }
 
-func (s *Sidecar) goAs(ctx context.Context, owner *session, p codec.StartParams, f Func) (*codec.Job, error) {
-	p.Command, p.Type, p.Background = cmp.Or(p.Command, "(a Go function)"), cmp.Or(p.Type, "task"), true
+func (s *Sidecar) startFunction(ctx context.Context, owner *session.Session, p codec.StartParams, f Func) (*codec.Job, error) {
+	p.Command = cmp.Or(p.Command, "(a Go function)")
+	p.Type = cmp.Or(p.Type, "task")
+	p.Background = true
 	if err := protocol.Complete(&p); err != nil {
 		return nil, err
 	}
 	if p.On != "" || p.Pool != "" || p.WorkingDir != "" || len(p.Args)+len(p.Env) > 0 || p.PTY || p.Stdin {
 		return nil, codec.InvalidArgument.Errorf("on, pool, working_dir, args, env, pty and stdin mean nothing to a function")
 	}
-	id := s.newID(ids.JobPrefix, owner.name, &p)
-	files := s.home.Session(s.cfg.Session).Job(id)
-	r := &request{owner: owner.name, session: owner, function: func(ctx context.Context, output io.Writer) error {
+	id := s.sessions.NewID(ids.JobPrefix, owner.Name, delivery.Assignee{})
+	req := control.Request{From: owner.Requester(), Source: control.FromProgram}
+	req.StartParams = p
+	req.JobID = id
+	req.Epoch = owner.Inbox.Epoch()
+	req.Function = func(ctx context.Context, output io.Writer) error {
+		files := s.dir.Job(id)
 		return f(ctx, &Task{
-			ID: id, Parent: owner.name, Stdin: strings.NewReader(p.StdinFile), Output: output,
-			Artifacts: files.Scratch(home.ArtifactsDir), History: files.Scratch(home.HistoryFile), sidecar: s, files: files,
+			ID:        id,
+			Parent:    owner.Name,
+			Stdin:     strings.NewReader(p.StdinFile),
+			Output:    output,
+			Artifacts: files.Scratch(home.ArtifactsDir),
+			History:   files.Scratch(home.HistoryFile),
+			sidecar:   s,
 		})
-	}}
-	rec, err := s.accept(ctx, r, &protocol.SubmitParams{StartParams: p, JobID: id, Epoch: owner.inbox.Epoch()})
+	}
+	rec, err := s.starter.Start(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	return new(view(r, rec)), nil
+	return new(req.From.View(rec)), nil
 }
 
 // SetResult makes v, as JSON, the job's structured output.
@@ -69,7 +82,7 @@ func (t *Task) SetResult(v any) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(t.files.Scratch(home.ResultFile), data, 0o600)
+	return os.WriteFile(t.sidecar.dir.Job(t.ID).Scratch(home.ResultFile), data, 0o600)
 }
 
 // Client returns a client of the job's own session, which the caller closes.
@@ -80,9 +93,9 @@ func (t *Task) Client(ctx context.Context) (*client.Client, error) {
 
 // Go is Sidecar.Go in the job's own session.
 func (t *Task) Go(ctx context.Context, p codec.StartParams, f Func) (*codec.Job, error) {
-	own, err := t.sidecar.host(t.ID)
+	own, err := t.sidecar.manager.Open(t.ID)
 	if err != nil {
 		return nil, err
 	}
-	return t.sidecar.goAs(ctx, own, p, f)
+	return t.sidecar.startFunction(ctx, own, p, f)
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 )
 
-// leavePatience bounds each thing that a leaving sidecar waits for. All of it
+// leaveTimeout bounds each thing that a leaving sidecar waits for. All of it
 // can also be done by the next one.
-const leavePatience = 2 * time.Second
+const leaveTimeout = 2 * time.Second
 
 // Detach stops serving, and leaves jobs running under their keeper. The
 // session's next sidecar delivers their results.
@@ -40,59 +40,66 @@ func (s *Sidecar) Wait() error {
 	return s.err
 }
 
+// lifecycle is the sidecar as a server.Lifecycle, which keeps those methods out of its public API.
+type lifecycle struct{ sidecar *Sidecar }
+
+func (l lifecycle) AwaitDrained(ctx context.Context) error { return l.sidecar.awaitDrained(ctx) }
+func (l lifecycle) Leave(mode keeper.CloseMode)            { l.sidecar.leave(mode, nil) }
+
 // leave begins the end. It does not wait, so a request's handler may call it.
-func (s *Sidecar) leave(how keeper.CloseMode, cause error) {
-	s.leaving.Do(func() {
-		s.parting = how
+func (s *Sidecar) leave(mode keeper.CloseMode, cause error) {
+	s.leaveOnce.Do(func() {
+		s.closeMode = mode
 		s.err = cause
 		go func() {
 			defer close(s.done)
-			<-s.opened // requests are served, and may ask for the end, before open has returned
-			if how == keeper.Shutdown {
-				s.linger()
+			<-s.opened // a request from the bus may ask for the end before open has returned
+			if mode == keeper.Shutdown {
+				s.awaitCallers()
 			}
-			s.unwind()
+			for _, step := range slices.Backward(s.closers) {
+				step()
+			}
+			s.tasks.Stop()
 		}()
 	})
 }
 
-// leaveIfDisplaced ends a sidecar whose home is no longer where it was.
-func (s *Sidecar) leaveIfDisplaced() {
-	select {
-	case <-s.tenancy.Displaced():
-		s.leave(keeper.Detach, service.ErrDisplaced)
-	case <-s.life.Done():
+// leaveWhenReplaced has the sidecar leave if another takes its session, the bus rejects
+// its credentials, or its home is moved or removed.
+func (s *Sidecar) leaveWhenReplaced() {
+	for _, ctx := range []context.Context{s.sessions.Root().Inbox.Context(), s.bus.AuthContext()} {
+		context.AfterFunc(ctx, func() { s.leave(keeper.Detach, context.Cause(ctx)) })
 	}
+	if s.cfg.detached { // see serveDetached
+		return
+	}
+	s.tasks.Go(func() {
+		select {
+		case <-s.lock.Displaced():
+			s.leave(keeper.Detach, service.ErrDisplaced)
+		case <-s.tasks.Context().Done():
+		}
+	})
 }
 
-// linger gives waiting callers the time to take the results of stopped jobs.
-func (s *Sidecar) linger() {
-	ctx, cancel := context.WithTimeout(s.life, leavePatience)
+// awaitCallers gives waiting callers the time to take the results of stopped jobs.
+func (s *Sidecar) awaitCallers() {
+	ctx, cancel := context.WithTimeout(s.tasks.Context(), leaveTimeout)
 	defer cancel()
 	s.outbox.Flush(ctx, "")
 	select {
-	case <-s.root.finishing.idle():
+	case <-s.sessions.Root().Finishing.Idle():
 	case <-ctx.Done():
 	}
 }
 
-func (s *Sidecar) unwind() {
-	for _, undo := range slices.Backward(s.undo) {
-		undo()
-	}
-	s.end()
-}
-
-// leaveSessions runs once no request is being served.
+// leaveSessions waits for the requests in progress, publishes what it can, and lets go of the inboxes.
 func (s *Sidecar) leaveSessions() {
-	s.end()
-	s.calls.wait()
-	ctx, cancel := context.WithTimeout(context.Background(), leavePatience)
+	s.tasks.Stop()
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()
 	s.outbox.Flush(ctx, "")
 	s.outbox.Close()
-	for _, hosted := range s.hostedSessions() {
-		s.leaveSession(ctx, hosted)
-	}
-	s.leaveSession(ctx, s.root)
+	s.manager.LeaveAll(ctx)
 }

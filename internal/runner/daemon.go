@@ -7,43 +7,33 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
-// A daemon is a job whose processes the keeper replaces. It takes no slot, and
-// has notices in place of a result.
+// A daemon is a job whose process the keeper watches and replaces. It takes no
+// slot, and has notices in place of a result.
 
-// checkDaemons refuses one more daemon than the limit. The caller holds the lock.
-func (r *Runner) checkDaemons() error {
-	if limit := r.cfg.Settings.MaxJobs; r.daemons >= limit {
-		return codec.ResourceExhausted.Errorf("%d daemons are running, which is the limit (max_jobs); `jobcar daemon stop` ends one", limit)
-	}
-	if room, known := r.room(); known && r.daemons >= max(1, room/2) { // the rest is for jobs
-		return codec.ResourceExhausted.Errorf("%d daemons are running, which is all that a limit of %d open files (ulimit -Hn) allows; `jobcar daemon stop` ends one",
-			r.daemons, r.link.OpenFiles)
-	}
-	return nil
-}
-
-// outdated reports whether a report is from before its daemon was last revived.
-func (r *Runner) outdated(report keeper.Report) bool {
-	if report.Daemon == nil {
+// isStale reports whether a report is of an earlier incarnation of a daemon that runs
+// again. The caller holds the lock.
+func (r *Runner) isStale(report keeper.Report) bool {
+	if report.Daemon == nil || r.runs[report.ID] == nil {
 		return false
 	}
-	rec, err := r.store.Get(report.ID)
-	return err == nil && r.active[report.ID] != nil && codec.OrZero(rec.Daemon).Life != report.Daemon.Incarnation
+	rec, err := r.table.Get(report.ID)
+	return err == nil && codec.OrZero(rec.Daemon).Incarnation != report.Daemon.Incarnation
 }
 
-// daemonChanged takes the keeper's word on a live daemon. The caller holds the lock.
-func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Report) {
-	if report.StartedAt == 0 { // its first report is still to come
+// daemonChanged applies a report on a daemon that has not ended. The caller holds the lock.
+func (r *Runner) daemonChanged(link *keeper.Link, a *run, report keeper.Report) {
+	if report.StartedAt == 0 { // its first process is still being spawned
 		return
 	}
-	// What cannot be stored now is in the next report again.
-	noticed, failed := r.noticeEvents(report)
-	rec, err := r.store.Update(report.ID, nil, func(rec *store.Record) bool {
-		applyDaemon(rec, report, noticed)
+	// Whatever cannot be stored now is in the next report again.
+	lastNotice, noticeErr := r.notices().addEvents(report)
+	rec, err := r.table.Update(a.id, func(rec *job.Record) bool {
+		applyDaemonReport(rec, report, lastNotice)
 		switch {
 		case rec.Status == codec.Stopping:
 		case report.Daemon.Ready || report.Daemon.Overdue:
@@ -53,161 +43,153 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *active, report keeper.Repor
 		}
 		return true
 	})
-	if err = cmp.Or(err, failed); err != nil {
-		r.cfg.Log.Error("cannot record a daemon's state", "daemon", report.ID, "error", err)
+	if err := cmp.Or(err, noticeErr); err != nil {
+		r.cfg.Log.Error("cannot record a daemon's state", "daemon", a.id, "error", err)
 	}
 	a.phase = running
 	a.answered = report.Daemon.Answered
 	a.markStarted()
-	a.wakeReaders()
-	r.toSync.Notify()
-	r.cfg.Changed(rec)
-	// Orders that came too early for the keeper, or died with a sidecar.
-	if asked := codec.OrZero(rec.Daemon).Asked; rec.Status == codec.Stopping {
-		r.spawn(func() { link.Stop(rec.ID) })
-	} else if asked > report.Daemon.Asked {
-		r.spawn(func() { link.Restart(rec.ID, asked, newShellRun(&rec).argv) })
+	r.table.Wake(a.id)
+	r.table.Announce(rec)
+
+	// Send the orders that came too early for the keeper, or that died with a sidecar.
+	requested := codec.OrZero(rec.Daemon).StartsRequested
+	if rec.Status == codec.Stopping {
+		r.tasks.Go(func() { link.Stop(a.id) })
+	} else if requested > report.Daemon.Asked {
+		r.tasks.Go(func() { link.Restart(a.id, requested, newShellRun(&rec).argv) })
 	}
 }
 
-func applyDaemon(rec *store.Record, report keeper.Report, noticed int) {
-	d := rec.EditDaemon()
+func applyDaemonReport(rec *job.Record, report keeper.Report, lastNotice int) {
 	state := codec.OrZero(report.Daemon)
-	d.Ready, d.Port, d.URL, d.Detail, d.Noticed = state.Ready, state.Port, state.URL, state.Detail, max(d.Noticed, noticed)
-	if report.Daemon != nil { // else its keeper is gone
-		rec.Process = report.Process
-		rec.StartedAt = report.StartedAt
-		d.Restarts = state.Restarts
-		d.Answered = state.Answered
+	d := rec.EditDaemon()
+	d.Ready = state.Ready
+	d.Port = state.Port
+	d.URL = state.URL
+	d.Detail = state.Detail
+	d.LastNotice = max(d.LastNotice, lastNotice)
+	if report.Daemon == nil { // its keeper is gone
+		return
 	}
+	rec.Process = report.Process
+	rec.StartedAt = report.StartedAt
+	d.Restarts = state.Restarts
+	d.StartsAnswered = state.Answered
 }
 
-// endDaemon completes the record of a daemon that has ended. There is no result
-// to wait for, so it is kept as long as a notice of its end may be.
-func (r *Runner) endDaemon(rec *store.Record, report keeper.Report) {
-	applyDaemon(rec, report, 0)
-	keep := r.cfg.Settings.DeadRetention
-	if rec.Status == codec.Cancelled {
-		keep = r.cfg.Settings.Retention
-	}
-	rec.Stage = store.Handed
-	rec.ConsumedAt = now()
-	rec.ExpiresAt = r.expireIn(max(keep, leastRetention))
-}
-
-// Answer returns a daemon once its latest start is ready, has exited, or has
-// had its time.
-func (r *Runner) Answer(ctx context.Context, id string) (store.Record, error) {
+// AwaitDaemon returns a daemon once its latest start is ready, has exited, or has
+// timed out. One that does not run here is returned at once.
+func (r *Runner) AwaitDaemon(ctx context.Context, id string) (job.Record, error) {
 	for {
 		r.mu.Lock()
-		rec, err := r.store.Get(id)
-		a := r.active[id]
-		if err != nil || a == nil || a.phase == elsewhere || !a.ending && a.answered >= rec.Daemon.Asked {
-			r.mu.Unlock()
-			return rec, err
-		}
-		changed := a.nextChange()
+		rec, changed := r.table.Watch(id)
+		a := r.runs[id]
+		answered := a == nil || (!a.ending && a.answered >= codec.OrZero(rec.Daemon).StartsRequested)
 		r.mu.Unlock()
+		if a == nil {
+			return r.table.Get(id)
+		}
+		if answered {
+			return rec, nil
+		}
 		if err := r.await(ctx, changed); err != nil {
 			return rec, err
 		}
 	}
 }
 
-// Restart replaces a daemon's process, once for each call. The keeper has the
-// environment of a live daemon; environment makes one for a daemon that has ended.
-// A sandbox replaces the daemon's own, which it otherwise keeps.
-func (r *Runner) Restart(ctx context.Context, id, call string, sandbox []string, environment func(*store.Record) (Inherited, error)) (store.Record, error) {
-	link, err := r.lockLinked(ctx)
+// RestartDaemon asks for a new process of a daemon, once for each call, and waits as
+// AwaitDaemon does. A sandbox replaces the daemon's own, which it otherwise keeps.
+//
+// The keeper has the environment of a live daemon. If the daemon turns out to have
+// ended, mustRelaunch is set, and the caller goes on with RelaunchDaemon.
+func (r *Runner) RestartDaemon(ctx context.Context, id, call string, sandbox []string) (rec job.Record, mustRelaunch bool, err error) {
+	link, err := r.lockWithKeeper(ctx)
 	if err != nil {
-		return store.Record{}, err
+		return rec, false, err
 	}
-	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
-		if d := rec.EditDaemon(); call == "" || d.Call != call {
-			d.Asked++
-			d.Call = call
-			if len(sandbox) > 0 {
-				rec.Sandbox = sandbox
-			}
+	rec, err = r.table.Update(id, func(rec *job.Record) bool {
+		d := rec.EditDaemon()
+		if call != "" && d.LastCall == call {
+			return false
+		}
+		d.StartsRequested++
+		d.LastCall = call
+		if len(sandbox) > 0 {
+			rec.Sandbox = sandbox
 		}
 		return true
 	})
-	asked := codec.OrZero(rec.Daemon).Asked
-	if a := r.active[id]; err == nil && a != nil && a.phase == running && rec.Status != codec.Stopping {
+	requested := codec.OrZero(rec.Daemon).StartsRequested
+	if a := r.runs[id]; err == nil && a != nil && a.phase == running && rec.Status != codec.Stopping {
 		argv := newShellRun(&rec).argv
-		r.spawn(func() { link.Restart(id, asked, argv) })
+		r.tasks.Go(func() { link.Restart(id, requested, argv) })
 	}
 	r.mu.Unlock()
 	if err != nil {
-		return rec, err
+		return rec, false, err
 	}
-	if rec, err = r.Answer(ctx, id); err != nil || !rec.Status.Ended() || rec.Daemon.Answered >= asked {
-		return rec, err
-	}
-	env, err := environment(&rec)
-	if err == nil {
-		err = r.revive(ctx, id, env)
-	}
-	if err != nil {
-		return rec, err
-	}
-	return r.Answer(ctx, id)
+	rec, err = r.AwaitDaemon(ctx, id)
+	return rec, err == nil && rec.Ended() && rec.Daemon.StartsAnswered < requested, err
 }
 
-// revive gives a daemon that has ended to the keeper again.
-func (r *Runner) revive(ctx context.Context, id string, env Inherited) error {
-	if err := r.checkRoom(ctx); err != nil {
-		return err
+// RelaunchDaemon gives a daemon that has ended to the keeper again, as a new
+// incarnation, and waits as AwaitDaemon does.
+func (r *Runner) RelaunchDaemon(ctx context.Context, id string, inherited Inherited) (job.Record, error) {
+	if err := r.cfg.Disk.Check(ctx); err != nil {
+		return job.Record{}, err
 	}
-	link, err := r.lockLinked(ctx)
+	admitted, err := r.readmitDaemon(ctx, id)
 	if err != nil {
-		return err
+		return job.Record{}, err
 	}
-	err = r.checkDaemons()
+	if !admitted.repeat {
+		// This waits for a clearScratchLater that began before the daemon was admitted.
+		r.clearing.Lock()
+		if err := artifact.Clear(r.dir.Job(id)); err != nil {
+			r.cfg.Log.Warn("cannot clean up after a daemon", "daemon", id, "error", err)
+		}
+		r.clearing.Unlock()
+		r.launch(admitted.link, launchOrder{admitted.rec, inherited})
+	}
+	return r.AwaitDaemon(ctx, id)
+}
+
+func (r *Runner) readmitDaemon(ctx context.Context, id string) (admission, error) {
+	link, err := r.lockWithKeeper(ctx)
+	if err != nil {
+		return admission{}, err
+	}
+	defer r.mu.Unlock()
 	if r.refusing {
-		err = errLeaving
+		return admission{}, errLeaving
 	}
-	if err != nil || r.active[id] != nil { // another call has just done it
-		r.mu.Unlock()
-		return err
+	if err := r.slots.checkDaemonLimit(); err != nil {
+		return admission{}, err
 	}
-	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
+	if r.runs[id] != nil {
+		return admission{repeat: true}, nil
+	}
+	rec, err := r.table.Update(id, func(rec *job.Record) bool {
 		d := rec.EditDaemon()
-		d.Life = codec.RandomToken()
-		d.Noticed = 0
+		d.Incarnation = ids.RandomToken()
+		d.LastNotice = 0
 		d.Restarts++
 		rec.Status = codec.PortDetecting
 		rec.Keeper = link.Instance
-		rec.Outcome = nil
 		rec.Process.PID = 0
 		rec.StartedAt = 0
 		rec.FinishedAt = 0
-		rec.Stage = store.Unpublished
+		rec.Outcome = nil
+		rec.Stage = job.Unpublished
 		rec.ConsumedAt = 0
 		rec.ExpiresAt = 0
-		rec.Long = false
+		rec.Truncated = false
 		return true
 	})
-	if err == nil {
-		r.track(&rec, spawning)
-	}
-	r.mu.Unlock()
 	if err != nil {
-		return fmt.Errorf("cannot record the restart: %w", err)
+		return admission{}, fmt.Errorf("cannot record the restart: %w", err)
 	}
-	// A clear that began before the daemon was tracked again has ended after this.
-	r.clearing.Lock()
-	if err := artifact.Clear(r.dir.Job(id)); err != nil {
-		r.cfg.Log.Warn("cannot clean up after a daemon", "daemon", id, "error", err)
-	}
-	r.clearing.Unlock()
-	r.launch(link, []store.Record{rec}, []Inherited{env})
-	return nil
-}
-
-func daemonStart(d *store.Daemon) *keeper.DaemonStart {
-	if d == nil {
-		return nil
-	}
-	return &keeper.DaemonStart{Spec: d.Spec, Incarnation: d.Life, Asked: d.Asked, Restarts: d.Restarts}
+	return admission{rec: rec, run: r.add(&rec, spawning), link: link}, nil
 }

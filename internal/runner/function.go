@@ -12,10 +12,11 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/ring"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
 // Function is the body of a job that runs in this process.
@@ -27,61 +28,61 @@ var (
 	errTimedOut = errors.New("timed out")
 )
 
-// call runs a function whose start has been recorded. No keeper knows of it, so
-// the next sidecar calls it lost if this process ends first.
-func (r *Runner) call(rec store.Record, function Function) {
-	if err := r.store.Sync(); err != nil {
-		r.fail(rec.ID, codec.SpawnFailed, "its start could not be recorded: "+err.Error())
+// callFunction runs a function that has been admitted. No keeper knows of it, so if
+// this process ends first, the next sidecar ends it as lost.
+func (r *Runner) callFunction(a *run, rec job.Record, function Function) {
+	if err := r.table.Sync(); err != nil {
+		r.failToSpawn(a.id, "its start could not be recorded: "+err.Error())
 		return
 	}
-	artifact.MakeFolder(r.Files(rec))
+	files := r.files(rec)
+	artifact.MakeFolder(files)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a := r.active[rec.ID]
 	a.markStarted()
-	r.cfg.Changed(rec)
-	r.spawn(func() {
-		output := &functionOutput{ring: ring.NewWriter(r.dir.Job(rec.ID).Ring(), int64(r.cfg.Settings.MaxOutput)), grew: func() { r.outputGrew(rec.ID) }}
-		outcome := r.supervise(a.function, rec, function, output)
+	r.table.Announce(rec)
+	if r.closed() {
+		return
+	}
+	r.tasks.Go(func() {
+		output := &functionOutput{id: a.id, table: r.table, ring: ring.NewWriter(files.Ring(), int64(r.cfg.Settings.MaxOutput))}
+		outcome := supervise(a.ctx, function, output, rec.MaxDurationMS, r.cfg.Settings.StopGrace)
 		output.close()
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.life.Err() == nil {
-			r.finish(a, keeper.Report{ID: rec.ID, Outcome: &outcome}, nil)
-		}
+		r.finish(a, keeper.Report{ID: a.id, Outcome: &outcome}, nil)
 	})
 }
 
-// supervise gives a function that is told to stop the usual grace. A goroutine
-// cannot be killed, so after that the job ends without it.
-func (r *Runner) supervise(ctx context.Context, rec store.Record, function Function, output io.Writer) codec.Outcome {
-	if rec.MaxDurationMS > 0 {
+// supervise calls a function, and returns its outcome. One that is told to stop gets
+// the usual grace. A goroutine cannot be killed, so after that the job ends without it.
+func supervise(ctx context.Context, function Function, output io.Writer, maxDurationMS int64, grace time.Duration) codec.Outcome {
+	if maxDurationMS > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, protocol.Millis(rec.MaxDurationMS), fmt.Errorf("%w after %d ms", errTimedOut, rec.MaxDurationMS))
+		ctx, cancel = context.WithTimeoutCause(ctx, protocol.Millis(maxDurationMS), fmt.Errorf("%w after %d ms", errTimedOut, maxDurationMS))
 		defer cancel()
 	}
-	exited := make(chan int, 1)
+	exitCode := 2 // as a Go program that panics
+	returned := make(chan struct{})
 	go func() {
-		code := 2 // as a Go program that panics
+		defer close(returned)
 		defer func() {
 			if cause := recover(); cause != nil {
 				_, _ = fmt.Fprintf(output, "panic: %v\n\n%s", cause, debug.Stack())
 			}
-			exited <- code
 		}()
 		err := function(ctx, output)
-		code = 0
+		exitCode = 0
 		if err != nil {
-			code = 1
+			exitCode = 1
 			_, _ = fmt.Fprintln(output, err)
 		}
 	}()
 	select {
-	case code := <-exited:
+	case <-returned:
 		if ctx.Err() == nil {
-			return codec.Outcome{Cause: codec.Exited, ExitCode: &code}
+			return codec.Outcome{Cause: codec.Exited, ExitCode: &exitCode}
 		}
-		exited <- code
 	case <-ctx.Done():
 	}
 	outcome := codec.Outcome{Cause: codec.Stopped, Detail: context.Cause(ctx).Error()}
@@ -89,8 +90,8 @@ func (r *Runner) supervise(ctx context.Context, rec store.Record, function Funct
 		outcome.Cause = codec.Timeout
 	}
 	select {
-	case <-exited:
-	case <-time.After(r.cfg.Settings.StopGrace):
+	case <-returned:
+	case <-time.After(grace):
 		outcome.Detail += "; its function has not returned"
 	}
 	return outcome
@@ -98,13 +99,15 @@ func (r *Runner) supervise(ctx context.Context, rec store.Record, function Funct
 
 // functionOutput is a ring that several goroutines may write.
 type functionOutput struct {
+	id    string
+	table *jobtable.Table
+
 	mu   sync.Mutex
 	ring *ring.Writer // nil once the job has ended
-	grew func()
 }
 
 func (o *functionOutput) Write(p []byte) (int, error) {
-	defer o.grew()
+	defer o.table.Wake(o.id)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.ring == nil {

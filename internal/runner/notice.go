@@ -5,89 +5,96 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
-	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
-	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// A daemon's notice is stored as a job that has already ended, like a message.
-// It is stored before the daemon's own record says so, and its id follows from
-// its event, so a crash in between neither loses nor repeats it.
+// notices turns a daemon's events into notices for its owner.
 //
-// The callers in this file hold the lock.
+// A notice is stored before the daemon's own record says so, and its id follows from
+// its event, so a crash in between neither loses nor repeats it.
+type notices struct {
+	sidecar string
+	dir     home.Session
+	table   *jobtable.Table
+	disk    *retention.Disk
+}
 
-// noticeEvents returns the latest of a report's events that is a notice by now.
-func (r *Runner) noticeEvents(report keeper.Report) (noticed int, err error) {
-	rec, err := r.store.Get(report.ID)
+func (r *Runner) notices() notices {
+	return notices{sidecar: r.cfg.Name, dir: r.dir, table: r.table, disk: r.cfg.Disk}
+}
+
+// addEvents stores a notice for each new event of a report. It returns the number of
+// the latest event that has one.
+func (n notices) addEvents(report keeper.Report) (last int, err error) {
+	daemon, err := n.table.Get(report.ID)
 	if err != nil {
 		return 0, err
 	}
-	noticed = rec.Daemon.Noticed
-	for _, e := range codec.OrZero(report.Daemon).Events {
-		if e.Number > noticed {
-			if err := r.notice(rec, e, report.Resizes...); err != nil {
-				return noticed, err
-			}
-			noticed = e.Number
+	last = daemon.Daemon.LastNotice
+	for _, event := range codec.OrZero(report.Daemon).Events {
+		if event.Number <= last {
+			continue
 		}
+		if err := n.add(daemon, event, report.Resizes); err != nil {
+			return last, err
+		}
+		last = event.Number
 	}
-	return noticed, nil
+	return last, nil
 }
 
-// noticeEnd stores a daemon's last notices. An end that was asked for has none.
-func (r *Runner) noticeEnd(report keeper.Report) error {
-	if _, err := r.noticeEvents(report); err != nil {
+// addFinal stores the last notices of a daemon that has ended. There is none of an end
+// that its owner asked for. stoppingAll says that the runner is stopping every job.
+func (n notices) addFinal(report keeper.Report, stoppingAll bool) error {
+	if _, err := n.addEvents(report); err != nil {
 		return err
 	}
-	rec, err := r.store.Get(report.ID)
-	// An owner elsewhere has not asked for it, if the runner is stopping everything.
-	unasked := r.refusing && subjects.Host(rec.Owner) != r.cfg.Name && !ids.IsJob(rec.Owner)
-	if err != nil || !unasked && (report.Outcome.Cause == codec.Stopped || rec.Status == codec.Stopping) {
+	daemon, err := n.table.Get(report.ID)
+	if err != nil {
 		return err
 	}
-	applyDaemon(&rec, report, 0)
-	chunk, _ := ring.Read(r.dir.Job(rec.ID).Ring(), math.MaxInt64, 0) // the notice matters more than its text
-	return r.notice(rec, keeper.Event{
-		Kind: codec.DaemonExited, Outcome: *report.Outcome, Restarts: rec.Daemon.Restarts, StartedAt: rec.StartedAt, At: report.FinishedAt, To: chunk.Size,
-	}, report.Resizes...)
+	stopped := report.Outcome.Cause == codec.Stopped || daemon.Status == codec.Stopping
+	ownerIsElsewhere := subjects.Host(daemon.Owner) != n.sidecar && !ids.IsJob(daemon.Owner)
+	if stopped && (!stoppingAll || !ownerIsElsewhere) {
+		return nil
+	}
+	applyDaemonReport(&daemon, report, 0)
+	chunk, _ := ring.Read(n.dir.Job(daemon.ID).Ring(), math.MaxInt64, 0) // the notice matters more than its text
+	return n.add(daemon, keeper.Event{
+		Kind:      codec.DaemonExited,
+		Outcome:   *report.Outcome,
+		Restarts:  daemon.Daemon.Restarts,
+		StartedAt: daemon.StartedAt,
+		At:        report.FinishedAt,
+		To:        chunk.Size,
+	}, report.Resizes)
 }
 
-func (r *Runner) notice(of store.Record, e keeper.Event, resizes ...screen.Resize) error {
-	id := of.Daemon.NoticeID(e.Number)
-	if _, err := r.store.Get(id); !codec.NotFound.Is(err) {
-		return err
-	}
-	rec := store.Record{
-		ID: id, Owner: of.Owner, Epoch: protocol.CurrentEpoch, Runner: of.Runner, Type: codec.DaemonKind, Description: of.Description,
-		Status: e.Outcome.Status(), Outcome: &e.Outcome, AcceptedAt: now(), StartedAt: e.StartedAt, FinishedAt: e.At,
-		Notice: &codec.DaemonNotice{NoticeID: id, DaemonID: of.ID, DaemonEvent: e.Kind, DaemonPort: e.Port, DaemonURL: e.URL, DaemonRestarts: e.Restarts},
-	}
-	tail := r.tail(of, resizes, e)
-	if err := r.store.Add(&rec, &store.Text{Result: tail, Tail: tail}); err != nil {
-		return err
-	}
-	fault.At(fault.EndRecorded)
-	r.toSync.Notify()
-	r.disk.grow(int64(2 * len(tail)))
-	r.cfg.Unsent(rec, false)
-	return nil
+func (n notices) add(daemon job.Record, event keeper.Event, resizes []screen.Resize) error {
+	about := codec.DaemonNotice{DaemonEvent: event.Kind, DaemonPort: event.Port, DaemonURL: event.URL, DaemonRestarts: event.Restarts}
+	tail := n.tail(daemon, event, resizes)
+	n.disk.AddJob(int64(2 * len(tail)))
+	return n.table.InsertNotice(job.NewNotice(daemon, event.Number, about, event.Outcome, event.StartedAt, event.At), tail)
 }
 
 // tail returns what a daemon had last printed at an event: a few lines, or more
 // where they may say what went wrong.
-func (r *Runner) tail(daemon store.Record, resizes []screen.Resize, e keeper.Event) string {
-	most := notice.TailBytes
-	if e.Kind == codec.DaemonReady {
-		most /= 8
+func (n notices) tail(daemon job.Record, event keeper.Event, resizes []screen.Resize) string {
+	limit := notice.TailBytes
+	if event.Kind == codec.DaemonReady {
+		limit /= 8
 	}
-	const controlShare = 4 // colours and redrawing take more bytes than they show
-	from := max(e.From, e.To-int64(controlShare*most))
-	chunk, _ := ring.Read(r.dir.Job(daemon.ID).Ring(), from, e.To-from) // the notice matters more than its text
-	text, _ := VisibleText(daemon, chunk, resizes)                      // a problem is told in the text
-	return screen.TailBytes(text, most)
+	const rawPerVisible = 4 // colours and redrawing take more bytes than they show
+	from := max(event.From, event.To-int64(rawPerVisible*limit))
+	chunk, _ := ring.Read(n.dir.Job(daemon.ID).Ring(), from, event.To-from) // the notice matters more than its text
+	text, _ := VisibleText(daemon, chunk, resizes)                          // a problem is told in the text
+	return screen.TailBytes(text, limit)
 }

@@ -1,125 +1,107 @@
 package runner
 
 import (
+	"context"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/marshal"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
-// waiting is the file that keeps a queued job's environment out of the store.
-type waiting struct {
+// inheritedFile is the scratch file that keeps a queued job's environment out of the store.
+type inheritedFile struct {
 	Version int                 `json:"v"`
 	Env     string              `json:"env"`
 	State   *codec.ProcessState `json:"state,omitempty"`
 }
 
-const waitingVersion = 1
+const inheritedVersion = 1
 
-// borrows reports whether a job of owner may start in its parent's slot. If every
-// slot held a task that waits for a queued job of its own, none would ever end.
-// The caller holds the lock.
-func (r *Runner) borrows(owner string) bool { return r.active[owner] != nil && r.slots[owner] == 0 }
-
-// occupy counts a job of owner into, or out of, the slots. The caller holds the lock.
-func (r *Runner) occupy(owner string, change int) {
-	r.running += change
-	r.slots[owner] += change
-	if r.slots[owner] == 0 {
-		delete(r.slots, owner)
-	}
+func packInherited(in Inherited) []byte {
+	return marshal.Pack(inheritedFile{Version: inheritedVersion, Env: in.Env, State: in.State})
 }
 
-// count is occupy for a job, and keeps the number of daemons. The caller holds the lock.
-func (r *Runner) count(a *active, change int) {
-	if a.daemon {
-		r.daemons += change
-	} else {
-		r.occupy(a.owner, change)
+func readInherited(path string) (Inherited, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Inherited{}, err
 	}
+	var saved inheritedFile
+	err = marshal.UnpackVersioned(path, inheritedVersion, data, &saved)
+	return Inherited{Env: saved.Env, State: saved.State}, err
 }
 
-// nextQueued returns the place in the queue of a job that may start, or -1.
-func (r *Runner) nextQueued() int {
-	switch {
-	case len(r.queue) == 0 || r.refusing:
-		return -1
-	case r.running < r.maxRunning():
-		return 0
-	}
-	r.nested = slices.DeleteFunc(r.nested, func(id string) bool { return r.active[id] == nil || r.active[id].phase != queued })
-	if at := slices.IndexFunc(r.nested, func(id string) bool { return r.borrows(r.active[id].owner) }); at >= 0 {
-		return slices.Index(r.queue, r.nested[at])
-	}
-	return -1
-}
-
-// pump starts queued jobs, in order, as slots come free.
-func (r *Runner) pump() {
+// serveQueue starts queued jobs, in order, as slots come free.
+func (r *Runner) serveQueue() {
+	ctx := r.tasks.Context()
 	var retry <-chan time.Time
 	for {
 		select {
-		case <-r.life.Done():
+		case <-ctx.Done():
 			return
-		case <-r.toPump:
+		case <-r.toDequeue:
 		case <-retry:
 		}
 		retry = nil
-		if r.dequeue() != nil { // no event tells of room on a disk
-			retry = time.After(time.Second)
+		if err := r.startQueued(ctx); err != nil {
+			retry = time.After(time.Second) // no event tells of room on a disk
 		}
 	}
 }
 
-func (r *Runner) dequeue() error {
-	if err := r.checkRoom(r.life); err != nil {
+// startQueued starts every queued job that there is a slot for.
+func (r *Runner) startQueued(ctx context.Context) error {
+	if err := r.cfg.Disk.Check(ctx); err != nil {
 		return err
 	}
-	link, err := r.lockLinked(r.life)
+	link, err := r.lockWithKeeper(ctx)
 	if err != nil {
 		return err
 	}
-	var taken []store.Record
-	for at := r.nextQueued(); at >= 0; at = r.nextQueued() {
-		var rec store.Record
-		if rec, err = r.store.Update(r.queue[at], nil, func(rec *store.Record) bool {
+	recs, err := r.dequeue(link)
+	r.mu.Unlock()
+
+	var orders []launchOrder
+	for _, rec := range recs {
+		inherited, err := readInherited(r.dir.Job(rec.ID).Scratch(home.WaitingFile))
+		if err != nil {
+			r.failToSpawn(rec.ID, "its environment cannot be read: "+err.Error())
+			continue
+		}
+		orders = append(orders, launchOrder{rec, inherited})
+	}
+	if len(orders) > 0 {
+		r.launch(link, orders...)
+	}
+	return err
+}
+
+// dequeue gives the free slots to queued jobs. It returns those jobs even after an
+// error. The caller holds the lock.
+func (r *Runner) dequeue(link *keeper.Link) ([]job.Record, error) {
+	var recs []job.Record
+	for !r.refusing {
+		a := r.slots.next(r.runs)
+		if a == nil {
+			break
+		}
+		rec, err := r.table.Update(a.id, func(rec *job.Record) bool {
 			rec.Status = codec.Running
 			rec.Keeper = link.Instance
 			rec.WasQueued = true
 			return true
-		}); err != nil {
-			break
-		}
-		copy(r.queue[1:], r.queue[:at])
-		r.queue = r.queue[1:]
-		r.active[rec.ID].phase = spawning
-		r.occupy(rec.Owner, +1)
-		taken = append(taken, rec)
-	}
-	r.mu.Unlock()
-
-	var recs []store.Record
-	var inherited []Inherited
-	for _, rec := range taken {
-		var saved waiting
-		path := r.dir.Job(rec.ID).Scratch(home.WaitingFile)
-		data, err := os.ReadFile(path)
-		if err == nil {
-			err = marshal.UnpackVersioned(path, waitingVersion, data, &saved)
-		}
+		})
 		if err != nil {
-			r.fail(rec.ID, codec.SpawnFailed, "its environment cannot be read: "+err.Error())
-			continue
+			return recs, err
 		}
+		r.slots.unqueue(a)
+		r.slots.take(a)
+		a.phase = spawning
 		recs = append(recs, rec)
-		inherited = append(inherited, Inherited{saved.Env, saved.State})
 	}
-	if len(recs) > 0 {
-		r.launch(link, recs, inherited)
-	}
-	return err
+	return recs, nil
 }

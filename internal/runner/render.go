@@ -2,114 +2,185 @@ package runner
 
 import (
 	"fmt"
+	"log/slog"
 	"math"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
-	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/terminal"
 )
+
+const (
+	// largeOutput is the size from which rendering an output takes noticeable memory.
+	largeOutput = 256 << 10
+	// maxLargeRenders bounds how many costly results are in memory at once.
+	maxLargeRenders = 2
+	// maxRenderCrashes is how often the sidecar may die while it renders one job,
+	// before that job is taken for the cause.
+	maxRenderCrashes = 4
+)
+
+// renderer turns what an ended job has left into the text of its result.
+type renderer struct {
+	home      home.Home
+	dir       home.Session
+	settings  *settings.Settings
+	table     *jobtable.Table
+	inboxes   Inboxes
+	log       *slog.Logger
+	semaphore chan struct{}
+}
+
+func newRenderer(cfg Config, dir home.Session) *renderer {
+	return &renderer{
+		home: cfg.Home, dir: dir, settings: cfg.Settings, table: cfg.Table, inboxes: cfg.Inboxes, log: cfg.Log,
+		semaphore: make(chan struct{}, maxLargeRenders),
+	}
+}
 
 // rendered is what a job has left, made ready for its owner.
 type rendered struct {
-	text      store.Text
-	long      bool
-	littered  bool
-	fileBytes int64
-	notes     []string
+	text       job.Text
+	truncated  bool
+	hasScratch bool
+	fileBytes  int64
+	notes      []string // for the outcome's detail
 }
 
-// Files returns where a job's files are, if they are in this home.
-func (r *Runner) Files(rec store.Record) home.Job {
-	files := home.Job{Session: r.dir, ID: rec.ID, AgentID: rec.AgentID, Confined: len(rec.Sandbox) > 0}
-	if rec.Remote {
-		files.Session = r.cfg.Home.Session(rec.Runner)
-	}
-	return files
-}
-
-// render keeps what the result will point to on disk before the result goes
-// out, so that a pointer never dangles.
-func (r *Runner) render(report keeper.Report) (out rendered) {
-	const large = 256 << 10
-	id := report.ID
-	rec, _ := r.store.Get(id) // record reports a failure
-	files := r.Files(rec)
+// render puts the files that the result will point to on disk, so that no pointer
+// dangles. Whatever the job has left, it neither panics nor keeps killing the sidecar.
+func (r *renderer) render(report keeper.Report) (out rendered) {
+	rec, _ := r.table.Get(report.ID) // recordEnd reports a failure
+	files := rec.Files(r.home, r.dir)
+	var outputBytes int64
 	if !report.Silent {
 		if stat, err := os.Stat(files.Ring()); err == nil {
-			out.fileBytes = stat.Size()
+			outputBytes = stat.Size()
 		}
 	}
-	if out.fileBytes > large || rec.HasSchema || rec.PTY || rec.Type != "bash" {
-		r.rendering <- struct{}{}
-		defer func() { <-r.rendering }()
+	mayExhaustMemory := outputBytes > largeOutput || rec.HasSchema
+	if mayExhaustMemory || rec.PTY || rec.Type != "bash" {
+		r.semaphore <- struct{}{}
+		defer func() { <-r.semaphore }()
 	}
-	if out.fileBytes > large || rec.HasSchema {
-		crashes, end := beginRender(files)
+	if mayExhaustMemory {
+		crashes, end := countAttempt(files)
 		defer end()
 		if crashes >= maxRenderCrashes {
-			return unrendered(rec, out.fileBytes, "the sidecar kept dying while it read them")
+			return unrendered(rec, outputBytes, "the sidecar kept dying while it read them")
 		}
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			r.cfg.Log.Error("cannot render a job's result", "job", id, "panic", cause, "stack", string(debug.Stack()))
-			out = unrendered(rec, out.fileBytes, fmt.Sprintf("reading them failed (%.200v)", cause))
+			r.log.Error("cannot render a job's result", "job", report.ID, "panic", cause, "stack", string(debug.Stack()))
+			out = unrendered(rec, outputBytes, fmt.Sprintf("reading them failed (%.200v)", cause))
 		}
 	}()
-	var yielded Yield
-	if rec.Hosted {
-		yielded = r.LastYield(id)
-	}
-	haul := artifact.Collect(files, r.cfg.Settings, rec.HasSchema, yielded.answer())
-	if yielded.State != "" && yielded.State != codec.Final {
-		haul.Notes = append(haul.Notes, fmt.Sprintf("its last yield was %s, and does not count", yielded.State))
-	}
-	out.text.Structured = haul.Structured
-	out.text.Images = haul.Images
-
-	var chunk codec.Chunk
-	var err error
-	if !report.Silent {
-		if chunk, err = ring.Read(files.Ring(), 0, math.MaxInt64); err != nil {
-			haul.Notes = append(haul.Notes, "its output cannot be read: "+err.Error())
-		}
-	}
-	visible, problem := VisibleText(rec, chunk, report.Resizes)
-	if problem != "" {
-		haul.Notes = append(haul.Notes, problem)
-	}
-	pointer := notice.TextPointer(codec.Result{JobID: id, AgentID: protocol.OrNil(rec.AgentID), Moved: rec.Moved, Structured: haul.Structured})
-	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
-	out.text.Result, out.long = notice.Summarize(pointer, visible, chunk.Earliest)
-	// The short text of a plain job is in its record, and needs no file.
-	if out.long || rec.PTY || rec.Type == "task" || rec.AgentID != "" || haul.Structured != nil {
-		haul.Keep(files.Text(), []byte(visible))
-	}
-	haul.Sync()
-	out.text.Omitted = strings.Join(haul.Notes, "; ")
-	out.notes = haul.Notes
-	out.fileBytes += haul.Bytes
-	out.notes = append(out.notes, r.unfinishedWork(rec)...)
-	out.littered = haul.HasScratch || rec.HasStdin || rec.Hosted || rec.Keeper == "" && !rec.Function || rec.WasQueued
+	out = r.collect(rec, files, report)
+	out.fileBytes += outputBytes
 	return out
 }
 
-// conclude returns a job's outcome in the light of what it left.
-func (out rendered) conclude(outcome codec.Outcome, strict bool) codec.Outcome {
+func (r *renderer) collect(rec job.Record, files home.Job, report keeper.Report) (out rendered) {
+	yield := r.lastYield(rec, files)
+	kept := artifact.Collect(files, *r.settings, rec.HasSchema, yield.FinalData())
+	if yield.State != "" && yield.State != codec.Final {
+		kept.Notes = append(kept.Notes, fmt.Sprintf("its last yield was %s, and does not count", yield.State))
+	}
+	var output codec.Chunk
+	if !report.Silent {
+		var err error
+		if output, err = ring.Read(files.Ring(), 0, math.MaxInt64); err != nil {
+			kept.Notes = append(kept.Notes, "its output cannot be read: "+err.Error())
+		}
+	}
+	visible, problem := VisibleText(rec, output, report.Resizes)
+	if problem != "" {
+		kept.Notes = append(kept.Notes, problem)
+	}
+	pointer := notice.TextPointer(codec.Result{JobID: report.ID, AgentID: protocol.OrNil(rec.AgentID), Moved: rec.Moved, Structured: kept.Structured})
+	out.text.Result, out.truncated = notice.Summarize(pointer, visible, output.Earliest)
+	// The short text of a plain job is in its record, and needs no file.
+	if out.truncated || rec.PTY || rec.IsAgent() || kept.Structured != nil {
+		kept.Keep(files.Text(), []byte(visible))
+	}
+	kept.Sync()
+
+	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
+	out.text.Structured = kept.Structured
+	out.text.Images = kept.Images
+	out.text.Omitted = strings.Join(kept.Notes, "; ")
+	out.notes = slices.Concat(kept.Notes, r.unfinishedWork(rec))
+	out.fileBytes = kept.Bytes
+	hasQueueFile := rec.WasQueued || (rec.Keeper == "" && !rec.Function)
+	out.hasScratch = kept.HasScratch || rec.HasStdin || rec.Hosted || hasQueueFile
+	return out
+}
+
+func (r *renderer) lastYield(rec job.Record, files home.Job) artifact.Yield {
+	if !rec.Hosted { // it never used its session
+		return artifact.Yield{}
+	}
+	yield, err := artifact.ReadYield(files.Session.Job(rec.ID).Scratch(home.YieldFile))
+	if err != nil {
+		r.log.Error("cannot read a yield", "error", err)
+	}
+	return yield
+}
+
+// adjust returns a job's outcome in the light of what it left.
+func (out rendered) adjust(outcome codec.Outcome, strict bool) codec.Outcome {
 	notes := append([]string{outcome.Detail}, out.notes...)
-	if s := codec.OrZero(out.text.Structured); strict && outcome.Status() == codec.Completed && s.Status != codec.Valid {
+	status := codec.OrZero(out.text.Structured).Status
+	if strict && outcome.Status() == codec.Completed && status != codec.Valid {
 		outcome.Cause = codec.Schema
-		notes = append(notes, "structured output is "+string(s.Status))
+		notes = append(notes, "structured output is "+string(status))
 	}
 	outcome.Detail = strings.TrimPrefix(strings.Join(notes, "; "), "; ")
 	return outcome
+}
+
+// VisibleText returns what a person would have seen of a piece of a job's output.
+// If a terminal's could not be shown as it was, problem says why.
+func VisibleText(rec job.Record, chunk codec.Chunk, resizes []screen.Resize) (text, problem string) {
+	if !rec.PTY {
+		return screen.Render(chunk.Data), ""
+	}
+	return terminal.Render(chunk.Data, chunk.NextOffset-int64(len(chunk.Data)), resizes)
+}
+
+// countAttempt returns how many earlier sidecars died while they rendered a job.
+// Running out of memory cannot be recovered from, and would otherwise end each sidecar
+// of the session in turn. The count is the size of a file, which end removes.
+func countAttempt(files home.Job) (crashes int64, end func()) {
+	path := files.Scratch("rendering")
+	if stat, err := os.Stat(path); err == nil {
+		crashes = stat.Size()
+	}
+	_ = os.WriteFile(path, make([]byte, min(crashes+1, maxRenderCrashes)), 0o600) // without it, this attempt is not counted
+	return crashes, func() { _ = os.Remove(path) }
+}
+
+// unrendered is the result of a job whose output and artifacts could not be made ready.
+func unrendered(rec job.Record, fileBytes int64, reason string) rendered {
+	note := fmt.Sprintf("its output and artifacts are left out, because %s; `jobcar logs %s` shows its output", reason, rec.ID)
+	out := rendered{fileBytes: fileBytes, notes: []string{note}, hasScratch: true}
+	out.text.Omitted = note
+	if rec.HasSchema {
+		out.text.Structured = &codec.Structured{Status: codec.Invalid, Error: new("it could not be checked: " + reason)}
+	}
+	return out
 }

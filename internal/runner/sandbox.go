@@ -6,7 +6,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
-	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/job"
 )
 
 // ExportsVariable carries a confined job's env past its sandbox program. That
@@ -29,8 +29,8 @@ func Exports(env map[string]string) string {
 }
 
 // confine returns the command line that runs argv inside the job's sandbox, if it has one.
-func confine(rec *store.Record, argv []string) []string {
-	if len(rec.Sandbox) == 0 {
+func confine(rec *job.Record, argv []string) []string {
+	if !rec.Confined() {
 		return argv
 	}
 	return slices.Concat(rec.Sandbox, []string{"/bin/sh", "-c", applyExports, "sh"}, argv)

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/procstate"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
 // A job's shell gets its command in a variable. In the shell's arguments
@@ -35,8 +35,8 @@ type shellRun struct {
 	command     string
 }
 
-func newShellRun(rec *store.Record) shellRun {
-	run := shellRun{name: filepath.Base(rec.Shell), command: store.Script(rec.Command, rec.Args)}
+func newShellRun(rec *job.Record) shellRun {
+	run := shellRun{name: filepath.Base(rec.Shell), command: job.Script(rec.Command, rec.Args)}
 	switch {
 	case slices.Contains([]string{"bash", "sh", "dash"}, run.name) && isFlatList(run.command):
 		// With -c, a shell becomes the last program of such a list, which then gets the

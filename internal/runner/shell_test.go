@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/procstate"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
 // behaviour returns what a command line prints on stdout, and how it ends.
@@ -24,7 +24,7 @@ func TestCommandBehavesAsWithDashC(t *testing.T) {
 	commands := []string{
 		`echo "$0" $# $?`, `cat`, `exit 7`, "echo a\nexit 7", `no-such-program`, `echo )`, `echo "a`, `echo a &&`, `echo a \`, `echo a # b`,
 		`exec echo a; echo b`, "set -e\nfalse\necho b", `set -e; false; echo b`, "trap 'echo trapped' ERR\nfalse", `trap 'echo left' EXIT; cat`,
-		`perl -e 'kill 9, $$'`, "perl -e '\nkill 9, $$'\n", `cd / && perl -e 'kill 9, $$'`, `for i in 1 2; do echo $i; done `,
+		`sh -c 'kill -9 $$'`, "sh -c '\nkill -9 $$'\n", `cd / && sh -c 'kill -9 $$'`, `for i in 1 2; do echo $i; done `,
 		"echo \"$(cat <<'END'\nit's\nhere's\nEND\n)\"", "cat <<END\na\nEND", `f() { return 3; }; f`, `env | grep -ci jobcar`,
 		`umask; ulimit -Sn; ulimit -Ss; ulimit -Sc`, `! true`, `echo "$(case a in a) echo "b";; esac)"`, "echo a\\\nb",
 	}
@@ -34,7 +34,7 @@ func TestCommandBehavesAsWithDashC(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, command := range commands {
-			rec := &store.Record{Shell: shell, Command: command}
+			rec := &job.Record{Shell: shell, Command: command}
 			run := newShellRun(rec)
 			variables := map[string]string{}
 			run.addVariables(variables, procstate.Own())

@@ -2,64 +2,62 @@ package runner
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
-// Stop asks for the end of a job that runs here. Done tells when it has come.
+// Stop asks for the end of a job, if it runs here. The table's Done tells when it has come.
 func (r *Runner) Stop(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a := r.active[id]
-	if a == nil || a.ending || a.phase == elsewhere {
+	a := r.runs[id]
+	if a == nil || a.ending {
 		return
 	}
 	if a.phase == queued {
-		r.finish(a, stoppedEarly(id), nil)
+		r.finish(a, stoppedBeforeStart(a), nil)
 		return
 	}
-	rec, err := r.store.Update(id, nil, func(rec *store.Record) bool {
+	rec, err := r.table.Update(id, func(rec *job.Record) bool {
 		rec.Status = codec.Stopping
 		return true
 	})
-	if err != nil { // a full disk is a likely reason to stop a job
+	if err != nil { // a full disk is a likely reason to stop a job, so it goes on
 		r.cfg.Log.Warn("cannot record a stop", "job", id, "error", err)
 	}
-	r.cfg.Changed(rec)
+	r.table.Announce(rec)
 	if a.phase == inProcess {
 		a.cancel(errStopped)
 	}
-	// An order for a job that is still spawning could overtake the spawn. That
-	// one is sent when the keeper answers.
-	if link := r.link; link != nil && a.phase == running {
-		r.spawn(func() { link.Stop(id) })
+	// For a job that is still spawning, the order could overtake the spawn. It is
+	// sent when the keeper answers.
+	if link := r.cfg.Keeper.current(); link != nil && a.phase == running {
+		r.tasks.Go(func() { link.Stop(id) })
 	}
 }
 
-func stoppedEarly(id string) keeper.Report {
-	return keeper.Report{ID: id, Silent: !ids.IsDaemon(id), Outcome: &codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}}
+func stoppedBeforeStart(a *run) keeper.Report {
+	report := reportOf(a.id, codec.Stopped, "stopped before it started")
+	report.Silent = !a.daemon // a daemon may have output from an earlier start
+	return report
 }
 
-// StopAll refuses new jobs, and returns when all that run here have ended.
+// StopAll refuses new jobs from now on, and returns when all that run here have ended.
 func (r *Runner) StopAll(ctx context.Context) error {
 	r.mu.Lock()
 	r.refusing = true
-	r.queue = nil
-	done := map[string]<-chan struct{}{}
-	for id, a := range r.active {
-		if a.phase != elsewhere {
-			done[id] = a.done
-		}
-	}
+	r.slots.queue = nil
+	jobIDs := slices.Collect(maps.Keys(r.runs))
 	r.mu.Unlock()
-	for id := range done {
+	for _, id := range jobIDs {
 		r.Stop(id)
 	}
-	for _, ended := range done {
-		if err := r.await(ctx, ended); err != nil {
+	for _, id := range jobIDs {
+		if err := r.await(ctx, r.table.Done(id)); err != nil {
 			return err
 		}
 	}

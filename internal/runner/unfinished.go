@@ -2,60 +2,57 @@ package runner
 
 import (
 	"fmt"
-	"math"
 	"strings"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
 // unfinishedWork describes what a job that is ending leaves undone in its own
 // session. Without this, its owner would take "completed" for all of the work.
-func (r *Runner) unfinishedWork(parent store.Record) (notes []string) {
+func (r *renderer) unfinishedWork(parent job.Record) (notes []string) {
 	if !parent.Hosted {
 		return nil
 	}
-	var running, unread []store.Record
-	for _, list := range []string{store.AllStatuses, store.Daemons} {
-		children, _, err := r.store.List(parent.ID, list, codec.Paging{Limit: math.MaxInt})
-		if err != nil {
-			return []string{"the jobs that it started cannot be listed: " + err.Error()}
-		}
-		for _, child := range children {
-			switch {
-			case !child.Status.Ended():
-				running = append(running, child)
-			case child.Daemon == nil && child.ConsumedAt == 0:
-				unread = append(unread, child)
-			}
+	children, err := r.table.ListAll(parent.ID, store.AllStatuses, store.Daemons)
+	if err != nil {
+		return []string{"the jobs that it started cannot be listed: " + err.Error()}
+	}
+	var active, unread []job.Record
+	for _, child := range children {
+		switch {
+		case !child.Ended():
+			active = append(active, child)
+		case !child.IsDaemon() && child.ConsumedAt == 0:
+			unread = append(unread, child)
 		}
 	}
-	if len(running) > 0 {
-		notes = append(notes, "it ended before jobs that it had started, so they were cancelled: "+nameJobs(running))
+	if len(active) > 0 {
+		notes = append(notes, "it ended before jobs that it had started, so they were cancelled: "+nameJobs(active))
 	}
 	if len(unread) > 0 {
 		notes = append(notes, "it left the results of its own jobs unread: "+nameJobs(unread))
 	}
-	if messages := r.cfg.UnreadMessages(parent.ID); messages > 0 {
+	if messages := r.inboxes.UnreadMessages(parent.ID); messages > 0 {
 		notes = append(notes, fmt.Sprintf("it left messages unread: %d", messages))
 	}
 	return notes
 }
 
 // nameJobs names the first few jobs, and counts the rest.
-func nameJobs(jobs []store.Record) string {
+func nameJobs(recs []job.Record) string {
 	const maxNamed, maxChars = 5, 60
 	var names []string
-	for _, job := range jobs[:min(len(jobs), maxNamed)] {
-		about := screen.Head(screen.Line(job.Description), maxChars)
-		if job.Status.Ended() {
-			about += ", " + string(job.Status)
+	for _, rec := range recs[:min(len(recs), maxNamed)] {
+		about := screen.Head(screen.Line(rec.Description), maxChars)
+		if rec.Ended() {
+			about += ", " + string(rec.Status)
 		}
-		names = append(names, fmt.Sprintf("%s (%s)", job.ID, about))
+		names = append(names, fmt.Sprintf("%s (%s)", rec.ID, about))
 	}
-	if len(jobs) > maxNamed {
-		names = append(names, fmt.Sprintf("and %d more", len(jobs)-maxNamed))
+	if len(recs) > maxNamed {
+		names = append(names, fmt.Sprintf("and %d more", len(recs)-maxNamed))
 	}
 	return strings.Join(names, ", ")
 }

@@ -14,7 +14,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jobcar/jobcar/internal/job"
+
 	bolt "go.etcd.io/bbolt"
+
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/jobcar/jobcar/codec"
@@ -32,11 +35,12 @@ const (
 const (
 	versionKey = "version"
 	orderKey   = "order"
-	busKey     = "bus"
+	originKey  = "bus"
 	// scrubbedKey is set while the file has no trace of a deleted record.
 	scrubbedKey = "scrubbed"
 )
 
+// archive is the bbolt file that holds the records and their indexes.
 type archive struct {
 	db        *bolt.DB
 	path      string
@@ -45,7 +49,7 @@ type archive struct {
 	renamed bool
 }
 
-func openArchive(dir home.Session, patience time.Duration) (*archive, error) {
+func openArchive(dir home.Session, timeout time.Duration) (*archive, error) {
 	// The last process may have died between a rename and its sync.
 	a := &archive{path: dir.File(ArchiveFile), renamed: true}
 	stat, err := os.Stat(a.path)
@@ -58,7 +62,7 @@ func openArchive(dir home.Session, patience time.Duration) (*archive, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := a.guard(func() error { return a.open(patience) }); err != nil {
+	if err := a.guard(func() error { return a.open(timeout) }); err != nil {
 		return nil, err
 	}
 	_ = os.Remove(a.path + draftSuffix) // that of a compaction which was cut short
@@ -80,11 +84,11 @@ func neverWritten(path string) bool {
 
 // open waits for the file's lock. Its holder may replace the file meanwhile, by
 // compacting it, and then it is the new one that must be opened.
-func (a *archive) open(patience time.Duration) error {
+func (a *archive) open(timeout time.Duration) error {
 	for {
 		var opened fs.FileInfo
 		db, err := bolt.Open(a.path, 0o600, &bolt.Options{
-			Timeout: patience, FreelistType: bolt.FreelistMapType,
+			Timeout: timeout, FreelistType: bolt.FreelistMapType,
 			OpenFile: func(path string, flags int, mode fs.FileMode) (*os.File, error) {
 				file, err := os.OpenFile(path, flags&^os.O_CREATE, mode)
 				if err == nil {
@@ -213,12 +217,13 @@ func (a *archive) commit(changes map[string]change, lastOrder uint64) error {
 	})
 }
 
+// apply writes changes, and updates the index and the lengths of the lists to match.
 func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 	records := tx.Bucket([]byte(recordsBucket))
 	texts := tx.Bucket([]byte(textsBucket))
 	index := tx.Bucket([]byte(indexBucket))
 	var failures []error
-	note := func(errs ...error) {
+	collect := func(errs ...error) {
 		if err := errors.Join(errs...); err != nil {
 			failures = append(failures, err)
 		}
@@ -226,26 +231,26 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 	growth := map[string]int64{}
 	entries := map[string][]byte{}
 	for _, id := range slices.Sorted(maps.Keys(changes)) {
-		var old Record
+		var old job.Record
 		key := []byte(id)
 		c := changes[id]
 		found, err := a.decode(tx, recordsBucket, id, &old)
-		note(err)
+		collect(err)
 		if found {
 			for _, k := range indexKeys(&old) {
-				note(index.Delete([]byte(k)))
+				collect(index.Delete([]byte(k)))
 			}
 			for _, list := range listsOf(&old) {
 				growth[list]--
 			}
 		}
 		if c.Record == nil {
-			note(records.Delete(key), texts.Delete(key), setNumber(tx, scrubbedKey, 0))
+			collect(records.Delete(key), texts.Delete(key), setNumber(tx, scrubbedKey, 0))
 			continue
 		}
-		note(records.Put(key, marshal.Pack(c.Record)))
+		collect(records.Put(key, marshal.Pack(c.Record)))
 		if c.Text != nil && !reflect.ValueOf(*c.Text).IsZero() {
-			note(texts.Put(key, marshal.Pack(c.Text)))
+			collect(texts.Put(key, marshal.Pack(c.Text)))
 		}
 		for _, k := range indexKeys(c.Record) {
 			entries[k] = key
@@ -254,12 +259,12 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			growth[list]++
 		}
 	}
-	// In any other order, each would move all those put after it in its page.
+	// Sorted, because bbolt shifts the later keys of a page for each one that is inserted.
 	for _, k := range slices.Sorted(maps.Keys(entries)) {
-		note(index.Put([]byte(k), entries[k]))
+		collect(index.Put([]byte(k), entries[k]))
 	}
 	for list, n := range growth {
-		note(setNumber(tx, list, number(tx, list)+n))
+		collect(setNumber(tx, list, number(tx, list)+n))
 	}
 	return errors.Join(failures...)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/jobcar/jobcar/internal/job"
+
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/jobcar/jobcar/codec"
@@ -38,27 +40,30 @@ const (
 
 func listKey(owner, status string) string { return byList + owner + "/" + status + "/" }
 
-func listsOf(r *Record) []string {
-	switch {
-	case r.Sender != nil:
+// listsOf returns the lists that a record is in.
+func listsOf(r *job.Record) []string {
+	switch r.Kind() {
+	case job.KindMessage:
 		return nil
-	case r.Notice != nil:
+	case job.KindNotice:
 		return []string{listKey(r.Notice.DaemonID, Notices)}
-	case r.Daemon != nil:
+	case job.KindDaemon:
 		return []string{listKey(r.Owner, Daemons)}
+	case job.KindProcess, job.KindFunction:
 	}
 	lists := []string{listKey(r.Owner, AllStatuses), listKey(r.Owner, string(r.Status))}
-	if r.AgentID != "" || r.Type == "task" {
+	if r.IsAgent() {
 		lists = append(lists, listKey(r.Owner, Agents))
 	}
 	return lists
 }
 
-func indexKeys(r *Record) (keys []string) {
+// indexKeys returns a record's keys in the index bucket. They are stored, so they must not change.
+func indexKeys(r *job.Record) (keys []string) {
 	for _, list := range listsOf(r) {
 		keys = append(keys, fmt.Sprintf("%s%016x", list, math.MaxUint64-r.Order)) // newest first
 	}
-	for _, key := range r.allKeys() {
+	for _, key := range r.AllKeys() {
 		keys = append(keys, byRequest+key)
 	}
 	if !r.Settled() {
@@ -73,13 +78,13 @@ func indexKeys(r *Record) (keys []string) {
 }
 
 // List returns a page of owner's jobs, newest first, and how many there are.
-func (s *Store) List(owner, status string, p codec.Paging) (page []Record, total int, err error) {
+func (s *Store) List(owner, status string, p codec.Paging) (page []job.Record, total int, err error) {
 	err = s.query(func(view snapshot) error {
 		list := listKey(owner, status)
 		if total, err = view.length(list); err != nil {
 			return err
 		}
-		return view.walk(list, p.Offset, func(r Record) bool {
+		return view.walk(list, p.Offset, func(r job.Record) bool {
 			page = append(page, r)
 			return len(page) < p.Limit
 		})
@@ -87,11 +92,11 @@ func (s *Store) List(owner, status string, p codec.Paging) (page []Record, total
 	return page, total, err
 }
 
-// Collect returns the records of an index, up to the first that fails while, if
-// that is given. It must not use the store.
-func (s *Store) Collect(index Index, while func(Record) bool) (recs []Record, err error) {
+// Collect returns the records of an index, in order. If while is not nil, it stops
+// at the first record for which that returns false. while must not use the store.
+func (s *Store) Collect(index Index, while func(job.Record) bool) (recs []job.Record, err error) {
 	err = s.query(func(view snapshot) error {
-		return view.walk(string(index), 0, func(r Record) bool {
+		return view.walk(string(index), 0, func(r job.Record) bool {
 			if while != nil && !while(r) {
 				return false
 			}
@@ -107,7 +112,7 @@ func (s *Store) Empty() bool {
 	empty := true
 	err := s.query(func(view snapshot) error {
 		// Every record is in one of these two.
-		stop := func(Record) bool {
+		stop := func(job.Record) bool {
 			empty = false
 			return false
 		}
@@ -116,25 +121,54 @@ func (s *Store) Empty() bool {
 	return err == nil && empty
 }
 
-// Bus returns the id of the streams on which these jobs' epochs were counted.
-func (s *Store) Bus() (id string, err error) {
+// Origin returns the id of the streams on which these jobs' epochs were counted.
+func (s *Store) Origin() (id string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err = s.archive.view(func(tx *bolt.Tx) error {
-		id = string(tx.Bucket([]byte(metaBucket)).Get([]byte(busKey)))
+		id = string(tx.Bucket([]byte(metaBucket)).Get([]byte(originKey)))
 		return nil
 	})
 	return id, err
 }
 
-// SetBus records that id, after every change so far.
-func (s *Store) SetBus(id string) error {
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
+// SetOrigin records that id, after every change so far.
+func (s *Store) SetOrigin(id string) error {
+	s.maintaining.Lock()
+	defer s.maintaining.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.archiveFresh(); err != nil {
+	if err := s.archivePending(); err != nil {
 		return err
 	}
-	return s.archive.update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(busKey), []byte(id)) })
+	return s.archive.update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(originKey), []byte(id)) })
+}
+
+// Unconsumed returns the settled records whose results have not been consumed. It
+// decodes none of the others, which are most.
+func (s *Store) Unconsumed() (recs []job.Record, err error) {
+	var jobIDs []string
+	err = s.query(func(view snapshot) error {
+		consumed := map[string]bool{}
+		view.ids(string(Consumed), func(id string) bool {
+			consumed[id] = true
+			return true
+		})
+		view.ids(string(ByExpiry), func(id string) bool {
+			if !consumed[id] {
+				jobIDs = append(jobIDs, id)
+			}
+			return true
+		})
+		return nil
+	})
+	for _, id := range jobIDs {
+		rec, getErr := s.Get(id)
+		if getErr == nil {
+			recs = append(recs, rec)
+		} else if !codec.NotFound.Is(getErr) {
+			return nil, getErr
+		}
+	}
+	return recs, err
 }

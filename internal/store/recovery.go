@@ -6,6 +6,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/journal"
 	"github.com/jobcar/jobcar/internal/marshal"
 )
@@ -26,8 +27,8 @@ func (s *Store) replay() error {
 		return err
 	}
 	for _, c := range changes {
-		if !s.unsound(c, gaps) {
-			s.note(c)
+		if !s.mustSkip(c, gaps) {
+			s.remember(c)
 		}
 	}
 	if damaged(changes, gaps) {
@@ -44,6 +45,7 @@ func (s *Store) replay() error {
 }
 
 // damaged reports whether a gap is in a part of the journal that had been synced.
+// Any other gap is only a write that a power cut took.
 func damaged(changes []change, gaps journal.Gaps) bool {
 	if gaps.Header || gaps.Bytes == 0 {
 		return gaps.Header
@@ -52,8 +54,8 @@ func damaged(changes []change, gaps journal.Gaps) bool {
 	return last.Durable == nil || *last.Durable > gaps.First
 }
 
-// unsound reports whether a change must be left out because of the journal's gaps.
-func (s *Store) unsound(c change, gaps journal.Gaps) bool {
+// mustSkip reports whether a change must be left out because of the journal's gaps.
+func (s *Store) mustSkip(c change, gaps journal.Gaps) bool {
 	if c.Record == nil || gaps == (journal.Gaps{}) {
 		return false
 	}
@@ -68,7 +70,8 @@ func (s *Store) unsound(c change, gaps journal.Gaps) bool {
 	return lacksText || outdated
 }
 
-func progress(r *Record) int {
+// progress ranks a record as queued, running or ended.
+func progress(r *job.Record) int {
 	switch {
 	case r.Status == codec.Queued:
 		return 0
@@ -82,15 +85,15 @@ func progress(r *Record) int {
 // they are committed to the archive, and the journal is reopened. If that fails
 // too, the next write or sync tries again.
 func (s *Store) recoverJournal() error {
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
+	s.maintaining.Lock()
+	defer s.maintaining.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	failure := s.journal.Err()
 	if failure == nil { // another caller has done it
 		return nil
 	}
-	if err := s.archiveFresh(); err != nil {
+	if err := s.archivePending(); err != nil {
 		return errors.Join(failure, err)
 	}
 	s.log.Warn("the journal could not be synced; its entries are in the archive, and it was reopened", "error", failure)

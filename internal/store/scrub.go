@@ -16,7 +16,7 @@ import (
 func (s *Store) NeedsScrub() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, c := range s.fresh {
+	for _, c := range s.pending {
 		if c.Record == nil {
 			return true
 		}
@@ -33,8 +33,8 @@ func (s *Store) NeedsScrub() bool {
 // the space back once half of the archive is free. The long part runs without
 // the store's lock: changes wait in the journal meanwhile.
 func (s *Store) Scrub() error {
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
+	s.maintaining.Lock()
+	defer s.maintaining.Unlock()
 	if err := s.freeze(); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (s *Store) Scrub() error {
 // freeze empties the journal into the archive, which then stays as it is.
 func (s *Store) freeze() error {
 	s.mu.Lock()
-	err := s.archiveFresh()
+	err := s.archivePending()
 	if err == nil {
 		err = s.journal.Scrub(endRoom)
 	}

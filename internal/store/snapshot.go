@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobcar/jobcar/internal/job"
+
 	bolt "go.etcd.io/bbolt"
 )
 
@@ -14,7 +16,7 @@ import (
 type snapshot struct {
 	archive *archive
 	tx      *bolt.Tx
-	fresh   map[string]change
+	pending map[string]change
 }
 
 // query runs read on a snapshot. It writes nothing, and holds the store's lock
@@ -23,7 +25,7 @@ func (s *Store) query(read func(snapshot) error) error {
 	s.mu.Lock()
 	s.reading.RLock()
 	defer s.reading.RUnlock()
-	view := snapshot{archive: s.archive, fresh: maps.Clone(s.fresh)}
+	view := snapshot{archive: s.archive, pending: maps.Clone(s.pending)}
 	err := view.archive.guard(func() (err error) {
 		view.tx, err = view.archive.db.Begin(false)
 		return err
@@ -39,8 +41,8 @@ func (s *Store) query(read func(snapshot) error) error {
 // length returns the number of records in a list.
 func (v snapshot) length(list string) (int, error) {
 	length := int(number(v.tx, list))
-	for id, c := range v.fresh {
-		var archived Record
+	for id, c := range v.pending {
+		var archived job.Record
 		found, err := v.archive.decode(v.tx, recordsBucket, id, &archived)
 		if err != nil {
 			return 0, err
@@ -57,9 +59,9 @@ func (v snapshot) length(list string) (int, error) {
 
 type indexEntry struct{ key, id string }
 
-// freshEntries returns the index entries under prefix of the changed records, in order.
-func (v snapshot) freshEntries(prefix string) (entries []indexEntry) {
-	for id, c := range v.fresh {
+// pendingEntries returns the index entries under prefix of the changed records, in order.
+func (v snapshot) pendingEntries(prefix string) (entries []indexEntry) {
+	for id, c := range v.pending {
 		if c.Record == nil {
 			continue
 		}
@@ -75,19 +77,19 @@ func (v snapshot) freshEntries(prefix string) (entries []indexEntry) {
 
 // ids yields the jobs under prefix in the order of their keys.
 func (v snapshot) ids(prefix string, yield func(id string) bool) {
-	fresh := v.freshEntries(prefix)
+	pending := v.pendingEntries(prefix)
 	cursor := v.tx.Bucket([]byte(indexBucket)).Cursor()
 	for key, id := cursor.Seek([]byte(prefix)); bytes.HasPrefix(key, []byte(prefix)); key, id = cursor.Next() {
-		for ; len(fresh) > 0 && fresh[0].key < string(key); fresh = fresh[1:] {
-			if !yield(fresh[0].id) {
+		for ; len(pending) > 0 && pending[0].key < string(key); pending = pending[1:] {
+			if !yield(pending[0].id) {
 				return
 			}
 		}
-		if _, changed := v.fresh[string(id)]; !changed && !yield(string(id)) {
+		if _, changed := v.pending[string(id)]; !changed && !yield(string(id)) {
 			return
 		}
 	}
-	for _, entry := range fresh {
+	for _, entry := range pending {
 		if !yield(entry.id) {
 			return
 		}
@@ -95,16 +97,16 @@ func (v snapshot) ids(prefix string, yield func(id string) bool) {
 }
 
 // walk visits the records under prefix, after skip, while visit returns true.
-func (v snapshot) walk(prefix string, skip int, visit func(Record) bool) (err error) {
+func (v snapshot) walk(prefix string, skip int, visit func(job.Record) bool) (err error) {
 	v.ids(prefix, func(id string) bool {
 		if skip > 0 {
 			skip--
 			return true
 		}
-		if c, changed := v.fresh[id]; changed {
+		if c, changed := v.pending[id]; changed {
 			return visit(*c.Record)
 		}
-		var r Record
+		var r job.Record
 		var found bool
 		found, err = v.archive.decode(v.tx, recordsBucket, id, &r)
 		return err == nil && (!found || visit(r))

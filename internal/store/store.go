@@ -1,9 +1,11 @@
 // Package store keeps a sidecar's jobs on disk.
 //
-// A change is one append to a journal, which concurrent starts sync together.
-// Changes are moved in bulk to an indexed archive (bbolt), so opening takes as
-// long with 100,000 jobs as with none. Each journal entry is a whole record,
-// and so can be replayed twice. Reading writes to neither.
+// A change is one append to a journal, and concurrent callers share each sync.
+// Changes are moved in bulk to an indexed archive (bbolt), so opening takes no
+// longer with 100,000 jobs than with none. Reading writes to neither file.
+//
+// What always holds: the archive with the journal replayed over it is the whole
+// state. Each entry is a whole record, so replaying one twice does no harm.
 package store
 
 import (
@@ -16,17 +18,19 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/journal"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/notify"
 )
 
 const (
 	version = 1
 	// archiveAt is the journal size at which its changes move to the archive.
 	archiveAt = 1 << 20
-	// maxFresh is the number of changed records at which they do too. It keeps
+	// maxPending is the number of changed records at which they do too. It keeps
 	// the move short when the changes are small, as deletions are.
-	maxFresh = 1000
+	maxPending = 1000
 	// endRoom is kept free in the journal, for ending jobs on a full disk.
 	endRoom = 64 << 10
 )
@@ -39,9 +43,9 @@ const (
 
 // change is a journal entry. One without a Record deletes the job.
 type change struct {
-	ID     string  `json:"id"`
-	Record *Record `json:"record,omitempty"`
-	Text   *Text   `json:"text,omitempty"`
+	ID     string      `json:"id"`
+	Record *job.Record `json:"record,omitempty"`
+	Text   *job.Text   `json:"text,omitempty"`
 	// Durable is how much of the journal was on disk when this was written. It
 	// tells damage from a write that a power cut took. Older entries lack it.
 	Durable *int64 `json:"durable,omitempty"`
@@ -54,31 +58,46 @@ type Store struct {
 	dir     home.Session
 	log     *slog.Logger
 	journal *journal.Journal
+	changed notify.Notifier // wakes SyncInBackground
 
-	// tidying is held to work on the archive's file without mu, and by whoever
-	// must commit to it at once. It is taken before mu.
-	tidying sync.Mutex
+	// The lock order is maintaining, mu, reading. No lock of another package is taken
+	// under them.
+	//
+	// maintaining is held to work on the archive's file without mu, and by whoever
+	// must commit to it at once.
+	maintaining sync.Mutex
 	// reading is read-locked, under mu, by queries that go on without mu.
 	reading sync.RWMutex
 
+	// mu is not held while a change is synced. It is held, over two syncs, while the
+	// journal is emptied into the archive: the journal cannot restart while it is written.
 	mu        sync.Mutex
 	archive   *archive
-	fresh     map[string]change // not yet in the archive
-	amended   map[string]bool   // fresh, and not yet in the journal
-	requests  map[string]string // job ids of fresh records, by request key
+	pending   map[string]change // not yet in the archive
+	amended   map[string]bool   // pending, and not yet in the journal
+	requests  map[string]string // job ids of pending records, by request key
 	lastOrder uint64
 	retryAt   int64 // the journal size at which to archive after a failure
 	frozen    bool  // the archive is being scrubbed, and takes no changes
 }
 
-// Open opens the store in dir, and waits up to patience for another process to
+// Open opens the store in dir, and waits up to timeout for another process to
 // close it. It never replaces a store that it cannot read.
-func Open(dir home.Session, patience time.Duration, log *slog.Logger) (*Store, error) {
-	a, err := openArchive(dir, patience)
+func Open(dir home.Session, timeout time.Duration, log *slog.Logger) (*Store, error) {
+	a, err := openArchive(dir, timeout)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{dir: dir, log: log, archive: a, fresh: map[string]change{}, amended: map[string]bool{}, requests: map[string]string{}, lastOrder: a.lastOrder}
+	s := &Store{
+		dir:       dir,
+		log:       log,
+		changed:   notify.New(),
+		archive:   a,
+		pending:   map[string]change{},
+		amended:   map[string]bool{},
+		requests:  map[string]string{},
+		lastOrder: a.lastOrder,
+	}
 	if s.journal, err = journal.Open(dir.File(JournalFile)); err != nil {
 		return nil, errors.Join(err, a.db.Close())
 	}
@@ -90,8 +109,8 @@ func Open(dir home.Session, patience time.Duration, log *slog.Logger) (*Store, e
 
 // Close archives what it can, and closes the files.
 func (s *Store) Close() error {
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
+	s.maintaining.Lock()
+	defer s.maintaining.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.archiveOrLog()
@@ -99,7 +118,7 @@ func (s *Store) Close() error {
 }
 
 // Add stores a new record, and gives it its Order. It is durable after Sync.
-func (s *Store) Add(r *Record, text *Text) error {
+func (s *Store) Add(r *job.Record, text *job.Text) error {
 	s.lockToWrite()
 	defer s.mu.Unlock()
 	if err := s.journal.Reserve(endRoom + int64(2*len(r.Command))); err != nil {
@@ -109,12 +128,16 @@ func (s *Store) Add(r *Record, text *Text) error {
 	if !r.Remote {
 		r.Seq = r.Order
 	}
-	return s.write(change{ID: r.ID, Record: new(*r), Text: text})
+	stored := *r
+	if stored.Kind() == job.KindMessage { // the format gives every ended record a status and an outcome
+		stored.End(job.MessageOutcome(), stored.FinishedAt)
+	}
+	return s.write(change{ID: r.ID, Record: &stored, Text: text})
 }
 
 // Update changes a record, and returns it as changed. If edit returns false,
 // nothing is written. A text that is not nil replaces the stored one.
-func (s *Store) Update(id string, text *Text, edit func(*Record) bool) (Record, error) {
+func (s *Store) Update(id string, text *job.Text, edit func(*job.Record) bool) (job.Record, error) {
 	s.lockToWrite()
 	defer s.mu.Unlock()
 	r, err := s.get(id)
@@ -124,27 +147,28 @@ func (s *Store) Update(id string, text *Text, edit func(*Record) bool) (Record, 
 	return r, s.write(change{ID: id, Record: &r, Text: text})
 }
 
-// Amend changes a record in memory only, until Flush. That suits a note which
-// can be lost, and which the next one may soon replace.
-func (s *Store) Amend(id string, edit func(*Record)) error {
+// Amend changes a record in memory only, until SyncInBackground writes it. That suits
+// a change that may be lost, and that the next one may soon replace.
+func (s *Store) Amend(id string, edit func(*job.Record)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r, err := s.get(id)
 	if err == nil {
 		edit(&r)
-		s.note(change{ID: id, Record: &r})
+		s.remember(change{ID: id, Record: &r})
 		s.amended[id] = true
+		s.changed.Notify()
 	}
 	return err
 }
 
-// Flush writes what has been amended, and returns the mark of every change so far.
-func (s *Store) Flush() (_ journal.Mark, err error) {
+// flush writes what has been amended, and returns the mark of every change so far.
+func (s *Store) flush() (_ journal.Mark, err error) {
 	s.lockToWrite()
 	defer s.mu.Unlock()
 	var changes []change
 	for id := range s.amended {
-		changes = append(changes, change{ID: id, Record: s.fresh[id].Record})
+		changes = append(changes, change{ID: id, Record: s.pending[id].Record})
 	}
 	if changes != nil {
 		err = s.write(changes...)
@@ -152,8 +176,8 @@ func (s *Store) Flush() (_ journal.Mark, err error) {
 	return s.journal.Mark(), err
 }
 
-// SyncTo is Sync for the changes up to a mark.
-func (s *Store) SyncTo(mark journal.Mark) error {
+// syncTo is Sync for the changes up to a mark.
+func (s *Store) syncTo(mark journal.Mark) error {
 	if s.journal.SyncTo(mark) == nil {
 		return nil
 	}
@@ -168,8 +192,9 @@ func (s *Store) Delete(id string) error {
 }
 
 // Sync returns once every change so far would survive a power cut.
-func (s *Store) Sync() error { return s.SyncTo(s.journal.Mark()) }
+func (s *Store) Sync() error { return s.syncTo(s.journal.Mark()) }
 
+// write appends changes to the journal, without syncing it. The caller holds mu.
 func (s *Store) write(changes ...change) error {
 	payloads := make([][]byte, len(changes))
 	durable := s.journal.Durable()
@@ -182,47 +207,49 @@ func (s *Store) write(changes ...change) error {
 	}
 	for _, c := range changes {
 		c.textMark = s.journal.Mark()
-		s.note(c)
+		s.remember(c)
 		delete(s.amended, c.ID)
 	}
-	full := s.journal.Size() > archiveAt || len(s.fresh) >= maxFresh
+	s.changed.Notify()
+	full := s.journal.Size() > archiveAt || len(s.pending) >= maxPending
 	if full && !s.frozen && s.journal.Size() > s.retryAt {
 		s.archiveOrLog()
 	}
 	return nil
 }
 
-func (s *Store) note(c change) {
+// remember makes a change visible to readers, ahead of the archive.
+func (s *Store) remember(c change) {
 	if c.Record != nil {
 		if c.Text == nil {
-			c.Text = s.fresh[c.ID].Text
-			c.textMark = s.fresh[c.ID].textMark
+			c.Text = s.pending[c.ID].Text
+			c.textMark = s.pending[c.ID].textMark
 		}
-		for _, key := range c.Record.allKeys() {
+		for _, key := range c.Record.AllKeys() {
 			s.requests[key] = c.ID
 		}
 		s.lastOrder = max(s.lastOrder, c.Record.Order)
 	}
-	s.fresh[c.ID] = c
+	s.pending[c.ID] = c
 }
 
 func (s *Store) archiveOrLog() {
-	if err := s.archiveFresh(); err != nil {
+	if err := s.archivePending(); err != nil {
 		s.retryAt = s.journal.Size() + archiveAt/8
 		s.log.Warn("jobs stay in the journal for now", "error", err)
 	}
 }
 
-// archiveFresh moves every change to the archive, and starts the journal anew.
-func (s *Store) archiveFresh() error {
-	if len(s.fresh) == 0 && s.journal.Size() == 0 && s.journal.Err() == nil {
+// archivePending moves every change to the archive, and starts the journal anew.
+func (s *Store) archivePending() error {
+	if len(s.pending) == 0 && s.journal.Size() == 0 && s.journal.Err() == nil {
 		return nil
 	}
-	if err := s.archive.commit(s.fresh, s.lastOrder); err != nil {
+	if err := s.archive.commit(s.pending, s.lastOrder); err != nil {
 		return err
 	}
 	fault.At(fault.StoreCommitted)
-	clear(s.fresh)
+	clear(s.pending)
 	clear(s.requests)
 	clear(s.amended)
 	s.retryAt = 0
@@ -240,28 +267,24 @@ func (s *Store) archiveFresh() error {
 }
 
 // Get returns a record, or a NotFound error.
-func (s *Store) Get(id string) (Record, error) {
+func (s *Store) Get(id string) (job.Record, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.get(id)
 }
 
-func (s *Store) get(id string) (Record, error) {
-	c, known := s.fresh[id]
+func (s *Store) get(id string) (job.Record, error) {
+	c, known := s.pending[id]
 	if c.Record != nil {
 		return *c.Record, nil
-	} else if !known {
-		var r Record
+	}
+	if !known { // else it has been deleted
+		var r job.Record
 		if found, err := s.archive.load(recordsBucket, id, &r); found || err != nil {
 			return r, err
 		}
 	}
-	return Record{}, NoSuchJob(id)
-}
-
-// NoSuchJob is the error for a job that is not there, or is not the caller's.
-func NoSuchJob(id string) error {
-	return codec.NotFound.Errorf("this session has no job %.64q; `jobcar list` shows its jobs", id)
+	return job.Record{}, job.NotFound(id)
 }
 
 // Result returns the result of an ended job, once it is on disk. A result that
@@ -270,33 +293,35 @@ func NoSuchJob(id string) error {
 func (s *Store) Result(id string) (codec.Result, error) {
 	s.mu.Lock()
 	result, err := s.result(id)
-	mark := s.fresh[id].textMark
+	mark := s.pending[id].textMark
 	s.mu.Unlock()
 	if err != nil {
 		return result, err
 	}
-	return result, s.SyncTo(mark)
+	return result, s.syncTo(mark)
 }
 
 func (s *Store) result(id string) (codec.Result, error) {
 	r, err := s.get(id)
 	if err != nil {
 		return codec.Result{}, err
-	} else if r.Outcome == nil && r.Daemon != nil {
+	}
+	if !r.Ended() && r.IsDaemon() {
 		return codec.Result{}, codec.InvalidArgument.Errorf("daemon %s has not ended; `jobcar logs %s` shows its output", id, id)
-	} else if r.Outcome == nil {
+	}
+	if !r.Ended() {
 		return codec.Result{}, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar wait %s` waits for it", id, r.Status, id)
 	}
-	text := s.fresh[id].Text
+	text := s.pending[id].Text
 	if text == nil {
-		text = &Text{}
+		text = &job.Text{}
 		_, err = s.archive.load(textsBucket, id, text)
 	}
 	return r.Result(*text), err
 }
 
 // ByKey returns the job that has one of the keys.
-func (s *Store) ByKey(keys []string) (r Record, found bool, err error) {
+func (s *Store) ByKey(keys []string) (r job.Record, found bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, key := range keys {
@@ -309,7 +334,7 @@ func (s *Store) ByKey(keys []string) (r Record, found bool, err error) {
 		if id == "" {
 			continue
 		}
-		if r, err = s.get(id); err == nil && slices.Contains(r.allKeys(), key) {
+		if r, err = s.get(id); err == nil && slices.Contains(r.AllKeys(), key) {
 			return r, true, nil
 		} else if err != nil && !codec.NotFound.Is(err) {
 			return r, false, err

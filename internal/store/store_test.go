@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jobcar/jobcar/internal/job"
+
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/jobcar/jobcar/codec"
@@ -45,7 +47,7 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 5))
 	dir := home.Session(t.TempDir())
 	s := must(open(dir))
-	model := map[string]Record{}
+	model := map[string]job.Record{}
 	defer func() { check(s.Close()) }()
 	owners := []string{"a", "a-b"}
 	lastOrder := uint64(0)
@@ -61,16 +63,18 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 		case choice < 12:
 			owner := owners[random.IntN(2)]
 			status := []string{AllStatuses, "running", "failed"}[random.IntN(3)]
-			all := slices.DeleteFunc(slices.SortedFunc(maps.Values(model), func(x, y Record) int { return int(y.Order) - int(x.Order) }),
-				func(r Record) bool { return r.Owner != owner || status != AllStatuses && string(r.Status) != status })
+			all := slices.DeleteFunc(slices.SortedFunc(maps.Values(model), func(x, y job.Record) int { return int(y.Order) - int(x.Order) }),
+				func(r job.Record) bool {
+					return r.Owner != owner || status != AllStatuses && string(r.Status) != status
+				})
 			paging := codec.Paging{Limit: 5, Offset: random.IntN(8)}
 			want, _ := protocol.Cut(all, paging)
 			got, total, err := s.List(owner, status, paging)
-			if err != nil || total != len(all) || !slices.EqualFunc(got, want, func(x, y Record) bool { return x.ID == y.ID }) {
+			if err != nil || total != len(all) || !slices.EqualFunc(got, want, func(x, y job.Record) bool { return x.ID == y.ID }) {
 				t.Fatalf("step %d: %d of %d, want %d of %d; %v", step, len(got), total, len(want), len(all), err)
 			}
 		case !exists:
-			r := Record{ID: id, Owner: owners[random.IntN(2)], Status: codec.Running, Keys: []string{"key of " + id}, Command: strings.Repeat("x", random.IntN(40_000))}
+			r := job.Record{ID: id, Owner: owners[random.IntN(2)], Status: codec.Running, Keys: []string{"key of " + id}, Command: strings.Repeat("x", random.IntN(40_000))}
 			check(s.Add(&r, nil))
 			if r.Order <= lastOrder {
 				t.Fatalf("order %d follows %d", r.Order, lastOrder)
@@ -81,11 +85,11 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 			check(s.Delete(id))
 			delete(model, id)
 		case choice < 45:
-			check(s.Amend(id, func(r *Record) { r.Stage = Handed }))
-			_, err := s.Flush()
+			check(s.Amend(id, func(r *job.Record) { r.Stage = job.HandedOver }))
+			_, err := s.flush()
 			check(err)
 		default:
-			model[id] = must(s.Update(id, &Text{Result: "text of " + id}, func(r *Record) bool {
+			model[id] = must(s.Update(id, &job.Text{Result: "text of " + id}, func(r *job.Record) bool {
 				r.Status = codec.Failed
 				r.Outcome = &codec.Outcome{Cause: codec.Lost}
 				return true
@@ -103,11 +107,11 @@ func TestScrubLeavesNoTrace(t *testing.T) {
 	dir := home.Session(t.TempDir())
 	s := must(open(dir))
 	for i := range 200 {
-		check(s.Add(&Record{ID: strconv.Itoa(i), Owner: "a", Command: "kept"}, nil))
+		check(s.Add(&job.Record{ID: strconv.Itoa(i), Owner: "a", Command: "kept"}, nil))
 		if i == 100 {
-			check(s.Add(&Record{ID: "100x", Owner: "a", Command: "hush"}, &Text{Result: strings.Repeat("hush", 3000)}))
+			check(s.Add(&job.Record{ID: "100x", Owner: "a", Command: "hush"}, &job.Text{Result: strings.Repeat("hush", 3000)}))
 		}
-		check(s.archiveFresh())
+		check(s.archivePending())
 	}
 	check(s.Delete("100x"))
 	check(s.Scrub())
@@ -140,7 +144,7 @@ func TestNeverStartsEmptyOverWhatItCannotRead(t *testing.T) {
 	} {
 		dir := home.Session(t.TempDir())
 		s := must(open(dir))
-		check(s.Add(&Record{ID: "a", Owner: "a"}, nil))
+		check(s.Add(&job.Record{ID: "a", Owner: "a"}, nil))
 		check(s.Close())
 		c.spoil(dir.File(ArchiveFile))
 		if _, err := open(dir); err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), ArchiveFile) {
@@ -150,14 +154,14 @@ func TestNeverStartsEmptyOverWhatItCannotRead(t *testing.T) {
 }
 
 func FuzzJournalEntry(f *testing.F) {
-	f.Add(marshal.Pack(change{ID: "a", Record: &Record{ID: "a", Args: []string{"'"}, Outcome: &codec.Outcome{}}, Text: &Text{Result: "r"}}))
+	f.Add(marshal.Pack(change{ID: "a", Record: &job.Record{ID: "a", Args: []string{"'"}, Outcome: &codec.Outcome{}}, Text: &job.Text{Result: "r"}}))
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		var c, again change
 		if marshal.Unpack(entry, &c) != nil || c.Record == nil {
 			return
 		}
 		if err := marshal.Unpack(marshal.Pack(c), &again); err != nil || !slices.Equal(indexKeys(c.Record), indexKeys(again.Record)) ||
-			c.Record.Job().CommandLine != again.Record.Job().CommandLine {
+			c.Record.View().CommandLine != again.Record.View().CommandLine {
 			t.Fatalf("%+v became %+v, %v", c.Record, again.Record, err)
 		}
 	})

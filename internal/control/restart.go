@@ -1,0 +1,62 @@
+package control
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/remote"
+)
+
+// RestartDaemon starts a daemon again under the same id, here or on its runner.
+func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p codec.DaemonRestartParams, source Source) (job.Record, error) {
+	if err := checkRestartSandbox(rec, p.Caller); err != nil {
+		return rec, err
+	}
+	if p.Caller != nil && source != FromSocket {
+		return rec, ErrCallerOnBus
+	}
+	if rec.Remote {
+		p.Caller = nil
+		reply, err := remote.Ask(ctx, s.cfg.Tracker, rec.Runner, rec.Owner, codec.OpDaemonRestart, p)
+		if err != nil {
+			return rec, err
+		}
+		return s.cfg.Tracker.Records.RecordAnswer(rec, reply.Job)
+	}
+	repeat := p.Call != "" && p.Call == rec.Daemon.LastCall
+	if len(p.Env) > 0 && !rec.Ended() && !repeat {
+		return rec, codec.InvalidArgument.Errorf("env: a daemon that is running keeps its environment; `jobcar daemon stop %s` ends it", rec.ID)
+	}
+	rec, mustRelaunch, err := s.cfg.Runner.RestartDaemon(ctx, rec.ID, p.Call, p.Caller.Confinement())
+	if !mustRelaunch {
+		return rec, err
+	}
+	missing := slices.DeleteFunc(slices.Clone(rec.Daemon.EnvNames), func(name string) bool {
+		_, given := p.Env[name]
+		return given
+	})
+	if len(missing) > 0 {
+		return rec, codec.InvalidArgument.Errorf("%s has ended, so the values of its env are gone; give env again for %s", rec.ID, strings.Join(missing, ", "))
+	}
+	if err := s.cfg.Runner.CheckCaller(ctx, p.Caller); err != nil {
+		return rec, err
+	}
+	return s.cfg.Runner.RelaunchDaemon(ctx, rec.ID, s.cfg.Environment.inherited(&rec, p.Env, p.Caller))
+}
+
+// checkRestartSandbox refuses a confined caller's restart of a daemon that would
+// then run outside the caller's sandbox.
+func checkRestartSandbox(rec job.Record, caller *codec.Caller) error {
+	switch {
+	case len(caller.Confinement()) == 0:
+		return nil
+	case rec.Remote:
+		return codec.PermissionDenied.Errorf("%s runs on %s, where the caller's sandbox cannot confine it", rec.ID, rec.Runner)
+	case !rec.Confined() && !rec.Ended():
+		return codec.PermissionDenied.Errorf("%s runs outside the caller's sandbox; stop it first, and a restart then runs it inside", rec.ID)
+	}
+	return nil
+}

@@ -1,0 +1,190 @@
+// Package control starts and stops jobs, wherever they run. It checks a start against
+// the sidecar's limits, and hands it to the local runner, to another sidecar, or to a pool.
+//
+// Every job comes through Starter.Start: from a request, from a pool, or from a program
+// that embeds the sidecar. What always holds: a repeated start returns the first one's
+// job, and runs nothing.
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/remote"
+	"github.com/jobcar/jobcar/internal/retention"
+	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/settings"
+)
+
+// Config describes a Starter.
+type Config struct {
+	Settings    *settings.Settings
+	Sessions    *session.Registry
+	Table       *jobtable.Table
+	Runner      *runner.Runner
+	Tracker     *remote.Tracker
+	Disk        *retention.Disk
+	Uploads     *Uploads
+	Environment *Environment
+	// Accepting ends when the sidecar drains, and takes no more jobs from other sessions.
+	Accepting context.Context
+}
+
+// Starter is safe for concurrent use.
+type Starter struct {
+	cfg  Config
+	name string // the sidecar's session
+}
+
+// NewStarter returns a Starter.
+func NewStarter(cfg Config) *Starter { return &Starter{cfg: cfg, name: cfg.Sessions.Name()} }
+
+// Source is the way that a start has come.
+type Source int
+
+// The sources.
+const (
+	FromBus     Source = iota
+	FromSocket         // only these may describe their Caller
+	FromPool           // this sidecar has claimed it
+	FromProgram        // the program that embeds the sidecar
+)
+
+// Request is a start whose id and epoch have been chosen.
+type Request struct {
+	protocol.SubmitParams
+	From   session.Requester
+	Source Source
+	// Function, if set, is run in place of the command.
+	Function runner.Function
+}
+
+// ErrCallerOnBus refuses a request from the bus that describes a local caller.
+var ErrCallerOnBus = &codec.Error{Code: codec.InvalidArgument, Message: `unknown parameter "caller"`}
+
+// Start returns a job that has started or is queued, or a daemon that has had its time
+// to become ready.
+func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
+	rec, err := s.startOnce(ctx, &req)
+	switch {
+	case err != nil:
+		return rec, err
+	case rec.IsDaemon() != (req.Daemon != nil):
+		return rec, codec.InvalidArgument.Errorf("request_id already names %s in this conversation", rec.ID)
+	case rec.IsDaemon():
+		return s.cfg.Runner.AwaitDaemon(ctx, rec.ID)
+	}
+	return rec, nil
+}
+
+// startOnce returns the job of an earlier copy of the request, or else starts one.
+func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, error) {
+	// This comes before the upload is used up, since the client asks again with a spawner.
+	if req.Source == FromSocket && req.Pool == "" && s.runnerOf(req) == s.name {
+		if err := s.cfg.Runner.CheckCaller(ctx, req.Caller); err != nil {
+			return job.Record{}, err
+		}
+	}
+	if upload := req.StdinUpload; upload != "" {
+		defer func() {
+			if ctx.Err() == nil { // else the client may be about to ask again
+				s.cfg.Uploads.remove(req.From.Owner, upload)
+			}
+		}()
+	}
+	keys := job.RequestKeys(req.From.Owner, req.Epoch, req.RequestID, req.Holder)
+	known, found, err := s.cfg.Runner.FindStarted(ctx, keys)
+	neverQueued := found && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == req.Pool
+	if err != nil || (found && !neverQueued) {
+		return known, err
+	}
+	if err := s.checkAdmission(req); err != nil {
+		return job.Record{}, err
+	}
+	if err := s.checkPayload(req); err != nil {
+		return job.Record{}, err
+	}
+	if neverQueued { // the first copy was cut short on its way to the pool
+		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartParams, known)
+	}
+	if err := s.checkNesting(req); err != nil {
+		return job.Record{}, err
+	}
+	if err := s.checkAgentID(req); err != nil {
+		return job.Record{}, err
+	}
+	switch {
+	case s.runnerOf(req) != s.name:
+		return s.cfg.Tracker.Send(ctx, req.From.Session, req.SubmitParams, keys)
+	case req.Pool != "" && req.Source != FromPool:
+		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartParams, s.newRecord(req, keys))
+	default:
+		return s.startHere(ctx, req, s.newRecord(req, keys))
+	}
+}
+
+func (s *Starter) runnerOf(req *Request) string { return cmp.Or(req.On, s.name) }
+
+func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (job.Record, error) {
+	if req.PTY {
+		if err := keeper.CheckTerminalScript(req.StdinFile); err != nil {
+			return rec, fmt.Errorf("stdin_file: %w", err)
+		}
+	}
+	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
+	if req.Function == nil {
+		var err error
+		if rec.Dir, err = s.cfg.Environment.workingDir(req.WorkingDir, req.Caller); err != nil {
+			return rec, err
+		}
+		input.Inherited = s.cfg.Environment.inherited(&rec, req.Env, req.Caller)
+	}
+	return s.cfg.Runner.Start(ctx, rec, input)
+}
+
+func (s *Starter) newRecord(req *Request, keys []string) job.Record {
+	rec := job.Record{
+		ID:        req.JobID,
+		Keys:      keys,
+		Spec:      job.NewSpec(&req.StartParams, req.Caller.Confinement()),
+		Ownership: job.Ownership{Owner: req.From.Owner, Ownerless: req.From.Ownerless, Epoch: req.Epoch, Depth: req.Depth},
+		Placement: job.Placement{Runner: s.name, Pool: req.Pool},
+	}
+	rec.Shell = s.cfg.Environment.shell
+	rec.User = s.cfg.Environment.user
+	if req.Daemon != nil {
+		rec.Daemon = job.NewDaemon(*req.Daemon, req.Env)
+	}
+	return rec
+}
+
+// Refuse records a job as having ended without starting. It is for a job from a pool,
+// whose caller is not there to be given an error.
+func (s *Starter) Refuse(ctx context.Context, req Request, outcome codec.Outcome) error {
+	// Its own parameters may be why it was refused, so only harmless ones are kept.
+	req.Description = screen.Head(req.Description, int(s.cfg.Settings.MaxDescription)/utf8.UTFMax)
+	req.Args = nil
+	req.AgentID = ""
+	if !ids.IsTraceparent(req.Traceparent) {
+		req.Traceparent = ""
+	}
+	rec := s.newRecord(&req, job.RequestKeys(req.From.Owner, 0, "", req.Holder))
+	rec.AcceptedAt = job.Now()
+	rec.End(outcome, job.Now())
+	if err := s.cfg.Disk.Check(ctx); err != nil {
+		return fmt.Errorf("cannot record the job: %w", err)
+	}
+	s.cfg.Disk.AddJob(0)
+	_, err := s.cfg.Table.InsertEnded(rec, "")
+	return err
+}

@@ -1,0 +1,83 @@
+package job
+
+import (
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// Spec is what a job was asked to do: the start parameters that outlive the request.
+//
+// A parameter is declared in codec.StartParams, which travels whole to another
+// runner or a pool. If it is needed after the start, it is also a field here, and
+// is copied in NewSpec and nowhere else.
+type Spec struct {
+	Description   string   `json:"description"`
+	Command       string   `json:"command"`
+	Args          []string `json:"args,omitempty"`
+	Background    bool     `json:"background,omitempty"`
+	MaxDurationMS int64    `json:"max_ms,omitempty"`
+	Type          string   `json:"type,omitempty"`
+	AgentID       string   `json:"agent,omitempty"`
+	Strict        bool     `json:"strict,omitempty"` // missing the schema fails the job
+	OpenStdin     bool     `json:"open_stdin,omitempty"`
+	PTY           bool     `json:"pty,omitempty"`
+	Traceparent   string   `json:"trace,omitempty"`
+	Sandbox       []string `json:"sandbox,omitempty"` // see codec.Caller
+
+	// The sidecar that runs the job fills in the rest.
+	Shell string `json:"shell"`
+	Dir   string `json:"dir"`
+	User  string `json:"user"`
+	// The schema and the stdin can be large, so they are kept in the job's scratch files.
+	HasSchema bool `json:"schema,omitempty"`
+	HasStdin  bool `json:"stdin,omitempty"`
+}
+
+// NewSpec returns what is kept of a start's parameters.
+func NewSpec(p *codec.StartParams, sandbox []string) Spec {
+	return Spec{
+		Description:   p.Description,
+		Command:       p.Command,
+		Args:          p.Args,
+		Background:    p.Background,
+		MaxDurationMS: p.MaxDurationMS,
+		Type:          p.Type,
+		AgentID:       p.AgentID,
+		Strict:        p.SchemaMode == "strict",
+		OpenStdin:     p.Stdin,
+		PTY:           p.PTY,
+		Traceparent:   p.Traceparent,
+		Sandbox:       sandbox,
+	}
+}
+
+// CopyFromView fills in a remote job's Spec from what its runner shows of it.
+func (s *Spec) CopyFromView(view codec.Job) {
+	s.Description = view.Description
+	s.Command = view.Command
+	s.Background = s.Background || view.Background
+	s.Type = view.Type
+	s.AgentID = codec.OrZero(view.AgentID)
+	s.PTY = view.PTY
+	s.Traceparent = view.Traceparent
+	s.Dir = view.WorkingDir
+	s.User = view.User
+}
+
+// Confined reports whether the job runs in its caller's sandbox.
+func (s *Spec) Confined() bool { return len(s.Sandbox) > 0 }
+
+// IsAgent reports whether the job is a subagent, or has been named like one.
+func (s *Spec) IsAgent() bool { return s.Type == "task" || s.AgentID != "" }
+
+// Script returns what the shell is given: the command, then each argument quoted.
+func Script(command string, args []string) string {
+	if len(args) == 0 {
+		return command
+	}
+	// After a final newline the first argument would be run as a command.
+	return strings.TrimRight(command, " \t\r\n") + " " + shellescape.QuoteCommand(args)
+}

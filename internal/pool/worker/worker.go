@@ -1,0 +1,175 @@
+// Package worker is a runner's side of a pool: it takes jobs from the pool's queue while
+// it has room, claims each, and starts it. The owner's side is in package remote.
+//
+// What always holds: a job leaves the queue only once this sidecar has it on disk, as
+// started or as refused, or its owner has given it up.
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jobcar/jobcar/internal/background"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/control"
+	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/pool"
+	"github.com/jobcar/jobcar/internal/remote"
+	"github.com/jobcar/jobcar/internal/retention"
+	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/settings"
+)
+
+// retryDelay is how long a job that cannot be dealt with now stays out of the queue.
+const retryDelay = 2 * time.Second
+
+// Config describes a Worker.
+type Config struct {
+	Settings *settings.Settings
+	Bus      *bus.Bus
+	Sessions *session.Registry
+	Table    *jobtable.Table
+	Runner   *runner.Runner
+	Starter  *control.Starter
+	Tracker  *remote.Tracker
+	Disk     *retention.Disk
+	HomeID   *remote.HomeID
+	Tasks    *background.Group
+	Log      *slog.Logger
+	// Accepting ends when the sidecar drains, and takes no more jobs.
+	Accepting context.Context
+}
+
+// Worker serves the pools that the settings name.
+type Worker struct {
+	cfg  Config
+	name string // the sidecar's session
+
+	// mu is taken before the runner's lock.
+	mu sync.Mutex
+	// inFlight counts the jobs that have been fetched, and are neither started nor put back.
+	inFlight int
+	landed   chan struct{} // closed when inFlight next goes down
+}
+
+// New returns a worker, which takes nothing before Join.
+func New(cfg Config) *Worker {
+	return &Worker{cfg: cfg, name: cfg.Sessions.Name(), landed: make(chan struct{})}
+}
+
+// Join begins to serve the pools, in the background.
+func (w *Worker) Join(ctx context.Context) error {
+	if len(w.cfg.Settings.Pool) == 0 {
+		return nil
+	}
+	if _, err := w.cfg.HomeID.Get(); err != nil { // no job can be claimed without it
+		return err
+	}
+	for _, name := range w.cfg.Settings.Pool {
+		queues, err := pool.Join(ctx, w.cfg.Bus, name)
+		if err != nil {
+			return err
+		}
+		for _, queue := range queues {
+			w.cfg.Tasks.Go(func() { w.serve(queue) })
+		}
+	}
+	if w.cfg.Bus.Permissions.Guarded && !w.cfg.Bus.HasQueued() {
+		w.cfg.Log.Error("these credentials cannot take the jobs that sessions with newer ones queue; make new ones with `jobcar fleet creds`")
+	}
+	return nil
+}
+
+// AwaitIdle returns true once no job runs here or is about to, or false if ctx ends first.
+func (w *Worker) AwaitIdle(ctx context.Context) bool {
+	return w.awaitLoad(ctx, func(load runner.Load, inFlight int) bool { return load.Jobs+inFlight == 0 })
+}
+
+func (w *Worker) awaitLoad(ctx context.Context, wanted func(load runner.Load, inFlight int) bool) bool {
+	for ctx.Err() == nil {
+		w.mu.Lock()
+		load, jobEnded := w.cfg.Runner.Load()
+		reached := wanted(load, w.inFlight)
+		landed := w.landed
+		w.mu.Unlock()
+		if reached {
+			return true
+		}
+		select {
+		case <-jobEnded:
+		case <-landed:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// hasRoom reports whether one more job from a pool could start at once.
+func (w *Worker) hasRoom(load runner.Load, inFlight int) bool {
+	return load.Pooled+inFlight < w.cfg.Settings.PoolJobs && load.Running+load.Queued+inFlight < w.cfg.Settings.MaxJobs
+}
+
+func (w *Worker) serve(queue *pool.Queue) {
+	ctx := w.cfg.Accepting
+	for w.awaitLoad(ctx, w.hasRoom) {
+		if err := w.fetch(ctx, queue); err != nil && ctx.Err() == nil {
+			w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
+			w.cfg.Tasks.Sleep(retryDelay)
+		}
+	}
+}
+
+// fetch waits for one job, and deals with it in the background. If an answer to the queue
+// is lost, the queue only hands the job out again, so those errors are ignored.
+func (w *Worker) fetch(ctx context.Context, queue *pool.Queue) error {
+	if err := w.cfg.Disk.Check(ctx); err != nil {
+		return err
+	}
+	message, err := queue.Next(ctx)
+	if err != nil {
+		return err
+	}
+	if !w.reserve() { // the sidecar filled up during the wait
+		_ = message.Nak()
+		return nil
+	}
+	w.cfg.Tasks.Go(func() {
+		defer w.unreserve()
+		ctx := w.cfg.Tasks.Context()
+		err := w.take(ctx, message)
+		if err == nil {
+			fault.At(fault.PoolJobStarted)
+			_ = message.Done(ctx)
+			return
+		}
+		_ = message.NakWithDelay(retryDelay)
+		if !errors.Is(err, errClaimedElsewhere) && ctx.Err() == nil {
+			w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
+		}
+	})
+	return nil
+}
+
+func (w *Worker) reserve() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	load, _ := w.cfg.Runner.Load()
+	if !w.hasRoom(load, w.inFlight) || w.cfg.Accepting.Err() != nil {
+		return false
+	}
+	w.inFlight++
+	return true
+}
+
+func (w *Worker) unreserve() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.inFlight--
+	close(w.landed)
+	w.landed = make(chan struct{})
+}

@@ -1,0 +1,243 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/pool"
+	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// This file is an owner's side of a pool. The runner's side is package pool/worker.
+
+const (
+	// maxInlineStdin is the largest stdin_file that waits in the queue with its job.
+	// A larger one stays here, and the runner that claims the job fetches it.
+	maxInlineStdin = 64 << 10
+	// repeatTimeout is how long a caller has to repeat a start that was cut short.
+	repeatTimeout = time.Minute
+)
+
+// Enqueue puts a job in the pool that p names, and returns its record.
+//
+// The job is recorded before it is queued. If the call is cut short in between, the
+// repeated request passes that record as rec, and queues the same job again. Only one
+// of the two copies can be claimed.
+func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p codec.StartParams, rec job.Record) (job.Record, error) {
+	if err := pool.Permitted(t.cfg.Bus, p.Pool, "submit", subjects.Pool(p.Pool, t.name)); err != nil {
+		return rec, err
+	}
+	holdStdin := len(p.StdinFile) > min(maxInlineStdin, t.cfg.Bus.MaxBody()/4)
+	var err error
+	if !rec.Remote {
+		rec.HasStdin = holdStdin
+		if rec, err = t.recordForPool(ctx, owner, &p, rec); err != nil {
+			return rec, err
+		}
+	}
+
+	// The parameters go whole, but for those that mean something only to this sidecar.
+	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth, StdinHeld: holdStdin}
+	message.StartParams = p
+	message.RequestID = ""
+	message.Caller = nil
+	message.Holder = ""
+	if holdStdin {
+		message.StdinFile = ""
+	}
+	header := nats.Header{}
+	if owner.Name != t.name {
+		header.Set(subjects.ForHeader, owner.Name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
+	defer cancel()
+	keep := protocol.Millis(rec.QueueTimeoutMS) + time.Second
+	rec.QueuePosition, err = pool.Submit(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition, header, marshal.Pack(message), keep)
+	if codec.ResourceExhausted.Is(err) {
+		return rec, cmp.Or(t.Records.Drop(rec.ID), err)
+	}
+	if err != nil {
+		return rec, err
+	}
+	t.addToLedger(ctx, owner, ledgerEntry(rec))
+	submitted, err := t.Records.recordSubmitted(rec.ID, rec.QueuePosition)
+	if submitted.EndedByOwner || codec.NotFound.Is(err) { // it was stopped before it reached the queue
+		err = cmp.Or(err, t.removeFromQueue(ctx, rec))
+	}
+	return submitted, err
+}
+
+// recordForPool stores a job that is about to be queued, with its stdin if that is held
+// here. If another job has one of its keys, it returns that one.
+func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *codec.StartParams, rec job.Record) (job.Record, error) {
+	if err := t.checkPoolLimit(p.Pool); err != nil {
+		return rec, err
+	}
+	if err := assign(ctx, owner, rec.ID, delivery.Assignee{Pool: p.Pool}); err != nil {
+		return rec, err
+	}
+	if err := t.cfg.Disk.Reserve(ctx, int64(len(p.StdinFile))); err != nil {
+		return rec, err
+	}
+	if rec.HasStdin {
+		if err := home.WriteFile(t.cfg.Dir.Job(rec.ID).Scratch(home.StdinFile), []byte(p.StdinFile)); err != nil {
+			return rec, err
+		}
+	}
+	rec.Shell = "" // these are for its runner to say
+	rec.User = ""
+	rec.State = job.State{Status: codec.Queued, AcceptedAt: job.Now()}
+	rec.Placement = job.Placement{
+		Remote:         true,
+		Pool:           p.Pool,
+		QueuePosition:  pool.NewPosition(t.cfg.Bus),
+		QueueTimeoutMS: min(cmp.Or(p.QueueTimeoutMS, math.MaxInt64), t.cfg.Settings.DeadRetention.Milliseconds()),
+	}
+	rec, repeat, err := t.table.Insert(rec)
+	if err == nil && !repeat {
+		t.table.Announce(rec)
+		t.watch(rec)
+	}
+	if err == nil {
+		err = t.table.Sync()
+	}
+	if err != nil {
+		return rec, fmt.Errorf("cannot queue the job: %w", err)
+	}
+	return rec, nil
+}
+
+// checkPoolLimit enforces the limit on a caller's waiting jobs. The server does that
+// where they share a subject, which on a fleet they do not.
+func (t *Tracker) checkPoolLimit(name string) error {
+	if !t.cfg.Bus.Permissions.Guarded || t.table.CountActive() < bus.MaxPooled {
+		return nil
+	}
+	waiting := 0
+	for _, id := range t.table.RemoteByRunner()[""] {
+		if rec, _ := t.table.Get(id); rec.Pool == name {
+			waiting++
+		}
+	}
+	if waiting >= bus.MaxPooled {
+		return codec.ResourceExhausted.Errorf("this session has %d jobs waiting in pool %s, which is the limit", waiting, name)
+	}
+	return nil
+}
+
+func (t *Tracker) poolJob(rec job.Record) pool.Job {
+	return pool.Job{Pool: rec.Pool, Caller: t.name, ID: rec.ID}
+}
+
+// removeFromQueue removes a job that will never run, with its command and env, from the server.
+func (t *Tracker) removeFromQueue(ctx context.Context, rec job.Record) error {
+	err := pool.Remove(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition)
+	if errors.Is(err, pool.ErrNotRemovable) {
+		t.cfg.Log.Warn("cannot remove a job from the server", "job", rec.ID, "error", err)
+		return nil
+	}
+	return err
+}
+
+// enforceQueueTimeout withdraws a job that no runner takes in time, or that may never
+// have reached its pool.
+func (t *Tracker) enforceQueueTimeout(id string) {
+	ctx := t.cfg.Tasks.Context()
+	for {
+		rec, changed := t.table.Watch(id)
+		if rec.Runner != "" || rec.Status != codec.Queued {
+			return
+		}
+		timeout := protocol.Millis(rec.QueueTimeoutMS)
+		if !rec.Submitted {
+			timeout = min(timeout, repeatTimeout)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(time.UnixMilli(rec.AcceptedAt).Add(timeout))):
+			_ = t.cfg.Tasks.Retry("withdraw a job from its pool", func() error { // or else the next sidecar does
+				_, err := t.withdraw(ctx, rec, codec.Timeout)
+				return err
+			})
+			return
+		}
+	}
+}
+
+// withdraw ends a job that is in a pool by claiming it, unless a runner has claimed it first.
+func (t *Tracker) withdraw(ctx context.Context, rec job.Record, cause codec.Cause) (job.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
+	defer cancel()
+	claim, err := pool.TryClaim(ctx, t.cfg.Bus, t.poolJob(rec), pool.Claim{By: t.name, Withdrawn: cause}, ClaimRetention(t.cfg.Settings))
+	if err != nil {
+		return rec, err
+	}
+	return t.applyClaim(ctx, rec, claim)
+}
+
+// FindRunner returns a pool job's record with its runner filled in, if it has been
+// claimed. Any other record is returned as it is.
+func (t *Tracker) FindRunner(ctx context.Context, rec job.Record) job.Record {
+	if !rec.Remote || rec.Runner != "" || rec.Ended() || !t.cfg.Bus.Conn.IsConnected() {
+		return rec
+	}
+	ctx, cancel := context.WithTimeout(ctx, jobtable.ArrivalTimeout)
+	defer cancel()
+	claim, err := pool.ClaimOn(ctx, t.cfg.Bus, t.poolJob(rec))
+	if err != nil || claim.By == "" {
+		return rec
+	}
+	claimed, err := t.applyClaim(ctx, rec, claim)
+	if err != nil {
+		return rec
+	}
+	return claimed
+}
+
+// applyClaim records the claim that has won: a runner's, or the owner's own.
+func (t *Tracker) applyClaim(ctx context.Context, rec job.Record, claim pool.Claim) (job.Record, error) {
+	if claim.Withdrawn == "" {
+		return t.Records.recordClaim(rec.ID, claim.By)
+	}
+	outcome := codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}
+	if claim.Withdrawn != codec.Stopped {
+		outcome = QueueTimedOut(rec.Pool, claim.At.Sub(time.UnixMilli(rec.AcceptedAt)))
+	}
+	// Removed first, so that a job which is seen to have ended is gone, also after a crash.
+	if err := t.removeFromQueue(ctx, rec); err != nil {
+		return rec, err
+	}
+	if err := t.Records.conclude(rec.ID, outcome); err != nil {
+		return rec, err
+	}
+	return t.table.Get(rec.ID)
+}
+
+// ClaimRetention returns how long a claim is kept: longer than the job's place in the
+// queue, and than its result.
+func ClaimRetention(set *settings.Settings) time.Duration {
+	return delivery.LedgerRetention(set.DeadRetention)
+}
+
+// QueueTimedOut returns the outcome of a job that no runner took in time.
+func QueueTimedOut(poolName string, waited time.Duration) codec.Outcome {
+	return codec.Outcome{Cause: codec.Timeout, Detail: fmt.Sprintf("no runner of pool %s took it in %s", poolName, waited.Round(time.Millisecond))}
+}

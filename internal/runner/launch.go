@@ -1,0 +1,88 @@
+package runner
+
+import (
+	"strings"
+
+	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/protocol"
+)
+
+// launchOrder is a job that has a slot, and is about to be spawned.
+type launchOrder struct {
+	rec       job.Record
+	inherited Inherited
+}
+
+// launch makes the starts durable, and only then has the keeper spawn them.
+func (r *Runner) launch(link *keeper.Link, orders ...launchOrder) {
+	err := r.table.Sync()
+	fault.At(fault.StartRecorded)
+	for _, order := range orders {
+		if err != nil {
+			r.failToSpawn(order.rec.ID, "its start could not be recorded: "+err.Error())
+			continue
+		}
+		files := r.files(order.rec)
+		artifact.MakeFolder(files)
+		link.Spawn(order.forKeeper(files, r.cfg))
+		fault.At(fault.SpawnSent)
+	}
+}
+
+// forKeeper translates a job's Spec into the keeper's terms.
+func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
+	rec := &o.rec
+	shell := newShellRun(rec)
+	variables := fileVariables(cfg.Home, files)
+	shell.addVariables(variables, o.inherited.State)
+	spawn := keeper.Spawn{
+		ID:          rec.ID,
+		Argv:        shell.argv,
+		Env:         withVariables(o.inherited.Env, variables),
+		State:       o.inherited.State,
+		Dir:         rec.Dir,
+		Confined:    rec.Confined(),
+		PTY:         rec.PTY,
+		OpenStdin:   rec.OpenStdin,
+		MaxDuration: protocol.Millis(rec.MaxDurationMS),
+		MaxOutput:   int64(cfg.Settings.MaxOutput),
+		Grace:       cfg.Settings.StopGrace,
+	}
+	if rec.HasStdin {
+		spawn.Stdin = files.Scratch(home.StdinFile)
+	}
+	if d := rec.Daemon; d != nil {
+		spawn.Daemon = &keeper.DaemonStart{Spec: d.Spec, Incarnation: d.Incarnation, Asked: d.StartsRequested, Restarts: d.Restarts}
+	}
+	return spawn
+}
+
+// fileVariables tell a job where to write, in paths that need no quotes. They are made
+// at its launch, since the link that such a path goes through may not outlast the queue.
+func fileVariables(h home.Home, files home.Job) map[string]string {
+	files.Session = home.Session(h.Unquoted() + strings.TrimPrefix(string(files.Session), string(h)))
+	return map[string]string{
+		artifact.ResultVariable:    files.Scratch(home.ResultFile),
+		artifact.HistoryVariable:   files.Scratch(home.HistoryFile),
+		artifact.ArtifactsVariable: files.Scratch(home.ArtifactsDir),
+	}
+}
+
+// withVariables returns env, which is NAME=value separated by NUL, with the given values set.
+func withVariables(env string, set map[string]string) string {
+	entries := make([]string, 0, strings.Count(env, "\x00")+1+len(set))
+	for entry := range strings.SplitSeq(env, "\x00") {
+		name, _, _ := strings.Cut(entry, "=")
+		if _, replaced := set[name]; !replaced {
+			entries = append(entries, entry)
+		}
+	}
+	for name, value := range set {
+		entries = append(entries, name+"="+value)
+	}
+	return strings.Join(entries, "\x00")
+}

@@ -1,0 +1,158 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/remote"
+	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/structured"
+	"github.com/jobcar/jobcar/internal/transcript"
+)
+
+// readAPI follows pointers such as agent://ID, a piece at a time.
+type readAPI struct {
+	find     *finder
+	files    *jobFiles
+	settings *settings.Settings
+	table    *jobtable.Table
+	tracker  *remote.Tracker
+	cache    *textCache
+}
+
+func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams) (*codec.Text, error) {
+	p, err := parsePointer(params.URI)
+	if err != nil {
+		return nil, err
+	}
+	page := pager{offset: params.Offset, limit: r.pieceSize()}
+	if p == (pointer{scheme: notice.HistoryScheme}) {
+		return a.cache.page(r.Owner, page, func() (string, error) { return a.agentIndex(r) })
+	}
+	rec, err := a.find.item(ctx, r, p.id)
+	if err != nil {
+		return nil, err
+	}
+	uri := p.scheme + rec.ID + p.rest // with the job's id in place of an agent id
+	rec = a.tracker.RefreshIfInPool(ctx, rec)
+	if rec.IsJob() && !a.files.areHere(rec) {
+		return remote.AskForFiles(ctx, a.tracker, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
+	}
+	if p.scheme == notice.HistoryScheme {
+		return a.cache.page(uri, page, func() (string, error) { return a.transcript(rec) })
+	}
+	result, err := a.table.Result(rec.ID)
+	if err != nil {
+		return nil, err
+	}
+	hasJSON := codec.OrZero(result.Structured).Kept
+	switch {
+	case p.scheme == notice.ImageScheme:
+		n, _ := strconv.Atoi(strings.TrimPrefix(p.rest, "/"))
+		if n < 1 || n > len(result.Images) {
+			return nil, codec.NotFound.Errorf("job %s has %d images", rec.ID, len(result.Images))
+		}
+		return page.file(rec, a.files.of(rec).Image(n), true)
+	case p.rest == notice.TextSuffix, p.rest == "" && !hasJSON:
+		return a.text(rec, result, page)
+	case p.rest == "":
+		return page.file(rec, a.files.of(rec).JSON(), false)
+	}
+	path, err := p.path()
+	if err != nil {
+		return nil, err
+	}
+	if !hasJSON {
+		return nil, codec.NotFound.Errorf("job %s has no structured output; %s%s is its text", rec.ID, notice.Scheme, p.id)
+	}
+	return a.cache.page(uri, page, func() (string, error) { return a.query(rec, path) })
+}
+
+// text returns a job's whole text: from its result, its text file, or else its raw output.
+func (a *readAPI) text(rec job.Record, result codec.Result, page pager) (*codec.Text, error) {
+	if !rec.IsJob() || (!rec.Truncated && !rec.Remote) {
+		return page.text(result.Result)
+	}
+	text, err := page.file(rec, a.files.of(rec).Text(), false)
+	if !codec.NotFound.Is(err) || rec.Evicted {
+		return text, err
+	}
+	// A remote record does not say whether the text was truncated, but such a text ends in a
+	// pointer. A whole one is preferred: it has been synced, and the raw output may not have.
+	if rec.Remote && result.Result != "" && !strings.Contains(result.Result, notice.Scheme) {
+		return page.text(result.Result)
+	}
+	chunk, err := a.files.output(rec, 0, math.MaxInt64) // there was no need, or no room, for the file
+	if err != nil {
+		return nil, err
+	}
+	visible, _ := runner.VisibleText(rec, chunk, nil) // a problem is told in the text
+	return page.text(visible)
+}
+
+func (a *readAPI) query(rec job.Record, path structured.Path) (string, error) {
+	data, err := os.ReadFile(a.files.of(rec).JSON())
+	if err != nil {
+		return "", explainMissing(rec, err)
+	}
+	data, err = structured.Parse(data, a.settings.MaxDepth)
+	if err == nil {
+		data, err = structured.Select(data, path)
+	}
+	if err != nil {
+		return "", codec.InvalidArgument.Errorf("what %s wrote cannot be queried: %v; %s%s shows it", rec.ID, err, notice.Scheme, rec.ID)
+	}
+	return structured.Show(data), nil
+}
+
+// transcript reads the job's own file while it runs, and the kept copy after. The copy is
+// tried twice, since the job may end in between.
+func (a *readAPI) transcript(rec job.Record) (string, error) {
+	files := a.files.of(rec)
+	for _, path := range []string{files.History(), files.Scratch(home.HistoryFile), files.History()} {
+		data, err := artifact.ReadFile(path, a.settings.MaxArtifacts, "max_artifacts")
+		if err != nil {
+			return "", codec.InvalidArgument.Errorf("the transcript of %s %v", rec.ID, err)
+		}
+		if len(data) > 0 {
+			return transcript.Render(data), nil
+		}
+	}
+	return "", codec.NotFound.Errorf("job %s has no transcript; a job writes one to $%s", rec.ID, artifact.HistoryVariable)
+}
+
+// agentIndex lists the current conversation's agents, newest first.
+func (a *readAPI) agentIndex(r *request) (string, error) {
+	recs, err := a.table.ListAll(r.Owner, store.Agents)
+	if err != nil {
+		return "", err
+	}
+	var index strings.Builder
+	for _, rec := range recs {
+		if !r.IsCurrent(rec) {
+			continue
+		}
+		name := rec.ID
+		if named, found := a.table.ByAgentID(r.Owner, r.Epochs(), rec.AgentID); found && named.ID == rec.ID {
+			name = rec.AgentID
+		}
+		fmt.Fprintf(&index, "- %s%s  %s  %s\n", notice.HistoryScheme, name, rec.Status, screen.Line(rec.Description))
+	}
+	if index.Len() == 0 {
+		return "This conversation has started no agents.\n", nil
+	}
+	return "# Agents\n\n" + index.String(), nil
+}

@@ -1,0 +1,91 @@
+package server
+
+import (
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
+)
+
+// addRoutes builds each area's handlers from the parts that it needs, and lists the operations.
+func (s *Server) addRoutes() {
+	c, find := &s.cfg, s.finder
+	files := &jobFiles{home: c.Home, dir: c.Home.Session(c.Sessions.Name())}
+
+	output := &outputAPI{find: find, files: files, runner: c.Runner, tracker: c.Tracker}
+	route(s, codec.OpOutput, anySession, output.output)
+	route(s, codec.OpLogs, anySession, output.logs)
+
+	jobs := &jobsAPI{find: find, output: output, table: c.Table, tracker: c.Tracker, stopper: c.Stopper}
+	route(s, codec.OpList, allowedSessions, jobs.list)
+	route(s, codec.OpGet, anySession, jobs.get)
+	route(s, codec.OpWait, anySession, jobs.wait)
+	route(s, codec.OpResult, anySession, jobs.result)
+	route(s, codec.OpStop, anySession, jobs.stop)
+
+	start := &startAPI{jobs: jobs, sessions: c.Sessions, table: c.Table, starter: c.Starter, uploads: c.Uploads, log: c.Log}
+	route(s, codec.OpStart, allowedSessions, start.start)
+	route(s, protocol.OpSubmit, allowedSessions, start.submit)
+	route(s, protocol.OpUpload, allowedSessions, start.upload)
+
+	daemons := &daemonsAPI{find: find, jobs: jobs, output: output, sessions: c.Sessions, table: c.Table, tracker: c.Tracker, starter: c.Starter}
+	route(s, codec.OpDaemonStart, allowedSessions, daemons.start)
+	route(s, codec.OpDaemonList, allowedSessions, daemons.list)
+	route(s, codec.OpDaemonStatus, anySession, daemons.status)
+	route(s, codec.OpDaemonWait, anySession, daemons.wait)
+	route(s, codec.OpDaemonStop, anySession, daemons.stop)
+	route(s, codec.OpDaemonRestart, allowedSessions, daemons.restart)
+
+	input := &inputAPI{find: find, files: files, sidecar: c.Sessions.Name(), settings: c.Settings, runner: c.Runner, tracker: c.Tracker}
+	route(s, codec.OpInput, anySession, input.input)
+
+	read := &readAPI{find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache()}
+	route(s, codec.OpRead, anySession, read.read)
+
+	forget := &forgetAPI{find: find, bus: c.Bus, sessions: c.Sessions, manager: c.Manager, table: c.Table, tracker: c.Tracker, sweeper: c.Sweeper}
+	route(s, codec.OpForget, anySession, forget.forget)
+
+	inbox := &inboxAPI{bus: c.Bus, sessions: c.Sessions, table: c.Table}
+	route(s, codec.OpInbox, ownSessions, inbox.next)
+	route(s, codec.OpAck, ownSessions, inbox.ack)
+	route(s, protocol.OpHold, anySession, inbox.hold)
+	route(s, codec.OpWhy, ownSessions, inbox.why)
+	route(s, codec.OpDeadList, ownSessions, inbox.deadList)
+
+	peers := &peersAPI{find: find, bus: c.Bus, sessions: c.Sessions, table: c.Table, tracker: c.Tracker}
+	route(s, codec.OpHubPeers, ownSessions, peers.list)
+	route(s, protocol.OpSiblings, anySession, peers.siblingsForRunner)
+
+	messages := &messagesAPI{
+		peers: peers, settings: c.Settings, sessions: c.Sessions, manager: c.Manager, table: c.Table, tracker: c.Tracker, disk: c.Disk, tasks: c.Tasks,
+		unread: &unreadLimit{limit: c.Settings.MaxUnread, bus: c.Bus, sessions: c.Sessions, table: c.Table, outbox: c.Outbox},
+	}
+	route(s, codec.OpHubSend, ownSessions, messages.send)
+
+	hub := &hubAPI{find: find, table: c.Table, tracker: c.Tracker, stopper: c.Stopper}
+	route(s, codec.OpHubJobs, ownSessions, hub.jobs)
+	route(s, codec.OpHubWait, ownSessions, hub.wait)
+	route(s, codec.OpHubCancel, ownSessions, hub.cancel)
+
+	adoption := &adoptionAPI{find: find, messages: messages, bus: c.Bus, sessions: c.Sessions, table: c.Table, runner: c.Runner, tracker: c.Tracker, expiry: c.Expiry}
+	route(s, codec.OpAdopt, ownSessions, adoption.adopt)
+	route(s, protocol.OpAdopted, anySession, adoption.adopted)
+	route(s, protocol.OpReassign, operatorsOnly, adoption.reassign)
+
+	sessions := &sessionsAPI{
+		settings: c.Settings, bus: c.Bus, sessions: c.Sessions, table: c.Table, outbox: c.Outbox, stopper: c.Stopper, lifecycle: c.Lifecycle, tasks: c.Tasks,
+	}
+	route(s, codec.OpSessionNew, ownSessions, sessions.newConversation)
+	route(s, codec.OpSessionShow, ownSessions, sessions.show)
+	route(s, codec.OpSessionClose, ownSessions, sessions.close)
+	route(s, codec.OpSessionList, ownSessions, sessions.list)
+	route(s, codec.OpYield, ownSessions, sessions.yield)
+
+	sidecars := &sidecarsAPI{files: files, table: c.Table, tracker: c.Tracker}
+	route(s, protocol.OpRemoteStatus, anySession, sidecars.status)
+	route(s, protocol.OpStdin, anySession, sidecars.stdin)
+	route(s, protocol.OpServing, anySession, s.isServing)
+
+	admin := &adminAPI{runner: c.Runner, disk: c.Disk, lifecycle: c.Lifecycle, tasks: c.Tasks}
+	route(s, codec.OpDrain, operatorsOnly, admin.drain)
+	route(s, protocol.OpMakeRoom, operatorsOnly, admin.makeRoom)
+	route(s, protocol.OpShutdown, operatorsOnly, admin.shutdown)
+}

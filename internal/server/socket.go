@@ -1,0 +1,152 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jobcar/jobcar/internal/confine"
+	"github.com/jobcar/jobcar/internal/local"
+	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/wire"
+)
+
+// Socket is the transport for clients on this machine.
+type Socket struct {
+	server   *Server
+	listener net.Listener
+	build    string
+
+	accepting, serving sync.WaitGroup
+
+	mu      sync.Mutex // no other lock is taken under it
+	clients map[*wire.Conn]bool
+}
+
+// ServeSocket accepts clients from listener until Close.
+func (s *Server) ServeSocket(listener net.Listener) *Socket {
+	socket := &Socket{server: s, listener: listener, build: local.Build(), clients: map[*wire.Conn]bool{}}
+	socket.accepting.Go(socket.accept)
+	return socket
+}
+
+// Close closes the listener and every connection. If forGood, clients are told not to
+// bring the sidecar back. Cancel the task group only afterwards, so that a client sees
+// its connection close, and asks the next sidecar, instead of getting an error.
+func (s *Socket) Close(forGood bool) {
+	_ = s.listener.Close()
+	s.accepting.Wait()
+	s.HangUp(forGood)
+}
+
+// Wait returns once the clients of a closed socket have been released.
+func (s *Socket) Wait() { s.serving.Wait() }
+
+// HangUp is the part of Close that closes the connections. It touches no file.
+func (s *Socket) HangUp(forGood bool) {
+	const writeTimeout = 500 * time.Millisecond
+	s.mu.Lock()
+	conns := slices.Collect(maps.Keys(s.clients))
+	s.mu.Unlock()
+	deadline := time.Now().Add(writeTimeout)
+	for _, conn := range conns {
+		_ = conn.SetWriteDeadline(deadline)
+		if forGood {
+			_ = conn.Send(wire.Frame{Kind: local.KindDown})
+		}
+		_ = conn.Close()
+	}
+}
+
+func (s *Socket) accept() {
+	for {
+		accepted, err := service.Accept(s.listener)
+		if err != nil {
+			return
+		}
+		confined := confine.Peer(accepted)
+		conn := wire.New(accepted)
+		s.mu.Lock()
+		s.clients[conn] = true
+		s.mu.Unlock()
+		s.serving.Go(func() {
+			s.serve(conn, confined)
+			_ = conn.Close()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.clients, conn)
+		})
+	}
+}
+
+// serve reads one client's requests until it goes. confined says how the client is more
+// confined than the sidecar, if it is.
+func (s *Socket) serve(conn *wire.Conn, confined string) {
+	cfg := &s.server.cfg
+	cfg.Busy.Add(+1)
+	defer cfg.Busy.Add(-1)
+	from, err := s.greet(conn, confined)
+	if err != nil {
+		return
+	}
+	holders := session.NewConnection()
+	defer from.Session.Holders.Disconnect(holders)
+	ctx, cancel := context.WithCancel(cfg.Tasks.Context())
+	defer cancel()
+	for {
+		frame, err := conn.Receive()
+		if err != nil {
+			return
+		}
+		if err := checkConfined(frame.Kind, confined); err != nil {
+			sendReply(conn, frame.Call, nil, err)
+			continue
+		}
+		r := &request{Requester: from, op: frame.Kind, body: frame.Body, conn: holders, maxReply: wire.MaxBody}
+		r.started = func(jobID string) {
+			_ = conn.Send(wire.Frame{Call: frame.Call, Kind: local.KindStarted, Body: []byte(jobID)})
+		}
+		s.server.dispatch(ctx, r, func(reply any, err error) { sendReply(conn, frame.Call, reply, err) })
+	}
+}
+
+// greet answers the client's first frame, which names its session.
+func (s *Socket) greet(conn *wire.Conn, confined string) (from session.Requester, err error) {
+	cfg := &s.server.cfg
+	welcome := &local.Welcome{Version: local.Version, Confined: confined}
+	defer func() { sendReply(conn, 0, welcome, err) }()
+	frame, err := conn.Receive()
+	if err != nil {
+		return from, err
+	}
+	var hello local.Hello
+	if err := marshal.UnpackVersioned("the client's greeting (run `jobcar up` to restart the sidecar)", local.Version, frame.Body, &hello); err != nil {
+		return from, err
+	}
+	opened, err := cfg.Manager.Open(hello.Session)
+	if err != nil {
+		return from, err
+	}
+	from = opened.Requester()
+	from.Operator = opened == cfg.Sessions.Root() && confined == ""
+	if hello.WantSettings && from.Operator {
+		welcome.Settings = cfg.Settings
+		welcome.Build = s.build
+		welcome.Detached = cfg.Detached
+	}
+	return from, nil
+}
+
+func sendReply(conn *wire.Conn, call uint64, reply any, err error) {
+	body, failure := encodeReply(marshal.MessagePack, wire.MaxBody, reply, err)
+	frame := wire.Frame{Call: call, Kind: local.KindReply, Body: body}
+	if failure != nil {
+		frame.Kind = local.KindError
+	}
+	_ = conn.Send(frame) // serve notices a client that has gone
+}

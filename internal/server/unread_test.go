@@ -1,0 +1,19 @@
+package server
+
+import (
+	"strconv"
+	"testing"
+)
+
+func TestUnreadRoomIsBounded(t *testing.T) {
+	room := unreadRoom{}
+	for i := range 10 * maxRemembered {
+		room.set(strconv.Itoa(i), 1)
+		if len(room) > maxRemembered {
+			t.Fatalf("it has %d recipients", len(room))
+		}
+		if !room.take(strconv.Itoa(i)) || room.take(strconv.Itoa(i)) {
+			t.Fatal("room for one message is not room for exactly one")
+		}
+	}
+}
