@@ -3,7 +3,6 @@ package retention
 import (
 	"bytes"
 	"context"
-	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -13,8 +12,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/background"
 	"github.com/jobcar/jobcar/internal/home"
-	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -35,32 +35,58 @@ func check(t *testing.T, err error) {
 
 const megabyte = 1 << 20
 
-func ago(d time.Duration) int64 { return now() - d.Milliseconds() }
+func ago(d time.Duration) int64 { return job.Now() - d.Milliseconds() }
 
-// stocked returns a runner whose settled jobs each have a megabyte of output.
-func stocked(t *testing.T, h home.Home, name string, recs ...store.Record) *Runner {
+func kept(id string, progress job.Delivery) job.Record { return job.Record{ID: id, Delivery: progress} }
+
+// absent is a Keeper and Streams that have nothing to do.
+type absent struct{}
+
+func (absent) AwaitCollected(context.Context) {}
+func (absent) Compact()                       {}
+
+type fixture struct {
+	Config
+	expiry  *Expiry
+	sweeper *Sweeper
+	disk    *Disk
+}
+
+// stocked returns a session whose settled jobs each have a megabyte of output.
+func stocked(t *testing.T, h home.Home, name string, recs ...job.Record) *fixture {
 	t.Helper()
-	cfg := Config{Name: name, Home: h, Log: slog.New(slog.DiscardHandler), Swept: func() {}, Crowded: func(context.Context, home.Session) {}}
+	log := slog.New(slog.DiscardHandler)
+	cfg := Config{Home: h, Settings: &settings.Settings{}, Keeper: absent{}, Streams: absent{}, Tasks: background.NewGroup(log), Log: log}
 	check(t, cfg.Settings.Complete())
-	dir, err := h.Create(name)
+	var err error
+	cfg.Dir, err = h.Create(name)
 	check(t, err)
-	r, err := Open(cfg)
+	cfg.Store, err = store.Open(cfg.Dir, time.Second, log)
 	check(t, err)
 	for _, rec := range recs {
 		rec.Owner = name
 		rec.Status = codec.Failed
 		rec.Outcome = &codec.Outcome{}
-		rec.Stage = store.Handed
+		rec.Stage = job.HandedOver
 		rec.FileBytes = megabyte
-		check(t, r.store.Add(&rec, nil))
-		check(t, os.WriteFile(dir.Job(rec.ID).Ring(), make([]byte, megabyte), 0o600))
+		check(t, cfg.Store.Add(&rec, nil))
+		check(t, os.WriteFile(cfg.Dir.Job(rec.ID).Ring(), make([]byte, megabyte), 0o600))
 	}
-	return r
+	f := &fixture{Config: cfg, expiry: NewExpiry(cfg.Store, cfg.Settings, log), disk: NewDisk(cfg)}
+	f.sweeper = NewSweeper(cfg, f.expiry)
+	f.disk.remeasureAt.Store(never) // a measurement in the background would race with the test's own
+	return f
 }
 
-func (r *Runner) wantFiles(t *testing.T, want ...string) {
+func (f *fixture) close(t *testing.T) {
 	t.Helper()
-	entries, err := os.ReadDir(r.dir.Jobs())
+	f.Tasks.Stop()
+	check(t, f.Store.Close())
+}
+
+func (f *fixture) wantFiles(t *testing.T, want ...string) {
+	t.Helper()
+	entries, err := os.ReadDir(f.Dir.Jobs())
 	var got []string
 	for _, entry := range entries {
 		got = append(got, entry.Name())
@@ -71,16 +97,17 @@ func (r *Runner) wantFiles(t *testing.T, want ...string) {
 }
 
 func TestRetentionRunsFromConsumption(t *testing.T) {
-	r := stocked(t, home.Home(t.TempDir()), "a", store.Record{ID: "long"}, store.Record{ID: "short"}, store.Record{ID: "unconsumed"})
-	defer func() { check(t, r.Close(keeper.Detach)) }()
-	r.Handed("unconsumed")
-	r.MarkConsumed("unconsumed", "another session")
-	r.MarkConsumed("long", "a")
-	r.cfg.Settings.Retention = time.Millisecond
-	r.MarkConsumed("short", "a")
+	f := stocked(t, home.Home(t.TempDir()), "a", job.Record{ID: "long"}, job.Record{ID: "short"}, job.Record{ID: "unconsumed"})
+	defer f.close(t)
+	f.expiry.Handed("unconsumed")
+	f.expiry.MarkConsumed("unconsumed", "another session")
+	f.expiry.MarkConsumed("long", "a")
+	f.Settings.Retention = time.Millisecond
+	f.expiry.MarkConsumed("short", "a")
 	for id, want := range map[string]time.Duration{"long": 24 * time.Hour, "short": time.Minute, "unconsumed": 168 * time.Hour} {
-		if rec, _ := r.Get(id); protocol.Millis(rec.ExpiresAt-now()).Round(time.Minute) != want {
-			t.Errorf("%s expires in %s, want %s", id, protocol.Millis(rec.ExpiresAt-now()), want)
+		rec, _ := f.Store.Get(id)
+		if left := protocol.Millis(rec.ExpiresAt - job.Now()); left.Round(time.Minute) != want {
+			t.Errorf("%s expires in %s, want %s", id, left, want)
 		}
 	}
 }
@@ -88,36 +115,36 @@ func TestRetentionRunsFromConsumption(t *testing.T) {
 func TestSweepAlsoClearsSessionsThatNeverReturn(t *testing.T) {
 	h := home.Home(t.TempDir())
 	later := ago(-time.Hour)
-	recs := []store.Record{{ID: "due", ExpiresAt: ago(time.Second)}, {ID: "kept", ExpiresAt: later}}
+	recs := []job.Record{kept("due", job.Delivery{ExpiresAt: ago(time.Second)}), kept("kept", job.Delivery{ExpiresAt: later})}
 	gone := stocked(t, h, "gone", recs...)
-	check(t, gone.Close(keeper.Detach))
-	r := stocked(t, h, "a", recs...)
-	defer func() { check(t, r.Close(keeper.Detach)) }()
+	gone.close(t)
+	f := stocked(t, h, "a", recs...)
+	defer f.close(t)
 	for _, name := range []string{"kept.out", "old.upload", "recent.upload"} {
-		check(t, os.WriteFile(r.dir.Jobs()+"/"+name, nil, 0o600))
+		check(t, os.WriteFile(f.Dir.Jobs()+"/"+name, nil, 0o600))
 		if name != "recent.upload" {
-			check(t, os.Chtimes(r.dir.Jobs()+"/"+name, time.Time{}, time.Now().Add(-2*time.Hour)))
+			check(t, os.Chtimes(f.Dir.Jobs()+"/"+name, time.Time{}, time.Now().Add(-2*time.Hour)))
 		}
 	}
 
-	if next, _ := r.sweep(shelf{r.dir, r.store}); next != later {
+	if next, _ := f.sweeper.sweep(f.own()); next != later {
 		t.Errorf("the next sweep is at %d, want %d", next, later)
 	}
-	check(t, shelf{r.dir, r.store}.removeStrays())
-	r.tidyDormant()
-	r.wantFiles(t, "kept.out", "recent.upload")
+	check(t, f.own().removeOrphans())
+	f.sweeper.sweepInactive()
+	f.wantFiles(t, "kept.out", "recent.upload")
 	gone.wantFiles(t, "kept.out")
 }
 
 func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
 	h := home.Home(t.TempDir())
 	longAgo := time.Now().Add(-8 * 24 * time.Hour)
-	expired := store.Record{ID: "job", ExpiresAt: ago(time.Second)}
-	unexpired := store.Record{ID: "job", ExpiresAt: ago(-time.Hour)}
-	for name, rec := range map[string]store.Record{
+	expired := kept("job", job.Delivery{ExpiresAt: ago(time.Second)})
+	unexpired := kept("job", job.Delivery{ExpiresAt: ago(-time.Hour)})
+	for name, rec := range map[string]job.Record{
 		"abandoned": expired, "has-a-job": unexpired, "has-settings": expired, "has-work": expired, "recent": expired, "starting": expired,
 	} {
-		check(t, stocked(t, h, name, rec).Close(keeper.Detach))
+		stocked(t, h, name, rec).close(t)
 		lock := h.Session(name).Sidecar().Path("lock")
 		check(t, os.WriteFile(lock, nil, 0o600))
 		if name != "recent" {
@@ -126,12 +153,13 @@ func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
 	}
 	check(t, settings.Given{"max_jobs": {"1"}}.Remember(h.Session("has-settings")))
 	check(t, os.MkdirAll(h.Session("has-work").File(home.WorkspaceDir)+"/checkout", 0o700))
-	turn, err := service.Lock(t.Context(), h.Session("starting").Sidecar().Path("launch"))
+	launching, err := service.Lock(t.Context(), h.Session("starting").Sidecar().Path("launch"))
 	check(t, err)
 
-	r := stocked(t, h, "visitor")
-	r.tidyDormant()
-	check(t, errors.Join(turn.Close(), r.Close(keeper.Detach)))
+	f := stocked(t, h, "visitor")
+	f.sweeper.sweepInactive()
+	check(t, launching.Close())
+	f.close(t)
 	var left []string
 	for _, dir := range h.Sessions() {
 		left = append(left, dir.Name())
@@ -142,34 +170,38 @@ func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
 }
 
 func TestEvictedJobLeavesNoTrace(t *testing.T) {
-	r := stocked(t, home.Home(t.TempDir()), "a", store.Record{ID: "old", Command: "hush", ConsumedAt: ago(time.Hour)})
-	defer func() { check(t, r.Close(keeper.Detach)) }()
-	r.cfg.Settings.MaxDisk = megabyte
-	r.makeRoom(t.Context(), true)
+	old := kept("old", job.Delivery{ConsumedAt: ago(time.Hour)})
+	old.Command = "hush"
+	f := stocked(t, home.Home(t.TempDir()), "a", old)
+	defer f.close(t)
+	f.Settings.MaxDisk = megabyte
+	f.disk.makeRoom(t.Context(), true)
 	for _, name := range []string{store.ArchiveFile, store.JournalFile} {
-		if data, err := os.ReadFile(r.dir.File(name)); err != nil || bytes.Contains(data, []byte("hush")) {
+		if data, err := os.ReadFile(f.Dir.File(name)); err != nil || bytes.Contains(data, []byte("hush")) {
 			t.Errorf("%s still has it (%v)", name, err)
 		}
 	}
 }
 
 func TestEvictionOrder(t *testing.T) {
-	r := stocked(t, home.Home(t.TempDir()), "a",
-		store.Record{ID: "dead", Dead: true}, store.Record{ID: "just-consumed", ConsumedAt: now()}, store.Record{ID: "old", ConsumedAt: ago(time.Hour)},
-		store.Record{ID: "older", ConsumedAt: ago(2 * time.Hour)}, store.Record{ID: "pending"})
-	defer func() { check(t, r.Close(keeper.Detach)) }()
+	f := stocked(t, home.Home(t.TempDir()), "a",
+		kept("dead", job.Delivery{Dead: true}),
+		kept("just-consumed", job.Delivery{ConsumedAt: job.Now()}),
+		kept("old", job.Delivery{ConsumedAt: ago(time.Hour)}),
+		kept("older", job.Delivery{ConsumedAt: ago(2 * time.Hour)}),
+		kept("pending", job.Delivery{}))
+	defer f.close(t)
 	left := []string{"dead.out", "just-consumed.out", "old.out", "older.out", "pending.out"}
 	for _, next := range []string{"older.out", "old.out", "dead.out", ""} {
-		r.cfg.Settings.MaxDisk = settings.Bytes(len(left) * megabyte)
-		r.makeRoom(t.Context(), true)
+		f.Settings.MaxDisk = settings.Bytes(len(left) * megabyte)
+		f.disk.makeRoom(t.Context(), true)
 		left = slices.DeleteFunc(left, func(name string) bool { return name == next })
-		r.wantFiles(t, left...)
-		if err := r.checkRoom(t.Context()); codec.ResourceExhausted.Is(err) != (next == "") {
+		f.wantFiles(t, left...)
+		if err := f.disk.Check(t.Context()); codec.ResourceExhausted.Is(err) != (next == "") {
 			t.Fatalf("after %q: %v", next, err)
 		}
-		r.workers.Wait() // for the measurement that it may have begun
 	}
-	if _, err := r.Result("dead"); err != nil {
+	if _, err := f.Store.Result("dead"); err != nil {
 		t.Errorf("the dead letter's result went with its output: %v", err)
 	}
 }

@@ -34,7 +34,7 @@ func TestCommandBehavesAsWithDashC(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, command := range commands {
-			rec := &job.Record{Shell: shell, Command: command}
+			rec := &job.Record{Spec: job.Spec{Shell: shell, Command: command}}
 			run := newShellRun(rec)
 			variables := map[string]string{}
 			run.addVariables(variables, procstate.Own())

@@ -6,11 +6,11 @@ import (
 )
 
 func TestUnreadRoomIsBounded(t *testing.T) {
-	room := unreadRoom{}
+	var room unreadRoom
 	for i := range 10 * maxRemembered {
 		room.set(strconv.Itoa(i), 1)
-		if len(room) > maxRemembered {
-			t.Fatalf("it has %d recipients", len(room))
+		if len(room.left) > maxRemembered {
+			t.Fatalf("it has %d recipients", len(room.left))
 		}
 		if !room.take(strconv.Itoa(i)) || room.take(strconv.Itoa(i)) {
 			t.Fatal("room for one message is not room for exactly one")

@@ -30,7 +30,7 @@ func TestQueriesWriteNothing(t *testing.T) {
 	dir := home.Session(t.TempDir())
 	s := must(open(dir))
 	defer func() { check(s.Close()) }()
-	check(s.Add(&job.Record{ID: "job", Owner: "a", Status: codec.Running}, nil))
+	check(s.Add(&job.Record{ID: "job", Ownership: job.Ownership{Owner: "a"}, State: job.State{Status: codec.Running}}, nil))
 	before := contents(dir)
 	page, total, err := s.List("a", AllStatuses, codec.Paging{Limit: 9})
 	if err != nil || len(page) != 1 || total != 1 || len(must(s.Collect(Unsettled, nil))) != 1 || s.Empty() {
@@ -44,7 +44,7 @@ func TestQueriesWriteNothing(t *testing.T) {
 // fill adds n ended jobs, each with a text that names it.
 func fill(s *Store, n int) {
 	for i := range n {
-		r := job.Record{ID: strconv.Itoa(i), Owner: "a", Command: strings.Repeat("x", 200), Stage: job.HandedOver}
+		r := job.Record{ID: strconv.Itoa(i), Ownership: job.Ownership{Owner: "a"}, Spec: job.Spec{Command: strings.Repeat("x", 200)}, Delivery: job.Delivery{Stage: job.HandedOver}}
 		end(&r)
 		check(s.Add(&r, &job.Text{Result: strings.Repeat(fmt.Sprintf("<%d>", i), 60)}))
 	}
@@ -70,7 +70,7 @@ func TestScrubReturnsTheSpace(t *testing.T) {
 	if left := contents(dir); len(left) > full/10 || bytes.Contains(left, []byte("<2000>")) || s.NeedsScrub() {
 		t.Errorf("%d of %d bytes are left", len(left), full)
 	}
-	check(s.Add(&job.Record{ID: "later", Owner: "a"}, nil))
+	check(s.Add(&job.Record{ID: "later", Ownership: job.Ownership{Owner: "a"}}, nil))
 	check(s.Close())
 
 	s = <-next
@@ -84,7 +84,7 @@ func TestUnsyncedEntryThatIsLostIsNoDamage(t *testing.T) {
 	for _, synced := range []bool{false, true} {
 		dir := home.Session(t.TempDir())
 		s := must(open(dir))
-		check(errors.Join(s.Add(&job.Record{ID: "job", Owner: "a", Status: codec.Running}, nil), s.Sync()))
+		check(errors.Join(s.Add(&job.Record{ID: "job", Ownership: job.Ownership{Owner: "a"}, State: job.State{Status: codec.Running}}, nil), s.Sync()))
 		must(s.Update("job", &job.Text{Result: "its text"}, end))
 		if synced {
 			check(s.Sync())
@@ -131,7 +131,7 @@ func BenchmarkStartsDuringScrub(b *testing.B) {
 				var longest time.Duration
 				for i := 0; len(done) == 0; i++ {
 					asked := time.Now()
-					check(errors.Join(s.Add(&job.Record{ID: "new" + strconv.Itoa(i), Owner: "a"}, nil), s.Sync()))
+					check(errors.Join(s.Add(&job.Record{ID: "new" + strconv.Itoa(i), Ownership: job.Ownership{Owner: "a"}}, nil), s.Sync()))
 					longest = max(longest, time.Since(asked))
 				}
 				b.ReportMetric(float64(time.Since(began).Milliseconds()), "scrub-ms")

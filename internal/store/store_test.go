@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/jobcar/jobcar/internal/job"
 
 	bolt "go.etcd.io/bbolt"
@@ -21,6 +23,8 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func open(dir home.Session) (*Store, error) {
 	return Open(dir, time.Second, slog.New(slog.DiscardHandler))
@@ -74,7 +78,10 @@ func TestAgreesWithAMapThroughCrashes(t *testing.T) {
 				t.Fatalf("step %d: %d of %d, want %d of %d; %v", step, len(got), total, len(want), len(all), err)
 			}
 		case !exists:
-			r := job.Record{ID: id, Owner: owners[random.IntN(2)], Status: codec.Running, Keys: []string{"key of " + id}, Command: strings.Repeat("x", random.IntN(40_000))}
+			r := job.Record{ID: id, Keys: []string{"key of " + id}}
+			r.Owner = owners[random.IntN(2)]
+			r.Status = codec.Running
+			r.Command = strings.Repeat("x", random.IntN(40_000))
 			check(s.Add(&r, nil))
 			if r.Order <= lastOrder {
 				t.Fatalf("order %d follows %d", r.Order, lastOrder)
@@ -107,9 +114,9 @@ func TestScrubLeavesNoTrace(t *testing.T) {
 	dir := home.Session(t.TempDir())
 	s := must(open(dir))
 	for i := range 200 {
-		check(s.Add(&job.Record{ID: strconv.Itoa(i), Owner: "a", Command: "kept"}, nil))
+		check(s.Add(&job.Record{ID: strconv.Itoa(i), Ownership: job.Ownership{Owner: "a"}, Spec: job.Spec{Command: "kept"}}, nil))
 		if i == 100 {
-			check(s.Add(&job.Record{ID: "100x", Owner: "a", Command: "hush"}, &job.Text{Result: strings.Repeat("hush", 3000)}))
+			check(s.Add(&job.Record{ID: "100x", Ownership: job.Ownership{Owner: "a"}, Spec: job.Spec{Command: "hush"}}, &job.Text{Result: strings.Repeat("hush", 3000)}))
 		}
 		check(s.archivePending())
 	}
@@ -144,7 +151,7 @@ func TestNeverStartsEmptyOverWhatItCannotRead(t *testing.T) {
 	} {
 		dir := home.Session(t.TempDir())
 		s := must(open(dir))
-		check(s.Add(&job.Record{ID: "a", Owner: "a"}, nil))
+		check(s.Add(&job.Record{ID: "a", Ownership: job.Ownership{Owner: "a"}}, nil))
 		check(s.Close())
 		c.spoil(dir.File(ArchiveFile))
 		if _, err := open(dir); err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), ArchiveFile) {
@@ -154,7 +161,7 @@ func TestNeverStartsEmptyOverWhatItCannotRead(t *testing.T) {
 }
 
 func FuzzJournalEntry(f *testing.F) {
-	f.Add(marshal.Pack(change{ID: "a", Record: &job.Record{ID: "a", Args: []string{"'"}, Outcome: &codec.Outcome{}}, Text: &job.Text{Result: "r"}}))
+	f.Add(marshal.Pack(change{ID: "a", Record: &job.Record{ID: "a", Spec: job.Spec{Args: []string{"'"}}, State: job.State{Outcome: &codec.Outcome{}}}, Text: &job.Text{Result: "r"}}))
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		var c, again change
 		if marshal.Unpack(entry, &c) != nil || c.Record == nil {
@@ -165,4 +172,15 @@ func FuzzJournalEntry(f *testing.F) {
 			t.Fatalf("%+v became %+v, %v", c.Record, again.Record, err)
 		}
 	})
+}
+
+func TestMessageIsStoredWithAnOutcome(t *testing.T) {
+	s := must(open(home.Session(t.TempDir())))
+	defer func() { check(s.Close()) }()
+	message := job.NewMessage(&codec.Sender{From: "a"}, "a")
+	message.ID = "message"
+	check(s.Add(&message, nil))
+	if stored := must(s.Get("message")); stored.Status != codec.Completed || stored.Outcome == nil {
+		t.Errorf("a sidecar of an earlier release would take %+v for a running job", stored)
+	}
 }
