@@ -12,8 +12,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/screen"
-	"github.com/jobcar/jobcar/internal/store"
 )
 
 // bashCall is a tool call of jobcar's, written as the Bash tool would be given it.
@@ -29,7 +29,7 @@ type bashCall struct {
 
 // startAsBash describes a job, a daemon or a restart.
 func startAsBash(start *codec.StartParams) bashCall {
-	script := store.Script(start.Command, start.Args)
+	script := job.Script(start.Command, start.Args)
 	call := bashCall{Command: withEnv(script, start.Env), Dir: start.WorkingDir}
 	if len(start.Env) > 0 {
 		call.Scripts = append(call.Scripts, script)
@@ -38,7 +38,7 @@ func startAsBash(start *codec.StartParams) bashCall {
 }
 
 // inputAsBash describes typing into a job as piping the text into its command.
-func inputAsBash(input *codec.InputParams, job *codec.Job) bashCall {
+func inputAsBash(input *codec.InputParams, target *codec.Job) bashCall {
 	text := input.Text + string(input.Data)
 	for _, key := range input.Keys {
 		// Cursor and function keys are escape sequences, and type no text.
@@ -49,11 +49,11 @@ func inputAsBash(input *codec.InputParams, job *codec.Job) bashCall {
 	if controlCharacter().ReplaceAllString(text, "") == "" { // such as Ctrl-C
 		return bashCall{}
 	}
-	script := job.Command
-	if len(job.CommandArgv) > 0 {
-		script = job.CommandArgv[len(job.CommandArgv)-1] // the command with its args
+	script := target.Command
+	if len(target.CommandArgv) > 0 {
+		script = target.CommandArgv[len(target.CommandArgv)-1] // the command with its args
 	}
-	return bashCall{Command: script, Dir: job.WorkingDir}.withStdin(text, script)
+	return bashCall{Command: script, Dir: target.WorkingDir}.withStdin(text, script)
 }
 
 var (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/codex"
-	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/job"
 )
 
 func authorizeCodex(ctx context.Context, call ToolCall) (Grant, error) {
@@ -44,7 +44,7 @@ func typesText(input *codec.InputParams) bool {
 }
 
 func codexCommand(p *codec.StartParams, remote bool) codex.Command {
-	return codex.Command{Script: store.Script(p.Command, p.Args), Altered: len(p.Env) > 0 || p.StdinFile != "", Remote: remote}
+	return codex.Command{Script: job.Script(p.Command, p.Args), Altered: len(p.Env) > 0 || p.StdinFile != "", Remote: remote}
 }
 
 // describeForApproval shows all that decides what a call does. Each text is quoted,
@@ -55,7 +55,7 @@ func describeForApproval(call ToolCall) string {
 	}
 	p := call.Start
 	var text strings.Builder
-	fmt.Fprintf(&text, "Run %q as a job?", store.Script(p.Command, p.Args))
+	fmt.Fprintf(&text, "Run %q as a job?", job.Script(p.Command, p.Args))
 	for _, detail := range [][2]string{{"directory", p.WorkingDir}, {"on", p.On}, {"pool", p.Pool}, {"stdin", p.StdinFile}} {
 		if detail[1] != "" {
 			fmt.Fprintf(&text, "\n%s: %q", detail[0], detail[1])
