@@ -1,11 +1,5 @@
 package codec
 
-import (
-	"path/filepath"
-	"regexp"
-	"strings"
-)
-
 // Caller is where a local job is started from.
 type Caller struct {
 	Dir string `json:"dir"`
@@ -34,23 +28,4 @@ func (c *Caller) Confinement() []string {
 		return nil
 	}
 	return c.Sandbox
-}
-
-var shellVariable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-
-// checkSandbox refuses a sandbox that cannot be run, or be given env.
-func (c *Caller) checkSandbox(env map[string]string) error {
-	sandbox := c.Confinement()
-	if len(sandbox) == 0 {
-		return nil
-	}
-	if !filepath.IsAbs(sandbox[0]) || strings.ContainsRune(strings.Join(sandbox, ""), 0) {
-		return InvalidArgument.Errorf("the sandbox must be a program's absolute path and its arguments, without NUL bytes")
-	}
-	for name := range env {
-		if !shellVariable.MatchString(name) {
-			return InvalidArgument.Errorf("env: in a sandbox a name must be one that a shell can export, and %.64q is not", name)
-		}
-	}
-	return nil
 }

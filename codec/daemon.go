@@ -54,28 +54,19 @@ type DaemonStartParams struct {
 	PTY       bool   `json:"pty,omitempty" help:"run it in a terminal"`
 	RequestID string `json:"request_id,omitempty" help:"a key that makes a repeat return the same daemon and run nothing"`
 	On        string `json:"on,omitempty" help:"the session whose sidecar runs the daemon"`
-	DaemonCall
-}
-
-// DaemonCall is what jobcar's own clients add to a request that starts a daemon.
-type DaemonCall struct {
-	// Call names one call, whenever it is sent again.
-	Call string `json:"call,omitempty"`
-	// Caller is as in StartParams.
-	Caller *Caller `json:"caller,omitempty"`
 }
 
 // Process returns the parameters that a daemon shares with a job.
 func (p *DaemonStartParams) Process() StartParams {
 	return StartParams{
 		Command: p.Command, Description: p.Description, Args: p.Args, WorkingDir: p.WorkingDir, Env: p.Env, PTY: p.PTY, Stdin: true,
-		Background: true, Type: "bash", RequestID: p.RequestID, On: p.On, Caller: p.Caller, Claim: Claim{Holder: p.Call},
+		Background: true, Type: "bash", RequestID: p.RequestID, On: p.On,
 	}
 }
 
 // Check refuses what no daemon could be given.
 func (p *DaemonStartParams) Check() error {
-	return cmp.Or(new(p.Process()).Check(), p.DaemonSpec.Check(), checkKey("call", p.Call))
+	return cmp.Or(new(p.Process()).Check(), p.DaemonSpec.Check())
 }
 
 // DaemonRef names one daemon.
@@ -102,12 +93,11 @@ type DaemonWaitReply struct {
 type DaemonRestartParams struct {
 	DaemonRef
 	Env map[string]string `json:"env,omitempty" help:"for a daemon that has ended, whose values were not kept: NAME=value (repeatable)"`
-	DaemonCall
 }
 
 // Check refuses what no process could be given.
 func (p *DaemonRestartParams) Check() error {
-	return cmp.Or(checkEnv(p.Env), p.Caller.checkSandbox(p.Env), checkKey("call", p.Call))
+	return checkEnv(p.Env)
 }
 
 // DaemonReply is a daemon that is ready, has exited, or has had two seconds.

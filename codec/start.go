@@ -29,11 +29,6 @@ type StartParams struct {
 	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
 	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
-	// StdinUpload stands in for a StdinFile too large for one request.
-	StdinUpload string `json:"stdin_upload,omitempty"`
-	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
-	Caller *Caller `json:"caller,omitempty"`
-	Claim
 }
 
 // Check refuses what no process could be given, and a job for two places.
@@ -43,8 +38,6 @@ func (p *StartParams) Check() error {
 		return InvalidArgument.Errorf("give on or pool, not both")
 	case p.QueueTimeoutMS != 0 && p.Pool == "":
 		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
-	case len(p.Caller.Confinement()) > 0 && (p.On != "" || p.Pool != ""):
-		return PermissionDenied.Errorf("the caller's sandbox cannot confine a job that runs elsewhere; leave out on and pool")
 	}
 	return p.checkProcess()
 }
@@ -60,7 +53,7 @@ func (p *StartParams) checkProcess() error {
 			}
 		}
 	}
-	if err := cmp.Or(checkEnv(p.Env), p.Caller.checkSandbox(p.Env), checkKey("request_id", p.RequestID)); err != nil {
+	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID)); err != nil {
 		return err
 	}
 	if p.AgentID == Everyone || ids.IsItem(p.AgentID) {

@@ -7,11 +7,12 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/remote"
 )
 
 // RestartDaemon starts a daemon again under the same id, here or on its runner.
-func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p codec.DaemonRestartParams, source Source) (job.Record, error) {
+func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p protocol.DaemonRestartRequest, source Source) (job.Record, error) {
 	if err := checkRestartSandbox(rec, p.Caller); err != nil {
 		return rec, err
 	}
@@ -20,7 +21,7 @@ func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p codec.Dae
 	}
 	if rec.Remote {
 		p.Caller = nil
-		reply, err := remote.Ask(ctx, s.cfg.Tracker, rec.Runner, rec.Owner, codec.OpDaemonRestart, p)
+		reply, err := remote.Ask(ctx, s.cfg.Tracker, rec.Runner, rec.Owner, protocol.OpDaemonRestart, p)
 		if err != nil {
 			return rec, err
 		}

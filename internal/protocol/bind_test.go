@@ -50,12 +50,12 @@ func TestErrorsNameTheParameter(t *testing.T) {
 }
 
 func FuzzBodies(f *testing.F) {
-	p := codec.StartParams{Command: "a", Description: "b", Env: map[string]string{"c": "d"}, Caller: &codec.Caller{Dir: "/"}}
+	p := StartRequest{StartParams: codec.StartParams{Command: "a", Description: "b", Env: map[string]string{"c": "d"}}, Caller: &codec.Caller{Dir: "/"}}
 	for _, seed := range [][]byte{marshal.Pack(p), marshal.JSON.Encode(p), marshal.Pack(codec.Batch{Results: []codec.Result{{}}}), {0xdf, 0xff, 0xff, 0xff, 0xff}, {0x81, 0x90, 0x01}, {0x91, 0xc0}, []byte(`{"a":"\`)} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		var first, second codec.StartParams
+		var first, second StartRequest
 		if err := Bind(body, marshal.MaxDepth, &first); err != nil && !codec.InvalidArgument.Is(err) {
 			t.Fatalf("a bad body gives %s", codec.AsError(err).Code)
 		} else if err == nil && (Bind(marshal.Pack(first), marshal.MaxDepth, &second) != nil || first.Command != second.Command || first.Command == "") {

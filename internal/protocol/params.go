@@ -19,7 +19,7 @@ type UploadParams struct {
 
 // SubmitParams hands a job from its owner's sidecar to a runner.
 type SubmitParams struct {
-	codec.StartParams
+	StartRequest
 	JobID  string            `json:"job_id" required:"true"`
 	Epoch  uint64            `json:"epoch" required:"true"`
 	Daemon *codec.DaemonSpec `json:"daemon,omitempty"`
@@ -36,7 +36,7 @@ func (p *SubmitParams) Check() error {
 			return err
 		}
 	}
-	return p.StartParams.Check()
+	return p.StartRequest.Check()
 }
 
 // AdoptedParams tells a runner which epoch its owner has brought a job into.
@@ -73,7 +73,7 @@ type ShutdownParams struct {
 // PoolParams is a job on a pool's subject. A sidecar fills in the id and the
 // epoch; a hub that publishes by itself may leave them out.
 type PoolParams struct {
-	codec.StartParams
+	StartRequest
 	JobID string `json:"job_id,omitempty"`
 	Epoch uint64 `json:"epoch,omitempty"`
 	Depth int    `json:"depth,omitempty"`
@@ -89,7 +89,7 @@ func (p *PoolParams) Check() error {
 	case p.On != "" || p.StdinUpload != "":
 		return codec.InvalidArgument.Errorf("on and stdin_upload do not go with a pool")
 	}
-	job := p.StartParams
+	job := p.StartRequest
 	job.QueueTimeoutMS = 0 // the subject names the pool, so the body need not
 	return job.Check()
 }

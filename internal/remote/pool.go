@@ -52,12 +52,10 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p codec.S
 		}
 	}
 
-	// The parameters go whole, but for those that mean something only to this sidecar.
+	// The parameters go whole, except for the request id, which only this sidecar looks up.
 	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth, StdinHeld: holdStdin}
 	message.StartParams = p
 	message.RequestID = ""
-	message.Caller = nil
-	message.Holder = ""
 	if holdStdin {
 		message.StdinFile = ""
 	}

@@ -45,18 +45,18 @@ func (a *daemonsAPI) findDaemon(r *request, id string) (job.Record, error) {
 	return rec, err
 }
 
-func (a *daemonsAPI) start(ctx context.Context, r *request, p *codec.DaemonStartParams) (*codec.DaemonReply, error) {
+func (a *daemonsAPI) start(ctx context.Context, r *request, p *protocol.DaemonStartRequest) (*codec.DaemonReply, error) {
 	current, err := a.sessions.Epoch(ctx, r.Owner)
 	if err != nil {
 		return nil, err
 	}
 	id := a.sessions.NewID(ids.DaemonPrefix, r.Owner, delivery.Assignee{Runner: p.On})
-	params := protocol.SubmitParams{StartParams: p.Process(), Daemon: &p.DaemonSpec, JobID: id, Epoch: current}
+	params := protocol.SubmitParams{StartRequest: p.AsJob(), Daemon: &p.DaemonSpec, JobID: id, Epoch: current}
 	rec, err := a.starter.Start(ctx, control.Request{SubmitParams: params, From: r.Requester, Source: r.source()})
 	return &codec.DaemonReply{Job: r.View(rec), JobID: rec.ID}, err
 }
 
-func (a *daemonsAPI) restart(ctx context.Context, r *request, p *codec.DaemonRestartParams) (*codec.DaemonReply, error) {
+func (a *daemonsAPI) restart(ctx context.Context, r *request, p *protocol.DaemonRestartRequest) (*codec.DaemonReply, error) {
 	rec, err := a.findDaemon(r, p.JobID)
 	if err != nil {
 		return nil, err

@@ -22,17 +22,17 @@ func (s *Server) addRoutes() {
 	route(s, codec.OpStop, anySession, jobs.stop)
 
 	start := &startAPI{jobs: jobs, sessions: c.Sessions, table: c.Table, starter: c.Starter, uploads: c.Uploads, log: c.Log}
-	route(s, codec.OpStart, allowedSessions, start.start)
+	route(s, protocol.OpStart, allowedSessions, start.start)
 	route(s, protocol.OpSubmit, allowedSessions, start.submit)
 	route(s, protocol.OpUpload, allowedSessions, start.upload)
 
 	daemons := &daemonsAPI{find: find, jobs: jobs, output: output, sessions: c.Sessions, table: c.Table, tracker: c.Tracker, starter: c.Starter}
-	route(s, codec.OpDaemonStart, allowedSessions, daemons.start)
+	route(s, protocol.OpDaemonStart, allowedSessions, daemons.start)
 	route(s, codec.OpDaemonList, allowedSessions, daemons.list)
 	route(s, codec.OpDaemonStatus, anySession, daemons.status)
 	route(s, codec.OpDaemonWait, anySession, daemons.wait)
 	route(s, codec.OpDaemonStop, anySession, daemons.stop)
-	route(s, codec.OpDaemonRestart, allowedSessions, daemons.restart)
+	route(s, protocol.OpDaemonRestart, allowedSessions, daemons.restart)
 
 	input := &inputAPI{find: find, files: files, sidecar: c.Sessions.Name(), settings: c.Settings, runner: c.Runner, tracker: c.Tracker}
 	route(s, codec.OpInput, anySession, input.input)

@@ -25,7 +25,7 @@ type startAPI struct {
 	log      *slog.Logger
 }
 
-func (a *startAPI) start(ctx context.Context, r *request, p *codec.StartParams) (*codec.StartReply, error) {
+func (a *startAPI) start(ctx context.Context, r *request, p *protocol.StartRequest) (*codec.StartReply, error) {
 	current, err := a.sessions.Epoch(ctx, r.Owner)
 	if err != nil {
 		return nil, err
@@ -36,7 +36,7 @@ func (a *startAPI) start(ctx context.Context, r *request, p *codec.StartParams) 
 		reservation := r.Session.Inbox.Reserve(id, p.Holder, r.op)
 		defer reservation.Close()
 	}
-	params := protocol.SubmitParams{StartParams: *p, JobID: id, Epoch: current}
+	params := protocol.SubmitParams{StartRequest: *p, JobID: id, Epoch: current}
 	rec, err := a.starter.Start(ctx, control.Request{SubmitParams: params, From: r.Requester, Source: r.source()})
 	if err != nil {
 		return nil, err

@@ -8,16 +8,10 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"os"
-	"strings"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/marshal"
-	"github.com/jobcar/jobcar/internal/procstate"
-	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // transport carries calls to one sidecar.
@@ -43,62 +37,27 @@ func (c *Client) Close() { c.transport.close() }
 
 // Call performs any operation. A result in its reply is only offered: see Consume.
 func Call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P) (*R, error) {
-	reply, err := call(ctx, c, op, params)
+	reply, err := call[R](ctx, c, op.Name, newRequest(&params))
 	if err == nil {
 		err = c.fetch(ctx, reply)
 	}
 	return reply, err
 }
 
-// complete adds to a request what only the client knows.
-func (c *Client) complete(ctx context.Context, params any) error {
-	switch p := params.(type) {
-	case *codec.StartParams:
-		p.Caller = c.caller(cmp.Or(p.Caller, protocol.CallerFrom(ctx)))
-		p.Trace(os.Getenv(ids.TraceVariable))
-		return c.upload(ctx, p)
-	case *protocol.SubmitParams:
-		return c.upload(ctx, &p.StartParams)
-	case *codec.SessionNewParams:
-		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
-	case *codec.InputParams:
-		p.RequestID = cmp.Or(p.RequestID, codec.RandomToken())
-	case *codec.DaemonStartParams:
-		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(cmp.Or(p.Caller, protocol.CallerFrom(ctx)))
-	case *codec.DaemonRestartParams:
-		p.Call, p.Caller = cmp.Or(p.Call, codec.RandomToken()), c.caller(cmp.Or(p.Caller, protocol.CallerFrom(ctx)))
-	}
-	return nil
-}
-
-// caller returns the given one, or else this process if the sidecar is local.
-func (c *Client) caller(given *codec.Caller) *codec.Caller {
-	if given != nil || !c.transport.local() {
-		return given
-	}
-	return OwnCaller()
-}
-
-// OwnCaller describes this process as the caller of a job. A local client does
-// so for each start that has no Caller.
-func OwnCaller() *codec.Caller {
-	dir, _ := os.Getwd() // if it is gone, the sidecar says so
-	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00"), State: procstate.Own()}
-}
-
-func call[P, R any](ctx context.Context, c *Client, op codec.Op[P, R], params P) (*R, error) {
-	if err := c.complete(ctx, &params); err != nil {
+// call sends a request, as newRequest returns it, and decodes the reply.
+func call[R any](ctx context.Context, c *Client, op string, request any) (*R, error) {
+	if err := c.complete(ctx, request); err != nil {
 		return nil, err
 	}
-	ctx, cancel := c.keepTimeout(ctx, &params)
+	ctx, cancel := c.withCallTimeout(ctx, request)
 	defer cancel()
-	body, err := c.send(ctx, op.Name, &params)
+	body, err := c.send(ctx, op, request)
 	if err != nil {
 		return nil, err
 	}
 	reply := new(R)
 	if err := marshal.Unpack(body, reply); err != nil {
-		return nil, codec.Internal.Errorf("cannot read the reply to %s: %v", op.Name, err)
+		return nil, codec.Internal.Errorf("cannot read the reply to %s: %v", op, err)
 	}
 	return reply, nil
 }

@@ -15,8 +15,8 @@ import (
 // call Ack after its own commit. Until then the same batch is offered again.
 var ErrManualAck = errors.New("the host acknowledges by itself")
 
-// ackPatience is how long an acknowledgement is tried through an outage.
-const ackPatience = 2 * time.Minute
+// ackTimeout is how long an acknowledgement is tried through an outage.
+const ackTimeout = 2 * time.Minute
 
 // Consume performs an operation whose reply may offer results, and gives the
 // reply to handle, which may be nil. If that succeeds, the results are consumed.
@@ -67,23 +67,27 @@ func (h *holder) close() {
 	}
 }
 
+// offering is a reply that can offer results.
 type offering interface{ Delivery() string }
 
+// claim performs an operation as the holder, so that what it offers is kept from other callers.
 func claim[P, R any](h *holder, op codec.Op[P, R], params P) (*R, error) {
-	claimer, ok := any(&params).(interface{ Claimed() *codec.Claim })
+	request := newRequest(&params)
+	claimer, ok := request.(interface{ Claimed() *codec.Claim })
 	if !ok {
 		return nil, codec.InvalidArgument.Errorf("%s offers no results; use Call", op.Name)
 	}
 	claimer.Claimed().Holder = h.name
 	h.known = true
-	reply, err := call(h.ctx, h.client, op, params)
-	if inbox, _ := any(&params).(*codec.InboxParams); err == nil && codec.OrZero(inbox).Following == 0 {
+	reply, err := call[R](h.ctx, h.client, op.Name, request)
+	if inbox, _ := request.(*codec.InboxParams); err == nil && codec.OrZero(inbox).Following == 0 {
 		h.known = any(reply).(offering).Delivery() != ""
 	}
 	return reply, err
 }
 
-// handOver runs use, and then acknowledges what reply offers.
+// handOver runs use, and then acknowledges what reply offers. If last is set, the
+// acknowledgement also releases the holder.
 func (h *holder) handOver(reply any, last bool, use func() error) error {
 	ack := codec.AckParams{DeliveryID: reply.(offering).Delivery()}
 	if ack.DeliveryID == "" {
@@ -101,14 +105,14 @@ func (h *holder) handOver(reply any, last bool, use func() error) error {
 		ack.Release = h.name
 	}
 	// The host has it now, so a caller that has lost interest must still say so.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.ctx), ackPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.ctx), ackTimeout)
 	defer cancel()
 	err := backoff.Retry(func() error {
 		if cause := context.Cause(h.ctx); isDown(cause) {
 			return backoff.Permanent(cause)
 		}
 		_, err := Call(ctx, h.client, codec.OpAck, ack)
-		if !passing(err) {
+		if !isTransient(err) {
 			return backoff.Permanent(err)
 		}
 		return err
@@ -120,5 +124,5 @@ func (h *holder) handOver(reply any, last bool, use func() error) error {
 	return err
 }
 
-// passing reports whether a call may work if it is simply tried again.
-func passing(err error) bool { return codec.Unavailable.Is(err) && !isDown(err) }
+// isTransient reports whether a call may work if it is simply tried again.
+func isTransient(err error) bool { return codec.Unavailable.Is(err) && !isDown(err) }

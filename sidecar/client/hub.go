@@ -39,7 +39,8 @@ func (c *Client) Yield(ctx context.Context, data any) (*codec.YieldReply, error)
 	text, err := json.Marshal(data)
 	if err != nil {
 		return nil, codec.InvalidArgument.Errorf("data: %v", err)
-	} else if data != nil {
+	}
+	if data != nil {
 		p.Data = codec.RawJSON(text)
 	}
 	return Call(ctx, c, codec.OpYield, p)

@@ -56,7 +56,7 @@ func (c *Client) Follow(ctx context.Context, p codec.InboxParams, sink Sink) err
 	p.Following = time.Now().UnixNano()
 	p.WaitMS = longWait.Milliseconds()
 	p.Peek = false
-	for outage := newRetryPace(); ; {
+	for outage := newRetryBackoff(); ; {
 		batch, err := h.deliver(p, sink)
 		p.Seen = ""
 		switch {
@@ -64,7 +64,7 @@ func (c *Client) Follow(ctx context.Context, p codec.InboxParams, sink Sink) err
 			return context.Cause(h.ctx)
 		case errors.Is(err, ErrManualAck):
 			p.Seen = batch.DeliveryID
-		case batch == nil && passing(err):
+		case batch == nil && isTransient(err):
 			h.pause(outage.NextBackOff())
 			continue
 		case err != nil:
@@ -79,7 +79,7 @@ func (c *Client) Follow(ctx context.Context, p codec.InboxParams, sink Sink) err
 // deliver retries a failing sink by asking again, so that each try passes the
 // epoch fence, and none is made once somebody has acknowledged the batch.
 func (h *holder) deliver(p codec.InboxParams, sink Sink) (*codec.Batch, error) {
-	for pace := newRetryPace(); ; p.WaitMS = 0 {
+	for delays := newRetryBackoff(); ; p.WaitMS = 0 {
 		batch, err := claim(h, codec.OpInbox, p)
 		if err != nil || batch.Empty() {
 			return batch, err
@@ -96,7 +96,7 @@ func (h *holder) deliver(p codec.InboxParams, sink Sink) (*codec.Batch, error) {
 			return batch, err
 		}
 		p.Retry = refusal.Error()
-		h.pause(pace.NextBackOff())
+		h.pause(delays.NextBackOff())
 		if h.ctx.Err() != nil {
 			return batch, context.Cause(h.ctx)
 		}
@@ -111,14 +111,14 @@ func (h *holder) pause(d time.Duration) {
 	}
 }
 
-// retryPace is 500 ms, doubling to 30 s, plus 0 to 200 ms, for ever.
-type retryPace struct{ backoff.BackOff }
+// retryBackoff is 500 ms, doubling to 30 s, plus 0 to 200 ms, for ever.
+type retryBackoff struct{ backoff.BackOff }
 
-func newRetryPace() retryPace {
-	return retryPace{backoff.NewExponentialBackOff(backoff.WithInitialInterval(500*time.Millisecond), backoff.WithMultiplier(2),
+func newRetryBackoff() retryBackoff {
+	return retryBackoff{backoff.NewExponentialBackOff(backoff.WithInitialInterval(500*time.Millisecond), backoff.WithMultiplier(2),
 		backoff.WithMaxInterval(30*time.Second), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))}
 }
 
-func (p retryPace) NextBackOff() time.Duration {
+func (p retryBackoff) NextBackOff() time.Duration {
 	return p.BackOff.NextBackOff() + rand.N(200*time.Millisecond)
 }

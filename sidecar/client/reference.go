@@ -10,16 +10,17 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // What is too large for one message travels by reference, in both directions.
 
 // upload sends a large stdin ahead of its start, and leaves its name in p.
-func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
+func (c *Client) upload(ctx context.Context, p *protocol.StartRequest) error {
 	inline := 64 << 10
 	piece := 256 << 10
-	if r, onBus := c.transport.(*remote); onBus {
+	if r, onBus := c.transport.(*natsTransport); onBus {
 		room := bus.MaxBody(r.conn)
 		inline = min(inline, room/4)
 		piece = min(piece, room*3/4)
@@ -27,7 +28,7 @@ func (c *Client) upload(ctx context.Context, p *codec.StartParams) error {
 	if len(p.StdinFile) <= inline {
 		return nil
 	}
-	part := protocol.UploadParams{Upload: codec.RandomToken(), Size: int64(len(p.StdinFile))}
+	part := protocol.UploadParams{Upload: ids.RandomToken(), Size: int64(len(p.StdinFile))}
 	for part.Data = range slices.Chunk([]byte(p.StdinFile), piece) {
 		if _, err := Call(ctx, c, protocol.OpUpload, part); err != nil {
 			return err
@@ -46,11 +47,11 @@ func (c *Client) fetch(ctx context.Context, reply any) error {
 	if !ok {
 		return nil
 	}
-	var cutShort error
+	var cancelled error
 	get := func(uri string) ([]byte, string) {
 		var data bytes.Buffer
 		if err := c.Read(ctx, uri, &data); err != nil {
-			cutShort = context.Cause(ctx)
+			cancelled = context.Cause(ctx)
 			return nil, err.Error()
 		}
 		return data.Bytes(), ""
@@ -70,5 +71,5 @@ func (c *Client) fetch(ctx context.Context, reply any) error {
 	if batch, ok := reply.(*codec.Batch); ok && batch.Message != nil {
 		notice.Attach(batch.Message, batch.Results)
 	}
-	return cutShort
+	return cancelled
 }

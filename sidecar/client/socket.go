@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
@@ -46,9 +47,11 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	target.Given, target.Passive, target.Runner = o.Settings, o.NoStart, cmp.Or(o.Runner, target.Runner)
+	target.Given = o.Settings
+	target.Passive = o.NoStart
+	target.Runner = cmp.Or(o.Runner, target.Runner)
 	s := &socket{target: target, dialing: make(chan struct{}, 1), holders: map[string]context.CancelCauseFunc{}}
-	s.life, s.end = context.WithCancel(context.Background())
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	if _, err := s.connect(ctx); err != nil {
 		s.close()
 		return nil, err
@@ -60,8 +63,8 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 // presence of its holders.
 type socket struct {
 	target   local.Target
-	life     context.Context
-	end      context.CancelFunc
+	ctx      context.Context
+	cancel   context.CancelFunc
 	watching sync.WaitGroup
 	dialing  chan struct{} // a lock that can be waited for with a context
 
@@ -72,17 +75,19 @@ type socket struct {
 
 func (s *socket) local() bool { return true }
 
+// current returns the connection, or nil if there is none or it has ended.
 func (s *socket) current() *local.Conn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conn != nil && s.conn.Err() != nil {
-		s.lose()
+		s.dropConn()
 	}
 	return s.conn
 }
 
-// lose forgets a connection that has ended. The caller holds the lock.
-func (s *socket) lose() {
+// dropConn forgets a connection that has ended, and ends the holders if the sidecar was shut down.
+// The caller holds the lock.
+func (s *socket) dropConn() {
 	if err := s.conn.Err(); errors.Is(err, ErrDown) {
 		for _, cancel := range s.holders {
 			cancel(err)
@@ -101,10 +106,11 @@ func (s *socket) connect(ctx context.Context) (*local.Conn, error) {
 		defer func() { <-s.dialing }()
 	case <-ctx.Done():
 	}
-	switch conn := s.current(); {
+	conn := s.current()
+	switch {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
-	case s.life.Err() != nil:
+	case s.ctx.Err() != nil:
 		return nil, errClosed
 	case conn != nil:
 		return conn, nil
@@ -115,7 +121,7 @@ func (s *socket) connect(ctx context.Context) (*local.Conn, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.life.Err() != nil {
+	if s.ctx.Err() != nil {
 		conn.Close()
 		return nil, errClosed
 	}
@@ -127,8 +133,8 @@ func (s *socket) connect(ctx context.Context) (*local.Conn, error) {
 	return conn, nil
 }
 
-// watch comes back at once for holders that are busy with a batch, before the
-// next sidecar gives it to somebody else.
+// watch reconnects as soon as the connection ends, if a holder is busy with a batch.
+// Otherwise the next sidecar would give that batch to somebody else.
 func (s *socket) watch(conn *local.Conn) {
 	<-conn.Done()
 	s.current()
@@ -136,10 +142,11 @@ func (s *socket) watch(conn *local.Conn) {
 	needed := len(s.holders) > 0
 	s.mu.Unlock()
 	if needed {
-		_, _ = s.connect(s.life) // the next call reports a failure
+		_, _ = s.connect(s.ctx) // the next call reports a failure
 	}
 }
 
+// call sends a request, and sends it again to the next sidecar if this one dies.
 func (s *socket) call(ctx context.Context, op string, body []byte) ([]byte, error) {
 	// A request that itself kills the sidecar must not do so for ever.
 	const maxQuickLosses, quick = 20, time.Second
@@ -157,13 +164,13 @@ func (s *socket) call(ctx context.Context, op string, body []byte) ([]byte, erro
 		if time.Since(sent) > quick {
 			losses = 0
 		}
-		body = repeat(ctx, body)
+		body = bodyForRetry(ctx, body)
 	}
 }
 
 func (s *socket) hold(ctx context.Context) (string, context.Context, func()) {
 	// The pid lets a new sidecar tell a holder that died from one that will be back.
-	name := fmt.Sprintf("%d.%s", os.Getpid(), codec.RandomToken())
+	name := fmt.Sprintf("%d.%s", os.Getpid(), ids.RandomToken())
 	ctx, cancel := context.WithCancelCause(ctx)
 	s.current() // a shutdown from before now does not concern this holder
 	s.mu.Lock()
@@ -181,19 +188,19 @@ func (s *socket) handling(string) func() { return func() {} }
 
 // release waits for the answer, so that the caller's next call finds the batch free.
 func (s *socket) release(holder string) {
-	ctx, cancel := context.WithTimeout(s.life, releasePatience)
+	ctx, cancel := context.WithTimeout(s.ctx, releaseTimeout)
 	defer cancel()
 	if conn := s.current(); conn != nil {
 		_, _ = conn.Call(ctx, protocol.OpHold.Name, marshal.Pack(protocol.HoldParams{Holder: holder, Release: true}), nil)
 	}
 }
 
-// releasePatience bounds a release. Its holder lapses in any case.
-const releasePatience = time.Second
+// releaseTimeout bounds a release. Its holder lapses in any case.
+const releaseTimeout = time.Second
 
 func (s *socket) close() {
 	s.mu.Lock()
-	s.end()
+	s.cancel()
 	for _, cancel := range s.holders {
 		cancel(errClosed)
 	}

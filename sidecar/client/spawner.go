@@ -15,10 +15,10 @@ import (
 
 // send makes a call. If the keeper cannot give a job this process's state, it
 // launches a spawner, which inherits that state, and calls again.
-func (c *Client) send(ctx context.Context, op string, params any) ([]byte, error) {
-	body, err := c.transport.call(ctx, op, marshal.Pack(params))
+func (c *Client) send(ctx context.Context, op string, request any) ([]byte, error) {
+	body, err := c.transport.call(ctx, op, marshal.Pack(request))
 	s, isLocal := c.transport.(*socket)
-	caller := callerOf(params)
+	caller := callerField(request)
 	if err == nil || !isLocal || caller == nil || *codec.AsError(err) != *protocol.ErrNeedsSpawner {
 		return body, err
 	}
@@ -27,20 +27,7 @@ func (c *Client) send(ctx context.Context, op string, params any) ([]byte, error
 	tried := **caller
 	tried.SpawnerTried = true
 	*caller = &tried
-	return c.transport.call(ctx, op, marshal.Pack(params))
-}
-
-// callerOf returns the field of params that holds a Caller, or nil.
-func callerOf(params any) **codec.Caller {
-	switch p := params.(type) {
-	case *codec.StartParams:
-		return &p.Caller
-	case *codec.DaemonStartParams:
-		return &p.Caller
-	case *codec.DaemonRestartParams:
-		return &p.Caller
-	}
-	return nil
+	return c.transport.call(ctx, op, marshal.Pack(request))
 }
 
 func launchSpawner(ctx context.Context, target local.Target) error {

@@ -11,9 +11,9 @@ import (
 
 type repackKey struct{}
 
-// keepTimeout returns the context for a call with the given parameters. If they
+// withCallTimeout returns the context for a call with the given parameters. If they
 // have a timeout, it ends soon after that, whether or not the sidecar answers.
-func (c *Client) keepTimeout(ctx context.Context, params any) (context.Context, context.CancelFunc) {
+func (c *Client) withCallTimeout(ctx context.Context, params any) (context.Context, context.CancelFunc) {
 	milliseconds := protocol.TimeoutOf(params)
 	if milliseconds == nil {
 		return ctx, func() {}
@@ -31,8 +31,8 @@ func (c *Client) keepTimeout(ctx context.Context, params any) (context.Context, 
 	return target.Bound(ctx, timeout)
 }
 
-// repeat returns the body with which a call is sent again. It has only what is left of its timeout.
-func repeat(ctx context.Context, body []byte) []byte {
+// bodyForRetry returns the body with which a call is sent again. It has only what is left of its timeout.
+func bodyForRetry(ctx context.Context, body []byte) []byte {
 	if repack, ok := ctx.Value(repackKey{}).(func() []byte); ok {
 		return repack()
 	}

@@ -23,7 +23,7 @@ import (
 type Transcript struct {
 	path string
 	// known is a length of the file from before the next batch was first offered.
-	// A rival sink can only have written that batch after it.
+	// Another sink can only have written that batch after it.
 	known int64
 }
 
@@ -38,7 +38,7 @@ func NewTranscript(ctx context.Context, path string) (*Transcript, error) {
 		return nil, codec.InvalidArgument.Errorf("the transcript %s is not a regular file", path)
 	}
 	t := &Transcript{path: path}
-	if err := dropHoledLine(file); err != nil {
+	if err := dropTornLine(file); err != nil {
 		return nil, err
 	}
 	if t.known, err = lastLineStart(file); err != nil {
@@ -57,7 +57,7 @@ func (t *Transcript) Deliver(ctx context.Context, batch *codec.Batch) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	end, err := mendLastLine(file)
+	end, err := repairLastLine(file)
 	if err != nil {
 		return err
 	}
@@ -84,10 +84,10 @@ func (t *Transcript) Deliver(ctx context.Context, batch *codec.Batch) error {
 	return err
 }
 
-// mendLastLine deals with a last line that has no newline, and returns the file's
+// repairLastLine deals with a last line that has no newline, and returns the file's
 // length. Part of a batch is cut off, since it was never acknowledged. Anything
 // else is somebody's text, and stays.
-func mendLastLine(file *os.File) (int64, error) {
+func repairLastLine(file *os.File) (int64, error) {
 	start, err := lastLineStart(file)
 	if err != nil {
 		return 0, err
@@ -114,9 +114,9 @@ func beginsAsBatch(line []byte) bool {
 	return true
 }
 
-// dropHoledLine cuts off a last batch of which a power cut has kept the end, and
+// dropTornLine cuts off a last batch of which a power cut has kept the end, and
 // not all the rest. It was never synced, so never acknowledged, and comes again.
-func dropHoledLine(file *os.File) error {
+func dropTornLine(file *os.File) error {
 	end, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -161,7 +161,8 @@ func hasLine(lines io.Reader, prefix string) (bool, error) {
 		part, cut, err := reader.ReadLine()
 		if errors.Is(err, io.EOF) {
 			return false, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return false, err
 		}
 		if atStart && bytes.HasPrefix(bytes.TrimPrefix(part, []byte("\ufeff")), []byte(prefix)) {

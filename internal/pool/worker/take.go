@@ -93,7 +93,7 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 
 func newRequest(from session.Requester, p *protocol.PoolParams, queued pool.Job) control.Request {
 	req := control.Request{From: from, Source: control.FromPool}
-	req.SubmitParams = protocol.SubmitParams{StartParams: p.StartParams, JobID: queued.ID, Epoch: p.Epoch, Depth: p.Depth}
+	req.SubmitParams = protocol.SubmitParams{StartRequest: p.StartRequest, JobID: queued.ID, Epoch: p.Epoch, Depth: p.Depth}
 	req.Pool = queued.Pool
 	// The job's id is its only key, by which a second copy from the queue finds it.
 	req.RequestID = ""

@@ -1,0 +1,74 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
+)
+
+// newRequest returns a pointer to what is sent for an operation's parameters. For most
+// that is params itself. One that starts a process has room for what the client adds.
+func newRequest(params any) any {
+	switch p := params.(type) {
+	case *codec.StartParams:
+		return &protocol.StartRequest{StartParams: *p}
+	case *codec.DaemonStartParams:
+		return &protocol.DaemonStartRequest{DaemonStartParams: *p}
+	case *codec.DaemonRestartParams:
+		return &protocol.DaemonRestartRequest{DaemonRestartParams: *p}
+	}
+	return params
+}
+
+// complete adds to a request what only the client knows: who is calling, and a key by
+// which the sidecar can tell a repeat.
+func (c *Client) complete(ctx context.Context, request any) error {
+	if caller := callerField(request); caller != nil {
+		*caller = protocol.CallerFrom(ctx)
+		if *caller == nil && c.transport.local() {
+			*caller = OwnCaller()
+		}
+	}
+	switch r := request.(type) {
+	case *protocol.StartRequest:
+		r.Trace(os.Getenv(ids.TraceVariable))
+		return c.upload(ctx, r)
+	case *protocol.SubmitParams:
+		return c.upload(ctx, &r.StartRequest)
+	case *protocol.DaemonStartRequest:
+		r.Call = cmp.Or(r.Call, ids.RandomToken())
+	case *protocol.DaemonRestartRequest:
+		r.Call = cmp.Or(r.Call, ids.RandomToken())
+	case *codec.SessionNewParams:
+		r.RequestID = cmp.Or(r.RequestID, ids.RandomToken())
+	case *codec.InputParams:
+		r.RequestID = cmp.Or(r.RequestID, ids.RandomToken())
+	}
+	return nil
+}
+
+// callerField returns the field of a request that holds its Caller, or nil if it has none.
+func callerField(request any) **codec.Caller {
+	switch r := request.(type) {
+	case *protocol.StartRequest:
+		return &r.Caller
+	case *protocol.DaemonStartRequest:
+		return &r.Caller
+	case *protocol.DaemonRestartRequest:
+		return &r.Caller
+	}
+	return nil
+}
+
+// OwnCaller describes this process as the caller of a job. A local client sends that
+// with each start.
+func OwnCaller() *codec.Caller {
+	dir, _ := os.Getwd() // if it is gone, the sidecar says so
+	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00"), State: procstate.Own()}
+}
