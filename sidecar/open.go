@@ -29,7 +29,7 @@ import (
 // openTimeout bounds a start on a bus that connects but does not answer.
 const openTimeout = 30 * time.Second
 
-// parts are what a sidecar is made of, in the order in which they are built. Each uses
+// parts are what a sidecar is made of, in the order in which they are built. Each is given
 // only those above it. docs/architecture.md describes them.
 type parts struct {
 	home home.Home
