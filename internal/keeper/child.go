@@ -21,11 +21,14 @@ type child struct {
 	proc.ID
 	// pidfd becomes readable when the process exits. It is -1 on a system that has none.
 	pidfd int
-	// spawner is set, in place of pidfd, if the process's parent is a spawner.
-	spawner *wire.Conn
+	// parent is set, in place of pidfd, if a spawner or a session leader started the process.
+	parent *wire.Conn
+	// release must be called after outcome, and may be called again. It ends the
+	// connection to parent, which hangs up the process's terminal if it has one.
+	release func()
 }
 
-// command is a process to start. It is also the keeper's message to a spawner.
+// command is a process to start. It is also the message to a spawner or a session leader.
 type command struct {
 	Argv     []string            `json:"argv"`
 	Env      []string            `json:"env"`
@@ -48,33 +51,54 @@ func (k *keeper) startChild(c command, stdin, output *os.File) (child, error) {
 	return c.start(k.state, stdin, output)
 }
 
-// start starts the command as a child of this process, in a new Unix session.
-// own is this process's state.
+// start starts the command in a new Unix session. own is this process's state.
 func (c command) start(own *codec.ProcessState, stdin, output *os.File) (child, error) {
-	argv := c.Argv
 	if c.State != nil && !procstate.ShellSuffices(own, c.State) {
 		var err error
-		if argv, err = procstate.Through(c.State, argv); err != nil {
+		if c.Argv, err = procstate.Through(c.State, c.Argv); err != nil {
 			return child{}, err
 		}
 	}
-	pidfd := -1
-	sys := newSessionAttr(&pidfd)
-	sys.Setctty = c.Terminal
-	files := []uintptr{stdin.Fd(), output.Fd(), output.Fd()}
-	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: files, Sys: sys})
-	if err != nil {
-		return child{}, &os.PathError{Op: "exec", Path: argv[0], Err: err}
+	if c.Terminal {
+		return c.startInTerminal(stdin)
 	}
-	return child{ID: proc.Identify(pid), pidfd: pidfd}, nil
+	pidfd := -1
+	pid, err := c.forkExec(stdin, output, newSessionAttr(&pidfd))
+	if err != nil {
+		return child{}, err
+	}
+	return child{ID: proc.Identify(pid), pidfd: pidfd, release: func() {}}, nil
+}
+
+func (c command) forkExec(stdin, output *os.File, sys *syscall.SysProcAttr) (pid int, err error) {
+	files := []uintptr{stdin.Fd(), output.Fd(), output.Fd()}
+	pid, err = syscall.ForkExec(c.Argv[0], c.Argv, &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Files: files, Sys: sys})
+	if err != nil {
+		return 0, &os.PathError{Op: "exec", Path: c.Argv[0], Err: err}
+	}
+	return pid, nil
 }
 
 // outcome waits for the child to exit, and returns how it did.
 func (c child) outcome() codec.Outcome {
-	if c.spawner != nil {
-		return receiveOutcome(c.spawner)
+	if c.parent == nil {
+		return outcomeOf(c.wait())
 	}
-	status, err := c.wait()
+	var outcome codec.Outcome
+	if receive(c.parent, &outcome) != nil {
+		return codec.Outcome{Cause: codec.Lost, Detail: "its parent process died, so its outcome is unknown; it was not run again"}
+	}
+	return outcome
+}
+
+// releaseAfter calls release once reaped is closed.
+func (c child) releaseAfter(reaped <-chan struct{}) {
+	<-reaped
+	c.release()
+}
+
+// outcomeOf describes the result of waiting for a process.
+func outcomeOf(status syscall.WaitStatus, err error) codec.Outcome {
 	switch {
 	case err != nil:
 		return codec.Outcome{Cause: codec.Lost, Detail: err.Error()}
@@ -90,13 +114,8 @@ func (c child) outcome() codec.Outcome {
 // os.Process.Wait would block one thread for each running job.
 func (c child) wait() (status syscall.WaitStatus, err error) {
 	reap := func(options int) (done bool) {
-		for {
-			var pid int
-			pid, err = syscall.Wait4(c.PID, &status, options, nil)
-			if !errors.Is(err, syscall.EINTR) {
-				return pid != 0
-			}
-		}
+		done, status, err = wait4(c.PID, options)
+		return done
 	}
 	if c.pidfd >= 0 && syscall.SetNonblock(c.pidfd, true) == nil {
 		file := os.NewFile(uintptr(c.pidfd), "pidfd")
@@ -108,4 +127,14 @@ func (c child) wait() (status syscall.WaitStatus, err error) {
 	}
 	reap(0)
 	return status, err
+}
+
+// wait4 retries an interrupted wait. done is false if WNOHANG found the process still running.
+func wait4(pid, options int) (done bool, status syscall.WaitStatus, err error) {
+	for {
+		waited, err := syscall.Wait4(pid, &status, options, nil)
+		if !errors.Is(err, syscall.EINTR) {
+			return waited != 0, status, err
+		}
+	}
 }

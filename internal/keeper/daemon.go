@@ -132,6 +132,7 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 		// The main process has exited by itself.
 		ran := time.Since(d.began)
 		d.tree.RootReaped()
+		d.hangUp(process, d.began)
 		d.output.awaitEOF()
 		remaining := d.tree.Members()
 		inBackground = d.wentIntoBackground(mainOutcome, remaining, ran)
@@ -141,6 +142,7 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 			detail = "its main process exited, so what that left running was ended"
 		}
 	}
+	go process.releaseAfter(exited)
 	survivors := d.tree.End(context.Background(), d.spawn.Grace)
 	<-exited
 	switch {

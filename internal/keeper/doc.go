@@ -6,7 +6,8 @@
 // What always holds:
 //
 //   - Only the keeper starts a job, writes its output ring, and reaps it. It may
-//     delegate starting and reaping to a spawner (see spawner.go).
+//     delegate starting and reaping to a spawner (spawner.go), or to a terminal's
+//     session leader (leader.go).
 //   - A signal that can be caught is not enough to end the keeper, because any
 //     job can send one.
 //   - A job's exit is reported only after everything that its main process wrote

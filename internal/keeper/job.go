@@ -131,6 +131,7 @@ func (j *job) wait(process child, started Report, began time.Time) (_ *codec.Out
 	go func() {
 		select {
 		case cause := <-j.stops:
+			go process.releaseAfter(reaped) // a hangup also ends a process that ignores SIGTERM, such as an interactive shell
 			stopped <- j.stopTree(cause, started.Process)
 		case <-reaped:
 			stopped <- codec.Outcome{}
@@ -142,6 +143,7 @@ func (j *job) wait(process child, started Report, began time.Time) (_ *codec.Out
 	stop := <-stopped
 	finishedAt = time.Now().UnixMilli()
 	j.closeInput()
+	j.hangUp(process, began)
 	if outcome.Cause == codec.Lost {
 		// Its parent has died, so nobody could report on it if it kept running.
 		proc.EndTree(context.Background(), j.processes(process.ID), j.spawn.Grace)

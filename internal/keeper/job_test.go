@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -142,5 +143,70 @@ func TestTerminalIsResizedBeforeItsInput(t *testing.T) {
 	report := f.await("job", ended)
 	if got := f.output("job"); !strings.Contains(got, "11 77") || len(report.Resizes) != 1 {
 		t.Errorf("got %q, and the resizes %v", got, report.Resizes)
+	}
+}
+
+// The kernel sends SIGHUP to a terminal's processes when its session leader exits.
+func TestTerminalOutputOnItsWayIsKept(t *testing.T) {
+	f := newFixture(t)
+	// The filter prints only once the shell has gone, as tee can.
+	job := f.shellJob("job", `(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; echo it broke) & exit 1`)
+	job.PTY = true
+	f.link.Spawn(job)
+	report := f.await("job", ended)
+	if got := f.output("job"); got != "it broke\r\n" || !exitedWith(report, 1) || report.Outcome.Detail != "" {
+		t.Errorf("got %q, %+v", got, report.Outcome)
+	}
+}
+
+func TestTerminalIsHungUpAfterItsJob(t *testing.T) {
+	f := newFixture(t)
+	job := f.shellJob("job", `sleep 600 & echo $! $PPID`)
+	job.PTY = true
+	f.link.Spawn(job)
+	report := f.await("job", ended)
+	pids := strings.Fields(f.output("job"))
+	if len(pids) != 2 || !exitedWith(report, 0) || report.Outcome.Detail != "" {
+		t.Fatalf("got %q, %+v", pids, report.Outcome)
+	}
+	for _, text := range pids {
+		pid, _ := strconv.Atoi(text)
+		if proc.Identify(pid).Alive() {
+			t.Errorf("process %d of %q is still running", pid, pids)
+		}
+	}
+}
+
+func TestTerminalJobGetsItsKeysAndSignals(t *testing.T) {
+	const ctrlZ = 26
+	for want, in := range map[string]Input{
+		"SIGINT":  {ID: "job", Data: []byte{ctrlC}},
+		"SIGKILL": {ID: "job", Signal: syscall.SIGKILL},
+		"":        {ID: "job", Data: []byte{ctrlZ, ctrlD}}, // no shell could resume it, so it is not suspended
+	} {
+		t.Run(want, func(t *testing.T) {
+			f := newFixture(t)
+			job := f.shellJob("job", "")
+			job.Argv = []string{"/bin/cat"}
+			job.PTY = true
+			f.link.Spawn(job)
+			f.await("job", running)
+			f.input(in)
+			if got := f.await("job", ended); got.Outcome.Signal != want || want == "" && !exitedWith(got, 0) {
+				t.Errorf("got %+v", got.Outcome)
+			}
+		})
+	}
+}
+
+func TestTerminalJobThatKillsItsParentLosesOnlyItself(t *testing.T) {
+	f := newFixture(t)
+	job := f.shellJob("job", "read line; kill -9 $PPID; exec sleep 600")
+	job.PTY = true
+	f.link.Spawn(job)
+	f.await("job", running)
+	f.input(Input{ID: "job", Data: []byte("\n")})
+	if got := f.await("job", ended); got.Outcome.Cause != codec.Lost || got.Process.Alive() || !f.process.Alive() {
+		t.Errorf("got %+v", got.Outcome)
 	}
 }

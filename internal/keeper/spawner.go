@@ -25,7 +25,8 @@ import (
 // and its other jobs are not disturbed.
 //
 // Each job has its own connection. The keeper sends the job's stdin and output
-// descriptors, and then a command. The spawner sends a spawnReply, and later the outcome.
+// descriptors, and then a command. The spawner sends a spawnReply, and later
+// the outcome. The keeper then closes the connection.
 
 func init() { service.Define(service.Spawner, serveSpawner) }
 
@@ -87,9 +88,18 @@ func serveSpawn(socket *net.UnixConn, own *codec.ProcessState) error {
 	if err != nil {
 		return conn.Send(wire.Frame{Body: marshal.Pack(spawnReply{Error: err.Error()})})
 	}
-	// The process must be reaped even if the keeper has gone.
-	err = conn.Send(wire.Frame{Body: marshal.Pack(spawnReply{Process: process.ID})})
-	return errors.Join(err, conn.Send(wire.Frame{Body: marshal.Pack(process.outcome())}))
+	defer process.release()
+	return reportProcess(conn, process.ID, process.outcome)
+}
+
+// reportProcess sends a started process's id and then its outcome. It returns when
+// the other side has closed the connection.
+func reportProcess(conn *wire.Conn, id proc.ID, wait func() codec.Outcome) error {
+	startErr := conn.Send(wire.Frame{Body: marshal.Pack(spawnReply{Process: id})})
+	outcome := wait() // it must be reaped even if the other side has gone
+	exitErr := conn.Send(wire.Frame{Body: marshal.Pack(outcome)})
+	_, _ = conn.Receive()
+	return errors.Join(startErr, exitErr)
 }
 
 // receiveFiles reads the descriptors that startInSpawner sends.
@@ -117,30 +127,28 @@ func receiveFiles(socket *net.UnixConn) (files []*os.File, err error) {
 
 // startInSpawner asks the spawner at the other end of socket to start the command.
 func (c command) startInSpawner(socket *net.UnixConn, stdin, output *os.File) (child, error) {
-	conn := wire.New(socket)
-	var reply spawnReply
-	_, _, err := socket.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(stdin.Fd()), int(output.Fd())), nil)
-	if err == nil {
-		err = conn.Send(wire.Frame{Body: marshal.Pack(c)})
+	release := func() { _ = socket.Close() }
+	rights := syscall.UnixRights(int(stdin.Fd()), int(output.Fd()))
+	if _, _, err := socket.WriteMsgUnix([]byte{0}, rights, nil); err != nil {
+		release()
+		return child{}, fmt.Errorf("its spawner has gone: %w", err)
 	}
-	if err == nil {
-		err = receive(conn, &reply)
-	}
-	if err != nil {
-		reply.Error = fmt.Sprintf("its spawner has gone: %v", err)
-	}
-	if reply.Error != "" {
-		_ = conn.Close()
-		return child{}, errors.New(reply.Error)
-	}
-	return child{ID: reply.Process, spawner: conn}, nil
+	return c.delegate(wire.New(socket), release)
 }
 
-// receiveOutcome waits for the exit of a process that a spawner has started.
-func receiveOutcome(spawner *wire.Conn) (outcome codec.Outcome) {
-	defer func() { _ = spawner.Close() }()
-	if receive(spawner, &outcome) != nil {
-		return codec.Outcome{Cause: codec.Lost, Detail: "its parent process died, so its outcome is unknown; it was not run again"}
+// delegate has a spawner or a session leader start the command. If that fails, it calls release.
+func (c command) delegate(parent *wire.Conn, release func()) (child, error) {
+	var reply spawnReply
+	err := parent.Send(wire.Frame{Body: marshal.Pack(c)})
+	if err == nil {
+		err = receive(parent, &reply)
 	}
-	return outcome
+	if err != nil {
+		reply.Error = fmt.Sprintf("the process that was to start it has gone: %v", err)
+	}
+	if reply.Error != "" {
+		release()
+		return child{}, errors.New(reply.Error)
+	}
+	return child{ID: reply.Process, parent: parent, release: release}, nil
 }

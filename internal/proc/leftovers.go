@@ -22,7 +22,7 @@ func HasLeftovers(job Job, age time.Duration, isOtherRoot func(pid int) bool) bo
 			continue
 		}
 		p.readMarkers()
-		if !p.service && (session == job.Root.PID || job.hasMarker(p)) {
+		if !p.service && (session == job.Root.PID || p.group == job.Root.PID || job.hasMarker(p)) {
 			return true
 		}
 	}

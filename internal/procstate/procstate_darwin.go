@@ -35,4 +35,5 @@ func ResetScheduling() {
 	}
 }
 
-func thisProgram() (string, error) { return os.Executable() }
+// ThisProgram returns a path that runs this program.
+func ThisProgram() (string, error) { return os.Executable() }

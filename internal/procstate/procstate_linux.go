@@ -80,5 +80,5 @@ func ResetScheduling() {
 	}
 }
 
-// thisProgram returns a path that runs this same version, even after its file is replaced or removed.
-func thisProgram() (string, error) { return "/proc/self/exe", nil }
+// ThisProgram returns a path that runs this same version, even after its file is replaced or removed.
+func ThisProgram() (string, error) { return "/proc/self/exe", nil }

@@ -17,7 +17,7 @@ const execFlag = "--jobcar-exec-with-state"
 // Through returns a command line that applies as much of s as is permitted, and
 // then executes argv. It runs this program again, which takes a few milliseconds.
 func Through(s *codec.ProcessState, argv []string) ([]string, error) {
-	program, err := thisProgram()
+	program, err := ThisProgram()
 	return slices.Concat([]string{program, execFlag, string(marshal.JSON.Encode(s))}, argv), err
 }
 

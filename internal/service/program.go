@@ -22,6 +22,15 @@ var (
 	initialDir, _ = os.Getwd()
 )
 
+// InitialDir returns the directory in which this program started, or "/" if that has gone.
+// A program that embeds jobcar may need it to get through its initialisation again.
+func InitialDir() string {
+	if _, err := os.Stat(initialDir); err != nil {
+		return "/"
+	}
+	return initialDir
+}
+
 // embedded reports whether this program is something other than the jobcar command.
 func embedded() bool {
 	build, known := debug.ReadBuildInfo()
