@@ -145,9 +145,9 @@ type DaemonState struct {
 	// Incarnation distinguishes this Spawn of the daemon from an earlier one with the same id.
 	Incarnation string `json:"life"`
 	// Asked is the number of the latest start or restart that a caller requested.
-	// Answered becomes equal to it when that caller can have its reply: the process
+	Asked int64 `json:"asked"`
+	// Answered becomes equal to that when the caller can have its reply: the process
 	// is ready, has exited, or has taken too long.
-	Asked    int64   `json:"asked"`
 	Answered int64   `json:"answered"`
 	Restarts int     `json:"restarts"`
 	Ready    bool    `json:"ready,omitempty"`
