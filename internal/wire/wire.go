@@ -55,9 +55,6 @@ func (c *Conn) Send(f Frame) error {
 	return c.writer.Flush()
 }
 
-// SendTogether is Send.
-func (c *Conn) SendTogether(f Frame) error { return c.Send(f) }
-
 // Receive reads the next frame.
 func (c *Conn) Receive() (Frame, error) {
 	var header [headerSize]byte
