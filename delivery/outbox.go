@@ -291,5 +291,5 @@ func (o *Outbox) buildMessage(items []Item) (m *resultMessage, used int, err err
 			break // this item is the first of the next attempt
 		}
 	}
-	return m, used, nil
+	return m, used, nil //nolint:nilerr // the next attempt reports it
 }

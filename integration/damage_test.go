@@ -17,14 +17,11 @@ import (
 )
 
 // finishJobs runs jobs to their end, and returns their ids once JetStream has every result.
-func (w *world) finishJobs(count int, change ...func(*codec.StartParams)) (ids []string) {
+func (w *world) finishJobs(count int) (ids []string) {
 	w.t.Helper()
 	c := w.client()
 	for i := range count {
 		p := codec.StartParams{Command: fmt.Sprint("echo ", i), Description: "one of many", Background: true}
-		for _, apply := range change {
-			apply(&p)
-		}
 		started, err := c.Start(w.t.Context(), p)
 		check(w.t, err)
 		ids = append(ids, started.JobID)

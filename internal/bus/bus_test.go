@@ -78,10 +78,10 @@ func put(t *testing.T, b *bus.Bus, session, text string) bus.Ref {
 }
 
 // expectScan checks the texts that a scan of a session's messages after seq finds.
-func expectScan(t *testing.T, b *bus.Bus, session string, seq uint64, want ...string) {
+func expectScan(t *testing.T, b *bus.Bus, seq uint64, want ...string) {
 	t.Helper()
 	var got []string
-	check(t, b.Scan(t.Context(), results, subjects.Results(session), seq, func(m *bus.Stored) error {
+	check(t, b.Scan(t.Context(), results, subjects.Results(owner), seq, func(m *bus.Stored) error {
 		got = append(got, unpack(t, m))
 		return nil
 	}))
@@ -124,7 +124,7 @@ func TestWriteIsRetriedUntilTheServerReturns(t *testing.T) {
 		o.Port = port
 	})
 	check(t, receive(t, stored))
-	expectScan(t, b, owner, 0, "before", "after")
+	expectScan(t, b, 0, "before", "after")
 }
 
 func TestServerWithoutJetStreamIsRefused(t *testing.T) {

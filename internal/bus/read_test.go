@@ -13,16 +13,16 @@ import (
 
 func TestScanVisitsGenuineMatchesInOrder(t *testing.T) {
 	onBothBuses(t, func(t *testing.T, b *bus.Bus) {
-		expectScan(t, b, owner, 0)
+		expectScan(t, b, 0)
 		first := put(t, b, owner, "one")
 		put(t, b, "bob", "another session's")
 		_, err := b.Store(t.Context(), bus.Write{Subject: subjects.Result(owner, 1, owner, "json"), Body: []byte(`{"text":"a server's reply"}`)})
 		check(t, err)
 		last := put(t, b, owner, "two")
 
-		expectScan(t, b, owner, 0, "one", "two")
-		expectScan(t, b, owner, first.Sequence, "two")
-		expectScan(t, b, owner, last.Sequence)
+		expectScan(t, b, 0, "one", "two")
+		expectScan(t, b, first.Sequence, "two")
+		expectScan(t, b, last.Sequence)
 	})
 }
 
@@ -48,7 +48,7 @@ func TestLongScanAnswersFlowControl(t *testing.T) {
 		want = append(want, strconv.Itoa(i)+strings.Repeat("x", 512<<10))
 		put(t, b, owner, want[i])
 	}
-	expectScan(t, b, owner, 0, want...)
+	expectScan(t, b, 0, want...)
 }
 
 func TestReadFromADeletedStream(t *testing.T) {

@@ -51,7 +51,7 @@ func TestLargeBodyIsReadBackWhole(t *testing.T) {
 			large += ids.RandomToken()
 		}
 		ref := put(t, b, owner, large)
-		expectScan(t, b, owner, 0, large)
+		expectScan(t, b, 0, large)
 		m, err := b.Last(t.Context(), results, ref.Subject)
 		check(t, err)
 		if unpack(t, m) != large {
@@ -70,7 +70,7 @@ func TestBodyThatLacksAPieceIsNotReturned(t *testing.T) {
 	b := bustest.Open(t, bustest.StartServer(t, smallPayload))
 	ref := put(t, b, owner, strings.Repeat("x", 3*bus.MinPayload))
 	check(t, b.Delete(t.Context(), results, ref.Sequence-2, false))
-	expectScan(t, b, owner, 0)
+	expectScan(t, b, 0)
 }
 
 func TestPiecesGoWithTheirHead(t *testing.T) {
@@ -98,7 +98,7 @@ func TestEraseRemovesOneMessage(t *testing.T) {
 		check(t, err)
 		for range 2 {
 			check(t, b.Erase(t.Context(), results, ref))
-			expectScan(t, b, owner, 0, "kept")
+			expectScan(t, b, 0, "kept")
 		}
 	})
 }
@@ -111,9 +111,9 @@ func TestDiscardRemovesOnlyWhatItIsGiven(t *testing.T) {
 
 		// The server would take a purge below sequence 1 to mean everything.
 		check(t, b.Discard(t.Context(), results, subjects.Results(owner), first.Sequence, nil))
-		expectScan(t, b, owner, 0, "first", "kept", "last")
+		expectScan(t, b, 0, "first", "kept", "last")
 
 		check(t, b.Discard(t.Context(), results, subjects.Results(owner), kept.Sequence, []bus.Ref{first, last}))
-		expectScan(t, b, owner, 0, "kept")
+		expectScan(t, b, 0, "kept")
 	})
 }

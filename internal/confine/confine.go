@@ -13,7 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 )
 
-// ServeVariable, if set to 1, says that the sandbox is long-lived and has its own
+// ServeVariable says, if set to 1, that the sandbox is long-lived and has its own
 // home, as a container does. Services may then start inside it. This opens no way
 // out, because services outside still refuse the caller.
 const ServeVariable = "JOBCAR_SERVE_IN_SANDBOX"

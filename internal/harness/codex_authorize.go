@@ -73,7 +73,8 @@ func codexAllows(ctx context.Context, e Event) (bool, error) {
 	var start codec.StartParams
 	process, found := codex.FindProcess("")
 	isStart := e.Tool == ToolPrefix+"job_start" || e.Tool == ToolPrefix+"daemon_start"
-	if !found || !isStart || json.Unmarshal(e.ToolInput, &start) != nil {
+	isReadable := json.Unmarshal(e.ToolInput, &start) == nil
+	if !found || !isStart || !isReadable {
 		return false, nil
 	}
 	return process.Allows(ctx, e.Dir, codexCommand(&start, start.On != "" || start.Pool != ""))
