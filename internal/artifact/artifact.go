@@ -1,5 +1,5 @@
-// Package artifact takes over what a job has left for its owner: JSON, images
-// and a transcript.
+// Package artifact collects what a job has left for its owner: JSON, images, a
+// transcript and its last yield.
 //
 // The job controls those paths, so only a regular file with no other name is
 // read: never a link, a FIFO or a device. What is kept is a private copy, which
@@ -37,9 +37,11 @@ func readFileAt(folder int, path string, limit settings.Bytes, setting string) (
 	fd, err := unix.Openat(folder, path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if errors.Is(err, syscall.ELOOP) {
+	}
+	if errors.Is(err, syscall.ELOOP) {
 		return nil, errors.New("is a link, and was not read")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot be read: %w", err)
 	}
 	file := os.NewFile(uintptr(fd), path)

@@ -45,6 +45,10 @@ func (m *monitor) run() {
 		cfg.Busy.Add(+1)
 		m.runners = map[string]*runnerHealth{}
 		for round := 1; cfg.Tasks.Sleep(m.interval()); round++ {
+			select {
+			case <-m.tracker.Records.added: // this round covers that job, so it must not prompt another
+			default:
+			}
 			jobs := cfg.Table.RemoteByRunner()
 			if len(jobs) == 0 {
 				break

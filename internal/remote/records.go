@@ -47,6 +47,7 @@ func (r *Records) upsert(owner, id, runner string, text *job.Text, accept func(*
 		Placement: job.Placement{Remote: true},
 		State:     job.State{AcceptedAt: job.Now()},
 	}
+	edited := false
 	rec, err := r.table.Upsert(blank, text, func(rec *job.Record) bool {
 		if accept != nil && !accept(rec) {
 			return false
@@ -60,10 +61,11 @@ func (r *Records) upsert(owner, id, runner string, text *job.Text, accept func(*
 		if subjects.CheckName(rec.AgentID) != nil { // it becomes part of a path
 			rec.AgentID = ""
 		}
+		edited = true
 		return true
 	})
 	switch {
-	case !rec.Remote:
+	case !edited:
 	case !rec.Ended():
 		r.added.Notify()
 	case rec.HasStdin:

@@ -11,8 +11,8 @@ import (
 	"github.com/jobcar/jobcar/internal/procstate"
 )
 
-// A job's shell gets its command in a variable. In the shell's arguments
-// `pgrep -f` and `pkill -f` would match it, which they do not in a caller's shell.
+// A job's shell gets its command in a variable, not as an argument. Otherwise a command
+// that uses `pgrep -f` or `pkill -f` would match its own shell.
 const (
 	commandVariable = "JOBCAR_COMMAND"
 	setupVariable   = "JOBCAR_SETUP" // what the shell runs first
@@ -22,7 +22,8 @@ const (
 // flatList matches one line, with no comment or parentheses outside quotes.
 var flatList = regexp.MustCompile(`(?s)\A(?:[^\n#()'"\\]|\\[^\n]|'[^']*'|"(?:[^"\\]|\\.)*")*\n?\z`)
 
-// isFlatList reports whether a command is plain enough to mean the same as an alias.
+// isFlatList reports whether a command is simple enough to behave the same when it is
+// run as an alias.
 func isFlatList(command string) bool {
 	return !strings.Contains(command, "<<") && flatList.MatchString(command)
 }
@@ -39,9 +40,9 @@ func newShellRun(rec *job.Record) shellRun {
 	run := shellRun{name: filepath.Base(rec.Shell), command: job.Script(rec.Command, rec.Args)}
 	switch {
 	case slices.Contains([]string{"bash", "sh", "dash"}, run.name) && isFlatList(run.command):
-		// With -c, a shell becomes the last program of such a list, which then gets the
-		// job's signals and gives it its status. It does so for an alias, and not for eval.
-		// An alias counts from the next line on.
+		// With -c, a shell execs the last program of such a list, which then gets the job's
+		// signals and gives it its status. It does so for an alias too, but not for eval.
+		// An alias takes effect only on the next line, hence the newline.
 		run.setup = `${BASH_VERSION+shopt -s expand_aliases}; alias ` + commandVariable + `="$` + commandVariable + `"; unset ` + commandVariable
 		run.argv = []string{rec.Shell, "-c", runSetup + "\n" + commandVariable}
 		run.command = strings.TrimSuffix(run.command, "\n")
@@ -60,12 +61,13 @@ func newShellRun(rec *job.Record) shellRun {
 	return run
 }
 
-// addVariables adds those that the shell needs to run the command in state, which may be nil.
+// addVariables adds the variables that the shell needs to run the command. state, which
+// may be nil, is the caller's umask and limits.
 func (run shellRun) addVariables(set map[string]string, state *codec.ProcessState) {
-	var takeOn string
+	var applyState string
 	if state != nil {
-		takeOn = procstate.ShellCommands(state, run.name)
+		applyState = procstate.ShellCommands(state, run.name)
 	}
-	set[setupVariable] = "unset " + setupVariable + "; " + takeOn + run.setup
+	set[setupVariable] = "unset " + setupVariable + "; " + applyState + run.setup
 	set[commandVariable] = run.command
 }

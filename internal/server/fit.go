@@ -17,8 +17,8 @@ const previewChars = 200
 // fitReply returns a reply as it is if it has at most limit bytes. Otherwise the
 // results and messages in it become pointers, which `read` follows in pieces.
 func fitReply(format marshal.Format, limit int, reply any) any {
-	const roomy = codec.MaxBatchBytes * 3 / 2 // holds any batch, which spares encoding it twice
-	if limit >= roomy || reply == nil || len(format.Encode(reply)) <= limit {
+	const alwaysFits = codec.MaxBatchBytes * 3 / 2 // any batch fits in this, so it need not be encoded twice
+	if limit >= alwaysFits || reply == nil || len(format.Encode(reply)) <= limit {
 		return reply
 	}
 	switch r := reply.(type) {
