@@ -203,7 +203,7 @@ type machine struct {
 func newMachine(t *testing.T, n uint64) *machine {
 	t.Helper()
 	dir := t.TempDir()
-	w := &world{t: t, dir: dir, home: filepath.Join(dir, "disk", "home"), session: "alice"}
+	w := &world{t: t, dir: dir, home: filepath.Join(dir, "disk", "home"), session: "alice", program: binary()}
 	w.env = append(baseEnv(dir, w.home), "JOBCAR_SHELL=sh")
 	check(t, os.Mkdir(w.path("disk"), 0o700))
 	m := &machine{world: w, random: rand.New(rand.NewPCG(*powerCutSeed, n)), disk: newDiskWith(rand.New(rand.NewPCG(n, *powerCutSeed)), "project")}
