@@ -51,16 +51,18 @@ type DaemonStartParams struct {
 	WorkingDir  string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
 	Env         map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
 	DaemonSpec
-	PTY       bool   `json:"pty,omitempty" help:"run it in a terminal"`
-	RequestID string `json:"request_id,omitempty" help:"a key that makes a repeat return the same daemon and run nothing"`
-	On        string `json:"on,omitempty" help:"the session whose sidecar runs the daemon"`
+	PTY           bool   `json:"pty,omitempty" help:"run it in a terminal"`
+	RequestID     string `json:"request_id,omitempty" help:"a key that makes a repeat return the same daemon and run nothing"`
+	On            string `json:"on,omitempty" help:"the session whose sidecar runs the daemon"`
+	NotifyOn      string `json:"notify_on,omitempty" help:"a regular expression; lines of output that match come as events"`
+	NotifyQuietMS int64  `json:"notify_quiet_ms,omitempty" help:"send an event when it has printed nothing for this many milliseconds"`
 }
 
 // Process returns the parameters that a daemon shares with a job.
 func (p *DaemonStartParams) Process() StartParams {
 	return StartParams{
 		Command: p.Command, Description: p.Description, Args: p.Args, WorkingDir: p.WorkingDir, Env: p.Env, PTY: p.PTY, Stdin: true,
-		Background: true, Type: "bash", RequestID: p.RequestID, On: p.On,
+		Background: true, Type: "bash", RequestID: p.RequestID, On: p.On, NotifyOn: p.NotifyOn, NotifyQuietMS: p.NotifyQuietMS,
 	}
 }
 

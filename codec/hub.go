@@ -69,10 +69,11 @@ type Snapshot struct {
 	Offered
 }
 
-// HubWaitReply is a snapshot at the first result or message.
+// HubWaitReply is a snapshot at the first result, message or event.
 type HubWaitReply struct {
 	Snapshot
 	Messages []Message `json:"messages"`
+	Events   []Event   `json:"events"`
 	TimedOut bool      `json:"timed_out"`
 }
 

@@ -20,12 +20,17 @@ type Sender struct {
 	ReplyTo *string `json:"reply_to"`
 }
 
-// Items returns a batch's results and messages as one list, in the form in which they
-// are stored. A message is a Result with a Sender. JobID is each item's own id.
+// Items returns a batch's events, results and messages as one list, in the form in which
+// they are stored. A message is a Result with a Sender, and an event is one with an Event.
+// JobID is each item's own id.
 func (b *Batch) Items() []Result {
-	items := append([]Result{}, b.Results...)
-	for i := range items {
-		items[i].JobID = cmp.Or(items[i].NoticeID, items[i].JobID)
+	items := []Result{}
+	for _, e := range b.Events {
+		items = append(items, Result{JobID: e.ID, Status: Running, Label: e.Label, Result: e.Text, Event: &EventOrigin{JobID: e.JobID, Kind: e.Event}})
+	}
+	for _, r := range b.Results {
+		r.JobID = cmp.Or(r.NoticeID, r.JobID)
+		items = append(items, r)
 	}
 	for _, m := range b.Messages {
 		items = append(items, Result{JobID: m.ID, Status: Completed, Result: m.Text, Sender: &m.Sender})
@@ -40,12 +45,16 @@ func (b *Batch) Carried() []Result { return b.Results }
 func (b *Batch) SetItems(items []Result) {
 	b.Results = []Result{}
 	b.Messages = []Message{}
+	b.Events = []Event{}
 	for _, item := range items {
-		if item.Sender == nil {
+		switch {
+		case item.Event != nil:
+			b.Events = append(b.Events, Event{ID: item.JobID, JobID: item.Event.JobID, Event: item.Event.Kind, Text: item.Result, Label: item.Label})
+		case item.Sender != nil:
+			b.Messages = append(b.Messages, Message{ID: item.JobID, Sender: *item.Sender, Text: item.Result})
+		default:
 			item.JobID = item.About()
 			b.Results = append(b.Results, item)
-		} else {
-			b.Messages = append(b.Messages, Message{ID: item.JobID, Sender: *item.Sender, Text: item.Result})
 		}
 	}
 }

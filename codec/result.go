@@ -30,11 +30,13 @@ type Result struct {
 	Moved bool `json:"moved,omitempty"`
 	// Sender is set if this is a message rather than a result. See Batch.Items.
 	Sender *Sender `json:"sender,omitempty"`
+	// Event is set if this is an event rather than a result.
+	Event *EventOrigin `json:"event,omitempty"`
 	DaemonNotice
 }
 
 // About returns the id of the job or daemon that the result is about.
-func (r *Result) About() string { return cmp.Or(r.DaemonID, r.JobID) }
+func (r *Result) About() string { return cmp.Or(r.DaemonID, OrZero(r.Event).JobID, r.JobID) }
 
 // Carried returns the result itself.
 func (r *Result) Carried() []Result { return []Result{*r} }
@@ -92,11 +94,14 @@ type Batch struct {
 	More        bool         `json:"more"`
 	Results     []Result     `json:"results"`
 	Messages    []Message    `json:"messages"`
+	Events      []Event      `json:"events"`
 	Message     *AsyncResult `json:"message,omitempty"`
 }
 
 // Empty reports whether there is nothing in the batch.
-func (b *Batch) Empty() bool { return len(b.Results) == 0 && len(b.Messages) == 0 }
+func (b *Batch) Empty() bool {
+	return len(b.Results) == 0 && len(b.Messages) == 0 && len(b.Events) == 0
+}
 
 // MarshalJSON writes an empty batch as {"results":[]}.
 func (b Batch) MarshalJSON() ([]byte, error) {

@@ -28,6 +28,8 @@ type StartParams struct {
 	Stdin             bool              `json:"stdin,omitempty" help:"keep its stdin open for input"`
 	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
+	NotifyOn          string            `json:"notify_on,omitempty" help:"a regular expression; lines of output that match come as events"`
+	NotifyQuietMS     int64             `json:"notify_quiet_ms,omitempty" help:"send an event when it has printed nothing for this many milliseconds"`
 	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
 }
 
@@ -53,7 +55,7 @@ func (p *StartParams) checkProcess() error {
 			}
 		}
 	}
-	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID)); err != nil {
+	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID), checkWatchPattern("notify_on", p.NotifyOn)); err != nil {
 		return err
 	}
 	if p.AgentID == Everyone || ids.IsItem(p.AgentID) {
