@@ -11,8 +11,8 @@ import (
 
 // confinedCaller has a sandbox program that gives its name, and the value of
 // $GIVEN that the program itself saw, to what it runs.
-func (w *world) confinedCaller(name string) *codec.Caller {
-	return &codec.Caller{
+func (w *world) confinedCaller(name string) *protocol.Caller {
+	return &protocol.Caller{
 		Dir: w.dir, Env: strings.Join(w.env, "\x00"),
 		Sandbox: []string{"/bin/sh", "-c", `export BOX="$0[$GIVEN]"; exec "$@"`, name},
 	}

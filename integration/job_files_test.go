@@ -46,7 +46,7 @@ func TestJobsPathsWorkUnquoted(t *testing.T) {
 	w := worldAt(t, dir, filepath.Join(dir, "Application Support", "it's [a] home*"))
 	command := `echo '{"a":1}' | tee $JOBCAR_RESULT >$JOBCAR_HISTORY && ` + writeImage + ` >$JOBCAR_ARTIFACTS/a.png && echo $JOBCAR_RESULT`
 	confined := w.confinedCaller("box")
-	for _, caller := range []*codec.Caller{{Dir: dir, Env: confined.Env}, confined} {
+	for _, caller := range []*protocol.Caller{{Dir: dir, Env: confined.Env}, confined} {
 		started, err := w.client().Start(protocol.WithCaller(t.Context(), caller), codec.StartParams{Command: command, Description: "a test job"})
 		check(t, err)
 		r := started.Result

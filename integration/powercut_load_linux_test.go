@@ -197,7 +197,7 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 		id = codec.OrZero(sent).ID
 		err = failure
 	} else {
-		caller := &codec.Caller{Dir: l.dir, Env: strings.Join(l.env, "\x00")}
+		caller := &protocol.Caller{Dir: l.dir, Env: strings.Join(l.env, "\x00")}
 		started, failure := l.clients[task.owner].Start(protocol.WithCaller(ctx, caller), l.params(task))
 		id = codec.OrZero(started).ID
 		err = failure

@@ -16,6 +16,7 @@ import (
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -43,7 +44,7 @@ func NewEnvironment(h home.Home, name string, set *settings.Settings, shell, pas
 
 // workingDir resolves a job's working_dir against the caller's directory or, if there
 // is no local caller, against the workspace.
-func (e *Environment) workingDir(dir string, caller *codec.Caller) (string, error) {
+func (e *Environment) workingDir(dir string, caller *protocol.Caller) (string, error) {
 	switch {
 	case filepath.IsAbs(dir):
 	case caller != nil && caller.Dir == "":
@@ -67,7 +68,7 @@ var reservedVariables = []string{
 }
 
 // inherited returns what a job's process has from its caller, which may be nil.
-func (e *Environment) inherited(rec *job.Record, env map[string]string, caller *codec.Caller) runner.Inherited {
+func (e *Environment) inherited(rec *job.Record, env map[string]string, caller *protocol.Caller) runner.Inherited {
 	state := caller.ProcessState()
 	if state != nil && rec.PTY { // in a terminal of its own, Ctrl-C must work
 		state = new(*state)
@@ -78,7 +79,7 @@ func (e *Environment) inherited(rec *job.Record, env map[string]string, caller *
 
 // variables returns a job's environment, separated by NUL. The runner adds the
 // variables that name its files.
-func (e *Environment) variables(rec *job.Record, env map[string]string, caller *codec.Caller) string {
+func (e *Environment) variables(rec *job.Record, env map[string]string, caller *protocol.Caller) string {
 	var base []string
 	if caller != nil {
 		base = strings.Split(caller.Env, "\x00")

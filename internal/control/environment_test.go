@@ -9,6 +9,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -19,7 +20,7 @@ func variablesOf(t *testing.T, spec job.Spec, callerEnv []string, env map[string
 	t.Helper()
 	e := NewEnvironment(home.Home(t.TempDir()), "runner", &settings.Settings{}, "/bin/sh", "secret")
 	rec := job.Record{ID: "job", Spec: spec, Ownership: job.Ownership{Owner: "owner"}}
-	return strings.Split(e.variables(&rec, env, &codec.Caller{Env: strings.Join(callerEnv, "\x00")}), "\x00")
+	return strings.Split(e.variables(&rec, env, &protocol.Caller{Env: strings.Join(callerEnv, "\x00")}), "\x00")
 }
 
 func TestJobGetsNoCredentialsAndCannotRenameItself(t *testing.T) {
@@ -60,7 +61,7 @@ func TestOnlyALocalClientDescribesItsCaller(t *testing.T) {
 	s := &Starter{cfg: Config{Settings: &settings.Settings{}}}
 	for _, source := range []Source{FromBus, FromPool, FromSocket} {
 		req := Request{Source: source}
-		req.Caller = &codec.Caller{Dir: "/"}
+		req.Caller = &protocol.Caller{Dir: "/"}
 		if err := s.checkPayload(&req); (err == nil) != (source == FromSocket) {
 			t.Errorf("source %d: %v", source, err)
 		}

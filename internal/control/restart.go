@@ -50,7 +50,7 @@ func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p protocol.
 
 // checkRestartSandbox refuses a confined caller's restart of a daemon that would
 // then run outside the caller's sandbox.
-func checkRestartSandbox(rec job.Record, caller *codec.Caller) error {
+func checkRestartSandbox(rec job.Record, caller *protocol.Caller) error {
 	switch {
 	case len(caller.Confinement()) == 0:
 		return nil

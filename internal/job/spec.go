@@ -25,7 +25,7 @@ type Spec struct {
 	OpenStdin     bool     `json:"open_stdin,omitempty"`
 	PTY           bool     `json:"pty,omitempty"`
 	Traceparent   string   `json:"trace,omitempty"`
-	Sandbox       []string `json:"sandbox,omitempty"` // see codec.Caller
+	Sandbox       []string `json:"sandbox,omitempty"` // see protocol.Caller
 
 	// The sidecar that runs the job fills in the rest.
 	Shell string `json:"shell"`

@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
@@ -30,11 +31,11 @@ type child struct {
 
 // command is a process to start. It is also the message to a spawner or a session leader.
 type command struct {
-	Argv     []string            `json:"argv"`
-	Env      []string            `json:"env"`
-	Dir      string              `json:"dir"`
-	Terminal bool                `json:"terminal,omitempty"` // stdin becomes its controlling terminal
-	State    *codec.ProcessState `json:"state,omitempty"`
+	Argv     []string               `json:"argv"`
+	Env      []string               `json:"env"`
+	Dir      string                 `json:"dir"`
+	Terminal bool                   `json:"terminal,omitempty"` // stdin becomes its controlling terminal
+	State    *protocol.ProcessState `json:"state,omitempty"`
 }
 
 // startChild starts a command, through a spawner if the keeper cannot give it the
@@ -52,7 +53,7 @@ func (k *keeper) startChild(c command, stdin, output *os.File) (child, error) {
 }
 
 // start starts the command in a new Unix session. own is this process's state.
-func (c command) start(own *codec.ProcessState, stdin, output *os.File) (child, error) {
+func (c command) start(own *protocol.ProcessState, stdin, output *os.File) (child, error) {
 	if c.State != nil && !procstate.ShellSuffices(own, c.State) {
 		var err error
 		if c.Argv, err = procstate.Through(c.State, c.Argv); err != nil {

@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -34,8 +34,8 @@ const maxConcurrentStarts = 4
 type keeper struct {
 	dir      home.Session
 	log      *slog.Logger
-	instance string              // see newInstance
-	state    *codec.ProcessState // the keeper's own priority, limits and so on
+	instance string                 // see newInstance
+	state    *protocol.ProcessState // the keeper's own priority, limits and so on
 	devNull  *os.File
 	starting chan struct{} // a semaphore of size maxConcurrentStarts
 

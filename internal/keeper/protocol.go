@@ -7,6 +7,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
@@ -51,8 +52,8 @@ type Snapshot struct {
 	Jobs []Report `json:"jobs"`
 	// State is the keeper's own process state, and OpenFiles its limit on file
 	// descriptors. An older keeper sends neither.
-	State     *codec.ProcessState `json:"state,omitempty"`
-	OpenFiles int                 `json:"open_files,omitempty"`
+	State     *protocol.ProcessState `json:"state,omitempty"`
+	OpenFiles int                    `json:"open_files,omitempty"`
 }
 
 // Spawn describes a job to start.
@@ -70,7 +71,7 @@ type Spawn struct {
 	OpenStdin   bool          `json:"open_stdin,omitempty"` // accept Input, which follows the Stdin file
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`
 	// State is the process state that the job should have. Argv itself must run procstate.ShellCommands.
-	State *codec.ProcessState `json:"state,omitempty"`
+	State *protocol.ProcessState `json:"state,omitempty"`
 }
 
 // DaemonStart makes a job a daemon. The fields after Spec are the initial values of its DaemonState.

@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/wire"
 )
@@ -68,7 +69,7 @@ func serveSpawner(ctx context.Context, p service.Process) error {
 }
 
 // serveSpawn starts and reaps one process for the keeper.
-func serveSpawn(socket *net.UnixConn, own *codec.ProcessState) error {
+func serveSpawn(socket *net.UnixConn, own *protocol.ProcessState) error {
 	conn := wire.New(socket)
 	defer func() { _ = conn.Close() }()
 	files, err := receiveFiles(socket)

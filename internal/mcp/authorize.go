@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
@@ -84,13 +85,13 @@ func (c *call) isRemote(runner string) bool {
 // authorize asks the harness whether a command may run, and the user if the harness
 // says so. It returns the Caller to start the command with, which holds its sandbox and
 // environment.
-func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Caller, error) {
+func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*protocol.Caller, error) {
 	asked.Meta = c.request.Params.Meta
 	asked.Home = c.Client.Home
 	asked.From = c.from
 	authority := cmp.Or(c.Harness, harness.OfRequest(asked.Meta))
 	if authority == nil {
-		return client.OwnCaller(), nil
+		return procstate.OwnCaller(), nil
 	}
 	c.clock.stop() // the harness may be asking the user
 	grant, err := authority.Authorize(ctx, asked)
@@ -107,7 +108,7 @@ func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*codec.Ca
 		}
 	}
 	c.sandbox = grant.Sandbox
-	caller := client.OwnCaller()
+	caller := procstate.OwnCaller()
 	caller.Sandbox = grant.Sandbox
 	if grant.Env != nil {
 		caller.Env = strings.Join(grant.Env, "\x00")

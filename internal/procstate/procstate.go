@@ -12,13 +12,15 @@ package procstate
 import (
 	"crypto/sha256"
 	"fmt"
+	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // ignoredAtStart lists the signals that this process inherited as ignored. It is
@@ -34,12 +36,12 @@ var ignoredAtStart = func() (ignored []int) {
 }()
 
 // Own returns the state that a child of this process would have.
-func Own() *codec.ProcessState {
-	s := &codec.ProcessState{Ignored: ignoredAtStart, Limits: make([]codec.Limit, resources)}
+func Own() *protocol.ProcessState {
+	s := &protocol.ProcessState{Ignored: ignoredAtStart, Limits: make([]protocol.Limit, resources)}
 	for resource := range s.Limits {
 		var limit syscall.Rlimit
 		_ = syscall.Getrlimit(resource, &limit) // fails only for an unknown resource
-		s.Limits[resource] = codec.Limit{Soft: limit.Cur, Hard: limit.Max}
+		s.Limits[resource] = protocol.Limit{Soft: limit.Cur, Hard: limit.Max}
 	}
 	files := &s.Limits[unix.RLIMIT_NOFILE]
 	files.Soft = inheritedOpenFiles(files.Soft)
@@ -48,10 +50,10 @@ func Own() *codec.ProcessState {
 }
 
 // Valid reports whether s could be a state on this system.
-func Valid(s *codec.ProcessState) bool { return len(s.Limits) == resources }
+func Valid(s *protocol.ProcessState) bool { return len(s.Limits) == resources }
 
 // Reaches reports whether a child of a process in state from can switch to state to, without privileges.
-func Reaches(from, to *codec.ProcessState) bool {
+func Reaches(from, to *protocol.ProcessState) bool {
 	for resource, limit := range to.Limits {
 		if limit.Hard > from.Limits[resource].Hard {
 			return false
@@ -61,7 +63,7 @@ func Reaches(from, to *codec.ProcessState) bool {
 }
 
 // Key returns a short name that is the same for states that can reach each other.
-func Key(s *codec.ProcessState) string {
+func Key(s *protocol.ProcessState) string {
 	text := fmt.Append(nil, s.Nice, s.OOMScore, s.Rights)
 	for _, limit := range s.Limits {
 		text = fmt.Append(text, " ", limit.Hard)
@@ -70,7 +72,7 @@ func Key(s *codec.ProcessState) string {
 }
 
 // ShellSuffices reports whether ShellCommands alone can turn state from into state to.
-func ShellSuffices(from, to *codec.ProcessState) bool {
+func ShellSuffices(from, to *protocol.ProcessState) bool {
 	for resource, limit := range to.Limits {
 		had := from.Limits[resource]
 		if limit.Hard != had.Hard || limit.Soft != had.Soft && !slices.Contains(setByShell, resource) {
@@ -78,4 +80,11 @@ func ShellSuffices(from, to *codec.ProcessState) bool {
 		}
 	}
 	return to.Nice == from.Nice && to.OOMScore == from.OOMScore && to.IOPriority == from.IOPriority && slices.Equal(to.CPUs, from.CPUs)
+}
+
+// OwnCaller describes this process as the caller of a job. A local client sends that
+// with each start.
+func OwnCaller() *protocol.Caller {
+	dir, _ := os.Getwd() // if it is gone, the sidecar says so
+	return &protocol.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00"), State: Own()}
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 const resources = unix.RLIMIT_NOFILE + 1
@@ -19,14 +19,14 @@ var umaskAtStart = func() int {
 	return umask
 }()
 
-func readOwn(s *codec.ProcessState) {
+func readOwn(s *protocol.ProcessState) {
 	s.Umask = umaskAtStart
 	s.Nice, _ = unix.Getpriority(unix.PRIO_PROCESS, 0)
 	groups, _ := os.Getgroups()
 	s.Rights = fmt.Sprint(os.Getgid(), groups)
 }
 
-func applyScheduling(*codec.ProcessState) {}
+func applyScheduling(*protocol.ProcessState) {}
 
 // ResetScheduling restores the normal priority, if that is permitted.
 func ResetScheduling() {

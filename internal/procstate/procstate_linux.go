@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 )
 
 // readOwn fills in the parts of s that are read in a Linux-specific way.
-func readOwn(s *codec.ProcessState) {
+func readOwn(s *protocol.ProcessState) {
 	s.Umask = 0o077 // a safe default, if /proc does not say
 	status, _ := os.ReadFile("/proc/self/status")
 	for line := range strings.Lines(string(status)) {
@@ -52,7 +52,7 @@ func readOwn(s *codec.ProcessState) {
 }
 
 // applyScheduling sets this thread's CPUs and I/O priority, and the process's OOM score.
-func applyScheduling(s *codec.ProcessState) {
+func applyScheduling(s *protocol.ProcessState) {
 	var cpus unix.CPUSet
 	for _, cpu := range s.CPUs {
 		cpus.Set(cpu)

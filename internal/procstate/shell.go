@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // setByShell are the resources whose soft limits ShellCommands sets.
@@ -15,7 +15,7 @@ var setByShell = []int{unix.RLIMIT_NOFILE, unix.RLIMIT_STACK, unix.RLIMIT_CORE, 
 
 // ShellCommands returns built-in commands for the named POSIX shell. They set the
 // umask and ignored signals of s, and the soft limits that often differ between callers.
-func ShellCommands(s *codec.ProcessState, shell string) string {
+func ShellCommands(s *protocol.ProcessState, shell string) string {
 	soft := func(resource int, unit uint64) string {
 		if limit := s.Limits[resource].Soft; limit != unix.RLIM_INFINITY {
 			return strconv.FormatUint(limit/unit, 10)

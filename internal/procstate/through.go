@@ -7,8 +7,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // execFlag is this program's first argument when it is run by Through.
@@ -16,7 +16,7 @@ const execFlag = "--jobcar-exec-with-state"
 
 // Through returns a command line that applies as much of s as is permitted, and
 // then executes argv. It runs this program again, which takes a few milliseconds.
-func Through(s *codec.ProcessState, argv []string) ([]string, error) {
+func Through(s *protocol.ProcessState, argv []string) ([]string, error) {
 	program, err := ThisProgram()
 	return slices.Concat([]string{program, execFlag, string(marshal.JSON.Encode(s))}, argv), err
 }
@@ -28,7 +28,7 @@ func init() {
 	if len(os.Args) < 4 || os.Args[1] != execFlag {
 		return
 	}
-	var s codec.ProcessState
+	var s protocol.ProcessState
 	argv := os.Args[3:]
 	env := os.Environ()
 	err := json.Unmarshal([]byte(os.Args[2]), &s)
@@ -43,7 +43,7 @@ func init() {
 
 // apply gives this process the state s. It ignores errors, because a job with
 // nearly the right state is better than no job.
-func apply(s *codec.ProcessState) {
+func apply(s *protocol.ProcessState) {
 	_ = syscall.Setpriority(syscall.PRIO_PROCESS, 0, s.Nice)
 	applyScheduling(s)
 	for resource, wanted := range s.Limits {

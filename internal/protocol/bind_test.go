@@ -50,7 +50,7 @@ func TestErrorsNameTheParameter(t *testing.T) {
 }
 
 func FuzzBodies(f *testing.F) {
-	p := StartRequest{StartParams: codec.StartParams{Command: "a", Description: "b", Env: map[string]string{"c": "d"}}, Caller: &codec.Caller{Dir: "/"}}
+	p := StartRequest{StartParams: codec.StartParams{Command: "a", Description: "b", Env: map[string]string{"c": "d"}}, Caller: &Caller{Dir: "/"}}
 	for _, seed := range [][]byte{marshal.Pack(p), marshal.JSON.Encode(p), marshal.Pack(codec.Batch{Results: []codec.Result{{}}}), {0xdf, 0xff, 0xff, 0xff, 0xff}, {0x81, 0x90, 0x01}, {0x91, 0xc0}, []byte(`{"a":"\`)} {
 		f.Add(seed)
 	}

@@ -22,7 +22,7 @@ type StartRequest struct {
 	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
 	StdinUpload string `json:"stdin_upload,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
-	Caller *codec.Caller `json:"caller,omitempty"`
+	Caller *Caller `json:"caller,omitempty"`
 	codec.Claim
 }
 
@@ -42,7 +42,7 @@ type DaemonCall struct {
 	// Call names one call, so that the sidecar can tell when it is sent again.
 	Call string `json:"call,omitempty"`
 	// Caller is as in StartRequest.
-	Caller *codec.Caller `json:"caller,omitempty"`
+	Caller *Caller `json:"caller,omitempty"`
 }
 
 func (c *DaemonCall) checkName() error {

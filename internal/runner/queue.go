@@ -10,13 +10,14 @@ import (
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // inheritedFile is the scratch file that keeps a queued job's environment out of the store.
 type inheritedFile struct {
-	Version int                 `json:"v"`
-	Env     string              `json:"env"`
-	State   *codec.ProcessState `json:"state,omitempty"`
+	Version int                    `json:"v"`
+	Env     string                 `json:"env"`
+	State   *protocol.ProcessState `json:"state,omitempty"`
 }
 
 const inheritedVersion = 1

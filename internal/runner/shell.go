@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/procstate"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // A job's shell gets its command in a variable, not as an argument. Otherwise a command
@@ -63,7 +63,7 @@ func newShellRun(rec *job.Record) shellRun {
 
 // addVariables adds the variables that the shell needs to run the command. state, which
 // may be nil, is the caller's umask and limits.
-func (run shellRun) addVariables(set map[string]string, state *codec.ProcessState) {
+func (run shellRun) addVariables(set map[string]string, state *protocol.ProcessState) {
 	var applyState string
 	if state != nil {
 		applyState = procstate.ShellCommands(state, run.name)

@@ -17,8 +17,8 @@ import (
 
 // Inherited is what a job's process has from its caller.
 type Inherited struct {
-	Env   string              // NAME=value, separated by NUL
-	State *codec.ProcessState // nil for the keeper's own
+	Env   string                 // NAME=value, separated by NUL
+	State *protocol.ProcessState // nil for the keeper's own
 }
 
 // Input is what a job is given besides its record. None of it is kept past its end.
@@ -185,7 +185,7 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 
 // CheckCaller returns protocol.ErrNeedsSpawner if a job of this caller, which may be
 // nil, would not get the caller's process state.
-func (r *Runner) CheckCaller(ctx context.Context, caller *codec.Caller) error {
+func (r *Runner) CheckCaller(ctx context.Context, caller *protocol.Caller) error {
 	state := caller.ProcessState()
 	switch {
 	case state == nil:

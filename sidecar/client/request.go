@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"strings"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/ids"
@@ -32,7 +31,7 @@ func (c *Client) complete(ctx context.Context, request any) error {
 	if caller := callerField(request); caller != nil {
 		*caller = protocol.CallerFrom(ctx)
 		if *caller == nil && c.transport.local() {
-			*caller = OwnCaller()
+			*caller = procstate.OwnCaller()
 		}
 	}
 	switch r := request.(type) {
@@ -54,7 +53,7 @@ func (c *Client) complete(ctx context.Context, request any) error {
 }
 
 // callerField returns the field of a request that holds its Caller, or nil if it has none.
-func callerField(request any) **codec.Caller {
+func callerField(request any) **protocol.Caller {
 	switch r := request.(type) {
 	case *protocol.StartRequest:
 		return &r.Caller
@@ -64,11 +63,4 @@ func callerField(request any) **codec.Caller {
 		return &r.Caller
 	}
 	return nil
-}
-
-// OwnCaller describes this process as the caller of a job. A local client sends that
-// with each start.
-func OwnCaller() *codec.Caller {
-	dir, _ := os.Getwd() // if it is gone, the sidecar says so
-	return &codec.Caller{Dir: dir, Env: strings.Join(os.Environ(), "\x00"), State: procstate.Own()}
 }

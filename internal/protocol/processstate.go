@@ -1,4 +1,4 @@
-package codec
+package protocol
 
 // ProcessState is what a process passes on to its children, besides its
 // directory and environment. A local job gets its caller's.
