@@ -76,6 +76,7 @@ type WaitParams struct {
 	TimeoutMS *int64 `json:"timeout_ms,omitempty" default:"60000" help:"give up after this many milliseconds"`
 	Pattern   string `json:"pattern,omitempty" help:"also return when a line of output, or a prompt, matches this regular expression"`
 	Offset    int64  `json:"offset,omitempty" help:"the byte of output from which to look for pattern, such as the offset that input returned"`
+	Peek      bool   `json:"peek,omitempty" help:"consume nothing, so that the result still comes through the inbox"`
 	Claim
 }
 

@@ -30,10 +30,10 @@ func command[P any](name, summary, example string, run func(context.Context, *P)
 	addParams(cmd, params)
 	var positional []protocol.Param
 	for _, p := range protocol.ParamsOf(params) {
-		if p.Required {
+		if p.Required && !hasDerivedDefault(p) {
 			positional = append(positional, p)
 			cmd.Use += " " + strings.ToUpper(p.Name)
-		} else if p.Rest {
+		} else if p.Required || p.Rest {
 			positional = append(positional, p)
 			cmd.Use += " [" + strings.ToUpper(p.Name) + "]"
 		}
@@ -42,9 +42,13 @@ func command[P any](name, summary, example string, run func(context.Context, *P)
 		cmd.Annotations = map[string]string{takesJobID: ""}
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := checkDurationFlags(cmd, params); err != nil {
+			return err
+		}
 		if err := bindArguments(cmd, args, positional, params); err != nil {
 			return err
 		}
+		deriveDescription(params)
 		if err := protocol.Complete(params); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func addParams(cmd *cobra.Command, params any) {
 			continue
 		}
 		help := p.Help
-		if p.Required {
+		if p.Required && !hasDerivedDefault(p) {
 			help += " (required)"
 		}
 		if len(p.OneOf) > 0 {
@@ -50,10 +50,14 @@ func addParams(cmd *cobra.Command, params any) {
 			_ = cmd.RegisterFlagCompletionFunc(p.Name, cobra.FixedCompletions(p.OneOf, cobra.ShellCompDirectiveNoFileComp))
 		}
 	}
+	addDurationFlags(cmd, params)
 }
 
+// shorthands are the flags that can also be given by one letter.
+var shorthands = map[string]string{"follow": "f"}
+
 func addFlag(flags *pflag.FlagSet, p protocol.Param, value pflag.Value, help string) {
-	flag := flags.VarPF(value, p.Name, "", help)
+	flag := flags.VarPF(value, p.Name, shorthands[p.Name], help)
 	flag.DefValue = p.Default
 	if p.Type.Kind() == reflect.Bool {
 		flag.NoOptDefVal = "true"

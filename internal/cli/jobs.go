@@ -33,7 +33,7 @@ func (j jobCommands) all() []*cobra.Command {
 			return &codec.JobList{Jobs: []codec.Job{}, Page: p.Page(0, 0)}
 		}),
 		query(j.deps, codec.OpGet, "jobcar get "+exampleID, jobSheet, nil),
-		command(codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout_ms 300000\njobcar wait "+exampleID+" --pattern 'Password:'", j.wait),
+		command(codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout 5m --exit_status\njobcar wait "+exampleID+" --pattern 'Password:'", j.wait),
 		command(codec.OpOutput.Name, codec.OpOutput.Summary, "jobcar output "+exampleID+" --offset 4096", j.output),
 		command(codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", j.logs),
 		query(j.deps, codec.OpResult, "jobcar result "+exampleID, resultText, nil),
@@ -78,6 +78,7 @@ func (j jobCommands) start(ctx context.Context, f *startFlags) error {
 
 type waitFlags struct {
 	codec.WaitParams
+	ExitStatus bool `json:"exit_status" help:"exit as the job did, or with 124 on a timeout"`
 	ackFlags
 }
 
@@ -88,13 +89,16 @@ func (j jobCommands) wait(ctx context.Context, f *waitFlags) error {
 		if f.Pattern == "" && !ids.IsDaemon(f.JobID) {
 			view.follow(f.JobID)
 		}
-		_, err := client.Consume(ctx, c, codec.OpWait, f.WaitParams, func(r *codec.WaitReply) error {
+		reply, err := client.Consume(ctx, c, codec.OpWait, f.WaitParams, func(r *codec.WaitReply) error {
 			if r.TimedOut {
 				view.close()
 			}
 			view.finish()
 			return f.afterPrinting(show(j.out, r, func(r *codec.WaitReply) string { return waitText(r, f.ManualAck) }))
 		})
+		if err == nil && f.ExitStatus && statusOfWait(reply) != 0 {
+			return statusOfWait(reply)
+		}
 		return err
 	})
 }

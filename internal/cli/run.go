@@ -89,7 +89,7 @@ func (r *jobGroup) print(reply *codec.StartReply) error {
 		text = notice.Notice([]codec.Result{*reply.Result}, 0)
 	}
 	if r.view != nil { // a person does not know the jobs by their ids
-		text = "$ " + screen.Line(reply.Description) + "\n" + text
+		text = "$ " + screen.Line(reply.Command) + "\n" + text
 	}
 	if r.ManualAck && reply.DeliveryID != "" {
 		text += "\n" + ackHint(reply.DeliveryID)

@@ -1,13 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"os"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -19,9 +20,9 @@ func addCommandWords(params any, words []string) error {
 	}
 	switch p := params.(type) {
 	case *startFlags:
-		return setCommand(&p.Command, &p.Description, &p.Args, words)
+		return setCommand(&p.Command, &p.Args, words)
 	case *codec.DaemonStartParams:
-		return setCommand(&p.Command, &p.Description, &p.Args, words)
+		return setCommand(&p.Command, &p.Args, words)
 	case *runFlags:
 		command, err := commandOf(words)
 		p.Commands = append(p.Commands, command)
@@ -30,13 +31,12 @@ func addCommandWords(params any, words []string) error {
 	return nil
 }
 
-func setCommand(command, description *string, args *[]string, words []string) (err error) {
+func setCommand(command *string, args *[]string, words []string) (err error) {
 	if *command == "" {
 		*command, err = commandOf(words)
 	} else {
 		*args = append(*args, words...)
 	}
-	*description = cmp.Or(*description, describe(*command))
 	return err
 }
 
@@ -52,6 +52,26 @@ func commandOf(words []string) (string, error) {
 			"give a shell command without --", program)
 	}
 	return shellescape.QuoteCommand(words), nil
+}
+
+// hasDerivedDefault reports whether a required parameter may be left out on the command line.
+func hasDerivedDefault(p protocol.Param) bool { return p.Name == "description" }
+
+// deriveDescription describes a job or daemon by its command, if the user has not described it.
+func deriveDescription(params any) {
+	switch p := params.(type) {
+	case *startFlags:
+		p.Description = descriptionOr(p.Description, p.Command, p.Args)
+	case *codec.DaemonStartParams:
+		p.Description = descriptionOr(p.Description, p.Command, p.Args)
+	}
+}
+
+func descriptionOr(given, command string, args []string) string {
+	if strings.TrimSpace(given) != "" {
+		return given
+	}
+	return describe(job.Script(command, args))
 }
 
 // describe makes a description for a command that was given none.

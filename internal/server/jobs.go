@@ -53,13 +53,14 @@ func (a *jobsAPI) wait(ctx context.Context, r *request, p *codec.WaitParams) (*c
 	if rec.IsDaemon() {
 		return nil, errWaitForDaemon(rec.ID)
 	}
-	var reservation *delivery.Wait // nil unless the result comes to an inbox of the caller's here
-	if r.Session != nil && rec.Owner == r.Owner {
+	toOwnInbox := r.Session != nil && rec.Owner == r.Owner
+	var reservation *delivery.Wait // nil unless the caller may take the result
+	if toOwnInbox && !p.Peek {
 		reservation = r.Session.Inbox.Reserve(rec.ID, p.Holder, r.op)
 		defer reservation.Close()
 	}
 	// What a job prints for an earlier conversation is not shown to this one.
-	hideOutput := func() bool { return reservation != nil && !r.IsCurrent(rec) }
+	hideOutput := func() bool { return toOwnInbox && !r.IsCurrent(rec) }
 
 	var match codec.Match
 	if p.Pattern != "" {
