@@ -118,7 +118,9 @@ func TestHookInANamedSession(t *testing.T) {
 	second := w.chat("two")
 	id := w.finished("echo for the first")
 	w.start("sleep 1000")
-	equal(t, first.on("SessionStart", "source", "compact"), "")
+	reminder := first.on("SessionStart", "source", "compact")
+	contains(t, reminder, "still running")
+	lacks(t, reminder, "delivery")
 	equal(t, w.dead(), map[string]codec.Reason{})
 	equal(t, second.on("UserPromptSubmit"), "") // even if the first never said that it ended
 	equal(t, w.dead(), map[string]codec.Reason{id: codec.StaleEpoch})

@@ -112,7 +112,7 @@ func (a *app) root() *cobra.Command {
 		{"Delivery:", deliveryCommands(a.deps)},
 		{"Subagents:", hubCommands(a.deps)},
 		{"Coding agents:", agentCommands{a.deps}.all(a.prepare)},
-		{"Watching:", []*cobra.Command{topCommand(a.target)}},
+		{"Watching:", []*cobra.Command{psCommand(a.deps), topCommand(a.target)}},
 		{"Sidecar and bus:", serviceCommands{a.deps}.all()},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
@@ -127,7 +127,7 @@ func (a *app) root() *cobra.Command {
 }
 
 // prepare runs before each command, and works out which session the command is about.
-func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
+func (a *app) prepare(cmd *cobra.Command, args []string) (err error) {
 	a.parsed = true
 	a.out.reserved = cmd.Name() == "env"
 	for _, name := range []string{"session", "home"} {
@@ -153,8 +153,11 @@ func (a *app) prepare(cmd *cobra.Command, _ []string) (err error) {
 	if a.target.Given, err = givenSettings(cmd.Flags()); err != nil {
 		return err
 	}
-	_, err = a.target.Given.Resolve()
-	return err
+	if _, err = a.target.Given.Resolve(); err != nil {
+		return err
+	}
+	a.followJobID(cmd, args)
+	return nil
 }
 
 // actsAsConversation reports whether a command that runs in a coding agent's shell acts

@@ -33,6 +33,9 @@ type connector struct {
 	// shell is the conversation that commands act as. It is nil if the user named a
 	// session, or no coding agent ran this process.
 	shell *harness.Shell
+	// asOperator is set for a job that the target's sidecar runs for another owner. Only
+	// an operator on the bus may reach such a job.
+	asOperator bool
 }
 
 // access says what a command needs of its sidecar.
@@ -67,7 +70,17 @@ func (n *connector) dial(ctx context.Context, how access, use func(*client.Clien
 		return err
 	}
 	defer c.Close()
-	return use(c)
+	if !n.asOperator {
+		return use(c)
+	}
+	return n.withBus(ctx, func(_ context.Context, b *bus.Bus) error {
+		operator, err := client.OverNATS(b.Conn, n.target.Session, subjects.Operator)
+		if err != nil {
+			return err
+		}
+		defer operator.Close()
+		return use(operator)
+	})
 }
 
 func (n *connector) connect(ctx context.Context, how access) (*client.Client, error) {

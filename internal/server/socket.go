@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/overview"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/internal/wire"
@@ -88,9 +89,17 @@ func (s *Socket) accept() {
 // confined than the sidecar, if it is.
 func (s *Socket) serve(conn *wire.Conn, confined string) {
 	cfg := &s.server.cfg
+	first, err := conn.Receive()
+	if err != nil {
+		return
+	}
+	if first.Kind == overview.FrameKind {
+		s.server.answerOverview(conn, first.Body)
+		return
+	}
 	cfg.Busy.Add(+1)
 	defer cfg.Busy.Add(-1)
-	from, err := s.greet(conn, confined)
+	from, err := s.greet(conn, first, confined)
 	if err != nil {
 		return
 	}
@@ -116,14 +125,10 @@ func (s *Socket) serve(conn *wire.Conn, confined string) {
 }
 
 // greet answers the client's first frame, which names its session.
-func (s *Socket) greet(conn *wire.Conn, confined string) (from session.Requester, err error) {
+func (s *Socket) greet(conn *wire.Conn, frame wire.Frame, confined string) (from session.Requester, err error) {
 	cfg := &s.server.cfg
 	welcome := &local.Welcome{Version: local.Version, Confined: confined}
 	defer func() { sendReply(conn, 0, welcome, err) }()
-	frame, err := conn.Receive()
-	if err != nil {
-		return from, err
-	}
 	var hello local.Hello
 	if err := marshal.UnpackVersioned("the client's greeting (run `jobcar up` to restart the sidecar)", local.Version, frame.Body, &hello); err != nil {
 		return from, err

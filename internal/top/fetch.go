@@ -85,6 +85,9 @@ func (c *connection) fetchSession(ctx context.Context, name string, withJobs boo
 		hasStaleJobs = status.Epoch > 1 && c.state.anyJob(func(j *job) bool { return j.owner == name && c.state.isStale(j) })
 		sidecar = c.state.sidecarOf(name)
 	})
+	if !status.Live && withJobs && !ids.IsJob(name) {
+		return c.readStoredJobs(ctx, name)
+	}
 	// If the sidecar is not known yet, setJobs asks again once it is.
 	if !status.Live || sidecar == "" || !withJobs && !hasStaleJobs {
 		return nil

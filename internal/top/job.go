@@ -18,7 +18,7 @@ type job struct {
 	label, command, kind string
 	status               codec.Status
 	ending               string // how it ended, unless it simply succeeded
-	url                  string
+	url, dir             string
 	pty                  bool
 	epoch, seq           uint64
 	startedAt, duration  int64 // in milliseconds
@@ -46,6 +46,7 @@ func newJob(owner string, j *codec.Job, asOf time.Time) *job {
 		status:    j.Status,
 		ending:    endingOf(codec.OrZero(j.Cause), j.ExitCode, j.Signal),
 		url:       codec.OrZero(j.DaemonURL),
+		dir:       screen.ShortPath(j.WorkingDir),
 		pty:       j.PTY,
 		epoch:     j.Epoch,
 		seq:       codec.OrZero(j.Seq),
@@ -123,7 +124,7 @@ func compareJobs(a, b *job) int {
 
 // elapsed returns how long the job has run, in at most five characters.
 func (j *job) elapsed() string {
-	if j.startedAt == 0 {
+	if j.startedAt == 0 || j.status == codec.EndedUnrecorded {
 		return ""
 	}
 	d := protocol.Millis(j.duration)
@@ -150,7 +151,7 @@ func (c *counts) add(j *job) {
 	switch {
 	case j.dead != "":
 		c.dead++
-	case j.status.Ended():
+	case j.status.Ended(), j.status == codec.EndedUnrecorded:
 	case j.kind == codec.DaemonKind:
 		c.daemons++
 	case j.status == codec.Queued:

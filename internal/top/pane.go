@@ -26,6 +26,9 @@ func (p *pane) lines(j *job, width, height int) []line {
 	if j.command != "" {
 		lines = append(lines, line{{faint, "$ "}, {plain, j.command}})
 	}
+	if j.dir != "" {
+		lines = append(lines, line{{faint, "in "}, {plain, pathEnd(j.dir, width-3)}})
+	}
 	lines = append(lines, p.historyLines(max(1, height/2-1))...)
 	return append(lines, p.outputLines(j, width, height-len(lines))...)
 }

@@ -19,6 +19,7 @@ const (
 	minIDWidth    = 18
 	minLabelWidth = 20
 	maxLabelWidth = 70
+	dirWidth      = 24
 )
 
 // lines draws some of the tree's rows.
@@ -63,7 +64,7 @@ func (t *tree) sessionLine(s *session, width int) line {
 		status = span{green, "live"}
 	case !s.fetched():
 		status.text = "…"
-	default: // its jobs cannot be listed, but were counted when its sidecar left
+	case len(t.byOwner[name]) == own.dead: // its jobs are in another home, but were counted when its sidecar left
 		own.running = cmp.Or(own.running, s.Running-own.queued)
 	}
 	l := line{{bold, t.foldMark(name) + truncate(name, width/3) + "  "}, status}
@@ -76,7 +77,33 @@ func (t *tree) sessionLine(s *session, width int) line {
 	if s.Pending > 0 {
 		l = append(l, span{yellow, fmt.Sprintf(" · %d pending", s.Pending)})
 	}
-	return append(l, span{red, "  " + s.problem})
+	if s.problem != "" {
+		return append(l, span{red, "  " + s.problem})
+	}
+	room := width - 2
+	for _, part := range l {
+		room -= ansi.StringWidth(part.text)
+	}
+	return append(l, span{faint, "  " + pathEnd(t.dirOf(name), room)})
+}
+
+// dirOf returns the directory of a session's first job that has one.
+func (t *tree) dirOf(name string) string {
+	for _, j := range t.byOwner[name] {
+		if j.dir != "" {
+			return j.dir
+		}
+	}
+	return ""
+}
+
+// pathEnd cuts a path from the left, since its end says the most.
+func pathEnd(path string, width int) string {
+	excess := ansi.StringWidth(path) - width
+	if excess <= 0 {
+		return path
+	}
+	return ansi.TruncateLeft(path, excess+1, "…")
 }
 
 func (t *tree) foldMark(key string) string {
@@ -99,6 +126,10 @@ func (t *tree) jobLine(r row, width, idWidth int) line {
 	if besideID := room - idWidth - 1; besideID >= minLabelWidth {
 		room = besideID
 		columns = append(columns, span{faint, " " + j.id})
+	}
+	if besideDir := room - dirWidth - 1; besideDir >= minLabelWidth {
+		room = besideDir
+		columns = append(columns, span{faint, " " + pathEnd(j.dir, dirWidth)})
 	}
 	room = max(room, minLabelWidth)
 	branch := truncate(r.branch, room/2)

@@ -46,6 +46,22 @@ export const Jobcar: Plugin = async ({ client, directory }) => {
     return { delivery, as };
   }
 
+  // opencode does not say when a conversation resumes, so each is reminded at its first message here, and after a compaction.
+  const reminded = new Set<string>();
+  async function takeReminder(id: string) {
+    if (reminded.has(id)) return;
+    reminded.add(id);
+    const reminder = await hook({ session_id: id, cwd: directory, hook_event_name: "SessionStart" });
+    return reminder && { type: "text" as const, text: reminder.message.content as string, synthetic: true };
+  }
+
+  async function afterTool(id: string) {
+    const reminder = await takeReminder(id);
+    const { delivery, as } = await report("PostToolUse", id);
+    const parts = [...(reminder ? [reminder] : []), ...(delivery ? [part(delivery)] : [])];
+    if (parts.length > 0) await client.session.prompt({ path: { id }, body: { ...as, noReply: true, parts } });
+  }
+
   async function wakeOnResult(id: string) {
     stopWaiting(id);
     const waiter = new AbortController();
@@ -70,10 +86,10 @@ export const Jobcar: Plugin = async ({ client, directory }) => {
     async "shell.env"({ sessionID }, { env }) {
       Object.assign(env, shellVariables(sessionID ? { session_id: sessionID, cwd: directory } : undefined));
     },
-    "tool.execute.after": ({ sessionID: id }) =>
-      harmless(report("PostToolUse", id).then(({ delivery, as }) =>
-        delivery && client.session.prompt({ path: { id }, body: { ...as, noReply: true, parts: [part(delivery)] } }))),
+    "tool.execute.after": ({ sessionID }) => harmless(afterTool(sessionID)),
     async "chat.message"({ sessionID }, { message, parts }) {
+      const reminder = await takeReminder(sessionID);
+      if (reminder) parts.push({ ...reminder, id: `${parts.at(-1)?.id ?? "prt_"}i`, sessionID, messageID: message.id });
       if (parts.some((p) => p.type === "text" && p.metadata?.jobcarDelivery)) return;
       stopWaiting(sessionID);
       await harmless(report("UserPromptSubmit", sessionID).then(({ delivery }) =>
@@ -82,6 +98,7 @@ export const Jobcar: Plugin = async ({ client, directory }) => {
     async event({ event }) {
       if (event.type === "session.idle") void harmless(wakeOnResult(event.properties.sessionID));
       if (event.type === "session.status" && event.properties.status.type === "busy") stopWaiting(event.properties.sessionID);
+      if (event.type === "session.compacted") reminded.delete(event.properties.sessionID);
       if (event.type === "session.deleted") stopWaiting(event.properties.info.id);
     },
     async dispose() {

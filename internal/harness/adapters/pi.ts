@@ -69,6 +69,16 @@ export default async function (pi: ExtensionAPI) {
     return delivery && !wake?.aborted && ctx.sessionManager.getSessionId() === from.session_id ? delivery : undefined;
   }
 
+  // A reminder is due when a conversation starts, resumes or is compacted. It never starts a turn.
+  let reminderDue = false;
+  async function takeReminder(ctx: ExtensionContext) {
+    if (!reminderDue) return;
+    reminderDue = false;
+    const from = conversation(ctx);
+    const reminder = await hook({ ...from, hook_event_name: "SessionStart" });
+    return ctx.sessionManager.getSessionId() === from.session_id ? reminder?.message : undefined;
+  }
+
   async function wakeOnResult(ctx: ExtensionContext) {
     stopWaiting();
     const { signal } = (waiter = new AbortController());
@@ -77,6 +87,10 @@ export default async function (pi: ExtensionAPI) {
       while (!ctx.isIdle()) await setTimeout(50, undefined, { signal });
       const delivery = await report("Stop", ctx, signal);
       if (!delivery || signal.aborted) return;
+      const reminder = await takeReminder(ctx);
+      if (reminder && (signal.aborted || !ctx.isIdle())) reminderDue = true;
+      else if (reminder) pi.sendMessage(reminder);
+      if (signal.aborted) return;
       if (ctx.isIdle()) return pi.sendMessage(message(delivery), { triggerTurn: true });
     }
   }
@@ -91,7 +105,9 @@ export default async function (pi: ExtensionAPI) {
 
   async function enter(_event: unknown, ctx: ExtensionContext) {
     await leave("resume");
-    await hook({ ...(current = conversation(ctx)), hook_event_name: "SessionStart" });
+    const reminder = await hook({ ...(current = conversation(ctx)), hook_event_name: "SessionStart" });
+    reminderDue = reminder !== undefined && !ctx.isIdle();
+    if (reminder && !reminderDue) pi.sendMessage(reminder.message);
     whenIdle(undefined, ctx);
   }
 
@@ -105,16 +121,23 @@ export default async function (pi: ExtensionAPI) {
     // The result that starts this run is not in the conversation yet, so jobcar would give it again.
     if (event.messageType === "custom" && deliveryIn(event.message)) return;
     const delivery = await report("UserPromptSubmit", ctx);
-    return delivery && { message: message(delivery) };
+    if (delivery) return { message: message(delivery) };
+    const reminder = await takeReminder(ctx);
+    return reminder && { message: reminder };
   });
   pi.on("agent_start", stopWaiting);
   // Here the queue is read next, so a message is never left in it at the end of a turn.
   pi.on("tool_result", async (_event, ctx) => {
     const delivery = await report("PostToolUse", ctx);
-    if (delivery) pi.sendMessage(message(delivery), { deliverAs: "steer" });
+    // The queue gives up one message for each request, so a second would cost a request.
+    const next = delivery ? message(delivery) : await takeReminder(ctx);
+    if (next) pi.sendMessage(next, { deliverAs: "steer" });
   });
   pi.on("agent_end", whenIdle);
   pi.on("session_before_compact", stopWaiting);
-  pi.on("session_compact", whenIdle);
+  pi.on("session_compact", (event, ctx) => {
+    reminderDue = true;
+    whenIdle(event, ctx);
+  });
   pi.on("session_compact_failed", whenIdle);
 }

@@ -53,7 +53,13 @@ func (h *Hook) Run(ctx context.Context, input []byte) (status int, err error) {
 		return 0, h.stamp()
 	}
 	h.Client.Session = h.event.Session(h.Harness, h.Client.Session)
-	if h.state, err = stateOf(h.Client.Home, h.Client.Session); err != nil || !h.state.used {
+	if h.state, err = stateOf(h.Client.Home, h.Client.Session); err != nil {
+		return 0, err
+	}
+	if !h.state.used {
+		if h.event.Name == harness.SessionStart && !h.Wake {
+			err = h.remind(ctx)
+		}
 		return 0, err
 	}
 	defer func() {
@@ -66,6 +72,9 @@ func (h *Hook) Run(ctx context.Context, input []byte) (status int, err error) {
 		err = h.wake(ctx)
 	case h.event.Name == harness.SubagentStop: // nothing can wake a subagent, so it waits for its jobs here
 		err = h.waitForBatch(ctx, foreground, h.deliver)
+	case h.event.Name == harness.SessionStart:
+		err = h.answer(ctx)
+		err = cmp.Or(err, h.remind(ctx))
 	default:
 		err = h.answer(ctx)
 	}
