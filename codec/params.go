@@ -58,8 +58,12 @@ type ListParams struct {
 // OutputParams selects part of a job's output.
 type OutputParams struct {
 	JobRef
-	Offset   int64 `json:"offset,omitempty" help:"the byte to start at, such as an earlier next_offset"`
-	MaxBytes int64 `json:"max_bytes,omitempty" help:"the most bytes to return"`
+	Offset   int64  `json:"offset,omitempty" help:"the byte to start at, such as an earlier next_offset"`
+	MaxBytes int64  `json:"max_bytes,omitempty" help:"the most bytes to return"`
+	Grep     string `json:"grep,omitempty" help:"return the lines that match this regular expression, numbered"`
+	Around   int    `json:"around,omitempty" help:"with grep, also this many lines on each side of a match"`
+	Lines    *int   `json:"lines,omitempty" help:"return only this many of the last lines, or with grep of the last matches"`
+	Screen   bool   `json:"screen,omitempty" help:"return what a terminal shows now"`
 }
 
 // LogsParams selects exact bytes of a job's output.

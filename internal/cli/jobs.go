@@ -34,7 +34,7 @@ func (j jobCommands) all() []*cobra.Command {
 		}),
 		query(j.deps, codec.OpGet, "jobcar get "+exampleID, jobSheet, nil),
 		command(codec.OpWait.Name, codec.OpWait.Summary, "jobcar wait "+exampleID+" --timeout 5m --exit_status\njobcar wait "+exampleID+" --pattern 'Password:'", j.wait),
-		command(codec.OpOutput.Name, codec.OpOutput.Summary, "jobcar output "+exampleID+" --offset 4096", j.output),
+		command(codec.OpOutput.Name, codec.OpOutput.Summary, "jobcar output "+exampleID+" --grep 'FAIL|panic' --around 3\njobcar output "+exampleID+" --lines 20\njobcar output "+exampleID+" --screen", j.output),
 		command(codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", j.logs),
 		query(j.deps, codec.OpResult, "jobcar result "+exampleID, resultText, nil),
 		command(codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer", j.read),

@@ -13,6 +13,7 @@ import (
 //	JOB/ID.md     its whole result as text; ID is its agent id, or else JOB
 //	JOB/ID.json   its structured output
 //	JOB/history   its transcript
+//	JOB/resizes   the sizes that its terminal was given
 //	JOB/image-N   its images, from 1
 type Job struct {
 	Session     Session
@@ -62,6 +63,9 @@ func (j Job) JSON() string { return filepath.Join(j.KeptDir(), cmp.Or(j.AgentID,
 
 // History returns the file of the job's transcript.
 func (j Job) History() string { return filepath.Join(j.KeptDir(), HistoryFile) }
+
+// Resizes returns the file of the sizes that the job's terminal was given.
+func (j Job) Resizes() string { return filepath.Join(j.KeptDir(), "resizes") }
 
 // Image returns the file of the job's nth image.
 func (j Job) Image(n int) string { return filepath.Join(j.KeptDir(), "image-"+strconv.Itoa(n)) }

@@ -62,6 +62,10 @@ func (a *inputAPI) input(ctx context.Context, r *request, p *codec.InputParams) 
 		return nil, codec.Unavailable.Errorf("%s is still queued; it takes input once it runs", rec.ID)
 	}
 	offset, err := a.runner.Input(ctx, in)
+	if err == nil && p.Rows != 0 {
+		// The input has been given, so the call must not fail. Without the note, the screen is shown at its earlier size.
+		_ = runner.RecordResize(a.files.of(rec), screen.Resize{Offset: offset, Rows: p.Rows, Cols: p.Cols})
+	}
 	return &codec.InputReply{JobID: rec.ID, Bytes: len(in.Data), Offset: offset}, err
 }
 

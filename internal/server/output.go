@@ -15,15 +15,17 @@ import (
 	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/terminal"
 )
 
 // outputAPI reads a job's output, from this home or from its runner.
 type outputAPI struct {
-	find    *finder
-	files   *jobFiles
-	runner  *runner.Runner
-	tracker *remote.Tracker
+	find     *finder
+	files    *jobFiles
+	runner   *runner.Runner
+	tracker  *remote.Tracker
+	settings *settings.Settings
 }
 
 // logs returns exact bytes, and may wait for them.
@@ -63,6 +65,9 @@ func (a *outputAPI) output(ctx context.Context, r *request, p *codec.OutputParam
 	}
 	const otherFields = 512
 	room := r.maxReply - otherFields
+	if p.IsView() {
+		return a.view(ctx, r, rec, p, room)
+	}
 	limit := min(cmp.Or(p.MaxBytes, math.MaxInt64), int64(room))
 	// At least one character is returned, so that a reader with a tiny limit still moves on.
 	chunk, err := a.gather(ctx, rec, p.Offset, max(limit, utf8.UTFMax))

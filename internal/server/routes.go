@@ -10,7 +10,7 @@ func (s *Server) addRoutes() {
 	c, find := &s.cfg, s.finder
 	files := &jobFiles{home: c.Home, dir: c.Home.Session(c.Sessions.Name())}
 
-	output := &outputAPI{find: find, files: files, runner: c.Runner, tracker: c.Tracker}
+	output := &outputAPI{find: find, files: files, settings: c.Settings, runner: c.Runner, tracker: c.Tracker}
 	route(s, codec.OpOutput, anySession, output.output)
 	route(s, codec.OpLogs, anySession, output.logs)
 

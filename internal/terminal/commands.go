@@ -205,8 +205,14 @@ func (e *emulator) setMode(m mode, on bool) {
 	case alternateMode:
 		// Both screens end up in the text, one below the other, so one grid serves for both.
 		if on != e.modes.alternate {
+			if on && e.isPicture {
+				e.hiddenFrame = e.frame()
+			}
 			e.keepScreen()
 			e.modes.alternate = on
+			if !on {
+				e.redraw(e.hiddenFrame)
+			}
 		}
 	case insertMode:
 		e.modes.insert = on

@@ -41,6 +41,9 @@ type emulator struct {
 	// clearedFrame is what the alternate screen showed before it was last cleared.
 	clearedFrame []byte
 
+	isPicture   bool   // only the last screen is wanted
+	hiddenFrame []byte // what the alternate screen covers
+
 	consumed int // bytes of output
 	workLeft int64
 	maxText  int
@@ -80,11 +83,13 @@ func (e *emulator) send(sequence string) {
 }
 
 func (e *emulator) resize(rows, cols int) {
+	var cleared []byte
 	switch {
 	case e.vt == nil:
 		e.vt = vt.NewEmulator(cols, rows)
 		e.send(ansi.ResetModeAutoWrap)
 	case !e.modes.alternate && !e.fits(rows, cols):
+		cleared = e.frame()
 		e.keepScreen()
 	}
 	e.vt.Resize(cols, rows)
@@ -92,6 +97,7 @@ func (e *emulator) resize(rows, cols int) {
 	e.cols = cols
 	e.atMargin = false
 	e.modes.scrollRegion = false
+	e.redraw(cleared)
 }
 
 // feed takes turns between a run of log lines and the line that ends the run.
