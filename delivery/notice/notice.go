@@ -54,7 +54,7 @@ func Notice(items []codec.Result, maxChars int) string {
 	batch.SetItems(items)
 	pieces := []piece{{text: "<system-notice>\n" + introduction(batch)}}
 	for _, r := range batch.Items() {
-		pieces = append(pieces, section(r, r.Sender != nil || r.DaemonID != "" || len(batch.Results) > 1)...)
+		pieces = append(pieces, section(r)...)
 	}
 	const closing = "\n</system-notice>"
 	room := maxChars - length(closing) - 1 // and the newline that it may be printed with
@@ -88,12 +88,8 @@ func introduction(batch codec.Batch) string {
 }
 
 // section returns the part of a notice that is about one item.
-func section(r codec.Result, withHeading bool) []piece {
-	top := "\n\n"
-	if withHeading {
-		top += heading(r)
-	}
-	pieces := []piece{{text: top + causeLine(r)}, {text: body(r), cuttable: true, hint: "; see " + TextPointer(r)}}
+func section(r codec.Result) []piece {
+	pieces := append(heading(r), piece{text: causeLine(r)}, piece{text: body(r), cuttable: true, hint: "; see " + TextPointer(r)})
 	if note := remainingDetail(r); note != "" {
 		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), cuttable: true, oneLine: true})
 	}
@@ -125,21 +121,26 @@ func verb(status codec.Status) string {
 	}
 }
 
-func heading(r codec.Result) string {
+func heading(r codec.Result) []piece {
 	if s := r.Sender; s != nil {
-		text := "── Message " + inline(r.JobID) + " from " + inline(s.From)
+		text := "\n\n── Message " + inline(r.JobID) + " from " + inline(s.From)
 		if s.AgentID != nil {
 			text += " (agent " + inline(*s.AgentID) + ")"
 		}
 		if s.ReplyTo != nil {
 			text += ", in reply to " + inline(*s.ReplyTo)
 		}
-		return text + " ──\n"
+		return []piece{{text: text + " ──\n"}}
 	}
+	kind := "Job"
 	if r.DaemonID != "" {
-		return "── Daemon " + inline(r.DaemonID) + " (" + inline(r.Label) + ") ──\n"
+		kind = "Daemon"
 	}
-	return "── Job " + inline(r.JobID) + " (" + inline(r.Label) + ") ──\n"
+	return []piece{
+		{text: "\n\n── " + kind + " " + inline(r.About()) + " ("},
+		{text: inline(r.Label), cuttable: true, oneLine: true},
+		{text: ") ──\n"},
+	}
 }
 
 // causeLine is the line that gives the cause, for a job that did not complete.

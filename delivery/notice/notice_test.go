@@ -23,7 +23,7 @@ func result(id, label, text string, o codec.Outcome) codec.Result {
 func exit(code int) codec.Outcome { return codec.Outcome{Cause: codec.Exited, ExitCode: &code} }
 
 func TestEachEndOpensWithItsCause(t *testing.T) {
-	const resume = ". Resume your work using the result below.\n\n"
+	const resume = ". Resume your work using the result below.\n\n── Job job_a (x) ──\n"
 	for want, outcome := range map[string]codec.Outcome{
 		"has completed" + resume:                                       exit(0),
 		"has failed" + resume + "Failed: exit code 7.\n":               exit(7),

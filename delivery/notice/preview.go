@@ -110,7 +110,7 @@ var Envelope = Cost{Bytes: 1024, Chars: 121}
 
 // CostOf returns the room that one result takes.
 func CostOf(r codec.Result) (cost Cost) {
-	pieces := section(r, true)
+	pieces := section(r)
 	for _, p := range pieces {
 		if p.cuttable {
 			cost.Chars += min(length(p.text), minCutChars+length(p.hint))
