@@ -26,7 +26,7 @@ type Sender struct {
 func (b *Batch) Items() []Result {
 	items := []Result{}
 	for _, e := range b.Events {
-		items = append(items, Result{JobID: e.ID, Status: Running, Label: e.Label, Result: e.Text, Event: &EventOrigin{JobID: e.JobID, Kind: e.Event}})
+		items = append(items, Result{JobID: e.ID, Status: Running, Label: e.Label, Result: e.Text, Event: &EventOrigin{JobID: e.JobID, Kind: e.Event, Offset: e.Offset}})
 	}
 	for _, r := range b.Results {
 		r.JobID = cmp.Or(r.NoticeID, r.JobID)
@@ -49,7 +49,9 @@ func (b *Batch) SetItems(items []Result) {
 	for _, item := range items {
 		switch {
 		case item.Event != nil:
-			b.Events = append(b.Events, Event{ID: item.JobID, JobID: item.Event.JobID, Event: item.Event.Kind, Text: item.Result, Label: item.Label})
+			b.Events = append(b.Events, Event{
+				ID: item.JobID, JobID: item.Event.JobID, Event: item.Event.Kind, Text: item.Result, Label: item.Label, Offset: item.Event.Offset,
+			})
 		case item.Sender != nil:
 			b.Messages = append(b.Messages, Message{ID: item.JobID, Sender: *item.Sender, Text: item.Result})
 		default:

@@ -75,6 +75,8 @@ type Event struct {
 	Event EventKind `json:"event"`
 	Text  string    `json:"text"`
 	Label string    `json:"label,omitempty"` // the job's description
+	// Offset is where in the job's output the last line of Text ends.
+	Offset int64 `json:"offset,omitempty"`
 }
 
 // EventOrigin is the part of a Result that makes it an event. An event is stored and
@@ -82,7 +84,7 @@ type Event struct {
 type EventOrigin struct {
 	JobID string    `json:"job_id"`
 	Kind  EventKind `json:"kind"`
-	// Offset is the size of the job's output at the time.
+	// Offset is as in Event.
 	Offset int64 `json:"offset,omitempty"`
 	// A matched event stands for Lines matching lines, and for Unsearched bytes that came
 	// too fast to be searched. Its text has the first of those lines.
