@@ -26,16 +26,15 @@ func (r *rig) mcpJob(ctx context.Context) (work, error) {
 		if reply.IsError {
 			return fmt.Errorf("%s: %s", tool, marshal.JSON.Encode(reply.Content))
 		}
-		return json.Unmarshal(marshal.JSON.Encode(reply.StructuredContent), into)
+		return json.Unmarshal([]byte(reply.Content[0].(*mcp.TextContent).Text), into)
 	}
 	return func(ctx context.Context) error {
-		var job codec.Job
-		var reply codec.WaitReply
+		var job codec.Result
 		if err := call(ctx, "job_start", map[string]any{"command": command, "description": "do nothing", "background": true}, &job); err != nil {
 			return err
 		}
 		// The result need not be in this reply: it may have come with another.
-		if err := call(ctx, "job_wait", map[string]any{"job_id": job.ID}, &reply); err != nil || reply.Job.Status == codec.Completed {
+		if err := call(ctx, "job_wait", map[string]any{"job_id": job.JobID}, &job); err != nil || job.Status == codec.Completed {
 			return err
 		}
 		return errNotDelivered

@@ -9,7 +9,6 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/marshal"
 )
 
 // rawMCP is a client that writes its own lines, in the protocol of 2025.
@@ -41,24 +40,16 @@ func TestMCPModelReachesNoOtherSession(t *testing.T) {
 	w := newWorld(t)
 	id := w.start("echo private; exec sleep 600", "--stdin")
 	p := w.as("bob").mcp()
-	p.fails(codec.InvalidArgument, `unknown parameter "from"`, "adopt", object{"job_id": id, "from": "alice"})
+	p.fails(codec.InvalidArgument, `unknown parameter "from"`, "hub", object{"op": "adopt", "job_id": id, "from": "alice"})
 	p.fails(codec.InvalidArgument, `unknown parameter "_jobcar"`, "job_get", object{"job_id": id, "_jobcar": object{"session_id": "alice"}})
 	for tool, args := range map[string]object{
-		"adopt": {"job_id": id}, "job_get": {"job_id": id}, "job_output": {"job_id": id}, "job_wait": {"job_id": id}, "job_stop": {"job_id": id},
+		"hub": {"op": "adopt", "job_id": id}, "job_get": {"job_id": id}, "job_output": {"job_id": id}, "job_wait": {"job_id": id}, "job_stop": {"job_id": id},
 		"job_input": {"job_id": id, "signal": "KILL"}, "daemon_restart": {"job_id": id}, "read": {"uri": "agent://" + id},
 	} {
 		p.fails(codec.NotFound, id, tool, args)
 	}
 	contains(t, p.call("hub", object{"op": "cancel", "ids": []string{id}}), "not_found")
 	equal(t, w.get(id).Status, codec.Running)
-}
-
-func TestMCPWaitsLessThanAMinuteByDefault(t *testing.T) {
-	w := newWorld(t)
-	tools, err := w.mcp().ListTools(t.Context(), nil)
-	check(t, err)
-	listed := string(marshal.JSON.Encode(tools))
-	equal(t, []int{strings.Count(listed, `"default":50000`), strings.Count(listed, `"default":60000`)}, []int{3, 0})
 }
 
 func TestMCPUnusableRoots(t *testing.T) {
@@ -89,10 +80,10 @@ func TestMCPTakesValuesWithOnePlainMeaning(t *testing.T) {
 	job := p.run(`echo "$PWD" $N $B`, object{
 		"background": "True", "working_dir": "~/shop", "max_duration_ms": "60000", "args": `["x", 2]`, "env": object{"N": 1, "B": true}, "type": "Task", "pty": "",
 	})
-	equal(t, job.Background, true)
+	equal(t, p.get(job.JobID).Background, true)
 	contains(t, p.call("job_wait", object{"job_id": job.JobID, "timeout_ms": "4e4"}), w.path("shop")+" 1 true x 2")
 	job = p.run(`echo 5 >$JOBCAR_RESULT; echo $A`, object{"env": []string{"A=b"}, "args": "c", "schema": `{"type":"string"}`})
-	contains(t, string(marshal.JSON.Encode(job)), `b c`, "invalid")
+	contains(t, job.text, `b c`, "invalid")
 	contains(t, p.call("hub", object{"op": "Cancel", "ids": job.JobID}), "already_completed")
 	for name, value := range (object{"background": "maybe", "max_duration_ms": 1.5, "args": "a b", "env": "A"}) {
 		p.fails(codec.InvalidArgument, name+" must be", "job_start", object{"command": "true", "description": "a test job", name: value})
@@ -104,7 +95,7 @@ func TestMCPImagesReachCodex(t *testing.T) {
 	c := w.rawMCP("codex-mcp-client", object{})
 	reply := c.begin("job_start", object{"command": `printf 'GIF89a...' >$JOBCAR_ARTIFACTS/a.gif`, "description": "draw"})()
 	result := decode[struct{ Result sdk.CallToolResult }](t, reply).Result
-	uri := decode[codec.StartReply](t, firstText(&result)).Result.Images[0].DataURI
+	uri := decode[codec.Result](t, firstText(&result)).Images[0].DataURI
 	for _, reply := range []string{reply, c.begin("read", object{"uri": uri})()} {
 		contains(t, reply, `"type":"image"`)
 		lacks(t, reply, "structuredContent")
@@ -124,5 +115,5 @@ func TestMCPOutlivesBadLines(t *testing.T) {
 		check(t, err)
 		contains(t, c.line(), answer)
 	}
-	contains(t, c.begin("job_list", nil)(), `"total":0`)
+	contains(t, c.begin("job_list", nil)(), `\"total\":0`)
 }

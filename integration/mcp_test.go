@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"slices"
@@ -50,14 +51,25 @@ func (p *mcpPeer) try(tool string, args object) *sdk.CallToolResult {
 	return result
 }
 
-// call returns a tool's structured reply, as JSON.
-func (p *mcpPeer) call(tool string, args object) string {
+// blocks returns the texts of a tool's reply.
+func (p *mcpPeer) blocks(tool string, args object) (texts []string) {
 	p.w.t.Helper()
 	result := p.try(tool, args)
-	if result.IsError {
-		p.w.t.Fatalf("%s: %s", tool, firstText(result))
+	if result.IsError || result.StructuredContent != nil {
+		p.w.t.Fatalf("%s: %s", tool, marshal.JSON.Encode(result))
 	}
-	return string(marshal.JSON.Encode(result.StructuredContent))
+	for _, block := range result.Content {
+		if text, ok := block.(*sdk.TextContent); ok {
+			texts = append(texts, text.Text)
+		}
+	}
+	return texts
+}
+
+// call returns all the text of a tool's reply.
+func (p *mcpPeer) call(tool string, args object) string {
+	p.w.t.Helper()
+	return strings.Join(p.blocks(tool, args), "\n")
 }
 
 func (p *mcpPeer) fails(code codec.Code, mention, tool string, args object) {
@@ -67,13 +79,27 @@ func (p *mcpPeer) fails(code codec.Code, mention, tool string, args object) {
 	equal(p.w.t, result.IsError, true)
 }
 
-func (p *mcpPeer) run(command string, more object) codec.StartReply {
+// mcpJob is the reply to job_start.
+type mcpJob struct {
+	JobID  string       `json:"job_id"`
+	Status codec.Status `json:"status"`
+	// text is the whole reply.
+	text string
+}
+
+func (p *mcpPeer) run(command string, more object) mcpJob {
 	p.w.t.Helper()
 	args := object{"command": command, "description": "a test job"}
-	for name, value := range more {
-		args[name] = value
-	}
-	return decode[codec.StartReply](p.w.t, p.call("job_start", args))
+	maps.Copy(args, more)
+	texts := p.blocks("job_start", args)
+	job := decode[mcpJob](p.w.t, texts[0])
+	job.text = strings.Join(texts, "\n")
+	return job
+}
+
+func (p *mcpPeer) get(id string) codec.Job {
+	p.w.t.Helper()
+	return decode[codec.Job](p.w.t, p.blocks("job_get", object{"job_id": id})[0])
 }
 
 func firstText(result *sdk.CallToolResult) string { return result.Content[0].(*sdk.TextContent).Text }
@@ -92,13 +118,14 @@ func TestMCPResultsRideOnTheNextReply(t *testing.T) {
 	w.awaitEnd(id)
 	result := p.try("job_list", nil)
 	contains(t, result.Content[1].(*sdk.TextContent).Text, "Background job "+id+" has completed", "done-42")
-	contains(t, result.StructuredContent.(object)["notice"].(string), "done-42")
 	lacks(t, p.call("job_list", nil), "done-42")
 	w.awaitConsumed(id)
 
 	id = w.finished("echo second")
 	contains(t, p.call("inbox", object{"peek": true}), "second")
-	equal(t, jobsOf(decode[codec.Batch](t, p.call("inbox", nil))), []string{id})
+	taken := p.blocks("inbox", nil)
+	equal(t, jobsOf(decode[codec.Batch](t, taken[0])), []string{id})
+	equal(t, taken[1:], []string{"── Job " + id + " ──\nsecond\n"})
 	check(t, p.Close())
 	w.inboxIsEmpty()
 }
@@ -107,27 +134,28 @@ func TestMCPSessions(t *testing.T) {
 	w := newWorld(t).as("")
 	first := w.mcp()
 	second := w.mcp("--tool_prefix", "yao_")
-	job := first.run("true", nil)
+	job := first.get(first.run("true", nil).JobID)
 	contains(t, *job.SessionID, "mcp-")
 	second.fails(codec.NotFound, job.ID, "yao_job_get", object{"job_id": job.ID})
 	equal(t, w.as("default").service("sidecar").Alive(), false)
 
 	adapted := w.mcp("--harness", "claude")
 	adapted.fails(codec.Unavailable, "which conversation", "job_list", nil)
-	job = adapted.run("pwd", object{"_jobcar": object{"session_id": "one", "agent_id": "helper", "cwd": "/usr"}})
-	equal(t, *job.SessionID+" "+job.Result.Result, "claude-one-helper /usr\n")
+	started := adapted.run("echo $JOBCAR_PARENT $PWD", object{"_jobcar": object{"session_id": "one", "agent_id": "helper", "cwd": "/usr"}})
+	contains(t, started.text, "claude-one-helper /usr\n")
 }
 
 func TestMCPJobsRunInTheProject(t *testing.T) {
 	w := newWorld(t)
 	p := w.mcp()
+	dirOf := func(args object) string { return p.get(p.run("true", args).JobID).WorkingDir }
 	project := w.path("my project")
 	check(t, os.MkdirAll(project+"/src", 0o700))
-	equal(t, p.run("true", nil).WorkingDir, w.dir)
+	equal(t, dirOf(nil), w.dir)
 	p.client.AddRoots(&sdk.Root{URI: (&url.URL{Scheme: "file", Path: project}).String()}) //nolint:staticcheck // clients still send roots
-	equal(t, p.run("true", nil).WorkingDir, project)
-	equal(t, p.run("true", object{"working_dir": "src"}).WorkingDir, project+"/src")
-	equal(t, p.run("true", object{"working_dir": "/usr"}).WorkingDir, "/usr")
+	equal(t, dirOf(nil), project)
+	equal(t, dirOf(object{"working_dir": "src"}), project+"/src")
+	equal(t, dirOf(object{"working_dir": "/usr"}), "/usr")
 }
 
 func TestMCPBadInput(t *testing.T) {
@@ -148,41 +176,50 @@ func TestMCPRepliesFit(t *testing.T) {
 	const budget = 4000
 	w := newWorld(t)
 	p := w.mcp("--max_chars", fmt.Sprint(budget))
-	fitted := func(tool string, args object) string {
+	fitted := func(tool string, args object) []string {
 		t.Helper()
-		text := p.call(tool, args)
-		if len(text) > budget {
-			t.Fatalf("%s answered with %d bytes", tool, len(text))
+		texts := p.blocks(tool, args)
+		if size := len(strings.Join(texts, "")); size > budget {
+			t.Fatalf("%s answered with %d bytes", tool, size)
 		}
-		return text
+		return texts
 	}
 	command := `seq -f '"é%g"' 3000; seq -s, 3000 | sed 's/.*/[&]/' >$JOBCAR_RESULT #` + strings.Repeat("x", 5000)
-	text := fitted("job_start", object{"command": command, "description": "print a lot"})
-	id := decode[codec.StartReply](t, text).JobID
-	contains(t, text, "é3000", "Long texts are cut", "gives the data at agent://"+id)
+	texts := fitted("job_start", object{"command": command, "description": "print a lot"})
+	id := decode[mcpJob](t, texts[0]).JobID
+	contains(t, texts[0], "Long texts are cut", "gives the data at agent://"+id)
+	contains(t, texts[1], "é3000")
+	contains(t, fitted("job_get", object{"job_id": id})[0], "Long texts are cut")
+	contains(t, fitted("job_output", object{"job_id": id})[0], "é3000")
 	for tool, args := range map[string]object{"job_output": {"job_id": id}, "read": {"uri": "agent://" + id + ".md"}} {
 		var whole strings.Builder
-		for page := (codec.Text{Size: 1}); page.NextOffset < page.Size; whole.WriteString(page.Content) {
+		for page := (codec.Text{Size: 1}); page.NextOffset < page.Size; {
 			args["offset"] = page.NextOffset
-			text := fitted(tool, args)
-			if page = decode[codec.Text](t, text); page.NextOffset < page.Size {
-				contains(t, text, fmt.Sprintf("call %s with offset %d", tool, page.NextOffset))
+			texts := fitted(tool, args)
+			whole.WriteString(texts[0])
+			if page = decode[codec.Text](t, texts[1]); page.NextOffset < page.Size {
+				contains(t, texts[1], fmt.Sprintf("call %s with offset %d", tool, page.NextOffset))
 			}
 		}
 		equal(t, whole.String(), w.ok("logs", id))
 	}
 
 	for range 11 {
-		p.run("true", nil)
+		p.run("true", object{"description": strings.Repeat("long ", 100), "agent_id": codec.RandomToken() + strings.Repeat("a", 100)})
 	}
 	seen := map[string]bool{}
-	for page := (codec.JobList{Page: codec.Page{HasMore: true}}); page.HasMore; {
-		page = decode[codec.JobList](t, fitted("job_list", object{"offset": len(seen)}))
+	pages := 0
+	for more := true; more; pages++ {
+		page := decode[struct {
+			Jobs []mcpJob
+			codec.Page
+		}](t, fitted("job_list", object{"offset": len(seen)})[0])
 		for _, job := range page.Jobs {
-			seen[job.ID] = true
+			seen[job.JobID] = true
 		}
+		more = page.HasMore
 	}
-	equal(t, len(seen), 12)
+	equal(t, []int{len(seen), pages}, []int{12, 2})
 }
 
 func TestMCPResourcesAndImages(t *testing.T) {
@@ -191,7 +228,7 @@ func TestMCPResourcesAndImages(t *testing.T) {
 	result := p.try("job_start", object{"description": "draw", "type": "task", "agent_id": "artist",
 		"command": `echo '{"n":[7]}' >$JOBCAR_RESULT; echo thinking >$JOBCAR_HISTORY; printf 'GIF89a...' >$JOBCAR_ARTIFACTS/a.gif`})
 	equal(t, string(result.Content[1].(*sdk.ImageContent).Data), "GIF89a...")
-	uri := decode[codec.StartReply](t, firstText(result)).Result.Images[0].DataURI
+	uri := decode[codec.Result](t, firstText(result)).Images[0].DataURI
 	equal(t, p.try("read", object{"uri": uri}).Content[1].(*sdk.ImageContent).MIMEType, "image/gif")
 	for uri, want := range map[string]string{"agent://artist?q=.n[0]": "7", "history://artist": "thinking", "history://": "history://artist"} {
 		got, err := p.ReadResource(t.Context(), &sdk.ReadResourceParams{URI: uri})

@@ -135,7 +135,7 @@ func (c *ruledClaude) judge(call toolCall) (leave, string) {
 	call.args = decode[object](c.t, strings.ReplaceAll(string(marshal.JSON.Encode(call.args)), "FILE", file))
 	result, prompts := c.use(call)
 	if strings.HasSuffix(call.name, "daemon_start") && strings.Contains(result, "job_id") {
-		c.result(jobcarTool("daemon_wait", "job_id", jobIn(c.t, result), "pattern", "never printed"))
+		c.result(jobcarTool("job_wait", "job_id", jobIn(c.t, result), "pattern", "never printed"))
 	}
 	made, _ := filepath.Glob(c.path("*/" + file))
 	if _, err := os.Lstat(c.path(file)); err == nil || len(made) > 0 {
@@ -204,7 +204,7 @@ func TestRulesClaudeMatchBash(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			c := newRuledClaude(t, forUser, object{
-				"permissions": object{"allow": append(test.allow, "mcp__jobcar__daemon_wait"), "ask": []string{"Bash(touch *)"}, "deny": []string{"Bash(mkfifo *)"}},
+				"permissions": object{"allow": append(test.allow, "mcp__jobcar__job_wait"), "ask": []string{"Bash(touch *)"}, "deny": []string{"Bash(mkfifo *)"}},
 				"sandbox":     object{"enabled": test.sandbox, "autoAllowBashIfSandboxed": true},
 			}).withSrt().begin()
 			for program, plain := range map[string]leave{"mkdir": leaveRan, "touch": leaveAsked, "mkfifo": leaveRefused} {

@@ -289,7 +289,9 @@ func TestRulesCodexHomeWithASpace(t *testing.T) {
 	r.world = r.with("JOBCAR_HOME=" + r.path("state of jobcar"))
 	t.Cleanup(func() { r.ok("down") })
 	r.begin(sandboxed)
-	contains(t, r.job(`echo "[$((6*7))]" >$JOBCAR_RESULT`, object{"type": "task"}).output, "[42]", `"sandboxed":true`)
+	task := r.job(`echo "[$((6*7))]" >$JOBCAR_RESULT`, object{"type": "task"})
+	contains(t, task.output, "[42]")
+	equal(t, r.session().get(task.jobID(t)).Sandboxed, true)
 }
 
 func TestRulesCodexShellTurnedOff(t *testing.T) {

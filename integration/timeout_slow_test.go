@@ -81,7 +81,7 @@ func TestMCPRepliesBeforeTheClientGivesUp(t *testing.T) {
 	p := w.mcp("--max_wait_ms", "500")
 	g := w.gate()
 	job := p.run(g.wait()+"; echo late-$((6*7))", nil)
-	equal(t, job.Background, true)
+	contains(t, job.text, `"status":"running"`, "background")
 	daemon := w.daemon("echo up; exec sleep 600", "--ready_log", "up").ID
 	const hour = 3_600_000
 	for _, call := range []struct {
@@ -90,7 +90,7 @@ func TestMCPRepliesBeforeTheClientGivesUp(t *testing.T) {
 	}{
 		{"job_wait", object{"job_id": job.JobID}},
 		{"job_wait", object{"job_id": job.JobID, "timeout_ms": hour}},
-		{"daemon_wait", object{"job_id": daemon, "pattern": "never"}},
+		{"job_wait", object{"job_id": daemon, "pattern": "never"}},
 		{"hub", object{"op": "wait", "timeout_ms": hour}},
 		{"hub", object{"op": "send", "to": "bob", "message": "well?", "await": true, "timeout_ms": hour}},
 	} {

@@ -207,5 +207,5 @@ func Clear(job home.Job) error {
 
 // RemoveAll removes every file of a job: its output, its kept artifacts and its scratch files.
 func RemoveAll(job home.Job) error {
-	return errors.Join(os.RemoveAll(job.Ring()), os.RemoveAll(job.KeptDir()), Clear(job))
+	return errors.Join(os.RemoveAll(job.Ring()), os.RemoveAll(job.Shown()), os.RemoveAll(job.KeptDir()), Clear(job))
 }

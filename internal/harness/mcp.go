@@ -21,11 +21,8 @@ type mcpTraits struct {
 	// The harness then puts data under the same key in each request's _meta.
 	capability string
 
-	// clientName is the name that it gives itself, where one of the following needs it.
+	// clientName is the name that it gives itself, where the following needs it.
 	clientName string
-	// dropsContent means that when a reply has structured content, it shows the model
-	// none of the content blocks, not even images.
-	dropsContent bool
 	// startsOthersServers means that it starts the MCP servers that it finds in other
 	// harnesses' settings, without running their hooks.
 	startsOthersServers bool
@@ -102,10 +99,6 @@ func OfRequest(meta map[string]any) *Harness {
 func OfClient(name string) *Harness {
 	return find(func(h *Harness) bool { return name != "" && h.mcp.clientName == name })
 }
-
-// DropsContent reports whether the harness, which may be nil, hides the content blocks
-// of a reply that has structured content.
-func (h *Harness) DropsContent() bool { return h != nil && h.mcp.dropsContent }
 
 // StartsOthersServers reports whether the harness, which may be nil, starts the MCP
 // servers of other harnesses' adapters.

@@ -27,7 +27,14 @@ func startJob(ctx context.Context, c *call, params codec.StartParams) error {
 		params.BackgroundAfterMS = c.waitMS("background_after_ms", params.BackgroundAfterMS)
 	}
 	ctx = client.OnStarted(ctx, func(id string) { c.started.Store(&id) })
-	return consume(protocol.WithCaller(ctx, caller), c, codec.OpStart, params)
+	return consumeAs(protocol.WithCaller(ctx, caller), c, codec.OpStart, params, func(started *codec.StartReply) reply {
+		r := reply{body: started}
+		if !params.Background && !started.Status.Ended() { // its wait has timed out
+			r.note = "It goes on in the background."
+			c.addNewOutput(ctx, &r, started.Job, maxNewBytes)
+		}
+		return r
+	})
 }
 
 func startDaemon(ctx context.Context, c *call, params codec.DaemonStartParams) error {

@@ -205,33 +205,29 @@ func (c *call) hooksDeliver(deliveryID string) bool {
 // piggybackTimeout bounds the check for results that can be added to a reply.
 const piggybackTimeout = 2 * time.Second
 
-// dropsContent reports whether the client hides a reply's content blocks from the
-// model, images included, when the reply has structured content.
-func (c *call) dropsContent() bool {
-	return c.Harness.DropsContent() || harness.OfClient(clientName(c.request)).DropsContent()
-}
-
 // answer sends a reply, and returns nil once the client has received it. Without an
 // adapter to deliver them, any other results that are ready are added to the reply.
 func (c *call) answer(ctx context.Context, r reply) error {
 	c.recordSandbox(r.body)
 	send := sync.OnceValue(func() error {
-		result, offers := r.result(c.Config)
-		if len(result.Content) > 1 && c.dropsContent() {
-			result.StructuredContent = nil // the text blocks hold the same data
-		}
-		c.results <- result
-		if !offers {
+		// Looks are recorded first, since the model's next call may come before the outcome is known.
+		undo := c.recordLooks(ctx, r)
+		c.results <- r.result(c.Config)
+		if !r.offers() && len(undo) == 0 {
 			return nil
 		}
-		return c.received()
+		err := c.received()
+		if err != nil {
+			c.undoLooks(context.WithoutCancel(ctx), undo)
+		}
+		return err
 	})
 	if _, isBatch := r.body.(*codec.Batch); c.Harness == nil && !isBatch {
 		ctx, cancel := context.WithTimeout(ctx, piggybackTimeout)
 		defer cancel()
 		// If this fails, the results stay for a later reply.
 		_, _ = client.Consume(ctx, c.sidecar, codec.OpInbox, codec.InboxParams{MaxChars: c.MaxChars / 2}, func(batch *codec.Batch) error {
-			r.piggyback = batch.Message
+			r.piggyback = batch
 			return send()
 		})
 	}

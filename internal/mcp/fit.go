@@ -48,11 +48,11 @@ func cutList(fields map[string]any, cfg Config, fits func() bool) (note string) 
 		})
 		fields[name] = list[:kept]
 		note = fmt.Sprintf(" Only %d of the %s fit; ", kept, name)
-		offset, paged := fields["offset"].(json.Number)
-		if !paged {
+		if _, paged := fields["total"]; !paged {
 			return note + cfg.ToolPrefix + "job_list has them all."
 		}
-		skipped, _ := offset.Int64()
+		offset, _ := fields["offset"].(json.Number)
+		skipped, _ := offset.Int64() // an absent one is 0
 		fields["has_more"] = true
 		return note + fmt.Sprintf("go on with offset %d.", skipped+int64(kept))
 	}
@@ -72,12 +72,10 @@ func shorten(value any, limit int) any {
 		return list
 	case map[string]any:
 		fields := make(map[string]any, len(value))
-		_, isResult := value["result"].(string)
 		for name, field := range value {
-			switch {
-			case name == "data": // a job's structured output is never cut
+			if name == dataField { // a job's structured output is never cut
 				fields[name] = field
-			case name != "output_tail" || !isResult: // a result's text already ends with its output_tail, so that is dropped
+			} else {
 				fields[name] = shorten(field, limit)
 			}
 		}

@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -13,37 +12,54 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/harness"
-	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 // Output and artifacts come in pages, so that following next_offset loses nothing.
 
-// cutPage cuts the end off a page until it fits in a reply, and moves next back by
-// as much. It returns a note if more follows.
-func (s *server) cutPage(tool string, content *string, next *int64, size int64) string {
-	const otherFields = 150
-	room := s.MaxChars - noteChars - otherFields
-	page := []byte(*content)
-	for need := len(marshal.JSON.Encode(*content)); need > room; need = len(marshal.JSON.Encode(string(page))) {
-		page = page[:screen.WholeRunes(page[:min(len(page)-1, len(page)*room/need)])]
-	}
-	*next -= int64(len(*content) - len(page))
-	*content = string(page)
-	if *next >= size {
-		return ""
-	}
-	return fmt.Sprintf("%d more bytes follow; call %s%s with offset %d.", size-*next, s.ToolPrefix, tool, *next)
+// pagePlace follows a page, unless that is the whole text.
+type pagePlace struct {
+	// Offset is where the page starts, if that is not where the model asked.
+	Offset     int64 `json:"offset,omitempty"`
+	NextOffset int64 `json:"next_offset"`
+	Size       int64 `json:"size"`
 }
 
-func output(ctx context.Context, c *call, params codec.OutputParams) error {
-	params.MaxBytes = min(cmp.Or(params.MaxBytes, int64(c.MaxChars)), int64(c.MaxChars))
-	page, err := client.Call(ctx, c.sidecar, codec.OpOutput, params)
-	if err != nil {
-		return err
+// pageRoom returns how many bytes of text fit in a reply.
+func (s *server) pageRoom() int { return s.MaxChars - noteChars }
+
+// cutPage returns as much of the start of content as fits in a reply, once it has been
+// passed through show. It also returns how many bytes of content were left out.
+func (s *server) cutPage(content string, show func(string) string) (text string, cut int64) {
+	page := content
+	for text = show(page); len(text) > s.pageRoom(); text = show(page) {
+		page = page[:screen.WholeRunes([]byte(page[:len(page)*s.pageRoom()/len(text)]))]
 	}
-	return c.answer(ctx, reply{body: page, note: c.cutPage("job_output", &page.Content, &page.NextOffset, page.Size)})
+	return text, int64(len(content) - len(page))
+}
+
+// moreNote says how to get the page after this one, if there is any.
+func (s *server) moreNote(tool string, place pagePlace) string {
+	if place.NextOffset >= place.Size {
+		return ""
+	}
+	return fmt.Sprintf("%d more bytes follow; call %s%s with offset %d.", place.Size-place.NextOffset, s.ToolPrefix, tool, place.NextOffset)
+}
+
+// pageReply returns a reply that starts with text. Models' APIs refuse a blank block, so
+// ifBlank stands in for one.
+func pageReply(text, ifBlank string) reply {
+	if strings.TrimSpace(text) == "" {
+		text = ifBlank
+	}
+	return reply{page: &text}
+}
+
+// artifactPage returns the part of an artifact that fits in a reply.
+func (s *server) artifactPage(page *codec.Text) (string, pagePlace) {
+	text, cut := s.cutPage(page.Content, func(text string) string { return text })
+	return text, pagePlace{NextOffset: page.NextOffset - cut, Size: page.Size}
 }
 
 func read(ctx context.Context, c *call, params codec.ReadParams) error {
@@ -52,15 +68,19 @@ func read(ctx context.Context, c *call, params codec.ReadParams) error {
 		if err := c.sidecar.Read(ctx, params.URI, &data); err != nil {
 			return err
 		}
-		size := int64(data.Len())
 		image := codec.Image{Data: data.Bytes(), MIMEType: http.DetectContentType(data.Bytes())}
-		return c.answer(ctx, reply{body: &codec.Text{Size: size, NextOffset: size}, images: []codec.Image{image}})
+		return c.answer(ctx, reply{body: map[string]int{"size": data.Len()}, images: []codec.Image{image}})
 	}
 	page, err := client.Call(ctx, c.sidecar, codec.OpRead, params)
 	if err != nil {
 		return err
 	}
-	return c.answer(ctx, reply{body: page, note: c.cutPage("read", &page.Content, &page.NextOffset, page.Size)})
+	text, place := c.artifactPage(page)
+	r := pageReply(text, "(empty)")
+	if r.note = c.moreNote("read", place); r.note != "" || params.Offset > 0 {
+		r.body = place
+	}
+	return c.answer(ctx, r)
 }
 
 func (s *server) addResources(mcpServer *sdk.Server) {
@@ -85,11 +105,12 @@ func (s *server) readResource(ctx context.Context, request *sdk.ReadResourceRequ
 	} else if err != nil {
 		return nil, err
 	}
-	if note := s.cutPage("read", &page.Content, &page.NextOffset, page.Size); note != "" {
-		page.Content += "\n[" + note + "]"
+	text, place := s.artifactPage(page)
+	if note := s.moreNote("read", place); note != "" {
+		text += "\n[" + note + "]"
 	}
 	return &sdk.ReadResourceResult{
 		Cacheable: sdk.Cacheable{CacheScope: "private"},
-		Contents:  []*sdk.ResourceContents{{Text: page.Content, MIMEType: "text/plain"}},
+		Contents:  []*sdk.ResourceContents{{Text: text, MIMEType: "text/plain"}},
 	}, nil
 }

@@ -1,8 +1,6 @@
 package mcp
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"strings"
@@ -14,43 +12,64 @@ import (
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// Fields that a tool adds to an operation's reply, and one that it drops.
+// Fields that a tool adds to an operation's reply.
 const (
-	noteField    = "note"
-	noticeField  = "notice"
-	messageField = "message" // it repeats a batch's results
+	noteField = "note"
+	// outputField holds a job's output while the reply is fitted. It then becomes a text
+	// block, where it needs no JSON escapes.
+	outputField = "output"
 )
 
 // maxImageBytes bounds the images that are attached to a reply without being asked for.
 const maxImageBytes = 3 << 20
 
-// reply is what a tool answers.
+// reply is what a tool answers. It becomes blocks of text, and has no structured
+// content, which would say everything twice.
 type reply struct {
-	body   any
+	body any
+	// page, if set, is the first block. The fields of body, if it has any, follow it.
+	page *string
+	// outputs is what running jobs have printed since the model last looked, by job id.
+	outputs map[string]string
+	// looks is what the reply shows of jobs' output.
+	looks  []look
 	note   string
 	images []codec.Image
 	// piggyback is other results, which were ready when the reply was sent.
-	piggyback *codec.AsyncResult
+	piggyback *codec.Batch
 	// withheld leaves out the batch in body, because a hook is delivering it.
 	withheld bool
 }
 
-// result fits the reply into a model's context. It reports whether there is
-// anything in it to acknowledge.
-func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
+// deliveryID returns the id that acknowledges the results in the body, or "".
+func (r reply) deliveryID() string {
+	if offer, ok := r.body.(interface{ Delivery() string }); ok {
+		return offer.Delivery()
+	}
+	return ""
+}
+
+// notice returns the message of the results that ride on the reply, or nil.
+func (r reply) notice() *codec.AsyncResult { return codec.OrZero(r.piggyback).Message }
+
+// offers reports whether there is anything in the reply to acknowledge.
+func (r reply) offers() bool { return r.notice() != nil || r.deliveryID() != "" && !r.withheld }
+
+// result fits the reply into a model's context.
+func (r reply) result(cfg Config) *sdk.CallToolResult {
 	if !r.withheld {
 		r.detach(cfg)
 	}
-	var fields map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(marshal.JSON.Encode(r.body)))
-	decoder.UseNumber()
-	_ = decoder.Decode(&fields) // it was just encoded
-	delete(fields, messageField)
+	fields := leanFields(r.body)
+	for _, job := range jobsIn(fields) {
+		if text := r.outputs[fmt.Sprint(job["job_id"])]; text != "" {
+			job[outputField] = text
+		}
+	}
 	if r.withheld {
-		fields["results"] = []any{}
 		r.note = "What is ready comes to you as a message."
 		maps.DeleteFunc(fields, func(name string, _ any) bool {
-			return name == "messages" || name == "delivery_id" || name == "redelivered"
+			return name == "results" || name == "messages" || name == "events" || name == "redelivered"
 		})
 	}
 	fields, cuts := fit(fields, cfg)
@@ -58,15 +77,51 @@ func (r reply) result(cfg Config) (result *sdk.CallToolResult, offers bool) {
 		fields[noteField] = note
 	}
 
-	result = &sdk.CallToolResult{StructuredContent: fields, Content: []sdk.Content{&sdk.TextContent{Text: string(marshal.JSON.Encode(fields))}}}
-	if r.piggyback != nil { // in both forms, since a client shows the model only one
-		fields[noticeField] = r.piggyback.Content.Text
-		result.Content = append(result.Content, &sdk.TextContent{Text: r.piggyback.Content.Text})
+	var texts []string
+	if r.page != nil {
+		texts = append(texts, *r.page)
+	}
+	outputs := takeOutputs(fields)
+	if r.page == nil || len(fields) > 0 {
+		texts = append(texts, string(marshal.JSON.Encode(fields)))
+	}
+	texts = append(texts, outputs...)
+	if message := r.notice(); message != nil {
+		texts = append(texts, message.Content.Text)
+	}
+	result := &sdk.CallToolResult{}
+	for _, text := range texts {
+		result.Content = append(result.Content, &sdk.TextContent{Text: text})
 	}
 	for _, image := range r.images {
 		result.Content = append(result.Content, &sdk.ImageContent{Data: image.Data, MIMEType: image.MIMEType})
 	}
-	return result, r.piggyback != nil || fields["delivery_id"] != nil
+	return result
+}
+
+// jobsIn returns the fields of a reply, and then those of each job or result in its lists.
+func jobsIn(fields map[string]any) []map[string]any {
+	jobs := []map[string]any{fields}
+	jobs = append(jobs, objects(fields["results"])...)
+	return append(jobs, objects(fields["jobs"])...)
+}
+
+// takeOutputs removes the jobs' output from fields, and returns it as texts. That of a
+// job in a list has a heading.
+func takeOutputs(fields map[string]any) (texts []string) {
+	for i, job := range jobsIn(fields) {
+		text, _ := job[outputField].(string)
+		delete(job, outputField)
+		if strings.TrimSpace(text) == "" { // models' APIs refuse a blank block
+			continue
+		}
+		text = notice.Escape(text)
+		if i > 0 {
+			text = fmt.Sprintf("── Job %s ──\n%s", job["job_id"], text)
+		}
+		texts = append(texts, text)
+	}
+	return texts
 }
 
 // detach moves the images in the reply's results to r.images, and replaces large
@@ -96,7 +151,7 @@ func (r *reply) detach(cfg Config) {
 			}
 		}
 	}
-	if r.piggyback != nil {
-		show(r.piggyback.Content.Images)
+	if message := r.notice(); message != nil {
+		show(message.Content.Images)
 	}
 }

@@ -1,20 +1,31 @@
 package mcp
 
 import (
-	"encoding/json"
-	"maps"
 	"reflect"
-	"strings"
+	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
 )
 
+// advert is a parameter as a model is told of it. Every request to the model repeats
+// it, so its help is short, or empty where the name says enough.
+type advert struct {
+	name, help string
+}
+
+// fleetParams are advertised only where there are other runners.
+var fleetParams = []string{"on", "pool"}
+
+func (t tool) describe(prefix string, hasFleet bool) *sdk.Tool {
+	return &sdk.Tool{Name: prefix + t.name, Description: t.description, Annotations: &t.hints, InputSchema: t.inputSchema(hasFleet)}
+}
+
 // inputSchema keeps to the keywords that every model's API accepts.
-func (t tool) inputSchema() *jsonschema.Schema {
+func (t tool) inputSchema(hasFleet bool) *jsonschema.Schema {
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	add := func(name string, property *jsonschema.Schema, required bool) {
 		s.Properties[name] = property
@@ -27,53 +38,45 @@ func (t tool) inputSchema() *jsonschema.Schema {
 	if several {
 		add(opParam, &jsonschema.Schema{Type: "string", Enum: values(t.ops())}, true)
 	}
-	for _, a := range t.actions {
-		for _, p := range a.params {
-			property := paramSchema(p)
-			if several {
-				property.Description = a.name + ": " + property.Description
-			}
-			if shared := s.Properties[p.Name]; shared != nil {
-				shared.Description += "; " + property.Description
-			} else {
-				add(p.Name, property, p.Required && !several)
-			}
+	for _, a := range t.advertised {
+		if hasFleet || !slices.Contains(fleetParams, a.name) {
+			p := t.param(a.name)
+			add(a.name, paramSchema(p, a.help), p.Required && !several)
 		}
 	}
 	return s
 }
 
-func paramSchema(p protocol.Param) *jsonschema.Schema {
-	// Drop the words of a help text that are about flags.
-	help := strings.NewReplacer(" (repeatable)", "", ", as NAME=value", "").Replace(p.Help)
+// param returns the declaration of an advertised parameter.
+func (t tool) param(name string) protocol.Param {
+	for _, a := range t.actions {
+		for _, p := range a.params {
+			if p.Name == name {
+				return p
+			}
+		}
+	}
+	panic(t.name + " advertises " + name + ", which it does not take")
+}
+
+func paramSchema(p protocol.Param, help string) *jsonschema.Schema {
 	s := &jsonschema.Schema{Description: help, Enum: values(p.OneOf)}
 	kind := p.Type.Kind()
 	if kind == reflect.Pointer {
 		kind = p.Type.Elem().Kind()
 	}
-	text := &jsonschema.Schema{Type: "string"}
 	switch {
-	case p.Type == reflect.TypeFor[codec.RawJSON]():
+	case p.Type == reflect.TypeFor[codec.RawJSON]() || kind == reflect.Map:
 		s.Type = "object"
-	case kind == reflect.Map:
-		s.Type = "object"
-		s.AdditionalProperties = text
 	case kind == reflect.Slice:
 		s.Type = "array"
-		s.Items = text
+		s.Items = &jsonschema.Schema{Type: "string"}
 	case kind == reflect.Bool:
 		s.Type = "boolean"
 	case kind != reflect.String:
 		s.Type = "integer"
-		s.Default = json.RawMessage(p.Default)
-	case p.File:
-		s.Type = "string"
-		s.Description = help + " (the text itself, not a path)"
 	default:
 		s.Type = "string"
-		if p.Default != "" {
-			s.Default = marshal.JSON.Encode(p.Default)
-		}
 	}
 	return s
 }
@@ -83,40 +86,4 @@ func values(texts []string) (all []any) {
 		all = append(all, text)
 	}
 	return all
-}
-
-func (t tool) outputSchema() *jsonschema.Schema {
-	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{
-		noteField:   {Type: "string", Description: "what was left out, and how to get it"},
-		noticeField: {Type: "string", Description: "results of background jobs that have ended meanwhile"},
-	}}
-	options := &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
-		reflect.TypeFor[codec.RawJSON](): {Description: "any JSON"},
-		reflect.TypeFor[[]byte]():        {Type: "string"},
-	}}
-	for _, a := range t.actions {
-		reply, err := jsonschema.ForType(reflect.TypeOf(a.reply), options)
-		if err != nil {
-			panic(err) // codec's replies are plain data
-		}
-		maps.Copy(s.Properties, reply.Properties)
-	}
-	delete(s.Properties, messageField)
-	loosen(s)
-	return s
-}
-
-// loosen lets a reply leave fields out, and a later sidecar add some.
-func loosen(s *jsonschema.Schema) {
-	if s == nil {
-		return
-	}
-	s.Required = nil
-	if s.Properties != nil {
-		s.AdditionalProperties = nil
-	}
-	loosen(s.Items)
-	for _, property := range s.Properties {
-		loosen(property)
-	}
 }

@@ -1,5 +1,8 @@
 // Package mcp serves jobcar's operations as Model Context Protocol tools.
 //
+// A model pays for every byte of a tool's definition and of its replies, so both are
+// lean: see tools.go and lean.go.
+//
 // A result in a reply is acknowledged only after that reply has been written,
 // and only if the call was not cancelled: see outcome.go.
 package mcp
@@ -42,9 +45,6 @@ type server struct {
 	sandboxes      sync.Map // by job id: the sandbox that this server started it in
 }
 
-const usage = "Runs shell commands as durable jobs. Start anything that may take over 30 s in the background, " +
-	"then go on working. Do not poll or sleep: each result reaches you once, by itself."
-
 // Serve answers one client, until it leaves or ctx ends.
 func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 	cfg.MaxWait = cmp.Or(cfg.MaxWait, maxWaitFor(cfg.Harness))
@@ -53,13 +53,11 @@ func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 		Instructions: s.instructions(),
 		Capabilities: &sdk.ServerCapabilities{Experimental: harness.Capabilities()},
 	})
-	mcpServer.AddReceivingMiddleware(s.hideFromOtherHarnesses)
-	var names []string
+	mcpServer.AddReceivingMiddleware(s.hideFromOtherHarnesses, s.advertiseFleet)
 	for _, t := range s.tools() {
-		mcpServer.AddTool(t.describe(cfg.ToolPrefix), s.handler(t))
-		names = append(names, "`jobcar "+t.command(), "`"+cfg.ToolPrefix+t.name)
+		mcpServer.AddTool(t.describe(cfg.ToolPrefix, false), s.handler(t))
 	}
-	s.toolNames = strings.NewReplacer(names...)
+	s.toolNames = toolNames(cfg.ToolPrefix)
 	if cfg.Harness == nil { // an adapter names the conversation of tool calls only, not of resource reads
 		s.addResources(mcpServer)
 	}
@@ -80,7 +78,10 @@ func (s *server) instructions() string {
 	for _, t := range s.tools() {
 		names = append(names, s.ToolPrefix+t.name)
 	}
-	return usage + " " + s.howResultsArrive() + " The tools are " + strings.Join(names, ", ") + "."
+	return "Prefer these tools to your own shell, its background mode and its monitors for a command that may take over 30 s, " +
+		"a server or watcher, or a program that asks for input: jobs have no time limit, outlive this process, and report their failures. " +
+		"Use your shell for quick commands. Start a job in the background, then go on working. Do not poll or sleep: each result reaches you once. " +
+		s.howResultsArrive() + " The tools are " + strings.Join(names, ", ") + "."
 }
 
 // howResultsArrive tells the model how a background job's result will come.
@@ -88,5 +89,5 @@ func (s *server) howResultsArrive() string {
 	if s.Harness != nil {
 		return "It comes as a message, even after you have ended your turn."
 	}
-	return "It comes as `notice` in a later reply of these tools; with nothing else to do, call " + s.ToolPrefix + "job_wait."
+	return "It comes in a later reply of these tools; with nothing else to do, call " + s.ToolPrefix + "job_wait."
 }

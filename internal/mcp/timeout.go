@@ -3,12 +3,10 @@ package mcp
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
-	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
 )
 
@@ -73,17 +71,13 @@ func (c *call) waitMS(param string, ms int64) int64 {
 }
 
 // waiting is the action of an operation that waits for up to timeout_ms.
-func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, codec.Op[P, R], P) error) action {
-	const param = "timeout_ms"
-	isTimeout := func(p protocol.Param) bool { return p.Name == param }
-	a := newAction(op, func(ctx context.Context, c *call, params P) error {
+func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, P) error) action {
+	return newAction(op, func(ctx context.Context, c *call, params P) error {
 		if ms := protocol.TimeoutOf(&params); *ms > 0 {
-			*ms = c.waitMS(param, *ms)
+			*ms = c.waitMS("timeout_ms", *ms)
 		}
-		return perform(ctx, c, op, params)
+		return perform(ctx, c, params)
 	})
-	a.params[slices.IndexFunc(a.params, isTimeout)].Default = string(marshal.JSON.Encode(defaultMaxWait.Milliseconds()))
-	return a
 }
 
 // timeoutError is the error of a call that has run out of time.
