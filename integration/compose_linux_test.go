@@ -53,11 +53,15 @@ func TestNetnsCompose(t *testing.T) {
 		for _, port := range s.Ports {
 			equal(t, port.HostIP, "127.0.0.1")
 		}
-		w := &world{t: t, dir: dir, program: binary(), session: s.Environment["JOBCAR_SESSION"], within: append(hosts[name].within(), "unshare", "--mount", "sh", "-ec", mounts+` exec "$@"`, "sh")}
+		w := &world{t: t, dir: dir, program: binary(), session: s.Environment["JOBCAR_SESSION"], within: hosts[name].within()}
 		w.env = []string{"HOME=" + dir, "PATH=" + strings.Join([]string{binDir, filepath.Dir(natsServer(t)), filepath.Dir(natsCLI(t)), os.Getenv("PATH")}, ":")}
 		for variable, value := range s.Environment {
 			w.env = append(w.env, variable+"="+value)
 		}
+		// Every command of a container shares one mount namespace, as with `docker exec`.
+		first := w.spawnProgram("unshare", "--mount", "sh", "-ec", mounts+" echo mounted; exec sleep infinity")
+		first.until("mounted")
+		w.within = []string{"nsenter", "--target", fmt.Sprint(first.cmd.Process.Pid), "--net", "--mount", "--wd"}
 		containers[name] = w
 	}
 	start := func(name string, argv []string) *process {

@@ -3,9 +3,10 @@
 package integration
 
 // These tests change the network and the mounts, so they run in namespaces of
-// their own, and only there:
+// their own, and only there. With a pid namespace too, the test shares its network
+// with process 1, so sidecars do not take it for a caller in a sandbox.
 //
-//	unshare --map-root-user --mount --net go test -tags netns -run Netns ./integration -chaos.jobs 1200 -chaos.kills 6
+//	unshare -rmnpf --mount-proc go test -tags netns -run Netns ./integration -chaos.jobs 1200 -chaos.kills 6
 
 import (
 	"fmt"
@@ -33,7 +34,7 @@ func newHost(t *testing.T) host {
 	t.Helper()
 	bridgeOnce.Do(func() {
 		if links, _ := net.Interfaces(); slices.ContainsFunc(links, func(link net.Interface) bool { return link.Flags&net.FlagUp != 0 }) {
-			log.Fatal("this is not a new network namespace; run the test under `unshare --map-root-user --mount --net`")
+			log.Fatal("this is not a new network namespace; run the test under `unshare -rmnpf --mount-proc`")
 		}
 		check(t, syscall.Mount("tmpfs", "/run", "tmpfs", 0, ""))
 		tooling(t, ".", nil, "sh", "-ec", "ip link set lo up; ip link add bridge0 type bridge; ip address add 10.77.0.254/24 dev bridge0; ip link set bridge0 up")
