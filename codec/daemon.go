@@ -106,6 +106,7 @@ func (p *DaemonRestartParams) Check() error {
 type DaemonReply struct {
 	Job
 	JobID string `json:"job_id"`
+	Duplicates
 }
 
 // DaemonList is a page of daemons, newest first.

@@ -51,7 +51,7 @@ func TestAgentClaudeTerminal(t *testing.T) {
 	q.call(first.start, second.start)
 	m.next("running").endTurn()
 	first.open()
-	m.next("A background job has ended").has(1, first.output).endTurn()
+	m.next("A background job has news").has(1, first.output).endTurn()
 	first.awaitConsumed()
 	quit()
 	second.finish()

@@ -108,7 +108,7 @@ func TestAgentClaudeOneShot(t *testing.T) {
 	m.next().call(e.start)
 	m.next("running").endTurn()
 	e.open()
-	m.next("A background job has ended").endTurn()
+	m.next("A background job has news").endTurn()
 	m.next().has(1, e.output).endTurn()
 	equal(t, allowed.exitStatus(), 0)
 	e.awaitConsumed()

@@ -162,13 +162,20 @@ func (s *stage) play(d driver, is traits) {
 		m.next(prompt).call(calls...)
 		return m.next("running")
 	}
+	// serve starts a daemon of another session, which the next reminder must name.
+	serve := func() (id string) {
+		s.t.Helper()
+		s.jobs++
+		return s.as("neighbour").daemon(fmt.Sprintf("echo up %d; exec sleep 600", s.jobs), "--ready_log", "up").ID
+	}
 	resume := func(n int, e gatedJob, meanwhile func()) {
 		s.t.Helper()
+		daemon := serve()
 		d.restart(n, meanwhile)
 		if !is.wakesOnResume {
 			d.prompt("I am back")
 		}
-		rest(m.next().has(1, e.output))
+		rest(m.next().has(1, e.output, daemon))
 		e.awaitConsumed()
 	}
 
@@ -211,11 +218,12 @@ func (s *stage) play(d driver, is traits) {
 	s.t.Log("compaction keeps the conversation")
 	kept := s.gatedJob()
 	rest(begin("start a job before compacting", kept))
+	daemon := serve()
 	m.summarizing.Store(true)
 	d.compact()
 	m.summarizing.Store(false)
 	kept.open()
-	rest(m.next().has(1, kept.output))
+	rest(m.next().has(1, kept.output, daemon))
 	kept.awaitConsumed()
 
 	s.t.Log("a new conversation gets nothing of the old one")
@@ -231,7 +239,7 @@ func (s *stage) play(d driver, is traits) {
 		owner, id := old.job()
 		equal(s.t, owner.dead(), map[string]codec.Reason{id: codec.StaleEpoch})
 	}
-	rest(begin("start afresh", down).has(0, old.output, "start a job before leaving"))
+	rest(begin("start afresh", down).has(1, daemon).has(0, old.output, "start a job before leaving"))
 
 	s.t.Log("a result that came while the harness was down comes on resume")
 	resume(1, down, down.finish)

@@ -90,7 +90,7 @@ func TestRulesClaudeSandbox(t *testing.T) {
 	t.Log("a job that ends takes no protection from one that runs on")
 	c.write("waiting", "echo up; read line; echo x >.zshrc; echo tried; read line")
 	first := jobIn(t, c.result(jobcarTool("daemon_start", "command", "sh waiting", "ready_log", "up")))
-	second := jobIn(t, c.result(jobcarTool("daemon_start", "command", "sh waiting", "ready_log", "up")))
+	second := jobIn(t, c.result(jobcarTool("daemon_start", "command", "sh ./waiting", "ready_log", "up")))
 	c.result(jobcarTool("job_wait", "job_id", second, "pattern", "up"))
 	c.result(jobcarTool("job_stop", "job_id", first))
 	c.result(jobcarTool("job_input", "job_id", second, "text", "go\n"))

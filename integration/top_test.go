@@ -111,6 +111,18 @@ func TestTopShowsAndFollows(t *testing.T) {
 	equal(t, reply[codec.Session](bob, "session", "show"), codec.Session{Session: "bob", Epoch: 1, Closed: true, Quiescent: true})
 }
 
+func TestTopShowsASessionWithNoSidecar(t *testing.T) {
+	w := newWorld(t)
+	id := w.in("shop").startAs("overnight", "true")
+	w.awaitEnd(id)
+	w.ok("down")
+	win := w.top()
+	win.shows(`^alice +no sidecar .*/shop\n└ overnight +completed .* pending +` + id)
+	win.press("Down", "Enter")
+	win.shows(`^in .*/shop$`)
+	equal(t, w.service("sidecar").Alive(), false)
+}
+
 func TestTopStopsAndAdopts(t *testing.T) {
 	w := newWorld(t)
 	old := w.startAs("old", "echo old")

@@ -45,6 +45,9 @@ func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p protocol.
 	if err := s.cfg.Runner.CheckCaller(ctx, p.Caller); err != nil {
 		return rec, err
 	}
+	if err := s.recordEnv(rec.ID, p.Env); err != nil {
+		return rec, err
+	}
 	return s.cfg.Runner.RelaunchDaemon(ctx, rec.ID, s.cfg.Environment.inherited(&rec, p.Env, p.Caller))
 }
 

@@ -164,6 +164,7 @@ func (s *Starter) newRecord(req *Request, keys []string) job.Record {
 	rec.User = s.cfg.Environment.user
 	if req.Daemon != nil {
 		rec.Daemon = job.NewDaemon(*req.Daemon, req.Env)
+		rec.Daemon.EnvDigest = job.DigestEnv(rec.ID, req.Env)
 	}
 	return rec
 }

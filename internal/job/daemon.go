@@ -16,6 +16,8 @@ type Daemon struct {
 	Spec codec.DaemonSpec `json:"spec"`
 	// EnvNames are the names in its env. The values are not stored.
 	EnvNames []string `json:"env_names,omitempty"`
+	// EnvDigest tells whether another start has the same env. See DigestEnv.
+	EnvDigest string `json:"env_digest,omitempty"`
 	// Incarnation is a random token that is new each time that a keeper is given the daemon.
 	Incarnation string `json:"life,omitempty"`
 	// StartsRequested counts the starts that callers have asked for, and LastCall

@@ -27,6 +27,7 @@ type daemonsAPI struct {
 	table    *jobtable.Table
 	tracker  *remote.Tracker
 	starter  *control.Starter
+	starts   control.DaemonStarts
 }
 
 func errWaitForDaemon(id string) error {
@@ -52,8 +53,8 @@ func (a *daemonsAPI) start(ctx context.Context, r *request, p *protocol.DaemonSt
 	}
 	id := a.sessions.NewID(ids.DaemonPrefix, r.Owner, delivery.Assignee{Runner: p.On})
 	params := protocol.SubmitParams{StartRequest: p.AsJob(), Daemon: &p.DaemonSpec, JobID: id, Epoch: current}
-	rec, err := a.starter.Start(ctx, control.Request{SubmitParams: params, From: r.Requester, Source: r.source()})
-	return &codec.DaemonReply{Job: r.View(rec), JobID: rec.ID}, err
+	rec, same, err := a.starts.Start(ctx, a.starter, control.Request{SubmitParams: params, From: r.Requester, Source: r.source()})
+	return &codec.DaemonReply{Job: r.View(rec), JobID: rec.ID, Duplicates: same}, err
 }
 
 func (a *daemonsAPI) restart(ctx context.Context, r *request, p *protocol.DaemonRestartRequest) (*codec.DaemonReply, error) {

@@ -33,7 +33,7 @@ const (
 )
 
 // wakeMessage wakes an idle agent. It holds no result, so losing it loses nothing.
-const wakeMessage = "A background job has ended. jobcar gives you its result now or at your next step; you need not ask for it."
+const wakeMessage = "A background job has news. It follows now or at your next step."
 
 // wake waits for a result, and then wakes the agent in the way that its harness allows.
 func (h *Hook) wake(ctx context.Context) error {
