@@ -47,6 +47,8 @@ func TestPsAcrossSessions(t *testing.T) {
 	person.in("repo/api").psLists([]string{running, daemon})
 	bob.in("../repo").psLists([]string{waiting, daemon}, "--all")
 	person.with("CLAUDE_CODE_SESSION_ID=one").in("repo").psLists([]string{daemon}, "--all")
+	terminal, _ := person.atTerminal("list")
+	terminal.sees("jobcar ps --all")
 
 	t.Log("a full id works for a person, and for nobody else")
 	equal(t, person.ok("logs", waiting), "for bob\n")
