@@ -1,7 +1,5 @@
 package codec
 
-import "regexp/syntax"
-
 // OpWatch sets or ends the watch on a job or daemon.
 var OpWatch = Op[WatchParams, WatchReply]{"watch", "Be told when a job prints a matching line, or falls silent"}
 
@@ -33,26 +31,9 @@ type WatchReply struct {
 	QuietMS  int64  `json:"quiet_ms,omitempty"`
 }
 
-// checkWatchPattern refuses a pattern that is malformed, or too costly to run on all
-// of a job's output. The time for each byte can grow with the number of steps.
 func checkWatchPattern(param, expression string) error {
-	const maxSteps = 1000
-	if pattern, err := Pattern(param, expression); pattern == nil {
-		return err
-	}
-	parsed, err := syntax.Parse(expression, syntax.Perl)
-	if err != nil {
-		return InvalidArgument.Errorf("%s: %v", param, err)
-	}
-	program, err := syntax.Compile(parsed.Simplify())
-	if err != nil {
-		return InvalidArgument.Errorf("%s: %v", param, err)
-	}
-	if steps := len(program.Inst); steps > maxSteps {
-		return InvalidArgument.Errorf("%s is too costly to run: it compiles to %d steps, and the limit is %d; shorten it, or use * or + in place of {n,m}",
-			param, steps, maxSteps)
-	}
-	return nil
+	_, err := SearchPattern(param, expression)
+	return err
 }
 
 // EventKind is what an Event tells of.

@@ -184,7 +184,7 @@ func (c *confirmer) resolve(ctx context.Context, item Item, status ownerStatus, 
 			return false
 		}
 		// This is done only once, because an owner also lacks a result that it rejected.
-		c.resend(Item{JobID: item.JobID, Owner: item.Owner, Epoch: item.Epoch, resent: true})
+		c.resend(Item{JobID: item.JobID, Owner: item.Owner, Epoch: item.Epoch, AfterEvents: item.AfterEvents, resent: true})
 		return true
 	case live != nil:
 		// A message that is missing for longer is one that the owner has erased.
@@ -201,9 +201,10 @@ func (c *confirmer) resolve(ctx context.Context, item Item, status ownerStatus, 
 	return true
 }
 
-// giveUp makes a dead letter of a result. It reports false if the write failed.
+// giveUp makes a dead letter of a result. It reports false if the write failed. An event
+// is only left in the result stream, where an owner that returns still finds it.
 func (c *confirmer) giveUp(ctx context.Context, item Item, reason codec.Reason) bool {
-	if result, err := c.cfg.Source.Result(item.JobID); err == nil {
+	if result, err := c.cfg.Source.Result(item.JobID); err == nil && result.Event == nil {
 		result.Epoch = item.Epoch
 		origin := subjects.Origin{Owner: c.cfg.address(item.Owner), Writer: c.cfg.Runner, Key: ids.RandomToken()}
 		if _, err := writeDeadLetter(ctx, c.cfg.Bus, origin, result, reason, c.cfg.DeadRetention); err != nil {

@@ -66,6 +66,7 @@ func (d *dispatcher) offer(ctx context.Context, req request, until time.Time, ch
 			if first {
 				req.since = d.index.clock
 			}
+			d.writer.enqueue(d.index.consumeObsolete()...)
 			picked, changed := choose(req)
 			plan = d.planBatch(picked, req)
 			retry = nil
@@ -129,6 +130,7 @@ func (d *dispatcher) handOver(ctx context.Context, plan batchPlan, peek bool) (*
 	if err != nil {
 		return nil, err
 	}
+	results = notice.MergeEvents(results)
 	for i := range results {
 		results[i] = notice.InEpoch(results[i], plan.epoch)
 	}
@@ -151,7 +153,7 @@ func (d *dispatcher) next(ctx context.Context, p codec.InboxParams) (*codec.Batc
 		defer d.mu.Unlock()
 		d.waiters.removeIdle(idle)
 	}()
-	req := request{holder: p.Holder, via: codec.OpInbox.Name, retry: p.Retry, maxChars: p.MaxChars, peek: p.Peek, wants: d.isUnreserved}
+	req := request{holder: p.Holder, via: codec.OpInbox.Name, retry: p.Retry, maxChars: p.MaxChars, peek: p.Peek, awaitEvents: true, wants: d.isUnreserved}
 	until := time.Now().Add(protocol.Millis(p.WaitMS))
 	callEpoch := p.Epoch // if the caller names none, the one in which the call began
 	return d.offer(ctx, req, until, func(req request) (pick, <-chan struct{}) {
@@ -193,6 +195,9 @@ func (d *dispatcher) selected(ctx context.Context, s Selection) (*codec.Batch, e
 		if p.sender != nil {
 			return s.Messages && d.isUnreserved(p)
 		}
+		if p.origin != nil {
+			return s.Messages && (s.Jobs == nil || s.Jobs[p.jobID()])
+		}
 		return (s.Jobs == nil || s.Jobs[p.id]) && (s.Reserved || d.isUnreserved(p))
 	}
 	worthWaiting := func() bool {
@@ -203,7 +208,8 @@ func (d *dispatcher) selected(ctx context.Context, s Selection) (*codec.Batch, e
 		}
 		return s.Jobs == nil
 	}
-	return d.offerInEpoch(ctx, request{holder: s.Holder, via: s.Via, wants: wants}, s.Until, worthWaiting)
+	req := request{holder: s.Holder, via: s.Via, awaitEvents: s.Messages && s.Jobs == nil, wants: wants}
+	return d.offerInEpoch(ctx, req, s.Until, worthWaiting)
 }
 
 // offerInEpoch offers the next batch that req wants. It gives up when the epoch

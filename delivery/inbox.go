@@ -150,7 +150,7 @@ func (in *Inbox) subscribe() error {
 			in.track(b.Follow(subjects.SessionInfo(session), in.writer.onSessionInfo, in.writer.saveSnapshot)))
 	}
 	return errors.Join(err,
-		in.track(in.receiver.follow(subjects.Results(session), in.receiver.receiveResults)),
+		in.track(in.receiver.follow(subjects.Results(session), in.receiver.receiveFedResults)),
 		in.track(in.receiver.follow(subjects.DeadLetters(session), in.receiver.receiveDeadLetter)),
 		in.track(b.Conn.Subscribe(subjects.Arrival(session), in.writer.onArrival)),
 		in.track(bus.Answer(b.Conn, subjects.Presence(session), in.answerPing)))

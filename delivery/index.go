@@ -24,6 +24,10 @@ type index struct {
 	// is lazy, so readers must skip the entries for which isDropped is true.
 	order       []*pending
 	deadLetters map[string]deadLetter // by job id
+	// jobEvents has the pending results that are events, by their job, oldest first.
+	jobEvents map[string][]*pending
+	// promptsSeen is how far each job's output has been answered or shown. See WithdrawPrompts.
+	promptsSeen map[string]int64
 	// messages has every result message that was received and not yet removed, by subject.
 	messages map[string]messageEntry
 	// forged are dead letters whose writer did not have the job. They are to be erased.
@@ -45,9 +49,11 @@ type pending struct {
 
 	finishedAt, publishedAt, expiresAt int64
 
-	lost        bool          // its cause is codec.Lost
-	unsolicited bool          // see the verdict of that name
-	sender      *codec.Sender // set for a message from another session
+	lost        bool               // its cause is codec.Lost
+	unsolicited bool               // see the verdict of that name
+	sender      *codec.Sender      // set for a message from another session
+	origin      *codec.EventOrigin // set for a job's event
+	textChars   int                // the length of an event's text
 	cost        notice.Cost
 	body        *codec.Result // nil if it is not cached
 }
@@ -73,7 +79,10 @@ type deadLetter struct {
 }
 
 func newIndex(s *state) *index {
-	return &index{state: s, pending: map[string]*pending{}, deadLetters: map[string]deadLetter{}, messages: map[string]messageEntry{}}
+	return &index{
+		state: s, pending: map[string]*pending{}, deadLetters: map[string]deadLetter{}, messages: map[string]messageEntry{},
+		jobEvents: map[string][]*pending{}, promptsSeen: map[string]int64{},
+	}
 }
 
 // add makes a copy of a result pending, unless it is consumed or a better copy is known.
@@ -94,6 +103,9 @@ func (x *index) add(p pending) {
 		x.cachedBytes += p.cost.Bytes
 	}
 	x.pending[p.id] = &p
+	if p.origin != nil {
+		x.addJobEvent(&p)
+	}
 	x.backlogBytes += p.cost.Bytes
 	// Results that ended at the same time stay in the order of their arrival.
 	i, _ := slices.BinarySearchFunc(x.order, p.finishedAt, func(other *pending, finishedAt int64) int {
@@ -123,6 +135,10 @@ func (x *index) drop(p *pending) {
 		return
 	}
 	delete(x.pending, p.id)
+	delete(x.promptsSeen, p.id)
+	if p.origin != nil {
+		x.dropJobEvent(p)
+	}
 	x.backlogBytes -= p.cost.Bytes
 	if p.body != nil {
 		x.cachedBytes -= p.cost.Bytes
@@ -140,7 +156,7 @@ func (x *index) isDropped(p *pending) bool { return x.pending[p.id] != p }
 
 // isDeliverable reports whether p is still to be delivered to the current conversation.
 func (x *index) isDeliverable(p *pending, now int64) bool {
-	return !x.isDropped(p) && now < p.expiresAt && !x.isConsumed(p.id) && x.admits(p.id, p.epoch)
+	return !x.isDropped(p) && now < p.expiresAt && !x.isConsumed(p.id) && x.admits(p.jobID(), p.epoch) && !x.isTooLate(p)
 }
 
 func (x *index) countDeliverable(now int64) (all, messages int) {

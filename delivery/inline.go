@@ -35,9 +35,10 @@ func (d *dispatcher) inlineOffers(m *resultMessage) (offers []event) {
 	for _, r := range m.Results {
 		reserved := d.waiters.jobs[r.JobID]
 		switch {
+		case r.Event != nil: // it may have to be merged or dropped first
 		case reserved != nil && reserved.via != "":
 			add(reserved.holder, reserved.via, r.JobID)
-		case reserved == nil && !d.waiters.isAwaitedReply(r.Sender):
+		case reserved == nil && !d.waiters.isAwaitedReply(r.Sender) && len(d.index.jobEvents[r.JobID]) == 0:
 			unreserved = append(unreserved, r.JobID)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
@@ -32,6 +33,8 @@ type resultMessage struct {
 	// Offers are inline offers (see inline.go), and Sidecar is the instance that made them.
 	Offers  []event `json:"offers,omitempty"`
 	Sidecar string  `json:"tenant,omitempty"`
+	// AfterEvents says that one of the results follows events of its job, in earlier messages.
+	AfterEvents bool `json:"after_events,omitempty"`
 
 	ownerAddress string
 	bytes        int // an estimate of the encoded Results
@@ -53,6 +56,10 @@ func (m *resultMessage) add(r codec.Result, maxBody int) bool {
 		len(structured.Data) + len(structured.Preview) + (2+len(r.Images))*smallFields
 	limit := min(codec.MaxBatchBytes, maxBody) - envelope
 	if len(m.Results) == codec.MaxBatchResults || (len(m.Results) > 0 && m.bytes+size > limit) {
+		return false
+	}
+	// An owner that is too old to know events sets their whole message aside.
+	if len(m.Results) > 0 && (m.Results[0].Event == nil) != (r.Event == nil) {
 		return false
 	}
 	m.Results = append(m.Results, notice.InEpoch(r, m.Epoch))
@@ -123,6 +130,9 @@ func isMalformed(r codec.Result) bool {
 		return true
 	case r.Traceparent != "" && !ids.IsTraceparent(r.Traceparent):
 		return true
+	case r.Event != nil:
+		return !ids.IsEvent(r.JobID) || !ids.IsJob(r.Event.JobID) || r.Sender != nil || r.Structured != nil || len(r.Images) > 0 ||
+			r.DaemonNotice != codec.DaemonNotice{} || utf8.RuneCountInString(r.Result) > codec.MaxEventChars
 	case r.DaemonNotice != codec.DaemonNotice{}:
 		return !ids.IsNotice(r.JobID) || r.NoticeID != r.JobID || !ids.IsDaemon(r.DaemonID) || r.Sender != nil || r.Structured != nil
 	case r.Sender != nil:

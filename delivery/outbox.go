@@ -66,6 +66,8 @@ type Item struct {
 	PublishedAt int64
 	// New says that the job has only just ended, so no copy of its result can exist.
 	New bool
+	// AfterEvents says that the job has had events.
+	AfterEvents bool
 
 	ref    bus.Ref // its message, if this sidecar published it
 	resent bool    // it is a second copy, because the owner lacked the first
@@ -269,7 +271,7 @@ func (o *Outbox) publish(ctx context.Context, items []Item) (tried int, err erro
 			o.cfg.Source.Handed(item.JobID)
 		default:
 			o.cfg.Source.Published(item.JobID)
-			o.confirmer.add(Item{JobID: item.JobID, Owner: item.Owner, Epoch: m.Epoch, PublishedAt: nowMS(), ref: ref, resent: item.resent})
+			o.confirmer.add(Item{JobID: item.JobID, Owner: item.Owner, Epoch: m.Epoch, PublishedAt: nowMS(), AfterEvents: item.AfterEvents, ref: ref, resent: item.resent})
 		}
 	}
 	return tried, nil
@@ -290,6 +292,7 @@ func (o *Outbox) buildMessage(items []Item) (m *resultMessage, used int, err err
 		if err != nil || !m.add(result, o.cfg.Bus.MaxBody()) {
 			break // this item is the first of the next attempt
 		}
+		m.AfterEvents = m.AfterEvents || items[used].AfterEvents
 	}
 	return m, used, nil //nolint:nilerr // the next attempt reports it
 }

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/jobcar/jobcar/codec"
@@ -25,6 +26,8 @@ type request struct {
 	maxBytes int    // of a batch of several items; 0 for the usual limit
 	single   bool   // it takes one item at most
 	peek     bool   // it only looks, so no offer is recorded
+	// awaitEvents holds a result back while an event of its job is in another batch.
+	awaitEvents bool
 	// wants reports whether the caller may be given p.
 	wants func(p *pending) bool
 
@@ -39,7 +42,7 @@ func (r request) hasRoom(count int, cost notice.Cost) bool {
 	switch {
 	case count == 0: // the first is shortened to fit
 		return true
-	case r.single, count == codec.MaxBatchResults:
+	case r.single, count >= codec.MaxBatchResults:
 		return false
 	}
 	return cost.Fits(r.maxChars) && (r.maxBytes <= 0 || cost.Bytes <= r.maxBytes)
@@ -67,18 +70,46 @@ func (x *index) pickBatch(req request) (picked pick) {
 		picked = pick{members: members, existing: o}
 	}
 	cost := notice.Envelope
-	for _, p := range x.order {
-		if !x.isDeliverable(p, req.now) || x.offerOf[p.id] != nil || !req.wants(p) {
-			continue
-		}
-		cost = cost.Plus(p.cost)
+	for unit := range x.offerable(req) {
+		cost = cost.Plus(costOfUnit(unit))
 		if picked.existing != nil || !req.hasRoom(len(picked.members), cost) {
 			picked.more = true
 			break
 		}
-		picked.members = append(picked.members, p)
+		picked.members = append(picked.members, unit...)
 	}
 	return picked
+}
+
+// offerable yields what can go into a new batch for req, oldest first, and a job's events
+// before its result. What is yielded together must stay together.
+func (x *index) offerable(req request) iter.Seq[[]*pending] {
+	return func(yield func([]*pending) bool) {
+		eventsDone := map[string]bool{} // by job id
+		for _, p := range x.order {
+			if !x.isOfferable(p, req) {
+				continue
+			}
+			var units [][]*pending
+			if jobID := p.jobID(); len(x.jobEvents[jobID]) > 0 && !eventsDone[jobID] {
+				eventsDone[jobID] = true
+				units = x.eventUnits(jobID, req)
+			}
+			heldBack := req.awaitEvents && x.hasOfferedEvent(p.id, req.now)
+			if p.origin == nil && !heldBack {
+				units = append(units, []*pending{p})
+			}
+			for _, unit := range units {
+				if !yield(unit) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (x *index) isOfferable(p *pending, req request) bool {
+	return x.isDeliverable(p, req.now) && x.offerOf[p.id] == nil && req.wants(p)
 }
 
 // isAvailable reports whether the offer, which has the given members, may go to req.

@@ -19,7 +19,7 @@ type reconcilePlan struct {
 // the index, and hands over the list of forged ones.
 func (x *index) plan(now int64) (plan reconcilePlan) {
 	for _, p := range x.order {
-		if !x.isDropped(p) && !x.isConsumed(p.id) && !x.admits(p.id, p.epoch) {
+		if p.origin == nil && !x.isDropped(p) && !x.isConsumed(p.id) && !x.admits(p.id, p.epoch) {
 			plan.deadLetter = append(plan.deadLetter, p)
 		}
 	}

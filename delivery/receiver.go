@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
@@ -113,6 +114,15 @@ func (r *receiver) hasLocked(ref bus.Ref) bool {
 
 // receiveResults takes a message of the result stream, and checks who sent it.
 func (r *receiver) receiveResults(ctx context.Context, stored *bus.Stored) error {
+	return r.checkAndAccept(ctx, stored, false)
+}
+
+// receiveFedResults is receiveResults for a feed, which may have missed earlier messages.
+func (r *receiver) receiveFedResults(ctx context.Context, stored *bus.Stored) error {
+	return r.checkAndAccept(ctx, stored, true)
+}
+
+func (r *receiver) checkAndAccept(ctx context.Context, stored *bus.Stored, fromFeed bool) error {
 	if r.has(stored.Ref) {
 		return nil
 	}
@@ -120,6 +130,10 @@ func (r *receiver) receiveResults(ctx context.Context, stored *bus.Stored) error
 	if err != nil { // a newer jobcar may be able to read it
 		r.cfg.Log.Error("leaving a message in the stream", "seq", stored.Sequence, "error", err)
 		r.setAside(stored, false)
+		return nil
+	}
+	if fromFeed && m.AfterEvents { // only a scan is sure to bring those events first
+		r.due.sync.Notify()
 		return nil
 	}
 	verdicts := make([]verdict, len(m.Results))
@@ -194,7 +208,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 	for i, result := range m.Results {
 		epoch := m.Epoch
 		switch {
-		case verdicts[i] == forged:
+		case verdicts[i] == forged, verdicts[i] == unsolicited && result.Event != nil:
 			continue
 		case verdicts[i] == unsolicited:
 			epoch = 0 // no conversation has this epoch, so it becomes a dead letter
@@ -209,6 +223,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 			id: result.JobID, runner: result.Runner, epoch: epoch, subject: ref.Subject, seq: ref.Sequence,
 			finishedAt: result.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
 			lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
+			origin: result.Event, textChars: utf8.RuneCountInString(result.Result),
 			sender: result.Sender, cost: notice.CostOf(result), body: &result,
 		})
 	}
@@ -238,6 +253,13 @@ func (r *receiver) insert(p pending) {
 	// Arrived marks a remote job as ended. Were that not atomic with the insert, a
 	// caller could see no job running and nothing pending, and stop waiting.
 	if !p.unsolicited && !r.cfg.Hooks.Arrived(*p.body) {
+		return
+	}
+	if p.origin != nil {
+		r.index.add(p)
+		if len(r.index.obsoleteEvents(p.jobID())) > 0 {
+			r.due.reconcile.Notify()
+		}
 		return
 	}
 	admitted := r.index.admits(p.id, p.epoch)
@@ -319,6 +341,7 @@ func (r *receiver) loadBodies(ctx context.Context, members []*pending) ([]codec.
 		// The runner could have rewritten its message, so use the values that were checked.
 		results[i].Runner = p.runner
 		results[i].Sender = p.sender
+		results[i].Event = p.origin
 	}
 	return results, nil
 }

@@ -82,12 +82,12 @@ func (r *reconciler) pass(ctx context.Context) (done bool, err error) {
 	var plan reconcilePlan
 	var epoch uint64
 	var reason codec.Reason
-	// This records nothing. It waits until the state behind the plan is on disk.
+	// This also waits until the state behind the plan is on disk.
 	err = r.writer.commit(ctx, func() ([]event, error) {
 		plan = r.index.plan(nowMS())
 		epoch = r.index.Generation.Number
 		reason = r.index.Generation.Refusal()
-		return nil, nil
+		return r.index.consumeObsolete(), nil
 	})
 	if err != nil {
 		return false, err

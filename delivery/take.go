@@ -36,7 +36,7 @@ type Selection struct {
 	Jobs map[string]bool
 	// Reserved says that the caller itself has reserved those jobs.
 	Reserved bool
-	// Messages says whether it also takes messages from other sessions.
+	// Messages says whether it also takes messages from other sessions, and the events of those jobs.
 	Messages bool
 }
 

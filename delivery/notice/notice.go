@@ -31,7 +31,7 @@ func Attach(message *codec.AsyncResult, items []codec.Result) {
 	message.Details.Jobs = []codec.AsyncJob{}
 	message.Content.Images = nil
 	for _, r := range items {
-		if r.Sender == nil {
+		if r.Sender == nil && r.Event == nil {
 			schema := r.Structured
 			if schema != nil && schema.DataURI != "" { // the data is too large to include a second time
 				schema = new(*schema)
@@ -47,7 +47,7 @@ func Attach(message *codec.AsyncResult, items []codec.Result) {
 
 func isMissing(image codec.Image) bool { return image.DataError != "" }
 
-// Notice returns one notice for a batch's items: its results, then its messages.
+// Notice returns one notice for a batch's items: its events, results and messages, in that order.
 // A maxChars above zero shortens texts to fit; Cost says how many can share it.
 func Notice(items []codec.Result, maxChars int) string {
 	var batch codec.Batch
@@ -81,6 +81,8 @@ func introduction(batch codec.Batch) string {
 		return fmt.Sprintf("%d notices of daemons have arrived.", len(batch.Results))
 	case len(batch.Results) == 1:
 		return fmt.Sprintf("Daemon %s %s.", inline(batch.Results[0].DaemonID), daemonVerb(batch.Results[0].DaemonEvent))
+	case len(batch.Events) > 0:
+		return eventsIntroduction(batch.Events)
 	case len(batch.Messages) > 1:
 		return fmt.Sprintf("%d messages have arrived.", len(batch.Messages))
 	}
@@ -89,6 +91,9 @@ func introduction(batch codec.Batch) string {
 
 // section returns the part of a notice that is about one item.
 func section(r codec.Result) []piece {
+	if r.Event != nil {
+		return eventSection(r)
+	}
 	pieces := append(heading(r), piece{text: causeLine(r)}, piece{text: body(r), cuttable: true, hint: "; see " + TextPointer(r)})
 	if note := remainingDetail(r); note != "" {
 		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), cuttable: true, oneLine: true})
@@ -200,7 +205,7 @@ func inline(text string) string {
 const gap = `[\s\p{Z}\p{Cf}]*`
 
 var markers = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `(job|message|daemon)|structured` + gap + `output` + gap + `:` + gap + `schema`)
+	return regexp.MustCompile(`(?i)<` + gap + `/?` + gap + `system-notice|─+` + gap + `(job|message|daemon|event)|structured` + gap + `output` + gap + `:` + gap + `schema`)
 })
 
 // escapeMarkers rewrites whatever looks like a notice's own tags and headings.

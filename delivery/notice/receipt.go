@@ -23,6 +23,9 @@ func Receipt(items []codec.Result, maxChars int) string {
 }
 
 func receipt(r codec.Result, tailBytes int) string {
+	if r.Event != nil {
+		return eventReceipt(r, tailBytes)
+	}
 	if s := r.Sender; s != nil {
 		text := r.Result
 		if tailBytes < TailBytes {

@@ -28,6 +28,12 @@ func daemonCommands(d deps) []*cobra.Command {
 		call(d, codec.OpInput, "jobcar input "+exampleID+" --text yes --keys Enter\njobcar input "+exampleDaemon+" --signal HUP", func(r *codec.InputReply) string {
 			return fmt.Sprintf("sent; `jobcar output %s --offset %d` shows what follows", r.JobID, r.Offset)
 		}),
+		call(d, codec.OpWatch, "jobcar watch "+exampleDaemon+" --pattern 'error|FAIL'\njobcar watch "+exampleID+" --quiet_ms 60000\njobcar watch "+exampleID+" --off", func(r *codec.WatchReply) string {
+			if !r.Watching {
+				return r.JobID + " is no longer watched"
+			}
+			return "watching " + r.JobID + "; its events come to `jobcar inbox`"
+		}),
 		command("attach", "Take over a job's terminal, until "+detachKeyName, "jobcar attach "+exampleID, jobCommands{d}.attach),
 	}
 }

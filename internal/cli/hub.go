@@ -20,7 +20,7 @@ func hubCommands(d deps) []*cobra.Command {
 				if r.TimedOut {
 					return "nothing came in time\n\n" + snapshotText(&r.Snapshot)
 				}
-				return itemsText(&codec.Batch{Messages: r.Messages}) + snapshotText(&r.Snapshot)
+				return itemsText(&codec.Batch{Messages: r.Messages, Events: r.Events}) + snapshotText(&r.Snapshot)
 			}),
 			consume(d, codec.OpHubCancel, "jobcar hub cancel reviewer "+exampleID, cancelText),
 			consume(d, codec.OpHubSend, `jobcar hub send --to "$JOBCAR_PARENT" --message 'which branch?' --await`, sentText),

@@ -169,9 +169,12 @@ func outputText(out *codec.Output) string {
 // resultText indents what a job or sender wrote, so that it cannot pass for a heading.
 func resultText(r *codec.Result) string {
 	var b strings.Builder
-	if r.Sender != nil {
+	switch {
+	case r.Event != nil:
+		fmt.Fprintf(&b, "%s  %s\nEvent: %s\n", r.About(), screen.Line(r.Label), screen.Line(string(r.Event.Kind)))
+	case r.Sender != nil:
 		fmt.Fprintf(&b, "%s  from %s\n", r.JobID, screen.Line(r.Sender.From+" "+optional(r.Sender.AgentID)))
-	} else {
+	default:
 		fmt.Fprintf(&b, "%s  %s\n%s (%s)\n", r.About(), screen.Line(r.Label), notice.Verdict(*r), durationText(r.DurationMS))
 	}
 	for line := range strings.Lines(screen.Render([]byte(r.Result))) {

@@ -1,5 +1,5 @@
 // Package ids makes and recognises the ids of jobs, daemons, messages, notices,
-// deliveries and traces. An id that passes its check is safe in a subject and a path.
+// events, deliveries and traces. An id that passes its check is safe in a subject and a path.
 package ids
 
 import (
@@ -16,6 +16,7 @@ const (
 	DaemonPrefix   = "dmn_"
 	MessagePrefix  = "msg_"
 	NoticePrefix   = "ntc_"
+	EventPrefix    = "evt_"
 	DeliveryPrefix = "dlv_"
 )
 
@@ -73,12 +74,15 @@ func IsDaemon(id string) bool { return hasForm(id, DaemonPrefix) }
 // IsNotice reports whether id has the form of the id of a daemon's notice.
 func IsNotice(id string) bool { return hasForm(id, NoticePrefix) }
 
+// IsEvent reports whether id has the form of the id of a job's event.
+func IsEvent(id string) bool { return hasForm(id, EventPrefix) }
+
 // IsMessage reports whether id has the form of a message's id.
 func IsMessage(id string) bool { return hasForm(id, MessagePrefix) }
 
 // IsItem reports whether id is that of something that an inbox delivers: a job's
-// result, a message or a daemon's notice.
-func IsItem(id string) bool { return IsJob(id) || IsMessage(id) || IsNotice(id) }
+// result or event, a message or a daemon's notice.
+func IsItem(id string) bool { return IsJob(id) || IsMessage(id) || IsNotice(id) || IsEvent(id) }
 
 func hasForm(id, prefix string) bool {
 	if !strings.HasPrefix(id, prefix) {

@@ -11,6 +11,7 @@ const (
 	KindDaemon               // a command that the keeper watches and restarts
 	KindMessage              // text from another session
 	KindNotice               // an event in a daemon's life
+	KindEvent                // what a watch or a prompt tells of a job or daemon
 )
 
 // Kind returns the record's kind.
@@ -20,6 +21,8 @@ func (r *Record) Kind() Kind {
 		return KindMessage
 	case r.Notice != nil:
 		return KindNotice
+	case r.Event != nil:
+		return KindEvent
 	case r.Daemon != nil:
 		return KindDaemon
 	case r.Function:
@@ -30,10 +33,10 @@ func (r *Record) Kind() Kind {
 }
 
 // IsJob reports whether the record is of something that runs, and so can be
-// listed and stopped. Messages and notices are only delivered.
+// listed and stopped. Messages, notices and events are only delivered.
 func (r *Record) IsJob() bool {
 	kind := r.Kind()
-	return kind != KindMessage && kind != KindNotice
+	return kind != KindMessage && kind != KindNotice && kind != KindEvent
 }
 
 // IsDaemon reports whether the record is a daemon's.

@@ -1,9 +1,9 @@
 // Package job defines the record that a sidecar keeps of each job, daemon,
-// message and notice, and how callers see it. It does no I/O.
+// message, notice and event, and how callers see it. It does no I/O.
 //
 // A Record has five parts, each written by one role:
 //
-//	Spec       what to run; set once, by control.Starter
+//	Spec       what to run; set by control.Starter; only its watch changes later
 //	Ownership  whose it is; set by control.Starter, and changed by adoption
 //	State      how far it has run; runner.Runner, or remote.Records for a remote job
 //	Placement  where it runs; remote.Records
@@ -42,6 +42,7 @@ type Record struct {
 	Daemon   *Daemon             `json:"daemon,omitempty"`
 	Sender   *codec.Sender       `json:"sender,omitempty"`
 	Notice   *codec.DaemonNotice `json:"notice,omitempty"`
+	Event    *codec.EventOrigin  `json:"event,omitempty"`
 }
 
 // Ownership says which session, and which of its conversations, gets the result.
@@ -77,6 +78,8 @@ type State struct {
 	Outcome    *codec.Outcome `json:"outcome,omitempty"`
 	// Hosted says that the job's own session is open, and so has to be closed.
 	Hosted bool `json:"hosted,omitempty"`
+	// HasEvents says that the job has had an event, which its result must not overtake.
+	HasEvents bool `json:"has_events,omitempty"`
 }
 
 // End records the job's outcome.

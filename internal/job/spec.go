@@ -26,6 +26,9 @@ type Spec struct {
 	PTY           bool     `json:"pty,omitempty"`
 	Traceparent   string   `json:"trace,omitempty"`
 	Sandbox       []string `json:"sandbox,omitempty"` // see protocol.Caller
+	// These are its watch, which `jobcar watch` replaces.
+	NotifyOn      string `json:"notify_on,omitempty"`
+	NotifyQuietMS int64  `json:"notify_quiet_ms,omitempty"`
 
 	// The sidecar that runs the job fills in the rest.
 	Shell string `json:"shell"`
@@ -51,6 +54,8 @@ func NewSpec(p *codec.StartParams, sandbox []string) Spec {
 		PTY:           p.PTY,
 		Traceparent:   p.Traceparent,
 		Sandbox:       sandbox,
+		NotifyOn:      p.NotifyOn,
+		NotifyQuietMS: p.NotifyQuietMS,
 	}
 }
 

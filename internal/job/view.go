@@ -79,6 +79,8 @@ func (r *Record) Result(text Text) codec.Result {
 		if !r.Notice.DaemonEvent.Exit() {
 			status = codec.Running
 		}
+	case KindEvent:
+		status = codec.Running
 	case KindProcess, KindFunction, KindDaemon:
 	}
 	return codec.Result{
@@ -86,6 +88,7 @@ func (r *Record) Result(text Text) codec.Result {
 		Type:         r.Type,
 		AgentID:      protocol.OrNil(r.AgentID),
 		Sender:       r.Sender,
+		Event:        r.Event,
 		DaemonNotice: codec.OrZero(r.Notice),
 		Moved:        r.Moved && r.AgentID != "",
 		Label:        r.Description,
@@ -113,6 +116,7 @@ func (r *Record) CopyFromResult(result codec.Result) {
 	r.Type = result.Type
 	r.AgentID = codec.OrZero(result.AgentID)
 	r.Sender = result.Sender
+	r.Event = result.Event
 	r.Notice = protocol.OrNil(result.DaemonNotice)
 	r.Moved = result.Moved
 	r.Description = result.Label
@@ -137,6 +141,8 @@ func (r *Record) Steps() []codec.Step {
 		return []codec.Step{{At: r.FinishedAt, Event: "sent", Detail: fmt.Sprintf("by %s, to %s in epoch %d", r.Sender.From, r.Owner, r.Epoch)}}
 	case KindNotice:
 		return []codec.Step{{At: r.FinishedAt, Event: string(r.Notice.DaemonEvent), Detail: fmt.Sprintf("daemon %s, on %s", r.Notice.DaemonID, r.Runner)}}
+	case KindEvent:
+		return []codec.Step{{At: r.FinishedAt, Event: string(r.Event.Kind), Detail: fmt.Sprintf("of %s, on %s", r.Event.JobID, r.Runner)}}
 	case KindProcess, KindFunction, KindDaemon:
 	}
 	var steps []codec.Step

@@ -20,11 +20,19 @@ func (t *Table) Load(origin string) ([]job.Record, error) {
 	if err != nil {
 		return nil, err
 	}
+	var afterEvents []job.Record // a job's record is older than those of its events
 	for _, rec := range unsettled {
 		t.index(&rec)
-		if rec.Ended() && rec.PublishedHere() && rec.Stage != job.HandedOver {
+		switch {
+		case !rec.Ended() || !rec.PublishedHere() || rec.Stage == job.HandedOver:
+		case rec.HasEvents:
+			afterEvents = append(afterEvents, rec)
+		default:
 			t.post(rec, false)
 		}
+	}
+	for _, rec := range afterEvents {
+		t.post(rec, false)
 	}
 	return unsettled, nil
 }

@@ -83,12 +83,21 @@ func (t *Table) inheritFromRemote(rec *job.Record) {
 
 // InsertNotice adds a daemon's notice and has it published, unless it is already there.
 func (t *Table) InsertNotice(rec job.Record, tail string) error {
+	return t.insertOnce(rec, job.Text{Result: tail, Tail: tail})
+}
+
+// InsertEvent is InsertNotice for a job's event.
+func (t *Table) InsertEvent(rec job.Record, text string) error {
+	return t.insertOnce(rec, job.Text{Result: text})
+}
+
+func (t *Table) insertOnce(rec job.Record, text job.Text) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if _, err := t.store.Get(rec.ID); !codec.NotFound.Is(err) {
 		return err
 	}
-	if err := t.store.Add(&rec, &job.Text{Result: tail, Tail: tail}); err != nil {
+	if err := t.store.Add(&rec, &text); err != nil {
 		return err
 	}
 	fault.At(fault.EndRecorded)
@@ -196,5 +205,5 @@ func (t *Table) Republish(rec job.Record) {
 }
 
 func (t *Table) post(rec job.Record, firstCopy bool) {
-	t.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt, New: firstCopy})
+	t.outbox.Post(delivery.Item{JobID: rec.ID, Owner: rec.Owner, Epoch: rec.Epoch, PublishedAt: rec.PublishedAt, New: firstCopy, AfterEvents: rec.HasEvents})
 }

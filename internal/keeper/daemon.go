@@ -153,6 +153,7 @@ func (d *daemon) runProcess() (outcome codec.Outcome, stopped bool) {
 	}
 	d.closeInput()
 	d.output.close()
+	d.watcher.ProcessEnded()
 	outcome.Detail = joinDetails(outcome.Detail, detail, describeSurvivors(survivors), d.output.describeLoss())
 	return outcome, stopped
 }
@@ -254,6 +255,7 @@ func (d *daemon) publish() {
 
 // finish publishes the daemon's last report.
 func (d *daemon) finish(outcome codec.Outcome) {
+	d.watcher.Close()
 	d.state.Answered = d.state.Asked
 	d.state.Detail = ""
 	if outcome.Cause == codec.Stopped {

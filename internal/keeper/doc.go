@@ -20,6 +20,8 @@
 //   - An input with a key is applied once, however many sidecars send it.
 //   - A daemon's events are numbered, and each report repeats the latest ones, so
 //     events need no acknowledgement.
+//   - The events of a job's watch (see package watch) are in each of its reports until a
+//     sidecar says that it has stored them. None comes after the job's exit.
 //
 // Importing the package lets the program be launched as a keeper or a spawner.
 package keeper

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobcar/jobcar/internal/ring"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/watch"
 )
 
 const (
@@ -27,7 +28,8 @@ var readBuffers = sync.Pool{New: func() any { return new([readBufferSize]byte) }
 // closed the pipe. If the ring cannot be written, it drops the output rather than
 // block the job.
 type drain struct {
-	onOutput func() // see watch
+	onOutput func()         // see watch
+	watcher  *watch.Watcher // is shown all output; set before open
 	pipe     *os.File
 	raw      syscall.RawConn
 	finished chan struct{} // closed once the pipe has been closed
@@ -172,6 +174,7 @@ func (d *drain) store(p []byte) {
 		d.dropped += int64(len(p) - n)
 		d.writeErr = err
 	}
+	d.watcher.Write(p, d.ring.Size())
 	d.size.Store(d.ring.Size())
 	if d.matcher != nil {
 		if _, _, found := d.matcher.Find(p); found {

@@ -73,6 +73,10 @@ func (j *job) applyInput(in Input) error {
 				return err
 			}
 		}
+		if len(in.Data) > 0 || in.EOF {
+			// This comes first, or a quick program's next prompt could count as answered.
+			j.watcher.Answered(in.EOF && !j.spawn.PTY)
+		}
 		if err := j.stdin.add(in.Data, in.EOF); err != nil {
 			return err
 		}

@@ -14,17 +14,19 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/ring"
+	"github.com/jobcar/jobcar/internal/watch"
 )
 
 // job is a running job. One goroutine starts it, waits for it and reports it:
 // job.run, or daemon.run for a daemon.
 type job struct {
-	keeper *keeper
-	spawn  Spawn
-	argv   atomic.Pointer[[]string] // spawn.Argv, unless a daemon's restart has replaced it
-	output *drain
-	stops  chan codec.Cause // holds the first request to stop
-	daemon *daemon          // nil unless the job is a daemon
+	keeper  *keeper
+	spawn   Spawn
+	argv    atomic.Pointer[[]string] // spawn.Argv, unless a daemon's restart has replaced it
+	output  *drain
+	watcher *watch.Watcher
+	stops   chan codec.Cause // holds the first request to stop
+	daemon  *daemon          // nil unless the job is a daemon
 
 	// Guarded by keeper.mu.
 	report Report
@@ -43,6 +45,9 @@ func newJob(k *keeper, s Spawn) *job {
 		window: defaultWindow,
 	}
 	j.argv.Store(&s.Argv)
+	j.watcher = watch.New(s.takesPrompts(), func(e watch.Event) { k.addWatchEvent(j, e) })
+	_ = j.watcher.Set(s.Watch) // the sidecar has validated it
+	j.output.watcher = j.watcher
 	return j
 }
 
@@ -71,6 +76,7 @@ func (j *job) run() {
 		report.Outcome, report.FinishedAt = j.wait(process, report, began)
 		fault.At(fault.KeeperReaped)
 	}
+	j.watcher.Close()
 	report.Silent = j.output.size.Load() == 0
 	report.FinishedAt = max(report.FinishedAt, report.StartedAt) // the clock may have been set back
 	j.keeper.publish(j, report)

@@ -27,9 +27,10 @@ const maxConcurrentStarts = 4
 // Lock order: keeper.mu comes first. These may be taken while it is held:
 //
 //   - inputWriter.mu, to queue a job's input
+//   - a watch.Watcher's own lock
 //   - the wire.Conn's own lock, to send the snapshot to a sidecar that attaches
 //
-// drain.mu is never held together with another lock, so a job that floods its
+// drain.mu is held together with no lock but its watcher's, so a job that floods its
 // output delays no other job. No lock is held over a sync: the keeper makes none.
 type keeper struct {
 	dir      home.Session
@@ -52,10 +53,10 @@ type keeper struct {
 	openDrains int
 	stopping   bool // stopAll is waiting for the jobs to end
 
-	sidecar       *wire.Conn   // nil while no sidecar is attached
-	restartSpec   *RestartSpec // how to restart the sidecar; nil if that is not allowed
-	closeMode     CloseMode    // how the last sidecar left; empty if it died
-	daemonChanged bool         // a daemon's state has changed while no sidecar was attached
+	sidecar     *wire.Conn   // nil while no sidecar is attached
+	restartSpec *RestartSpec // how to restart the sidecar; nil if that is not allowed
+	closeMode   CloseMode    // how the last sidecar left; empty if it died
+	unreported  bool         // a daemon has changed, or a watch had an event, while no sidecar was attached
 }
 
 // serve is the main function of a keeper process.
@@ -105,7 +106,7 @@ func (k *keeper) publish(j *job, report Report) {
 }
 
 // record stores a job's new state. If the job has ended, it moves from the table
-// of jobs to the exit log. It returns the report with Resizes and Lingering filled in.
+// of jobs to the exit log. It returns the report with Resizes, WatchEvents and Lingering filled in.
 func (k *keeper) record(j *job, report Report) Report {
 	var files *fingerprint
 	if report.Outcome != nil && report.Daemon == nil {
@@ -115,10 +116,11 @@ func (k *keeper) record(j *job, report Report) Report {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	report.Resizes = j.report.Resizes
+	report.WatchEvents = j.report.WatchEvents
 	delete(k.rootPIDs, j.report.Process.PID)
 	j.report = report
 	if k.sidecar == nil && report.Daemon != nil {
-		k.daemonChanged = true
+		k.unreported = true
 	}
 	if report.Outcome == nil {
 		k.rootPIDs[report.Process.PID] = true

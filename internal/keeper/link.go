@@ -9,6 +9,7 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/watch"
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
@@ -80,7 +81,7 @@ func (l *Link) Listen(onReport func(Report), onOutput func(jobID string)) error 
 	}
 }
 
-// deliverReply passes a reply to the call of Input that waits for it.
+// deliverReply passes a reply to the call that waits for it.
 func (l *Link) deliverReply(frame wire.Frame) error {
 	var reply inputReply
 	if err := marshal.Unpack(frame.Body, &reply); err != nil {
@@ -97,14 +98,32 @@ func (l *Link) deliverReply(frame wire.Frame) error {
 
 // Input sends input to a job, and returns the size of the job's output just before it.
 func (l *Link) Input(ctx context.Context, in Input) (offset int64, err error) {
+	return l.call(ctx, request{Input: &in})
+}
+
+// SetWatch replaces a job's watch, and returns once that is done. Check Watches first.
+func (l *Link) SetWatch(ctx context.Context, jobID string, spec watch.Spec) error {
+	_, err := l.call(ctx, request{SetWatch: &watchOrder{ID: jobID, Spec: spec}})
+	return err
+}
+
+// EventsStored lets the keeper forget a job's watch events, up to the given one.
+func (l *Link) EventsStored(jobID, eventID string) {
+	l.send(request{Stored: jobID, StoredEvent: eventID})
+}
+
+// call sends a request that has a reply, and waits for that.
+func (l *Link) call(ctx context.Context, r request) (offset int64, err error) {
 	replies := make(chan inputReply, 1)
 	l.mu.Lock()
 	l.lastCall++
-	call := l.lastCall
-	l.waiting[call] = replies
+	r.Call = l.lastCall
+	l.waiting[r.Call] = replies
 	l.mu.Unlock()
-	l.send(request{Input: &in, Call: call})
-	fault.At(fault.InputSent)
+	l.send(r)
+	if r.Input != nil {
+		fault.At(fault.InputSent)
+	}
 	select {
 	case reply := <-replies:
 		if reply.Error != nil {
@@ -144,7 +163,7 @@ func (l *Link) Collect(jobID string) {
 // AwaitCollected returns once the keeper has erased the jobs that were passed to
 // Collect, or has gone, or ctx has ended.
 func (l *Link) AwaitCollected(ctx context.Context) {
-	// Input is the only request that has a reply. This one names no job, so it does nothing.
+	// An input has a reply, from any keeper. This one names no job, so it does nothing.
 	_, _ = l.Input(ctx, Input{})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/watch"
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
@@ -54,6 +55,8 @@ type Snapshot struct {
 	// descriptors. An older keeper sends neither.
 	State     *protocol.ProcessState `json:"state,omitempty"`
 	OpenFiles int                    `json:"open_files,omitempty"`
+	// Watches says that the keeper carries out watches, which an older one ignores.
+	Watches bool `json:"watches,omitempty"`
 }
 
 // Spawn describes a job to start.
@@ -69,6 +72,7 @@ type Spawn struct {
 	Confined    bool          `json:"confined,omitempty"` // Argv begins with a sandbox program
 	PTY         bool          `json:"pty,omitempty"`
 	OpenStdin   bool          `json:"open_stdin,omitempty"` // accept Input, which follows the Stdin file
+	Watch       watch.Spec    `json:"notify"`
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`
 	// State is the process state that the job should have. Argv itself must run procstate.ShellCommands.
 	State *protocol.ProcessState `json:"state,omitempty"`
@@ -120,12 +124,23 @@ type request struct {
 	Restart string   `json:"restart,omitempty"`
 	Number  int64    `json:"asked,omitempty"`
 	Argv    []string `json:"argv,omitempty"` // if set, the daemon's argv from that start on
-	// Input gets a reply, in a frame with the number Call.
-	Input *Input `json:"input,omitempty"`
-	Call  uint64 `json:"call,omitempty"`
+	// Stored names a job, and StoredEvent the last of its watch events that is on disk.
+	Stored      string `json:"stored,omitempty"`
+	StoredEvent string `json:"stored_event,omitempty"`
+	// Input and SetWatch get a reply, in a frame with the number Call.
+	SetWatch *watchOrder `json:"set_watch,omitempty"`
+	Input    *Input      `json:"input,omitempty"`
+	Call     uint64      `json:"call,omitempty"`
 }
 
-// Report is the state of one job.
+// watchOrder replaces the watch of a job.
+type watchOrder struct {
+	ID   string     `json:"id"`
+	Spec watch.Spec `json:"spec"`
+}
+
+// Report is the state of one job. One that announces a watch event has only ID,
+// WatchEvents and Lingering.
 type Report struct {
 	ID         string         `json:"id"`
 	Process    proc.ID        `json:"process"`               // zero before it starts, and between a daemon's processes
@@ -134,6 +149,8 @@ type Report struct {
 	Outcome    *codec.Outcome `json:"outcome,omitempty"`     // nil until it ends
 	Silent     bool           `json:"silent,omitempty"`      // it ended without any output
 	Daemon     *DaemonState   `json:"daemon,omitempty"`
+	// WatchEvents are those that no sidecar has said it has stored, oldest first.
+	WatchEvents []watch.Event `json:"watch_events,omitempty"`
 	// Resizes are the latest changes of its terminal's size.
 	Resizes []screen.Resize `json:"resizes,omitempty"`
 	// Lingering counts the keeper's ended jobs whose output pipe is still held open

@@ -46,7 +46,7 @@ func (k *keeper) serveSidecar(conn *wire.Conn) {
 func (k *keeper) attach(conn *wire.Conn, hello attachRequest) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	snapshot := Snapshot{Version: version, Instance: k.instance, State: k.state, OpenFiles: openFilesLimit()}
+	snapshot := Snapshot{Version: version, Instance: k.instance, State: k.state, OpenFiles: openFilesLimit(), Watches: true}
 	for _, j := range k.jobs {
 		snapshot.Jobs = append(snapshot.Jobs, j.report)
 	}
@@ -55,7 +55,7 @@ func (k *keeper) attach(conn *wire.Conn, hello attachRequest) {
 	}
 	k.sidecar = conn
 	k.restartSpec = hello.RestartSpec
-	k.daemonChanged = false
+	k.unreported = false
 	k.changed.Notify()
 	// Sent under the lock, so that no later report can arrive before it.
 	_ = conn.Send(wire.Frame{Kind: kindSnapshot, Body: marshal.Pack(snapshot)})
@@ -100,12 +100,13 @@ func (k *keeper) handle(r request, from *wire.Conn) {
 	}
 	if r.Input != nil {
 		offset, err := k.applyInput(*r.Input)
-		reply := inputReply{Offset: offset}
-		if err != nil {
-			reply.Error = codec.AsError(err)
-		}
-		frame := wire.Frame{Call: r.Call, Kind: kindInputReply, Body: marshal.Pack(reply)}
-		go func() { _ = from.Send(frame) }() // if this sidecar has gone, the client asks the next one
+		sendReply(from, r.Call, offset, err)
+	}
+	if r.SetWatch != nil {
+		sendReply(from, r.Call, 0, k.setWatch(*r.SetWatch))
+	}
+	if j := k.jobs[r.Stored]; j != nil {
+		j.forgetWatchEvents(r.StoredEvent)
 	}
 	if j := k.jobs[r.Stop]; j != nil {
 		j.stop(codec.Stopped)
@@ -113,6 +114,16 @@ func (k *keeper) handle(r request, from *wire.Conn) {
 	if j := k.jobs[r.Watch]; j != nil {
 		go j.output.watch(r.Past)
 	}
+}
+
+// sendReply answers a call, and does not wait for the sidecar to read that.
+func sendReply(to *wire.Conn, call uint64, offset int64, err error) {
+	reply := inputReply{Offset: offset}
+	if err != nil {
+		reply.Error = codec.AsError(err)
+	}
+	frame := wire.Frame{Call: call, Kind: kindInputReply, Body: marshal.Pack(reply)}
+	go func() { _ = to.Send(frame) }() // if this sidecar has gone, the client asks the next one
 }
 
 // spawn adds a job to the table, and runs it in its own goroutine. The caller holds k.mu.

@@ -53,9 +53,9 @@ func (k *keeper) nextStep() (restart *RestartSpec, exit bool) {
 		return nil, true
 	}
 	if k.restartSpec != nil {
-		unreported := len(k.exits.reports) > 0 || k.daemonChanged
+		hasNews := len(k.exits.reports) > 0 || k.unreported
 		died := k.closeMode == ""
-		if unreported || died && (k.restartSpec.AtOnce || len(k.jobs) > 0) {
+		if hasNews || died && (k.restartSpec.AtOnce || len(k.jobs) > 0) {
 			return k.restartSpec, false
 		}
 	}

@@ -60,6 +60,10 @@ func (r *Runner) finish(a *run, report keeper.Report, cleanUp func()) {
 // recordEnd stores a job's end, which also hands its result to the outbox. The
 // caller holds the lock.
 func (r *Runner) recordEnd(a *run, report keeper.Report, output rendered) error {
+	if err := r.storeWatchEvents(report); err != nil {
+		r.cfg.Log.Error("cannot record a job's event yet", "job", a.id, "error", err)
+		return err
+	}
 	if a.daemon {
 		if err := r.notices().addFinal(report, r.refusing); err != nil {
 			r.cfg.Log.Error("cannot record a daemon's notice yet", "daemon", a.id, "error", err)

@@ -48,6 +48,7 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 		Confined:    rec.Confined(),
 		PTY:         rec.PTY,
 		OpenStdin:   rec.OpenStdin,
+		Watch:       watchOf(rec.Spec),
 		MaxDuration: protocol.Millis(rec.MaxDurationMS),
 		MaxOutput:   int64(cfg.Settings.MaxOutput),
 		Grace:       cfg.Settings.StopGrace,

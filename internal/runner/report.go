@@ -24,10 +24,13 @@ func (r *Runner) handleReport(link *keeper.Link, report keeper.Report) {
 		fault.At(fault.EndReceived)
 		r.finish(a, report, nil)
 	case a.ending:
-	case report.Daemon != nil:
-		r.daemonChanged(link, a, report)
-	case report.Process.PID != 0:
-		r.spawned(link, a, report)
+	default:
+		r.handleWatchEvents(link, report)
+		if report.Daemon != nil {
+			r.daemonChanged(link, a, report)
+		} else if report.Process.PID != 0 {
+			r.spawned(link, a, report)
+		}
 	}
 }
 

@@ -139,6 +139,9 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 	if _, repeat, err := r.table.ByKey(rec.Keys); repeat || err != nil {
 		return admission{repeat: repeat}, err
 	}
+	if err := checkWatch(link, &rec); err != nil {
+		return admission{}, err
+	}
 	if rec.IsDaemon() {
 		if err := r.slots.checkDaemonLimit(); err != nil {
 			return admission{}, err

@@ -47,9 +47,12 @@ func (a *hubAPI) wait(ctx context.Context, r *request, p *codec.HubWaitParams) (
 		release := reserve(r, named, &selection)
 		defer release()
 	}
-	snapshot, messages, err := a.snapshot(ctx, r, selection)
+	snapshot, batch, err := a.snapshot(ctx, r, selection)
+	if err != nil {
+		return nil, err
+	}
 	timedOut := snapshot.DeliveryID == "" && !time.Now().Before(selection.Until)
-	return &codec.HubWaitReply{Snapshot: snapshot, Messages: messages, TimedOut: timedOut}, err
+	return &codec.HubWaitReply{Snapshot: snapshot, Messages: batch.Messages, Events: batch.Events, TimedOut: timedOut}, nil
 }
 
 func (a *hubAPI) cancel(ctx context.Context, r *request, p *codec.HubCancelParams) (*codec.HubCancelReply, error) {
@@ -114,7 +117,7 @@ func reserve(r *request, recs []job.Record, selection *delivery.Selection) (rele
 }
 
 // snapshot offers what is selected, and lists the jobs that it concerns or that are running.
-func (a *hubAPI) snapshot(ctx context.Context, r *request, selection delivery.Selection) (codec.Snapshot, []codec.Message, error) {
+func (a *hubAPI) snapshot(ctx context.Context, r *request, selection delivery.Selection) (codec.Snapshot, *codec.Batch, error) {
 	// The running jobs are listed before as well as after, so that one which ends meanwhile is not left out.
 	jobIDs := slices.AppendSeq(a.table.Active(r.Owner), maps.Keys(selection.Jobs))
 	a.table.AwaitPublished(ctx, r.Owner)
@@ -140,5 +143,5 @@ func (a *hubAPI) snapshot(ctx context.Context, r *request, selection delivery.Se
 		views[i] = r.View(rec)
 	}
 	offered := codec.Offered{Results: batch.Results, DeliveryID: batch.DeliveryID, Redelivered: batch.Redelivered, More: batch.More}
-	return codec.Snapshot{Jobs: views, Offered: offered}, batch.Messages, nil
+	return codec.Snapshot{Jobs: views, Offered: offered}, batch, nil
 }

@@ -40,7 +40,15 @@ func (a *inputAPI) input(ctx context.Context, r *request, p *codec.InputParams) 
 			return nil, err
 		}
 	}
-	rec = a.tracker.RefreshIfInPool(ctx, rec)
+	reply, err := a.send(ctx, a.tracker.RefreshIfInPool(ctx, rec), p)
+	if err == nil && (reply.Bytes > 0 || p.EOF) {
+		r.withdrawPrompts(ctx, rec, reply.Offset)
+	}
+	return reply, err
+}
+
+// send passes input to the keeper, or to the job's runner.
+func (a *inputAPI) send(ctx context.Context, rec job.Record, p *codec.InputParams) (_ *codec.InputReply, err error) {
 	if rec.Remote && !rec.InPool() {
 		return remote.Ask(ctx, a.tracker, rec.Runner, rec.Owner, codec.OpInput, *p)
 	}

@@ -73,6 +73,8 @@ func (a *jobsAPI) wait(ctx context.Context, r *request, p *codec.WaitParams) (*c
 		a.table.AwaitEnd(ctx, rec.ID, time.Until(deadline))
 	} else if hideOutput() {
 		match.Line = nil
+	} else if !p.Peek {
+		r.withdrawPrompts(ctx, rec, *match.NextOffset)
 	}
 	rec, err = a.find.job(r, p.JobID)
 	if err != nil || ctx.Err() != nil {

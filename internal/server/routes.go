@@ -37,6 +37,9 @@ func (s *Server) addRoutes() {
 	input := &inputAPI{find: find, files: files, sidecar: c.Sessions.Name(), settings: c.Settings, runner: c.Runner, tracker: c.Tracker}
 	route(s, codec.OpInput, anySession, input.input)
 
+	watch := &watchAPI{find: find, table: c.Table, runner: c.Runner, tracker: c.Tracker}
+	route(s, codec.OpWatch, anySession, watch.watch)
+
 	read := &readAPI{find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache()}
 	route(s, codec.OpRead, anySession, read.read)
 

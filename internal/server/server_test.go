@@ -35,7 +35,7 @@ func TestStrangerCanOnlyAskAboutItsOwnJobs(t *testing.T) {
 	}
 	stranger := []string{
 		codec.OpGet.Name, codec.OpWait.Name, codec.OpResult.Name, codec.OpStop.Name, codec.OpForget.Name, codec.OpOutput.Name, codec.OpLogs.Name,
-		codec.OpRead.Name, codec.OpInput.Name, codec.OpDaemonStatus.Name, codec.OpDaemonWait.Name, codec.OpDaemonStop.Name,
+		codec.OpRead.Name, codec.OpInput.Name, codec.OpWatch.Name, codec.OpDaemonStatus.Name, codec.OpDaemonWait.Name, codec.OpDaemonStop.Name,
 		protocol.OpHold.Name, protocol.OpAdopted.Name, protocol.OpRemoteStatus.Name, protocol.OpSiblings.Name, protocol.OpStdin.Name, protocol.OpServing.Name,
 	}
 	friend := slices.Concat(stranger, []string{

@@ -17,7 +17,7 @@ const (
 	AllStatuses = "all"
 	Agents      = "agents"  // tasks, and jobs with an agent id
 	Daemons     = "daemons" // which are in no other list
-	Notices     = "notices" // of the daemon whose id is given as the owner
+	Notices     = "notices" // and events, of the job or daemon whose id is given as the owner
 )
 
 // Index names an order in which records can be walked.
@@ -47,6 +47,8 @@ func listsOf(r *job.Record) []string {
 		return nil
 	case job.KindNotice:
 		return []string{listKey(r.Notice.DaemonID, Notices)}
+	case job.KindEvent:
+		return []string{listKey(r.Event.JobID, Notices)}
 	case job.KindDaemon:
 		return []string{listKey(r.Owner, Daemons)}
 	case job.KindProcess, job.KindFunction:
