@@ -46,6 +46,11 @@ func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error
 		p.Pool = "pool"
 		job.runner = sharedRunner
 	}
+	if n%5 == 0 {
+		job.watched = true
+		p.NotifyOn = `^t\d+$`
+		p.NotifyQuietMS = 50 // so that those which sleep have an event while they run
+	}
 	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
 	a.conversationMu.RLock()
 	defer a.conversationMu.RUnlock()
@@ -92,17 +97,24 @@ func (a *agent) takeSnapshots(ctx context.Context) {
 	for ctx.Err() == nil {
 		a.conversationMu.RLock()
 		if file, err := client.NewTranscript(ctx, a.transcript(a.now.Load())); err == nil {
-			write := func(o codec.Offered, messages []codec.Message) error {
+			write := func(o codec.Offered, batch codec.Batch) error {
 				if o.DeliveryID == "" {
 					return nil
 				}
 				a.snapshots.Add(1)
-				return file.Deliver(ctx, &codec.Batch{DeliveryID: o.DeliveryID, Redelivered: o.Redelivered, Results: o.Results, Messages: messages})
+				batch.DeliveryID = o.DeliveryID
+				batch.Redelivered = o.Redelivered
+				batch.Results = o.Results
+				return file.Deliver(ctx, &batch)
 			}
 			// A call that fails has consumed nothing.
-			_, _ = client.Consume(ctx, a.client, codec.OpHubJobs, codec.HubJobsParams{}, func(s *codec.Snapshot) error { return write(s.Offered, nil) })
+			_, _ = client.Consume(ctx, a.client, codec.OpHubJobs, codec.HubJobsParams{}, func(s *codec.Snapshot) error {
+				return write(s.Offered, codec.Batch{Owner: takenWithoutEvents})
+			})
 			_, _ = client.Consume(ctx, a.client, codec.OpHubWait, codec.HubWaitParams{TimeoutMS: new(int64(30))},
-				func(s *codec.HubWaitReply) error { return write(s.Offered, s.Messages) })
+				func(s *codec.HubWaitReply) error {
+					return write(s.Offered, codec.Batch{Messages: s.Messages, Events: s.Events})
+				})
 		}
 		a.conversationMu.RUnlock()
 		think(ctx, 100*time.Millisecond)

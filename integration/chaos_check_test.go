@@ -24,6 +24,7 @@ type acceptedJob struct {
 	id, token, owner, runner, conversation string
 	from                                   string // set for a message
 	exitCode                               int
+	watched                                bool // its output matches its watch
 }
 
 // Kinds of fault.
@@ -65,12 +66,20 @@ func (v verdict) String() string {
 type sighting struct {
 	transcript string
 	result     codec.Result
+	position   int // among the items of that transcript
+	// dropsEvents says that it was taken by a call that takes no events.
+	dropsEvents bool
 }
+
+// takenWithoutEvents stands as the owner of a batch that was taken by such a call.
+const takenWithoutEvents = "hub jobs"
 
 func (c *chaos) judge(samples []sample) verdict {
 	v := verdict{tally: c.tally, faults: map[string][]string{}, samples: samples}
 	runs := map[string]int{}
 	sightings := map[string][]sighting{}
+	events := map[string][]sighting{} // by job
+	position := 0
 	for _, token := range strings.Fields(readFile(c.t, c.path("ran"))) {
 		runs[token]++
 	}
@@ -81,7 +90,13 @@ func (c *chaos) judge(samples []sample) verdict {
 				v.note(wrong, "%s has the line %.80q", path, line)
 			}
 			for _, r := range batch.Items() {
-				sightings[r.JobID] = append(sightings[r.JobID], sighting{filepath.Base(path), r})
+				position++
+				s := sighting{filepath.Base(path), r, position, batch.Owner == takenWithoutEvents}
+				if r.Event != nil {
+					events[r.About()] = append(events[r.About()], s)
+				} else {
+					sightings[r.JobID] = append(sightings[r.JobID], s)
+				}
 			}
 		}
 	}
@@ -90,6 +105,9 @@ func (c *chaos) judge(samples []sample) verdict {
 		letters := map[string]codec.DeadLetter{}
 		for _, d := range reply[codec.DeadList](a.world, "dead", "list", "--limit", "1000000").DeadLetters {
 			letters[d.JobID] = d
+			if d.Result.Event != nil {
+				v.note(wrong, "the event %s is a dead letter", d.JobID)
+			}
 		}
 		for _, job := range a.jobs {
 			letter, dead := letters[job.id]
@@ -97,11 +115,16 @@ func (c *chaos) judge(samples []sample) verdict {
 				v.note(wrong, "%+v is dead as %s", job, letter.Reason)
 			}
 			v.judgeJob(job, runs[job.token], sightings[job.id], dead, letter.Result)
+			v.judgeEvents(job, events[job.id], sightings[job.id])
 			delete(sightings, job.id)
+			delete(events, job.id)
 		}
 	}
 	for id, seen := range sightings {
 		v.note(repeated, "%s, which nobody was told of, has the result of %s", id, seen[0].result.Label)
+	}
+	for id := range events {
+		v.note(repeated, "%s, which nobody was told of, has events", id)
 	}
 	v.checkGrowth()
 	return v
@@ -139,6 +162,35 @@ func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool,
 		v.tally["of them with cause lost, their keeper killed"]++
 	} else if result.Cause != codec.Exited || *result.ExitCode != job.exitCode || result.Result != job.token || runs == 0 {
 		v.note(wrong, "%+v ran %d times, and gave %s", job, runs, marshal.JSON.Encode(result))
+	}
+}
+
+// judgeEvents checks that a job's events came once, to its conversation, and before its result.
+func (v verdict) judgeEvents(job acceptedJob, events, results []sighting) {
+	// A result that was lost, or taken without its events, promises none.
+	promised := len(results) == 1 && !results[0].dropsEvents && results[0].result.Cause != codec.Lost
+	seen := map[string]bool{}
+	matches := 0
+	for _, s := range events {
+		e := s.result
+		v.tally["events: "+string(e.Event.Kind)]++
+		if e.Event.Kind == codec.Matched {
+			matches++
+		}
+		switch {
+		case seen[e.JobID] || matches > 1:
+			v.note(repeated, "the event %s of %+v", e.JobID, job)
+		case s.transcript != job.owner+"."+job.conversation:
+			v.note(misdelivered, "an event of %+v is in %s", job, s.transcript)
+		case !job.watched || e.Event.Kind == codec.Matched && e.Result != job.token:
+			v.note(wrong, "%+v had the event %s", job, marshal.JSON.Encode(e))
+		case promised && s.position > results[0].position:
+			v.note(wrong, "an event of %+v came after its result", job)
+		}
+		seen[e.JobID] = true
+	}
+	if job.watched && promised && matches == 0 {
+		v.note(missing, "the event of %+v", job)
 	}
 }
 
