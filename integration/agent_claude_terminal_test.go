@@ -3,7 +3,9 @@
 package integration
 
 import (
-	"bytes"
+	"io"
+	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -24,20 +26,29 @@ func TestAgentClaudeTerminal(t *testing.T) {
 		cmd := s.with("TERM=xterm-256color").command(t.Context(), program, append(args, "--permission-mode", "default")...)
 		terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})
 		check(t, err)
-		var screen bytes.Buffer
+		screen, err := os.Create(s.path("screen"))
+		check(t, err)
 		var reading sync.WaitGroup
-		reading.Go(func() { _, _ = screen.ReadFrom(terminal) })
+		reading.Go(func() { _, _ = io.Copy(screen, terminal) })
 		quit = sync.OnceFunc(func() {
 			_ = cmd.Process.Signal(syscall.SIGTERM)
 			_ = cmd.Wait()
 			_ = terminal.Close()
 			reading.Wait()
+			_ = screen.Close()
 			if t.Failed() {
-				t.Logf("%q", &screen)
+				t.Logf("%q", readFile(t, screen.Name()))
 			}
 		})
 		t.Cleanup(quit)
 		return quit
+	}
+	// Claude Code moves the cursor in place of writing spaces, so neither counts.
+	spacing := regexp.MustCompile(`\x1b\[[0-9;?]*[a-zA-Z]|\s`)
+	awaitShown := func(text string) {
+		eventually(t, "the terminal shows "+text, func() bool {
+			return strings.Contains(spacing.ReplaceAllString(readFile(t, s.path("screen")), ""), spacing.ReplaceAllString(text, ""))
+		})
 	}
 	m := s.model
 	first := s.gatedJob()
@@ -50,8 +61,10 @@ func TestAgentClaudeTerminal(t *testing.T) {
 	}
 	q.call(first.start, second.start)
 	m.next("running").endTurn()
+	awaitShown("running: run an errand")
 	first.open()
-	m.next("A background job has news").has(1, first.output).endTurn()
+	m.next("A background job has news").has(1, first.output).has(0, "blocking error").endTurn()
+	awaitShown("news from a background job")
 	first.awaitConsumed()
 	quit()
 	second.finish()

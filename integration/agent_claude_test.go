@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-)
 
-const claudePackage = "@anthropic-ai/claude-code@2.1.358"
+	"github.com/jobcar/jobcar/internal/agenttest"
+)
 
 // claudeDriver drives Claude Code as its SDK does, with a stream of JSON each way.
 type claudeDriver struct {
@@ -20,10 +20,11 @@ type claudeDriver struct {
 }
 
 func claudeStage(t *testing.T, where scopes) (s *stage, program string) {
-	s = newStage(newWorld(t), "claude", where, "mcp__jobcar__",
-		"ANTHROPIC_API_KEY=made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_AUTOUPDATER=1")
+	s = newStage(newWorld(t), "claude", where, "mcp__jobcar__", agenttest.ClaudeEnv...)
 	s.world = s.with("ANTHROPIC_BASE_URL=" + s.model.url)
-	return s, onlyMatch(t, npmInstall(t, claudePackage)+"/@anthropic-ai/claude-code-*/claude")
+	program, err := agenttest.Claude()
+	check(t, err)
+	return s, program
 }
 
 func (s *stage) driveClaude(program string) *claudeDriver {
@@ -91,9 +92,20 @@ func TestAgentClaudeSubagent(t *testing.T) {
 	e.awaitConsumed()
 }
 
+// TestAgentClaudeWithoutJobcar is a teammate who has the project's files, and not the program.
+func TestAgentClaudeWithoutJobcar(t *testing.T) {
+	s, program := claudeStage(t, forProject)
+	s.world = s.with("PATH=/usr/bin:/bin")
+	d := s.dialogue(program, "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json", "--include-hook-events")
+	d.send(object{"type": "user", "message": object{"role": "user", "content": "hello"}})
+	contains(t, d.until(`"subtype":"hook_response"`), `"outcome":"success"`)
+	contains(t, d.until(`"subtype":"init"`), `{"name":"jobcar","status":"connected"`)
+	s.model.next().has(0, "mcp__jobcar").endTurn()
+}
+
 // TestAgentClaudeOneShot also shows that the adapter approves nothing.
 func TestAgentClaudeOneShot(t *testing.T) {
-	s, program := claudeStage(t, forProject)
+	s, program := claudeStage(t, forLocal)
 	m := s.model
 	e := s.gatedJob()
 	refused := s.spawnProgram(program, "-p", "start a job", "--permission-mode", "default")

@@ -3,9 +3,8 @@
 package integration
 
 import (
+	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
@@ -13,11 +12,10 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/agenttest"
 )
 
-// model is a model server whose every answer the test gives. It speaks Anthropic's
-// Messages API and OpenAI's Responses API.
+// model is a model server whose every answer the test gives.
 type model struct {
 	t     *testing.T
 	url   string
@@ -42,73 +40,29 @@ type toolCall struct {
 
 func newModel(t *testing.T) *model {
 	m := &model{t: t, asked: make(chan *question, 100)}
-	server := httptest.NewServer(http.HandlerFunc(m.serve))
+	server := httptest.NewServer(agenttest.Model(m.ask))
 	t.Cleanup(server.Close)
 	m.url = server.URL
 	return m
 }
 
-func (m *model) serve(w http.ResponseWriter, r *http.Request) {
-	body, _ := io.ReadAll(r.Body)
-	stream := map[string]func(func(string, object), []toolCall){"/v1/messages": streamMessage, "/v1/responses": streamResponse}[r.URL.Path]
-	if stream == nil || r.Method != http.MethodPost {
-		http.NotFound(w, r)
-		return
+func (m *model) ask(ctx context.Context, body string) (calls []agenttest.ToolCall) {
+	if m.summarizing.Load() {
+		return nil
 	}
-	var calls []toolCall
-	// A harness also asks for titles and the like, without offering tools.
-	if q := (&question{m.t, string(body), make(chan []toolCall, 1)}); strings.Contains(q.body, `"tools":[{`) && !m.summarizing.Load() {
-		m.asked <- q
-		select {
-		case calls = <-q.answer:
-		case <-r.Context().Done():
-			return
+	q := &question{m.t, body, make(chan []toolCall, 1)}
+	m.asked <- q
+	select {
+	case answer := <-q.answer:
+		for _, call := range answer {
+			calls = append(calls, agenttest.ToolCall{Name: call.name, Args: call.args})
 		}
+	case <-ctx.Done():
 	}
-	w.Header().Set("Content-Type", "text/event-stream")
-	stream(func(kind string, data object) {
-		data["type"] = kind
-		_, _ = fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, marshal.JSON.Encode(data))
-	}, calls)
+	return calls
 }
 
-const endOfTurn = "<summary>That is all for now.</summary>"
-
-func streamMessage(emit func(string, object), calls []toolCall) {
-	usage := object{"input_tokens": 1, "output_tokens": 1}
-	reason := "tool_use"
-	emit("message_start", object{"message": object{"id": "msg_" + codec.RandomToken(), "type": "message", "role": "assistant", "model": "scripted", "content": []any{}, "usage": usage}})
-	block := func(index int, start, delta object) {
-		emit("content_block_start", object{"index": index, "content_block": start})
-		emit("content_block_delta", object{"index": index, "delta": delta})
-		emit("content_block_stop", object{"index": index})
-	}
-	for i, call := range calls {
-		block(i, object{"type": "tool_use", "id": "toolu_" + codec.RandomToken(), "name": call.name, "input": object{}},
-			object{"type": "input_json_delta", "partial_json": string(marshal.JSON.Encode(call.args))})
-	}
-	if len(calls) == 0 {
-		block(0, object{"type": "text", "text": ""}, object{"type": "text_delta", "text": endOfTurn})
-		reason = "end_turn"
-	}
-	emit("message_delta", object{"delta": object{"stop_reason": reason}, "usage": usage})
-	emit("message_stop", object{})
-}
-
-func streamResponse(emit func(string, object), calls []toolCall) {
-	response := object{"id": "resp_" + codec.RandomToken()}
-	emit("response.created", object{"response": response})
-	for _, call := range calls {
-		namespace, name, _ := strings.Cut(call.name, ".")
-		emit("response.output_item.done", object{"item": object{
-			"type": "function_call", "call_id": "call_" + codec.RandomToken(), "namespace": namespace, "name": name, "arguments": string(marshal.JSON.Encode(call.args)),
-		}})
-	}
-	if len(calls) == 0 {
-		emit("response.output_item.done", object{"item": object{"type": "message", "role": "assistant", "content": []object{{"type": "output_text", "text": endOfTurn}}}})
-	}
-	emit("response.completed", object{"response": response})
-}
+const endOfTurn = agenttest.EndOfTurn
 
 // next returns the next question, which must hold every one of parts.
 func (m *model) next(parts ...string) *question {

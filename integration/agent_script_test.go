@@ -11,25 +11,15 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/agenttest"
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// npmInstall puts pinned packages into the user's cache, the first time they are
-// needed, and returns their node_modules. No package's install script runs.
 func npmInstall(t *testing.T, packages ...string) string {
 	t.Helper()
-	cache, err := os.UserCacheDir()
+	modules, err := agenttest.NPMInstall(packages...)
 	check(t, err)
-	dir := filepath.Join(cache, "jobcar-test-tools", strings.NewReplacer("/", "+", "@", "").Replace(strings.Join(packages, ",")))
-	if _, err := os.Stat(dir); err != nil {
-		check(t, os.MkdirAll(filepath.Dir(dir), 0o700))
-		fresh, err := os.MkdirTemp(filepath.Dir(dir), "npm")
-		check(t, err)
-		defer func() { _ = os.RemoveAll(fresh) }()
-		tooling(t, fresh, nil, append([]string{"npm", "install", "--prefix", ".", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts"}, packages...)...)
-		_ = os.Rename(fresh, dir) // or another test was quicker
-	}
-	return filepath.Join(dir, "node_modules")
+	return modules
 }
 
 // onlyMatch returns the one file that a pattern matches, such as this platform's build of a program.
@@ -57,6 +47,7 @@ type scopes int
 const (
 	forProject scopes = 1 << iota
 	forUser
+	forLocal
 	forBoth = forProject | forUser
 )
 
@@ -72,6 +63,10 @@ func newStage(w *world, harness string, where scopes, tools string, env ...strin
 	}
 	if where&forUser != 0 {
 		w.ok("install", harness, "--user")
+	}
+	if where&forLocal != 0 {
+		tooling(w.t, w.dir, nil, "git", "init", "--quiet")
+		w.ok("install", harness, "--local")
 	}
 	// Whatever else a harness would fetch ends at the model server too.
 	m := newModel(w.t)

@@ -37,7 +37,7 @@ func (a agentCommands) hookCommand(prepare func(*cobra.Command, []string) error)
 			return exitStatus(status)
 		})
 	cmd.PersistentPreRun = func(cmd *cobra.Command, args []string) { prepareErr = prepare(cmd, args) }
-	cmd.AddCommand(claudeModCommand())
+	cmd.AddCommand(claudeModCommand(), a.claudeStatusCommand())
 	return ofHarness(cmd)
 }
 

@@ -38,25 +38,50 @@ func claudeStateFile(user install.Scope) string {
 }
 
 func claudeFiles(s install.Scope) []install.File {
-	servers := filepath.Join(s.Dir, ".mcp.json")
-	if s.User {
-		servers = claudeStateFile(s)
+	servers := install.JSONServer(filepath.Join(s.Dir, ".mcp.json"), claudeName)
+	settings := "settings.json"
+	switch {
+	case s.User:
+		servers = install.JSONServer(claudeStateFile(s), claudeName)
+	case s.Local:
+		servers = claudeLocalServer(s)
+		settings = "settings.local.json"
+		if s.Repository != nil { // the server is for the whole repository, so the rest must be too
+			s.Dir = s.Repository.Root
+		}
 	}
 	// Claude Code loads any plugin that it finds among its skills.
 	mod := claudeDir.path(s, "skills", install.ServerName)
 	const description = "Holds jobs to the rules and sandbox of Bash."
 	return []install.File{
-		install.JSONServer(servers, claudeName),
-		install.JSONHooks(claudeDir.path(s, "settings.json"), claudeName, claudeHooks),
+		servers,
+		install.JSONHooks(claudeDir.path(s, settings), claudeName, claudeHooks),
 		pluginFile(filepath.Join(mod, "hooks", "jobcar.ts"), claudeName, "claude.ts"),
 		install.Manifest(filepath.Join(mod, "hooks", "hooks.json"), `"modules": ["./jobcar.ts"]`, description),
 		install.Manifest(filepath.Join(mod, ".claude-plugin", "plugin.json"), `"name": "`+install.ServerName+`"`, description),
 	}
 }
 
+// claudeLocalServer is the server in Claude Code's own local scope. That is in the user's
+// state file, under the project's directory, which for a repository is its main working tree.
+func claudeLocalServer(s install.Scope) install.File {
+	project := s.Dir
+	if repository := s.Repository; repository != nil {
+		project = repository.Root
+		if filepath.Base(repository.GitDir) == ".git" {
+			project = filepath.Dir(repository.GitDir)
+		}
+	}
+	userHome, _ := os.UserHomeDir() // without one, Claude Code does not start
+	return install.JSONServer(claudeStateFile(install.Scope{User: true, Dir: userHome}), claudeName, "projects", project)
+}
+
 func claudeHooks(plain install.Hook) map[string]install.HookGroup {
 	waiter := waking(plain)
 	waiter.AsyncRewake = true
+	// Without these, Claude Code calls a wake-up a "Stop hook blocking error".
+	waiter.RewakeSummary = "jobcar: news from a background job"
+	waiter.RewakeMessage = "jobcar:"
 	return map[string]install.HookGroup{
 		SessionStart:  install.Group(plain, waiter),
 		PromptSubmit:  install.Group(plain),

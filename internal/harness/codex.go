@@ -52,6 +52,7 @@ func codexHooks(plain install.Hook) map[string]install.HookGroup {
 	delivering := plain
 	delivering.ContextLimit = HookChars // without it, Codex cuts a long result short
 	return map[string]install.HookGroup{
+		SessionStart:      install.Group(plain),
 		PromptSubmit:      install.Group(delivering),
 		PermissionRequest: {Matcher: "^" + ToolPrefix + "(job|daemon)_start$", Hooks: []install.Hook{plain}},
 		PostToolUse:       install.Group(delivering),

@@ -67,7 +67,41 @@ func find(match func(*Harness) bool) *Harness {
 
 // Adapter returns the harness's adapter in a scope, whether or not it is installed.
 func (h *Harness) Adapter(scope install.Scope) install.Adapter {
-	return install.Adapter{Harness: h.Name, Scope: scope, Files: h.files(scope)}
+	files := h.files(scope)
+	if scope.Repository != nil {
+		files = append(files, scope.Repository.Exclusions(h.Name, scope.Dir, files))
+	}
+	return install.Adapter{Harness: h.Name, Scope: scope, Files: files}
+}
+
+// Installed reports whether any part of the adapter is in a scope. A project's adapter
+// and a local one have files in common, so each is known by those that are its own.
+func (h *Harness) Installed(scope install.Scope) bool {
+	adapter := h.Adapter(scope)
+	project := h.Adapter(install.Scope{Dir: scope.Dir})
+	if scope.User {
+		return adapter.Present()
+	}
+	if scope.Local {
+		return adapter.Without(project).Present()
+	}
+	if local, err := install.LocalScope(scope.Dir); err == nil && h.Installed(local) {
+		return project.Without(h.Adapter(local)).Present()
+	}
+	return project.Present()
+}
+
+// Uninstall plans to take the adapter out of a scope. It leaves the files that a local
+// adapter has in common with the project's, if those are the project's.
+func (h *Harness) Uninstall(scope install.Scope) (install.Plan, error) {
+	adapter := h.Adapter(scope)
+	project := install.Scope{Dir: scope.Dir}
+	// Outside a repository, only an adapter with files of its own can be told from the project's.
+	own := adapter.Without(h.Adapter(project))
+	if scope.Local && len(own.Files) > 0 && h.Installed(project) {
+		adapter = own
+	}
+	return adapter.Uninstall()
 }
 
 // configDir says where a harness keeps its settings.

@@ -3,6 +3,8 @@
 // Before jobcar's MCP server runs a command, it asks this mod. The mod then rehearses the command:
 // it calls the Bash tool with it, which brings in the rules, the user's hooks and the permission
 // dialog, and ends that call just before anything would run.
+//
+// It also keeps a line under the prompt that says which jobs are running.
 
 type Installed = { harness: string; command: string[] };
 export const installed: Installed = { harness: "claude", command: ["jobcar"] };
@@ -16,13 +18,16 @@ type Next<Input, Output> = ((input: Input) => Promise<Output>) & { origin: { plu
 type Hook<Input, Output> = ($: Engine, input: Input, next: Next<Input, Output>) => Output | Promise<Output>;
 type On = {
   (event: "tool.check", matcher: object, hook: Hook<Check, Verdict>): { catch(handler: Hook<Check, Verdict>): void };
+  (event: "session.start" | "turn.complete", hook: Hook<object, unknown>): void;
   (event: "tool.run", matcher: object, hook: Hook<Call, Result>): { catch(handler: Hook<Call, Result>): void };
 };
 type Child = { token: unknown };
 type Engine = {
   agent: { call(call: { tool: string; input: object; agentId?: string }, options: { signal: AbortSignal }): Promise<Result> };
   tool: { check(call: { tool: string; input: object }): Promise<Verdict> };
-  session: { cwd(): Promise<string> };
+  session: { cwd(): Promise<string>; id(): Promise<string>; surfaces(): Promise<readonly string[]> };
+  clock: { after(ms: number, run: () => void): { cancel(): void } };
+  ui: { status(text: string | undefined): void };
   settings: { read(which?: { source: string }): Promise<Record<string, unknown>> };
   process: {
     run(argv: string[], options: { stdin?: string; sandbox?: true }): Promise<{ exitCode: number; stdout: string; stderr: string }>;
@@ -52,7 +57,20 @@ const rehearsals = new Set<Rehearsal>();
 // The ids of the calls whose own prompt was left to the rehearsal.
 const leftToBash = new Set<string>();
 
+// How often the status line is brought up to date, while it shows anything.
+const statusMs = 5000;
+let statusTimer: { cancel(): void } | undefined;
+
 export const register = (on: On) => {
+  on("session.start", ($, e, next) => {
+    void showStatus($);
+    return next(e);
+  });
+  on("turn.complete", ($, e, next) => {
+    void showStatus($);
+    return next(e);
+  });
+
   on("tool.check", { tool: runningTools }, async ($, e, next) => {
     const verdict = await next(e);
     if (e.tool_use_id === undefined || !asksByDefault(verdict) || !isLikeBash(e.input) || !(await hasRules($))) {
@@ -73,6 +91,7 @@ export const register = (on: On) => {
       return await next(e);
     } finally {
       await $.process.close({ token }).catch(() => {});
+      void showStatus($);
     }
   }).catch((_, e, next) => (next.called ? next(e) : { deny: "jobcar's mod could not check this call; `jobcar doctor` may say why" }));
 
@@ -110,6 +129,23 @@ export const register = (on: On) => {
     return { result: { stdout: JSON.stringify({ jobcar_starts: e.command }), stderr: "", interrupted: false } };
   }).catch((_, e, next) => (next.origin.plugin === pluginName ? { deny: "jobcar's mod failed" } : next(e)));
 };
+
+// showStatus sets this mod's own line under the prompt, which leaves the user's status line alone.
+// It never fails: without jobcar, or with nobody to see it, there is no line.
+async function showStatus($: Engine): Promise<void> {
+  try {
+    if ((await $.session.surfaces()).length === 0) {
+      return;
+    }
+    const ran = await $.process.run([...installed.command, "hook", "claude-status", await $.session.id()], {});
+    const line = ran.exitCode === 0 ? ran.stdout.trim() : "";
+    $.ui.status(line || undefined);
+    statusTimer?.cancel();
+    statusTimer = line ? $.clock.after(statusMs, () => void showStatus($)) : undefined;
+  } catch {
+    return;
+  }
+}
 
 // asksByDefault reports whether a verdict asks only because nothing allows the call.
 function asksByDefault(verdict: Verdict): boolean {

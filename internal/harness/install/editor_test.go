@@ -10,7 +10,8 @@ import (
 
 var (
 	editors = map[string]editor{
-		"servers": jsonServer{"claude"},
+		"servers": jsonServer{harness: "claude"},
+		"local":   jsonServer{"claude", []string{"projects", "/a"}},
 		"hooks":   jsonHooks{"claude", someHooks},
 		"toml":    tomlServer{"codex", "tool_timeout_sec = 3600\nenv_vars = ['JOBCAR_HOME']\n"},
 	}

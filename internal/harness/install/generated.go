@@ -80,6 +80,9 @@ func installedIn(text []byte) (found installed) {
 // checkNotShared refuses files that belong to another harness's adapter. That can
 // happen because pi and oh-my-pi take their directory from the same variable.
 func (a Adapter) checkNotShared() error {
+	if len(a.Files) == 0 {
+		return nil
+	}
 	first := a.Files[0]
 	if other := installedIn(first.text()).Harness; other != "" && other != a.Harness {
 		return codec.InvalidArgument.Errorf("%s is the adapter of %s, and %s cannot share its directory; nothing was changed", first.path, other, a.Harness)

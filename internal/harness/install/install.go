@@ -7,40 +7,29 @@ package install
 import (
 	"bytes"
 	"os"
-	"slices"
 )
 
 // ServerName is the name of `jobcar mcp` in a harness's settings.
 const ServerName = "jobcar"
 
-// Scope says whose settings an adapter is in: the user's, or one project's.
+// Scope says whose settings an adapter is in: the user's, one project's, or the
+// user's for one project, which are called local.
 type Scope struct {
-	User bool
-	Dir  string // the user's home directory, or the project's directory
+	User  bool
+	Local bool
+	Dir   string // the user's home directory, or the project's directory
+	// Repository is set in a local scope that is inside one.
+	Repository *Repository
 }
 
 func (s Scope) String() string {
-	if s.User {
+	switch {
+	case s.User:
 		return "user"
+	case s.Local:
+		return "local"
 	}
 	return "project"
-}
-
-// Command is how an adapter runs jobcar: the program, and any global flags.
-type Command []string
-
-// serverArgs returns the arguments that start the MCP server for a harness.
-func (c Command) serverArgs(harness string) []string {
-	return slices.Concat(c[1:], []string{"mcp", "--harness", harness})
-}
-
-// commandOf is the reverse of serverArgs. It returns nil for a server that jobcar did not add.
-func commandOf(harness, program string, args []string) Command {
-	at := slices.Index(args, "mcp")
-	if at < 0 || !slices.Contains(args[at:], harness) {
-		return nil
-	}
-	return slices.Concat([]string{program}, args[:at])
 }
 
 // Adapter is the set of files that connect one harness to jobcar, in one scope.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
 	"github.com/tailscale/hujson"
 )
 
@@ -37,6 +36,10 @@ type Hook struct {
 	Async        bool   `json:"async,omitempty"`
 	AsyncRewake  bool   `json:"asyncRewake,omitempty"`
 	ContextLimit int    `json:"additionalContextLimit,omitempty"`
+	// When Claude Code wakes for this hook, the person sees RewakeSummary, and the model
+	// reads RewakeMessage before the hook's output.
+	RewakeSummary string `json:"rewakeSummary,omitempty"`
+	RewakeMessage string `json:"rewakeMessage,omitempty"`
 }
 
 // WakeFlag follows the command of a hook that waits for results.
@@ -74,7 +77,7 @@ func (e jsonHooks) installed(d *document) map[string]HookGroup {
 
 func (e jsonHooks) add(text []byte, c Command) ([]byte, error) {
 	d, err := parseDocument(text)
-	wanted := e.groups(Hook{Type: "command", Command: shellescape.QuoteCommand(c) + " hook " + e.harness})
+	wanted := e.groups(Hook{Type: "command", Command: c.hook(e.harness)})
 	if err != nil || maps.EqualFunc(e.installed(d), wanted, HookGroup.equal) {
 		return text, err
 	}

@@ -32,11 +32,54 @@ type Plan []Change
 
 // Install plans to put the adapter in, or bring it up to date.
 func (a Adapter) Install(c Command) (Plan, error) {
-	return a.plan(func(e editor, text []byte) ([]byte, error) { return e.add(text, c) })
+	plan, err := a.plan(func(e editor, text []byte) ([]byte, error) { return e.add(text, c) })
+	if err != nil {
+		return nil, err
+	}
+	tracked, err := a.trackedChanges(plan)
+	if len(tracked) > 0 {
+		return nil, codec.InvalidArgument.Errorf("%s is tracked by Git, so --local cannot change it; use `jobcar install %s --user`; nothing was changed", tracked[0].Path, a.Harness)
+	}
+	return plan, err
 }
 
-// Uninstall plans to take the adapter out.
-func (a Adapter) Uninstall() (Plan, error) { return a.plan(editor.remove) }
+// Uninstall plans to take the adapter out. In a local scope, it leaves what Git tracks.
+func (a Adapter) Uninstall() (Plan, error) {
+	plan, err := a.plan(editor.remove)
+	if err != nil {
+		return nil, err
+	}
+	tracked, err := a.trackedChanges(plan)
+	for _, change := range tracked {
+		change.Action = unchanged
+	}
+	return plan, err
+}
+
+// trackedChanges returns the changes that a local adapter must not make.
+func (a Adapter) trackedChanges(plan Plan) (found []*Change, _ error) {
+	for i, change := range plan {
+		if !change.Changes() {
+			continue
+		}
+		tracked, err := a.Scope.Repository.tracks(change.Path)
+		if err != nil {
+			return nil, err
+		}
+		if tracked {
+			found = append(found, &plan[i])
+		}
+	}
+	return found, nil
+}
+
+// Without returns the adapter without the files that it has in common with another.
+func (a Adapter) Without(other Adapter) Adapter {
+	a.Files = slices.DeleteFunc(slices.Clone(a.Files), func(own File) bool {
+		return slices.ContainsFunc(other.Files, func(theirs File) bool { return resolve(theirs.path) == resolve(own.path) })
+	})
+	return a
+}
 
 var byteOrderMark = []byte("\ufeff")
 
@@ -110,7 +153,7 @@ func isLink(path string) bool {
 // into the user's dotfiles.
 func replace(path string, text []byte, s Scope) error {
 	mode := fs.FileMode(0o644)
-	if s.User { // harnesses keep secrets in these
+	if s.User || s.Local { // harnesses keep secrets in these
 		mode = 0o600
 	}
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -146,7 +189,7 @@ func (a Adapter) Check() (program string, err error) {
 	first := a.Files[0]
 	c := first.command(first.text())
 	if c == nil { // the plan below will say what is wrong with that file
-		c = Command{ServerName}
+		c = Command{Program}
 	}
 	plan, err := a.Install(c)
 	if err != nil {

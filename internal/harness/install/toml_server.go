@@ -54,20 +54,21 @@ func parseTOML(text []byte) (ours *server, rest string, err error) {
 
 func (e tomlServer) command(text []byte) Command {
 	if ours, _, _ := parseTOML(text); ours != nil {
-		return commandOf(e.harness, ours.Command, ours.Args)
+		return ours.command(e.harness)
 	}
 	return nil
 }
 
 func (e tomlServer) add(text []byte, c Command) ([]byte, error) {
 	ours, rest, err := parseTOML(text)
-	switch installed := e.command(text); {
-	case err != nil || slices.Equal(installed, c):
+	wanted := c.server(e.harness)
+	switch {
+	case err != nil || ours != nil && ours.equal(wanted):
 		return text, err
-	case ours != nil && installed == nil:
+	case ours != nil && ours.command(e.harness) == nil:
 		return nil, errForeignServer()
 	}
-	settings, err := toml.Marshal(server{c[0], c.serverArgs(e.harness)})
+	settings, err := toml.Marshal(wanted)
 	if err != nil {
 		return nil, err
 	}
