@@ -33,3 +33,11 @@ func TestOutputIsSearchedWhereverTheJobRuns(t *testing.T) {
 		alice.fails(codec.InvalidArgument, "around needs grep", "output", id, "--around", "1")
 	}
 }
+
+func TestTheNoticeHasTheFailureAndItsLineCanBeFound(t *testing.T) {
+	w := newWorld(t)
+	id := w.finished(`seq -f 'ok %g - handles_error' 1500; echo 'not ok - total'; seq -f 'ok %g - adds' 1500; exit 1`)
+	contains(t, w.receives(id).Message.Content.Text, "── Job "+id, "\n1501: not ok - total\n", "\n3001: ok 1500 - adds\n", "jobcar output "+id+" --grep")
+	equal(t, reply[codec.Output](w, "output", id, "--grep", "not ok").Content, "1501: not ok - total\n")
+	contains(t, w.ok("read", "agent://"+id), "ok 700 - handles_error\n")
+}

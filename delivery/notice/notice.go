@@ -94,7 +94,7 @@ func section(r codec.Result) []piece {
 	if r.Event != nil {
 		return eventSection(r)
 	}
-	pieces := append(heading(r), piece{text: causeLine(r)}, piece{text: body(r), cuttable: true, hint: "; see " + TextPointer(r)})
+	pieces := append(heading(r), piece{text: causeLine(r)}, piece{text: body(r), cuttable: true, result: &r})
 	if note := remainingDetail(r); note != "" {
 		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), cuttable: true, oneLine: true})
 	}

@@ -18,6 +18,14 @@ const (
 	TailBytes    = 4_096
 	// minCutChars is the shortest that a text is cut to, so that others fit the same notice.
 	minCutChars = 160
+	// failureShares is how many times the room of another text a failed job's gets.
+	failureShares = 3
+)
+
+// Words by which a text that has been cut is recognized.
+const (
+	fullOutput   = "\nFull output: "
+	omittedChars = " characters omitted"
 )
 
 func length(text string) int { return utf8.RuneCountInString(text) }
@@ -26,10 +34,7 @@ func length(text string) int { return utf8.RuneCountInString(text) }
 // the start of the output were not kept. Points reports whether the text refers to uri
 // for the rest.
 func Summarize(uri, output string, discarded int64) (text string, points bool) {
-	pointer := "\nFull output: " + uri
-	if discarded > 0 {
-		pointer = fmt.Sprintf("\nThe first %d bytes of output were discarded. What was kept: %s", discarded, uri)
-	}
+	pointer := pointerLine(uri, discarded)
 	total := length(output)
 	switch {
 	case total > inlineChars:
@@ -38,6 +43,14 @@ func Summarize(uri, output string, discarded int64) (text string, points bool) {
 		return strings.TrimRight(output, "\n") + pointer, true
 	}
 	return output, false
+}
+
+// pointerLine ends a text that is not the whole output.
+func pointerLine(uri string, discarded int64) string {
+	if discarded > 0 {
+		return fmt.Sprintf("\nThe first %d bytes of output were discarded. What was kept: %s", discarded, uri)
+	}
+	return fullOutput + uri
 }
 
 // Shorten cuts the middle out of a text that has more than limit characters.
@@ -50,7 +63,7 @@ func cutMiddle(text string, limit int, hint string) string {
 	if total <= limit {
 		return text
 	}
-	mark := func(omitted int) string { return fmt.Sprintf("\n[… %d characters omitted%s …]\n", omitted, hint) }
+	mark := func(omitted int) string { return fmt.Sprintf("\n[… %d%s%s …]\n", omitted, omittedChars, hint) }
 	kept := limit - length(mark(total))
 	if kept < 0 { // not even the mark fits
 		if short := "[…" + hint + "]"; length(short) <= limit {
@@ -64,9 +77,36 @@ func cutMiddle(text string, limit int, hint string) string {
 // piece is a part of a notice's text.
 type piece struct {
 	text     string
-	cuttable bool   // it may be shortened to fit a budget
-	hint     string // is added to the mark of a cut
-	oneLine  bool   // a cut must not add line breaks
+	cuttable bool          // it may be shortened to fit a budget
+	oneLine  bool          // a cut must not add line breaks
+	result   *codec.Result // is set if this is the text of a result
+}
+
+// shares returns the piece's weight when room is divided.
+func (p *piece) shares() int {
+	if p.result != nil && showsFailure(*p.result) {
+		return failureShares
+	}
+	return 1
+}
+
+// minChars returns the least room that is of use to the piece.
+func (p *piece) minChars() int {
+	if p.result == nil {
+		return minCutChars
+	}
+	return p.shares() * (minCutChars + length(seeHint(*p.result)))
+}
+
+func (p *piece) cut(limit int) {
+	if p.result != nil {
+		p.text = cutText(*p.result, p.text, limit)
+	} else {
+		p.text = Shorten(p.text, limit)
+	}
+	if p.oneLine {
+		p.text = strings.ReplaceAll(p.text, "\n", " ")
+	}
 }
 
 func join(pieces []piece) string {
@@ -78,22 +118,22 @@ func join(pieces []piece) string {
 }
 
 // fit shares room characters among the cuttable pieces. Short ones stay whole, and long
-// ones are cut to the same length.
+// ones are cut to their shares.
 func fit(pieces []piece, room int) {
 	var cuttable []*piece
+	shares := 0
 	for i := range pieces {
 		if pieces[i].cuttable {
 			cuttable = append(cuttable, &pieces[i])
+			shares += pieces[i].shares()
 		} else {
 			room -= length(pieces[i].text)
 		}
 	}
-	slices.SortStableFunc(cuttable, func(a, b *piece) int { return length(a.text) - length(b.text) })
-	for done, p := range cuttable {
-		p.text = cutMiddle(p.text, room/(len(cuttable)-done), p.hint)
-		if p.oneLine {
-			p.text = strings.ReplaceAll(p.text, "\n", " ")
-		}
+	slices.SortStableFunc(cuttable, func(a, b *piece) int { return length(a.text)*b.shares() - length(b.text)*a.shares() })
+	for _, p := range cuttable {
+		p.cut(room * p.shares() / shares)
+		shares -= p.shares()
 		room -= length(p.text)
 	}
 }
@@ -113,7 +153,7 @@ func CostOf(r codec.Result) (cost Cost) {
 	pieces := section(r)
 	for _, p := range pieces {
 		if p.cuttable {
-			cost.Chars += min(length(p.text), minCutChars+length(p.hint))
+			cost.Chars += min(length(p.text), p.minChars())
 		} else {
 			cost.Chars += length(p.text)
 		}

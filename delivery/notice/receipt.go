@@ -29,7 +29,7 @@ func receipt(r codec.Result, tailBytes int) string {
 	if s := r.Sender; s != nil {
 		text := r.Result
 		if tailBytes < TailBytes {
-			text = cutMiddle(text, max(tailBytes, minCutChars), "; see "+TextPointer(r))
+			text = cutMiddle(text, max(tailBytes, minCutChars), seeHint(r))
 		}
 		return element("Message", [][2]string{{"id", r.JobID}, {"from", s.From}, {"reply_to", codec.OrZero(s.ReplyTo)}, {"text", text}})
 	}

@@ -12,6 +12,7 @@ import (
 // line is one line of a text, without its newline.
 type line struct {
 	number int
+	start  int // the byte of the text at which it starts
 	text   string
 }
 
@@ -19,11 +20,13 @@ type line struct {
 func linesOf(text string) iter.Seq[line] {
 	return func(yield func(line) bool) {
 		number := 0
+		start := 0
 		for content := range strings.Lines(text) {
 			number++
-			if !yield(line{number, strings.TrimSuffix(content, "\n")}) {
+			if !yield(line{number, start, strings.TrimSuffix(content, "\n")}) {
 				return
 			}
+			start += len(content)
 		}
 	}
 }
@@ -36,8 +39,12 @@ func clip(text string, at, limit int) string {
 	if len(text) <= limit || utf8.RuneCountInString(text) <= limit {
 		return text
 	}
-	before := screen.Tail(text[:at], limit/4)
-	after := screen.Head(text[at:], limit-utf8.RuneCountInString(before))
+	if at <= limit/2 { // the start of a line often says where
+		at = 0
+	}
+	after := screen.Head(text[at:], limit)
+	before := screen.Tail(text[:at], max(limit/4, limit-utf8.RuneCountInString(after)))
+	after = screen.Head(after, limit-utf8.RuneCountInString(before))
 	clipped := before + after
 	if len(before) < at {
 		clipped = "…" + clipped

@@ -112,7 +112,12 @@ func (r *renderer) collect(rec job.Record, files home.Job, report keeper.Report)
 		kept.Notes = append(kept.Notes, problem)
 	}
 	pointer := notice.TextPointer(codec.Result{JobID: report.ID, AgentID: protocol.OrNil(rec.AgentID), Moved: rec.Moved, Structured: kept.Structured})
-	out.text.Result, out.truncated = notice.Summarize(pointer, visible, output.Earliest)
+	out.text.Structured = kept.Structured
+	if out.adjust(*report.Outcome, rec.Strict).Status() == codec.Completed {
+		out.text.Result, out.truncated = notice.Summarize(pointer, visible, output.Earliest)
+	} else {
+		out.text.Result, out.truncated = notice.SummarizeFailure(report.ID, pointer, visible, output.Earliest)
+	}
 	// The short text of a plain job is in its record, and needs no file.
 	if out.truncated || rec.PTY || rec.IsAgent() || kept.Structured != nil {
 		kept.Keep(files.Text(), []byte(visible))
@@ -120,7 +125,6 @@ func (r *renderer) collect(rec job.Record, files home.Job, report keeper.Report)
 	kept.Sync()
 
 	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
-	out.text.Structured = kept.Structured
 	out.text.Images = kept.Images
 	out.text.Omitted = strings.Join(kept.Notes, "; ")
 	out.notes = slices.Concat(kept.Notes, r.unfinishedWork(rec))
