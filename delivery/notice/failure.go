@@ -16,7 +16,7 @@ func searchLine(jobID string) string {
 // showsFailure reports whether a result's text is the whole output of a job that did not
 // complete, or made from it. A daemon's notice has only the end of its output.
 func showsFailure(r codec.Result) bool {
-	return r.Status != codec.Completed && r.Sender == nil && r.DaemonID == ""
+	return (r.Status == codec.Failed || r.Status == codec.Cancelled) && r.Event == nil && r.Sender == nil && r.DaemonID == ""
 }
 
 // SummarizeFailure is Summarize for a job that did not complete. If the output is too
@@ -30,7 +30,8 @@ func SummarizeFailure(jobID, uri, output string, discarded int64) (text string, 
 }
 
 // Text returns a result's text in at most maxChars characters. If the job did not
-// complete, what is kept goes first to the lines that say what failed.
+// complete, what is kept goes first to the lines that say what failed. Only JobID,
+// Status and Result need be set.
 func Text(r codec.Result, maxChars int) string {
 	return cutText(r, screen.Render([]byte(r.Result)), maxChars)
 }
@@ -42,7 +43,7 @@ func cutText(r codec.Result, text string, maxChars int) string {
 		return text
 	}
 	search := searchLine(r.JobID)
-	output, pointer := splitPointer(text, TextPointer(r))
+	output, pointer := splitPointer(text)
 	footer := search + pointer
 	room := min(maxChars, PreviewChars) - length(footer)
 	if room < 4*minExcerptChars { // the failure matters more than the ways to the rest
@@ -62,12 +63,12 @@ func cutText(r codec.Result, text string, maxChars int) string {
 }
 
 // splitPointer splits a text before its last line, if that is from pointerLine.
-func splitPointer(text, uri string) (output, pointer string) {
-	at := strings.LastIndexByte(text, '\n')
-	if at < 0 || !strings.HasSuffix(text, ": "+uri) {
-		return text, ""
+func splitPointer(text string) (output, pointer string) {
+	at := max(0, strings.LastIndexByte(text, '\n'))
+	if last := text[at:]; strings.HasPrefix(last, fullOutput+Scheme) || strings.Contains(last, keptOutput+Scheme) {
+		return text[:at], last
 	}
-	return text[:at], text[at:]
+	return text, ""
 }
 
 func seeHint(r codec.Result) string { return "; see " + TextPointer(r) }

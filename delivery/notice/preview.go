@@ -25,6 +25,7 @@ const (
 // Words by which a text that has been cut is recognized.
 const (
 	fullOutput   = "\nFull output: "
+	keptOutput   = " bytes of output were discarded. What was kept: "
 	omittedChars = " characters omitted"
 )
 
@@ -48,7 +49,7 @@ func Summarize(uri, output string, discarded int64) (text string, points bool) {
 // pointerLine ends a text that is not the whole output.
 func pointerLine(uri string, discarded int64) string {
 	if discarded > 0 {
-		return fmt.Sprintf("\nThe first %d bytes of output were discarded. What was kept: %s", discarded, uri)
+		return fmt.Sprintf("\nThe first %d", discarded) + keptOutput + uri
 	}
 	return fullOutput + uri
 }

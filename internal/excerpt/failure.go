@@ -148,7 +148,9 @@ func (p *page) extend(s suspect, step func(line) (line, bool), limit, sure int) 
 		// If many tests fail, the lines of a report repeat about as often as its heading.
 		failures := p.openings[s.opening]
 		isPartOfReport := s.fails && failures > routineCount/2 && p.shapes[r.shape] <= 2*failures
-		if r.blank || p.isRoutine(r) && !isNear && !isPartOfReport {
+		// A prefix that the suspect has too, such as "[build]", does not make a line routine.
+		isNewBehindPrefix := r.firstWord == s.firstWord && p.shapes[r.shape] <= routineCount && p.topics[r.topic] <= routineCount
+		if r.blank || p.isRoutine(r) && !isNear && !isPartOfReport && !isNewBehindPrefix {
 			continue
 		}
 		for _, l := range crossed {

@@ -82,6 +82,19 @@ func TestTheFailureIsInTheExcerpt(t *testing.T) {
 	}
 }
 
+func TestAPrefixOnEveryLineChangesNothing(t *testing.T) {
+	for _, prefix := range []string{"[shop] ", "2027-01-02T12:00:01.5Z "} {
+		for _, name := range []string{"go", "node_tap", "vitest", "python_trace"} {
+			got := Failure(prefix+strings.ReplaceAll(readLog(t, name), "\n", "\n"+prefix), 3800)
+			for _, fact := range facts[name] {
+				if !strings.Contains(got, fact) {
+					t.Errorf("%q is missing from:\n%s", fact, got)
+				}
+			}
+		}
+	}
+}
+
 // noise returns n lines from format, each with a different word and no number.
 func noise(n int, format string) string {
 	var text strings.Builder

@@ -1,6 +1,7 @@
 package excerpt
 
 import (
+	"slices"
 	"strings"
 )
 
@@ -18,6 +19,8 @@ type rating struct {
 	opening uint64
 	// topic is like opening, but takes in two more words.
 	topic uint64
+	// firstWord is the same for lines with one prefix.
+	firstWord uint64
 }
 
 // rater rates lines. It keeps its memory from one to the next.
@@ -45,8 +48,11 @@ func (r *rater) rate(text string) rating {
 		return rating{blank: strings.TrimSpace(text) == ""}
 	}
 	score, key := s.strongest()
-	result := rating{score: score, at: s.words[key].start, shape: s.hash(len(s.words)), opening: s.hash(key + 1)}
-	result.topic = s.hash(min(key+3, len(s.words)))
+	label, isWarning := s.warningBefore(key)
+	result := rating{
+		score: score, at: s.words[key].start,
+		shape: s.hash(len(s.words)), topic: s.hash(min(label+3, len(s.words))), opening: s.hash(label + 1), firstWord: s.hash(s.firstFixed() + 1),
+	}
 	if s.passes(key, score) {
 		result.passes = true
 		result.score = 0
@@ -56,7 +62,7 @@ func (r *rater) rate(text string) rating {
 	if s.hasLocation() && score > 0 {
 		result.score += 2
 	}
-	if s.warnsBefore(key) {
+	if isWarning {
 		result.score *= 0.3
 	}
 	if s.isLogged(key) && s.meaning(key) != fails {
@@ -85,7 +91,9 @@ func (s sentence) meaning(i int) meaning {
 }
 
 // strongest returns the line's score, and the index of the word that counts most.
+// If none speaks of failure, that is the first that does not vary.
 func (s sentence) strongest() (score float64, key int) {
+	key = s.firstFixed()
 	others := 0.0
 	for i := range s.words {
 		weight := s.weight(i)
@@ -96,6 +104,10 @@ func (s sentence) strongest() (score float64, key int) {
 		score = max(score, weight)
 	}
 	return score + min(others/2, 2), key
+}
+
+func (s sentence) firstFixed() int {
+	return max(0, slices.IndexFunc(s.words, func(w word) bool { return !w.varies() }))
 }
 
 // weight says how strongly one word speaks of failure. Tools stress their verdicts, and
@@ -120,7 +132,7 @@ func (s sentence) weight(i int) float64 {
 	}
 	stress := 0
 	w := s.words[i]
-	isVerdict := s.meaning(i) == fails && (i == len(s.words)-1 || i <= 1 && s.isFirst(i) && (w.lower == "ok" || !startsWithLetter(w.text)))
+	isVerdict := s.meaning(i) == fails && (i == len(s.words)-1 || s.isMark(i))
 	for _, stressed := range []bool{w.isUpper(), s.isLabel(i), s.isFirst(i), isVerdict} {
 		if stressed {
 			stress++
@@ -157,6 +169,13 @@ func (s sentence) isLabel(i int) bool {
 	return rest != "" && strings.IndexByte(":[]!", rest[0]) >= 0 && !strings.HasPrefix(rest, "::")
 }
 
+// isMark reports whether a word is like "✓", "✖" or the "ok" of "not ok", and near enough to
+// the start to be the line's verdict, even behind a prefix that names its process.
+func (s sentence) isMark(i int) bool {
+	const maxPrefix = 4
+	return i <= maxPrefix && (s.words[i].text == "ok" || !startsWithLetter(s.words[i].text))
+}
+
 // isFirst reports whether a word, or its phrase, opens the message. Only numbers, times,
 // places and the name of a program ("cp:") may come before it.
 func (s sentence) isFirst(i int) bool {
@@ -187,12 +206,12 @@ func (s sentence) passes(key int, score float64) bool {
 	if s.isGoodVerdict(0) || followsDots && s.isGoodVerdict(last) {
 		return !s.countsFailures(key, score)
 	}
-	isStressed := score > 0 && (s.words[key].isUpper() || s.isFirst(key) || s.isLabel(key))
+	isStressed := score > 0 && (s.words[key].isUpper() || s.isFirst(key) || s.isMark(key) || s.isLabel(key))
 	for i, w := range s.words {
 		if isStressed && i == key { // what follows is its message: "error: the status is not OK"
 			return false
 		}
-		if s.isGoodVerdict(i) && (s.isFirst(i) || w.isUpper() || i == last) {
+		if s.isGoodVerdict(i) && (s.isFirst(i) || s.isMark(i) || w.isUpper() || i == last) {
 			return !s.countsFailures(key, score) && !s.hasLocation()
 		}
 	}
@@ -208,14 +227,15 @@ func (s sentence) countsFailures(key int, score float64) bool {
 	return score > 0 && s.meaning(key) == fails && s.count(key) != "" && s.words[0].lower != "ok"
 }
 
-func (s sentence) warnsBefore(key int) bool {
+// warningBefore returns the index of a word before key that marks the line as a warning, or else key.
+func (s sentence) warningBefore(key int) (index int, found bool) {
 	for i, w := range s.words[:key] {
 		isWarning := meanings[w.lower] == warns || strings.HasSuffix(w.text, "Warning")
 		if isWarning && (w.isUpper() || s.isLabel(i) || s.isFirst(i)) {
-			return true
+			return i, true
 		}
 	}
-	return false
+	return key, false
 }
 
 // hasLocation reports whether the line names a place in a file, as in "a.c:12", "a.ts(12," or "line 12".
