@@ -228,6 +228,7 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			failures = append(failures, err)
 		}
 	}
+	unconsumed := countUnconsumed(tx)
 	growth := map[string]int64{}
 	entries := map[string][]byte{}
 	for _, id := range slices.Sorted(maps.Keys(changes)) {
@@ -242,6 +243,9 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 			}
 			for _, list := range listsOf(&old) {
 				growth[list]--
+			}
+			if isUnconsumed(&old) {
+				unconsumed--
 			}
 		}
 		if c.Record == nil {
@@ -258,6 +262,9 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 		for _, list := range listsOf(c.Record) {
 			growth[list]++
 		}
+		if isUnconsumed(c.Record) {
+			unconsumed++
+		}
 	}
 	// Sorted, because bbolt shifts the later keys of a page for each one that is inserted.
 	for _, k := range slices.Sorted(maps.Keys(entries)) {
@@ -266,6 +273,7 @@ func (a *archive) apply(tx *bolt.Tx, changes map[string]change) error {
 	for list, n := range growth {
 		collect(setNumber(tx, list, number(tx, list)+n))
 	}
+	collect(setUnconsumed(tx, unconsumed))
 	return errors.Join(failures...)
 }
 
