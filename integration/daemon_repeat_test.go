@@ -38,4 +38,8 @@ func TestTheSameDaemonStartsOnce(t *testing.T) {
 	w.ok("daemon", "stop", first.ID)
 	w.ok("daemon", "restart", first.ID, "--env", "KEY=new")
 	equal(t, start(w, "--env", "KEY=new").ID, first.ID)
+
+	t.Log("a repeat may add a watch")
+	equal(t, start(w, "--notify_quiet_ms", "1").ID, plain.ID)
+	eventually(t, "the silence is reported", func() bool { return len(w.inbox().Events) > 0 })
 }

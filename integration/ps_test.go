@@ -59,7 +59,13 @@ func TestPsAcrossSessions(t *testing.T) {
 	equal(t, reply[codec.StopReply](person, "stop", "--job_id", running).Job.Status, codec.Cancelled)
 	bob.receives(waiting)
 
-	t.Log("so does that of a job which a job has started")
+	t.Log("a job on another runner is listed once, and is stopped through its owner")
+	alice.ok("up", "--allow", "bob")
+	remote := bob.start("sleep 600", "--on", "alice")
+	person.psLists([]string{running, daemon, remote}, "--all")
+	equal(t, reply[codec.StopReply](person, "stop", remote).Job.Status, codec.Cancelled)
+
+	t.Log("the id of a job that a job has started works too")
 	parent := alice.finished("jobcar start 'echo nested' child")
 	child := decode[codec.StartReply](t, alice.ok("logs", parent)).ID
 	equal(t, person.ok("logs", child), "nested\n")

@@ -113,7 +113,7 @@ func TestTopShowsAndFollows(t *testing.T) {
 
 func TestTopShowsASessionWithNoSidecar(t *testing.T) {
 	w := newWorld(t)
-	id := w.in("shop").startAs("overnight", "true")
+	id := w.in("shop").startAs("overnight", "exit 0")
 	w.awaitEnd(id)
 	w.ok("down")
 	win := w.top()

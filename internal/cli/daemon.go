@@ -39,6 +39,20 @@ func daemonCommands(d deps) []*cobra.Command {
 }
 
 func daemonStarted(d *codec.DaemonReply) string {
+	text := daemonState(d)
+	if d.Reused {
+		text += "\nit was already running, so nothing was started"
+	}
+	for _, other := range d.AlsoRunning {
+		text += "\nsession " + other.SessionID + " runs the same daemon, " + other.ID
+		if other.DaemonURL != "" {
+			text += ", at " + other.DaemonURL
+		}
+	}
+	return text
+}
+
+func daemonState(d *codec.DaemonReply) string {
 	switch {
 	case d.Status.Ended():
 		return fmt.Sprintf("%s; `jobcar logs %s` shows its output", endText(&d.Job, false, codec.Taken{}), d.ID)

@@ -98,6 +98,12 @@ func (s *Starter) reuseDaemon(ctx context.Context, req *Request, dir string) (re
 			return rec, false, err
 		}
 	}
+	asksForWatch := req.NotifyOn != "" || req.NotifyQuietMS != 0
+	if asksForWatch && (req.NotifyOn != unsettled[i].NotifyOn || req.NotifyQuietMS != unsettled[i].NotifyQuietMS) {
+		if err := s.cfg.Runner.Watch(ctx, id, req.NotifyOn, req.NotifyQuietMS); err != nil {
+			return rec, false, err
+		}
+	}
 	rec, err = s.cfg.Runner.AwaitDaemon(ctx, id)
 	return rec, true, err
 }

@@ -93,7 +93,8 @@ func (a *daemonsAPI) status(ctx context.Context, r *request, p *codec.DaemonRef)
 }
 
 func (a *daemonsAPI) wait(ctx context.Context, r *request, p *codec.DaemonWaitParams) (*codec.DaemonWaitReply, error) {
-	if _, err := a.findDaemon(r, p.JobID); err != nil {
+	rec, err := a.findDaemon(r, p.JobID)
+	if err != nil {
 		return nil, err
 	}
 	ref := codec.JobRef{JobID: p.JobID}
@@ -101,6 +102,9 @@ func (a *daemonsAPI) wait(ctx context.Context, r *request, p *codec.DaemonWaitPa
 	match, err := a.output.awaitLine(ctx, r, &codec.WaitParams{JobRef: ref, Pattern: p.Pattern, Offset: p.Offset}, deadline)
 	if err != nil {
 		return nil, err
+	}
+	if *match.Matched {
+		r.withdrawPrompts(ctx, rec, *match.NextOffset)
 	}
 	view, err := a.jobs.get(ctx, r, &ref)
 	if err != nil {
