@@ -128,6 +128,16 @@ func TestWatchOfADaemon(t *testing.T) {
 	w.receivesEvent(id, codec.Matched, "gone red")
 }
 
+func TestEventWakesAnIdleAgent(t *testing.T) {
+	c := newWorld(t).as("").chat("one").begin()
+	g := c.w.gate()
+	id := c.shell.start(g.wait()+"; echo gone red; sleep 600", "--notify_on", "red")
+	waiter := c.waiter()
+	g.open()
+	equal(t, waiter.exitStatus(), 2)
+	contains(t, c.on("UserPromptSubmit"), id, "gone red")
+}
+
 func TestBadWatchIsRefused(t *testing.T) {
 	w := newWorld(t)
 	w.fails(codec.InvalidArgument, "notify_on", "start", "true", "x", "--notify_on", "(")
