@@ -62,6 +62,7 @@ func TestUpgradeKeepsWhatIsRunning(t *testing.T) {
 			openEarly, openLate := earlyGate.reached(), lateGate.reached()
 			equal(t, old.get(queued).Status, codec.Queued)
 			oldKeeper, earlyProcess := old.service("keeper"), proc.Identify(*old.get(early).PID)
+			firstSidecar := old.service("sidecar")
 			oldWaiter := old.spawn("wait", terminal)
 
 			w.program = w.install(binary())
@@ -95,6 +96,10 @@ func TestUpgradeKeepsWhatIsRunning(t *testing.T) {
 			job, output := w.foreground(`echo "$KEPT"; exit 2`, "--env", "KEPT=new")
 			equal(t, []any{*job.ExitCode, output}, []any{2, "new\n"})
 			equal(t, reply[codec.StopReply](w, "stop", w.start("sleep 600")).Job.Status, codec.Cancelled)
+			if w.service("sidecar") != firstSidecar { // it cannot watch, and a new sidecar says so
+				w.fails(codec.InvalidArgument, "has no watches", "start", "true", "x", "--notify_on", "x")
+				w.fails(codec.InvalidArgument, "has no watches", "watch", daemon.ID, "--pattern", "x")
+			}
 			equal(t, w.service("keeper"), oldKeeper)
 
 			daemonProcess := proc.Identify(*w.get(daemon.ID).PID)

@@ -141,7 +141,7 @@ func TestEventWakesAnIdleAgent(t *testing.T) {
 func TestBadWatchIsRefused(t *testing.T) {
 	w := newWorld(t)
 	w.fails(codec.InvalidArgument, "notify_on", "start", "true", "x", "--notify_on", "(")
-	w.fails(codec.InvalidArgument, "too costly", "daemon", "start", "true", "x", "--notify_on", `(\w{1,30}\s){1,30}x`)
+	w.fails(codec.InvalidArgument, "too costly", "daemon", "start", "true", "x", "--notify_on", `(\w{1,40}\s){1,25}\d{500}x`)
 	w.fails(codec.InvalidArgument, "is required", "watch", "job_aaaaaaaaaaaa1")
 	w.fails(codec.InvalidArgument, "neither", "watch", "job_aaaaaaaaaaaa1", "--off", "--pattern", "x")
 }
