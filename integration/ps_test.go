@@ -59,6 +59,13 @@ func TestPsAcrossSessions(t *testing.T) {
 	equal(t, reply[codec.StopReply](person, "stop", "--job_id", running).Job.Status, codec.Cancelled)
 	bob.receives(waiting)
 
+	shell := alice.start("echo prompt; read line", "--pty")
+	attached, _ := person.atTerminal("attach", shell)
+	attached.sees("attached to " + shell)
+	attached.types("\r")
+	equal(t, attached.exitStatus(), 0)
+	alice.ok("wait", shell)
+
 	t.Log("a job on another runner is listed once, and is stopped through its owner")
 	alice.ok("up", "--allow", "bob")
 	remote := bob.start("sleep 600", "--on", "alice")
