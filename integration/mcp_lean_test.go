@@ -92,6 +92,16 @@ func TestMCPOutputIsPlainText(t *testing.T) {
 	contains(t, p.call("job_output", object{"job_id": id, "screen": true}), "20000\nred")
 }
 
+func TestMCPCutKeepsTheFailure(t *testing.T) {
+	w := newWorld(t)
+	p := w.mcp("--max_chars", "4000")
+	const command = "seq 1000; echo 'error: the disk is full'; seq 1000; exit 1"
+	job := p.run(command, nil)
+	contains(t, job.text, "Long texts are cut", "the disk is full")
+	contains(t, p.call("job_wait", object{"job_id": job.JobID}), "the disk is full")
+	contains(t, p.call("hub", object{"op": "wait", "ids": []string{w.finished(command)}}), "the disk is full")
+}
+
 func TestMCPWaitsShowOnlyWhatIsNew(t *testing.T) {
 	w := newWorld(t)
 	// Each call has a server of its own, as under pi and opencode.
@@ -127,8 +137,44 @@ func TestMCPWaitsShowOnlyWhatIsNew(t *testing.T) {
 	p := w.mcp()
 	ended := p.run("echo done", nil).JobID
 	equal(t, p.call("job_wait", object{"job_id": ended, "pattern": "done"}), fmt.Sprintf(`{"exit_code":0,"job_id":%q,"matched":false,"status":"completed"}`, ended))
-	running := w.start("echo so far; exec sleep 600")
+	running := w.start("echo so far; cat", "--stdin")
 	w.ok("wait", running, "--pattern", "so far")
 	contains(t, p.call("hub", object{"op": "wait", "ids": []string{running}, "timeout_ms": 0}), "── Job "+running+" ──\nso far\n")
 	lacks(t, p.call("job_wait", object{"job_id": running, "timeout_ms": 0}), "so far\n")
+
+	t.Log("a wait shows nothing of an earlier conversation's job")
+	w.ok("input", running, "--text", "private\n")
+	w.ok("wait", running, "--pattern", "private")
+	w.ok("session", "new")
+	lacks(t, p.call("job_wait", object{"job_id": running, "timeout_ms": 0}), "private")
+}
+
+func TestMCPEvents(t *testing.T) {
+	w := newWorld(t)
+	p := w.mcp()
+	id := p.run("cat", object{"background": true, "stdin": true, "notify_on": "^error"}).JobID
+	w.ok("input", id, "--text", "fine\nerror one\n")
+	w.ok("inbox", "--peek", "--wait_ms", "60000")
+	contains(t, p.call("job_list", nil), "<system-notice>", "error one")
+	contains(t, p.call("job_wait", object{"job_id": id, "pattern": "^error", "timeout_ms": 0}), `"matched":false`)
+
+	t.Log("a wait that shows a prompt withdraws its event")
+	equal(t, p.call("job_watch", object{"job_id": id, "off": true}), `{"job_id":"`+id+`","watching":false}`)
+	w.ok("input", id, "--text", "error two\nName? ")
+	contains(t, w.ok("inbox", "--peek", "--wait_ms", "60000"), "input_wanted")
+	equal(t, p.blocks("job_wait", object{"job_id": id, "timeout_ms": 0})[1:], []string{"error two\nName? "})
+
+	p.call("job_watch", object{"job_id": id, "pattern": "three"})
+	w.ok("input", id, "--text", "three\n")
+	contains(t, p.call("inbox", object{"wait_ms": 60_000}), `"event":"matched"`, "three")
+	contains(t, p.call("job_wait", object{"job_id": id, "pattern": "three", "timeout_ms": 0}), `"matched":false`)
+}
+
+func TestMCPWaitSkipsWhatAHookShowed(t *testing.T) {
+	c := newWorld(t).as("").chat("one").begin()
+	id := c.shell.start("echo error one; exec sleep 600", "--notify_on", "error")
+	c.shell.ok("inbox", "--peek", "--wait_ms", "60000")
+	contains(t, c.on("PostToolBatch"), "error one")
+	wait := object{"job_id": id, "pattern": "error", "timeout_ms": 0, "_jobcar": object{"session_id": c.id}}
+	contains(t, c.w.mcp("--harness", "claude").call("job_wait", wait), `"matched":false`)
 }

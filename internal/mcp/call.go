@@ -18,7 +18,9 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/harness/hook"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/shown"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -202,6 +204,11 @@ func (c *call) hooksDeliver(deliveryID string) bool {
 	return c.Harness != nil && deliveryID != "" && hook.IsDelivering(c.Client.Home, c.session(c.from), deliveryID)
 }
 
+// reader returns how far the calling conversation has read in its jobs.
+func (c *call) reader() shown.Reader {
+	return shown.NewReader(home.Home(c.Client.Home), c.session(c.from), c.from.ID)
+}
+
 // piggybackTimeout bounds the check for results that can be added to a reply.
 const piggybackTimeout = 2 * time.Second
 
@@ -211,16 +218,16 @@ func (c *call) answer(ctx context.Context, r reply) error {
 	c.recordSandbox(r.body)
 	send := sync.OnceValue(func() error {
 		// Looks are recorded first, since the model's next call may come before the outcome is known.
-		undo := c.recordLooks(ctx, r)
+		before := c.reader().Record(ctx, r.allLooks())
 		c.results <- r.result(c.Config)
-		if !r.offers() && len(undo) == 0 {
+		if !r.offers() && len(before) == 0 {
 			return nil
 		}
 		err := c.received()
 		if err != nil {
-			c.undoLooks(context.WithoutCancel(ctx), undo)
+			return errors.Join(err, c.reader().Restore(context.WithoutCancel(ctx), before))
 		}
-		return err
+		return nil
 	})
 	if _, isBatch := r.body.(*codec.Batch); c.Harness == nil && !isBatch {
 		ctx, cancel := context.WithTimeout(ctx, piggybackTimeout)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"sort"
 
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/marshal"
 )
@@ -64,6 +65,8 @@ func shorten(value any, limit int) any {
 	switch value := value.(type) {
 	case string:
 		return notice.Shorten(value, limit)
+	case codec.Result:
+		return notice.Text(value, limit)
 	case []any:
 		list := make([]any, len(value))
 		for i, item := range value {

@@ -57,7 +57,7 @@ func (c *call) outputPage(ctx context.Context, params codec.OutputParams) (reply
 		r.note += " What came before offset was discarded."
 	}
 	r.body = place
-	r.looks = []look{{jobID: page.JobID, offset: place.NextOffset}}
+	r.looks = []shown.Look{{JobID: page.JobID, Offset: place.NextOffset}}
 	return r, nil
 }
 
@@ -72,7 +72,7 @@ func (c *call) latestOutput(ctx context.Context, params codec.OutputParams) (rep
 		r.body = pagePlace{Offset: start, NextOffset: page.NextOffset, Size: page.Size}
 		r.note = "This is the end; use grep or offset for the rest."
 	}
-	r.looks = []look{{jobID: page.JobID, offset: page.NextOffset}}
+	r.looks = []shown.Look{{JobID: page.JobID, Offset: page.NextOffset}}
 	return r, nil
 }
 
@@ -90,11 +90,11 @@ func (c *call) selectedOutput(ctx context.Context, params codec.OutputParams) (r
 	text := notice.Shorten(visible(page.Content), c.pageRoom())
 	if params.Grep == "" {
 		r := pageReply(text, noOutput)
-		r.looks = []look{{jobID: page.JobID, offset: page.Size}}
+		r.looks = []shown.Look{{JobID: page.JobID, Offset: page.Size}}
 		return r, nil
 	}
 	r := pageReply(text, "(no line matches)")
-	r.looks = []look{{jobID: page.JobID, excerpt: shown.Excerpt{Text: lineNumber.ReplaceAllString(page.Content, ""), End: page.NextOffset}}}
+	r.looks = []shown.Look{{JobID: page.JobID, Excerpt: shown.Excerpt{Text: lineNumber.ReplaceAllString(page.Content, ""), End: page.NextOffset}}}
 	return r, nil
 }
 
@@ -140,9 +140,12 @@ func (c *call) addNewOutput(ctx context.Context, r *reply, job codec.Job, limit 
 	if skipped := startOf(page) - position.Offset; skipped > 0 {
 		text = fmt.Sprintf("[… %d bytes omitted, from offset %d …]\n%s", skipped, position.Offset, text)
 	}
+	if lastLine := strings.LastIndexByte(page.Content, '\n') + 1; lastLine < len(page.Content) {
+		c.withdrawPrompt(ctx, job, startOf(page)+int64(lastLine))
+	}
 	if r.outputs == nil {
 		r.outputs = map[string]string{}
 	}
 	r.outputs[job.ID] = text
-	r.looks = append(r.looks, look{jobID: job.ID, offset: page.NextOffset})
+	r.looks = append(r.looks, shown.Look{JobID: job.ID, Offset: page.NextOffset})
 }

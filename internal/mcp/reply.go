@@ -3,6 +3,7 @@ package mcp
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -10,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/shown"
 )
 
 // Fields that a tool adds to an operation's reply.
@@ -32,7 +34,7 @@ type reply struct {
 	// outputs is what running jobs have printed since the model last looked, by job id.
 	outputs map[string]string
 	// looks is what the reply shows of jobs' output.
-	looks  []look
+	looks  []shown.Look
 	note   string
 	images []codec.Image
 	// piggyback is other results, which were ready when the reply was sent.
@@ -55,12 +57,25 @@ func (r reply) notice() *codec.AsyncResult { return codec.OrZero(r.piggyback).Me
 // offers reports whether there is anything in the reply to acknowledge.
 func (r reply) offers() bool { return r.notice() != nil || r.deliveryID() != "" && !r.withheld }
 
+// allLooks returns what the reply shows of jobs' output, in its events too.
+func (r reply) allLooks() []shown.Look {
+	events := codec.OrZero(r.piggyback).Events
+	switch body := r.body.(type) {
+	case *codec.Batch:
+		events = body.Events
+	case *codec.HubWaitReply:
+		events = slices.Concat(body.Events, events)
+	}
+	return slices.Concat(r.looks, shown.LooksOf(events))
+}
+
 // result fits the reply into a model's context.
 func (r reply) result(cfg Config) *sdk.CallToolResult {
 	if !r.withheld {
 		r.detach(cfg)
 	}
 	fields := leanFields(r.body)
+	r.markResults(fields)
 	for _, job := range jobsIn(fields) {
 		if text := r.outputs[fmt.Sprint(job["job_id"])]; text != "" {
 			job[outputField] = text
@@ -97,6 +112,25 @@ func (r reply) result(cfg Config) *sdk.CallToolResult {
 		result.Content = append(result.Content, &sdk.ImageContent{Data: image.Data, MIMEType: image.MIMEType})
 	}
 	return result
+}
+
+// results returns those in the body.
+func (r reply) results() []codec.Result {
+	if carrier, ok := r.body.(interface{ Carried() []codec.Result }); ok {
+		return carrier.Carried()
+	}
+	return nil
+}
+
+// markResults puts each result in place of its text, so that fit can cut that with the failure first.
+func (r reply) markResults(fields map[string]any) {
+	places := []map[string]any{fields}
+	if list, found := fields["results"]; found {
+		places = objects(list)
+	}
+	for i, result := range r.results() {
+		places[i][outputField] = result
+	}
 }
 
 // jobsIn returns the fields of a reply, and then those of each job or result in its lists.
@@ -139,16 +173,14 @@ func (r *reply) detach(cfg Config) {
 			}
 		}
 	}
-	if carrier, ok := r.body.(interface{ Carried() []codec.Result }); ok {
-		results := carrier.Carried()
-		for _, result := range results {
-			show(result.Images)
-			if s := result.Structured; s != nil && len(s.Data) > cfg.MaxChars/2/len(results) {
-				s.Size = len(s.Data)
-				s.Data = ""
-				s.DataURI = notice.Scheme + result.JobID
-				r.note += fmt.Sprintf(" %sread gives the data at %s, and one field with ?q=.field.", cfg.ToolPrefix, s.DataURI)
-			}
+	results := r.results()
+	for _, result := range results {
+		show(result.Images)
+		if s := result.Structured; s != nil && len(s.Data) > cfg.MaxChars/2/len(results) {
+			s.Size = len(s.Data)
+			s.Data = ""
+			s.DataURI = notice.Scheme + result.JobID
+			r.note += fmt.Sprintf(" %sread gives the data at %s, and one field with ?q=.field.", cfg.ToolPrefix, s.DataURI)
 		}
 	}
 	if message := r.notice(); message != nil {

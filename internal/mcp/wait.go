@@ -7,6 +7,8 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/shown"
+	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 // wait waits for a job's end, or for a line of a job's or daemon's output that the model has not seen.
@@ -57,12 +59,34 @@ func waitForDaemon(ctx context.Context, c *call, params codec.WaitParams) error 
 func (c *call) waitReply(ctx context.Context, body any, job codec.Job, match codec.Match, timedOut bool) reply {
 	r := reply{body: body}
 	if match.Line != nil {
-		r.looks = []look{{jobID: job.ID, offset: codec.OrZero(match.NextOffset)}}
+		r.looks = []shown.Look{{JobID: job.ID, Offset: codec.OrZero(match.NextOffset)}}
 	}
-	if timedOut {
+	if timedOut && c.isCurrent(ctx, job) {
 		c.addNewOutput(ctx, &r, job, maxNewBytes)
 	}
 	return r
+}
+
+// isCurrent reports whether a wait may show a job's output. What a job prints for an
+// earlier conversation is not shown to this one, but a daemon serves them all.
+func (c *call) isCurrent(ctx context.Context, job codec.Job) bool {
+	if job.Kind == codec.DaemonKind {
+		return true
+	}
+	session, err := client.Call(ctx, c.sidecar, codec.OpSessionShow, codec.None{})
+	return err == nil && session.Epoch == job.Epoch
+}
+
+// withdrawPrompt ends the input_wanted event of a prompt that a reply shows, by a wait
+// that matches the line at offset. If that fails, the model is told of the prompt twice.
+func (c *call) withdrawPrompt(ctx context.Context, job codec.Job, offset int64) {
+	const anyLine = "^"
+	if job.Kind == codec.DaemonKind {
+		_, _ = c.sidecar.WaitDaemon(ctx, codec.DaemonWaitParams{DaemonRef: codec.DaemonRef{JobID: job.ID}, Pattern: anyLine, Offset: offset, TimeoutMS: new(int64(0))})
+		return
+	}
+	// If the job has just ended, its result is not acknowledged here, and so comes later.
+	_, _ = client.Call(ctx, c.sidecar, codec.OpWait, codec.WaitParams{JobRef: codec.JobRef{JobID: job.ID}, Pattern: anyLine, Offset: offset, TimeoutMS: new(int64(0))})
 }
 
 // skipShown makes a pattern wait start after the lines that the model has been shown.

@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/marshal"
@@ -42,6 +43,24 @@ type Excerpt struct {
 	Text string `json:"text"`
 	// End is an offset that none of the lines is past.
 	End int64 `json:"end"`
+}
+
+// Look is what one reply or notice shows of a job's output.
+type Look struct {
+	JobID string
+	// Offset is the end of what it shows in order.
+	Offset  int64
+	Excerpt Excerpt
+}
+
+// LooksOf returns what events show.
+func LooksOf(events []codec.Event) (looks []Look) {
+	for _, event := range events {
+		if event.Event != codec.Quiet {
+			looks = append(looks, Look{JobID: event.JobID, Excerpt: Excerpt{Text: event.Text, End: event.Offset}})
+		}
+	}
+	return looks
 }
 
 // Advance records that the model has read up to offset.
@@ -112,8 +131,34 @@ func (r Reader) Position(jobID string) (Position, error) {
 	return stored.Position, marshal.CheckVersion(path, stored.Version, formatVersion)
 }
 
-// Update changes the position in a job, and returns the one that it replaced.
-func (r Reader) Update(ctx context.Context, jobID string, change func(*Position)) (before Position, err error) {
+// Record notes looks, and returns the positions from before them, by job id. It skips a
+// look that cannot be stored: the model may then see that output again, which is better
+// than holding back what shows it.
+func (r Reader) Record(ctx context.Context, looks []Look) (before map[string]Position) {
+	before = map[string]Position{}
+	for _, look := range looks {
+		replaced, err := r.update(ctx, look.JobID, func(p *Position) {
+			p.Advance(look.Offset)
+			p.Add(look.Excerpt)
+		})
+		if _, known := before[look.JobID]; err == nil && !known {
+			before[look.JobID] = replaced
+		}
+	}
+	return before
+}
+
+// Restore undoes Record, for looks that did not reach the model after all.
+func (r Reader) Restore(ctx context.Context, before map[string]Position) (err error) {
+	for id, position := range before {
+		_, failure := r.update(ctx, id, func(p *Position) { *p = position })
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+// update changes the position in a job, and returns the one that it replaced.
+func (r Reader) update(ctx context.Context, jobID string, change func(*Position)) (before Position, err error) {
 	if !ids.IsJob(jobID) {
 		return before, nil
 	}

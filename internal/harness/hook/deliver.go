@@ -12,7 +12,9 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/harness"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/shown"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -53,8 +55,8 @@ func (h *Hook) nextBatch(ctx context.Context, wait time.Duration) (*codec.Batch,
 		if err != nil || batch.DeliveryID == "" {
 			return batch, err
 		}
-		switch shown := h.state.attempts(batch.DeliveryID); {
-		case len(shown) == 0: // no hook has shown it: it was offered to a tool call that was cancelled
+		switch earlier := h.state.attempts(batch.DeliveryID); {
+		case len(earlier) == 0: // no hook has shown it: it was offered to a tool call that was cancelled
 			return batch, nil
 		case h.isRecorded(ctx, batch.DeliveryID):
 			if _, err := h.sidecar.Ack(ctx, batch.DeliveryID); err != nil {
@@ -63,7 +65,7 @@ func (h *Hook) nextBatch(ctx context.Context, wait time.Duration) (*codec.Batch,
 			h.state.remove(batch.DeliveryID)
 			h.state.remove(shownFile(batch.DeliveryID))
 			wait = 0
-		case h.midTurn() || shown.endWith(h.digest()) || shown.exhausted() && h.event.Name != harness.PromptSubmit:
+		case h.midTurn() || earlier.endWith(h.digest()) || earlier.exhausted() && h.event.Name != harness.PromptSubmit:
 			return nil, errInFlight
 		default: // the turn is over and the batch was not recorded, so the harness has lost it
 			return batch, nil
@@ -91,11 +93,11 @@ func (h *Hook) deliver(ctx context.Context) error {
 		return err
 	}
 	_, err = h.sidecar.Inbox(ctx, h.inboxParams(), client.SinkFunc(func(_ context.Context, batch *codec.Batch) error {
-		shown := h.state.attempts(batch.DeliveryID)
-		if shown.endWith(h.digest()) || len(shown) > 0 && batch.DeliveryID != next.DeliveryID {
+		earlier := h.state.attempts(batch.DeliveryID)
+		if earlier.endWith(h.digest()) || len(earlier) > 0 && batch.DeliveryID != next.DeliveryID {
 			return client.ErrManualAck // a concurrent hook has shown it
 		}
-		return cmp.Or(client.Fatal(h.showOnce(batch, shown)), client.ErrManualAck)
+		return cmp.Or(client.Fatal(h.showOnce(ctx, batch, earlier)), client.ErrManualAck)
 	}))
 	return err
 }
@@ -103,7 +105,7 @@ func (h *Hook) deliver(ctx context.Context) error {
 // showOnce shows a batch. It records the attempt first, so that a concurrent hook does
 // not show the batch too. It records the success separately, since this process may be
 // killed in between.
-func (h *Hook) showOnce(batch *codec.Batch, earlier attempts) error {
+func (h *Hook) showOnce(ctx context.Context, batch *codec.Batch, earlier attempts) error {
 	if err := h.state.setAttempts(batch.DeliveryID, append(earlier, h.digest())); err != nil {
 		return err
 	}
@@ -111,6 +113,7 @@ func (h *Hook) showOnce(batch *codec.Batch, earlier attempts) error {
 	if err := h.show(batch); err != nil {
 		return errors.Join(err, h.state.setAttempts(batch.DeliveryID, earlier))
 	}
+	shown.NewReader(home.Home(h.Client.Home), h.Client.Session, h.event.ID).Record(ctx, shown.LooksOf(batch.Events))
 	return h.state.write(shownFile(batch.DeliveryID), "shown")
 }
 
