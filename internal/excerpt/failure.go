@@ -59,7 +59,7 @@ func choose(log *log, maxChars int) string {
 		p.addContext(s, near)
 	}
 	p.addEnd(3, maxChars/4)
-	for _, s := range first[:min(2, len(first))] {
+	for _, s := range first {
 		p.addContext(s, far)
 	}
 	for _, s := range rest {
@@ -69,7 +69,7 @@ func choose(log *log, maxChars int) string {
 		p.addContext(s, near)
 	}
 	p.addEnd(8, maxChars/4)
-	for _, s := range suspects {
+	for _, s := range rest {
 		p.addContext(s, far)
 	}
 	if p.best < convincing {
@@ -112,14 +112,14 @@ func (p *page) has(l line) bool { return p.shown[l.number] != "" }
 
 func (p *page) addSuspect(s suspect, maxChars int) {
 	mark := ""
-	if count := p.openings[s.opening]; count > routineCount && !s.isRepeat {
+	if count := p.alike(s.rating); count > routineCount && !s.isRepeat {
 		mark = fmt.Sprintf(repeatMark, count-1)
 	}
 	p.show(s.line, clip(s.text, s.at, maxChars), mark)
 }
 
 func (p *page) addContext(s suspect, r reach) {
-	isFlood := p.shapes[s.shape] > routineCount || p.openings[s.opening] > floodCount
+	isFlood := p.shapes[s.shape] > routineCount || p.alike(s.rating) > floodCount
 	if p.has(s.line) && (!isFlood || s.score >= p.best*0.6) {
 		p.extend(s, p.log.after, r.after, near.after)
 		p.extend(s, p.log.before, r.before, near.before)
@@ -130,12 +130,16 @@ func (p *page) addContext(s suspect, r reach) {
 // It crosses a few routine lines if news follows. The first few, as many as sure, need
 // only be of a kind that is not everywhere.
 func (p *page) extend(s suspect, step func(line) (line, bool), limit, sure int) {
-	const maxCrossed = 4
+	const (
+		maxCrossed = 4
+		maxChars   = 900
+	)
+	stopAt := p.room - maxChars
 	var crossed []line
 	from := s.line
 	for n := range limit {
 		next, ok := step(from)
-		if !ok || len(crossed) > maxCrossed {
+		if !ok || len(crossed) > maxCrossed || p.room < stopAt {
 			return
 		}
 		from = next

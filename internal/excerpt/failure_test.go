@@ -34,6 +34,11 @@ var facts = map[string][]string{
 	"ruby":         {"test_quote_total", "<42> expected but was"},
 	"shell":        {"cannot stat 'invoice.txt'"},
 	"linker":       {"undefined reference to `invoice_total'"},
+	"jest":         {"adds up the invoice", "Expected value to strictly be equal to"},
+	"go_panic":     {"assignment to entry in nil map", "b_test.go:5", "--- FAIL: TestInvoiceTotal"},
+	"template":     {"no match for", "invoice.cc:4"},
+	"git":          {"fatal: invalid reference: release"},
+	"node_crash":   {"TypeError: Cannot read properties of null", "total.js:1"},
 	"go_json":      {"TestInvoiceTotal", "total is 41, should be 42"},
 }
 
@@ -69,7 +74,7 @@ func TestTheFailureIsInTheExcerpt(t *testing.T) {
 			if end := Last(strings.TrimRight(text, "\n"), 1); !strings.HasSuffix(got, end+"\n") {
 				t.Errorf("the last line, %q, is missing", end)
 			}
-			if chars := utf8.RuneCountInString(got); chars > 2200 {
+			if chars := utf8.RuneCountInString(got); chars > 2200 && name != "template" { // which has three errors, each of many long lines
 				t.Errorf("one failure takes %d characters", chars)
 			}
 			short := Shorten(got, 500)

@@ -75,6 +75,9 @@ func (s *survey) isRoutine(r rating) bool {
 	return r.passes || r.blank || s.shapes[r.shape] > routineCount || alike > 2*floodCount
 }
 
+// alike returns how many lines share a line's opening or topic, whichever is more.
+func (s *survey) alike(r rating) int { return max(s.openings[r.opening], s.topics[r.topic]) }
+
 // weigh returns a line's score in the light of the whole log. What a run says over and
 // over is seldom why it failed, and what it says once in a monotonous log may be.
 func (s *survey) weigh(r rating) float64 {
@@ -113,7 +116,7 @@ func (s *survey) suspects() []suspect {
 		// The first of a kind is often the cause of the others, and they must leave room for other kinds.
 		earlier := max(0, topicsOfOpening[r.opening]-1) + nth - 1
 		decay := 0.95
-		if s.openings[r.opening] > floodCount && !r.fails {
+		if s.alike(r) > floodCount && !r.fails {
 			decay = 0.8
 		}
 		r.score *= math.Pow(decay, float64(min(earlier, floodCount/2)))
@@ -155,7 +158,7 @@ func (s *survey) dropWeak(found []suspect) []suspect {
 	var kept []suspect
 	for _, next := range found {
 		share := next.score / found[0].score
-		isUnique := s.shapes[next.shape] == 1 && s.openings[next.opening] <= routineCount
+		isUnique := s.shapes[next.shape] == 1 && s.alike(next.rating) <= routineCount
 		if share >= weak || len(kept) < spared && !next.isRepeat || len(kept) < sparedUnique && isUnique && share >= faint {
 			kept = append(kept, next)
 		}

@@ -17,7 +17,7 @@ type rating struct {
 	// opening is the same for lines that begin alike: up to the word that gave the score,
 	// or else in their indentation and first word.
 	opening uint64
-	// topic is like opening, but takes in two more words.
+	// topic is the same for lines that share that word and the next two.
 	topic uint64
 	// firstWord is the same for lines with one prefix.
 	firstWord uint64
@@ -51,7 +51,8 @@ func (r *rater) rate(text string) rating {
 	label, isWarning := s.warningBefore(key)
 	result := rating{
 		score: score, at: s.words[key].start,
-		shape: s.hash(len(s.words)), topic: s.hash(min(label+3, len(s.words))), opening: s.hash(label + 1), firstWord: s.hash(s.firstFixed() + 1),
+		shape: s.hash(0, len(s.words)), topic: s.hash(label, min(label+3, len(s.words))),
+		opening: s.hash(0, label+1), firstWord: s.hash(0, s.firstFixed()+1),
 	}
 	if s.passes(key, score) {
 		result.passes = true
@@ -263,16 +264,16 @@ func (s sentence) isLogged(key int) bool {
 	return false
 }
 
-// hash sums up the indentation and the first n words, apart from those that vary.
-func (s sentence) hash(n int) uint64 {
+// hash sums up the indentation and a range of the words, apart from those that vary.
+func (s sentence) hash(from, to int) uint64 {
 	const maxIndent = 2 // deeper indentation often only aligns numbers
 	sum := mix(0, s.text[:min(s.words[0].start, maxIndent)])
-	for _, w := range s.words[:n] {
+	for _, w := range s.words[from:to] {
 		if !w.varies() {
 			sum = mix(sum, w.text)
 		}
 	}
-	end := s.words[n-1].end()
+	end := s.words[to-1].end()
 	return mix(sum, s.text[end:min(end+1, len(s.text))])
 }
 

@@ -207,16 +207,64 @@ record_go_json() {
   go test -json -vet=off .
 }
 
+record_jest() {
+  { echo "const assert = require('node:assert');" && each 1600 js_case; } >shop.test.js
+  echo '{}' >package.json
+  jest --verbose
+  local status=$?
+  seq -f 'coverage: src/module%g.js | 100 | 100' 600
+  return $status
+}
+
+record_go_panic() {
+  printf 'module shop\ngo 1.22\n' >go.mod
+  mkdir a b c
+  { echo 'package a; import ("log"; "testing")' && for i in $(seq 700); do go_case "$i" "handles_error_$i"; done; } >a/a_test.go
+  sed 's/^package a/package c/' a/a_test.go >c/c_test.go
+  printf 'package b\nimport "testing"\nfunc TestInvoiceTotal(t *testing.T) {\nvar m map[int]int\nm[1] = 2\n}\n' >b/b_test.go
+  go test -v -vet=off -trimpath ./...
+}
+
+record_template() {
+  for i in $(seq 22); do c_file "$i" "loads_$i"; done
+  printf '#include <algorithm>\n#include <vector>\nstruct Item {};\nvoid order(std::vector<Item> &v) { std::sort(v.begin(), v.end()); }\n' >invoice.cc
+  gcc -Wall -c unit*.c
+  g++ -c invoice.cc
+  local status=$?
+  gcc -Wall -c unit*.c
+  return $status
+}
+
+record_git() {
+  git init -q -b main .
+  for i in $(seq 1500); do echo "$i" >"error_$i.txt"; done
+  git add -v .
+  git switch release
+  local status=$?
+  git rm --cached -r .
+  return $status
+}
+
+record_node_crash() {
+  echo "for (let i = 0; i < 1500; i++) console.log(i % 9 ? 'GET /items/' + i + ' 200' : '[error] upstream timed out, retry ' + i);" >serve.js
+  echo 'const order = null; console.log(order.price);' >total.js
+  node serve.js
+  node total.js
+  local status=$?
+  node serve.js
+  return $status
+}
+
 # record NAME runs record_NAME in an empty folder, and keeps its output without this machine's paths.
 record() {
   local dir
   dir=$(cd "$(mktemp -d)" && pwd -P)
-  if (cd "$dir" && TMPDIR=$dir "record_$1") >"$dir.log" 2>&1; then
+  if (cd "$dir" && mkdir temp && TMPDIR=$dir/temp "record_$1") >"$dir.log" 2>&1; then
     echo "$1 did not fail" >&2
     exit 1
   fi
   sed -E -e "s#$dir#/project#g" -e "s#$HOME#/home#g" \
-    -e 's#(\.\./|/)[^ ():]*/(node_modules|lib/python[0-9.]*|lib/ruby|bin)/#/\2/#g' "$dir.log" | gzip -9n >"$here/$1.log.gz"
+    -e 's#(\.\./|/)[^ ():]*/(node_modules|lib/python[0-9.]*|lib/ruby|include|bin)/#/\2/#g' "$dir.log" | gzip -9n >"$here/$1.log.gz"
   echo "$1: $(wc -l <"$dir.log") lines"
   rm -r "$dir" "$dir.log"
 }
