@@ -20,13 +20,14 @@ const (
 	eventMoved        eventKind = "moved"     // Jobs were given to the session To
 	eventForgotten    eventKind = "forgotten" // Jobs were erased
 	eventAssigned     eventKind = "entrusted" // the job or series Request goes to Assignee
-	eventRemoteJob    eventKind = "sent"      // RemoteJob was sent, if set; the home Request knows all remote jobs
+	eventRemoteJob    eventKind = "sent"      // RemoteJob was sent, if set; Request is the id of the home that has a record of every remote job
 	eventDamaged      eventKind = "damaged"   // the streams were found to have lost data
 	eventExpired      eventKind = "expired"   // state older than Before was dropped; it also forces a checkpoint
 )
 
 // event is one step in a session's ledger. Its kind says which fields are used.
-// Times are in Unix milliseconds.
+// Times are in Unix milliseconds. Here and in the package's other stored types, the
+// kinds and json tags are the stored format, so some differ from the Go names.
 type event struct {
 	Kind      eventKind  `json:"kind"`
 	At        int64      `json:"at"`

@@ -1,7 +1,7 @@
 // Package job defines the record that a sidecar keeps of each job, daemon,
 // message, notice and event, and how callers see it. It does no I/O.
 //
-// A Record has five parts, each written by one role:
+// A Record has five parts. control.Starter makes it, and after that each part has one main writer:
 //
 //	Spec       what to run; set by control.Starter; only its watch changes later
 //	Ownership  whose it is; set by control.Starter, and changed by adoption

@@ -12,7 +12,7 @@ import (
 //
 // A parameter is declared in codec.StartParams, which travels whole to another
 // runner or a pool. If it is needed after the start, it is also a field here, and
-// is copied in NewSpec and nowhere else.
+// is copied in NewSpec. If callers see it, it is also in Record.View and CopyFromView.
 type Spec struct {
 	Description   string   `json:"description"`
 	Command       string   `json:"command"`

@@ -68,7 +68,7 @@ func (c *call) project() (string, error) {
 	return "", &question{id: rootsInput, request: &sdk.ListRootsParams{}}
 }
 
-// when it was first askedDirectory returns the first `file:` root, if that is a directory.
+// firstDirectory returns the first `file:` root, if that is a directory.
 func firstDirectory(roots []*sdk.Root) string {
 	for _, root := range roots {
 		if uri, err := url.Parse(codec.OrZero(root).URI); err == nil && uri.Scheme == "file" {

@@ -45,7 +45,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p codec.S
 	}
 	holdStdin := len(p.StdinFile) > min(maxInlineStdin, t.cfg.Bus.MaxBody()/4)
 	var err error
-	if !rec.Remote {
+	if !rec.Remote { // a first attempt; a repeat passes the remote record that is already stored
 		rec.HasStdin = holdStdin
 		if rec, err = t.recordForPool(ctx, owner, &p, rec); err != nil {
 			return rec, err

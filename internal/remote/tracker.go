@@ -3,7 +3,7 @@
 //
 // The owner keeps a record of each, marked Remote, so that it can list it, wait for it,
 // and knows whom to ask about it. Records is the only writer of those records. Tracker
-// does the talking: it sends jobs out, asks after them, stops them, and gives them up
+// makes the network calls: it sends jobs, requests their status, stops them, and ends them
 // as lost when their runner stays silent.
 //
 // What always holds:

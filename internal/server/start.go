@@ -69,7 +69,7 @@ func (a *startAPI) submit(ctx context.Context, r *request, p *protocol.SubmitPar
 	if r.Session != nil || p.On != "" || p.Pool != "" {
 		return nil, codec.InvalidArgument.Errorf("submit is for another session's sidecar; use start")
 	}
-	// The id is also the job's key. A repeat finds the job by it, and like the first
+	// Holder is also the key that detects a repeated start. A repeat finds the job by it, and like the first
 	// request is answered only once the job has started.
 	p.Holder = p.JobID
 	if rec, err := a.table.Get(p.JobID); err == nil && !slices.Contains(rec.Keys, job.CallKey(r.Owner, p.Holder)) {

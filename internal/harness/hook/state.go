@@ -86,7 +86,7 @@ func (s state) isDelivering(deliveryID string) bool {
 const (
 	waiterFile = "waiter"
 	// wokenFile exists if the agent has been woken, and no prompt has brought it a result since.
-	wokenFile = "bell"
+	wokenFile = "bell" // a stored name, like the json tags below
 	// transcriptFile holds the path of the transcript that should record the batch last shown.
 	transcriptFile = "transcript"
 )

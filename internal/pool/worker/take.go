@@ -23,7 +23,7 @@ import (
 
 var errClaimedElsewhere = errors.New("another runner has claimed it, and may not have started it")
 
-// take claims a job and starts it. It returns nil once the queue can let go of the job.
+// take claims a job and starts it. It returns nil when the message can be removed from the queue.
 func (w *Worker) take(ctx context.Context, message pool.Message) error {
 	if !isFromCaller(message.Data()) {
 		return nil
@@ -52,7 +52,8 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 	if err != nil || queued.ID == "" {
 		return err
 	}
-	// A record is no obstacle only if it is the owner's, of a job that this sidecar queued itself.
+	// If this sidecar already has the job, do not start it again. The exception is its
+	// own unfinished remote record, of a job that it queued itself.
 	if rec, err := w.cfg.Table.Get(queued.ID); err == nil && (!rec.Remote || rec.Owner != from.Owner || rec.Ended()) {
 		_, _, err := w.cfg.Runner.FindStarted(ctx, rec.Keys)
 		return err
