@@ -29,7 +29,7 @@ type section struct {
 var sections = []section{
 	{"latency", latency}, {"throughput", throughput}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
 	{"burst", burst}, {"commands", commands}, {"capture", capture}, {"reading", reading}, {"idle", idle}, {"kept", kept},
-	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions},
+	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions}, {"context", modelContext},
 }
 
 var (
