@@ -34,3 +34,16 @@ func TestAgentCodexTrustIsSeen(t *testing.T) {
 	s, _ := codexStage(t, forProject) // which has Codex record its trust in the hooks
 	lacks(t, s.ok("install", "codex"), `"blocks":true`)
 }
+
+// TestAgentCodexWithoutJobcar is a teammate who has the project's files, and not the program.
+func TestAgentCodexWithoutJobcar(t *testing.T) {
+	s := prepareCodex(t, forProject, "")
+	s.world = s.with("PATH=" + s.path("user/bin") + ":/usr/bin:/bin")
+	d := &codexDriver{stage: s}
+	d.start()
+	d.trustHooks()
+	d.newConversation()
+	d.prompt("hello")
+	contains(t, d.until(`"hook/completed"`), `"status":"completed"`)
+	s.model.next().has(0, "job_start").endTurn()
+}

@@ -69,7 +69,7 @@ func find(match func(*Harness) bool) *Harness {
 func (h *Harness) Adapter(scope install.Scope) install.Adapter {
 	files := h.files(scope)
 	if scope.Repository != nil {
-		files = append(files, scope.Repository.Exclusions(h.Name, scope.Dir, files))
+		files = append(files, scope.Repository.Exclusions(h.Name, files))
 	}
 	return install.Adapter{Harness: h.Name, Scope: scope, Files: files}
 }

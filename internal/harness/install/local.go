@@ -23,7 +23,7 @@ type Repository struct {
 	GitDir string // the .git directory, which linked working trees share
 }
 
-// LocalScope returns the scope of a local adapter in dir.
+// LocalScope returns the scope of a local adapter.
 func LocalScope(dir string) (Scope, error) {
 	scope := Scope{Local: true, Dir: resolve(dir)}
 	out, err := git(scope.Dir, "rev-parse", "--show-toplevel", "--git-common-dir")
@@ -44,7 +44,7 @@ func LocalScope(dir string) (Scope, error) {
 func git(dir string, args ...string) (string, error) {
 	cmd := exec.Command("git", args...)
 	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "LC_ALL=C", "GIT_LITERAL_PATHSPECS=1")
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	out, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return "", codec.InvalidArgument.Errorf("git %s: %s", args[0], bytes.TrimSpace(exit.Stderr))
@@ -77,14 +77,28 @@ func (r *Repository) tracks(path string) (bool, error) {
 	if !inside {
 		return false, nil
 	}
-	listed, err := git(r.Root, "ls-files", "--", name)
+	listed, err := git(r.Root, "ls-files", "--", ":(literal)"+name)
 	return listed != "", err
 }
 
+// keepingRule returns the rule of a .gitignore, such as !*.ts, that keeps Git from
+// ignoring a file. It would win over jobcar's exclusions. It is "" if there is none.
+func (r *Repository) keepingRule(path string) string {
+	if r == nil {
+		return ""
+	}
+	name, inside := r.nameOf(path)
+	if !inside {
+		return ""
+	}
+	match, _ := git(r.Root, "check-ignore", "--verbose", "--", name) // it fails if no rule matches
+	return regexp.MustCompile(`^[^\t]*\.gitignore:\d+:![^\t]*`).FindString(match)
+}
+
 // Exclusions returns the file that makes Git ignore the files of a harness's adapter in dir.
-func (r *Repository) Exclusions(harness, dir string, files []File) File {
-	// Linked working trees share the file, so the heading names the directory.
-	list := exclusions{heading: fmt.Sprintf("# jobcar install %s --local, in %q", harness, dir)}
+func (r *Repository) Exclusions(harness string, files []File) File {
+	// A repository and its linked working trees may have several, so the heading names a file.
+	list := exclusions{heading: fmt.Sprintf("# jobcar install %s --local: %q", harness, resolve(files[len(files)-1].path))}
 	special := regexp.MustCompile(`[\\*?\[ ]`)
 	for _, file := range files {
 		if name, inside := r.nameOf(file.path); inside {

@@ -40,6 +40,11 @@ func (a Adapter) Install(c Command) (Plan, error) {
 	if len(tracked) > 0 {
 		return nil, codec.InvalidArgument.Errorf("%s is tracked by Git, so --local cannot change it; use `jobcar install %s --user`; nothing was changed", tracked[0].Path, a.Harness)
 	}
+	for _, change := range plan {
+		if rule := a.Scope.Repository.keepingRule(change.Path); rule != "" && change.Changes() {
+			return nil, codec.InvalidArgument.Errorf("%s keeps Git from ignoring %s; use `jobcar install %s --user`; nothing was changed", rule, change.Path, a.Harness)
+		}
+	}
 	return plan, err
 }
 
