@@ -111,7 +111,7 @@ func costOfUnit(unit []*pending) notice.Cost {
 // obsoleteEvents returns the ids of one job's events that will never be shown. These are:
 //
 //   - all of them, once the job's result has been consumed;
-//   - a prompt that has been answered or shown;
+//   - a prompt that has been answered or shown, or whose job has ended;
 //   - of those in no offer, the older silences and prompts, and the matched events between
 //     those whose lines fit and the last, from which the rest can be counted.
 func (x *index) obsoleteEvents(jobID string) (obsolete []string) {
@@ -120,11 +120,12 @@ func (x *index) obsoleteEvents(jobID string) (obsolete []string) {
 		series string
 		epoch  uint64
 	}
+	ended := x.pending[jobID] != nil
 	waiting := map[key][]*pending{}
 	for _, p := range x.jobEvents[jobID] {
 		switch {
 		case x.Consumed.has(p.id):
-		case x.Consumed.has(jobID), p.origin.Kind == codec.InputWanted && p.origin.Offset <= x.promptsSeen[jobID]:
+		case x.Consumed.has(jobID), p.origin.Kind == codec.InputWanted && (ended || p.origin.Offset <= x.promptsSeen[jobID]):
 			obsolete = append(obsolete, p.id)
 		case x.offerOf[p.id] == nil:
 			k := key{p.origin.Kind, p.series(), p.epoch}

@@ -136,6 +136,15 @@ func TestResultNeverOvertakesAnEvent(t *testing.T) {
 	}
 }
 
+func TestEndedJobWantsNoInput(t *testing.T) {
+	r := newEventRig(t)
+	r.event(codec.InputWanted, "Name: ", 0)
+	r.end()
+	if batch := r.offer("a", false); len(batch.Events) != 0 || len(batch.Results) != 1 {
+		t.Fatalf("got %+v", batch)
+	}
+}
+
 func TestTakingTheResultDropsItsEvents(t *testing.T) {
 	r := newEventRig(t)
 	r.event(codec.Matched, "offered", 1)
