@@ -2,12 +2,14 @@ package watch
 
 import (
 	"bytes"
-	"slices"
 )
 
 const (
 	// maxBacklog is how much output may wait to be searched.
 	maxBacklog = 16 << 20
+	// floodBacklog is the same once that has overflowed, until the search catches up. A long
+	// queue then gains little, and costs the job time in copying and at its end.
+	floodBacklog = 1 << 20
 	// blockOverhead is about what a block takes beyond its data.
 	blockOverhead = 128
 	// maxLineBytes is the length above which a line is searched in pieces. Each piece
@@ -30,18 +32,34 @@ type backlog struct {
 	blocks  []block
 	bytes   int
 	dropped int64
+	flooded bool // see floodBacklog
+	// spare is the memory of a dropped block. Using it again spares a flood the garbage collector.
+	spare []byte
 }
 
 func (b *backlog) empty() bool { return len(b.blocks) == 0 && b.dropped == 0 }
 
+// push queues a copy of a block.
 func (b *backlog) push(next block) {
+	var buffer []byte
+	if size := len(next.data); size <= cap(b.spare) && cap(b.spare) <= 2*size {
+		buffer = b.spare[:0]
+		b.spare = nil
+	}
+	next.data = append(buffer, next.data...)
 	b.blocks = append(b.blocks, next)
 	b.bytes += len(next.data) + blockOverhead
-	b.shrinkTo(maxBacklog)
+	if b.bytes > maxBacklog {
+		b.flooded = true
+	}
+	if b.flooded {
+		b.shrinkTo(floodBacklog)
+	}
 }
 
 func (b *backlog) pop() (oldest block, found bool) {
 	if len(b.blocks) == 0 {
+		b.flooded = false
 		return block{}, false
 	}
 	oldest = b.blocks[0]
@@ -55,6 +73,9 @@ func (b *backlog) shrinkTo(limit int) {
 	for b.bytes > limit {
 		oldest, _ := b.pop()
 		b.dropped += int64(len(oldest.data))
+		if len(oldest.data) > blockOverhead {
+			b.spare = oldest.data
+		}
 	}
 }
 
@@ -108,11 +129,10 @@ func (s *splitter) queue(b block, to *backlog) {
 	// The end of a line whose start was queued must follow it, so that the search knows
 	// when that line is over.
 	mustFollow := s.startQueued && !b.unfinished
-	if len(b.data) == 0 || !mustFollow && !needsRendering(b.data) && !s.search.words.foundIn(b.data) {
+	if len(b.data) == 0 || !mustFollow && !needsRendering(b.data) && !s.search.filter.mayMatch(b.data) {
 		return
 	}
 	s.startQueued = b.unfinished
 	b.search = s.search
-	b.data = slices.Clone(b.data)
 	to.push(b)
 }

@@ -13,7 +13,7 @@ import (
 // search finds the lines that match a pattern.
 type search struct {
 	pattern *regexp.Regexp
-	words   words
+	filter  filter
 	// matchedEarly says that the current line matched before it was finished, and must
 	// not count again. Only run uses it.
 	matchedEarly bool
@@ -25,7 +25,7 @@ func newSearch(expression string) (*search, error) {
 	if pattern == nil {
 		return nil, err
 	}
-	return &search{pattern: pattern, words: wordsOf(expression)}, nil
+	return &search{pattern: pattern, filter: newFilter(wordsOf(expression))}, nil
 }
 
 // run returns how many of a block's lines match, and at least as many of the first as fit an event.
@@ -43,7 +43,7 @@ func (s *search) run(b block) (first []matchedLine, count int64) {
 		if !plain {
 			line = visible(line)
 		}
-		if !s.words.foundIn(line) || !s.pattern.Match(line) {
+		if !s.filter.mayMatch(line) || !s.pattern.Match(line) {
 			continue
 		}
 		s.matchedEarly = b.unfinished

@@ -35,6 +35,11 @@ const (
 	silenceBurst = 10
 	// closeTimeout is how long a job's end may wait for the search to catch up.
 	closeTimeout = 2 * time.Second
+	// While output keeps coming, the search rests restFactor times as long as it has
+	// worked, each time that it has worked for workSlice. No rest is longer than maxRest.
+	restFactor = 4
+	workSlice  = time.Millisecond
+	maxRest    = 200 * time.Millisecond
 )
 
 // Spec is what to watch for. The zero value is no watch.
@@ -56,15 +61,16 @@ type Watcher struct {
 	emit func(Event) // called from the watcher's goroutine, with no lock held
 	wake notify.Notifier
 
-	mu       sync.Mutex    // no other lock is taken under it
-	done     chan struct{} // nil until the goroutine starts; closed when it has ended
-	closedAt time.Time
-	spec     Spec
-	size     int64     // of the job's output
-	splitter *splitter // nil without a pattern
-	backlog  backlog
-	matches  matches
-	prompt   *prompt // nil unless the job takes input
+	mu        sync.Mutex    // no other lock is taken under it
+	done      chan struct{} // nil until the goroutine starts; closed when it has ended
+	closedAt  time.Time
+	writtenAt time.Time
+	spec      Spec
+	size      int64     // of the job's output
+	splitter  *splitter // nil without a pattern
+	backlog   backlog
+	matches   matches
+	prompt    *prompt // nil unless the job takes input
 
 	// When each thing is due, if nothing is printed before. Zero means never.
 	unfinishedAt, quietAt, promptAt time.Time
@@ -122,6 +128,7 @@ func (w *Watcher) Write(p []byte, end int64) {
 	}
 	w.size = end
 	now := time.Now()
+	w.writtenAt = now
 	// A time that only moves later needs no wake-up: the goroutine looks again when it comes.
 	wake := false
 	postpone := func(at *time.Time, delay time.Duration) {
@@ -200,14 +207,21 @@ func (w *Watcher) signal() {
 
 func (w *Watcher) run() {
 	defer close(w.done)
+	var worked time.Duration // since the last rest
 	for {
+		began := time.Now()
 		searched := w.searchNext()
+		worked += time.Since(began)
 		events, next, finished := w.takeDue()
 		for _, e := range events {
 			w.emit(e)
 		}
 		if finished {
 			return
+		}
+		if worked >= workSlice {
+			w.rest(worked)
+			worked = 0
 		}
 		if searched {
 			continue
@@ -220,6 +234,18 @@ func (w *Watcher) run() {
 		case <-w.wake:
 		case <-timer:
 		}
+	}
+}
+
+// rest pauses the search if the job is still printing. The keeper has one thread, so a
+// search that never paused would hold up the copying of output, and with it the job.
+func (w *Watcher) rest(worked time.Duration) {
+	const stillPrinting = 50 * time.Millisecond
+	w.mu.Lock()
+	printing := w.closedAt.IsZero() && time.Since(w.writtenAt) < worked+stillPrinting
+	w.mu.Unlock()
+	if printing {
+		time.Sleep(min(restFactor*worked, maxRest))
 	}
 }
 

@@ -226,6 +226,23 @@ func TestSearchAgreesWithThePattern(t *testing.T) {
 	}
 }
 
+func TestFilterFindsAWordAnywhere(t *testing.T) {
+	for expression, word := range map[string]string{"(?i)error|fail": "FaiL", "(?i)broken|warning": "WARNING", "timeout|refused": "refused", "(?i)broken": "bro\u212aen"} {
+		f := newFilter(wordsOf(expression))
+		for _, filler := range []string{".", "fai war ref "} {
+			text := strings.Repeat(filler, 300)
+			if f.stride == 0 || f.mayMatch([]byte(text)) {
+				t.Fatalf("%q does not rule out %q", expression, filler)
+			}
+			for at := range len(text) + 1 {
+				if !f.mayMatch([]byte(text[:at] + word + text[at:])) {
+					t.Fatalf("%q misses %q at %d among %q", expression, word, at, filler)
+				}
+			}
+		}
+	}
+}
+
 // BenchmarkWrite measures what a watch adds to the copying of a job's output.
 func BenchmarkWrite(b *testing.B) {
 	piece := []byte(strings.Repeat("2027-01-02 12:00:00 INFO request served in 12 ms to a client of the service\n", 860))

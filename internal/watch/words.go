@@ -96,13 +96,22 @@ func (w words) foundIn(text []byte) bool {
 	if len(w) == 0 || w.anyIn(text, false) {
 		return true
 	}
-	if !slices.ContainsFunc(w, func(each word) bool { return each.folded }) {
+	if !w.anyFolded() {
 		return false
 	}
 	buffer := foldBuffers.Get().(*[]byte)
 	defer foldBuffers.Put(buffer)
 	*buffer = fold(*buffer, text)
-	return w.anyIn(*buffer, true) || bytes.Contains(text, kelvinSign) || bytes.Contains(text, longS)
+	return w.anyIn(*buffer, true) || w.mayBeSpeltOtherwise(text)
+}
+
+func (w words) anyFolded() bool {
+	return slices.ContainsFunc(w, func(each word) bool { return each.folded })
+}
+
+// mayBeSpeltOtherwise reports whether text may have a word in other bytes than fold expects.
+func (w words) mayBeSpeltOtherwise(text []byte) bool {
+	return w.anyFolded() && (bytes.Contains(text, kelvinSign) || bytes.Contains(text, longS))
 }
 
 func (w words) anyIn(text []byte, folded bool) bool {
