@@ -156,7 +156,7 @@ func (x *index) isDropped(p *pending) bool { return x.pending[p.id] != p }
 
 // isDeliverable reports whether p is still to be delivered to the current conversation.
 func (x *index) isDeliverable(p *pending, now int64) bool {
-	return !x.isDropped(p) && now < p.expiresAt && !x.isConsumed(p.id) && x.admits(p.jobID(), p.epoch) && !x.isTooLate(p)
+	return !x.isDropped(p) && now < p.expiresAt && !x.isConsumed(p.id) && !x.isConsumed(p.jobID()) && x.admits(p.jobID(), p.epoch)
 }
 
 func (x *index) countDeliverable(now int64) (all, messages int) {

@@ -65,9 +65,29 @@ func (x *index) dropJobEvent(p *pending) {
 	}
 }
 
-// isTooLate reports whether p is an event that could now only come after its job's result.
-func (x *index) isTooLate(p *pending) bool {
-	return p.origin != nil && (x.isConsumed(p.jobID()) || x.offerOf[p.jobID()] != nil && x.offerOf[p.id] == nil)
+// resultIsTaken reports whether p is an event whose job's result another caller is taking.
+// If that caller goes away without it, the event can be offered again.
+func (x *index) resultIsTaken(p *pending, req request) bool {
+	if p.origin == nil {
+		return false
+	}
+	o := x.offerOf[p.jobID()]
+	return o != nil && (!req.awaitEvents || !o.isAvailable(x.members(o, req.now), req))
+}
+
+// wouldOvertakeEvents reports whether an offer has a result that events outside it must go
+// before. That happens when a wait has left the result behind. Events in a batch with other
+// results do not count, or two batches could wait for each other.
+func (x *index) wouldOvertakeEvents(o *offer, now int64) bool {
+	for _, jobID := range o.Jobs {
+		for _, p := range x.jobEvents[jobID] {
+			other := x.offerOf[p.id]
+			if x.isDeliverable(p, now) && (other == nil || !slices.ContainsFunc(other.Jobs, ids.IsJob)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // hasOfferedEvent reports whether an event of the job is in a batch that awaits acknowledgement.

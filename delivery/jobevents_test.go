@@ -59,6 +59,7 @@ func (r *eventRig) commit(events []event) {
 // offer returns the batch that an inbox call of a holder would get. Every holder stays present.
 func (r *eventRig) offer(holder string, single bool) (batch codec.Batch) {
 	req := request{holder: holder, single: single, awaitEvents: true, wants: func(*pending) bool { return true }, isPresent: func(string) bool { return true }}
+	req.since = r.clock
 	picked := r.pickBatch(req)
 	var items []codec.Result
 	for _, p := range picked.members {
@@ -133,6 +134,25 @@ func TestResultNeverOvertakesAnEvent(t *testing.T) {
 	r.event(codec.Quiet, "late", 0)
 	if late := r.offer("c", false); !late.Empty() {
 		t.Fatalf("got %+v after the result", late)
+	}
+}
+
+func TestResultThatAWaitLeftFollowsItsEvents(t *testing.T) {
+	r := newEventRig(t)
+	r.event(codec.Matched, "bad", 1)
+	r.end()
+	// The offer has no holder, so anybody may have it again.
+	r.commit([]event{{Kind: eventOffered, Delivery: "dlv_dddddddddddd1", Epoch: 1, Jobs: []string{watchedJob}}})
+	first := r.offer("a", false)
+	if len(first.Events) != 1 || len(first.Results) != 0 {
+		t.Fatalf("got %+v", first)
+	}
+	if rival := r.offer("b", false); !rival.Empty() {
+		t.Fatalf("got %+v before the event was acknowledged", rival)
+	}
+	r.ack(first)
+	if last := r.offer("b", false); len(last.Results) != 1 {
+		t.Fatalf("got %+v", last)
 	}
 }
 

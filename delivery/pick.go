@@ -58,9 +58,14 @@ type pick struct {
 // pickBatch picks the oldest existing offer that the caller may have. If there is
 // none, it picks the oldest results that are in no offer.
 func (x *index) pickBatch(req request) (picked pick) {
+	heldBack := false
 	for _, o := range x.Offers {
 		members := x.members(o, req.now)
 		if len(members) == 0 || !o.isAvailable(members, req) {
+			continue
+		}
+		if req.awaitEvents && x.wouldOvertakeEvents(o, req.now) {
+			heldBack = true
 			continue
 		}
 		if picked.existing != nil {
@@ -78,6 +83,7 @@ func (x *index) pickBatch(req request) (picked pick) {
 		}
 		picked.members = append(picked.members, unit...)
 	}
+	picked.more = picked.more || heldBack && len(picked.members) > 0
 	return picked
 }
 
@@ -109,7 +115,7 @@ func (x *index) offerable(req request) iter.Seq[[]*pending] {
 }
 
 func (x *index) isOfferable(p *pending, req request) bool {
-	return x.isDeliverable(p, req.now) && x.offerOf[p.id] == nil && req.wants(p)
+	return x.isDeliverable(p, req.now) && x.offerOf[p.id] == nil && req.wants(p) && !x.resultIsTaken(p, req)
 }
 
 // isAvailable reports whether the offer, which has the given members, may go to req.
