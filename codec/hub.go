@@ -6,19 +6,19 @@ import "github.com/jobcar/jobcar/internal/ids"
 const Everyone = "all"
 
 // HubJobsParams asks for a snapshot.
-type HubJobsParams struct{ Claim }
+type HubJobsParams struct{ Holding }
 
 // HubWaitParams waits for the first result or message.
 type HubWaitParams struct {
 	IDs       []string `json:"ids,omitempty" rest:"true" help:"a job or agent to wait for, if not any (repeatable)"`
 	TimeoutMS *int64   `json:"timeout_ms,omitempty" default:"60000" help:"give up after this many milliseconds"`
-	Claim
+	Holding
 }
 
 // HubCancelParams stops jobs and takes their results.
 type HubCancelParams struct {
 	IDs []string `json:"ids" required:"true" help:"a job or agent to cancel (repeatable)"`
-	Claim
+	Holding
 }
 
 // HubSendParams sends a message.
@@ -29,7 +29,7 @@ type HubSendParams struct {
 	Await     bool   `json:"await,omitempty" help:"wait for a reply to it, and consume that"`
 	TimeoutMS *int64 `json:"timeout_ms,omitempty" default:"60000" help:"give up on the reply after this many milliseconds"`
 	RequestID string `json:"request_id,omitempty" help:"a key that makes a repeat send nothing new"`
-	Claim
+	Holding
 }
 
 // Check refuses what names no session or message.

@@ -39,15 +39,15 @@ type Paging struct {
 	Offset int `json:"offset,omitempty" help:"how many entries to skip"`
 }
 
-// Claim is part of every request that can be offered results.
-type Claim struct {
+// Holding is part of every request that can be offered results.
+type Holding struct {
 	// Holder keeps an offer from everyone else for as long as this caller is
 	// present. Without one, the next caller is offered the same batch.
 	Holder string `json:"holder,omitempty"`
 }
 
-// Claimed returns the claim, for whichever parameters embed it.
-func (c *Claim) Claimed() *Claim { return c }
+// Held returns it, for whichever parameters embed it.
+func (c *Holding) Held() *Holding { return c }
 
 // ListParams selects jobs.
 type ListParams struct {
@@ -81,7 +81,7 @@ type WaitParams struct {
 	Pattern   string `json:"pattern,omitempty" help:"also return when a line of output, or a prompt, matches this regular expression"`
 	Offset    int64  `json:"offset,omitempty" help:"the byte of output from which to look for pattern, such as the offset that input returned"`
 	Peek      bool   `json:"peek,omitempty" help:"consume nothing, so that the result still comes through the inbox"`
-	Claim
+	Holding
 }
 
 // Check refuses an invalid pattern, and an offset without a pattern.
@@ -112,7 +112,7 @@ type InboxParams struct {
 	// Seen is the id of a batch that the caller has already passed on. The call does not
 	// return that batch again, but waits until it is acknowledged.
 	Seen string `json:"seen,omitempty"`
-	Claim
+	Holding
 }
 
 // MinChars is the smallest max_chars: a notice's frame and one job's id fit in it.

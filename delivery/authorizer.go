@@ -187,7 +187,7 @@ func (a *authorizer) checkJob(ctx context.Context, sender, jobID, statedPool str
 		return authorized, nil
 	case runner != "":
 		return forged, nil
-	case !permissions.Guarded || direct.Runner != "":
+	case !permissions.Isolated || direct.Runner != "":
 		return authorized, nil
 	}
 	return unsolicited, nil

@@ -71,8 +71,8 @@ func (e event) concernsOneBatch() bool {
 	return e.Kind == eventOffered || e.Kind == eventReoffered || e.Kind == eventAcked
 }
 
-// needsSnapshot reports whether the state must be saved after e. Ledger records
+// needsCheckpoint reports whether the state must be saved after e. Ledger records
 // expire, and the effect of these events must outlast them.
-func (e event) needsSnapshot() bool {
+func (e event) needsCheckpoint() bool {
 	return e.Kind == eventAdvanced || e.Kind == eventClosed || e.Kind == eventLeft || e.Kind == eventExpired
 }

@@ -144,7 +144,7 @@ func (in *Inbox) subscribe() error {
 	b := in.cfg.Bus
 	session := in.cfg.Session
 	var err error
-	if b.Permissions.Guarded && !in.cfg.isJobSession() {
+	if b.Permissions.Isolated && !in.cfg.isJobSession() {
 		err = errors.Join(
 			in.track(b.Conn.Subscribe(subjects.Request(subjects.Any, session, codec.OpStart.Name), in.authorizer.onDirectStart)),
 			in.track(b.Follow(subjects.SessionInfo(session), in.writer.onSessionInfo, in.writer.saveSnapshot)))

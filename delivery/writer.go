@@ -241,7 +241,7 @@ func (w *ledgerWriter) takeQueued() (*write, *snapshot) {
 	defer w.mu.Unlock()
 	next := w.queued
 	w.queued = nil
-	if next != nil && slices.ContainsFunc(next.events, event.needsSnapshot) {
+	if next != nil && slices.ContainsFunc(next.events, event.needsCheckpoint) {
 		return next, takeSnapshot(w.index.state)
 	}
 	return next, nil

@@ -187,7 +187,7 @@ func (s *Sidecar) restartSpec() (*keeper.RestartSpec, error) {
 		return nil, nil
 	}
 	launch, err := local.Launch(s.home, s.cfg.Session, s.cfg.Settings)
-	return &keeper.RestartSpec{Launch: launch, AtOnce: s.cfg.detached}, err
+	return &keeper.RestartSpec{Launch: launch, WithoutJobs: s.cfg.detached}, err
 }
 
 func (s *Sidecar) openStore() (*store.Store, error) {

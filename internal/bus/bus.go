@@ -6,7 +6,7 @@
 // consumers that a server keeps or replicates does not grow with the sessions.
 //
 // Everything here also works on a fleet, where a session may use only its own
-// subjects and may neither purge nor delete. See Permissions.Guarded.
+// subjects and may neither purge nor delete. See Permissions.Isolated.
 //
 // The two locks, Bus.mu and connMonitor.mu, are never held together, nor over a
 // request to the server.

@@ -48,8 +48,8 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 
 func smallPayload(o *server.Options) { o.MaxPayload = bus.MinPayload }
 
-// openGuarded returns a bus that has only the permissions of a fleet's session.
-func openGuarded(t *testing.T) *bus.Bus {
+// openIsolated returns a bus that has only the permissions of a fleet's session.
+func openIsolated(t *testing.T) *bus.Bus {
 	sessions := map[string]subjects.Permissions{owner: subjects.PermissionsOf(owner, nil, nil)}
 	return bustest.OpenAs(t, bustest.StartServer(t, smallPayload, bustest.WithSessions(sessions)), owner)
 }
@@ -57,7 +57,7 @@ func openGuarded(t *testing.T) *bus.Bus {
 // onBothBuses runs a test with all permissions, and with those of a fleet's session.
 func onBothBuses(t *testing.T, test func(*testing.T, *bus.Bus)) {
 	t.Run("open", func(t *testing.T) { test(t, bustest.Open(t, bustest.StartServer(t, smallPayload))) })
-	t.Run("guarded", func(t *testing.T) { test(t, openGuarded(t)) })
+	t.Run("isolated", func(t *testing.T) { test(t, openIsolated(t)) })
 }
 
 func pack(text string) []byte { return marshal.Pack(map[string]string{"text": text}) }
@@ -136,7 +136,7 @@ func TestServerWithoutJetStreamIsRefused(t *testing.T) {
 }
 
 func TestForbiddenSubjectFailsWithoutRetries(t *testing.T) {
-	b := openGuarded(t)
+	b := openIsolated(t)
 	if _, err := b.Store(t.Context(), bus.Write{Subject: subjects.Ledger("bob"), Body: pack("x")}); !codec.PermissionDenied.Is(err) {
 		t.Errorf("writing another session's ledger: %v", err)
 	}

@@ -20,10 +20,10 @@ const FleetAccount = "jobcar-fleet"
 type Permissions struct {
 	// Embedded means that the server is a home's own broker, which has one user.
 	Embedded bool
-	// Guarded means that the server keeps sessions from publishing as one another,
+	// Isolated means that the server keeps sessions from publishing as one another,
 	// as a fleet's does. jobcar then assumes that other sessions may be hostile.
-	Guarded bool
-	publish subjectRules
+	Isolated bool
+	publish  subjectRules
 }
 
 // subjectRules is a NATS permission. A nil Allow allows everything.
@@ -56,11 +56,11 @@ func (p Permissions) CheckServing(session string, bus settings.Bus) error {
 	if !p.May(subjects.Ledger(session)) {
 		return codec.PermissionDenied.Errorf("these credentials are not for session %s", session)
 	}
-	return bus.CheckTrust(p.Guarded)
+	return bus.CheckTrust(p.Isolated)
 }
 
 // readPermissions asks the server what conn may do. It cannot see other users'
-// permissions. So it takes the server as guarded if this user is in a fleet's
+// permissions. So it takes the server as isolated if this user is in a fleet's
 // account, or may not send requests in another session's name.
 func readPermissions(ctx context.Context, conn *nats.Conn) (Permissions, error) {
 	if _, embedded := conn.Opts.CustomDialer.(brokerDialer); embedded {
@@ -92,6 +92,6 @@ func readPermissions(ctx context.Context, conn *nats.Conn) (Permissions, error) 
 	}
 	p := Permissions{publish: user.Data.Permissions.Publish}
 	mayImpersonate := p.May(subjects.Request("anyone", ids.RandomToken(), codec.OpStart.Name))
-	p.Guarded = user.Data.Account == FleetAccount || !mayImpersonate
+	p.Isolated = user.Data.Account == FleetAccount || !mayImpersonate
 	return p, nil
 }

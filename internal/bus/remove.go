@@ -12,10 +12,10 @@ import (
 )
 
 // Erase removes the message on a subject that holds at most one, with its pieces.
-// It is no error if there is none. Unless the bus is guarded, the server also
+// It is no error if there is none. Unless the bus is isolated, the server also
 // overwrites the message's bytes on disk.
 func (b *Bus) Erase(ctx context.Context, stream subjects.Stream, ref Ref) error {
-	if b.Permissions.Guarded {
+	if b.Permissions.Isolated {
 		return b.replaceWithEmpty(ctx, stream, ref)
 	}
 	err := b.withStream(ctx, "delete from", stream, func(ctx context.Context, s jetstream.Stream) error {
@@ -35,7 +35,7 @@ func (b *Bus) Erase(ctx context.Context, stream subjects.Stream, ref Ref) error 
 	return b.ErasePieces(ctx, stream, ref)
 }
 
-// replaceWithEmpty is how a message is removed on a guarded bus. Permission to
+// replaceWithEmpty is how a message is removed on an isolated bus. Permission to
 // delete cannot be limited to a session's own messages, so no session has it. But
 // the stream keeps one message for each subject, and the empty one soon expires.
 func (b *Bus) replaceWithEmpty(ctx context.Context, stream subjects.Stream, ref Ref) error {
@@ -63,7 +63,7 @@ func (b *Bus) Discard(ctx context.Context, stream subjects.Stream, filter string
 	for _, ref := range refs {
 		switch {
 		case purge && ref.Sequence < floor:
-		case b.Permissions.Guarded:
+		case b.Permissions.Isolated:
 			removals.Go(func() error { return b.replaceWithEmpty(ctx, stream, ref) })
 		default:
 			removals.Go(func() error { return b.deleteBySubject(ctx, stream, ref) })
@@ -82,7 +82,7 @@ func (b *Bus) Purge(ctx context.Context, stream subjects.Stream, filter string, 
 
 // CanPurge reports whether Purge is allowed and safe. Once a large message has been
 // seen it is not: it could remove that message's pieces and leave its head.
-func (b *Bus) CanPurge() bool { return !b.Permissions.Guarded && !b.sawPieces.Load() }
+func (b *Bus) CanPurge() bool { return !b.Permissions.Isolated && !b.sawPieces.Load() }
 
 func (b *Bus) deleteBySubject(ctx context.Context, stream subjects.Stream, ref Ref) error {
 	// A retried write may have given it a new sequence.
@@ -97,7 +97,7 @@ func (b *Bus) deleteBySubject(ctx context.Context, stream subjects.Stream, ref R
 }
 
 // Delete removes the message with the given sequence, if it is there, and can have
-// its bytes overwritten. On a guarded bus only an operator may call it.
+// its bytes overwritten. On an isolated bus only an operator may call it.
 func (b *Bus) Delete(ctx context.Context, stream subjects.Stream, seq uint64, overwrite bool) error {
 	return b.Retry(ctx, "delete from "+string(stream), func(ctx context.Context) error {
 		err := b.callAPI(ctx, stream.Delete(), map[string]any{"seq": seq, "no_erase": !overwrite}, &struct{}{})

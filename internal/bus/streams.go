@@ -103,7 +103,7 @@ func (b *Bus) open(ctx context.Context, names []subjects.Stream) error {
 }
 
 // openStream creates a stream. JetStream also reports success if the stream exists with
-// exactly this configuration. So on a guarded bus, no session can create one that leaks
+// exactly this configuration. So on an isolated bus, no session can create one that leaks
 // messages to itself and have the others use it.
 func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
@@ -129,11 +129,11 @@ func (b *Bus) openStream(ctx context.Context, name subjects.Stream) error {
 }
 
 // checkStream handles a stream that exists with another configuration. Unless the bus is
-// guarded, it accepts an operator's tuning, so long as what jobcar relies on is the same.
+// isolated, it accepts an operator's tuning, so long as what jobcar relies on is the same.
 func (b *Bus) checkStream(ctx context.Context, name subjects.Stream) error {
 	errDiffers := codec.Unavailable.Errorf("stream %s is not configured as this jobcar needs: another version made it, or it was edited; "+
 		"`nats stream info %[1]s` shows it", name)
-	if b.Permissions.Guarded {
+	if b.Permissions.Isolated {
 		return errDiffers
 	}
 	stream, err := b.js.Stream(ctx, string(name))

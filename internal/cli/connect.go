@@ -86,7 +86,7 @@ func (n *connector) dial(ctx context.Context, how access, use func(*client.Clien
 func (n *connector) connect(ctx context.Context, how access) (*client.Client, error) {
 	if how.timeoutMS != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = n.target.Bound(ctx, protocol.Millis(*how.timeoutMS))
+		ctx, cancel = n.target.WithTimeout(ctx, protocol.Millis(*how.timeoutMS))
 		defer cancel()
 	}
 	c, err := client.Connect(ctx, client.Options{

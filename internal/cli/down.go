@@ -57,7 +57,7 @@ func endOrphans(ctx context.Context, h home.Home) error {
 	orphans := service.Orphans(string(h))
 	for _, orphan := range orphans {
 		orphan.Signal(syscall.SIGTERM)
-		orphan.Alert()
+		orphan.Recheck()
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

@@ -172,7 +172,7 @@ func (v *settingValue) Set(text string) error {
 // addSettings adds flags for the settings of the bus, or for all the others.
 func addSettings(flags *pflag.FlagSet, ofBus bool) {
 	for _, p := range settings.All() {
-		if settings.OfBus(p.Name) == ofBus {
+		if settings.IsBusSetting(p.Name) == ofBus {
 			addFlag(flags, p, &settingValue{t: p.Type}, p.Help)
 		}
 	}

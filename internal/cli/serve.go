@@ -26,7 +26,7 @@ func (s serviceCommands) serve(ctx context.Context, f *serveFlags) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(given.Remember(s.target.Dir()), s.status(ctx, nil)); err != nil {
+	if err := cmp.Or(given.Save(s.target.Dir()), s.status(ctx, nil)); err != nil {
 		return cmp.Or(car.Detach(), err)
 	}
 	select {

@@ -42,7 +42,7 @@ func (s serviceCommands) up(ctx context.Context, _ *codec.None) error {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-	before, err := settings.Remembered(dir)
+	before, err := settings.Load(dir)
 	if err != nil {
 		return err
 	}
@@ -55,11 +55,11 @@ func (s serviceCommands) up(ctx context.Context, _ *codec.None) error {
 		return err
 	}
 	// Saved first, since a waiting client may be the one that starts the new sidecar.
-	if err := given.Remember(dir); err != nil {
+	if err := given.Save(dir); err != nil {
 		return err
 	}
 	if err := s.serveWith(ctx, wanted); err != nil {
-		return errors.Join(err, before.Remember(dir), relaunch(ctx, rollback))
+		return errors.Join(err, before.Save(dir), relaunch(ctx, rollback))
 	}
 	return s.status(ctx, nil)
 }
@@ -188,7 +188,7 @@ func newSettings(target *local.Target) (given settings.Given, s settings.Setting
 	if target.Hosted() {
 		return nil, s, codec.InvalidArgument.Errorf("a job's own session is served by its runner; name another with --session")
 	}
-	if given, err = settings.Remembered(target.Dir()); err != nil {
+	if given, err = settings.Load(target.Dir()); err != nil {
 		return nil, s, err
 	}
 	given = target.Given.Over(given)

@@ -137,7 +137,7 @@ func (s *Starter) runnerOf(req *Request) string { return cmp.Or(req.On, s.name) 
 
 func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (job.Record, error) {
 	if req.PTY {
-		if err := keeper.CheckTerminalScript(req.StdinFile); err != nil {
+		if err := keeper.CheckTerminalInput(req.StdinFile); err != nil {
 			return rec, fmt.Errorf("stdin_file: %w", err)
 		}
 	}

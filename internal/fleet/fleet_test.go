@@ -50,7 +50,7 @@ func TestServerEnforcesCredentialsUntilTheyAreRevoked(t *testing.T) {
 
 	alice := bustest.Open(t, srv, nats.UserCredentialBytes(creds), nats.CustomInboxPrefix(subjects.ReplyPrefix("alice")), nats.NoReconnect())
 	may := alice.Permissions.May
-	if !alice.Permissions.Guarded || !may(subjects.Pool("build", "alice")) || may(subjects.Pool("other", "alice")) || may(subjects.Ledger("bob")) {
+	if !alice.Permissions.Isolated || !may(subjects.Pool("build", "alice")) || may(subjects.Pool("other", "alice")) || may(subjects.Ledger("bob")) {
 		t.Errorf("the session has %+v", alice.Permissions)
 	}
 	if operator := bustest.Open(t, srv, nats.UserCredentials(made.Operator)); !operator.Permissions.Operator() || alice.Permissions.Operator() {

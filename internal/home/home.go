@@ -109,7 +109,7 @@ func (h Home) initialize(formatFile string) error {
 	}
 	// If a home at this path was just removed, its services must exit before they write into the new one.
 	for _, orphan := range service.Orphans(string(h)) {
-		orphan.Alert()
+		orphan.Recheck()
 	}
 	return WriteFile(formatFile, fmt.Appendln(nil, layoutVersion))
 }

@@ -25,7 +25,7 @@ type Job struct {
 
 // Kinds of scratch file.
 const (
-	WaitingFile  = "queued" // the environment of a job that has not started
+	QueuedFile   = "queued" // the environment of a job that has not started
 	StdinFile    = "stdin"
 	SchemaFile   = "schema"
 	YieldFile    = "yield"
@@ -36,7 +36,7 @@ const (
 )
 
 // ScratchKinds lists every kind of scratch file.
-var ScratchKinds = []string{WaitingFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir}
+var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir}
 
 // Job locates a job's files. Set AgentID and Confined for the paths that depend on them.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }

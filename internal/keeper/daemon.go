@@ -55,7 +55,7 @@ func newDaemon(j *job) *daemon {
 		spec:     start.Spec,
 		requests: notify.New(),
 		changed:  notify.New(),
-		state:    DaemonState{Incarnation: start.Incarnation, Asked: start.Asked, Restarts: start.Restarts},
+		state:    DaemonState{Incarnation: start.Incarnation, StartsRequested: start.StartsRequested, Restarts: start.Restarts},
 	}
 	j.report.Daemon = new(d.state)
 	return d
@@ -68,7 +68,7 @@ func (d *daemon) requestRestart(number int64) {
 	d.requests.Notify()
 }
 
-func (d *daemon) restartRequested() bool { return d.requested.Load() > d.state.Asked }
+func (d *daemon) restartRequested() bool { return d.requested.Load() > d.state.StartsRequested }
 
 // run runs one process after another, until the daemon is stopped or its restart policy says to end.
 func (d *daemon) run() {
@@ -77,7 +77,7 @@ func (d *daemon) run() {
 		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0))
 	for {
 		if d.restartRequested() {
-			d.state.Asked = d.requested.Load()
+			d.state.StartsRequested = d.requested.Load()
 			d.exits = 0
 			delays.Reset()
 		}
@@ -210,7 +210,7 @@ func (d *daemon) awaitRestart(exit codec.Outcome, delay time.Duration) (stopped 
 	d.exits++
 	d.process = proc.ID{}
 	d.state.Detail = "its process has exited; " + next
-	d.state.Answered = d.state.Asked
+	d.state.StartsAnswered = d.state.StartsRequested
 	d.publish()
 
 	elapsed := time.After(delay)
@@ -256,11 +256,11 @@ func (d *daemon) publish() {
 // finish publishes the daemon's last report.
 func (d *daemon) finish(outcome codec.Outcome) {
 	d.watcher.Close()
-	d.state.Answered = d.state.Asked
+	d.state.StartsAnswered = d.state.StartsRequested
 	d.state.Detail = ""
 	if outcome.Cause == codec.Stopped {
 		// A stop cancels a restart that was requested before it.
-		d.state.Answered = max(d.state.Asked, d.requested.Load())
+		d.state.StartsAnswered = max(d.state.StartsRequested, d.requested.Load())
 	}
 	report := d.newReport()
 	report.Outcome = &outcome

@@ -9,7 +9,7 @@ import (
 func (f *fixture) daemonJob(script, restart string) Spawn {
 	job := f.shellJob("daemon", script)
 	spec := codec.DaemonSpec{ReadyLog: "ready", ReadyTimeoutMS: testTimeout.Milliseconds(), Restart: restart}
-	job.Daemon = &DaemonStart{Spec: spec, Incarnation: "first", Asked: 1}
+	job.Daemon = &DaemonStart{Spec: spec, Incarnation: "first", StartsRequested: 1}
 	return job
 }
 
@@ -25,13 +25,13 @@ func TestDaemonRestartsOncePerRequest(t *testing.T) {
 
 	f.link.Restart("daemon", 2, []string{"/bin/sh", "-c", "echo ready again; exec sleep 600"})
 	second := f.await("daemon", readyAfter(1))
-	if first.Process.Alive() || !second.Process.Alive() || second.Daemon.Answered != 2 {
+	if first.Process.Alive() || !second.Process.Alive() || second.Daemon.StartsAnswered != 2 {
 		t.Errorf("%+v was followed by %+v, %+v", first.Process, second.Process, second.Daemon)
 	}
 
 	f.link.Restart("daemon", 2, nil) // as a new sidecar would repeat it
 	f.link.Restart("daemon", 3, nil)
-	f.await("daemon", func(r Report) bool { return r.Daemon.Ready && r.Daemon.Answered == 3 })
+	f.await("daemon", func(r Report) bool { return r.Daemon.Ready && r.Daemon.StartsAnswered == 3 })
 	f.link.Stop("daemon")
 	last := f.await("daemon", ended)
 	if last.Outcome.Cause != codec.Stopped || last.Daemon.Restarts != 2 {

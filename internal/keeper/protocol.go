@@ -35,8 +35,8 @@ const (
 // RestartSpec tells the keeper how to restart a sidecar that has gone.
 type RestartSpec struct {
 	Launch service.Launch `json:"launch"`
-	// AtOnce restarts a sidecar that has died even if it has no jobs.
-	AtOnce bool `json:"at_once"`
+	// WithoutJobs restarts a sidecar that has died even if it has no jobs.
+	WithoutJobs bool `json:"at_once"`
 }
 
 type attachRequest struct {
@@ -80,10 +80,10 @@ type Spawn struct {
 
 // DaemonStart makes a job a daemon. The fields after Spec are the initial values of its DaemonState.
 type DaemonStart struct {
-	Spec        codec.DaemonSpec `json:"spec"`
-	Incarnation string           `json:"life"`
-	Asked       int64            `json:"asked"`
-	Restarts    int              `json:"restarts"`
+	Spec            codec.DaemonSpec `json:"spec"`
+	Incarnation     string           `json:"life"`
+	StartsRequested int64            `json:"asked"`
+	Restarts        int              `json:"restarts"`
 }
 
 // Input is something to send to a job's process. Its parts are applied in the order of the fields.
@@ -162,18 +162,18 @@ type Report struct {
 type DaemonState struct {
 	// Incarnation distinguishes this Spawn of the daemon from an earlier one with the same id.
 	Incarnation string `json:"life"`
-	// Asked is the number of the latest start or restart that a caller requested.
-	Asked int64 `json:"asked"`
-	// Answered becomes equal to that when the caller can have its reply: the process
+	// StartsRequested is the number of the latest start or restart that a caller requested.
+	StartsRequested int64 `json:"asked"`
+	// StartsAnswered becomes equal to that when the caller can have its reply: the process
 	// is ready, has exited, or has taken too long.
-	Answered int64   `json:"answered"`
-	Restarts int     `json:"restarts"`
-	Ready    bool    `json:"ready,omitempty"`
-	Overdue  bool    `json:"overdue,omitempty"` // it should have been ready by now
-	Port     int     `json:"port,omitempty"`
-	URL      string  `json:"url,omitempty"`
-	Detail   string  `json:"detail,omitempty"`
-	Events   []Event `json:"events,omitempty"` // the latest, oldest first
+	StartsAnswered int64   `json:"answered"`
+	Restarts       int     `json:"restarts"`
+	Ready          bool    `json:"ready,omitempty"`
+	Overdue        bool    `json:"overdue,omitempty"` // it should have been ready by now
+	Port           int     `json:"port,omitempty"`
+	URL            string  `json:"url,omitempty"`
+	Detail         string  `json:"detail,omitempty"`
+	Events         []Event `json:"events,omitempty"` // the latest, oldest first
 }
 
 // Event is a change in a daemon that its owner should be told about.

@@ -49,7 +49,7 @@ func (r *readiness) check() {
 	was := r.state
 	age := time.Since(r.began)
 	timeout := protocol.Millis(r.spec.ReadyTimeoutMS)
-	replied := was.Answered == was.Asked // if so, the owner can only be told by an event
+	replied := was.StartsAnswered == was.StartsRequested // if so, the owner can only be told by an event
 	awaitingLog := r.logged != nil
 
 	if !r.addressFinal && !awaitingLog {
@@ -72,9 +72,9 @@ func (r *readiness) check() {
 		}
 	}
 	if state.Ready || state.Overdue || age >= startReplyTimeout {
-		state.Answered = state.Asked
+		state.StartsAnswered = state.StartsRequested
 	}
-	if state.Ready != was.Ready || state.Overdue != was.Overdue || state.URL != was.URL || state.Answered != was.Answered {
+	if state.Ready != was.Ready || state.Overdue != was.Overdue || state.URL != was.URL || state.StartsAnswered != was.StartsAnswered {
 		r.publish()
 	}
 	r.schedule(age, timeout)
@@ -90,7 +90,7 @@ func (r *readiness) schedule(age, timeout time.Duration) {
 	} else if r.state.Port != 0 && !r.addressFinal && age < timeout {
 		waits = append(waits, max(age/4, printTimeout)) // for a better address
 	}
-	if r.state.Answered != r.state.Asked {
+	if r.state.StartsAnswered != r.state.StartsRequested {
 		waits = append(waits, startReplyTimeout-age)
 	}
 	if !r.state.Ready && !r.state.Overdue {

@@ -67,7 +67,7 @@ func (k *keeper) detach(mode CloseMode) {
 	k.mu.Lock()
 	k.sidecar = nil
 	k.closeMode = mode
-	if onPurpose && k.restartSpec != nil && !k.restartSpec.AtOnce {
+	if onPurpose && k.restartSpec != nil && !k.restartSpec.WithoutJobs {
 		k.restartSpec = nil // it ran in the foreground, and its user has ended it
 	}
 	k.mu.Unlock()

@@ -55,7 +55,7 @@ func (k *keeper) nextStep() (restart *RestartSpec, exit bool) {
 	if k.restartSpec != nil {
 		hasNews := len(k.exits.reports) > 0 || k.unreported
 		died := k.closeMode == ""
-		if hasNews || died && (k.restartSpec.AtOnce || len(k.jobs) > 0) {
+		if hasNews || died && (k.restartSpec.WithoutJobs || len(k.jobs) > 0) {
 			return k.restartSpec, false
 		}
 	}

@@ -27,8 +27,8 @@ const (
 	backspace = 127
 )
 
-// CheckTerminalScript refuses a stdin_file that has a line too long for a terminal.
-func CheckTerminalScript(script string) error {
+// CheckTerminalInput refuses a stdin_file that has a line too long for a terminal.
+func CheckTerminalInput(script string) error {
 	_, err := lineLengthAfter(0, []byte(script))
 	return err
 }

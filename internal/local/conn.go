@@ -49,7 +49,7 @@ func handshake(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 	case err != nil || frame.Kind == KindDown:
 		err = fmt.Errorf("the sidecar %w", service.ErrDied)
 	case frame.Kind == KindError:
-		err = Failure(frame.Body)
+		err = DecodeError(frame.Body)
 	default:
 		err = marshal.UnpackVersioned("the running sidecar", Version, frame.Body, &c.Welcome)
 	}
@@ -116,7 +116,7 @@ func (c *Conn) Call(ctx context.Context, op string, body []byte, started func(jo
 		frame = <-waiting.reply
 	}
 	if frame.Kind == KindError {
-		return nil, Failure(frame.Body)
+		return nil, DecodeError(frame.Body)
 	}
 	return frame.Body, nil
 }

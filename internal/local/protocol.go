@@ -62,8 +62,8 @@ func Build() string {
 	return fmt.Sprint(stat.Size(), stat.ModTime().UnixNano())
 }
 
-// Failure decodes the body of an error reply.
-func Failure(body []byte) error {
+// DecodeError decodes the body of an error reply.
+func DecodeError(body []byte) error {
 	var failure codec.Failure
 	if err := marshal.Unpack(body, &failure); err != nil || failure.Error == nil {
 		return codec.Internal.Errorf("the sidecar sent an error that cannot be read")

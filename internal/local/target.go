@@ -68,7 +68,7 @@ func (t Target) Dir() home.Session { return t.Home.Session(t.Runner) }
 
 // Settings returns what the sidecar would be started with.
 func (t Target) Settings() (settings.Settings, error) {
-	remembered, err := settings.Remembered(t.Dir())
+	remembered, err := settings.Load(t.Dir())
 	if err != nil {
 		return settings.Settings{}, err
 	}
@@ -158,11 +158,11 @@ func (t Target) rememberBus() error {
 	if len(t.Given.Bus()) == 0 {
 		return nil
 	}
-	remembered, err := settings.Remembered(t.Dir())
+	remembered, err := settings.Load(t.Dir())
 	if err != nil {
 		return err
 	}
-	return t.Given.Bus().Over(remembered).Remember(t.Dir())
+	return t.Given.Bus().Over(remembered).Save(t.Dir())
 }
 
 // Launch creates a session's directory, and says how to start its sidecar.

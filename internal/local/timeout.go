@@ -12,10 +12,10 @@ import (
 // may be starting, or waiting for a result that is on its way.
 const graceSeconds = 10
 
-// Bound returns a context for a call with the given timeout. The context is
+// WithTimeout returns a context for a call with the given timeout. The context is
 // cancelled once the sidecar's answer is overdue, and its cause says why. Use the
 // zero Target for a sidecar that is reached over NATS.
-func (t Target) Bound(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+func (t Target) WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(timeout, func() { cancel(t.awaitGrace(ctx)) })
 	return ctx, func() {

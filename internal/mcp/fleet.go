@@ -34,7 +34,7 @@ func (s *server) hasFleet() bool {
 		return true
 	}
 	return slices.ContainsFunc(home.Home(s.Client.Home).Sessions(), func(dir home.Session) bool {
-		remembered, err := settings.Remembered(dir)
+		remembered, err := settings.Load(dir)
 		return err == nil && joinsFleet(remembered)
 	})
 }

@@ -34,7 +34,7 @@ var ErrNotRemovable = codec.PermissionDenied.Errorf("it stays in its pool's queu
 // NewPosition returns the position for a job that is about to be submitted, or "" if
 // it will be a sequence, which only Submit can tell.
 func NewPosition(b *bus.Bus) string {
-	if b.Permissions.Guarded && b.HasQueued() {
+	if b.Permissions.Isolated && b.HasQueued() {
 		return keyPrefix + ids.RandomToken()
 	}
 	return ""
@@ -53,9 +53,9 @@ func Submit(ctx context.Context, b *bus.Bus, job Job, position string, header na
 		_, err := b.Store(ctx, w)
 		return position, err
 	}
-	// A message id keeps a retry from storing a second copy. A guarded bus does without
+	// A message id keeps a retry from storing a second copy. An isolated bus does without
 	// it, because another session could publish that id first and suppress the job.
-	if !b.Permissions.Guarded {
+	if !b.Permissions.Isolated {
 		header.Set(jetstream.MsgIDHeader, job.ID)
 	}
 	seq, err := b.Store(ctx, w)

@@ -128,7 +128,7 @@ func Complete(params any) error {
 			return codec.InvalidArgument.Errorf("%s must be one of %s, not %.64q", p.Name, strings.Join(p.OneOf, ", "), value.String())
 		}
 	}
-	if claimer, ok := params.(interface{ Claimed() *codec.Claim }); ok && len(claimer.Claimed().Holder) > maxHolderBytes {
+	if holding, ok := params.(interface{ Held() *codec.Holding }); ok && len(holding.Held().Holder) > maxHolderBytes {
 		return codec.InvalidArgument.Errorf("holder may have at most %d bytes", maxHolderBytes)
 	}
 	if checked, ok := params.(interface{ Check() error }); ok {

@@ -23,7 +23,7 @@ type StartRequest struct {
 	StdinUpload string `json:"stdin_upload,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
 	Caller *Caller `json:"caller,omitempty"`
-	codec.Claim
+	codec.Holding
 }
 
 // Check refuses bad parameters, and a sandbox that could not confine the job.
@@ -61,7 +61,7 @@ type DaemonStartRequest struct {
 
 // AsJob returns the part of the request that a daemon shares with a job.
 func (r *DaemonStartRequest) AsJob() StartRequest {
-	return StartRequest{StartParams: r.Process(), Caller: r.Caller, Claim: codec.Claim{Holder: r.Call}}
+	return StartRequest{StartParams: r.Process(), Caller: r.Caller, Holding: codec.Holding{Holder: r.Call}}
 }
 
 // Check refuses what no daemon could be given.

@@ -124,7 +124,7 @@ func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *
 // checkPoolLimit enforces the limit on a caller's waiting jobs. The server does that
 // where they share a subject, which on a fleet they do not.
 func (t *Tracker) checkPoolLimit(name string) error {
-	if !t.cfg.Bus.Permissions.Guarded || t.table.CountActive() < bus.MaxPooled {
+	if !t.cfg.Bus.Permissions.Isolated || t.table.CountActive() < bus.MaxPooled {
 		return nil
 	}
 	waiting := 0

@@ -151,7 +151,7 @@ func TestOnlyAnAbandonedSessionLosesItsDirectory(t *testing.T) {
 			check(t, os.Chtimes(lock, longAgo, longAgo))
 		}
 	}
-	check(t, settings.Given{"max_jobs": {"1"}}.Remember(h.Session("has-settings")))
+	check(t, settings.Given{"max_jobs": {"1"}}.Save(h.Session("has-settings")))
 	check(t, os.MkdirAll(h.Session("has-work").File(home.WorkspaceDir)+"/checkout", 0o700))
 	launching, err := service.Lock(t.Context(), h.Session("starting").Sidecar().Path("launch"))
 	check(t, err)

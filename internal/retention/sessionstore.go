@@ -73,7 +73,7 @@ func (s sessionStore) abandoned(unusedFor time.Duration) bool {
 	if err != nil || time.Since(lock.ModTime()) <= unusedFor {
 		return false
 	}
-	remembered, err := settings.Remembered(s.dir)
+	remembered, err := settings.Load(s.dir)
 	if err != nil || len(remembered) > 0 {
 		return false
 	}

@@ -47,7 +47,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *run, report keeper.Report) 
 		r.cfg.Log.Error("cannot record a daemon's state", "daemon", a.id, "error", err)
 	}
 	a.phase = running
-	a.answered = report.Daemon.Answered
+	a.answered = report.Daemon.StartsAnswered
 	a.markStarted()
 	r.table.Wake(a.id)
 	r.table.Announce(rec)
@@ -56,7 +56,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *run, report keeper.Report) 
 	requested := codec.OrZero(rec.Daemon).StartsRequested
 	if rec.Status == codec.Stopping {
 		r.tasks.Go(func() { link.Stop(a.id) })
-	} else if requested > report.Daemon.Asked {
+	} else if requested > report.Daemon.StartsRequested {
 		r.tasks.Go(func() { link.Restart(a.id, requested, newShellRun(&rec).argv) })
 	}
 }
@@ -75,7 +75,7 @@ func applyDaemonReport(rec *job.Record, report keeper.Report, lastNotice int) {
 	rec.Process = report.Process
 	rec.StartedAt = report.StartedAt
 	d.Restarts = state.Restarts
-	d.StartsAnswered = state.Answered
+	d.StartsAnswered = state.StartsAnswered
 }
 
 // AwaitDaemon returns a daemon once its latest start is ready, has exited, or has

@@ -70,7 +70,7 @@ func (r *Runner) recordEnd(a *run, report keeper.Report, output rendered) error 
 			return err
 		}
 	}
-	_, _, err := r.table.End(a.id, output.text, !a.inherited, func(rec *job.Record) bool {
+	_, _, err := r.table.End(a.id, output.text, !a.fromEarlierSidecar, func(rec *job.Record) bool {
 		if report.Process.PID != 0 {
 			rec.Process = report.Process
 			rec.StartedAt = report.StartedAt

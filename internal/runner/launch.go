@@ -57,7 +57,7 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 		spawn.Stdin = files.Scratch(home.StdinFile)
 	}
 	if d := rec.Daemon; d != nil {
-		spawn.Daemon = &keeper.DaemonStart{Spec: d.Spec, Incarnation: d.Incarnation, Asked: d.StartsRequested, Restarts: d.Restarts}
+		spawn.Daemon = &keeper.DaemonStart{Spec: d.Spec, Incarnation: d.Incarnation, StartsRequested: d.StartsRequested, Restarts: d.Restarts}
 	}
 	return spawn
 }

@@ -68,7 +68,7 @@ func (r *Runner) startQueued(ctx context.Context) error {
 
 	var orders []launchOrder
 	for _, rec := range recs {
-		inherited, err := readInherited(r.dir.Job(rec.ID).Scratch(home.WaitingFile))
+		inherited, err := readInherited(r.dir.Job(rec.ID).Scratch(home.QueuedFile))
 		if err != nil {
 			r.failToSpawn(rec.ID, "its environment cannot be read: "+err.Error())
 			continue

@@ -45,7 +45,7 @@ func (r *Runner) spawned(link *keeper.Link, a *run, report keeper.Report) {
 		r.cfg.Log.Warn("cannot record a job's pid", "job", a.id, "error", err)
 	}
 	fault.At(fault.SpawnRecorded)
-	if a.phase == spawning && !a.inherited && !rec.WasQueued {
+	if a.phase == spawning && !a.fromEarlierSidecar && !rec.WasQueued {
 		a.asStarted = &rec
 	}
 	a.phase = running
@@ -53,7 +53,7 @@ func (r *Runner) spawned(link *keeper.Link, a *run, report keeper.Report) {
 	r.table.Wake(a.id)
 	r.table.Announce(rec)
 	if rec.WasQueued {
-		_ = os.Remove(r.dir.Job(a.id).Scratch(home.WaitingFile)) // or else it goes at the job's end
+		_ = os.Remove(r.dir.Job(a.id).Scratch(home.QueuedFile)) // or else it goes at the job's end
 	}
 	if rec.Status == codec.Stopping { // see Stop
 		r.tasks.Go(func() { link.Stop(a.id) })

@@ -26,7 +26,7 @@ func (r *Runner) Resume(ctx context.Context, unsettled []job.Record) error {
 		case rec.Status == codec.Queued:
 			r.add(&rec, queued)
 		default:
-			r.add(&rec, spawning).inherited = true
+			r.add(&rec, spawning).fromEarlierSidecar = true
 		}
 	}
 	r.reconcile(link)

@@ -72,13 +72,13 @@ type Runner struct {
 
 // run is a local job that has not ended.
 type run struct {
-	id, owner      string
-	phase          phase
-	daemon, pooled bool
-	nested         bool  // a job started it
-	inherited      bool  // an earlier sidecar started it
-	ending         bool  // its end is being recorded
-	answered       int64 // see job.Daemon.StartsAnswered
+	id, owner          string
+	phase              phase
+	daemon, pooled     bool
+	nested             bool  // a job started it
+	fromEarlierSidecar bool  // an earlier sidecar started it
+	ending             bool  // its end is being recorded
+	answered           int64 // see job.Daemon.StartsAnswered
 
 	// started is closed once its start can be answered. If it was spawned at once,
 	// asStarted is then its record of that moment.

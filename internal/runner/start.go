@@ -122,7 +122,7 @@ func (r *Runner) saveAndAdmit(ctx context.Context, rec job.Record, in Input) (ad
 		return admitted, err
 	}
 	// Writing the file is a sync, so it is done between two attempts, without the lock.
-	if err := save(home.WaitingFile, packInherited(in.Inherited)); err != nil {
+	if err := save(home.QueuedFile, packInherited(in.Inherited)); err != nil {
 		return admission{}, err
 	}
 	return r.admit(ctx, rec, true)

@@ -86,7 +86,7 @@ func (s *Server) stats() any {
 func (s *Server) handleRequest(m micro.Request) {
 	replyTo := m.Reply()
 	// Anyone can have the server publish on this subject, but never with a reply subject.
-	if (replyTo != "" || s.cfg.Bus.Permissions.Guarded) && !subjects.IsReply(replyTo) {
+	if (replyTo != "" || s.cfg.Bus.Permissions.Isolated) && !subjects.IsReply(replyTo) {
 		s.cfg.Log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
 		return
 	}

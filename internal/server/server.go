@@ -176,12 +176,12 @@ func trackHolder(ctx context.Context, r *request, params any) (_ context.Context
 		if p.Release != "" { // if the acknowledgement fails, the holder stays to try again
 			return ctx, func(reply any) { setPresent(p.Release, reply == nil) }
 		}
-	case interface{ Claimed() *codec.Claim }:
-		if p.Claimed().Holder == "" {
+	case interface{ Held() *codec.Holding }:
+		if p.Held().Holder == "" {
 			break
 		}
 		inbox, isInbox := params.(*codec.InboxParams)
-		ctx, call := holders.Begin(ctx, r.conn, p.Claimed().Holder, !isInbox)
+		ctx, call := holders.Begin(ctx, r.conn, p.Held().Holder, !isInbox)
 		return ctx, func(reply any) {
 			offer, _ := reply.(interface{ Delivery() string })
 			call.End(offer != nil && offer.Delivery() != "", isInbox && inbox.Following != 0)

@@ -51,7 +51,7 @@ func (a *startAPI) start(ctx context.Context, r *request, p *protocol.StartReque
 	if p.BackgroundAfterMS > 0 { // counted from the first call, if this is a repeat
 		timeoutMS = p.BackgroundAfterMS - max(0, job.Now()-rec.AcceptedAt)
 	}
-	waited, err := a.jobs.wait(ctx, r, &codec.WaitParams{JobRef: codec.JobRef{JobID: rec.ID}, TimeoutMS: &timeoutMS, Claim: p.Claim})
+	waited, err := a.jobs.wait(ctx, r, &codec.WaitParams{JobRef: codec.JobRef{JobID: rec.ID}, TimeoutMS: &timeoutMS, Holding: p.Holding})
 	if err != nil {
 		return nil, err
 	}

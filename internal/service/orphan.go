@@ -29,5 +29,5 @@ func Orphans(dir string) (orphans []Orphan) {
 	return orphans
 }
 
-// Alert makes the service check at once whether it has been displaced.
-func (o Orphan) Alert() { o.Signal(checkSignal) }
+// Recheck makes the service check at once whether it has been displaced.
+func (o Orphan) Recheck() { o.Signal(checkSignal) }

@@ -142,7 +142,7 @@ func TestServiceExitsWhenItsDirectoryMoves(t *testing.T) {
 	slot := newSlot(t)
 	id := ensure(t, slot)
 	check(t, os.Rename(slot.Dir, slot.Dir+".moved"))
-	Orphan{ID: id}.Alert()
+	Orphan{ID: id}.Recheck()
 	awaitExit(t, id)
 }
 

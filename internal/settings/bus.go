@@ -22,9 +22,9 @@ type Bus struct {
 func (b Bus) Embedded() bool { return b.Server == "" && b.Context == "" }
 
 // CheckTrust refuses a bus on which a stranger could send requests as the session.
-// guarded says that the server's own permissions prevent that.
-func (b Bus) CheckTrust(guarded bool) error {
-	if b.Embedded() || b.TrustedBus || guarded {
+// isolated says that the server's own permissions prevent that.
+func (b Bus) CheckTrust(isolated bool) error {
+	if b.Embedded() || b.TrustedBus || isolated {
 		return nil
 	}
 	return codec.PermissionDenied.Errorf("anyone who can publish on %s could run commands as this session; "+

@@ -31,7 +31,7 @@ type file struct {
 func (g Given) Over(base Given) Given {
 	merged := Given{}
 	for name, value := range base {
-		if !OfBus(name) || !g.changesBus(base) {
+		if !IsBusSetting(name) || !g.changesBus(base) {
 			merged[name] = value
 		}
 	}
@@ -52,7 +52,7 @@ func (g Given) changesBus(base Given) bool {
 // Bus returns the part of g that chooses the bus.
 func (g Given) Bus() Given {
 	bus := maps.Clone(g)
-	maps.DeleteFunc(bus, func(name string, _ []string) bool { return !OfBus(name) })
+	maps.DeleteFunc(bus, func(name string, _ []string) bool { return !IsBusSetting(name) })
 	return bus
 }
 
@@ -69,8 +69,8 @@ func (g Given) Resolve() (Settings, error) {
 	return s, s.Complete()
 }
 
-// Remembered returns the settings last saved for a session.
-func Remembered(dir home.Session) (Given, error) {
+// Load returns the settings last saved for a session.
+func Load(dir home.Session) (Given, error) {
 	text, err := os.ReadFile(dir.File(fileName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return Given{}, nil
@@ -88,7 +88,7 @@ func Remembered(dir home.Session) (Given, error) {
 	return saved.Settings, nil
 }
 
-// Remember saves g as the session's settings.
-func (g Given) Remember(dir home.Session) error {
+// Save saves g as the session's settings.
+func (g Given) Save(dir home.Session) error {
 	return home.WriteFile(dir.File(fileName), marshal.JSON.Encode(file{fileVersion, g}))
 }

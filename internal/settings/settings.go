@@ -73,8 +73,8 @@ type Settings struct {
 // All describes every setting.
 func All() []protocol.Param { return protocol.ParamsOf(&Settings{}) }
 
-// OfBus reports whether the named setting is one of Bus.
-func OfBus(name string) bool {
+// IsBusSetting reports whether the named setting is one of Bus.
+func IsBusSetting(name string) bool {
 	return slices.ContainsFunc(protocol.ParamsOf(&Bus{}), func(p protocol.Param) bool { return p.Name == name })
 }
 

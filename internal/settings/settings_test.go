@@ -47,7 +47,7 @@ func TestUnreadableFileIsRefused(t *testing.T) {
 		if err := os.WriteFile(dir.File(fileName), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := Remembered(dir); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", text, err)
 		}
 	}

@@ -73,11 +73,11 @@ type offering interface{ Delivery() string }
 // claim performs an operation as the holder, so that what it offers is kept from other callers.
 func claim[P, R any](h *holder, op codec.Op[P, R], params P) (*R, error) {
 	request := newRequest(&params)
-	claimer, ok := request.(interface{ Claimed() *codec.Claim })
+	holding, ok := request.(interface{ Held() *codec.Holding })
 	if !ok {
 		return nil, codec.InvalidArgument.Errorf("%s offers no results; use Call", op.Name)
 	}
-	claimer.Claimed().Holder = h.name
+	holding.Held().Holder = h.name
 	h.known = true
 	reply, err := call[R](h.ctx, h.client, op.Name, request)
 	if inbox, _ := request.(*codec.InboxParams); err == nil && codec.OrZero(inbox).Following == 0 {

@@ -120,7 +120,7 @@ func (r *natsTransport) call(ctx context.Context, op string, body []byte) ([]byt
 		select {
 		case reply := <-replies:
 			if reply.Header.Get(micro.ErrorCodeHeader) != "" {
-				return nil, local.Failure(reply.Data)
+				return nil, local.DecodeError(reply.Data)
 			}
 			if len(reply.Data) > 0 { // else it is "no responders"
 				return reply.Data, nil

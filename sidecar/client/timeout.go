@@ -28,7 +28,7 @@ func (c *Client) withCallTimeout(ctx context.Context, params any) (context.Conte
 	if s, ok := c.transport.(*socket); ok {
 		target = s.target
 	}
-	return target.Bound(ctx, timeout)
+	return target.WithTimeout(ctx, timeout)
 }
 
 // bodyForRetry returns the body with which a call is sent again. It has only what is left of its timeout.

@@ -78,8 +78,8 @@ func WithSessions(sessions map[string]subjects.Permissions) func(*server.Options
 func OpenAs(t testing.TB, srv *server.Server, session string) *bus.Bus {
 	t.Helper()
 	b := Open(t, srv, nats.UserInfo(session, password), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)))
-	if !b.Permissions.Guarded {
-		t.Fatal("the bus is not taken as guarded")
+	if !b.Permissions.Isolated {
+		t.Fatal("the bus is not taken as isolated")
 	}
 	return b
 }

@@ -79,7 +79,7 @@ func (w *Worker) Join(ctx context.Context) error {
 			w.cfg.Tasks.Go(func() { w.serve(queue) })
 		}
 	}
-	if w.cfg.Bus.Permissions.Guarded && !w.cfg.Bus.HasQueued() {
+	if w.cfg.Bus.Permissions.Isolated && !w.cfg.Bus.HasQueued() {
 		w.cfg.Log.Error("these credentials cannot take the jobs that sessions with newer ones queue; make new ones with `jobcar fleet creds`")
 	}
 	return nil
