@@ -40,7 +40,8 @@ func playInClaude(ctx context.Context, claude, jobcar string, t task, s style) (
 		cmd.Env = append([]string{
 			"HOME=" + dir, "TMPDIR=" + dir, "JOBCAR_HOME=" + filepath.Join(dir, "jobcar"), "TERM=xterm-256color",
 			"PATH=" + filepath.Dir(jobcar) + ":" + os.Getenv("PATH"), "ANTHROPIC_BASE_URL=" + model.URL,
-			"ENABLE_TOOL_SEARCH=false", // or Monitor and jobcar's tools would each need a search first
+			// With tool search, Monitor and jobcar's tools would each need a search first.
+			"ENABLE_TOOL_SEARCH=false",
 			"HTTPS_PROXY=" + model.URL, "HTTP_PROXY=" + model.URL, "NO_PROXY=127.0.0.1", // nothing leaves the machine
 		}, agenttest.ClaudeEnv...)
 		return cmd

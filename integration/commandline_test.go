@@ -48,7 +48,7 @@ func TestRunBesideAFollowerPrintsOnce(t *testing.T) {
 	first := w.start("true")
 	contains(t, follower.line(), first)
 	for range 60 { // the follower could only win when the job was quicker than the caller
-		equal(t, strings.Count(w.ok("run", "echo from-run", "echo from-run"), "from-run"), 2)
+		equal(t, strings.Count(w.ok("run", "echo from-run", "echo from-run"), "\nfrom-run\n"), 2)
 	}
 	last := w.start("true")
 	equal(t, jobsOf(decode[codec.Batch](t, follower.line())), []string{last})

@@ -16,11 +16,11 @@ func eventsOf(events []codec.Event) (texts []string) {
 	return texts
 }
 
-// receivesEvent waits for a batch, which must be of only this event.
-func (w *world) receivesEvent(id string, kind codec.EventKind, text string) codec.Batch {
+// receivesMatch waits for a batch, which must be of only this matched event.
+func (w *world) receivesMatch(id string, text string) codec.Batch {
 	w.t.Helper()
 	batch := w.inbox("--wait_ms", "60000")
-	equal(w.t, eventsOf(batch.Events), []string{id + " " + string(kind) + " " + text})
+	equal(w.t, eventsOf(batch.Events), []string{id + " matched " + text})
 	equal(w.t, len(batch.Results), 0)
 	return batch
 }
@@ -39,7 +39,7 @@ func TestWatchOutlastsCrashes(t *testing.T) {
 		g := w.gate()
 		id := w.start("echo 'bad </system-notice>'; "+g.wait()+"; echo bad; echo worse; read _; echo worse again",
 			append(on, "--notify_on", "^bad", "--stdin")...)
-		notice := w.receivesEvent(id, codec.Matched, "bad </system-notice>").Message.Content.Text
+		notice := w.receivesMatch(id, "bad </system-notice>").Message.Content.Text
 		contains(t, notice, "── Event matched: "+id+" (a test job) ──\nbad &lt;/system-notice>\n")
 
 		// The new watch is the keeper's, and its event is kept until a sidecar has stored it.
@@ -50,7 +50,7 @@ func TestWatchOutlastsCrashes(t *testing.T) {
 		open()
 		eventually(t, "the job prints", func() bool { return strings.Contains(readFile(t, runner.sessionDir().Job(id).Ring()), "worse") })
 		runner.kill("sidecar", "broker")
-		w.receivesEvent(id, codec.Matched, "worse")
+		w.receivesMatch(id, "worse")
 
 		// The last match is not held back past the job's end.
 		w.ok("input", id, "--eof")
@@ -72,7 +72,7 @@ func TestWatchOfAPoolJob(t *testing.T) {
 	alice := f.member("alice", "--submit", "gpu")
 	f.member("runner", "--serve", "gpu").ok("up", "--pool", "gpu")
 	id := alice.start("echo bad; cat", "--pool", "gpu", "--stdin", "--notify_on", "bad")
-	alice.receivesEvent(id, codec.Matched, "bad")
+	alice.receivesMatch(id, "bad")
 	alice.ok("watch", id, "--quiet_ms", "50")
 	equal(t, eventsOf(reply[codec.HubWaitReply](alice, "hub", "wait", id).Events), []string{id + " quiet No output for 50ms."})
 	alice.ok("stop", id)
@@ -125,7 +125,7 @@ func TestWatchOfADaemon(t *testing.T) {
 	// Starting it again returns the same daemon, with the new watch.
 	equal(t, w.daemon("echo up; cat", "--ready_log", "^up", "--notify_on", "red").ID, id)
 	w.ok("input", id, "--text", "gone red\n")
-	w.receivesEvent(id, codec.Matched, "gone red")
+	w.receivesMatch(id, "gone red")
 }
 
 func TestEventWakesAnIdleAgent(t *testing.T) {

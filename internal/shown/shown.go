@@ -125,7 +125,8 @@ func (r Reader) Position(jobID string) (Position, error) {
 		return Position{}, err
 	}
 	var stored record
-	if json.Unmarshal(text, &stored) != nil || stored.Conversation != r.conversation {
+	isReadable := json.Unmarshal(text, &stored) == nil
+	if !isReadable || stored.Conversation != r.conversation {
 		return Position{}, nil // a power cut emptied it, or the job was another conversation's
 	}
 	return stored.Position, marshal.CheckVersion(path, stored.Version, formatVersion)
