@@ -96,7 +96,7 @@ func (s *stage) gatedJob() gatedJob {
 	s.jobs++
 	e := gatedJob{gate: s.gate(), stage: s, output: fmt.Sprintf("OUTPUT-%d-END", s.jobs), record: s.path(fmt.Sprint("job-", s.jobs))}
 	command := fmt.Sprintf(`echo $JOBCAR_PARENT $JOBCAR_JOB_ID $PWD >%s; %s; printf 'OUTPUT-%%d-END' %d`, e.record, e.wait(), s.jobs)
-	e.start = toolCall{s.tools + "job_start", object{"command": command, "description": "run an errand", "background": true}}
+	e.start = toolCall{s.tools + "job_start", object{"command": command, "description": "a test job", "background": true}}
 	return e
 }
 
@@ -180,6 +180,18 @@ func (s *stage) play(d driver, is traits) {
 	first.open()
 	rest(m.next("has completed").has(1, first.output))
 	first.awaitConsumed()
+
+	s.t.Log("a watch wakes an idle agent, and the result still comes")
+	watched := s.gatedJob()
+	goesRed := s.gate()
+	watched.start.args["command"] = fmt.Sprintf("%s; printf 'WENT-%%s\\n' RED; %s", goesRed.wait(), watched.start.args["command"])
+	watched.start.args["notify_on"] = "^WENT"
+	rest(begin("start a watched job", watched))
+	goesRed.open()
+	rest(m.next("Event matched").has(1, "WENT-RED").has(0, watched.output))
+	watched.open()
+	rest(m.next().has(1, watched.output))
+	watched.awaitConsumed()
 
 	s.t.Log("three that end together are one message")
 	a := s.gatedJob()
