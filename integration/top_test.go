@@ -223,7 +223,7 @@ func TestTopOutlastsTheBrokerAndStartsNothing(t *testing.T) {
 	w.as("viewer").ok("session", "list")
 	win.shows(`^alice +no sidecar · epoch 1 · 1 pending`, "1 session")
 	w.receives(job)
-	win.shows(`^alice +live · epoch 1$`, "!viewer")
+	win.shows(`^alice +live · epoch 1 +~$`, "!viewer")
 }
 
 func TestTopWithManyJobsAsksNothingWhenIdle(t *testing.T) {

@@ -13,22 +13,8 @@ import (
 // Peer says how the process at the other end of conn is more confined than this
 // one. It returns "" if it is not. A peer that cannot be examined counts as confined.
 func Peer(conn net.Conn) string {
-	var how string
-	err := withDescriptor(conn, func(fd int) error {
-		pid, err := peerPID(fd)
-		if err != nil {
-			return err
-		}
-		if pid == 0 {
-			how = "is in another container"
-			return nil
-		}
-		peer, err := examine(strconv.Itoa(pid))
-		if err != nil {
-			return err
-		}
-		how = peer.confinedBeyond(self())
-		return checkPeerLives(fd)
+	how, err := compareWithPeer(conn, "is in another container", func(fd int, peer process) (string, error) {
+		return peer.confinedBeyond(self()), checkPeerLives(fd)
 	})
 	if err != nil {
 		return "cannot be identified"
@@ -39,30 +25,37 @@ func Peer(conn net.Conn) string {
 // Self says how this process is more confined than the one at the other end of
 // conn. It returns "" if it is not, or if that one has ended.
 func Self(conn net.Conn) string {
-	var how string
-	err := withDescriptor(conn, func(fd int) error {
+	how, err := compareWithPeer(conn, "has a pid namespace of its own", func(_ int, peer process) (string, error) {
+		how := self().confinedBeyond(peer)
+		_, ended := os.Stat(peer.path("net/dev")) // a process that is ending has left its namespaces
+		return how, ended
+	})
+	if err != nil {
+		return ""
+	}
+	return how
+}
+
+// compareWithPeer examines the process at the other end of conn, and returns what
+// compare says of it. It returns ifHidden for one outside this pid namespace.
+func compareWithPeer(conn net.Conn, ifHidden string, compare func(fd int, peer process) (string, error)) (how string, err error) {
+	err = withDescriptor(conn, func(fd int) error {
 		pid, err := peerPID(fd)
 		if err != nil {
 			return err
 		}
 		if pid == 0 {
-			how = "has a pid namespace of its own"
+			how = ifHidden
 			return nil
 		}
 		peer, err := examine(strconv.Itoa(pid))
 		if err != nil {
 			return err
 		}
-		how = self().confinedBeyond(peer)
-		if _, err := os.Stat(peer.path("net/dev")); how != "" && err != nil {
-			return err // a process that is ending has left its namespaces
-		}
-		return nil
+		how, err = compare(fd, peer)
+		return err
 	})
-	if err != nil {
-		return ""
-	}
-	return how
+	return how, err
 }
 
 // peerPID returns 0 for a peer that is not in this pid namespace, nor in one below it.
