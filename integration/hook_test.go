@@ -131,6 +131,18 @@ func TestHookInANamedSession(t *testing.T) {
 	contains(t, first.on("UserPromptSubmit"), "for the first")
 }
 
+// Claude Code starts the waiter in the background, so a quick /clear can overtake it.
+func TestLateWaiterDoesNotWakeTheNextConversation(t *testing.T) {
+	c := newWorld(t).as("").chat("one").begin()
+	id := c.shell.finished("echo for the first")
+	c.on("SessionEnd", "reason", "clear")
+	equal(t, c.waiter().exitStatus(), 0)
+	equal(t, c.shell.dead(), map[string]codec.Reason{id: codec.StaleEpoch})
+
+	c.on("SessionStart", "source", "resume")
+	equal(t, c.waiter().exitStatus(), 2)
+}
+
 func TestHookTellsOfADaemon(t *testing.T) {
 	c := newWorld(t).as("").chat("one").begin()
 	g := c.w.gate()

@@ -169,11 +169,17 @@ func (h *Hook) connect(ctx context.Context) (err error) {
 }
 
 func (h *Hook) enter(ctx context.Context) (err error) {
-	if h.epoch == 0 {
-		h.epoch, err = h.event.Enter(ctx, h.sidecar)
+	if h.epoch != 0 {
+		return nil
 	}
+	if !h.Wake && h.wasLeft() {
+		h.state.remove(leftFile)
+	}
+	h.epoch, err = h.event.Enter(ctx, h.sidecar)
 	return err
 }
+
+func (h *Hook) wasLeft() bool { return h.state.read(leftFile) == h.event.ID }
 
 // resume enters the conversation. If the session is the conversation's own, it also
 // brings back what arrived while the conversation was left, such as the notice of a
@@ -195,6 +201,9 @@ func (h *Hook) leave(ctx context.Context) error {
 	if !slices.Contains([]string{"clear", "new", "resume", "fork"}, h.event.Reason) {
 		return nil
 	}
+	// A waiter that is just starting either finds this file, or is stopped here.
+	writeErr := h.state.write(leftFile, h.event.ID)
+	h.state.stopWaiter()
 	_, err := h.sidecar.NewEpoch(ctx, codec.SessionNewParams{Reason: "switch"})
-	return err
+	return cmp.Or(err, writeErr)
 }

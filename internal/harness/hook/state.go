@@ -87,6 +87,8 @@ const (
 	waiterFile = "waiter"
 	// wokenFile exists if the agent has been woken, and no prompt has brought it a result since.
 	wokenFile = "bell" // a stored name, like the json tags below
+	// leftFile holds the id of the conversation that another has replaced, until it is resumed.
+	leftFile = "left"
 	// transcriptFile holds the path of the transcript that should record the batch last shown.
 	transcriptFile = "transcript"
 )

@@ -70,7 +70,9 @@ func (h *Hook) wakeByExitStatus(ctx context.Context) error {
 func (h *Hook) waitForBatch(ctx context.Context, mode waitMode, ready func(context.Context) error) error {
 	ctx, release := h.WaitContext(ctx)
 	defer release()
-	if err := h.startWaiting(ctx); err != nil {
+	if err := h.startWaiting(ctx); errors.Is(err, errLeft) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	began := time.Now()
@@ -93,12 +95,24 @@ func (h *Hook) waitForBatch(ctx context.Context, mode waitMode, ready func(conte
 	return nil
 }
 
+var errLeft = errors.New("the conversation has been left")
+
+// isLate reports whether this waiter was started at the end of a turn, and the user has
+// left the conversation since. Entering it again would wake the one that replaced it.
+func (h *Hook) isLate() bool { return h.Wake && h.event.Name == harness.Stop && h.wasLeft() }
+
 // startWaiting replaces the session's earlier waiter, and enters the conversation.
 func (h *Hook) startWaiting(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, harness.StartTimeout)
 	defer cancel()
+	if h.isLate() { // so as not to replace the next conversation's waiter
+		return errLeft
+	}
 	if err := h.state.becomeWaiter(ctx); err != nil {
 		return err
+	}
+	if h.isLate() { // it was left meanwhile, before this process could be stopped
+		return errLeft
 	}
 	if err := h.connect(ctx); err != nil {
 		return err
