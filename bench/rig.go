@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -44,8 +45,14 @@ func (r *rig) args(args ...string) []string {
 	return slices.Concat([]string{"--home", r.home, "--session", r.session}, r.flags, args)
 }
 
-func (r *rig) command(args ...string) *exec.Cmd { return exec.Command(r.binary, r.args(args...)...) }
-func (r *rig) spawn(args ...string) work        { return spawn(r.binary, r.args(args...)...) }
+func (r *rig) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(r.binary, r.args(args...)...)
+	// The seccomp filter that counts and delays syncs would pass for a harness's sandbox.
+	cmd.Env = append(os.Environ(), confine.ServeVariable+"=1")
+	return cmd
+}
+
+func (r *rig) spawn(args ...string) work { return spawn(r.binary, r.args(args...)...) }
 
 func (r *rig) jobcar(args ...string) ([]byte, error) {
 	out, err := r.command(args...).Output()
@@ -65,7 +72,7 @@ func (r *rig) decode(into any, args ...string) error {
 
 // connect starts the sidecar, and returns a local client.
 func (r *rig) connect(ctx context.Context) (*client.Client, error) {
-	if _, err := r.jobcar("list"); err != nil {
+	if _, err := r.jobcar("up"); err != nil {
 		return nil, err
 	}
 	return client.Connect(ctx, client.Options{Home: r.home, Session: r.session, NoStart: true})

@@ -156,7 +156,7 @@ func bareSession(ctx context.Context, r *rig) (work, func(), error) {
 	}
 	jobs := noJobs{r.session}
 	inbox, err := delivery.Open(ctx, delivery.Config{
-		Bus: b, Session: r.session, DeadRetention: keep, Grace: func(string) time.Duration { return 0 }, Hooks: jobs, Log: quiet,
+		Bus: b, Session: r.session, DeadRetention: keep, Grace: func(string) time.Duration { return 0 }, Hooks: jobs, HomeState: jobs, Log: quiet,
 	})
 	if err != nil {
 		return nil, conn.Close, err
@@ -199,3 +199,11 @@ func (noSource) Consumed(string) bool    { return false }
 func (s noSource) Result(id string) (codec.Result, error) {
 	return codec.Result{JobID: id, Runner: s.session, Status: codec.Completed, Cause: codec.Exited, ExitCode: new(0)}, nil
 }
+
+// A bare session has no home, so it knows nothing that the streams could have lost.
+
+func (noJobs) Owed(string) ([]delivery.Item, error) { return nil, nil }
+func (noJobs) WasConsumed(string) bool              { return false }
+func (noJobs) Records(string) uint64                { return 0 }
+func (noJobs) NoteRecords(string, uint64)           {}
+func (noJobs) Damaged(string)                       {}
