@@ -207,3 +207,7 @@ func (noJobs) WasConsumed(string) bool              { return false }
 func (noJobs) Records(string) uint64                { return 0 }
 func (noJobs) NoteRecords(string, uint64)           {}
 func (noJobs) Damaged(string)                       {}
+
+func (noJobs) Result(jobID string) (codec.Result, error) {
+	return codec.Result{}, codec.NotFound.Errorf("there is no job %s", jobID)
+}
