@@ -22,7 +22,7 @@ type kind struct {
 var kinds = map[string]kind{
 	"bare spawn": {open: openBare, setup: "`exec.Command`, with the output thrown away", syncs: "nothing"},
 	"jobcar": {open: openJobcar, durable: true, setup: "default settings; a background start, then a wait that consumes",
-		syncs: "the start, the result with its offer, and the acknowledgement"},
+		syncs: "the start, the end, the result with its offer, and the acknowledgement"},
 	"task-spooler": {open: openSpooler, version: func() string { return versionOf("tsp", "-V") },
 		setup: "`tsp -f -n`: one call that queues, runs and waits, and stores no output", syncs: "nothing: memory only"},
 	"asynq": {open: openAsynq(false), version: asynqVersion,
