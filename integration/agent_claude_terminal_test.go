@@ -61,7 +61,7 @@ func TestAgentClaudeTerminal(t *testing.T) {
 	}
 	q.call(first.start, second.start)
 	m.next("running").endTurn()
-	awaitShown("running: run an errand")
+	awaitShown("running: a test job")
 	first.open()
 	m.next("A background job has news").has(1, first.output).has(0, "blocking error").endTurn()
 	awaitShown("news from a background job")
