@@ -29,6 +29,7 @@ const (
 	SpawnFailed Cause = "spawn_failed" // it could not be started
 	Schema      Cause = "schema"       // a strict schema was not met
 	Lost        Cause = "lost"         // its outcome cannot be known
+	Dependency  Cause = "dependency"   // a job in its after did not complete
 )
 
 // Outcome is how a job ended. It alone decides the final status.
@@ -42,7 +43,7 @@ type Outcome struct {
 // Status returns the status of a job that ended this way.
 func (o Outcome) Status() Status {
 	switch {
-	case o.Cause == Stopped:
+	case o.Cause == Stopped || o.Cause == Dependency:
 		return Cancelled
 	case o.Cause == Exited && o.ExitCode != nil && *o.ExitCode == 0:
 		return Completed
@@ -88,6 +89,11 @@ type Job struct {
 	Sandboxed   bool     `json:"sandboxed,omitempty"` // it runs in its caller's sandbox
 	Pool        string   `json:"pool,omitempty"`
 	Traceparent string   `json:"traceparent,omitempty"`
+	Priority    string   `json:"priority,omitempty"`
+	After       []string `json:"after,omitempty"`
+	// Attempts counts the attempts that have begun. It is set only with MaxAttempts.
+	Attempts    int `json:"attempts,omitempty"`
+	MaxAttempts int `json:"max_attempts,omitempty"`
 	// LateResult is an outcome that came after the job had been called lost.
 	LateResult *Result `json:"late_result,omitempty"`
 

@@ -23,6 +23,8 @@ type Result struct {
 	FinishedAt  int64       `json:"finished_at"` // Unix ms
 	Pool        string      `json:"pool,omitempty"`
 	Traceparent string      `json:"traceparent,omitempty"`
+	// Attempts counts the attempts that were made. It is set only for a job with max_attempts.
+	Attempts int `json:"attempts,omitempty"`
 	// Omitted says which of the job's artifacts could not be kept, and why.
 	Omitted string `json:"omitted,omitempty"`
 	// Moved says that the result was adopted into another epoch. Its agent id may mean

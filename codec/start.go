@@ -30,6 +30,10 @@ type StartParams struct {
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
 	NotifyOn          string            `json:"notify_on,omitempty" help:"a regular expression; lines of output that match come as events"`
 	NotifyQuietMS     int64             `json:"notify_quiet_ms,omitempty" help:"send an event when it has printed nothing for this many milliseconds"`
+	After             []string          `json:"after,omitempty" help:"a job of this conversation that must complete first (repeatable)"`
+	MaxAttempts       int               `json:"max_attempts,omitempty" help:"run it up to this many times, as retry_on says"`
+	RetryOn           string            `json:"retry_on,omitempty" oneof:"lost failed" help:"which attempts are followed by another, lost unless given"`
+	Priority          string            `json:"priority,omitempty" oneof:"high normal low" help:"its place in a queue, normal unless given"`
 	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
 }
 
@@ -41,7 +45,7 @@ func (p *StartParams) Check() error {
 	case p.QueueTimeoutMS != 0 && p.Pool == "":
 		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
 	}
-	return p.checkProcess()
+	return cmp.Or(p.checkSchedule(), p.checkProcess())
 }
 
 func (p *StartParams) checkProcess() error {

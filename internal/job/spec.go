@@ -26,6 +26,12 @@ type Spec struct {
 	PTY           bool     `json:"pty,omitempty"`
 	Traceparent   string   `json:"trace,omitempty"`
 	Sandbox       []string `json:"sandbox,omitempty"` // see protocol.Caller
+	Priority      string   `json:"priority,omitempty"`
+	After         []string `json:"after,omitempty"`
+	MaxAttempts   int      `json:"max_attempts,omitempty"`
+	RetryOn       string   `json:"retry_on,omitempty"`
+	// Attempt is the number of the latest attempt, from 1. It is 0 for a job without max_attempts.
+	Attempt int `json:"attempt,omitempty"`
 	// These are its watch, which `jobcar watch` replaces.
 	NotifyOn      string `json:"notify_on,omitempty"`
 	NotifyQuietMS int64  `json:"notify_quiet_ms,omitempty"`
@@ -54,6 +60,10 @@ func NewSpec(p *codec.StartParams, sandbox []string) Spec {
 		PTY:           p.PTY,
 		Traceparent:   p.Traceparent,
 		Sandbox:       sandbox,
+		Priority:      p.Priority,
+		After:         p.After,
+		MaxAttempts:   p.MaxAttempts,
+		RetryOn:       p.RetryOn,
 		NotifyOn:      p.NotifyOn,
 		NotifyQuietMS: p.NotifyQuietMS,
 	}

@@ -42,6 +42,10 @@ func (r *Record) View() codec.Job {
 		Epoch:       r.LatestEpoch(),
 		Pool:        r.Pool,
 		Traceparent: r.Traceparent,
+		Priority:    r.Priority,
+		After:       r.After,
+		Attempts:    r.Attempt,
+		MaxAttempts: r.MaxAttempts,
 		LateResult:  r.LateResult,
 	}
 	view.CommandLine = shellescape.QuoteCommand(view.CommandArgv)
@@ -96,6 +100,7 @@ func (r *Record) Result(text Text) codec.Result {
 		Runner:       r.Runner,
 		Pool:         r.Pool,
 		Traceparent:  r.Traceparent,
+		Attempts:     r.Attempt,
 		Status:       status,
 		Cause:        outcome.Cause,
 		ExitCode:     outcome.ExitCode,
@@ -123,6 +128,7 @@ func (r *Record) CopyFromResult(result codec.Result) {
 	r.Epoch = result.Epoch
 	r.Pool = result.Pool
 	r.Traceparent = result.Traceparent
+	r.Attempt = result.Attempts
 	r.StartedAt = result.FinishedAt - result.DurationMS
 	r.End(codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}, result.FinishedAt)
 }

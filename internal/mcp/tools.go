@@ -33,9 +33,14 @@ var (
 	on          = advert{"on", "session that runs it"}
 )
 
+// notOverMCP are the parameters of a start that a model may not give.
+var notOverMCP = []string{
+	"after", "max_attempts", "retry_on", "priority",
+}
+
 func (s *server) tools() []tool {
 	return []tool{{
-		name: "job_start", hints: runs, actions: []action{newAction(codec.OpStart, startJob)},
+		name: "job_start", hints: runs, actions: []action{newAction(codec.OpStart, startJob).without(notOverMCP...)},
 		description: "Run a shell command; describe it in a few words. Set background if it may take over 30 s, and go on working; do not poll or sleep for the result. " +
 			s.howResultsArrive() + " `completed` means exit code 0, not verified work.",
 		advertised: []advert{

@@ -124,7 +124,7 @@ func Complete(params any) error {
 			return codec.InvalidArgument.Errorf("%s is required", p.Name)
 		case value.CanInt() && value.Int() < 0:
 			return codec.InvalidArgument.Errorf("%s must not be negative", p.Name)
-		case len(p.OneOf) > 0 && !slices.Contains(p.OneOf, value.String()):
+		case len(p.OneOf) > 0 && !field.IsZero() && !slices.Contains(p.OneOf, value.String()):
 			return codec.InvalidArgument.Errorf("%s must be one of %s, not %.64q", p.Name, strings.Join(p.OneOf, ", "), value.String())
 		}
 	}
