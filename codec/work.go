@@ -1,0 +1,208 @@
+package codec
+
+import (
+	"cmp"
+	"encoding/json"
+	"io/fs"
+	"strings"
+)
+
+// Operations of a worker, which calls them on its own session's sidecar.
+var (
+	OpWorkTake   = Op[WorkTakeParams, WorkTakeReply]{"work_take", "Take tasks from a pool, each for the time of a lease"}
+	OpWorkBeat   = Op[WorkBeatParams, WorkBeatReply]{"work_beat", "Renew leases, report progress, and learn which tasks to stop"}
+	OpWorkFinish = Op[WorkFinishParams, WorkFinishReply]{"work_finish", "End tasks, each with its data or its error"}
+	OpWorkRead   = Op[WorkReadParams, Text]{"work_read", "Print one of a task's input files"}
+	OpWorkWrite  = Op[WorkWriteParams, None]{"work_write", "Store a piece of a file or of the data that a task returns"}
+)
+
+// MinLeaseMS is the shortest lease that a worker can ask for.
+const MinLeaseMS = 100
+
+// WorkTakeParams asks for tasks.
+type WorkTakeParams struct {
+	Pool      string `json:"pool" required:"true" help:"the pool to take tasks from"`
+	Max       int    `json:"max,omitempty" default:"1" help:"the most tasks to take"`
+	WaitMS    int64  `json:"wait_ms,omitempty" help:"wait this many milliseconds for the first task"`
+	LeaseMS   int64  `json:"lease_ms,omitempty" default:"30000" help:"a task is lost after this many milliseconds without a beat"`
+	RequestID string `json:"request_id,omitempty" help:"a key that makes a repeat return the same tasks, and end the earlier call"`
+}
+
+// Check refuses a bad name, and a lease that no worker could keep.
+func (p *WorkTakeParams) Check() error {
+	if p.LeaseMS < MinLeaseMS {
+		return InvalidArgument.Errorf("lease_ms must be at least %d", MinLeaseMS)
+	}
+	return cmp.Or(checkSession("pool", p.Pool), checkKey("request_id", p.RequestID))
+}
+
+// WorkTakeReply has no tasks if none came in time.
+type WorkTakeReply struct {
+	Tasks []Task `json:"tasks"`
+}
+
+// Task is a job as its worker sees it.
+type Task struct {
+	JobID       string  `json:"job_id"`
+	Input       RawJSON `json:"input"`
+	Attempt     int     `json:"attempt"` // from 1
+	Description string  `json:"description"`
+	// Schema is what the task's data is checked against.
+	Schema      RawJSON `json:"schema,omitempty"`
+	Traceparent string  `json:"traceparent,omitempty"`
+	// Files are the job's input files, which work_read returns. On the sidecar's machine
+	// they are also under InputsDir.
+	Files     []TaskFile `json:"files,omitempty"`
+	InputsDir string     `json:"inputs_dir,omitempty"`
+}
+
+// TaskFile is one input file of a task. In a folder, its name has slashes.
+type TaskFile struct {
+	Name string `json:"name"`
+	Size int64  `json:"size"`
+}
+
+// WorkBeatParams renews leases.
+type WorkBeatParams struct {
+	IDs       []string `json:"ids" required:"true" help:"a task that is still being worked on (repeatable)"`
+	Output    string   `json:"output,omitempty" help:"text to add to the output of each, as it is"`
+	RequestID string   `json:"request_id,omitempty" help:"a key that makes a repeat add no output"`
+}
+
+// Check refuses a bad key.
+func (p *WorkBeatParams) Check() error { return checkKey("request_id", p.RequestID) }
+
+// WorkBeatReply names the tasks to give up: those that were stopped, have timed out or
+// have ended, and those that this session does not have.
+type WorkBeatReply struct {
+	Stop []string `json:"stop"`
+}
+
+// Finish is the end of one task. With no Error the task has succeeded.
+type Finish struct {
+	JobID  string         `json:"job_id,omitempty" help:"the task to end"`
+	Data   RawJSON        `json:"data,omitempty" help:"its structured output, as JSON"`
+	Error  string         `json:"error,omitempty" help:"why it failed"`
+	Output string         `json:"output,omitempty" help:"text to add to its output, as it is"`
+	Files  []ReturnedFile `json:"files,omitempty"`
+}
+
+// ReturnedFile is a small file that comes back with a task's result. A larger one is sent
+// beforehand, with work_write.
+type ReturnedFile struct {
+	Name       string `json:"name"`
+	Data       []byte `json:"data"`
+	Executable bool   `json:"executable,omitempty"`
+}
+
+// Check refuses a finish that is malformed.
+func (f *Finish) Check() error {
+	switch {
+	case f.JobID == "":
+		return InvalidArgument.Errorf("job_id is required")
+	case f.Data != "" && f.Error != "":
+		return InvalidArgument.Errorf("give data or error, not both")
+	case f.Data != "" && !json.Valid([]byte(f.Data)):
+		return InvalidArgument.Errorf("data must be JSON, not %.64q", f.Data)
+	}
+	for _, file := range f.Files {
+		if err := checkTaskFileName(file.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// WorkFinishParams ends one task, or all of Tasks.
+type WorkFinishParams struct {
+	Finish
+	Tasks []Finish `json:"tasks,omitempty"`
+}
+
+// Check refuses a mix of the two forms. Each of Tasks is checked by itself later, so that
+// a bad one does not hold up the rest.
+func (p *WorkFinishParams) Check() error {
+	if len(p.Tasks) == 0 {
+		return p.Finish.Check()
+	}
+	if cmp.Or(p.JobID, string(p.Data), p.Error, p.Output) != "" || len(p.Files) > 0 {
+		return InvalidArgument.Errorf("with tasks, each of them has its own job_id, data, error, output and files")
+	}
+	return nil
+}
+
+// WorkFinishReply says which finishes count. A repeat gets the same answer. A request for
+// one task, without tasks, fails instead of listing it as refused.
+type WorkFinishReply struct {
+	Finished []string        `json:"finished"`
+	Refused  []RefusedFinish `json:"refused"`
+}
+
+// RefusedFinish is a finish that is not delivered. Its code is NotFound if the task is no
+// longer this worker's, as when its lease has run out.
+type RefusedFinish struct {
+	JobID   string `json:"job_id"`
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+}
+
+// WorkReadParams asks for a piece of a task's input file.
+type WorkReadParams struct {
+	JobID  string `json:"job_id" required:"true" help:"the task"`
+	Name   string `json:"name" required:"true" help:"the file's name, as in the task's files"`
+	Offset int64  `json:"offset,omitempty"`
+}
+
+// Check refuses a name that leads out of the task's files.
+func (p *WorkReadParams) Check() error { return checkTaskFileName(p.Name) }
+
+// WorkWriteParams sends a piece of something too large for a finish. The piece becomes
+// the end of the file, so send the pieces in order.
+type WorkWriteParams struct {
+	JobID string `json:"job_id" required:"true"`
+	// Name is that of a file to return. Without one, the piece is of the task's data, and
+	// the finish then has none.
+	Name       string `json:"name,omitempty"`
+	Offset     int64  `json:"offset,omitempty"`
+	Data       []byte `json:"data"`
+	Executable bool   `json:"executable,omitempty"`
+}
+
+// Check refuses a name that leads out of the task's files.
+func (p *WorkWriteParams) Check() error {
+	if p.Name == "" {
+		return nil
+	}
+	return checkTaskFileName(p.Name)
+}
+
+func checkTaskFileName(name string) error {
+	if !fs.ValidPath(name) || name == "." || strings.ContainsRune(name, 0) {
+		return InvalidArgument.Errorf("a file's name must be a relative path with no . or .. in it, not %.64q", name)
+	}
+	return nil
+}
+
+// ForWorker reports whether the job goes to a worker, and not to a shell.
+func (p *StartParams) ForWorker() bool { return p.Input != "" }
+
+// checkForWorker refuses what only a process could use, and describes a task that has no
+// description.
+func (p *StartParams) checkForWorker() error {
+	switch {
+	case !p.ForWorker():
+		return nil
+	case p.Command != "":
+		return InvalidArgument.Errorf("give command or input, not both: input is for a worker, which runs no commands")
+	case p.Pool == "":
+		return InvalidArgument.Errorf("input needs a pool, from which a worker takes it")
+	case len(p.Args)+len(p.Env) > 0 || p.WorkingDir != "" || p.StdinFile != "" || p.Stdin || p.PTY:
+		return InvalidArgument.Errorf("args, env, working_dir, stdin_file, stdin and pty mean nothing to a worker; put what it needs in input")
+	case !json.Valid([]byte(p.Input)):
+		return InvalidArgument.Errorf("input must be JSON, not %.64q", p.Input)
+	}
+	if strings.TrimSpace(p.Description) == "" {
+		p.Description = "a task for pool " + p.Pool
+	}
+	return nil
+}
