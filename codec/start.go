@@ -9,8 +9,8 @@ import (
 
 // StartParams asks for a job.
 type StartParams struct {
-	Command           string            `json:"command" required:"true" help:"the shell command to run"`
-	Description       string            `json:"description" required:"true" help:"what it does, in 5 to 10 words"`
+	Command           string            `json:"command" required:"true" unless:"input" help:"the shell command to run"`
+	Description       string            `json:"description" required:"true" unless:"input" help:"what it does, in 5 to 10 words"`
 	Background        bool              `json:"background,omitempty" help:"return at once; the result comes through the inbox"`
 	Args              []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
 	WorkingDir        string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
@@ -19,6 +19,7 @@ type StartParams struct {
 	RequestID         string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
 	On                string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
 	Pool              string            `json:"pool,omitempty" help:"the pool whose first free runner runs the job"`
+	Input             RawJSON           `json:"input,omitempty" help:"JSON for a worker of the pool, in place of a command"`
 	QueueTimeoutMS    int64             `json:"queue_timeout_ms,omitempty" help:"end the job if no runner of the pool takes it in this many milliseconds"`
 	Type              string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
 	AgentID           string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
@@ -45,7 +46,7 @@ func (p *StartParams) Check() error {
 	case p.QueueTimeoutMS != 0 && p.Pool == "":
 		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
 	}
-	return cmp.Or(p.checkSchedule(), p.checkProcess())
+	return cmp.Or(p.checkForWorker(), p.checkSchedule(), p.checkProcess())
 }
 
 func (p *StartParams) checkProcess() error {

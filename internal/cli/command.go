@@ -65,6 +65,9 @@ func bindArguments(cmd *cobra.Command, args []string, positional []protocol.Para
 		args = args[:dash]
 	}
 	for _, p := range positional {
+		if p.Name == "command" && p.Waived(params) { // the arguments are then for what follows it
+			continue
+		}
 		for len(args) > 0 && (p.In(params).IsZero() || p.Type.Kind() == reflect.Slice) {
 			_ = paramValue{p.In(params)}.Set(args[0]) // these are all strings, so it cannot fail
 			args = args[1:]

@@ -36,6 +36,7 @@ var (
 // notOverMCP are the parameters of a start that a model may not give.
 var notOverMCP = []string{
 	"after", "max_attempts", "retry_on", "priority",
+	"input",
 }
 
 func (s *server) tools() []tool {

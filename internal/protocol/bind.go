@@ -20,6 +20,7 @@ const maxHolderBytes = 64
 //	json      its name
 //	help      what it means; one without help is for jobcar's own clients
 //	required  it may not be empty
+//	unless    parameters, separated by spaces, of which any makes a required one optional
 //	default   its value when left out
 //	oneof     the values allowed, separated by spaces
 //	rest      a list that takes a command's remaining arguments
@@ -27,7 +28,7 @@ const maxHolderBytes = 64
 type Param struct {
 	Name, Help, Default  string
 	Required, Rest, File bool
-	OneOf                []string
+	OneOf, Unless        []string
 	Type                 reflect.Type
 	index                []int
 }
@@ -35,6 +36,13 @@ type Param struct {
 // In returns the parameter's field in params, a pointer to its struct.
 func (p Param) In(params any) reflect.Value {
 	return reflect.ValueOf(params).Elem().FieldByIndex(p.index)
+}
+
+// Waived reports whether params has one of the parameters that make this one optional.
+func (p Param) Waived(params any) bool {
+	return len(p.Unless) > 0 && slices.ContainsFunc(ParamsOf(params), func(other Param) bool {
+		return slices.Contains(p.Unless, other.Name) && !other.In(params).IsZero()
+	})
 }
 
 var paramsByType sync.Map
@@ -50,7 +58,7 @@ func ParamsOf(params any) []Param {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" && name != "-" {
 			list = append(list, Param{
 				Name: name, Help: f.Tag.Get("help"), Default: f.Tag.Get("default"),
-				Required: f.Tag.Get("required") != "", OneOf: strings.Fields(f.Tag.Get("oneof")),
+				Required: f.Tag.Get("required") != "", OneOf: strings.Fields(f.Tag.Get("oneof")), Unless: strings.Fields(f.Tag.Get("unless")),
 				Rest: f.Tag.Get("rest") != "", File: f.Tag.Get("file") != "", Type: f.Type, index: f.Index,
 			})
 		}
@@ -101,6 +109,9 @@ func describe(t reflect.Type) string {
 	case reflect.String:
 		return "a string"
 	case reflect.Slice:
+		if t.Elem().Kind() == reflect.Struct {
+			return "an array of objects"
+		}
 		return "an array of strings"
 	case reflect.Map:
 		return "an object of strings"
@@ -120,7 +131,7 @@ func Complete(params any) error {
 			setDefault(field, p.Default)
 		}
 		switch value := reflect.Indirect(field); {
-		case p.Required && (field.IsZero() || value.Kind() == reflect.Slice && value.Len() == 0 || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
+		case p.Required && !p.Waived(params) && (field.IsZero() || value.Kind() == reflect.Slice && value.Len() == 0 || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
 			return codec.InvalidArgument.Errorf("%s is required", p.Name)
 		case value.CanInt() && value.Int() < 0:
 			return codec.InvalidArgument.Errorf("%s must not be negative", p.Name)

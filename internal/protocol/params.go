@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -90,7 +91,7 @@ func (p *PoolParams) Check() error {
 		return codec.InvalidArgument.Errorf("on and stdin_upload do not go with a pool")
 	}
 	job := p.StartRequest
-	job.QueueTimeoutMS = 0 // the subject names the pool, so the body need not
+	job.Pool = cmp.Or(job.Pool, "unnamed") // the subject names the pool, so the body need not
 	return job.Check()
 }
 
