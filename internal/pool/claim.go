@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -15,10 +16,22 @@ import (
 const claimVersion = 1
 
 // Job identifies a job that the session Caller has queued for a pool.
-type Job struct{ Pool, Caller, ID string }
+type Job struct {
+	Pool, Caller, ID string
+	// Attempt is as in job.Spec. Each attempt is queued and claimed by itself.
+	Attempt int
+}
+
+// key names one attempt of the job, as one token of a subject.
+func (j Job) key() string {
+	if j.Attempt <= 1 {
+		return j.ID
+	}
+	return j.ID + "-" + strconv.Itoa(j.Attempt)
+}
 
 // claimFilter matches every session's claim on the job.
-func (j Job) claimFilter() string { return subjects.Claim(j.Pool, j.Caller, j.ID, subjects.Any) }
+func (j Job) claimFilter() string { return subjects.Claim(j.Pool, j.Caller, j.key(), subjects.Any) }
 
 // Claim says who has a job. The zero Claim means that nobody has it yet.
 type Claim struct {
@@ -79,7 +92,7 @@ func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.D
 	claim.Version = claimVersion
 	claim.At = time.Now()
 	w := bus.Write{
-		Subject: subjects.Claim(job.Pool, job.Caller, job.ID, claim.By), Body: marshal.Pack(claim), Keep: keep,
+		Subject: subjects.Claim(job.Pool, job.Caller, job.key(), claim.By), Body: marshal.Pack(claim), Keep: keep,
 		After: new(uint64(0)), Among: job.claimFilter(),
 	}
 	for {

@@ -56,7 +56,7 @@ func Submit(ctx context.Context, b *bus.Bus, job Job, position string, header na
 	// A message id keeps a retry from storing a second copy. An isolated bus does without
 	// it, because another session could publish that id first and suppress the job.
 	if !b.Permissions.Isolated {
-		header.Set(jetstream.MsgIDHeader, job.ID)
+		header.Set(jetstream.MsgIDHeader, job.key())
 	}
 	seq, err := b.Store(ctx, w)
 	return strconv.FormatUint(seq, 10), err

@@ -25,6 +25,8 @@ type SubmitParams struct {
 	Epoch  uint64            `json:"epoch" required:"true"`
 	Daemon *codec.DaemonSpec `json:"daemon,omitempty"`
 	Depth  int               `json:"depth,omitempty"` // how many jobs are above it
+	// Attempt is as in job.Spec. Only the owner's sidecar sets it.
+	Attempt int `json:"attempt,omitempty"`
 }
 
 // Check refuses an id that is not of the job's kind.
@@ -78,6 +80,8 @@ type PoolParams struct {
 	JobID string `json:"job_id,omitempty"`
 	Epoch uint64 `json:"epoch,omitempty"`
 	Depth int    `json:"depth,omitempty"`
+	// Attempt is as in SubmitParams.
+	Attempt int `json:"attempt,omitempty"`
 	// StdinHeld says that the owner's sidecar has a stdin_file too large to come along.
 	StdinHeld bool `json:"stdin_held,omitempty"`
 }
