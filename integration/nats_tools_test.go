@@ -120,7 +120,7 @@ func TestClusterOverTLS(t *testing.T) {
 	}
 	account, err := operator.Request("$JS.API.INFO", nil, stepTimeout)
 	check(t, err)
-	contains(t, string(account.Data), `"streams":8,"consumers":2`)
+	contains(t, string(account.Data), `"streams":9,"consumers":2`)
 
 	g := alice.gate()
 	id := alice.start(g.wait(), "--pool", "gpu")

@@ -27,6 +27,9 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 			ResultStream.Reader(Any, Results(served)), DeadStream.Reader(Any, DeadLetters(served)),
 			LedgerStream.Reader(Any, Ledger(served)), CheckpointStream.Reader(Any, Checkpoint(served, Any)),
 			SessionStream.Reader(Any, SessionInfo(Any)), SessionStream.Get(), ClaimStream.Get(), "$JS.FC.>",
+			// Large bodies: all of its own, and as a runner the outputs and inputs of any owner's jobs.
+			Places(served).Pieces(Any), BodyStream.Reader(Any, Places(served).Pieces(Any)),
+			Outputs(Any, session, Any).Pieces(Any), BodyStream.Reader(Any, RunnerInputs(Any, session).Pieces(Any)),
 		},
 		Subscribe: []string{
 			Request(session, Any, Any), Request(Any, session, "start"), join(ReplyPrefix(session), ">"), "$SRV.>",
@@ -44,7 +47,7 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 		p.Publish = append(p.Publish, Pool(pool, session), Queued(pool, session, Any), Claim(pool, session, Any, session))
 	}
 	for _, pool := range serve {
-		p.Publish = append(p.Publish, Claim(pool, Any, Any, session))
+		p.Publish = append(p.Publish, Claim(pool, Any, Any, session), BodyStream.Reader(Any, PoolInputs(Any, pool).Pieces(Any)))
 		p.Publish = append(p.Publish, workQueueSubjects(PoolStream, pool, Pool(pool, Any))...)
 		p.Publish = append(p.Publish, workQueueSubjects(QueuedStream, pool, Queued(pool, Any, Any))...)
 	}

@@ -14,11 +14,12 @@ const (
 	QueuedStream     Stream = "JOBCAR_QUEUED"
 	ClaimStream      Stream = "JOBCAR_CLAIMS"
 	SessionStream    Stream = "JOBCAR_SESSIONS"
+	BodyStream       Stream = "JOBCAR_BODIES"
 )
 
 // Streams lists them all.
 func Streams() []Stream {
-	return []Stream{ResultStream, DeadStream, LedgerStream, CheckpointStream, PoolStream, QueuedStream, ClaimStream, SessionStream}
+	return []Stream{ResultStream, DeadStream, LedgerStream, CheckpointStream, PoolStream, QueuedStream, ClaimStream, SessionStream, BodyStream}
 }
 
 // Captures returns the subjects that the stream stores.
@@ -26,6 +27,7 @@ func (s Stream) Captures() string {
 	return map[Stream]string{
 		ResultStream: Results(Any), DeadStream: DeadLetters(Any), LedgerStream: Ledger(Any), CheckpointStream: Checkpoint(Any, Any),
 		PoolStream: Pool(Any, Any), QueuedStream: Queued(Any, Any, Any), ClaimStream: Claim(Any, Any, Any, Any), SessionStream: SessionInfo(Any),
+		BodyStream: Places(Any).Pieces(Any),
 	}[s]
 }
 

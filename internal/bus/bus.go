@@ -43,8 +43,9 @@ type Bus struct {
 	log     *slog.Logger
 	monitor connMonitor
 
-	poolsOpen atomic.Bool // the streams of pools are known to exist
-	sawPieces atomic.Bool // a scan has passed a piece of a large message
+	poolsOpen  atomic.Bool // the streams of pools are known to exist
+	bodiesOpen atomic.Bool // and so is that of large bodies
+	sawPieces  atomic.Bool // a scan has passed a piece of a large message
 
 	mu sync.Mutex
 	// maxMsgSize is the smallest max_msg_size that an operator has given a stream, or 0.

@@ -26,6 +26,7 @@ type consumerConfig struct {
 	Start             uint64                  `json:"opt_start_seq,omitempty"`
 	DeliverSubject    string                  `json:"deliver_subject"`
 	Ack               jetstream.AckPolicy     `json:"ack_policy"`
+	HeadersOnly       bool                    `json:"headers_only,omitempty"`
 	Direct            bool                    `json:"direct"`
 	FlowControl       bool                    `json:"flow_control"`
 	Heartbeat         time.Duration           `json:"idle_heartbeat"`

@@ -41,7 +41,7 @@ func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 		source, destination := subjects.FeedMapping()
 		config.MaxMsgsPerSubject = 1
 		config.RePublish = &jetstream.RePublish{Source: source, Destination: destination}
-	case subjects.CheckpointStream:
+	case subjects.CheckpointStream, subjects.BodyStream:
 		config.MaxMsgsPerSubject = 1
 	case subjects.PoolStream:
 		config.Retention = jetstream.WorkQueuePolicy
@@ -60,12 +60,18 @@ func (b *Bus) streamConfig(name subjects.Stream) jetstream.StreamConfig {
 var poolStreams = []subjects.Stream{subjects.PoolStream, subjects.ClaimStream}
 
 // openStreams creates the streams that this connection uses. A home's own broker seldom
-// has pools, so there those streams are left for OpenPools.
+// has pools, so there those streams are left for OpenPools. That of large bodies is
+// likewise left for OpenBodies, as it is where the credentials do not allow it.
 func (b *Bus) openStreams(ctx context.Context) error {
 	names := subjects.Streams()
 	if !b.HasQueued() {
 		names = slices.DeleteFunc(names, func(s subjects.Stream) bool { return s == subjects.QueuedStream })
 	}
+	withBodies := !b.Permissions.Embedded && b.Permissions.May(subjects.BodyStream.Create())
+	if !withBodies {
+		names = slices.DeleteFunc(names, func(s subjects.Stream) bool { return s == subjects.BodyStream })
+	}
+	b.bodiesOpen.Store(withBodies)
 	if !b.Permissions.Embedded {
 		return b.openWithPools(ctx, names)
 	}
@@ -84,6 +90,19 @@ func (b *Bus) OpenPools(ctx context.Context) error {
 		return nil
 	}
 	return b.openWithPools(ctx, poolStreams)
+}
+
+// OpenBodies creates the stream of large bodies, if it may be missing.
+func (b *Bus) OpenBodies(ctx context.Context) error {
+	if b.bodiesOpen.Load() {
+		return nil
+	}
+	if !b.Permissions.May(subjects.BodyStream.Create()) {
+		return codec.PermissionDenied.Errorf("these credentials do not allow the stream %s; write new ones with `jobcar fleet creds`", subjects.BodyStream)
+	}
+	err := b.open(ctx, []subjects.Stream{subjects.BodyStream})
+	b.bodiesOpen.Store(err == nil)
+	return err
 }
 
 func (b *Bus) openWithPools(ctx context.Context, names []subjects.Stream) error {

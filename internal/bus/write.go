@@ -14,8 +14,13 @@ import (
 // ErrConflict means that a compare-and-set failed: another client wrote first.
 var ErrConflict = errors.New("another writer came first")
 
+// ErrFull is the error of a Write with FailIfFull, for which the server has no room.
+var ErrFull = codec.ResourceExhausted.Errorf("the NATS server has no room: its storage, the account's or the stream's is used up")
+
 // JetStream's error codes, for which the client library has no names.
 const (
+	codeAccountFull = 10002
+	codeServerFull  = 10023
 	codeNoPeers     = 10005 // too few servers for the stream's replicas
 	codeTooLarge    = 10054 // the message is over the stream's max_msg_size
 	codeStoreFailed = 10077 // among other causes, a stream's limits refuse the write
@@ -33,6 +38,8 @@ type Write struct {
 	After *uint64
 	// Among is a subject filter that After applies to, in place of Subject.
 	Among string
+	// FailIfFull gives ErrFull when the server has no room. Otherwise the write waits for some.
+	FailIfFull bool
 }
 
 func (w Write) options() []jetstream.PublishOpt {
@@ -67,6 +74,11 @@ func (b *Bus) Store(ctx context.Context, w Write) (seq uint64, err error) {
 	return seq, err
 }
 
+func isFull(refusal *jetstream.APIError) bool {
+	streamFull := refusal.ErrorCode == codeStoreFailed && refusal.Description == "maximum bytes exceeded"
+	return streamFull || refusal.ErrorCode == codeAccountFull || refusal.ErrorCode == codeServerFull
+}
+
 // classifyWriteError turns the errors that a retry cannot cure into ones that stop Retry.
 func classifyWriteError(err error, w Write) error {
 	if errors.Is(err, nats.ErrMaxPayload) {
@@ -77,6 +89,8 @@ func classifyWriteError(err error, w Write) error {
 	case !refused:
 	case refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 		return ErrConflict
+	case w.FailIfFull && isFull(refusal):
+		return ErrFull
 	case refusal.ErrorCode == codeTooLarge:
 		return codec.ResourceExhausted.Errorf("a message of %d bytes is over the max_msg_size of its stream", len(w.Body))
 	case refusal.ErrorCode == codeStoreFailed && refusal.Description == "maximum messages per subject exceeded":

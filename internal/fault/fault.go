@@ -26,6 +26,8 @@ const (
 	KeeperRecorded     Point = "keeper-recorded"
 	EndReceived        Point = "end-received"
 	EndRecorded        Point = "end-recorded"
+	PieceStored        Point = "piece-stored"
+	PartsShipped       Point = "parts-shipped"
 	BatchPublished     Point = "batch-published"
 	OfferDecided       Point = "offer-decided"
 	OfferRecorded      Point = "offer-recorded"

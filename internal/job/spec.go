@@ -43,6 +43,10 @@ type Spec struct {
 	// The schema and the stdin can be large, so they are kept in the job's scratch files.
 	HasSchema bool `json:"schema,omitempty"`
 	HasStdin  bool `json:"stdin,omitempty"`
+
+	// Bodies are the inputs that the job's owner has stored for it, and is set in the owner's
+	// record. Jobs may share one, which is removed with the last record that lists it.
+	Bodies []codec.Body `json:"bodies,omitempty"`
 }
 
 // NewSpec returns what is kept of a start's parameters.

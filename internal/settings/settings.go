@@ -65,6 +65,9 @@ type Settings struct {
 	MaxPending     Bytes `json:"max_pending" default:"1GiB" help:"unconsumed results and dead letters past which a session starts no more jobs"`
 	MaxDisk        Bytes `json:"max_disk" default:"4GiB" help:"disk for the whole home"`
 
+	MaxStored        Bytes `json:"max_stored" default:"8GiB" help:"files and output of a session's remote jobs that the NATS server keeps"`
+	MaxShippedOutput Bytes `json:"max_shipped_output" default:"1MiB" help:"end of a job's output that is stored for an owner in another home"`
+
 	Metrics   string `json:"metrics" help:"HOST:PORT at which to serve /metrics and /healthz (default: nowhere)"`
 	LogFormat string `json:"log_format" default:"text" oneof:"text json" help:"how to write the log: text or json"`
 	LogLevel  string `json:"log_level" default:"warn" oneof:"info warn error" help:"what to log: error, warn, or info for each job too"`
@@ -120,6 +123,10 @@ func (s *Settings) Complete() error {
 	}
 	return nil
 }
+
+// KeepBodies returns how long the server keeps a large body that nobody removes. That is
+// as long as a result can be pending, then a dead letter, and then kept as consumed.
+func (s *Settings) KeepBodies() time.Duration { return 2*s.DeadRetention + s.Retention }
 
 // Logger returns a logger in the chosen format and level.
 func (s *Settings) Logger(to io.Writer) *slog.Logger {
