@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -44,13 +45,19 @@ type Artifacts struct {
 	limits settings.Settings
 }
 
+// New returns an empty set of a job's artifacts.
+func New(job home.Job, limits settings.Settings) *Artifacts {
+	return &Artifacts{job: job, limits: limits, HasScratch: job.Confined}
+}
+
 // Collect copies what a job has left into its kept directory. The copies are durable after
 // Sync. yielded, if not nil, is used in place of the result file. It can be repeated until Clear.
-func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []byte) *Artifacts {
-	a := &Artifacts{job: job, limits: limits, HasScratch: hasSchema || job.Confined}
+func (a *Artifacts) Collect(hasSchema bool, yielded []byte) {
+	job, limits := a.job, a.limits
+	a.HasScratch = a.HasScratch || hasSchema
 	a.collectJSON(hasSchema, yielded)
 	if history, err := a.read(unix.AT_FDCWD, job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
-		a.note("$%s %v", HistoryVariable, err)
+		a.Note("$%s %v", HistoryVariable, err)
 	} else if len(history) > 0 {
 		a.Keep(job.History(), history)
 	}
@@ -59,11 +66,10 @@ func Collect(job home.Job, limits settings.Settings, hasSchema bool, yielded []b
 		a.HasScratch = true
 		a.collectImages(dir)
 	}
-	return a
 }
 
-// note records a problem for the job's owner. Only the first few are kept.
-func (a *Artifacts) note(format string, args ...any) {
+// Note records a problem for the job's owner. Only the first few are kept.
+func (a *Artifacts) Note(format string, args ...any) {
 	const maxNotes = 5
 	if len(a.Notes) < maxNotes {
 		a.Notes = append(a.Notes, screen.Head(fmt.Sprintf(format, args...), errorChars))
@@ -85,23 +91,28 @@ func (a *Artifacts) read(folder int, path string, limit settings.Bytes, setting 
 func (a *Artifacts) Sync() {
 	if a.kept {
 		if err := errors.Join(home.Sync(a.job.KeptDir()), home.Sync(a.job.Session.Jobs())); err != nil {
-			a.note("its files may not survive a power cut: %v", err)
+			a.Note("its files may not survive a power cut: %v", err)
 		}
 	}
 }
 
 // Keep stores a file of the job's, and reports whether it could.
 func (a *Artifacts) Keep(path string, data []byte) bool {
+	return a.KeepFrom(path, bytes.NewReader(data))
+}
+
+// KeepFrom is Keep for content that is too large for memory.
+func (a *Artifacts) KeepFrom(path string, content io.Reader) bool {
 	if !a.kept {
 		_ = os.Mkdir(a.job.KeptDir(), 0o700) // the write reports a failure
 	}
-	err := home.CreateFile(path, data)
+	size, err := home.CreateFrom(path, content)
 	a.kept = a.kept || err == nil
 	if err != nil {
-		a.note("%s could not be stored: %v", filepath.Base(path), cmp.Or(errors.Unwrap(err), err))
+		a.Note("%s could not be stored: %v", filepath.Base(path), cmp.Or(errors.Unwrap(err), err))
 		return false
 	}
-	a.Bytes += int64(len(data))
+	a.Bytes += size
 	return true
 }
 
@@ -169,7 +180,7 @@ func (a *Artifacts) collectImages(dir string) {
 		return
 	}
 	if err != nil {
-		a.note("$%s is no longer a folder, and was not read", ArtifactsVariable)
+		a.Note("$%s is no longer a folder, and was not read", ArtifactsVariable)
 		return
 	}
 	defer func() { _ = folder.Close() }()
@@ -177,7 +188,7 @@ func (a *Artifacts) collectImages(dir string) {
 	slices.Sort(names)
 	for _, name := range names {
 		if len(a.Images) == maxImages {
-			a.note("only the first %d images were kept", maxImages)
+			a.Note("only the first %d images were kept", maxImages)
 			return
 		}
 		data, err := a.read(int(folder.Fd()), name, a.limits.MaxImage, "max_image")
@@ -185,9 +196,9 @@ func (a *Artifacts) collectImages(dir string) {
 		n := len(a.Images) + 1
 		switch {
 		case err != nil:
-			a.note("artifact %q %v", name, err)
+			a.Note("artifact %q %v", name, err)
 		case !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind):
-			a.note("artifact %q is not a PNG, JPEG, GIF or WebP image, and was not kept", name)
+			a.Note("artifact %q is not a PNG, JPEG, GIF or WebP image, and was not kept", name)
 		case a.Keep(a.job.Image(n), data):
 			a.Images = append(a.Images, codec.Image{
 				Name: screen.Line(name), MIMEType: kind, Size: len(data), DataURI: fmt.Sprintf("%s%s/%d", notice.ImageScheme, a.job.ID, n),
@@ -200,12 +211,13 @@ func (a *Artifacts) collectImages(dir string) {
 func Clear(job home.Job) error {
 	var failures []error
 	for _, kind := range home.ScratchKinds {
-		failures = append(failures, os.RemoveAll(job.Scratch(kind)))
+		failures = append(failures, home.RemoveTree(job.Scratch(kind)))
 	}
 	return errors.Join(failures...)
 }
 
 // RemoveAll removes every file of a job: its output, its kept artifacts and its scratch files.
 func RemoveAll(job home.Job) error {
-	return errors.Join(os.RemoveAll(job.Ring()), os.RemoveAll(job.Shown()), os.RemoveAll(job.KeptDir()), Clear(job))
+	return errors.Join(home.RemoveTree(job.Ring()), home.RemoveTree(job.Shown()), home.RemoveTree(job.KeptDir()),
+		home.RemoveTree(job.Scratch(home.KeptWorkDir)), Clear(job))
 }

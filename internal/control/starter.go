@@ -144,7 +144,9 @@ func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (
 	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
 	if req.Function == nil {
 		var err error
-		if rec.Dir, err = s.cfg.Environment.workingDir(req.WorkingDir, req.Caller); err != nil {
+		if rec.OwnDir {
+			rec.Dir = rec.OwnDirIn(s.cfg.Uploads.Dir.Job(rec.ID))
+		} else if rec.Dir, err = s.cfg.Environment.workingDir(req.WorkingDir, req.Caller); err != nil {
 			return rec, err
 		}
 		input.Inherited = s.cfg.Environment.inherited(&rec, req.Env, req.Caller)

@@ -16,6 +16,7 @@ type Point string
 const (
 	PoolJobClaimed     Point = "pool-job-claimed"
 	StartReceived      Point = "start-received"
+	JobPrepared        Point = "job-prepared"
 	StartRecorded      Point = "start-recorded"
 	SpawnSent          Point = "spawn-sent"
 	KeeperSpawned      Point = "keeper-spawned"

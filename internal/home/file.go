@@ -1,7 +1,9 @@
 package home
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,7 +16,7 @@ func WriteFile(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := writeAndClose(file, data); err != nil {
+	if _, err := writeAndClose(file, bytes.NewReader(data)); err != nil {
 		return err
 	}
 	if err := os.Rename(file.Name(), path); err != nil {
@@ -26,23 +28,29 @@ func WriteFile(path string, data []byte) error {
 // CreateFile writes and syncs a private file, but not atomically, so nobody may be
 // reading it yet. Its name is durable only once its directory has been synced.
 func CreateFile(path string, data []byte) error {
+	_, err := CreateFrom(path, bytes.NewReader(data))
+	return err
+}
+
+// CreateFrom is CreateFile for a stream. It returns the file's size.
+func CreateFrom(path string, content io.Reader) (int64, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return writeAndClose(file, data)
+	return writeAndClose(file, content)
 }
 
 // writeAndClose writes and syncs a new file, and removes it on failure. An empty file has no content to sync.
-func writeAndClose(file *os.File, data []byte) error {
-	_, err := file.Write(data)
-	if err == nil && len(data) > 0 {
+func writeAndClose(file *os.File, content io.Reader) (int64, error) {
+	size, err := io.Copy(file, content)
+	if err == nil && size > 0 {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err != nil {
 		_ = os.Remove(file.Name())
 	}
-	return err
+	return size, err
 }
 
 // MakeDir creates a private directory and any missing parents, and syncs their names.

@@ -33,10 +33,15 @@ const (
 	HistoryFile  = "history"
 	ArtifactsDir = "artifacts"
 	WritableDir  = "writable" // holds the last three for a confined job
+
+	WorkDir     = "work"      // the directory of a job that has one of its own
+	KeptWorkDir = "kept-work" // the same, if it stays until the job is removed
+	AttachedDir = "attached"  // the large bodies that came with its start
+	InputsDir   = "inputs"    // its $JOBCAR_INPUTS
 )
 
-// ScratchKinds lists every kind of scratch file.
-var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir}
+// ScratchKinds lists the kinds that are removed when a job has ended.
+var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir, WorkDir, AttachedDir, InputsDir}
 
 // Job locates a job's files. Set AgentID and Confined for the paths that depend on them.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }
@@ -54,6 +59,15 @@ func (j Job) Scratch(kind string) string {
 	}
 	return j.KeptDir() + "." + kind
 }
+
+// Attachment returns the file of a large body that came with the job's start.
+func (j Job) Attachment(name string) string { return filepath.Join(j.Scratch(AttachedDir), name) }
+
+// Files returns the file that holds the contents of the job's artifact files, one after another.
+func (j Job) Files() string { return filepath.Join(j.KeptDir(), "files") }
+
+// FileIndex returns the file that says what is where in Files.
+func (j Job) FileIndex() string { return filepath.Join(j.KeptDir(), "files.index") }
 
 // Text returns the file of the job's whole result.
 func (j Job) Text() string { return filepath.Join(j.KeptDir(), cmp.Or(j.AgentID, j.ID)+".md") }

@@ -6,6 +6,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
 )
 
 // Spec is what a job was asked to do: the start parameters that outlive the request.
@@ -43,6 +44,10 @@ type Spec struct {
 	// The schema and the stdin can be large, so they are kept in the job's scratch files.
 	HasSchema bool `json:"schema,omitempty"`
 	HasStdin  bool `json:"stdin,omitempty"`
+	// OwnDir says that the job runs in a new directory, which is removed when it ends or,
+	// with KeepDir, when its record is.
+	OwnDir  bool `json:"own_dir,omitempty"`
+	KeepDir bool `json:"keep_dir,omitempty"`
 
 	// Bodies are the inputs that the job's owner has stored for it, and is set in the owner's
 	// record. Jobs may share one, which is removed with the last record that lists it.
@@ -84,6 +89,14 @@ func (s *Spec) CopyFromView(view codec.Job) {
 	s.Traceparent = view.Traceparent
 	s.Dir = view.WorkingDir
 	s.User = view.User
+}
+
+// OwnDirIn returns the directory of a job that has OwnDir set.
+func (s *Spec) OwnDirIn(files home.Job) string {
+	if s.KeepDir {
+		return files.Scratch(home.KeptWorkDir)
+	}
+	return files.Scratch(home.WorkDir)
 }
 
 // Confined reports whether the job runs in its caller's sandbox.

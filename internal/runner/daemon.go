@@ -151,7 +151,7 @@ func (r *Runner) RelaunchDaemon(ctx context.Context, id string, inherited Inheri
 			r.cfg.Log.Warn("cannot clean up after a daemon", "daemon", id, "error", err)
 		}
 		r.clearing.Unlock()
-		r.launch(admitted.link, launchOrder{admitted.rec, inherited})
+		r.launch(admitted.link, launchOrder{rec: admitted.rec, inherited: inherited})
 	}
 	return r.AwaitDaemon(ctx, id)
 }

@@ -43,7 +43,7 @@ func (r *Runner) finish(a *run, report keeper.Report, cleanUp func()) {
 		if cleanUp != nil {
 			cleanUp()
 		}
-		output := r.renderer.render(report)
+		output := r.renderer.render(r.tasks.Context(), report)
 		// On a full disk this is repeated, and the keeper holds the status meanwhile.
 		policy := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
 		_ = backoff.Retry(func() error {

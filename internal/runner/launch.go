@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/jobcar/jobcar/internal/artifact"
@@ -15,6 +16,7 @@ import (
 type launchOrder struct {
 	rec       job.Record
 	inherited Inherited
+	variables map[string]string // from its Preparers
 }
 
 // launch makes the starts durable, and only then has the keeper spawn them.
@@ -38,6 +40,7 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 	rec := &o.rec
 	shell := newShellRun(rec)
 	variables := fileVariables(cfg.Home, files)
+	maps.Copy(variables, o.variables)
 	shell.addVariables(variables, o.inherited.State)
 	spawn := keeper.Spawn{
 		ID:          rec.ID,

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
@@ -24,6 +25,15 @@ const inheritedVersion = 1
 
 func packInherited(in Inherited) []byte {
 	return marshal.Pack(inheritedFile{Version: inheritedVersion, Env: in.Env, State: in.State})
+}
+
+// queuedEnvironment returns what was saved for a job when it was queued.
+func (r *Runner) queuedEnvironment(id string) (Inherited, error) {
+	inherited, err := readInherited(r.dir.Job(id).Scratch(home.QueuedFile))
+	if err != nil {
+		return inherited, fmt.Errorf("its environment cannot be read: %w", err)
+	}
+	return inherited, nil
 }
 
 func readInherited(path string) (Inherited, error) {
@@ -68,12 +78,12 @@ func (r *Runner) startQueued(ctx context.Context) error {
 
 	var orders []launchOrder
 	for _, rec := range recs {
-		inherited, err := readInherited(r.dir.Job(rec.ID).Scratch(home.QueuedFile))
+		inherited, err := r.queuedEnvironment(rec.ID)
 		if err != nil {
-			r.failToSpawn(rec.ID, "its environment cannot be read: "+err.Error())
+			r.failToSpawn(rec.ID, err.Error())
 			continue
 		}
-		orders = append(orders, launchOrder{rec, inherited})
+		orders = append(orders, launchOrder{rec: rec, inherited: inherited})
 	}
 	if len(orders) > 0 {
 		r.launch(link, orders...)
@@ -81,8 +91,8 @@ func (r *Runner) startQueued(ctx context.Context) error {
 	return err
 }
 
-// dequeue gives the free slots to queued jobs. It returns those jobs even after an
-// error. The caller holds the lock.
+// dequeue gives the free slots to queued jobs. It returns those that can be launched at
+// once, even after an error. The caller holds the lock.
 func (r *Runner) dequeue(link *keeper.Link) ([]job.Record, error) {
 	var recs []job.Record
 	for !r.refusing {
@@ -90,19 +100,35 @@ func (r *Runner) dequeue(link *keeper.Link) ([]job.Record, error) {
 		if a == nil {
 			break
 		}
-		rec, err := r.table.Update(a.id, func(rec *job.Record) bool {
-			rec.Status = codec.Running
-			rec.Keeper = link.Instance
-			rec.WasQueued = true
-			return true
-		})
+		rec, err := r.table.Get(a.id)
 		if err != nil {
 			return recs, err
 		}
+		if r.needsPreparing(&rec) {
+			r.beginPreparing(a, rec)
+		} else {
+			if rec, err = r.recordDequeued(a, link, rec.Dir); err != nil {
+				return recs, err
+			}
+			recs = append(recs, rec)
+		}
 		r.slots.unqueue(a)
 		r.slots.take(a)
-		a.phase = spawning
-		recs = append(recs, rec)
 	}
 	return recs, nil
+}
+
+// recordDequeued stores that a queued job is about to be spawned in dir. The caller holds the lock.
+func (r *Runner) recordDequeued(a *run, link *keeper.Link, dir string) (job.Record, error) {
+	rec, err := r.table.Update(a.id, func(rec *job.Record) bool {
+		rec.Status = codec.Running
+		rec.Keeper = link.Instance
+		rec.WasQueued = true
+		rec.Dir = dir
+		return true
+	})
+	if err == nil {
+		a.phase = spawning
+	}
+	return rec, err
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"math"
@@ -35,19 +36,20 @@ const (
 
 // renderer turns what an ended job has left into the text of its result.
 type renderer struct {
-	home      home.Home
-	dir       home.Session
-	settings  *settings.Settings
-	table     *jobtable.Table
-	inboxes   Inboxes
-	log       *slog.Logger
-	semaphore chan struct{}
+	home       home.Home
+	dir        home.Session
+	settings   *settings.Settings
+	table      *jobtable.Table
+	inboxes    Inboxes
+	log        *slog.Logger
+	collectors []Collector
+	semaphore  chan struct{}
 }
 
 func newRenderer(cfg Config, dir home.Session) *renderer {
 	return &renderer{
 		home: cfg.Home, dir: dir, settings: cfg.Settings, table: cfg.Table, inboxes: cfg.Inboxes, log: cfg.Log,
-		semaphore: make(chan struct{}, maxLargeRenders),
+		collectors: cfg.Collectors, semaphore: make(chan struct{}, maxLargeRenders),
 	}
 }
 
@@ -61,10 +63,30 @@ type rendered struct {
 }
 
 // render puts the files that the result will point to on disk, so that no pointer
-// dangles. Whatever the job has left, it neither panics nor keeps killing the sidecar.
-func (r *renderer) render(report keeper.Report) (out rendered) {
+// dangles.
+func (r *renderer) render(ctx context.Context, report keeper.Report) rendered {
 	rec, _ := r.table.Get(report.ID) // recordEnd reports a failure
 	files := rec.Files(r.home, r.dir)
+	kept := artifact.New(files, *r.settings)
+	out := r.renderText(rec, files, kept, report)
+	ended := &Ended{Record: rec, Files: files, Launched: rec.Keeper != "" || rec.Function, Kept: kept, Text: &out.text}
+	for _, collector := range r.collectors {
+		collector.Collect(ctx, ended)
+	}
+	kept.Sync()
+
+	out.text.Images = kept.Images
+	out.text.Omitted = strings.Join(kept.Notes, "; ")
+	out.notes = slices.Concat(kept.Notes, r.unfinishedWork(rec))
+	out.fileBytes += kept.Bytes
+	hasQueueFile := rec.WasQueued || (rec.Keeper == "" && !rec.Function)
+	out.hasScratch = out.hasScratch || kept.HasScratch || rec.HasStdin || rec.Hosted || hasQueueFile
+	return out
+}
+
+// renderText does the part that needs memory: the output and the structured data. Whatever
+// the job has left, it neither panics nor keeps killing the sidecar.
+func (r *renderer) renderText(rec job.Record, files home.Job, kept *artifact.Artifacts, report keeper.Report) (out rendered) {
 	var outputBytes int64
 	if !report.Silent {
 		if stat, err := os.Stat(files.Ring()); err == nil {
@@ -80,23 +102,23 @@ func (r *renderer) render(report keeper.Report) (out rendered) {
 		crashes, end := countAttempt(files)
 		defer end()
 		if crashes >= maxRenderCrashes {
-			return unrendered(rec, outputBytes, "the sidecar kept dying while it read them")
+			return unrendered(rec, kept, outputBytes, "the sidecar kept dying while it read them")
 		}
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			r.log.Error("cannot render a job's result", "job", report.ID, "panic", cause, "stack", string(debug.Stack()))
-			out = unrendered(rec, outputBytes, fmt.Sprintf("reading them failed (%.200v)", cause))
+			out = unrendered(rec, kept, outputBytes, fmt.Sprintf("reading them failed (%.200v)", cause))
 		}
 	}()
-	out = r.collect(rec, files, report)
+	out = r.collect(rec, files, kept, report)
 	out.fileBytes += outputBytes
 	return out
 }
 
-func (r *renderer) collect(rec job.Record, files home.Job, report keeper.Report) (out rendered) {
+func (r *renderer) collect(rec job.Record, files home.Job, kept *artifact.Artifacts, report keeper.Report) (out rendered) {
 	yield := r.lastYield(rec, files)
-	kept := artifact.Collect(files, *r.settings, rec.HasSchema, yield.FinalData())
+	kept.Collect(rec.HasSchema, yield.FinalData())
 	if yield.State != "" && yield.State != codec.Final {
 		kept.Notes = append(kept.Notes, fmt.Sprintf("its last yield was %s, and does not count", yield.State))
 	}
@@ -122,15 +144,7 @@ func (r *renderer) collect(rec job.Record, files home.Job, report keeper.Report)
 	if out.truncated || rec.PTY || rec.IsAgent() || kept.Structured != nil {
 		kept.Keep(files.Text(), []byte(visible))
 	}
-	kept.Sync()
-
 	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)
-	out.text.Images = kept.Images
-	out.text.Omitted = strings.Join(kept.Notes, "; ")
-	out.notes = slices.Concat(kept.Notes, r.unfinishedWork(rec))
-	out.fileBytes = kept.Bytes
-	hasQueueFile := rec.WasQueued || (rec.Keeper == "" && !rec.Function)
-	out.hasScratch = kept.HasScratch || rec.HasStdin || rec.Hosted || hasQueueFile
 	return out
 }
 
@@ -179,10 +193,9 @@ func countAttempt(files home.Job) (crashes int64, end func()) {
 }
 
 // unrendered is the result of a job whose output and artifacts could not be made ready.
-func unrendered(rec job.Record, fileBytes int64, reason string) rendered {
-	note := fmt.Sprintf("its output and artifacts are left out, because %s; `jobcar logs %s` shows its output", reason, rec.ID)
-	out := rendered{fileBytes: fileBytes, notes: []string{note}, hasScratch: true}
-	out.text.Omitted = note
+func unrendered(rec job.Record, kept *artifact.Artifacts, fileBytes int64, reason string) rendered {
+	kept.Note("its output and artifacts are left out, because %s; `jobcar logs %s` shows its output", reason, rec.ID)
+	out := rendered{fileBytes: fileBytes, hasScratch: true}
 	if rec.HasSchema {
 		out.text.Structured = &codec.Structured{Status: codec.Invalid, Error: new("it could not be checked: " + reason)}
 	}

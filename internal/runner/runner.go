@@ -45,6 +45,10 @@ type Config struct {
 	Inboxes  Inboxes
 	Busy     *background.Activity
 	Log      *slog.Logger
+
+	// These are called in order, before a job's launch and after its end.
+	Preparers  []Preparer
+	Collectors []Collector
 }
 
 // Runner is safe for concurrent use.
@@ -85,7 +89,7 @@ type run struct {
 	started   chan struct{}
 	asStarted *job.Record
 
-	// These are set only for a function.
+	// These are set only for a function, and for a job that has to be prepared.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 }
@@ -94,6 +98,7 @@ type phase int
 
 const (
 	queued    phase = iota
+	preparing       // it has a slot, and its record still says queued
 	spawning        // it has a slot, and the keeper has not yet answered
 	running         // the keeper has spawned it
 	inProcess       // it is a function
@@ -101,6 +106,8 @@ const (
 
 // withKeeper reports whether the keeper has been given the job, or is about to be.
 func (a *run) withKeeper() bool { return a.phase == spawning || a.phase == running }
+
+func (a *run) hasSlot() bool { return a.phase == preparing || a.withKeeper() }
 
 func (a *run) markStarted() {
 	select {
@@ -159,7 +166,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 	case queued:
 		a.markStarted()
 		r.slots.enqueue(a)
-	case spawning, running:
+	case preparing, spawning, running:
 		r.slots.take(a)
 	case inProcess:
 		a.ctx, a.cancel = context.WithCancelCause(r.tasks.Context())
@@ -175,7 +182,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 func (r *Runner) remove(a *run) {
 	delete(r.runs, a.id)
 	a.markStarted()
-	if a.withKeeper() {
+	if a.hasSlot() {
 		r.slots.release(a)
 		if len(r.slots.queue) > 0 {
 			r.toDequeue.Notify()

@@ -51,9 +51,12 @@ func (r *Runner) Start(ctx context.Context, rec job.Record, in Input) (job.Recor
 	case rec.Function:
 		r.callFunction(admitted.run, admitted.rec, in.Function)
 	case admitted.rec.Status == codec.Queued:
-		return admitted.rec, r.table.Sync()
+		if err := r.table.Sync(); err != nil || admitted.noSlot {
+			return admitted.rec, err
+		}
+		return r.awaitPrepared(ctx, rec.ID)
 	default:
-		r.launch(admitted.link, launchOrder{admitted.rec, in.Inherited})
+		r.launch(admitted.link, launchOrder{rec: admitted.rec, inherited: in.Inherited})
 		// The answer is the same however quickly the job ends.
 		if r.await(ctx, admitted.run.started) == nil && admitted.run.asStarted != nil {
 			return *admitted.run.asStarted, nil
@@ -91,6 +94,7 @@ func (r *Runner) awaitStarted(ctx context.Context, id string) (job.Record, error
 // admission is a job that has been admitted, or the news that it is a repeat.
 type admission struct {
 	repeat bool // another call has just started the same request
+	noSlot bool // it has to wait for other jobs
 	rec    job.Record
 	run    *run
 	link   *keeper.Link
@@ -147,7 +151,8 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 			return admission{}, err
 		}
 	}
-	mustQueue := toQueue || (rec.Kind() == job.KindProcess && r.slots.mustQueue(rec.Owner, r.runs))
+	noSlot := rec.Kind() == job.KindProcess && r.slots.mustQueue(rec.Owner, r.runs)
+	mustQueue := toQueue || noSlot || r.needsPreparing(&rec)
 	switch {
 	case r.refusing:
 		return admission{}, errLeaving
@@ -183,7 +188,7 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 		r.table.Announce(rec)
 		r.toDequeue.Notify()
 	}
-	return admission{rec: rec, run: a, link: link}, nil
+	return admission{noSlot: noSlot, rec: rec, run: a, link: link}, nil
 }
 
 // CheckCaller returns protocol.ErrNeedsSpawner if a job of this caller, which may be

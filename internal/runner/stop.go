@@ -22,6 +22,10 @@ func (r *Runner) Stop(id string) {
 		r.finish(a, stoppedBeforeStart(a), nil)
 		return
 	}
+	if a.phase == preparing { // it ends once its Preparer has returned
+		a.cancel(errStopped)
+		return
+	}
 	rec, err := r.table.Update(id, func(rec *job.Record) bool {
 		rec.Status = codec.Stopping
 		return true
