@@ -88,6 +88,7 @@ type Job struct {
 	PTY         bool     `json:"pty,omitempty"`
 	Sandboxed   bool     `json:"sandboxed,omitempty"` // it runs in its caller's sandbox
 	Pool        string   `json:"pool,omitempty"`
+	Group       string   `json:"group,omitempty"`
 	Traceparent string   `json:"traceparent,omitempty"`
 	Priority    string   `json:"priority,omitempty"`
 	After       []string `json:"after,omitempty"`

@@ -52,6 +52,7 @@ func (c *Holding) Held() *Holding { return c }
 // ListParams selects jobs.
 type ListParams struct {
 	Status string `json:"status,omitempty" default:"all" oneof:"all queued running stopping completed failed cancelled" help:"the status to list"`
+	Group  string `json:"group,omitempty" help:"list only the jobs of this group"`
 	Paging
 }
 
@@ -104,6 +105,7 @@ type InboxParams struct {
 	WaitMS   int64  `json:"wait_ms,omitempty" help:"wait this many milliseconds for something to arrive"`
 	Peek     bool   `json:"peek,omitempty" help:"show the batch and consume nothing"`
 	MaxChars int    `json:"max_chars,omitempty" help:"fit the notice into this many characters"`
+	Limit    int    `json:"limit,omitempty" help:"the most items to put in a new batch"`
 	Epoch    uint64 `json:"epoch,omitempty" help:"deliver only while the session is in this epoch"`
 	// Following is when this follower began, in Unix ns. Only the newest follower is served.
 	Following int64 `json:"following,omitempty"`
@@ -112,6 +114,9 @@ type InboxParams struct {
 	// Seen is the id of a batch that the caller has already passed on. The call does not
 	// return that batch again, but waits until it is acknowledged.
 	Seen string `json:"seen,omitempty"`
+	// GroupsOnce asks for only the first batch of each group. The rest is left for group_wait,
+	// so that a group wakes a harness once.
+	GroupsOnce bool `json:"groups_once,omitempty"`
 	Holding
 }
 
@@ -129,6 +134,7 @@ func (p *InboxParams) Check() error {
 // AckParams consumes a batch.
 type AckParams struct {
 	DeliveryID string `json:"delivery_id" required:"true" help:"the batch's delivery_id"`
+	Reject     IDList `json:"reject,omitempty" help:"a job or message of the batch to make a dead letter, and not consume (repeatable)"`
 	// Release names a holder that is finished, which saves it a separate request to say so.
 	Release string `json:"release,omitempty"`
 }

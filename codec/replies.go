@@ -119,7 +119,8 @@ type Session struct {
 	Quiescent bool        `json:"quiescent"`
 	Running   int         `json:"running"`
 	Pending   int         `json:"pending"`
-	Messages  int         `json:"messages"` // how many of those pending are messages
+	Messages  int         `json:"messages"`            // how many of those pending are messages
+	Announced int         `json:"announced,omitempty"` // and how many are the rest of a group that has been reported
 	Yield     *YieldState `json:"yield"`
 	Live      bool        `json:"live"`
 	Closed    bool        `json:"closed"`

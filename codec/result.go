@@ -22,6 +22,7 @@ type Result struct {
 	Runner      string      `json:"runner"`
 	FinishedAt  int64       `json:"finished_at"` // Unix ms
 	Pool        string      `json:"pool,omitempty"`
+	Group       string      `json:"group,omitempty"`
 	Traceparent string      `json:"traceparent,omitempty"`
 	// Attempts counts the attempts that were made. It is set only for a job with max_attempts.
 	Attempts int `json:"attempts,omitempty"`
@@ -89,15 +90,16 @@ const (
 
 // Batch is one delivery. With nothing to deliver it has no DeliveryID.
 type Batch struct {
-	DeliveryID  string       `json:"delivery_id,omitempty"`
-	Owner       string       `json:"owner"`
-	Epoch       uint64       `json:"epoch"`
-	Redelivered bool         `json:"redelivered"`
-	More        bool         `json:"more"`
-	Results     []Result     `json:"results"`
-	Messages    []Message    `json:"messages"`
-	Events      []Event      `json:"events"`
-	Message     *AsyncResult `json:"message,omitempty"`
+	DeliveryID  string        `json:"delivery_id,omitempty"`
+	Owner       string        `json:"owner"`
+	Epoch       uint64        `json:"epoch"`
+	Redelivered bool          `json:"redelivered"`
+	More        bool          `json:"more"`
+	Results     []Result      `json:"results"`
+	Messages    []Message     `json:"messages"`
+	Events      []Event       `json:"events"`
+	Groups      []GroupStatus `json:"groups,omitempty"` // those that have results in it
+	Message     *AsyncResult  `json:"message,omitempty"`
 }
 
 // Empty reports whether there is nothing in the batch.
@@ -122,6 +124,7 @@ const (
 	StaleEpoch  Reason = "stale_epoch"  // its conversation is over
 	OwnerClosed Reason = "owner_closed" // its session was closed
 	OwnerAbsent Reason = "owner_absent" // no sidecar served its session for absent_after
+	Rejected    Reason = "rejected"     // its owner rejected it while acknowledging its batch
 	// UnknownRunner occurs only on a fleet: the session has no record of giving a job to
 	// the runner that sent the result.
 	UnknownRunner Reason = "unknown_runner"

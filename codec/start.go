@@ -36,6 +36,8 @@ type StartParams struct {
 	RetryOn           string            `json:"retry_on,omitempty" oneof:"lost failed" help:"which attempts are followed by another, lost unless given"`
 	Priority          string            `json:"priority,omitempty" oneof:"high normal low" help:"its place in a queue, normal unless given"`
 	Traceparent       string            `json:"traceparent,omitempty" help:"W3C trace context for the job and its result (default: $TRACEPARENT)"`
+	// Group is set by group_start for each of its jobs. A start of a single job may not have it.
+	Group string `json:"group,omitempty"`
 }
 
 // Check refuses what no process could be given, and a job for two places.

@@ -79,6 +79,10 @@ func (v paramValue) Set(text string) error {
 	switch target := field.Addr().Interface().(type) {
 	case *string:
 		*target = text
+	case *codec.Until:
+		*target = codec.Until(text)
+	case *codec.IDList:
+		*target = append(*target, text)
 	case *codec.RawJSON:
 		*target = codec.RawJSON(text)
 		if text == "" {

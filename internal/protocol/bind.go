@@ -25,6 +25,8 @@ const maxHolderBytes = 64
 //	oneof     the values allowed, separated by spaces
 //	rest      a list that takes a command's remaining arguments
 //	file      a command takes the name of a file with this content
+//
+// An embedded struct with the tag optional has no required parameters.
 type Param struct {
 	Name, Help, Default  string
 	Required, Rest, File bool
@@ -58,13 +60,23 @@ func ParamsOf(params any) []Param {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" && name != "-" {
 			list = append(list, Param{
 				Name: name, Help: f.Tag.Get("help"), Default: f.Tag.Get("default"),
-				Required: f.Tag.Get("required") != "", OneOf: strings.Fields(f.Tag.Get("oneof")), Unless: strings.Fields(f.Tag.Get("unless")),
+				Required: f.Tag.Get("required") != "" && !isInOptional(t, f), OneOf: strings.Fields(f.Tag.Get("oneof")), Unless: strings.Fields(f.Tag.Get("unless")),
 				Rest: f.Tag.Get("rest") != "", File: f.Tag.Get("file") != "", Type: f.Type, index: f.Index,
 			})
 		}
 	}
 	paramsByType.Store(t, list)
 	return list
+}
+
+// isInOptional reports whether a field of t is part of an embedded struct with the tag optional.
+func isInOptional(t reflect.Type, f reflect.StructField) bool {
+	for depth := 1; depth < len(f.Index); depth++ {
+		if t.FieldByIndex(f.Index[:depth]).Tag.Get("optional") != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // Bind decodes a request body of either format into params, and then does what

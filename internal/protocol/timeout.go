@@ -25,6 +25,8 @@ func TimeoutOf(params any) *int64 {
 		return ownTimeout(&p.TimeoutMS)
 	case *codec.HubWaitParams:
 		return ownTimeout(&p.TimeoutMS)
+	case *codec.GroupWaitParams:
+		return ownTimeout(&p.TimeoutMS)
 	case *codec.HubSendParams:
 		return ownTimeout(&p.TimeoutMS)
 	}
