@@ -96,9 +96,11 @@ func TestADamagedBodyIsNeverReadAsWhole(t *testing.T) {
 	s := blob.New(b)
 	data := randomBytes(3 * pieceSize)
 	for name, damage := range map[string]func(first *bus.Stored) bus.Write{
-		"removed":   func(*bus.Stored) bus.Write { return bus.Write{} },
-		"bad bytes": func(first *bus.Stored) bus.Write { return bus.Write{Header: first.Header, Body: make([]byte, pieceSize)} },
-		"swapped":   func(first *bus.Stored) bus.Write { return bus.Write{Header: first.Header, Body: first.Data} },
+		"removed": func(*bus.Stored) bus.Write { return bus.Write{} },
+		"bad bytes": func(first *bus.Stored) bus.Write {
+			return bus.Write{Header: first.Header, Body: make([]byte, pieceSize)}
+		},
+		"swapped": func(first *bus.Stored) bus.Write { return bus.Write{Header: first.Header, Body: first.Data} },
 	} {
 		ref := put(t, s, outputs, data)
 		first, err := b.Last(t.Context(), subjects.BodyStream, outputs.Piece(ref.Key, 0))
