@@ -1,0 +1,134 @@
+package worktree
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/marshal"
+)
+
+// Changes is what a job has changed in its checkout. It must be closed.
+type Changes struct {
+	git      *gitDir
+	baseline baseline
+	tree     string // the files as they are now
+}
+
+// Diff compares the checkout's files with its baseline. What the job has committed makes
+// no difference. The files' contents are added to the objects in State.
+func (c Checkout) Diff(ctx context.Context) (*Changes, error) {
+	if info, err := os.Lstat(c.Dir); err != nil || !info.IsDir() {
+		return nil, errors.New("its checkout was removed or replaced")
+	}
+	now := &Changes{}
+	body, err := os.ReadFile(c.stateFile("baseline"))
+	if err != nil {
+		return nil, err
+	}
+	if err := marshal.UnpackVersioned("the state of its checkout", manifestVersion, body, &now.baseline); err != nil {
+		return nil, err
+	}
+	if now.git, err = newGitDir(c.State, now.baseline.Format, c.Dir); err != nil {
+		return nil, err
+	}
+	now.git.git = now.git.with("GIT_OBJECT_DIRECTORY="+c.stateFile("objects"),
+		"GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(c.stateFile(now.baseline.Base)))
+	if now.tree, err = c.writeTree(ctx, now.git, now.baseline.Excludes); err != nil {
+		now.Close()
+		return nil, err
+	}
+	return now, nil
+}
+
+// writeTree stores the files of the baseline, the new ones that are not ignored, and
+// the ignored ones that the job has added to its own index.
+func (c Checkout) writeTree(ctx context.Context, own *gitDir, excludes string) (string, error) {
+	if err := os.WriteFile(own.file("info/exclude"), []byte(excludes), 0o600); err != nil {
+		return "", err
+	}
+	indexed, err := own.useIndex(ctx, c.stateFile("index"))
+	if err != nil {
+		return "", err
+	}
+	untracked, err := own.list(ctx, "ls-files", "-z", "--others", "--exclude-standard")
+	if err != nil {
+		return "", err
+	}
+	tree := newWorkingTree(c.Dir)
+	var added []string
+	if index, _ := tree.stat(".git/index"); index != nil && index.Mode().IsRegular() {
+		// Only names are taken from it, and the job is free to have ruined it.
+		added, _ = own.with("GIT_INDEX_FILE="+filepath.Join(c.Dir, ".git/index")).list(ctx, "ls-files", "-z")
+	}
+	listNested := func(ctx context.Context, dir string) ([]string, error) {
+		nested := git{dir: dir, env: own.env}.with("GIT_WORK_TREE="+dir, "GIT_INDEX_FILE="+own.file("no-index"))
+		return nested.list(ctx, "ls-files", "-z", "--others", "--exclude-standard")
+	}
+	files, _, err := tree.existing(ctx, slices.Concat(indexed, untracked, added), listNested)
+	if err != nil {
+		return "", err
+	}
+	return own.writeTree(ctx, files, indexed)
+}
+
+// Close removes the temporary files.
+func (c *Changes) Close() { c.git.remove() }
+
+// Summary counts the changes. It returns nil if there are none.
+func (c *Changes) Summary(ctx context.Context) (*codec.Patch, error) {
+	if c.tree == c.baseline.Tree {
+		return nil, nil
+	}
+	out, err := c.git.run(ctx, "", "diff-tree", "-r", "-M", "--numstat", c.baseline.Tree, c.tree)
+	if err != nil {
+		return nil, err
+	}
+	var summary codec.Patch
+	for line := range strings.Lines(out) { // git quotes a name that has a newline
+		inserted, rest, _ := strings.Cut(line, "\t")
+		deleted, _, _ := strings.Cut(rest, "\t")
+		insertions, _ := strconv.Atoi(inserted) // a binary file has "-"
+		deletions, _ := strconv.Atoi(deleted)
+		summary.Files++
+		summary.Insertions += insertions
+		summary.Deletions += deletions
+	}
+	return &summary, nil
+}
+
+// WritePatch writes the changes as a patch that `git apply` takes.
+func (c *Changes) WritePatch(ctx context.Context, to io.Writer) error {
+	return c.git.stream(ctx, nil, to, "diff-tree", "-r", "-M", "-p", "--binary", "--full-index", c.baseline.Tree, c.tree)
+}
+
+// WriteOriginals writes the changed files as they were before, which a three-way merge
+// needs, and which the owner's repository may never have had: the id of a tree of those
+// files on one line, and then a pack of that tree.
+func (c *Changes) WriteOriginals(ctx context.Context, to io.Writer) error {
+	changes, err := c.git.compare(ctx, c.baseline.Tree, c.tree, "--no-renames")
+	if err != nil {
+		return err
+	}
+	var originals []entry
+	for _, change := range changes {
+		if change.before.exists() {
+			originals = append(originals, change.before)
+		}
+	}
+	separate := c.git.with("GIT_INDEX_FILE=" + c.git.file("originals"))
+	tree, err := separate.editTree(ctx, originals)
+	if err != nil {
+		return err
+	}
+	if _, err := io.WriteString(to, tree+"\n"); err != nil {
+		return err
+	}
+	return c.git.writePack(ctx, to, []string{tree}, nil, "--window=0")
+}
