@@ -63,6 +63,12 @@ type GroupStatus struct {
 // Unfinished returns how many members have not ended.
 func (g GroupStatus) Unfinished() int { return g.Total - g.Completed - g.Failed - g.Cancelled }
 
+// GroupReport is what a batch says of a group that has results in it.
+type GroupReport struct {
+	GroupStatus
+	Remaining int `json:"remaining"` // its unconsumed results that are not in the batch
+}
+
 // GroupWaitParams waits for a group.
 type GroupWaitParams struct {
 	GroupRef

@@ -98,7 +98,7 @@ type Batch struct {
 	Results     []Result      `json:"results"`
 	Messages    []Message     `json:"messages"`
 	Events      []Event       `json:"events"`
-	Groups      []GroupStatus `json:"groups,omitempty"` // those that have results in it
+	Groups      []GroupReport `json:"groups,omitempty"` // those that have results in it
 	Message     *AsyncResult  `json:"message,omitempty"`
 }
 

@@ -48,6 +48,7 @@ type batchPlan struct {
 	epoch       uint64
 	maxChars    int
 	redelivered bool
+	groups      []codec.GroupReport
 }
 
 // offer is the only way in which results reach a caller. It tries choose until that
@@ -105,7 +106,7 @@ func (d *dispatcher) offer(ctx context.Context, req request, until time.Time, ch
 
 // planBatch needs the inbox lock. It must be called before the offer is made.
 func (d *dispatcher) planBatch(picked pick, req request) batchPlan {
-	plan := batchPlan{pick: picked, epoch: d.index.Generation.Number, maxChars: req.maxChars}
+	plan := batchPlan{pick: picked, epoch: d.index.Generation.Number, maxChars: req.maxChars, groups: d.index.groupReports(picked.members)}
 	if o := picked.existing; o != nil {
 		plan.deliveryID = o.ID
 		plan.epoch = o.Epoch
@@ -136,11 +137,11 @@ func (d *dispatcher) handOver(ctx context.Context, plan batchPlan, peek bool) (*
 	}
 	batch := &codec.Batch{
 		DeliveryID: plan.deliveryID, Owner: subjects.Name(d.cfg.Session), Epoch: plan.epoch,
-		Redelivered: plan.redelivered, More: plan.more,
+		Redelivered: plan.redelivered, More: plan.more, Groups: plan.groups,
 	}
 	batch.SetItems(results)
 	if !batch.Empty() {
-		batch.Message = notice.Message(results, plan.maxChars)
+		batch.Message = notice.Message(results, plan.maxChars, plan.groups...)
 	}
 	return batch, nil
 }
@@ -153,7 +154,10 @@ func (d *dispatcher) next(ctx context.Context, p codec.InboxParams) (*codec.Batc
 		defer d.mu.Unlock()
 		d.waiters.removeIdle(idle)
 	}()
-	req := request{holder: p.Holder, via: codec.OpInbox.Name, retry: p.Retry, maxChars: p.MaxChars, peek: p.Peek, awaitEvents: true, wants: d.isUnreserved}
+	req := request{
+		holder: p.Holder, via: codec.OpInbox.Name, retry: p.Retry, maxChars: p.MaxChars, maxItems: p.Limit,
+		peek: p.Peek, groupsOnce: p.GroupsOnce, awaitEvents: true, wants: d.isUnreserved,
+	}
 	until := time.Now().Add(protocol.Millis(p.WaitMS))
 	callEpoch := p.Epoch // if the caller names none, the one in which the call began
 	return d.offer(ctx, req, until, func(req request) (pick, <-chan struct{}) {
@@ -171,7 +175,7 @@ func (d *dispatcher) next(ctx context.Context, p codec.InboxParams) (*codec.Batc
 		}
 		picked := d.index.pickBatch(req)
 		// An inline offer is sized for the usual limits, so it suits no caller with its own.
-		if len(picked.members) == 0 && p.WaitMS > 0 && !req.peek && req.maxChars == 0 && req.maxBytes == 0 {
+		if len(picked.members) == 0 && p.WaitMS > 0 && !req.peek && req.maxChars == 0 && req.maxBytes == 0 && req.maxItems == 0 {
 			idle = &idleCall{holder: p.Holder, following: p.Following}
 			d.waiters.addIdle(idle)
 		}
@@ -181,17 +185,22 @@ func (d *dispatcher) next(ctx context.Context, p codec.InboxParams) (*codec.Batc
 
 // isUnreserved reports whether p may go to any caller. It needs the inbox lock.
 func (d *dispatcher) isUnreserved(p *pending) bool {
-	// Once p is in a batch that was sent, or that has other members, only the whole
-	// batch can go out. A reservation then has no effect.
-	if o := d.index.offerOf[p.id]; o != nil && (!o.unsent || len(o.Jobs) > 1) {
-		return true
-	}
-	return !d.waiters.isReserved(p)
+	return d.isSentOrShared(p) || !d.waiters.isReserved(p) && !d.waiters.isGroupReserved(d.index.groupAbout(p))
+}
+
+// isSentOrShared reports whether p is in a batch that was sent, or that has other members.
+// Only the whole batch can then go out, so a reservation has no effect.
+func (d *dispatcher) isSentOrShared(p *pending) bool {
+	o := d.index.offerOf[p.id]
+	return o != nil && (!o.unsent || len(o.Jobs) > 1)
 }
 
 // selected implements Inbox.Select.
 func (d *dispatcher) selected(ctx context.Context, s Selection) (*codec.Batch, error) {
 	wants := func(p *pending) bool {
+		if p.sender != nil && s.Jobs != nil {
+			return s.Messages && s.Jobs[p.sender.From] && (d.isSentOrShared(p) || !d.waiters.isAwaitedReply(p.sender))
+		}
 		if p.sender != nil {
 			return s.Messages && d.isUnreserved(p)
 		}
@@ -208,7 +217,7 @@ func (d *dispatcher) selected(ctx context.Context, s Selection) (*codec.Batch, e
 		}
 		return s.Jobs == nil
 	}
-	req := request{holder: s.Holder, via: s.Via, awaitEvents: s.Messages && s.Jobs == nil, wants: wants}
+	req := request{holder: s.Holder, via: s.Via, awaitEvents: s.Messages && s.Jobs == nil, takesHeld: s.Jobs != nil, wants: wants}
 	return d.offerInEpoch(ctx, req, s.Until, worthWaiting)
 }
 
@@ -228,9 +237,9 @@ func (d *dispatcher) offerInEpoch(ctx context.Context, req request, until time.T
 	})
 }
 
-// ack consumes a batch. First is false if it was already consumed, and late is true
+// ack consumes a batch, apart from the rejected items. First is false if it was already consumed, and late is true
 // if it belongs to a conversation that has ended.
-func (d *dispatcher) ack(ctx context.Context, deliveryID string) (first, late bool, err error) {
+func (d *dispatcher) ack(ctx context.Context, deliveryID string, rejected ...string) (first, late bool, err error) {
 	fault.At(fault.AckReceived)
 	d.mu.Lock()
 	hasJobResults := slices.ContainsFunc(codec.OrZero(d.index.findOffer(deliveryID)).Jobs, ids.IsJob)
@@ -243,7 +252,7 @@ func (d *dispatcher) ack(ctx context.Context, deliveryID string) (first, late bo
 			late = !d.index.Generation.Admits(o.Epoch)
 			d.waiters.wakeBatchCalls()
 		}
-		events, err := d.index.ackEvents(deliveryID)
+		events, err := d.index.ackEvents(deliveryID, rejected...)
 		first = len(events) > 0
 		return events, err
 	})

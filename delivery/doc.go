@@ -17,12 +17,15 @@
 //   - The ledger is appended to by compare-and-set, so a decision made on outdated
 //     state is never recorded. That also fences out a sidecar that was replaced.
 //   - A result is in at most one offer, and an offer keeps its id and members
-//     until it is acknowledged. Only Adopt and Forget take a member out, and an
-//     event leaves once it is obsolete.
+//     until it is acknowledged. Only Adopt, Forget and a rejection take a member
+//     out, and an event leaves once it is obsolete.
 //   - The id of a consumed result is remembered, and later copies are dropped.
 //   - A result is offered only if its epoch belongs to the current conversation
-//     (see package epoch). Any other is written as a dead letter before its copy
-//     in the result stream is removed. A job's events differ: see jobevents.go.
+//     (see package epoch), and it was not rejected. Any other is written as a dead
+//     letter before its copy in the result stream is removed. A job's events differ:
+//     see jobevents.go.
+//   - The result of a group's member is offered only once every member has ended, or
+//     to a caller that names that job. See held.go.
 //   - Only the Inbox that holds a session appends to its ledger. The one exception
 //     is TakeOver, with which an operator moves a dead letter to another session.
 //

@@ -81,7 +81,7 @@ func newInbox(cfg Config) *Inbox {
 	in := &Inbox{shared: s, writer: newLedgerWriter(s)}
 	in.authorizer = &authorizer{shared: s, writer: in.writer, misses: misses}
 	in.remoteJobs = &remoteJobs{shared: s, writer: in.writer}
-	in.receiver = &receiver{shared: s, authorizer: in.authorizer, misses: misses}
+	in.receiver = &receiver{shared: s, writer: in.writer, authorizer: in.authorizer, misses: misses}
 	in.dispatcher = &dispatcher{shared: s, writer: in.writer, receiver: in.receiver, deliveryIDs: ids.NewSeries(ids.DeliveryPrefix)}
 	in.compactor = &compactor{shared: s, writer: in.writer, receiver: in.receiver}
 	in.reconciler = &reconciler{

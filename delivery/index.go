@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -20,12 +19,14 @@ const maxCachedBytes = 8 << 20
 type index struct {
 	*state
 	pending map[string]*pending // by job id
-	// order has the pending results by the time their jobs ended. Removal from it
+	// order has the pending results by their sortKey. Removal from it
 	// is lazy, so readers must skip the entries for which isDropped is true.
 	order       []*pending
 	deadLetters map[string]deadLetter // by job id
 	// jobEvents has the pending results that are events, by their job, oldest first.
 	jobEvents map[string][]*pending
+	// pendingByGroup counts the pending results by their key's group, if they have one.
+	pendingByGroup map[string]int
 	// promptsSeen is how far each job's output has been answered or shown. See WithdrawPrompts.
 	promptsSeen map[string]int64
 	// messages has every result message that was received and not yet removed, by subject.
@@ -49,6 +50,8 @@ type pending struct {
 
 	finishedAt, publishedAt, expiresAt int64
 
+	key         sortKey // set by index.add
+	status      codec.Status
 	lost        bool               // its cause is codec.Lost
 	unsolicited bool               // see the verdict of that name
 	sender      *codec.Sender      // set for a message from another session
@@ -81,7 +84,7 @@ type deadLetter struct {
 func newIndex(s *state) *index {
 	return &index{
 		state: s, pending: map[string]*pending{}, deadLetters: map[string]deadLetter{}, messages: map[string]messageEntry{},
-		jobEvents: map[string][]*pending{}, promptsSeen: map[string]int64{},
+		jobEvents: map[string][]*pending{}, promptsSeen: map[string]int64{}, pendingByGroup: map[string]int{},
 	}
 }
 
@@ -102,16 +105,17 @@ func (x *index) add(p pending) {
 	} else if p.body != nil {
 		x.cachedBytes += p.cost.Bytes
 	}
+	p.key = x.sortKeyOf(&p)
 	x.pending[p.id] = &p
+	if p.key.group != "" {
+		x.pendingByGroup[p.key.group]++
+	}
 	if p.origin != nil {
 		x.addJobEvent(&p)
 	}
 	x.backlogBytes += p.cost.Bytes
 	// Results that ended at the same time stay in the order of their arrival.
-	i, _ := slices.BinarySearchFunc(x.order, p.finishedAt, func(other *pending, finishedAt int64) int {
-		return cmp.Or(cmp.Compare(other.finishedAt, finishedAt), -1)
-	})
-	x.order = slices.Insert(x.order, i, &p)
+	x.order = slices.Insert(x.order, x.positionAfter(p.key), &p)
 }
 
 // replaces reports whether p is a better copy of a result than known.
@@ -136,6 +140,11 @@ func (x *index) drop(p *pending) {
 	}
 	delete(x.pending, p.id)
 	delete(x.promptsSeen, p.id)
+	if x.pendingByGroup[p.key.group] > 1 {
+		x.pendingByGroup[p.key.group]--
+	} else {
+		delete(x.pendingByGroup, p.key.group)
+	}
 	if p.origin != nil {
 		x.dropJobEvent(p)
 	}

@@ -38,7 +38,9 @@ func (d *dispatcher) inlineOffers(m *resultMessage) (offers []event) {
 		case r.Event != nil: // it may have to be merged or dropped first
 		case reserved != nil && reserved.via != "":
 			add(reserved.holder, reserved.via, r.JobID)
-		case reserved == nil && !d.waiters.isAwaitedReply(r.Sender) && len(d.index.jobEvents[r.JobID]) == 0:
+		case d.index.groupOf(r.JobID) != nil: // it is held
+		case r.Sender != nil && d.waiters.isGroupReserved(d.index.groupOf(r.Sender.From)):
+		case reserved == nil && !d.waiters.isAwaitedMessage(r.Sender) && len(d.index.jobEvents[r.JobID]) == 0:
 			unreserved = append(unreserved, r.JobID)
 		}
 	}

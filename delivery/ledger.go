@@ -13,8 +13,13 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// formatVersion is the version of every message that this package stores.
-const formatVersion = 1
+// The versions of the messages that this package stores.
+const (
+	// ledgerVersion is that of records and checkpoints. Version 1 has no groups and no rejections.
+	ledgerVersion = 2
+	// formatVersion is that of all the others.
+	formatVersion = 1
+)
 
 // LedgerRetention returns how long ledger records and consumed ids are kept. They
 // must outlive every copy of a result, even one from a runner with other settings.
@@ -66,7 +71,7 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 	}
 	s := &state{}
 	if saved.State != nil {
-		if err := marshal.UnpackVersioned("the checkpoint of "+l.owner, formatVersion, saved.State, s); err != nil {
+		if err := marshal.UnpackVersioned("the checkpoint of "+l.owner, ledgerVersion, saved.State, s); err != nil {
 			return nil, err
 		}
 	}
@@ -99,7 +104,7 @@ func (l *ledger) load(ctx context.Context) (*state, error) {
 func (l *ledger) loadCheckpoint(ctx context.Context) (latest checkpoint, savedAt time.Time, err error) {
 	err = l.bus.Scan(ctx, subjects.CheckpointStream, subjects.Checkpoint(l.owner, subjects.Any), 0, func(m *bus.Stored) error {
 		var found checkpoint
-		if err := marshal.UnpackVersioned("the checkpoint of "+l.owner, formatVersion, m.Data, &found); err != nil {
+		if err := marshal.UnpackVersioned("the checkpoint of "+l.owner, ledgerVersion, m.Data, &found); err != nil {
 			return err
 		}
 		if found.Seq >= latest.Seq {
@@ -120,7 +125,7 @@ func scanRecords(ctx context.Context, b *bus.Bus, owner string, seq uint64, want
 			return nil
 		}
 		var r record
-		if err := marshal.UnpackVersioned("a record in "+m.Subject, formatVersion, m.Data, &r); err != nil {
+		if err := marshal.UnpackVersioned("a record in "+m.Subject, ledgerVersion, m.Data, &r); err != nil {
 			return err
 		}
 		visit(r)
@@ -140,7 +145,7 @@ func scanEvents(ctx context.Context, b *bus.Bus, owner string, wanted func([]byt
 // append stores events, in several records if they do not fit one. It returns
 // bus.ErrConflict if the ledger has changed since it was last read or written.
 func (l *ledger) append(ctx context.Context, events []event) error {
-	body := marshal.Pack(record{Version: formatVersion, Nonce: ids.RandomToken(), Number: l.records + 1, Events: events})
+	body := marshal.Pack(record{Version: ledgerVersion, Nonce: ids.RandomToken(), Number: l.records + 1, Events: events})
 	if len(events) > 1 && len(body) > l.bus.MaxBody() {
 		half := len(events) / 2
 		if err := l.append(ctx, events[:half]); err != nil {
@@ -187,7 +192,7 @@ func (l *ledger) save(ctx context.Context, s *snapshot, keep time.Duration) erro
 	if l.checkpointSubject == "" {
 		l.checkpointSubject = subjects.Checkpoint(l.owner, ids.RandomToken())
 	}
-	saved := checkpoint{Version: formatVersion, Seq: l.lastSeq, Records: l.records, State: s.state}
+	saved := checkpoint{Version: ledgerVersion, Seq: l.lastSeq, Records: l.records, State: s.state}
 	info := s.info
 	info.Seq = l.lastSeq
 	return errors.Join(

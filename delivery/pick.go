@@ -24,10 +24,17 @@ type request struct {
 	retry    string // why its last attempt failed, for the history
 	maxChars int    // of the batch's text; 0 for no limit
 	maxBytes int    // of a batch of several items; 0 for the usual limit
+	maxItems int    // of a new batch; 0 for the usual limit
 	single   bool   // it takes one item at most
 	peek     bool   // it only looks, so no offer is recorded
 	// awaitEvents holds a result back while an event of its job is in another batch.
 	awaitEvents bool
+	// takesHeld is for a caller that names its jobs, and so need not wait for their groups.
+	takesHeld bool
+	// groupsOnce leaves out the groups that have been announced.
+	groupsOnce bool
+	// group is the id of the one group whose results it takes, if it is set.
+	group string
 	// wants reports whether the caller may be given p.
 	wants func(p *pending) bool
 
@@ -42,7 +49,7 @@ func (r request) hasRoom(count int, cost notice.Cost) bool {
 	switch {
 	case count == 0: // the first is shortened to fit
 		return true
-	case r.single, count >= codec.MaxBatchResults:
+	case r.single, count >= codec.MaxBatchResults, r.maxItems > 0 && count >= r.maxItems:
 		return false
 	}
 	return cost.Fits(r.maxChars) && (r.maxBytes <= 0 || cost.Bytes <= r.maxBytes)
@@ -61,7 +68,8 @@ func (x *index) pickBatch(req request) (picked pick) {
 	heldBack := false
 	for _, o := range x.Offers {
 		members := x.members(o, req.now)
-		if len(members) == 0 || !o.isAvailable(members, req) {
+		isFree := func(p *pending) bool { return !x.isHeld(p, req) }
+		if !slices.ContainsFunc(members, isFree) || !o.isAvailable(members, req) {
 			continue
 		}
 		if req.awaitEvents && x.wouldOvertakeEvents(o, req.now) {
@@ -76,7 +84,7 @@ func (x *index) pickBatch(req request) (picked pick) {
 	}
 	cost := notice.Envelope
 	for unit := range x.offerable(req) {
-		cost = cost.Plus(costOfUnit(unit))
+		cost = cost.Plus(costOfUnit(unit)).Plus(x.costOfGroupLine(unit[0], picked.members))
 		if picked.existing != nil || !req.hasRoom(len(picked.members), cost) {
 			picked.more = true
 			break
@@ -92,7 +100,12 @@ func (x *index) pickBatch(req request) (picked pick) {
 func (x *index) offerable(req request) iter.Seq[[]*pending] {
 	return func(yield func([]*pending) bool) {
 		eventsDone := map[string]bool{} // by job id
-		for _, p := range x.order {
+		for i := 0; i < len(x.order); i++ {
+			p := x.order[i]
+			if x.skipsGroup(p, req) {
+				i = x.positionAfterGroup(p) - 1
+				continue
+			}
 			if !x.isOfferable(p, req) {
 				continue
 			}
@@ -200,17 +213,40 @@ func (x *index) makeOffer(picked pick, req request, newID func() string) (delive
 	e.MaxChars = req.maxChars
 	e.Epoch = x.Generation.Number
 	e.Via = req.via
-	return e.Delivery, []event{e}, nil
+	return e.Delivery, append(x.announceEvents(picked.members, req), e), nil
 }
 
-// ackEvents returns the events that consume a batch, or none if it is already consumed.
-func (x *index) ackEvents(deliveryID string) ([]event, error) {
+// ackEvents returns the events that consume a batch, apart from the rejected items. There
+// are none if it is already consumed.
+func (x *index) ackEvents(deliveryID string, rejected ...string) ([]event, error) {
 	if o := x.findOffer(deliveryID); o != nil {
-		return append(x.logInlineOffer(o), event{Kind: eventAcked, Delivery: o.ID, Jobs: slices.Clone(o.Jobs)}), nil
+		return x.closeOffer(o, rejected)
 	}
 	// Consumed also holds the ids of jobs, which must not pass for delivery ids.
 	if ids.IsItem(deliveryID) || !x.Consumed.has(deliveryID) {
 		return nil, codec.NotFound.Errorf("this session has no open batch %.64q; `jobcar inbox --manual_ack` gives its delivery_id", deliveryID)
 	}
+	for _, id := range rejected {
+		if x.Consumed.has(id) {
+			return nil, codec.InvalidArgument.Errorf("reject: %.64q has been consumed; `jobcar result` still shows it", id)
+		}
+	}
 	return nil, nil
+}
+
+func (x *index) closeOffer(o *offer, rejected []string) ([]event, error) {
+	for _, id := range rejected {
+		switch {
+		case ids.IsEvent(id):
+			return nil, codec.InvalidArgument.Errorf("reject: %s is an event, which cannot be a dead letter", id)
+		case !slices.Contains(o.Jobs, id) && !x.Transfers[id].Rejected:
+			return nil, codec.InvalidArgument.Errorf("reject: %.64q is not in the batch %s; nothing was consumed", id, o.ID)
+		}
+	}
+	events := x.logInlineOffer(o)
+	if len(rejected) > 0 {
+		events = append(events, event{Kind: eventRejected, Jobs: slices.Compact(slices.Sorted(slices.Values(rejected)))})
+	}
+	consumed := slices.DeleteFunc(slices.Clone(o.Jobs), func(id string) bool { return slices.Contains(rejected, id) })
+	return append(events, event{Kind: eventAcked, Delivery: o.ID, Jobs: consumed}), nil
 }

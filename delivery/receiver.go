@@ -21,6 +21,7 @@ import (
 // scans the streams: at the start, after a reconnect, and when it is asked to.
 type receiver struct {
 	*shared
+	writer     *ledgerWriter
 	authorizer *authorizer
 	misses     *missTracker
 
@@ -222,7 +223,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 		arrivals = append(arrivals, pending{
 			id: result.JobID, runner: result.Runner, epoch: epoch, subject: ref.Subject, seq: ref.Sequence,
 			finishedAt: result.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
-			lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
+			status: result.Status, lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
 			origin: result.Event, textChars: utf8.RuneCountInString(result.Result),
 			sender: result.Sender, cost: notice.CostOf(result), body: &result,
 		})
@@ -267,6 +268,7 @@ func (r *receiver) insert(p pending) {
 		r.cfg.Hooks.Delivering()
 	}
 	r.index.add(p)
+	r.writer.countMember(&p)
 	r.waiters.wakeJob(p.id)
 	if !admitted {
 		r.due.reconcile.Notify()

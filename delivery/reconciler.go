@@ -187,6 +187,7 @@ func (r *reconciler) makeDeadLetters(ctx context.Context, stale []*pending, stal
 		result := results[i]
 		r.mu.Lock()
 		result.Epoch = r.index.epochOf(p.id, p.epoch)
+		rejected := r.index.Transfers[p.id].Rejected
 		r.mu.Unlock()
 		// An unsolicited dead letter, which has epoch 0, must not stand in for a real result.
 		if l, found := existing[p.id]; found && (l.epoch != 0 || result.Epoch == 0) {
@@ -196,6 +197,8 @@ func (r *reconciler) makeDeadLetters(ctx context.Context, stale []*pending, stal
 		reason := staleReason
 		if p.unsolicited {
 			reason = codec.UnknownRunner
+		} else if rejected {
+			reason = codec.Rejected
 		}
 		written[reason] = append(written[reason], p)
 		writes.Go(func() error {

@@ -20,6 +20,7 @@ type RemoteJob struct {
 	Keys           []string `json:"keys,omitempty"`
 	Type           string   `json:"type,omitempty"`
 	AgentID        string   `json:"agent,omitempty"`
+	Group          string   `json:"group,omitempty"` // its name
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
 	QueuePosition  string   `json:"place,omitempty"` // see pool.Submit

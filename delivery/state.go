@@ -29,6 +29,7 @@ type state struct {
 	Assignments    map[string]assignment `json:"trusts"`            // see authorizer
 	RemoteJobsHome string                `json:"errand_home,omitempty"`
 	DamagedAt      int64                 `json:"damaged_at,omitempty"`
+	groupTable
 
 	offerOf map[string]*offer // by job id
 	// clock is a logical clock. It tells whether an offer was sent before or after
@@ -53,11 +54,13 @@ type offer struct {
 	sentAt uint64 // the state's clock when it was last handed to a caller
 }
 
-// transfer records that a job was moved to another epoch, or to another session.
+// transfer records that a job was moved to another epoch, to another session, or by
+// rejection out of every conversation.
 type transfer struct {
-	Epoch uint64 `json:"epoch,omitempty"`
-	To    string `json:"to,omitempty"`
-	At    int64  `json:"at"`
+	Epoch    uint64 `json:"epoch,omitempty"`
+	To       string `json:"to,omitempty"`
+	Rejected bool   `json:"rejected,omitempty"`
+	At       int64  `json:"at"`
 }
 
 func newState() *state {
@@ -79,6 +82,7 @@ func (s *state) rebuild() {
 	}
 	maps.DeleteFunc(s.Consumed, func(_ string, series *idRanges) bool { return series == nil })
 	s.Offers = slices.DeleteFunc(s.Offers, func(o *offer) bool { return o == nil })
+	s.reindexGroups()
 	s.offerOf = map[string]*offer{}
 	for _, o := range s.Offers {
 		for _, id := range o.Jobs {
@@ -123,7 +127,19 @@ func (s *state) apply(e event) {
 			s.Consumed.add(id, e.At)
 			s.setTransfer(id, e)
 			s.removeFromOffer(id)
+			s.countMember(id, codec.Cancelled, e.At) // in case it leaves before its result has arrived
 		}
+	case eventRejected:
+		for _, id := range e.Jobs {
+			s.Transfers[id] = transfer{Epoch: s.Transfers[id].Epoch, Rejected: true, At: e.At}
+			s.removeFromOffer(id)
+		}
+	case eventGroupStarted:
+		s.addGroup(e.Group, e.At)
+	case eventMemberEnded:
+		s.countMember(e.Member, e.Status, e.At)
+	case eventGroupStopped, eventGroupAnnounced, eventGroupDropped:
+		s.applyToGroup(e)
 	case eventAdopted:
 		for _, id := range e.Jobs {
 			s.setTransfer(id, e)
@@ -174,6 +190,7 @@ func (s *state) expire(before int64) {
 	maps.DeleteFunc(s.Transfers, func(_ string, t transfer) bool { return t.At < before })
 	maps.DeleteFunc(s.Assignments, func(_ string, a assignment) bool { return a.At < before })
 	s.Offers = slices.DeleteFunc(s.Offers, func(o *offer) bool { return o.At < before })
+	s.dropGroups(func(g *groupState) bool { return g.Status.Done && g.ChangedAt < before })
 	s.rebuild()
 }
 
@@ -201,8 +218,11 @@ func (s *state) epochOf(jobID string, tagged uint64) uint64 {
 	return max(tagged, s.Transfers[jobID].Epoch)
 }
 
-// admits reports whether the job belongs to the current conversation.
+// admits reports whether the job belongs to the current conversation, and was not rejected.
 func (s *state) admits(jobID string, tagged uint64) bool {
+	if s.Transfers[jobID].Rejected {
+		return false
+	}
 	return s.Generation.Admits(s.epochOf(jobID, tagged)) || fault.Disabled(fault.EpochFence)
 }
 

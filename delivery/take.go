@@ -14,12 +14,17 @@ func (in *Inbox) Next(ctx context.Context, p codec.InboxParams) (*codec.Batch, e
 	return in.dispatcher.next(ctx, p)
 }
 
-// Ack consumes a batch. It reports false if an earlier call already had.
-func (in *Inbox) Ack(ctx context.Context, deliveryID string) (first bool, err error) {
+// Ack consumes a batch. It reports false if an earlier call already had. The rejected
+// items of the batch are not consumed, and become dead letters.
+func (in *Inbox) Ack(ctx context.Context, deliveryID string, rejected ...string) (first bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	first, late, err := in.dispatcher.ack(ctx, deliveryID)
-	if err == nil && late { // its results have become dead letters, which must now go
+	first, late, err := in.dispatcher.ack(ctx, deliveryID, rejected...)
+	if len(rejected) > 0 {
+		defer in.due.reconcile.Notify() // in case this caller gives up half way
+	}
+	// The results of a late batch have become dead letters, which must now go.
+	if err == nil && (late || len(rejected) > 0) {
 		err = in.Reconcile(ctx)
 	}
 	return first, err
@@ -36,7 +41,8 @@ type Selection struct {
 	Jobs map[string]bool
 	// Reserved says that the caller itself has reserved those jobs.
 	Reserved bool
-	// Messages says whether it also takes messages from other sessions, and the events of those jobs.
+	// Messages says whether it also takes the messages and events of those jobs. If Jobs is
+	// nil, it takes messages from anyone.
 	Messages bool
 }
 
@@ -56,7 +62,8 @@ type Wait struct {
 }
 
 // Reserve begins a Wait, which must be closed. Via names the command that will
-// call Take. It is empty if the result is to be taken with Select.
+// call Take. It is empty if the result is to be taken with Select, and the job's messages
+// are then reserved too.
 func (in *Inbox) Reserve(jobID, holder, via string) *Wait {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -82,8 +89,8 @@ func (w *Wait) Close() {
 	d := w.dispatcher
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	last := d.waiters.unreserve(w.jobID, w.reservation)
-	if last && d.index.pending[w.jobID] != nil && !d.index.wasSent(w.jobID) {
+	last := d.waiters.unreserve(w.jobID, w.via, w.reservation)
+	if w.via == "" || last && d.index.pending[w.jobID] != nil && !d.index.wasSent(w.jobID) {
 		d.waiters.wakeBatchCalls() // one of them can have it now
 	}
 }

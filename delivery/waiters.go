@@ -14,12 +14,16 @@ type waiters struct {
 	changed broadcast
 	jobs    map[string]*reservation // by job id
 	replies map[string]int          // how many callers await replies, by message id
+	groups  map[string]int          // how many callers await a group's results, by its id
 	idle    []*idleCall             // oldest first
+	// groupChanged is woken when any group becomes decided or done.
+	groupChanged broadcast
 }
 
 // reservation keeps one job's result for the callers that wait for that job.
 type reservation struct {
 	callers     int
+	selecting   int    // how many of them also take the job's messages
 	holder, via string // of the first caller
 	changed     broadcast
 }
@@ -32,7 +36,7 @@ type idleCall struct {
 }
 
 func newWaiters() *waiters {
-	return &waiters{jobs: map[string]*reservation{}, replies: map[string]int{}}
+	return &waiters{jobs: map[string]*reservation{}, replies: map[string]int{}, groups: map[string]int{}}
 }
 
 func (w *waiters) reserve(jobID, holder, via string) *reservation {
@@ -42,11 +46,17 @@ func (w *waiters) reserve(jobID, holder, via string) *reservation {
 		w.jobs[jobID] = r
 	}
 	r.callers++
+	if via == "" {
+		r.selecting++
+	}
 	return r
 }
 
 // unreserve undoes one reserve, and reports whether it was the job's last.
-func (w *waiters) unreserve(jobID string, r *reservation) (last bool) {
+func (w *waiters) unreserve(jobID, via string, r *reservation) (last bool) {
+	if via == "" {
+		r.selecting--
+	}
 	r.callers--
 	if r.callers != 0 {
 		return false
@@ -70,9 +80,32 @@ func (w *waiters) isAwaitedReply(sender *codec.Sender) bool {
 	return sender != nil && w.replies[codec.OrZero(sender.ReplyTo)] > 0
 }
 
-func (w *waiters) isReserved(p *pending) bool {
-	return w.jobs[p.id] != nil || w.isAwaitedReply(p.sender)
+// isAwaitedMessage reports whether an item with this sender is a reserved reply, or is
+// from a job whose messages are reserved.
+func (w *waiters) isAwaitedMessage(sender *codec.Sender) bool {
+	if sender == nil {
+		return false
+	}
+	r := w.jobs[sender.From]
+	return r != nil && r.selecting > 0 || w.isAwaitedReply(sender)
 }
+
+func (w *waiters) isReserved(p *pending) bool {
+	return w.jobs[p.id] != nil || w.isAwaitedMessage(p.sender)
+}
+
+func (w *waiters) reserveGroup(groupID string) { w.groups[groupID]++ }
+
+func (w *waiters) unreserveGroup(groupID string) {
+	w.groups[groupID]--
+	if w.groups[groupID] == 0 {
+		delete(w.groups, groupID)
+		w.wakeBatchCalls()
+	}
+}
+
+// isGroupReserved reports whether a caller waits for g, which may be nil.
+func (w *waiters) isGroupReserved(g *groupState) bool { return g != nil && w.groups[g.ID] > 0 }
 
 func (w *waiters) addIdle(call *idleCall) { w.idle = append(w.idle, call) }
 
@@ -89,6 +122,7 @@ func (w *waiters) wakeJob(jobID string) {
 }
 
 func (w *waiters) wakeAll() {
+	w.groupChanged.wake()
 	w.wakeBatchCalls()
 	for _, r := range w.jobs {
 		r.changed.wake()

@@ -163,6 +163,9 @@ func (w *ledgerWriter) commitScoped(ctx context.Context, decide func() ([]event,
 			awaited = w.lastSessionWide
 		case waitForNothing:
 		}
+		if awaited != nil && awaited == w.queued { // see enqueueForNextWrite
+			w.wake.Notify()
+		}
 		w.mu.Unlock()
 		if awaited == nil {
 			return decideErr
@@ -180,18 +183,24 @@ func (w *ledgerWriter) commitScoped(ctx context.Context, decide func() ([]event,
 // enqueue applies events and queues them, without waiting. It needs the inbox lock.
 func (w *ledgerWriter) enqueue(events ...event) {
 	for _, e := range events {
-		e.At = cmp.Or(e.At, nowMS())
-		w.index.apply(e)
-		if w.queued == nil {
-			w.queued = &write{done: make(chan struct{})}
-			w.last = w.queued
-		}
-		if !e.concernsOneBatch() {
-			w.lastSessionWide = w.queued
-		}
-		w.queued.events = append(w.queued.events, e)
+		w.enqueueForNextWrite(e)
 		w.wake.Notify()
 	}
+}
+
+// enqueueForNextWrite is like enqueue, but causes no write. The event goes to disk with
+// the next one, or when a commit waits for it.
+func (w *ledgerWriter) enqueueForNextWrite(e event) {
+	e.At = cmp.Or(e.At, nowMS())
+	w.index.apply(e)
+	if w.queued == nil {
+		w.queued = &write{done: make(chan struct{})}
+		w.last = w.queued
+	}
+	if !e.concernsOneBatch() {
+		w.lastSessionWide = w.queued
+	}
+	w.queued.events = append(w.queued.events, e)
 }
 
 func (w *ledgerWriter) await(ctx context.Context, awaited *write) error {
@@ -352,6 +361,7 @@ func (w *ledgerWriter) replaceState(s *state, failed *write) {
 		w.index.installInlineOffer(e, false)
 	}
 	for _, p := range w.index.pending {
+		w.countMember(p) // its count may have been in a write that failed
 		if s.isConsumed(p.id) {
 			w.index.drop(p)
 		}

@@ -17,10 +17,10 @@ import (
 )
 
 // Message returns a batch's items as one message of a conversation.
-func Message(items []codec.Result, maxChars int) *codec.AsyncResult {
+func Message(items []codec.Result, maxChars int, groups ...codec.GroupReport) *codec.AsyncResult {
 	message := &codec.AsyncResult{
 		Role: "custom", CustomType: "async-result", Display: true, Attribution: "agent",
-		Content: codec.Content{Text: Notice(items, maxChars)},
+		Content: codec.Content{Text: Notice(items, maxChars, groups...)},
 	}
 	Attach(message, items)
 	return message
@@ -49,10 +49,13 @@ func isMissing(image codec.Image) bool { return image.DataError != "" }
 
 // Notice returns one notice for a batch's items: its events, results and messages, in that order.
 // A maxChars above zero shortens texts to fit; Cost says how many can share it.
-func Notice(items []codec.Result, maxChars int) string {
+func Notice(items []codec.Result, maxChars int, groups ...codec.GroupReport) string {
 	var batch codec.Batch
 	batch.SetItems(items)
 	pieces := []piece{{text: "<system-notice>\n" + introduction(batch)}}
+	for _, g := range groups {
+		pieces = append(pieces, piece{text: "\n" + GroupLine(g)})
+	}
 	for _, r := range batch.Items() {
 		pieces = append(pieces, section(r)...)
 	}

@@ -233,7 +233,7 @@ func (c *call) answer(ctx context.Context, r reply) error {
 		ctx, cancel := context.WithTimeout(ctx, piggybackTimeout)
 		defer cancel()
 		// If this fails, the results stay for a later reply.
-		_, _ = client.Consume(ctx, c.sidecar, codec.OpInbox, codec.InboxParams{MaxChars: c.MaxChars / 2}, func(batch *codec.Batch) error {
+		_, _ = client.Consume(ctx, c.sidecar, codec.OpInbox, codec.InboxParams{MaxChars: c.MaxChars / 2, GroupsOnce: true}, func(batch *codec.Batch) error {
 			r.piggyback = batch
 			return send()
 		})

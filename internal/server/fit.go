@@ -25,7 +25,7 @@ func fitReply(format marshal.Format, limit int, reply any) any {
 	case *codec.Batch:
 		r.Results = resultsByReference(r.Results)
 		messagesByReference(r.Messages)
-		r.Message = notice.Message(r.Items(), 0)
+		r.Message = notice.Message(r.Items(), 0, r.Groups...)
 	case *codec.Result:
 		*r = byReference(*r)
 	case *codec.StartReply:
@@ -37,6 +37,9 @@ func fitReply(format marshal.Format, limit int, reply any) any {
 	case *codec.HubCancelReply:
 		r.Results = resultsByReference(r.Results)
 	case *codec.HubWaitReply:
+		r.Results = resultsByReference(r.Results)
+		messagesByReference(r.Messages)
+	case *codec.GroupWaitReply:
 		r.Results = resultsByReference(r.Results)
 		messagesByReference(r.Messages)
 	case *codec.HubSendReply:

@@ -26,7 +26,7 @@ func (a *inboxAPI) next(ctx context.Context, r *request, p *codec.InboxParams) (
 }
 
 func (a *inboxAPI) ack(ctx context.Context, r *request, p *codec.AckParams) (*codec.AckReply, error) {
-	first, err := r.Session.Inbox.Ack(ctx, p.DeliveryID)
+	first, err := r.Session.Inbox.Ack(ctx, p.DeliveryID, p.Reject...)
 	return &codec.AckReply{DeliveryID: p.DeliveryID, Consumed: first}, err
 }
 

@@ -69,6 +69,7 @@ func (a *sessionsAPI) state(ctx context.Context, s *session.Session) codec.Sessi
 		Running:   running,
 		Pending:   unpublished + pending,
 		Messages:  messages,
+		Announced: s.Inbox.Announced(),
 		Quiescent: running+unpublished+pending == 0,
 	}
 }

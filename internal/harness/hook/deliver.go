@@ -35,9 +35,9 @@ func isInFlight(err error) bool { return errors.Is(err, errInFlight) }
 
 func (h *Hook) inboxParams() codec.InboxParams {
 	if h.Harness.Hooks.Plugin {
-		return codec.InboxParams{Epoch: h.epoch, MaxChars: pluginChars}
+		return codec.InboxParams{Epoch: h.epoch, MaxChars: pluginChars, GroupsOnce: true}
 	}
-	return codec.InboxParams{Epoch: h.epoch, MaxChars: harness.HookChars}
+	return codec.InboxParams{Epoch: h.epoch, MaxChars: harness.HookChars, GroupsOnce: true}
 }
 
 func (h *Hook) peek(ctx context.Context, wait time.Duration) (*codec.Batch, error) {

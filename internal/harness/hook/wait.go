@@ -144,7 +144,7 @@ func (h *Hook) waitOnce(ctx context.Context, wait time.Duration, mode waitMode, 
 	if err != nil {
 		return false, err
 	}
-	return session.Epoch != h.epoch || !expecting && session.Pending == 0, nil
+	return session.Epoch != h.epoch || !expecting && session.Pending <= session.Announced, nil
 }
 
 // gather is nextBatch, but goes on waiting while more results keep arriving.
