@@ -22,6 +22,7 @@ type Spec struct {
 	MaxDurationMS int64    `json:"max_ms,omitempty"`
 	Type          string   `json:"type,omitempty"`
 	AgentID       string   `json:"agent,omitempty"`
+	Group         string   `json:"group,omitempty"`  // its name; the owner's ledger says who the members are
 	Strict        bool     `json:"strict,omitempty"` // missing the schema fails the job
 	OpenStdin     bool     `json:"open_stdin,omitempty"`
 	PTY           bool     `json:"pty,omitempty"`
@@ -64,6 +65,7 @@ func NewSpec(p *codec.StartParams, sandbox []string) Spec {
 		MaxDurationMS: p.MaxDurationMS,
 		Type:          p.Type,
 		AgentID:       p.AgentID,
+		Group:         p.Group,
 		Strict:        p.SchemaMode == "strict",
 		OpenStdin:     p.Stdin,
 		PTY:           p.PTY,
@@ -86,6 +88,7 @@ func (s *Spec) CopyFromView(view codec.Job) {
 	s.Type = view.Type
 	s.AgentID = codec.OrZero(view.AgentID)
 	s.PTY = view.PTY
+	s.Group = view.Group
 	s.Traceparent = view.Traceparent
 	s.Dir = view.WorkingDir
 	s.User = view.User

@@ -41,6 +41,7 @@ func (r *Record) View() codec.Job {
 		Runner:      protocol.OrNil(r.Runner),
 		Epoch:       r.LatestEpoch(),
 		Pool:        r.Pool,
+		Group:       r.Group,
 		Traceparent: r.Traceparent,
 		Priority:    r.Priority,
 		After:       r.After,
@@ -96,6 +97,7 @@ func (r *Record) Result(text Text) codec.Result {
 		DaemonNotice: codec.OrZero(r.Notice),
 		Moved:        r.Moved && r.AgentID != "",
 		Label:        r.Description,
+		Group:        r.Group,
 		Epoch:        r.Epoch,
 		Runner:       r.Runner,
 		Pool:         r.Pool,
@@ -127,6 +129,7 @@ func (r *Record) CopyFromResult(result codec.Result) {
 	r.Description = result.Label
 	r.Epoch = result.Epoch
 	r.Pool = result.Pool
+	r.Group = result.Group
 	r.Traceparent = result.Traceparent
 	r.Attempt = result.Attempts
 	r.StartedAt = result.FinishedAt - result.DurationMS
