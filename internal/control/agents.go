@@ -1,0 +1,137 @@
+package control
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/agent"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/settings"
+)
+
+// routeAgent completes the start of a coding agent. One that resumes a conversation is
+// directed to the earlier job's runner, which alone has the agent's record of it.
+func (s *Starter) routeAgent(req *Request) error {
+	if !req.IsForAgent() {
+		return nil
+	}
+	req.Type = "task"
+	if req.Resume == "" {
+		return nil
+	}
+	if req.Source == FromPool {
+		return codec.InvalidArgument.Errorf("resume does not go through a pool; send it to the earlier job's runner")
+	}
+	earlier, err := s.findResumed(req)
+	if err != nil {
+		return err
+	}
+	switch {
+	case req.Agent != "" && req.Agent != earlier.Agent.Name:
+		return codec.InvalidArgument.Errorf("%s was run by the agent %s, not %s", earlier.ID, earlier.Agent.Name, req.Agent)
+	case (req.On != "" && req.On != earlier.Runner) || (req.Pool != "" && req.Pool != earlier.Pool):
+		return codec.InvalidArgument.Errorf("resume continues on %s, where %s ran; leave out on and pool", earlier.Runner, earlier.ID)
+	case earlier.Runner != s.name && len(req.Caller.Confinement()) > 0:
+		return codec.PermissionDenied.Errorf("%s ran on %s, where the caller's sandbox cannot confine it", earlier.ID, earlier.Runner)
+	}
+	req.Resume = earlier.ID
+	req.Agent = earlier.Agent.Name
+	req.On = earlier.Runner
+	req.Pool = ""
+	req.QueueTimeoutMS = 0
+	return nil
+}
+
+// findResumed returns the ended job that a start resumes, by its id or its agent id.
+func (s *Starter) findResumed(req *Request) (job.Record, error) {
+	rec, named := s.cfg.Table.ByAgentID(req.From.Owner, req.From.Epochs(), req.Resume)
+	if !named {
+		rec, _ = s.cfg.Table.Get(req.Resume)
+	}
+	known := rec.IsJob() && rec.Owner == req.From.Owner
+	switch {
+	case !known && req.From.Session == nil:
+		return rec, codec.Unavailable.Errorf("%s no longer has %.64q, so its conversation cannot be resumed", s.name, req.Resume)
+	case !known:
+		return rec, job.NotFound(req.Resume)
+	case !req.From.IsCurrent(rec):
+		return rec, codec.PermissionDenied.Errorf("%s belongs to another conversation; `jobcar adopt %[1]s` brings it into this one", rec.ID)
+	case rec.Agent == nil || rec.Runner == "":
+		return rec, codec.InvalidArgument.Errorf("%s ran no agent, so it has no conversation to resume", rec.ID)
+	case !rec.Ended():
+		return rec, errStillRunning(rec.ID)
+	}
+	return rec, nil
+}
+
+func errStillRunning(id string) error {
+	return codec.InvalidArgument.Errorf("%s still has that conversation; `jobcar hub send --to %[1]s` gives it another turn", id)
+}
+
+// resumeHere sets the directory of a job that resumes another, and returns the agent's id
+// for their conversation.
+func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
+	earlier, err := s.cfg.Table.Get(rec.Agent.Resumes)
+	if err != nil {
+		return "", err
+	}
+	result, err := s.cfg.Table.Result(earlier.ID)
+	if err != nil {
+		return "", err
+	}
+	if result.AgentSession == "" {
+		return "", codec.InvalidArgument.Errorf("%s ended before its agent had begun a conversation; start a new one", earlier.ID)
+	}
+	rec.Dir = earlier.Dir
+	rec.Agent.DirOf = cmp.Or(earlier.Agent.DirOf, earlier.ID)
+	for _, id := range s.cfg.Table.Active(rec.Owner) {
+		other, _ := s.cfg.Table.Get(id)
+		isRepeat := slices.ContainsFunc(other.Keys, func(key string) bool { return slices.Contains(rec.Keys, key) })
+		if codec.OrZero(other.Agent).DirOf == rec.Agent.DirOf && !isRepeat {
+			return "", errStillRunning(id)
+		}
+	}
+	if err := settings.CheckDir("its directory", rec.Dir); err != nil {
+		return "", codec.Unavailable.Errorf("%s cannot be resumed: %v", earlier.ID, err)
+	}
+	return result.AgentSession, nil
+}
+
+// agentTask fills in the record of a coding agent that is to run here, and returns its
+// driver's task. env is the job's environment.
+func (s *Starter) agentTask(req *Request, rec *job.Record, env, session string) ([]byte, error) {
+	limits := s.cfg.Settings
+	definition, err := agent.Find(req.Agent, limits.Agent)
+	if err != nil {
+		return nil, err
+	}
+	rec.Command = definition.Command
+	if permit := codec.LowerPermit(rec.Agent.Permit, limits.MaxPermit); permit != rec.Agent.Permit {
+		rec.Agent.Requested = rec.Agent.Permit
+		rec.Agent.Permit = permit
+	}
+	switch {
+	case !rec.Confined() && definition.Missing(pathIn(env)):
+		return nil, codec.NotFound.Errorf("the agent %s is not on the PATH of %s; %s", req.Agent, s.name, definition.InstallHint())
+	case definition.NeverAsks && limits.MaxPermit != codec.PermitAll:
+		return nil, codec.PermissionDenied.Errorf("the agent %s cannot ask for permission, so it needs --permit all, and the max_permit of %s is %s", req.Agent, s.name, limits.MaxPermit)
+	case definition.NeverAsks && rec.Agent.Permit != codec.PermitAll:
+		return nil, codec.PermissionDenied.Errorf("the agent %s cannot ask for permission, so it runs only with --permit all", req.Agent)
+	}
+	return agent.Task{
+		Name: req.Agent, Definition: definition, Dir: rec.Dir, Session: session,
+		Prompt: req.Prompt, Schema: string(req.Schema), Permit: rec.Agent.Permit,
+		StartTimeout: limits.AgentStartTimeout, AskTimeout: limits.AskTimeout, StopGrace: limits.StopGrace,
+		MaxOutput: int64(limits.MaxAgentOutput), MaxTranscript: int64(min(limits.MaxTranscript, limits.MaxArtifacts)),
+		MaxMessage: int(limits.MaxMessage), MaxDepth: limits.MaxDepth,
+	}.Pack(), nil
+}
+
+// pathIn returns the value of PATH in an environment that is separated by NUL.
+func pathIn(env string) string {
+	_, rest, _ := strings.Cut("\x00"+env, "\x00PATH=")
+	path, _, _ := strings.Cut(rest, "\x00")
+	return path
+}

@@ -1,0 +1,27 @@
+package job
+
+import (
+	"cmp"
+
+	"github.com/jobcar/jobcar/codec"
+)
+
+// Agent is the part of a Spec that only a coding agent's job has. The prompt can be large,
+// so it is kept in the job's scratch files.
+type Agent struct {
+	Name string `json:"name"`
+	// Permit is the one in force. Requested is set if max_permit has lowered it.
+	Permit    string `json:"permit"`
+	Requested string `json:"requested,omitempty"`
+	// Resumes is the job whose conversation it continues, if any. DirOf is then the first
+	// job of that conversation, in whose directory it runs.
+	Resumes string `json:"resumes,omitempty"`
+	DirOf   string `json:"dir_of,omitempty"`
+}
+
+func newAgent(name, permit, resumes string) *Agent {
+	if name == "" {
+		return nil
+	}
+	return &Agent{Name: name, Permit: cmp.Or(permit, codec.PermitNone), Resumes: resumes}
+}
