@@ -52,13 +52,18 @@ func readAgentReport(rec job.Record, files home.Job) agent.Report {
 	return report
 }
 
-// agentText returns the text of a coding agent's result: its final answer or, if it did
-// not get that far, its progress.
-func agentText(report agent.Report, progress string) (text string, isAnswer bool) {
-	if report.StopReason == "" || (report.Failure != "" && strings.TrimSpace(report.Answer) == "") {
-		return progress, false
+// hasAnswer reports whether the agent got as far as a final answer.
+func hasAnswer(report agent.Report) bool {
+	return report.StopReason != "" && (report.Failure == "" || strings.TrimSpace(report.Answer) != "")
+}
+
+// structuredAnswer returns what stands in for a job's result file, or nil: the final answer
+// of an agent that was given a schema, or else what the job yielded.
+func structuredAnswer(rec job.Record, report agent.Report, yielded []byte) []byte {
+	if rec.HasSchema && hasAnswer(report) {
+		return []byte(report.Answer)
 	}
-	return screen.Render([]byte(report.Answer)), true
+	return yielded
 }
 
 // permitNotes tells the owner if the job was granted less than was asked for.
