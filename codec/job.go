@@ -28,6 +28,7 @@ const (
 	Stopped     Cause = "stopped"      // somebody asked
 	SpawnFailed Cause = "spawn_failed" // it could not be started
 	Schema      Cause = "schema"       // a strict schema was not met
+	AgentFailed Cause = "agent"        // a coding agent did not finish its turn; Detail says why
 	Lost        Cause = "lost"         // its outcome cannot be known
 	Dependency  Cause = "dependency"   // a job in its after did not complete
 )
@@ -87,6 +88,8 @@ type Job struct {
 	Epoch       uint64   `json:"epoch"`
 	PTY         bool     `json:"pty,omitempty"`
 	Sandboxed   bool     `json:"sandboxed,omitempty"` // it runs in its caller's sandbox
+	Agent       string   `json:"agent,omitempty"`     // the coding agent that it runs
+	Permit      string   `json:"permit,omitempty"`
 	Pool        string   `json:"pool,omitempty"`
 	Group       string   `json:"group,omitempty"`
 	Traceparent string   `json:"traceparent,omitempty"`

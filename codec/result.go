@@ -36,6 +36,7 @@ type Result struct {
 	// Event is set if this is an event rather than a result.
 	Event *EventOrigin `json:"event,omitempty"`
 	DaemonNotice
+	AgentReport
 }
 
 // About returns the id of the job or daemon that the result is about.

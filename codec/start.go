@@ -9,8 +9,8 @@ import (
 
 // StartParams asks for a job.
 type StartParams struct {
-	Command           string            `json:"command" required:"true" unless:"input" help:"the shell command to run"`
-	Description       string            `json:"description" required:"true" unless:"input" help:"what it does, in 5 to 10 words"`
+	Command           string            `json:"command" required:"true" unless:"input agent resume" help:"the shell command to run"`
+	Description       string            `json:"description" required:"true" unless:"input agent resume" help:"what it does, in 5 to 10 words"`
 	Background        bool              `json:"background,omitempty" help:"return at once; the result comes through the inbox"`
 	Args              []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
 	WorkingDir        string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
@@ -23,6 +23,10 @@ type StartParams struct {
 	QueueTimeoutMS    int64             `json:"queue_timeout_ms,omitempty" help:"end the job if no runner of the pool takes it in this many milliseconds"`
 	Type              string            `json:"type,omitempty" default:"bash" oneof:"bash task eval" help:"what the job is; task is a subagent"`
 	AgentID           string            `json:"agent_id,omitempty" help:"a name for it in this conversation, as in agent://NAME"`
+	Agent             string            `json:"agent,omitempty" help:"a coding agent to run in place of a command: claude, codex, gemini, opencode, pi, or one added with up --agent"`
+	Prompt            string            `json:"prompt,omitempty" help:"what the agent is to do"`
+	Permit            string            `json:"permit,omitempty" oneof:"none edits ask all" help:"which of the agent's requests to grant, none unless given"`
+	Resume            string            `json:"resume,omitempty" help:"an agent's ended job, whose conversation to continue"`
 	Schema            RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
 	SchemaMode        string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
 	StdinFile         string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
@@ -48,7 +52,7 @@ func (p *StartParams) Check() error {
 	case p.QueueTimeoutMS != 0 && p.Pool == "":
 		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
 	}
-	return cmp.Or(p.checkForWorker(), p.checkSchedule(), p.checkProcess())
+	return cmp.Or(p.checkForAgent(), p.checkForWorker(), p.checkSchedule(), p.checkProcess())
 }
 
 func (p *StartParams) checkProcess() error {

@@ -89,6 +89,7 @@ func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
 
 // startOnce returns the job of an earlier copy of the request, or else starts one.
 func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, error) {
+	misdirected := s.routeAgent(req) // a repeat is answered even so
 	// This comes before the upload is used up, since the client asks again with a spawner.
 	if req.Source == FromSocket && req.Pool == "" && s.runnerOf(req) == s.name {
 		if err := s.cfg.Runner.CheckCaller(ctx, req.Caller); err != nil {
@@ -107,6 +108,9 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 	neverQueued := found && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == req.Pool
 	if err != nil || (found && !neverQueued) {
 		return known, err
+	}
+	if misdirected != nil {
+		return job.Record{}, misdirected
 	}
 	if err := s.checkAdmission(req); err != nil {
 		return job.Record{}, err
@@ -143,13 +147,24 @@ func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (
 	}
 	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
 	if req.Function == nil {
+		var agentSession string
 		var err error
-		if rec.OwnDir {
+		if req.Resume != "" {
+			if agentSession, err = s.resumeHere(&rec); err != nil {
+				return rec, err
+			}
+		} else if rec.OwnDir {
+			rec.KeepDir = rec.Agent != nil // for a later resume
 			rec.Dir = rec.OwnDirIn(s.cfg.Uploads.Dir.Job(rec.ID))
 		} else if rec.Dir, err = s.cfg.Environment.workingDir(req.WorkingDir, req.Caller); err != nil {
 			return rec, err
 		}
 		input.Inherited = s.cfg.Environment.inherited(&rec, req.Env, req.Caller)
+		if rec.Agent != nil {
+			if input.AgentTask, err = s.agentTask(req, &rec, input.Env, agentSession); err != nil {
+				return rec, err
+			}
+		}
 	}
 	return s.cfg.Runner.Start(ctx, rec, input)
 }

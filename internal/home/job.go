@@ -34,6 +34,9 @@ const (
 	ArtifactsDir = "artifacts"
 	WritableDir  = "writable" // holds the last three for a confined job
 
+	AgentTaskFile   = "agent-task"   // what the driver of a coding agent is to do
+	AgentReportFile = "agent-report" // and how that went
+
 	WorkDir     = "work"      // the directory of a job that has one of its own
 	KeptWorkDir = "kept-work" // the same, if it stays until the job is removed
 	AttachedDir = "attached"  // the large bodies that came with its start
@@ -41,7 +44,7 @@ const (
 )
 
 // ScratchKinds lists the kinds that are removed when a job has ended.
-var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir, WorkDir, AttachedDir, InputsDir}
+var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir, WorkDir, AttachedDir, InputsDir, AgentTaskFile, AgentReportFile}
 
 // Job locates a job's files. Set AgentID and Confined for the paths that depend on them.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }

@@ -143,11 +143,12 @@ type Delivery struct {
 // Text is the part of a result that comes from the job's output and artifacts.
 // It is stored apart from the Record, which is read far more often.
 type Text struct {
-	Result     string            `json:"result,omitempty"`
-	Tail       string            `json:"tail,omitempty"`
-	Structured *codec.Structured `json:"structured,omitempty"`
-	Images     []codec.Image     `json:"images,omitempty"`
-	Omitted    string            `json:"omitted,omitempty"`
+	Result     string             `json:"result,omitempty"`
+	Tail       string             `json:"tail,omitempty"`
+	Structured *codec.Structured  `json:"structured,omitempty"`
+	Images     []codec.Image      `json:"images,omitempty"`
+	Omitted    string             `json:"omitted,omitempty"`
+	Agent      *codec.AgentReport `json:"agent,omitempty"`
 }
 
 // Ended reports whether the record has its result. A message always has.

@@ -27,7 +27,8 @@ type Spec struct {
 	OpenStdin     bool     `json:"open_stdin,omitempty"`
 	PTY           bool     `json:"pty,omitempty"`
 	Traceparent   string   `json:"trace,omitempty"`
-	Sandbox       []string `json:"sandbox,omitempty"` // see protocol.Caller
+	Sandbox       []string `json:"sandbox,omitempty"`      // see protocol.Caller
+	Agent         *Agent   `json:"coding_agent,omitempty"` // in place of a command
 	Priority      string   `json:"priority,omitempty"`
 	After         []string `json:"after,omitempty"`
 	MaxAttempts   int      `json:"max_attempts,omitempty"`
@@ -71,6 +72,7 @@ func NewSpec(p *codec.StartParams, sandbox []string) Spec {
 		PTY:           p.PTY,
 		Traceparent:   p.Traceparent,
 		Sandbox:       sandbox,
+		Agent:         newAgent(p.Agent, p.Permit, p.Resume),
 		Priority:      p.Priority,
 		After:         p.After,
 		MaxAttempts:   p.MaxAttempts,
@@ -88,6 +90,7 @@ func (s *Spec) CopyFromView(view codec.Job) {
 	s.Type = view.Type
 	s.AgentID = codec.OrZero(view.AgentID)
 	s.PTY = view.PTY
+	s.Agent = newAgent(view.Agent, view.Permit, "")
 	s.Group = view.Group
 	s.Traceparent = view.Traceparent
 	s.Dir = view.WorkingDir

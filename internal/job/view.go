@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 
 	"al.essio.dev/pkg/shellescape"
@@ -34,6 +35,8 @@ func (r *Record) View() codec.Job {
 		User:        r.User,
 		PTY:         r.PTY,
 		Sandboxed:   r.Confined(),
+		Agent:       codec.OrZero(r.Agent).Name,
+		Permit:      codec.OrZero(r.Agent).Permit,
 		PID:         protocol.OrNil(r.Process.PID),
 		PGID:        protocol.OrNil(r.Process.PID),
 		StartedAt:   protocol.OrNil(r.StartedAt),
@@ -115,12 +118,14 @@ func (r *Record) Result(text Text) codec.Result {
 		Structured:   text.Structured,
 		Images:       append([]codec.Image{}, text.Images...),
 		Omitted:      text.Omitted,
+		AgentReport:  codec.OrZero(text.Agent),
 	}
 }
 
 // CopyFromResult is the reverse of Result, for one that has come from another sidecar.
 func (r *Record) CopyFromResult(result codec.Result) {
 	r.Type = result.Type
+	r.Agent = cmp.Or(r.Agent, newAgent(result.Agent, "", ""))
 	r.AgentID = codec.OrZero(result.AgentID)
 	r.Sender = result.Sender
 	r.Event = result.Event

@@ -156,6 +156,9 @@ func (j *job) wait(process child, started Report, began time.Time) (_ *codec.Out
 		j.output.flush()
 		return &outcome, finishedAt
 	}
+	if j.spawn.Supervisor && stop.Cause == "" {
+		j.endLeftovers(process.ID) // checkLeftovers tells of any that remain
+	}
 	outputOpen := !j.output.awaitEOF()
 	if stop.Cause != "" {
 		outcome.Cause = stop.Cause
@@ -177,7 +180,11 @@ func (j *job) stopTree(cause codec.Cause, root proc.ID) codec.Outcome {
 	if cause == codec.Timeout {
 		why = fmt.Sprintf("timed out after %d ms", j.spawn.MaxDuration.Milliseconds())
 	}
-	survivors := proc.EndTree(context.Background(), j.processes(root), j.spawn.Grace)
+	tree := proc.NewTree(j.processes(root))
+	if j.spawn.Supervisor {
+		j.stopSupervisor(tree, root)
+	}
+	survivors := tree.End(context.Background(), j.spawn.Grace)
 	return codec.Outcome{Cause: cause, Detail: joinDetails(why, describeSurvivors(survivors))}
 }
 

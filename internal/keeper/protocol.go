@@ -76,6 +76,9 @@ type Spawn struct {
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`
 	// State is the process state that the job should have. Argv itself must run procstate.ShellCommands.
 	State *protocol.ProcessState `json:"state,omitempty"`
+	// Supervisor says that the main process looks after the others. A stop reaches it before
+	// them, and they do not outlive it.
+	Supervisor bool `json:"supervisor,omitempty"`
 }
 
 // DaemonStart makes a job a daemon. The fields after Spec are the initial values of its DaemonState.

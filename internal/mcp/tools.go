@@ -37,6 +37,7 @@ var (
 var notOverMCP = []string{
 	"after", "max_attempts", "retry_on", "priority",
 	"input",
+	"agent", "prompt", "permit", "resume",
 }
 
 func (s *server) tools() []tool {

@@ -30,7 +30,12 @@ func (r *Runner) launch(link *keeper.Link, orders ...launchOrder) {
 		}
 		files := r.files(order.rec)
 		artifact.MakeFolder(files)
-		link.Spawn(order.forKeeper(files, r.cfg))
+		spawn := order.forKeeper(files, r.cfg)
+		if err := addDriver(&spawn, &order.rec, files); err != nil {
+			r.failToSpawn(order.rec.ID, err.Error())
+			continue
+		}
+		link.Spawn(spawn)
 		fault.At(fault.SpawnSent)
 	}
 }

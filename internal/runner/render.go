@@ -55,11 +55,12 @@ func newRenderer(cfg Config, dir home.Session) *renderer {
 
 // rendered is what a job has left, made ready for its owner.
 type rendered struct {
-	text       job.Text
-	truncated  bool
-	hasScratch bool
-	fileBytes  int64
-	notes      []string // for the outcome's detail
+	text         job.Text
+	truncated    bool
+	hasScratch   bool
+	fileBytes    int64
+	notes        []string // for the outcome's detail
+	agentFailure string   // why a coding agent did not finish
 }
 
 // render puts the files that the result will point to on disk, so that no pointer
@@ -77,10 +78,10 @@ func (r *renderer) render(ctx context.Context, report keeper.Report) rendered {
 
 	out.text.Images = kept.Images
 	out.text.Omitted = strings.Join(kept.Notes, "; ")
-	out.notes = slices.Concat(kept.Notes, r.unfinishedWork(rec))
+	out.notes = slices.Concat(kept.Notes, permitNotes(rec), r.unfinishedWork(rec))
 	out.fileBytes += kept.Bytes
 	hasQueueFile := rec.WasQueued || (rec.Keeper == "" && !rec.Function)
-	out.hasScratch = out.hasScratch || kept.HasScratch || rec.HasStdin || rec.Hosted || hasQueueFile
+	out.hasScratch = out.hasScratch || kept.HasScratch || rec.HasStdin || rec.Agent != nil || rec.Hosted || hasQueueFile
 	return out
 }
 
@@ -118,7 +119,8 @@ func (r *renderer) renderText(rec job.Record, files home.Job, kept *artifact.Art
 
 func (r *renderer) collect(rec job.Record, files home.Job, kept *artifact.Artifacts, report keeper.Report) (out rendered) {
 	yield := r.lastYield(rec, files)
-	kept.Collect(rec.HasSchema, yield.FinalData())
+	agentReport := readAgentReport(rec, files)
+	kept.Collect(rec.HasSchema, structuredAnswer(rec, agentReport, yield.FinalData()))
 	if yield.State != "" && yield.State != codec.Final {
 		kept.Notes = append(kept.Notes, fmt.Sprintf("its last yield was %s, and does not count", yield.State))
 	}
@@ -132,6 +134,14 @@ func (r *renderer) collect(rec job.Record, files home.Job, kept *artifact.Artifa
 	visible, problem := VisibleText(rec, output, report.Resizes)
 	if problem != "" {
 		kept.Notes = append(kept.Notes, problem)
+	}
+	if rec.Agent != nil {
+		out.text.Agent = &agentReport.AgentReport
+		out.agentFailure = agentReport.Failure
+		if hasAnswer(agentReport) { // or else its progress says the most
+			visible = screen.Render([]byte(agentReport.Answer))
+			output.Earliest = 0
+		}
 	}
 	pointer := notice.TextPointer(codec.Result{JobID: report.ID, AgentID: protocol.OrNil(rec.AgentID), Moved: rec.Moved, Structured: kept.Structured})
 	out.text.Structured = kept.Structured
@@ -161,6 +171,10 @@ func (r *renderer) lastYield(rec job.Record, files home.Job) artifact.Yield {
 
 // adjust returns a job's outcome in the light of what it left.
 func (out rendered) adjust(outcome codec.Outcome, strict bool) codec.Outcome {
+	if out.agentFailure != "" && outcome.Cause == codec.Exited {
+		outcome.Cause = codec.AgentFailed
+		outcome.Detail = out.agentFailure
+	}
 	notes := append([]string{outcome.Detail}, out.notes...)
 	status := codec.OrZero(out.text.Structured).Status
 	if strict && outcome.Status() == codec.Completed && status != codec.Valid {

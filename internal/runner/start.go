@@ -25,6 +25,7 @@ type Inherited struct {
 type Input struct {
 	Inherited
 	Stdin, Schema string
+	AgentTask     []byte   // for a coding agent
 	Function      Function // in place of a process
 }
 
@@ -118,6 +119,11 @@ func (r *Runner) saveAndAdmit(ctx context.Context, rec job.Record, in Input) (ad
 	}
 	if rec.HasSchema {
 		if err := save(home.SchemaFile, []byte(in.Schema)); err != nil {
+			return admission{}, err
+		}
+	}
+	if rec.Agent != nil {
+		if err := save(home.AgentTaskFile, in.AgentTask); err != nil {
 			return admission{}, err
 		}
 	}

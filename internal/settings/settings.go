@@ -68,6 +68,13 @@ type Settings struct {
 	MaxStored        Bytes `json:"max_stored" default:"8GiB" help:"files and output of a session's remote jobs that the NATS server keeps"`
 	MaxShippedOutput Bytes `json:"max_shipped_output" default:"1MiB" help:"end of a job's output that is stored for an owner in another home"`
 
+	Agent             Agents        `json:"agent" help:"a coding agent that speaks the Agent Client Protocol, as NAME=COMMAND (repeatable)"`
+	MaxPermit         string        `json:"max_permit" default:"all" oneof:"none edits ask all" help:"the most that a coding agent is granted here: none, edits, ask or all"`
+	AgentStartTimeout time.Duration `json:"agent_start_timeout" default:"45s" help:"time that a coding agent has for each step of its start-up"`
+	AskTimeout        time.Duration `json:"ask_timeout" default:"10m" help:"deny a coding agent's request if its owner has not answered for this long"`
+	MaxTranscript     Bytes         `json:"max_transcript" default:"32MiB" help:"size of a coding agent's transcript"`
+	MaxAgentOutput    Bytes         `json:"max_agent_output" default:"256MiB" help:"what a coding agent may write to its stdout, and to its stderr"`
+
 	Metrics   string `json:"metrics" help:"HOST:PORT at which to serve /metrics and /healthz (default: nowhere)"`
 	LogFormat string `json:"log_format" default:"text" oneof:"text json" help:"how to write the log: text or json"`
 	LogLevel  string `json:"log_level" default:"warn" oneof:"info warn error" help:"what to log: error, warn, or info for each job too"`
@@ -104,6 +111,9 @@ func (s *Settings) Complete() error {
 				return codec.InvalidArgument.Errorf("%s: %v", setting, err)
 			}
 		}
+	}
+	if err := s.Agent.check(); err != nil {
+		return err
 	}
 	// These settings have upper limits, so that what they allow fits easily in one NATS message.
 	const outputLimit, descriptionLimit, messageLimit = 128 << 20, 16 << 10, 64 << 10
@@ -177,6 +187,8 @@ func parse(p protocol.Param, field reflect.Value, texts []string) error {
 		if strings.Trim(text, ", ") != "" {
 			*target = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
 		}
+	case *Agents:
+		*target = slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return strings.TrimSpace(text) == "" })
 	case *bool:
 		*target, err = strconv.ParseBool(strings.ToLower(text))
 		want = "true or false"

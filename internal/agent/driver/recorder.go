@@ -29,8 +29,8 @@ type recorder struct {
 	fail                 func(error)
 
 	mu         sync.Mutex
-	written    int64 // to the transcript
-	broken     error // why the transcript is no longer written
+	written    int64  // to the transcript
+	broken     error  // why the transcript is no longer written
 	openLine   string // the kind of text on the unfinished line of progress, if any
 	openBlock  string // the kind of text that the transcript ends in, if more may follow
 	answer     strings.Builder
