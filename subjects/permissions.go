@@ -44,22 +44,28 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 		p.Publish = append(p.Publish, stream.Create())
 	}
 	for _, pool := range submit {
-		p.Publish = append(p.Publish, Pool(pool, session), Queued(pool, session, Any), Claim(pool, session, Any, session))
+		p.Publish = append(p.Publish, Claim(pool, session, Any, session))
+		for _, queue := range []string{pool, WorkerQueue(pool)} {
+			p.Publish = append(p.Publish, Pool(queue, session), Queued(queue, session, Any))
+		}
 	}
 	for _, pool := range serve {
 		p.Publish = append(p.Publish, Claim(pool, Any, Any, session), BodyStream.Reader(Any, PoolInputs(Any, pool).Pieces(Any)))
-		p.Publish = append(p.Publish, workQueueSubjects(PoolStream, pool, Pool(pool, Any))...)
-		p.Publish = append(p.Publish, workQueueSubjects(QueuedStream, pool, Queued(pool, Any, Any))...)
+		p.Publish = append(p.Publish, StartedEarly(pool, Any, Any, session), ClaimStream.Reader(Any, StartedEarly(pool, Any, Any, Any)))
+		for _, queue := range []string{pool, WorkerQueue(pool)} {
+			p.Publish = append(p.Publish, workQueueSubjects(PoolStream, session, queue, Pool(queue, Any))...)
+			p.Publish = append(p.Publish, workQueueSubjects(QueuedStream, session, queue, Queued(queue, Any, Any))...)
+		}
 	}
 	return p
 }
 
 // workQueueSubjects returns what a runner publishes on to take a pool's jobs from a stream.
-func workQueueSubjects(stream Stream, pool, filter string) []string {
+func workQueueSubjects(stream Stream, runner, queue, filter string) []string {
 	return []string{
-		stream.Reader(pool, filter), stream.api("CONSUMER.MSG.NEXT", pool),
+		stream.Reader(queue, filter), stream.api("CONSUMER.MSG.NEXT", queue), stream.Reader(Peeker(runner), filter),
 		// An acknowledgement's subject may start with a domain and an account.
-		join("$JS.ACK", string(stream), pool, ">"), join("$JS.ACK", Any, Any, string(stream), pool, ">"),
+		join("$JS.ACK", string(stream), queue, ">"), join("$JS.ACK", Any, Any, string(stream), queue, ">"),
 	}
 }
 

@@ -60,6 +60,20 @@ func Pool(pool, caller string) string { return join(public, "pool", pool, caller
 // There no session may delete a message from Pool, but it can overwrite this one.
 func Queued(pool, caller, key string) string { return join(public, "queued", pool, caller, key) }
 
+// WorkerQueue returns what stands for a pool's name, in Pool and Queued and as the name of
+// the consumer, for the jobs that go to its workers. Its commands are queued apart from those.
+func WorkerQueue(pool string) string { return pool + pieceMark + "work" }
+
+// Peeker is the name of the consumer with which a session reads a queue without taking from it.
+// Permission for any name would let a runner change the consumers of other pools.
+func Peeker(session string) string { return pieceMark + session }
+
+// StartedEarly is the subject of runner's note that it has started the job in a queue's
+// message before the queue delivered that. It is stored with the claims.
+func StartedEarly(pool, caller, messageID, runner string) string {
+	return Claim(pool+pieceMark+"early", caller, messageID, runner)
+}
+
 // CallerOf returns the caller in a subject that Pool or Queued built.
 func CallerOf(subject string) string { return token(subject, 3) }
 
@@ -88,3 +102,6 @@ func Feed(stored string) string { return join(internal, "feed", stored) }
 
 // FromFeed is the reverse of Feed.
 func FromFeed(subject string) (stored string, ok bool) { return strings.CutPrefix(subject, Feed("")) }
+
+// ClaimedID returns the id in a subject that Claim or StartedEarly built.
+func ClaimedID(subject string) string { return token(subject, 4) }

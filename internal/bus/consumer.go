@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -24,6 +25,7 @@ type consumerConfig struct {
 	Filter            string                  `json:"filter_subject"`
 	Policy            jetstream.DeliverPolicy `json:"deliver_policy"`
 	Start             uint64                  `json:"opt_start_seq,omitempty"`
+	StartTime         time.Time               `json:"opt_start_time,omitzero"`
 	DeliverSubject    string                  `json:"deliver_subject"`
 	Ack               jetstream.AckPolicy     `json:"ack_policy"`
 	HeadersOnly       bool                    `json:"headers_only,omitempty"`
@@ -31,6 +33,12 @@ type consumerConfig struct {
 	FlowControl       bool                    `json:"flow_control"`
 	Heartbeat         time.Duration           `json:"idle_heartbeat"`
 	InactiveThreshold time.Duration           `json:"inactive_threshold"`
+	MaxAckPending     int                     `json:"max_ack_pending,omitempty"`
+
+	// name is random unless it is given.
+	name string
+	// unacknowledged makes the consumer wait for acknowledgements, which never come.
+	unacknowledged bool
 }
 
 // errInterrupted makes Retry start another consumer.
@@ -41,10 +49,14 @@ var errInterrupted = errors.New("the read was interrupted")
 func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consumerConfig, take func(*Stored) bool) error {
 	config.DeliverSubject = NewInbox(b.Conn)
 	config.Ack = jetstream.AckNonePolicy
+	if config.unacknowledged {
+		config.Ack = jetstream.AckExplicitPolicy
+		config.MaxAckPending = -1
+	}
 	config.Direct = true
 	config.FlowControl = true
 	config.Heartbeat = time.Second
-	config.InactiveThreshold = 100 * time.Millisecond
+	config.InactiveThreshold = cmp.Or(config.InactiveThreshold, 100*time.Millisecond)
 	sub, err := b.Conn.SubscribeSync(config.DeliverSubject)
 	if err != nil {
 		return err
@@ -52,8 +64,8 @@ func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consum
 	defer func() { _ = sub.Unsubscribe() }() // the server then removes the consumer
 
 	var info jetstream.ConsumerInfo
-	request := map[string]any{"stream_name": stream, "config": config}
-	if err := b.callAPI(ctx, stream.Reader(ids.RandomToken(), config.Filter), request, &info); err != nil {
+	request := map[string]any{"stream_name": stream, "config": config, "action": "create"}
+	if err := b.callAPI(ctx, stream.Reader(cmp.Or(config.name, ids.RandomToken()), config.Filter), request, &info); err != nil {
 		return err
 	}
 	// Read only as many as there were at the start, or a busy stream would never end.

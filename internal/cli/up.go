@@ -120,7 +120,7 @@ func (s serviceCommands) trySettings(ctx context.Context, wanted settings.Settin
 	}
 	defer b.Close()
 	for _, name := range wanted.Pool {
-		if _, err := pool.Join(ctx, b, name); err != nil {
+		if _, err := pool.Join(ctx, b, pool.Name{Pool: name}, s.target.Session); err != nil {
 			return err
 		}
 	}

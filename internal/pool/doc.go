@@ -4,6 +4,13 @@
 // to another if the first does not acknowledge it in time. So receiving a job from
 // the queue gives no right to run it; winning its claim does.
 //
+// A work queue delivers in the order of arrival, and knows neither priorities nor
+// callers. A consumer for each caller would not do: permissions cannot limit those to
+// one pool, and a cluster would replicate each. So while jobs are waiting, a runner
+// reads which they are (backlog.go), and takes the one whose turn it is. If the queue
+// has yet to deliver that one, the runner takes it early, and leaves a note for
+// whichever runner the queue delivers it to.
+//
 // # Invariants
 //
 //   - A job is started only by the runner with the first claim on it. A claim is
@@ -13,6 +20,6 @@
 //     withdrawn, or when its runner has stayed away for too long.
 //
 // The owner calls [Submit]. A runner calls [Join], and then for each job
-// [Queue.Next], [TryClaim] and [Message.Done]. The result goes to the owner like any
+// [Queue.Take], [TryClaim] and [Message.Done]. The result goes to the owner like any
 // other, and the owner checks its sender with [ClaimOn].
 package pool

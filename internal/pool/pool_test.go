@@ -3,7 +3,6 @@ package pool
 import (
 	"context"
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -47,24 +46,28 @@ func submit(t *testing.T, b *bus.Bus, job Job) (position string) {
 	return position
 }
 
-// take joins the pool, and expects want to be the next job on the given stream.
+func join(t *testing.T, b *bus.Bus) *Queue {
+	t.Helper()
+	q, err := Join(t.Context(), b, Name{Pool: testPool}, "bob")
+	check(t, err)
+	t.Cleanup(q.Close)
+	return q
+}
+
+// take joins the pool, and expects want to be the next job, on the given stream.
 func take(t *testing.T, b *bus.Bus, stream subjects.Stream, want Job) Message {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	queues, err := Join(ctx, b, testPool)
+	q := join(t, b)
+	defer q.Close()
+	taken, err := q.Take(ctx, 1)
 	check(t, err)
-	i := slices.IndexFunc(queues, func(q *Queue) bool { return q.consumer.CachedInfo().Stream == string(stream) })
-	m, err := queues[i].Next(ctx)
-	for err == nil && len(m.Data()) == 0 { // what overwrote a removed job
-		check(t, m.Done(ctx))
-		m, err = queues[i].Next(ctx)
-	}
-	check(t, err)
+	m := taken[0]
 	var params protocol.PoolParams
-	check(t, marshal.Unpack(m.Data(), &params))
-	if got := (Job{Pool: m.Job.Pool, Caller: m.Job.Caller, ID: params.JobID}); got != want {
-		t.Fatalf("took %v, want %v", got, want)
+	check(t, marshal.Unpack(m.Data, &params))
+	if got := (Job{Pool: m.Job.Pool, Caller: m.Job.Caller, ID: params.JobID}); got != want || m.stream != stream {
+		t.Fatalf("took %v from %s, want %v", got, m.stream, want)
 	}
 	return m
 }
@@ -85,19 +88,18 @@ func TestRedeliveredJobKeepsItsID(t *testing.T) {
 	job := newJob()
 	submit(t, b, job)
 	first := take(t, b, subjects.PoolStream, job)
-	check(t, first.Nak())
+	first.PutBack(0)
 	if again := take(t, b, subjects.PoolStream, job); again.Job != first.Job {
 		t.Fatalf("it was %v, and is now %v", first.Job, again.Job)
 	}
 }
 
-func TestNextEndsWithItsContext(t *testing.T) {
+func TestTakeEndsWithItsContext(t *testing.T) {
 	b := bustest.Open(t, bustest.StartServer(t))
-	queues, err := Join(t.Context(), b, testPool)
-	check(t, err)
+	q := join(t, b)
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := queues[0].Next(ctx); err == nil {
+	if _, err := q.Take(ctx, 1); err == nil {
 		t.Fatal("an empty queue gave a job")
 	}
 }
@@ -157,9 +159,9 @@ func TestServersReplyIsNoClaim(t *testing.T) {
 func TestJobIsNamedOnce(t *testing.T) {
 	b := bustest.Open(t, bustest.StartServer(t))
 	job := newJob()
-	first, err := Name(t.Context(), b, job, Claim{By: "bob"}, time.Hour, jobIDs.Next)
+	first, err := GiveID(t.Context(), b, job, Claim{By: "bob"}, time.Hour, jobIDs.Next)
 	check(t, err)
-	second, err := Name(t.Context(), b, job, Claim{By: "carol"}, time.Hour, func() string {
+	second, err := GiveID(t.Context(), b, job, Claim{By: "carol"}, time.Hour, func() string {
 		t.Error("a second id was drawn")
 		return ""
 	})
@@ -200,7 +202,7 @@ func TestOnAFleet(t *testing.T) {
 	if err := Remove(t.Context(), caller, kept, "1"); !errors.Is(err, ErrNotRemovable) {
 		t.Errorf("deleting by sequence: %v", err)
 	}
-	if _, err := Join(t.Context(), caller, testPool); !codec.PermissionDenied.Is(err) {
+	if _, err := Join(t.Context(), caller, Name{Pool: testPool}, owner); !codec.PermissionDenied.Is(err) {
 		t.Errorf("joining without the right: %v", err)
 	}
 }

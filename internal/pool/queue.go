@@ -2,21 +2,25 @@ package pool
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
-	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// ackWait is how long a runner has to claim and record a job, before the queue
-// delivers it to another.
-const ackWait = 10 * time.Second
+const (
+	// ackWait is how long a runner has to claim and record a job, before the queue
+	// delivers it to another.
+	ackWait = 10 * time.Second
+	// gatherTimeout is how long Take waits for a further job when there seem to be more.
+	// It is short, because other runners may get those.
+	gatherTimeout = 2 * time.Millisecond
+)
 
 // Permitted returns an error if the connection may not publish on subject. Right
 // names the flag of `jobcar fleet creds` that would allow it: "submit" or "serve".
@@ -32,102 +36,146 @@ func Permitted(b *bus.Bus, pool, right, subject string) error {
 		action, pool, right)
 }
 
-// Message is a job that the queue has delivered to a runner.
-type Message struct {
-	jetstream.Msg
-	// Job.ID is derived from the message's sequence and time, so it is the same for
-	// each redelivery. It is used only if the body has no job id.
-	Job      Job
-	QueuedAt time.Time
-
-	bus *bus.Bus
+// Name names one of a pool's two queues: that of its commands, or that of its workers' jobs.
+type Name struct {
+	Pool       string
+	ForWorkers bool
 }
 
-// Done takes the job out of the queue.
-//
-// An acknowledgement alone leaves the job's command and environment in the server's
-// files, where `jobcar forget` cannot reach them. So on a home's own broker Done also
-// has them overwritten, unless a long queue would make that too slow.
-func (m Message) Done(ctx context.Context) error {
-	const shortQueue = 64
-	meta, err := m.Metadata()
-	if err == nil && m.bus.Permissions.Embedded && meta.NumPending < shortQueue {
-		err = m.bus.Delete(ctx, subjects.PoolStream, meta.Sequence.Stream, true)
+// token returns what names the queue in subjects, and is the name of its consumers.
+func (n Name) token() string {
+	if n.ForWorkers {
+		return subjects.WorkerQueue(n.Pool)
 	}
-	return errors.Join(err, m.Ack())
+	return n.Pool
 }
 
-// Queue is a runner's handle on one of a pool's work queues.
+// filter matches the queue's jobs from caller, which may be subjects.Any, in a stream.
+func (n Name) filter(stream subjects.Stream, caller string) string {
+	if stream == subjects.QueuedStream {
+		return subjects.Queued(n.token(), caller, subjects.Any)
+	}
+	return subjects.Pool(n.token(), caller)
+}
+
+// streams returns the streams that can hold a queue's jobs.
+func streams(b *bus.Bus) []subjects.Stream {
+	if b.HasQueued() {
+		return []subjects.Stream{subjects.PoolStream, subjects.QueuedStream}
+	}
+	return []subjects.Stream{subjects.PoolStream}
+}
+
+// Queue is a runner's handle on one of a pool's queues. It is safe for concurrent use.
 type Queue struct {
-	bus      *bus.Bus
-	name     string
-	consumer jetstream.Consumer
+	bus    *bus.Bus
+	name   Name
+	runner string
+
+	// Each stream has a goroutine that receives from wanted, and sends to delivered or failed.
+	consumers map[subjects.Stream]jetstream.Consumer
+	wanted    chan int
+	delivered chan Message
+	failed    chan error
+	starting  sync.Once
+	fetchers  sync.WaitGroup
+	closed    context.Context
+	cancel    context.CancelFunc
+
+	// taking is full during a call of Take, and guards the rest.
+	taking  chan struct{}
+	backlog *backlog
+	peeks   *rate.Limiter
 }
 
-// Join opens the named pool's queues: one for each stream that can hold its jobs.
-// All of the pool's runners share one durable consumer of each.
-func Join(ctx context.Context, b *bus.Bus, name string) (queues []*Queue, err error) {
-	if err := Permitted(b, name, "serve", subjects.PoolStream.Reader(name, subjects.Pool(name, subjects.Any))); err != nil {
+// Join opens a queue for the session runner. All of its runners share one durable consumer
+// of each stream. Nothing is fetched before the first Take.
+func Join(ctx context.Context, b *bus.Bus, name Name, runner string) (*Queue, error) {
+	if err := Permitted(b, name.Pool, "serve", subjects.PoolStream.Reader(name.token(), name.filter(subjects.PoolStream, subjects.Any))); err != nil {
 		return nil, err
 	}
 	if err := b.OpenPools(ctx); err != nil {
 		return nil, err
 	}
-	filters := map[subjects.Stream]string{subjects.PoolStream: subjects.Pool(name, subjects.Any)}
-	if b.HasQueued() {
-		filters[subjects.QueuedStream] = subjects.Queued(name, subjects.Any, subjects.Any)
+	q := &Queue{
+		bus: b, name: name, runner: runner, consumers: map[subjects.Stream]jetstream.Consumer{},
+		wanted: make(chan int), delivered: make(chan Message), failed: make(chan error),
+		taking: make(chan struct{}, 1), backlog: newBacklog(), peeks: rate.NewLimiter(peeksPerSecond, peeksPerSecond),
 	}
-	for stream, filter := range filters {
-		q := &Queue{bus: b, name: name}
-		config := jetstream.ConsumerConfig{Durable: name, FilterSubject: filter, AckWait: ackWait, MaxAckPending: -1, MaxWaiting: 1 << 16}
-		err := b.Retry(ctx, "join pool "+name, func(ctx context.Context) (err error) {
-			q.consumer, err = b.JetStream().CreateOrUpdateConsumer(ctx, string(stream), config)
+	for _, stream := range streams(b) {
+		config := jetstream.ConsumerConfig{
+			Durable: name.token(), FilterSubject: name.filter(stream, subjects.Any), AckWait: ackWait, MaxAckPending: -1, MaxWaiting: 1 << 16,
+		}
+		err := b.Retry(ctx, "join pool "+name.Pool, func(ctx context.Context) (err error) {
+			q.consumers[stream], err = b.JetStream().CreateOrUpdateConsumer(ctx, string(stream), config)
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
-		queues = append(queues, q)
 	}
-	return queues, nil
+	q.closed, q.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	return q, nil
 }
 
-// Next waits for one job. It fetches none ahead, so the rest stay for other runners.
-func (q *Queue) Next(ctx context.Context) (Message, error) {
-	var msg jetstream.Msg
-	for msg == nil {
-		err := q.bus.Retry(ctx, "take a job from pool "+q.name, func(ctx context.Context) (err error) {
-			msg, err = q.pull(ctx)
-			return err
-		})
+// Close stops fetching, and ends any Take. The jobs that have been taken are not affected.
+func (q *Queue) Close() {
+	q.cancel()
+	q.starting.Do(func() {})
+	q.fetchers.Wait()
+}
+
+// Take waits for a job, and returns up to limit: those of the highest priority, with their
+// callers taking turns. The rest stay for other runners. It returns jobs or an error, never both.
+func (q *Queue) Take(ctx context.Context, limit int) ([]Message, error) {
+	select {
+	case q.taking <- struct{}{}:
+		defer func() { <-q.taking }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	q.starting.Do(func() {
+		for stream := range q.consumers {
+			q.fetchers.Go(func() { q.fetchOnDemand(stream) })
+		}
+	})
+	for {
+		delivered, err := q.receive(ctx, limit)
 		if err != nil {
-			return Message{}, err
+			return nil, err
+		}
+		if chosen := q.choose(delivered); len(chosen) > 0 {
+			return chosen, nil
 		}
 	}
-	meta, err := msg.Metadata()
-	if err != nil {
-		return Message{}, err
-	}
-	id := ids.JobFromKey(fmt.Sprint(meta.Sequence.Stream, meta.Timestamp.UnixNano()))
-	job := Job{Pool: q.name, Caller: subjects.CallerOf(msg.Subject()), ID: id}
-	return Message{Msg: msg, Job: job, QueuedAt: meta.Timestamp, bus: q.bus}, nil
 }
 
-// pull makes one pull request. It returns nil if that expires with no message.
-func (q *Queue) pull(ctx context.Context) (jetstream.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	// A pull request is lost with its consumer's leader, and only missed heartbeats show that.
-	batch, err := q.consumer.Fetch(1, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(3*time.Second))
-	if err != nil {
+// receive waits for the queue to deliver a message, and returns it with those that follow
+// at once, up to limit.
+func (q *Queue) receive(ctx context.Context, limit int) ([]Message, error) {
+	var delivered []Message
+	var gathered <-chan time.Time
+	for {
+		var err error
+		select {
+		case q.wanted <- limit - len(delivered):
+			continue
+		case m := <-q.delivered:
+			if delivered = append(delivered, m); len(delivered) == limit || m.behind == 0 && !m.redelivered {
+				return delivered, nil
+			}
+			gathered = time.After(gatherTimeout)
+			continue
+		case <-gathered:
+		case err = <-q.failed:
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-q.closed.Done():
+			err = codec.Unavailable.Errorf("this session has left pool %s", q.name.Pool)
+		}
+		if len(delivered) > 0 {
+			return delivered, nil
+		}
 		return nil, err
 	}
-	var msg jetstream.Msg
-	for received := range batch.Messages() { // at most one, and then the fetch ends
-		msg = received
-	}
-	if msg != nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return msg, nil
-	}
-	return nil, batch.Error()
 }

@@ -47,9 +47,9 @@ func Submit(ctx context.Context, b *bus.Bus, job Job, position string, header na
 	if err := b.OpenPools(ctx); err != nil {
 		return "", err
 	}
-	w := bus.Write{Subject: subjects.Pool(job.Pool, job.Caller), Header: header, Body: body, Keep: keep}
+	w := bus.Write{Subject: subjects.Pool(job.queue(), job.Caller), Header: header, Body: body, Keep: keep}
 	if key, keyed := strings.CutPrefix(position, keyPrefix); keyed {
-		w.Subject = subjects.Queued(job.Pool, job.Caller, key)
+		w.Subject = subjects.Queued(job.queue(), job.Caller, key)
 		_, err := b.Store(ctx, w)
 		return position, err
 	}
@@ -66,7 +66,7 @@ func Submit(ctx context.Context, b *bus.Bus, job Job, position string, header na
 // searches all of the jobs that the caller has in that pool.
 func Remove(ctx context.Context, b *bus.Bus, job Job, position string) error {
 	if key, keyed := strings.CutPrefix(position, keyPrefix); keyed {
-		return b.Erase(ctx, subjects.QueuedStream, bus.Ref{Subject: subjects.Queued(job.Pool, job.Caller, key)})
+		return b.Erase(ctx, subjects.QueuedStream, bus.Ref{Subject: subjects.Queued(job.queue(), job.Caller, key)})
 	}
 	if !b.Permissions.May(subjects.PoolStream.Delete()) {
 		return ErrNotRemovable
@@ -76,7 +76,7 @@ func Remove(ctx context.Context, b *bus.Bus, job Job, position string) error {
 		after = seq - 1
 	}
 	for {
-		m, err := b.Next(ctx, subjects.PoolStream, subjects.Pool(job.Pool, job.Caller), after)
+		m, err := b.Next(ctx, subjects.PoolStream, subjects.Pool(job.queue(), job.Caller), after)
 		if m == nil {
 			return err
 		}

@@ -25,17 +25,17 @@ var errClaimedElsewhere = errors.New("another runner has claimed it, and may not
 
 // take claims a job and starts it. It returns nil when the message can be removed from the queue.
 func (w *Worker) take(ctx context.Context, message pool.Message) error {
-	if !isFromCaller(message.Data()) {
+	if !isFromCaller(message.Data) {
 		return nil
 	}
-	from, err := w.cfg.Sessions.BusRequester(message.Job.Caller, message.Headers().Get(subjects.ForHeader))
+	from, err := w.cfg.Sessions.BusRequester(message.Job.Caller, message.Header.Get(subjects.ForHeader))
 	if err != nil {
-		w.cfg.Log.Warn("dropping a job from a pool, which has no owner to tell", "subject", message.Subject(), "error", err)
+		w.cfg.Log.Warn("dropping a job from a pool, which has no owner to tell", "subject", message.Subject, "error", err)
 		return nil
 	}
 	// A job with bad parameters is claimed all the same, so that its owner gets one result that says so.
 	var p protocol.PoolParams
-	invalid := protocol.Bind(message.Data(), w.cfg.Settings.MaxDepth, &p)
+	invalid := protocol.Bind(message.Data, w.cfg.Settings.MaxDepth, &p)
 	if invalid == nil && p.Command == "" {
 		invalid = codec.InvalidArgument.Errorf("command is required")
 	}
@@ -49,6 +49,9 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 		return err
 	}
 	queued, err := w.identify(ctx, from.Owner, message, &p, homeID)
+	if errors.Is(err, errClaimedElsewhere) && message.StartedEarly(ctx) {
+		return nil
+	}
 	if err != nil || queued.ID == "" {
 		return err
 	}
@@ -59,23 +62,29 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 		return err
 	}
 
-	claim, err := pool.TryClaim(ctx, w.cfg.Bus, queued, pool.Claim{By: w.name, Home: homeID}, remote.ClaimRetention(w.cfg.Settings))
+	claim, err := pool.TryClaim(ctx, w.cfg.Bus, queued, pool.Claim{By: w.name, Home: homeID, Early: message.Early}, remote.ClaimRetention(w.cfg.Settings))
 	switch {
 	case err != nil:
 		return err
 	case claim.Withdrawn != "" || time.Since(claim.At) > w.cfg.Settings.LostAfter: // its owner has given it up
 		return nil
+	case claim.Found && message.StartedEarly(ctx):
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
 	case claim.By != w.name:
 		return errClaimedElsewhere
 	}
 	fault.At(fault.PoolJobClaimed)
 
 	req := newRequest(from, &p, queued)
-	req.Trace(message.Headers().Get(subjects.TraceHeader))
+	req.Trace(message.Header.Get(subjects.TraceHeader))
 	waited := claim.At.Sub(message.QueuedAt)
 	switch {
 	case claim.Home != homeID:
 		return w.cfg.Starter.Refuse(ctx, req, codec.Outcome{Cause: codec.Lost, Detail: "its runner took it while it had another home; it was not run again"})
+	case claim.Early && time.Since(claim.At) > w.cfg.Settings.Retention: // it may have run here, and its record have expired
+		return w.cfg.Starter.Refuse(ctx, req, codec.Outcome{Cause: codec.Lost, Detail: "its runner was interrupted while taking it; it was not run again"})
 	case p.QueueTimeoutMS != 0 && waited >= protocol.Millis(p.QueueTimeoutMS):
 		return w.cfg.Starter.Refuse(ctx, req, remote.QueueTimedOut(queued.Pool, waited))
 	}
@@ -139,7 +148,7 @@ func (w *Worker) identify(ctx context.Context, owner string, message pool.Messag
 	}
 	newID := func() string { return w.cfg.Sessions.NewID(ids.JobPrefix, owner, delivery.Assignee{Pool: queued.Pool}) }
 	wanted := pool.Claim{By: w.name, Home: homeID, MessageID: message.Job.ID}
-	claim, err := pool.Name(ctx, w.cfg.Bus, queued, wanted, remote.ClaimRetention(w.cfg.Settings), newID)
+	claim, err := pool.GiveID(ctx, w.cfg.Bus, queued, wanted, remote.ClaimRetention(w.cfg.Settings), newID)
 	switch {
 	case err != nil:
 		return queued, err

@@ -40,7 +40,7 @@ func TestJobsInFlightTakeRoom(t *testing.T) {
 		{runner.Load{Running: 2}, 1, false},
 		{runner.Load{Running: 2, Queued: 1}, 0, false},
 	} {
-		if got := w.hasRoom(c.load, c.inFlight); got != c.want {
+		if got := w.room(c.load, c.inFlight) > 0; got != c.want {
 			t.Errorf("%+v with %d in flight: got %v", c.load, c.inFlight, got)
 		}
 	}

@@ -71,13 +71,11 @@ func (w *Worker) Join(ctx context.Context) error {
 		return err
 	}
 	for _, name := range w.cfg.Settings.Pool {
-		queues, err := pool.Join(ctx, w.cfg.Bus, name)
+		queue, err := pool.Join(ctx, w.cfg.Bus, pool.Name{Pool: name}, w.name)
 		if err != nil {
 			return err
 		}
-		for _, queue := range queues {
-			w.cfg.Tasks.Go(func() { w.serve(queue) })
-		}
+		w.cfg.Tasks.Go(func() { w.serve(queue) })
 	}
 	if w.cfg.Bus.Permissions.Isolated && !w.cfg.Bus.HasQueued() {
 		w.cfg.Log.Error("these credentials cannot take the jobs that sessions with newer ones queue; make new ones with `jobcar fleet creds`")
@@ -109,57 +107,65 @@ func (w *Worker) awaitLoad(ctx context.Context, wanted func(load runner.Load, in
 	return false
 }
 
-// hasRoom reports whether one more job from a pool could start at once.
-func (w *Worker) hasRoom(load runner.Load, inFlight int) bool {
-	return load.Pooled+inFlight < w.cfg.Settings.PoolJobs && load.Running+load.Queued+inFlight < w.cfg.Settings.MaxJobs
+// room returns how many more jobs from pools could start at once.
+func (w *Worker) room(load runner.Load, inFlight int) int {
+	return min(w.cfg.Settings.PoolJobs-load.Pooled, w.cfg.Settings.MaxJobs-load.Running-load.Queued) - inFlight
 }
 
 func (w *Worker) serve(queue *pool.Queue) {
+	defer queue.Close()
 	ctx := w.cfg.Accepting
-	for w.awaitLoad(ctx, w.hasRoom) {
-		if err := w.fetch(ctx, queue); err != nil && ctx.Err() == nil {
+	var room int
+	hasRoom := func(load runner.Load, inFlight int) bool {
+		room = w.room(load, inFlight)
+		return room > 0
+	}
+	for w.awaitLoad(ctx, hasRoom) {
+		if err := w.fetch(ctx, queue, room); err != nil && ctx.Err() == nil {
 			w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
 			w.cfg.Tasks.Sleep(retryDelay)
 		}
 	}
 }
 
-// fetch waits for one job, and deals with it in the background. If an answer to the queue
-// is lost, the queue only hands the job out again, so those errors are ignored.
-func (w *Worker) fetch(ctx context.Context, queue *pool.Queue) error {
+// fetch waits for up to limit jobs, and deals with them in the background.
+func (w *Worker) fetch(ctx context.Context, queue *pool.Queue, limit int) error {
 	if err := w.cfg.Disk.Check(ctx); err != nil {
 		return err
 	}
-	message, err := queue.Next(ctx)
-	if err != nil {
-		return err
-	}
-	if !w.reserve() { // the sidecar filled up during the wait
-		_ = message.Nak()
-		return nil
-	}
-	w.cfg.Tasks.Go(func() {
-		defer w.unreserve()
-		ctx := w.cfg.Tasks.Context()
-		err := w.take(ctx, message)
-		if err == nil {
-			fault.At(fault.PoolJobStarted)
-			_ = message.Done(ctx)
-			return
+	messages, err := queue.Take(ctx, limit)
+	for _, message := range messages {
+		if !w.reserve() { // the sidecar filled up during the wait
+			message.PutBack(0)
+			continue
 		}
-		_ = message.NakWithDelay(retryDelay)
-		if !errors.Is(err, errClaimedElsewhere) && ctx.Err() == nil {
-			w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
-		}
-	})
-	return nil
+		w.cfg.Tasks.Go(func() {
+			defer w.unreserve()
+			w.handle(w.cfg.Tasks.Context(), message)
+		})
+	}
+	return err
+}
+
+// handle takes a job, and tells the queue what became of it.
+func (w *Worker) handle(ctx context.Context, message pool.Message) {
+	err := w.take(ctx, message)
+	if err == nil {
+		fault.At(fault.PoolJobStarted)
+		_ = message.Done(ctx) // if that fails, the queue only hands the job out again
+		return
+	}
+	message.PutBack(retryDelay)
+	if !errors.Is(err, errClaimedElsewhere) && ctx.Err() == nil {
+		w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
+	}
 }
 
 func (w *Worker) reserve() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	load, _ := w.cfg.Runner.Load()
-	if !w.hasRoom(load, w.inFlight) || w.cfg.Accepting.Err() != nil {
+	if w.room(load, w.inFlight) <= 0 || w.cfg.Accepting.Err() != nil {
 		return false
 	}
 	w.inFlight++

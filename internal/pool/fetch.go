@@ -1,0 +1,91 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/subjects"
+)
+
+// handOverTimeout is how long a delivered job waits for a call of Take, before it is put back.
+const handOverTimeout = 50 * time.Millisecond
+
+// fetchOnDemand makes a pull request whenever Take wants jobs and none is open.
+//
+// A request stays open when that Take has returned, and serves the next ones. Cancelling it
+// could lose a job that is on its way, which would then wait for ackWait.
+func (q *Queue) fetchOnDemand(stream subjects.Stream) {
+	for {
+		var limit int
+		select {
+		case limit = <-q.wanted:
+		case <-q.closed.Done():
+			return
+		}
+		err := q.bus.Retry(q.closed, "take a job from pool "+q.name.Pool, func(ctx context.Context) error {
+			received, err := q.fetch(ctx, stream, limit)
+			if received > 0 {
+				return nil // Take asks again if it still wants some
+			}
+			return err
+		})
+		if err != nil {
+			select {
+			case q.failed <- err:
+			case <-q.closed.Done():
+			}
+		}
+	}
+}
+
+// fetch makes one pull request, and hands each message to Take or puts it back.
+func (q *Queue) fetch(ctx context.Context, stream subjects.Stream, limit int) (received int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	// A pull request is lost with its consumer's leader, and only missed heartbeats show that.
+	batch, err := q.consumers[stream].Fetch(limit, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(3*time.Second))
+	if err != nil {
+		return 0, err
+	}
+	wait := handOverTimeout
+	for delivery := range batch.Messages() {
+		meta, err := delivery.Metadata()
+		if err != nil {
+			continue // it is not from JetStream
+		}
+		received++
+		ref := bus.Ref{Subject: delivery.Subject(), Sequence: meta.Sequence.Stream}
+		m := q.newMessage(stream, &bus.Stored{Ref: ref, Header: delivery.Headers(), Data: delivery.Data(), Time: meta.Timestamp})
+		m.delivery, m.behind, m.redelivered = delivery, meta.NumPending, meta.NumDelivered > 1
+		if q.handOver(m, wait) {
+			wait = handOverTimeout
+		} else {
+			m.PutBack(0)
+			wait = 0 // the rest of the batch does not wait as well
+		}
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return received, nil
+	}
+	return received, batch.Error()
+}
+
+// handOver reports whether a call of Take has received m within the wait.
+func (q *Queue) handOver(m Message, wait time.Duration) bool {
+	select {
+	case q.delivered <- m:
+		return true
+	default:
+	}
+	select {
+	case q.delivered <- m:
+		return true
+	case <-time.After(wait):
+	case <-q.closed.Done():
+	}
+	return false
+}
