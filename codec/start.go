@@ -30,6 +30,8 @@ type StartParams struct {
 	Schema            RawJSON           `json:"schema,omitempty" file:"true" help:"a JSON Schema for what it writes to $JOBCAR_RESULT"`
 	SchemaMode        string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
 	StdinFile         string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
+	File              []string          `json:"file,omitempty" help:"a file or folder that the job finds in $JOBCAR_INPUTS, under its base name (repeatable)"`
+	Files             []InputFile       `json:"files,omitempty"`
 	Stdin             bool              `json:"stdin,omitempty" help:"keep its stdin open for input"`
 	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`
@@ -52,7 +54,7 @@ func (p *StartParams) Check() error {
 	case p.QueueTimeoutMS != 0 && p.Pool == "":
 		return InvalidArgument.Errorf("queue_timeout_ms needs a pool")
 	}
-	return cmp.Or(p.checkForAgent(), p.checkForWorker(), p.checkSchedule(), p.checkProcess())
+	return cmp.Or(p.checkForAgent(), p.checkForWorker(), p.checkSchedule(), p.checkFiles(), p.checkProcess())
 }
 
 func (p *StartParams) checkProcess() error {

@@ -8,10 +8,12 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/background"
+	"github.com/jobcar/jobcar/internal/blob"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/control"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/inputs"
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/local"
@@ -154,6 +156,9 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.runner = runner.New(runner.Config{
 		Name: name, Home: s.home, Settings: set, Table: s.table, Keeper: keeperClient,
 		Expiry: s.expiry, Disk: s.disk, Inboxes: s.sessions, Busy: s.busy, Log: s.log,
+		Preparers: []runner.Preparer{
+			&inputs.Preparer{Settings: set, Sessions: s.sessions, Bodies: blob.New(s.bus), Disk: s.disk},
+		},
 	})
 	s.onClose(func() { s.runner.Close(s.closeMode) })
 
@@ -173,6 +178,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.starter = control.NewStarter(control.Config{
 		Settings: set, Sessions: s.sessions, Table: s.table, Runner: s.runner, Tracker: s.tracker,
 		Disk: s.disk, Uploads: s.uploads, Environment: environment, Accepting: s.accepting,
+		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Uploads: s.uploads},
 	})
 	s.worker = worker.New(worker.Config{
 		Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table, Runner: s.runner, Starter: s.starter,

@@ -19,8 +19,9 @@ import (
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
-// Variables that tell a job where to write.
+// Variables that tell a job where its files are.
 const (
+	InputsVariable    = "JOBCAR_INPUTS"
 	ResultVariable    = "JOBCAR_RESULT"
 	ArtifactsVariable = "JOBCAR_ARTIFACTS"
 	HistoryVariable   = "JOBCAR_HISTORY"

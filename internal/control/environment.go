@@ -64,7 +64,7 @@ func (e *Environment) workingDir(dir string, caller *protocol.Caller) (string, e
 // reservedVariables are those that a start's env cannot change.
 var reservedVariables = []string{
 	proc.JobVariable, proc.KeeperVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable,
-	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable,
+	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable, artifact.InputsVariable,
 }
 
 // inherited returns what a job's process has from its caller, which may be nil.
@@ -95,6 +95,7 @@ func (e *Environment) variables(rec *job.Record, env map[string]string, caller *
 	}
 	dropped := setUnattended(rec, base, set)
 	dropped = append(dropped, "JOBCAR_CONVERSATION", "PI_SESSION_ID") // a job is not its caller's conversation
+	dropped = append(dropped, artifact.InputsVariable)                // nor has it its caller's files
 	if rec.Confined() {
 		given := maps.Clone(env)
 		maps.DeleteFunc(given, func(name, _ string) bool { return slices.Contains(reservedVariables, name) })

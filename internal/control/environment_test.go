@@ -58,7 +58,8 @@ func TestPayloadLimitsNameTheirSetting(t *testing.T) {
 }
 
 func TestOnlyALocalClientDescribesItsCaller(t *testing.T) {
-	s := &Starter{cfg: Config{Settings: &settings.Settings{}}}
+	limits := &settings.Settings{}
+	s := &Starter{cfg: Config{Settings: limits, Attachments: &Attachments{Settings: limits}}}
 	for _, source := range []Source{FromBus, FromPool, FromSocket} {
 		req := Request{Source: source}
 		req.Caller = &protocol.Caller{Dir: "/"}

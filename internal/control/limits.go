@@ -51,6 +51,9 @@ func (s *Starter) checkPayload(req *Request) error {
 		req.StdinFile = data
 		req.StdinUpload = ""
 	}
+	if err := s.cfg.Attachments.check(req); err != nil {
+		return err
+	}
 	limits := s.cfg.Settings
 	commandSize := len(job.Script(req.Command, req.Args))
 	switch {

@@ -35,6 +35,7 @@ type Config struct {
 	Tracker     *remote.Tracker
 	Disk        *retention.Disk
 	Uploads     *Uploads
+	Attachments *Attachments
 	Environment *Environment
 	// Accepting ends when the sidecar drains, and takes no more jobs from other sessions.
 	Accepting context.Context
@@ -67,6 +68,10 @@ type Request struct {
 	Source Source
 	// Function, if set, is run in place of the command.
 	Function runner.Function
+	// KeepUploads is for starts that share their uploads. The caller removes those after the last.
+	KeepUploads bool
+
+	addedUploads []string // see Attachments.Add
 }
 
 // ErrCallerOnBus refuses a request from the bus that describes a local caller.
@@ -96,13 +101,13 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 			return job.Record{}, err
 		}
 	}
-	if upload := req.StdinUpload; upload != "" {
-		defer func() {
-			if ctx.Err() == nil { // else the client may be about to ask again
-				s.cfg.Uploads.remove(req.From.Owner, upload)
-			}
-		}()
-	}
+	uploads := req.Uploads()
+	defer func() {
+		s.cfg.Uploads.Remove(req.From.Owner, req.addedUploads...)
+		if ctx.Err() == nil && !req.KeepUploads { // else the client may be about to ask again
+			s.cfg.Uploads.Remove(req.From.Owner, uploads...)
+		}
+	}()
 	keys := job.RequestKeys(req.From.Owner, req.Epoch, req.RequestID, req.Holder)
 	known, found, err := s.cfg.Runner.FindStarted(ctx, keys)
 	neverQueued := found && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == req.Pool
@@ -119,7 +124,10 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 		return job.Record{}, err
 	}
 	if neverQueued { // the first copy was cut short on its way to the pool
-		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartParams, known)
+		if err := s.storeInputs(ctx, req); err != nil {
+			return job.Record{}, err
+		}
+		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartRequest, known)
 	}
 	if err := s.checkNesting(req); err != nil {
 		return job.Record{}, err
@@ -127,14 +135,23 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 	if err := s.checkAgentID(req); err != nil {
 		return job.Record{}, err
 	}
+	if err := s.storeInputs(ctx, req); err != nil {
+		return job.Record{}, err
+	}
 	switch {
 	case s.runnerOf(req) != s.name:
 		return s.cfg.Tracker.Send(ctx, req.From.Session, req.SubmitParams, keys)
 	case req.Pool != "" && req.Source != FromPool:
-		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartParams, s.newRecord(req, keys))
+		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartRequest, s.newRecord(req, keys))
 	default:
 		return s.startHere(ctx, req, s.newRecord(req, keys))
 	}
+}
+
+// storeInputs makes all that a job is given durable. After it, the request can be saved and started again.
+func (s *Starter) storeInputs(ctx context.Context, req *Request) error {
+	runsHere := s.runnerOf(req) == s.name && (req.Pool == "" || req.Source == FromPool)
+	return s.cfg.Attachments.store(ctx, req, runsHere)
 }
 
 func (s *Starter) runnerOf(req *Request) string { return cmp.Or(req.On, s.name) }
@@ -147,6 +164,8 @@ func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (
 	}
 	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
 	if req.Function == nil {
+		// A job from elsewhere has no directory that its files would belong in.
+		rec.OwnDir = rec.OwnDir || (rec.HasInputs() && req.Caller == nil && req.WorkingDir == "" && req.Resume == "")
 		var agentSession string
 		var err error
 		if req.Resume != "" {
@@ -179,6 +198,10 @@ func (s *Starter) newRecord(req *Request, keys []string) job.Record {
 	}
 	rec.Shell = s.cfg.Environment.shell
 	rec.User = s.cfg.Environment.user
+	rec.Attached = withoutContent(req.Attached)
+	if req.From.Session != nil { // its owner is served here
+		rec.Bodies = req.Bodies()
+	}
 	if req.Daemon != nil {
 		rec.Daemon = job.NewDaemon(*req.Daemon, req.Env)
 		rec.Daemon.EnvDigest = job.DigestEnv(rec.ID, req.Env)

@@ -32,7 +32,7 @@ const (
 	ResultFile   = "result.json"
 	HistoryFile  = "history"
 	ArtifactsDir = "artifacts"
-	WritableDir  = "writable" // holds the last three for a confined job
+	WritableDir  = "writable" // holds the last three, and InputsDir, for a confined job
 
 	AgentTaskFile   = "agent-task"   // what the driver of a coding agent is to do
 	AgentReportFile = "agent-report" // and how that went
@@ -57,7 +57,7 @@ func (j Job) Ring() string { return j.KeptDir() + ".out" }
 
 // Scratch returns one of the job's scratch files.
 func (j Job) Scratch(kind string) string {
-	if j.Confined && (kind == ResultFile || kind == HistoryFile || kind == ArtifactsDir) {
+	if j.Confined && (kind == ResultFile || kind == HistoryFile || kind == ArtifactsDir || kind == InputsDir) {
 		return j.Scratch(WritableDir) + "/" + kind
 	}
 	return j.KeptDir() + "." + kind

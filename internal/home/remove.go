@@ -13,20 +13,30 @@ func RemoveTree(path string) error {
 	if !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	// The root keeps a link that is swapped in meanwhile from leading anywhere else.
 	parent, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = parent.Close() }()
 	if stat, err := parent.Lstat(filepath.Base(path)); err == nil && stat.IsDir() {
-		// WalkDir visits a folder before it reads it. RemoveAll reports whatever fails here.
-		_ = fs.WalkDir(parent.FS(), filepath.Base(path), func(name string, entry fs.DirEntry, _ error) error {
-			if entry != nil && entry.IsDir() {
-				_ = parent.Chmod(name, 0o700)
-			}
-			return nil
-		})
+		makeWritable(parent, filepath.Base(path))
 	}
 	return os.RemoveAll(path)
+}
+
+// makeWritable opens up a folder and those in it. It goes through a Root, so that a link
+// which is swapped in meanwhile leads nowhere else. The removal reports what has failed.
+func makeWritable(parent *os.Root, name string) {
+	_ = parent.Chmod(name, 0o700)
+	root, err := parent.OpenRoot(name)
+	if err != nil {
+		return
+	}
+	defer func() { _ = root.Close() }()
+	entries, _ := fs.ReadDir(root.FS(), ".")
+	for _, entry := range entries {
+		if entry.IsDir() {
+			makeWritable(root, entry.Name())
+		}
+	}
 }

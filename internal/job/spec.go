@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // Spec is what a job was asked to do: the start parameters that outlive the request.
@@ -46,6 +47,8 @@ type Spec struct {
 	// The schema and the stdin can be large, so they are kept in the job's scratch files.
 	HasSchema bool `json:"schema,omitempty"`
 	HasStdin  bool `json:"stdin,omitempty"`
+	// Attached are the large bodies that came with its start. They hold no Data or Upload.
+	Attached map[string]protocol.Attachment `json:"attached,omitempty"`
 	// OwnDir says that the job runs in a new directory, which is removed when it ends or,
 	// with KeepDir, when its record is.
 	OwnDir  bool `json:"own_dir,omitempty"`
@@ -95,6 +98,12 @@ func (s *Spec) CopyFromView(view codec.Job) {
 	s.Traceparent = view.Traceparent
 	s.Dir = view.WorkingDir
 	s.User = view.User
+}
+
+// HasInputs reports whether the job was given files.
+func (s *Spec) HasInputs() bool {
+	_, has := s.Attached[protocol.FilesAttachment]
+	return has
 }
 
 // OwnDirIn returns the directory of a job that has OwnDir set.

@@ -35,6 +35,7 @@ var (
 
 // notOverMCP are the parameters of a start that a model may not give.
 var notOverMCP = []string{
+	"file",
 	"after", "max_attempts", "retry_on", "priority",
 	"input",
 	"agent", "prompt", "permit", "resume",

@@ -124,7 +124,14 @@ func describe(t reflect.Type) string {
 		if t.Elem().Kind() == reflect.Struct {
 			return "an array of objects"
 		}
-		return "an array of strings"
+		switch t.Elem().Kind() {
+		case reflect.Uint8:
+			return "bytes, in base64 for JSON"
+		case reflect.Struct:
+			return "an array of objects"
+		default:
+			return "an array of strings"
+		}
 	case reflect.Map:
 		return "an object of strings"
 	case reflect.Struct:

@@ -8,7 +8,7 @@ import "github.com/jobcar/jobcar/codec"
 // Operations that jobcar's own processes use.
 var (
 	OpHold         = codec.Op[HoldParams, codec.None]{Name: "hold", Summary: "Keep or give up what a holder was offered"}
-	OpUpload       = codec.Op[UploadParams, codec.None]{Name: "upload", Summary: "Accept a piece of a large stdin_file"}
+	OpUpload       = codec.Op[UploadParams, codec.None]{Name: "upload", Summary: "Accept a piece of a large file for a job"}
 	OpSubmit       = codec.Op[SubmitParams, codec.Job]{Name: "submit", Summary: "Accept a job from its owner's sidecar"}
 	OpAdopted      = codec.Op[AdoptedParams, codec.None]{Name: "adopted", Summary: "Note the epoch that a job now belongs to"}
 	OpReassign     = codec.Op[ReassignParams, codec.Job]{Name: "reassign", Summary: "Give a job to another owner"}

@@ -10,14 +10,6 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// UploadParams sends one piece of a large stdin_file ahead of its start.
-type UploadParams struct {
-	Upload string `json:"upload" required:"true"` // a key that the caller makes up
-	Size   int64  `json:"size"`                   // of the whole
-	Offset int64  `json:"offset"`
-	Data   []byte `json:"data"`
-}
-
 // SubmitParams hands a job from its owner's sidecar to a runner.
 type SubmitParams struct {
 	StartRequest
@@ -82,7 +74,8 @@ type PoolParams struct {
 	Depth int    `json:"depth,omitempty"`
 	// Attempt is as in SubmitParams.
 	Attempt int `json:"attempt,omitempty"`
-	// StdinHeld says that the owner's sidecar has a stdin_file too large to come along.
+	// StdinHeld says that the owner's sidecar has the stdin_file. Only a job that release 1
+	// has left in a queue has it set.
 	StdinHeld bool `json:"stdin_held,omitempty"`
 }
 
@@ -91,8 +84,8 @@ func (p *PoolParams) Check() error {
 	switch {
 	case p.JobID != "" && (!ids.IsJob(p.JobID) || ids.IsDaemon(p.JobID)):
 		return codec.InvalidArgument.Errorf("job_id %.64q is not a job's id", p.JobID)
-	case p.On != "" || p.StdinUpload != "":
-		return codec.InvalidArgument.Errorf("on and stdin_upload do not go with a pool")
+	case p.On != "" || len(p.Uploads()) > 0:
+		return codec.InvalidArgument.Errorf("on and uploads do not go with a pool")
 	}
 	job := p.StartRequest
 	job.Pool = cmp.Or(job.Pool, "unnamed") // the subject names the pool, so the body need not

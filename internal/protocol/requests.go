@@ -21,6 +21,8 @@ type StartRequest struct {
 	codec.StartParams
 	// StdinUpload stands in for a StdinFile too large for one request. See UploadParams.
 	StdinUpload string `json:"stdin_upload,omitempty"`
+	// Attached are the large bodies that go with the job, by name.
+	Attached map[string]Attachment `json:"attached,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
 	Caller *Caller `json:"caller,omitempty"`
 	codec.Holding
@@ -28,7 +30,7 @@ type StartRequest struct {
 
 // Check refuses bad parameters, and a sandbox that could not confine the job.
 func (r *StartRequest) Check() error {
-	if err := r.StartParams.Check(); err != nil {
+	if err := cmp.Or(r.StartParams.Check(), r.checkAttached()); err != nil {
 		return err
 	}
 	if len(r.Caller.Confinement()) > 0 && (r.On != "" || r.Pool != "") {

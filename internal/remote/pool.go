@@ -13,7 +13,6 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
-	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/marshal"
@@ -26,39 +25,30 @@ import (
 
 // This file is an owner's side of a pool. The runner's side is package pool/worker.
 
-const (
-	// maxInlineStdin is the largest stdin_file that waits in the queue with its job.
-	// A larger one stays here, and the runner that claims the job fetches it.
-	maxInlineStdin = 64 << 10
-	// repeatTimeout is how long a caller has to repeat a start that was cut short.
-	repeatTimeout = time.Minute
-)
+// repeatTimeout is how long a caller has to repeat a start that was cut short.
+const repeatTimeout = time.Minute
 
 // Enqueue puts a job in the pool that p names, and returns its record.
 //
 // The job is recorded before it is queued. If the call is cut short in between, the
 // repeated request passes that record as rec, and queues the same job again. Only one
 // of the two copies can be claimed.
-func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p codec.StartParams, rec job.Record) (job.Record, error) {
+func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protocol.StartRequest, rec job.Record) (job.Record, error) {
 	if err := pool.Permitted(t.cfg.Bus, p.Pool, "submit", subjects.Pool(p.Pool, t.name)); err != nil {
 		return rec, err
 	}
-	holdStdin := len(p.StdinFile) > min(maxInlineStdin, t.cfg.Bus.MaxBody()/4)
 	var err error
 	if !rec.Remote { // a first attempt; a repeat passes the remote record that is already stored
-		rec.HasStdin = holdStdin
-		if rec, err = t.recordForPool(ctx, owner, &p, rec); err != nil {
+		if rec, err = t.recordForPool(ctx, owner, &p.StartParams, rec); err != nil {
 			return rec, err
 		}
 	}
 
 	// The parameters go whole, except for the request id, which only this sidecar looks up.
-	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth, StdinHeld: holdStdin}
-	message.StartParams = p
+	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth}
+	message.StartParams = p.StartParams
+	message.Attached = p.Attached
 	message.RequestID = ""
-	if holdStdin {
-		message.StdinFile = ""
-	}
 	header := nats.Header{}
 	if owner.Name != t.name {
 		header.Set(subjects.ForHeader, owner.Name)
@@ -81,8 +71,8 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p codec.S
 	return submitted, err
 }
 
-// recordForPool stores a job that is about to be queued, with its stdin if that is held
-// here. If another job has one of its keys, it returns that one.
+// recordForPool stores a job that is about to be queued. If another job has one of its
+// keys, it returns that one.
 func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *codec.StartParams, rec job.Record) (job.Record, error) {
 	if err := t.checkPoolLimit(p.Pool); err != nil {
 		return rec, err
@@ -92,11 +82,6 @@ func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *
 	}
 	if err := t.cfg.Disk.Reserve(ctx, int64(len(p.StdinFile))); err != nil {
 		return rec, err
-	}
-	if rec.HasStdin {
-		if err := home.WriteFile(t.cfg.Dir.Job(rec.ID).Scratch(home.StdinFile), []byte(p.StdinFile)); err != nil {
-			return rec, err
-		}
 	}
 	rec.Shell = "" // these are for its runner to say
 	rec.User = ""

@@ -129,7 +129,14 @@ func (t *Tracker) Send(ctx context.Context, owner *session.Session, p protocol.S
 		Assignee: delivery.Assignee{Runner: runner},
 		ID:       view.ID, Epoch: view.Epoch, Keys: keys, Type: p.Type, AgentID: p.AgentID, AcceptedAt: job.Now(),
 	})
-	return t.Records.recordView(owner.Name, *view, keys, false)
+	rec, err := t.Records.recordView(owner.Name, *view, keys, false)
+	if err != nil || len(p.Bodies()) == 0 {
+		return rec, err
+	}
+	return t.table.Update(rec.ID, func(rec *job.Record) bool {
+		rec.Bodies = p.Bodies()
+		return true
+	})
 }
 
 // assign tells the owner's inbox who may send the results of the job's whole series of

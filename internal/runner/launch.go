@@ -44,7 +44,7 @@ func (r *Runner) launch(link *keeper.Link, orders ...launchOrder) {
 func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 	rec := &o.rec
 	shell := newShellRun(rec)
-	variables := fileVariables(cfg.Home, files)
+	variables := fileVariables(cfg.Home, files, rec.HasInputs())
 	maps.Copy(variables, o.variables)
 	shell.addVariables(variables, o.inherited.State)
 	spawn := keeper.Spawn{
@@ -72,13 +72,17 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 
 // fileVariables tell a job where to write, in paths that need no quotes. They are made
 // at its launch, since the link that such a path goes through may not outlast the queue.
-func fileVariables(h home.Home, files home.Job) map[string]string {
+func fileVariables(h home.Home, files home.Job, hasInputs bool) map[string]string {
 	files.Session = home.Session(h.Unquoted() + strings.TrimPrefix(string(files.Session), string(h)))
-	return map[string]string{
+	variables := map[string]string{
 		artifact.ResultVariable:    files.Scratch(home.ResultFile),
 		artifact.HistoryVariable:   files.Scratch(home.HistoryFile),
 		artifact.ArtifactsVariable: files.Scratch(home.ArtifactsDir),
 	}
+	if hasInputs {
+		variables[artifact.InputsVariable] = files.Scratch(home.InputsDir)
+	}
+	return variables
 }
 
 // withVariables returns env, which is NAME=value separated by NUL, with the given values set.

@@ -56,9 +56,11 @@ type Settings struct {
 	MaxDepth       int   `json:"max_depth" default:"64" help:"nesting of a request body, a schema or structured output"`
 	MaxOutput      Bytes `json:"max_output" default:"10000000" help:"output kept for each job"`
 	MaxStdin       Bytes `json:"max_stdin" default:"16MiB" help:"size of a stdin_file"`
+	MaxInputs      Bytes `json:"max_inputs" default:"1GiB" help:"size of the files that a job is given"`
+	MaxFiles       int   `json:"max_files" default:"100000" help:"files that a job is given, and that it can return"`
 	MaxResult      Bytes `json:"max_result" default:"16MiB" help:"size of a job's structured output"`
 	MaxImage       Bytes `json:"max_image" default:"8MiB" help:"size of one image"`
-	MaxArtifacts   Bytes `json:"max_artifacts" default:"64MiB" help:"size of a job's JSON, transcript and images in all"`
+	MaxArtifacts   Bytes `json:"max_artifacts" default:"1GiB" help:"size of a job's JSON, transcript and files in all"`
 	MaxMessage     Bytes `json:"max_message" default:"64KiB" help:"size of a message"`
 	MaxUnread      int   `json:"max_unread" default:"1000" help:"unconsumed messages past which a session is sent no more"`
 	MaxNesting     int   `json:"max_nesting" default:"16" help:"levels of jobs that start jobs"`
@@ -72,7 +74,7 @@ type Settings struct {
 	MaxPermit         string        `json:"max_permit" default:"all" oneof:"none edits ask all" help:"the most that a coding agent is granted here: none, edits, ask or all"`
 	AgentStartTimeout time.Duration `json:"agent_start_timeout" default:"45s" help:"time that a coding agent has for each step of its start-up"`
 	AskTimeout        time.Duration `json:"ask_timeout" default:"10m" help:"deny a coding agent's request if its owner has not answered for this long"`
-	MaxTranscript     Bytes         `json:"max_transcript" default:"32MiB" help:"size of a coding agent's transcript"`
+	MaxTranscript     Bytes         `json:"max_transcript" default:"64MiB" help:"size of a job's transcript"`
 	MaxAgentOutput    Bytes         `json:"max_agent_output" default:"256MiB" help:"what a coding agent may write to its stdout, and to its stderr"`
 
 	Metrics   string `json:"metrics" help:"HOST:PORT at which to serve /metrics and /healthz (default: nowhere)"`

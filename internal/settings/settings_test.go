@@ -17,7 +17,8 @@ func TestDefaults(t *testing.T) {
 		IdleAfter: 30 * time.Minute, AbsentAfter: 10 * time.Minute, Retention: 24 * time.Hour, DeadRetention: 168 * time.Hour, StopGrace: 5 * time.Second,
 		MaxJobs: 256, MaxQueued: 10_000, MaxCommand: 120 << 10, MaxDescription: 1 << 10, MaxRequest: 512 << 10, MaxDepth: 64,
 		MaxOutput: 10_000_000, MaxDisk: 4 << 30, MaxPending: 1 << 30, LostAfter: time.Hour, PoolJobs: runtime.NumCPU(), LogFormat: "text", LogLevel: "warn",
-		MaxStdin: 16 << 20, MaxResult: 16 << 20, MaxImage: 8 << 20, MaxArtifacts: 64 << 20, MaxMessage: 64 << 10, MaxUnread: 1000, MaxNesting: 16,
+		MaxInputs: 1 << 30, MaxFiles: 100000,
+		MaxStdin: 16 << 20, MaxResult: 16 << 20, MaxImage: 8 << 20, MaxArtifacts: 1 << 30, MaxMessage: 64 << 10, MaxUnread: 1000, MaxNesting: 16,
 		MaxSearch: 5 * time.Second,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {

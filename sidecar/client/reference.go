@@ -5,40 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"slices"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
-	"github.com/jobcar/jobcar/internal/bus"
-	"github.com/jobcar/jobcar/internal/ids"
-	"github.com/jobcar/jobcar/internal/protocol"
 )
-
-// What is too large for one message travels by reference, in both directions.
-
-// upload sends a large stdin ahead of its start, and leaves its name in p.
-func (c *Client) upload(ctx context.Context, p *protocol.StartRequest) error {
-	inline := 64 << 10
-	piece := 256 << 10
-	if r, onBus := c.transport.(*natsTransport); onBus {
-		room := bus.MaxBody(r.conn)
-		inline = min(inline, room/4)
-		piece = min(piece, room*3/4)
-	}
-	if len(p.StdinFile) <= inline {
-		return nil
-	}
-	part := protocol.UploadParams{Upload: ids.RandomToken(), Size: int64(len(p.StdinFile))}
-	for part.Data = range slices.Chunk([]byte(p.StdinFile), piece) {
-		if _, err := Call(ctx, c, protocol.OpUpload, part); err != nil {
-			return err
-		}
-		part.Offset += int64(len(part.Data))
-	}
-	p.StdinFile = ""
-	p.StdinUpload = part.Upload
-	return nil
-}
 
 // fetch fills in the data and images that a reply only refers to. One that has
 // gone with its runner says so, and does not hold up the result.

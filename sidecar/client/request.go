@@ -37,9 +37,12 @@ func (c *Client) complete(ctx context.Context, request any) error {
 	switch r := request.(type) {
 	case *protocol.StartRequest:
 		r.Trace(os.Getenv(ids.TraceVariable))
-		return c.upload(ctx, r)
+		if err := c.attachFiles(ctx, r); err != nil {
+			return err
+		}
+		return c.uploadStdin(ctx, r)
 	case *protocol.SubmitParams:
-		return c.upload(ctx, &r.StartRequest)
+		return c.uploadStdin(ctx, &r.StartRequest)
 	case *protocol.DaemonStartRequest:
 		r.Call = cmp.Or(r.Call, ids.RandomToken())
 	case *protocol.DaemonRestartRequest:

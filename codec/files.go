@@ -1,0 +1,61 @@
+package codec
+
+import (
+	"path"
+	"strings"
+)
+
+// InputFile is a file that is given to a job in the request itself. At most one of
+// Content, Data and Upload is set. With none, the file is empty.
+type InputFile struct {
+	// Name is its path under $JOBCAR_INPUTS, with slashes.
+	Name       string `json:"name"`
+	Content    string `json:"content,omitempty"`
+	Data       []byte `json:"data,omitempty"`
+	Upload     string `json:"upload,omitempty"` // the key under which it was sent in pieces
+	Executable bool   `json:"executable,omitempty"`
+}
+
+// File is a file that a job has left under $JOBCAR_ARTIFACTS.
+type File struct {
+	// Name is its path under that folder, with slashes.
+	Name       string `json:"name"`
+	Size       int64  `json:"size"`
+	SHA256     string `json:"sha256"` // in hexadecimal
+	Executable bool   `json:"executable,omitempty"`
+}
+
+// Fetched says what `jobcar fetch` has written.
+type Fetched struct {
+	JobID string `json:"job_id"`
+	To    string `json:"to"`
+	Files []File `json:"files"`
+	// Omitted is the result's: what the job left that was not kept.
+	Omitted string `json:"omitted,omitempty"`
+}
+
+// IsFileName reports whether name is a clean relative path that stays inside its folder.
+func IsFileName(name string) bool {
+	leaves := path.IsAbs(name) || name == ".." || strings.HasPrefix(name, "../")
+	return !leaves && name != "." && name == path.Clean(name) && !strings.ContainsRune(name, 0)
+}
+
+func (p *StartParams) checkFiles() error {
+	if p.Input != "" && len(p.File)+len(p.Files) > 0 {
+		return InvalidArgument.Errorf("a job for a worker takes no files; put what it needs in input")
+	}
+	seen := map[string]bool{}
+	for _, f := range p.Files {
+		inline := len(f.Content) + len(f.Data)
+		switch {
+		case !IsFileName(f.Name):
+			return InvalidArgument.Errorf("files: the name %.100q must be a relative path such as data/a.csv, with no . or ..", f.Name)
+		case seen[f.Name]:
+			return InvalidArgument.Errorf("files: two are named %.100q", f.Name)
+		case f.Content != "" && len(f.Data) > 0, f.Upload != "" && inline > 0:
+			return InvalidArgument.Errorf("files: give only one of content, data and upload for %.100q", f.Name)
+		}
+		seen[f.Name] = true
+	}
+	return nil
+}
