@@ -27,7 +27,7 @@ func (q *Queue) choose(delivered []Message) []Message {
 	ctx, cancel := context.WithTimeout(q.closed, chooseTimeout)
 	defer cancel()
 	inHand := q.enter(delivered)
-	moreWait := slices.ContainsFunc(delivered, func(m Message) bool { return m.behind > 0 || m.redelivered })
+	moreWait := slices.ContainsFunc(delivered, func(m Message) bool { return m.behind > 0 || m.redelivered || m.waited })
 	// Credentials from an older jobcar do not allow an early start.
 	mayStartEarly := q.bus.Permissions.May(subjects.StartedEarly(q.name.Pool, subjects.Any, subjects.Any, q.runner))
 	if moreWait && mayStartEarly && q.peeks.Allow() {

@@ -46,6 +46,7 @@ func (q *Queue) fetchOnDemand(stream subjects.Stream) {
 func (q *Queue) fetch(ctx context.Context, stream subjects.Stream, limit int) (received int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	asked := time.Now()
 	// A pull request is lost with its consumer's leader, and only missed heartbeats show that.
 	batch, err := q.consumers[stream].Fetch(limit, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(3*time.Second))
 	if err != nil {
@@ -61,6 +62,7 @@ func (q *Queue) fetch(ctx context.Context, stream subjects.Stream, limit int) (r
 		ref := bus.Ref{Subject: delivery.Subject(), Sequence: meta.Sequence.Stream}
 		m := q.newMessage(stream, &bus.Stored{Ref: ref, Header: delivery.Headers(), Data: delivery.Data(), Time: meta.Timestamp})
 		m.delivery, m.behind, m.redelivered = delivery, meta.NumPending, meta.NumDelivered > 1
+		m.waited = m.QueuedAt.Before(asked)
 		if q.handOver(m, wait) {
 			wait = handOverTimeout
 		} else {

@@ -35,6 +35,9 @@ type Message struct {
 	delivery    jetstream.Msg
 	behind      uint64 // how many messages the queue has yet to deliver
 	redelivered bool
+	// waited says that it was queued before a runner asked for it. Others may then be
+	// waiting too, whatever behind says: the server updates that count in the background.
+	waited bool
 }
 
 func (q *Queue) newMessage(stream subjects.Stream, m *bus.Stored) Message {
