@@ -34,6 +34,14 @@ type AgentReport struct {
 	MoreRefused int       `json:"more_refused,omitempty"`
 }
 
+// OfAgent returns the result's AgentReport, or nil if its job ran no agent.
+func (r *Result) OfAgent() *AgentReport {
+	if r.Agent == "" {
+		return nil
+	}
+	return new(r.AgentReport)
+}
+
 // Usage is what an agent says that it has used. The counts of tokens are summed over the
 // job's turns. The context and the cost are as it last reported them.
 type Usage struct {

@@ -41,6 +41,8 @@ type Config struct {
 	Bus *bus.Bus
 	// Session is the session's address. See subjects.Address.
 	Session string
+	// OnlyFrom is published in the SessionInfo.
+	OnlyFrom string
 	// DeadRetention is how long results and dead letters stay in the streams.
 	DeadRetention time.Duration
 	// Grace returns how long a holder of an earlier sidecar has to reconnect.

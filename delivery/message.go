@@ -53,7 +53,7 @@ func (m *resultMessage) add(r codec.Result, maxBody int) bool {
 	)
 	structured := codec.OrZero(r.Structured)
 	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(r.Omitted) +
-		len(structured.Data) + len(structured.Preview) + (2+len(r.Images))*smallFields
+		len(structured.Data) + len(structured.Preview) + (2+2*len(r.Refused)+len(r.Images))*smallFields
 	limit := min(codec.MaxBatchBytes, maxBody) - envelope
 	if len(m.Results) == codec.MaxBatchResults || (len(m.Results) > 0 && m.bytes+size > limit) {
 		return false

@@ -26,6 +26,8 @@ type SessionInfo struct {
 	Since   int64  `json:"since"` // when that epoch began, in Unix ms
 	Closed  bool   `json:"closed"`
 	Host    string `json:"host"` // the sidecar's machine; empty once the sidecar has left
+	// OnlyFrom, if set, names the one session whose messages this one takes.
+	OnlyFrom string `json:"only_from,omitempty"`
 
 	writtenAt time.Time
 }

@@ -273,6 +273,7 @@ func (w *ledgerWriter) store(ctx context.Context, events []event, snap *snapshot
 		keep = w.ledger.retention
 	}
 	// The ledger's records expire, so a session must not go on without checkpoints.
+	snap.info.OnlyFrom = w.cfg.OnlyFrom
 	if err := w.ledger.save(ctx, snap, keep); err != nil {
 		return fmt.Errorf("cannot save the session's checkpoint: %w", err)
 	}

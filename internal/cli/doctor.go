@@ -54,6 +54,7 @@ func (d doctor) checks() []check {
 		{"sidecar", d.checkSidecar, "run `jobcar up`, which keeps the jobs; if it hangs, kill the pid in `jobcar status`. It logs to " + dir.Sidecar().Path("log"), true},
 		{"store", d.checkStore, "see `jobcar list` for what was kept, then remove " + dir.File(store.DamagedFile), false},
 		{"streams", d.checkStreams, "check the server's disk, then remove the file that is named", false},
+		{"agents", d.checkAgents, "correct the setting with `jobcar up --agent`", false},
 		{"job", d.checkJob, "see `jobcar list --status running` for what fills max_jobs, and the logs in " + string(dir), false},
 	}, adapterChecks()...)
 }

@@ -121,7 +121,7 @@ func jobSheet(job *codec.Job) string {
 	return sheet("id", job.ID, "description", job.Description, "type", job.Type, "agent", optional(job.AgentID), "status", job.Status, "cause", optional(job.Cause),
 		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
 		"ready", optional(job.DaemonReady), "url", optional(job.DaemonURL), "restarts", optional(job.DaemonRestarts),
-		"command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
+		"coding agent", job.Agent, "permit", job.Permit, "command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
 		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", optional(job.Runner), "pool", job.Pool, "late result", late)
 }
 
@@ -185,7 +185,7 @@ func resultText(r *codec.Result) string {
 
 // extrasText lists what a job has left besides its text.
 func extrasText(r *codec.Result) string {
-	pairs := []any{"not kept", r.Omitted}
+	pairs := []any{"permission refused", notice.Refusals(r.AgentReport), "not kept", r.Omitted}
 	if s := r.Structured; s != nil {
 		verdict := string(s.Status) + " " + optional(s.Error)
 		if s.Kept {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"strings"
 
@@ -61,7 +62,7 @@ func hasDerivedDefault(p protocol.Param) bool { return p.Name == "description" }
 func deriveDescription(params any) {
 	switch p := params.(type) {
 	case *startFlags:
-		p.Description = descriptionOr(p.Description, p.Command, p.Args)
+		p.Description = descriptionOr(p.Description, cmp.Or(p.Command, p.Prompt), p.Args)
 	case *codec.DaemonStartParams:
 		p.Description = descriptionOr(p.Description, p.Command, p.Args)
 	}

@@ -53,7 +53,7 @@ func (s *Starter) findResumed(req *Request) (job.Record, error) {
 	known := rec.IsJob() && rec.Owner == req.From.Owner
 	switch {
 	case !known && req.From.Session == nil:
-		return rec, codec.Unavailable.Errorf("%s no longer has %.64q, so its conversation cannot be resumed", s.name, req.Resume)
+		return rec, ErrCannotResume(s.name, req.Resume)
 	case !known:
 		return rec, job.NotFound(req.Resume)
 	case !req.From.IsCurrent(rec):
@@ -64,6 +64,11 @@ func (s *Starter) findResumed(req *Request) (job.Record, error) {
 		return rec, errStillRunning(rec.ID)
 	}
 	return rec, nil
+}
+
+// ErrCannotResume is a runner's error for a job that it does not have, as after its home was lost.
+func ErrCannotResume(runner, id string) error {
+	return codec.Unavailable.Errorf("%s no longer has %.64q, so its conversation cannot be resumed", runner, id)
 }
 
 func errStillRunning(id string) error {
@@ -86,6 +91,7 @@ func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
 	}
 	rec.Dir = earlier.Dir
 	rec.Agent.DirOf = cmp.Or(earlier.Agent.DirOf, earlier.ID)
+	rec.Agent.FirstPool = cmp.Or(earlier.Agent.FirstPool, earlier.Pool)
 	for _, id := range s.cfg.Table.Active(rec.Owner) {
 		other, _ := s.cfg.Table.Get(id)
 		isRepeat := slices.ContainsFunc(other.Keys, func(key string) bool { return slices.Contains(rec.Keys, key) })

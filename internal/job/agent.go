@@ -14,9 +14,10 @@ type Agent struct {
 	Permit    string `json:"permit"`
 	Requested string `json:"requested,omitempty"`
 	// Resumes is the job whose conversation it continues, if any. DirOf is then the first
-	// job of that conversation, in whose directory it runs.
-	Resumes string `json:"resumes,omitempty"`
-	DirOf   string `json:"dir_of,omitempty"`
+	// job of that conversation, in whose directory it runs, and FirstPool is that job's pool.
+	Resumes   string `json:"resumes,omitempty"`
+	DirOf     string `json:"dir_of,omitempty"`
+	FirstPool string `json:"first_pool,omitempty"`
 }
 
 func newAgent(name, permit, resumes string) *Agent {

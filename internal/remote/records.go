@@ -164,7 +164,7 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 		}
 	}
 	recorded := false
-	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted}
+	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted, Agent: result.OfAgent()}
 	_, err := r.upsert(owner, result.JobID, result.Runner, text, accept, func(rec *job.Record) {
 		rec.CopyFromResult(result)
 		rec.ExpiresAt = r.expiry.ForUnconsumed()

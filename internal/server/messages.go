@@ -145,7 +145,7 @@ func (a *messagesAPI) addressCopies(ctx context.Context, r *request, p *codec.Hu
 	var copies []job.Record
 	for _, peer := range a.peers.family(ctx, r) {
 		rec, err := a.addressCopy(ctx, r, peer, sender, keysFor(peer.Session))
-		if codec.NotFound.Is(err) { // it has just ended, or has not begun
+		if codec.NotFound.Is(err) || codec.PermissionDenied.Is(err) { // it has just ended, has not begun, or is another's coding agent
 			continue
 		}
 		if err != nil {
@@ -163,6 +163,9 @@ func (a *messagesAPI) addressCopy(ctx context.Context, r *request, to codec.Peer
 	rec = job.NewMessage(sender, a.sessions.Name())
 	rec.Keys = keys
 	if rec.Owner, err = a.ownerFor(ctx, to); err != nil {
+		return rec, err
+	}
+	if err := a.checkMayInstruct(ctx, r, rec.Owner); err != nil {
 		return rec, err
 	}
 	if rec.Epoch, err = a.epochFor(ctx, r, rec.Owner, codec.OrZero(sender.ReplyTo)); err != nil {

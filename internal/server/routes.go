@@ -21,9 +21,9 @@ func (s *Server) addRoutes() {
 	route(s, codec.OpResult, anySession, jobs.result)
 	route(s, codec.OpStop, anySession, jobs.stop)
 
-	start := &startAPI{jobs: jobs, sessions: c.Sessions, table: c.Table, starter: c.Starter, uploads: c.Uploads, log: c.Log}
+	start := &startAPI{jobs: jobs, settings: c.Settings, sessions: c.Sessions, table: c.Table, starter: c.Starter, uploads: c.Uploads, log: c.Log}
 	route(s, protocol.OpStart, allowedSessions, start.start)
-	route(s, protocol.OpSubmit, allowedSessions, start.submit)
+	route(s, protocol.OpSubmit, anySession, start.submit) // it makes its own check
 	route(s, protocol.OpUpload, allowedSessions, start.upload)
 
 	daemons := &daemonsAPI{find: find, jobs: jobs, output: output, sessions: c.Sessions, table: c.Table, tracker: c.Tracker, starter: c.Starter}

@@ -13,11 +13,13 @@ import (
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/settings"
 )
 
 // startAPI starts jobs.
 type startAPI struct {
 	jobs     *jobsAPI
+	settings *settings.Settings
 	sessions *session.Registry
 	table    *jobtable.Table
 	starter  *control.Starter
@@ -66,6 +68,9 @@ func (a *startAPI) start(ctx context.Context, r *request, p *protocol.StartReque
 
 // submit takes a job from its owner's sidecar, which has chosen its id and epoch.
 func (a *startAPI) submit(ctx context.Context, r *request, p *protocol.SubmitParams) (*codec.Job, error) {
+	if err := a.checkMaySubmit(r, p.Resume); err != nil {
+		return nil, err
+	}
 	if r.Session != nil || p.On != "" || p.Pool != "" {
 		return nil, codec.InvalidArgument.Errorf("submit is for another session's sidecar; use start")
 	}

@@ -16,7 +16,7 @@ type inboxHooks struct {
 }
 
 func (h inboxHooks) Arrived(result codec.Result) bool {
-	return h.manager.cfg.Arrivals.RecordResult(h.session.Name, result)
+	return !h.manager.refuses(h.session.Name, &result) && h.manager.cfg.Arrivals.RecordResult(h.session.Name, result)
 }
 
 func (h inboxHooks) Delivering() { h.session.Yields.supersede() }

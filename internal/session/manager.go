@@ -18,6 +18,7 @@ import (
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 const (
@@ -135,6 +136,7 @@ func (m *Manager) open(ctx context.Context, name string) (*Session, error) {
 	inbox, err := delivery.Open(ctx, delivery.Config{
 		Bus:           m.cfg.Bus,
 		Session:       m.cfg.Registry.Address(name),
+		OnlyFrom:      subjects.Name(m.onlySender(name)),
 		DeadRetention: m.cfg.Settings.DeadRetention,
 		Grace:         holderGrace,
 		Hooks:         inboxHooks{m, s},
