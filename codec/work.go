@@ -65,6 +65,7 @@ type TaskFile struct {
 // WorkBeatParams renews leases.
 type WorkBeatParams struct {
 	IDs       []string `json:"ids" required:"true" help:"a task that is still being worked on (repeatable)"`
+	Attempt   int      `json:"attempt,omitempty" help:"renew only this attempt; a task that has gone on to another is to stop"`
 	Output    string   `json:"output,omitempty" help:"text to add to the output of each, as it is"`
 	RequestID string   `json:"request_id,omitempty" help:"a key that makes a repeat add no output"`
 }
@@ -80,11 +81,12 @@ type WorkBeatReply struct {
 
 // Finish is the end of one task. With no Error the task has succeeded.
 type Finish struct {
-	JobID  string         `json:"job_id,omitempty" help:"the task to end"`
-	Data   RawJSON        `json:"data,omitempty" help:"its structured output, as JSON"`
-	Error  string         `json:"error,omitempty" help:"why it failed"`
-	Output string         `json:"output,omitempty" help:"text to add to its output, as it is"`
-	Files  []ReturnedFile `json:"files,omitempty"`
+	JobID   string         `json:"job_id,omitempty" help:"the task to end"`
+	Attempt int            `json:"attempt,omitempty" help:"refuse the finish unless this attempt is the present one"`
+	Data    RawJSON        `json:"data,omitempty" help:"its structured output, as JSON"`
+	Error   string         `json:"error,omitempty" help:"why it failed"`
+	Output  string         `json:"output,omitempty" help:"text to add to its output, as it is"`
+	Files   []ReturnedFile `json:"files,omitempty"`
 }
 
 // ReturnedFile is a small file that comes back with a task's result. A larger one is sent
@@ -159,7 +161,8 @@ func (p *WorkReadParams) Check() error { return checkTaskFileName(p.Name) }
 // WorkWriteParams sends a piece of something too large for a finish. The piece becomes
 // the end of the file, so send the pieces in order.
 type WorkWriteParams struct {
-	JobID string `json:"job_id" required:"true"`
+	JobID   string `json:"job_id" required:"true"`
+	Attempt int    `json:"attempt,omitempty"` // as in Finish
 	// Name is that of a file to return. Without one, the piece is of the task's data, and
 	// the finish then has none.
 	Name       string `json:"name,omitempty"`
@@ -192,8 +195,8 @@ func (p *StartParams) checkForWorker() error {
 	switch {
 	case !p.ForWorker():
 		return nil
-	case p.Command != "":
-		return InvalidArgument.Errorf("give command or input, not both: input is for a worker, which runs no commands")
+	case cmp.Or(p.Command, p.Agent, p.Resume) != "":
+		return InvalidArgument.Errorf("input is for a worker, and goes with no command or agent")
 	case p.Pool == "":
 		return InvalidArgument.Errorf("input needs a pool, from which a worker takes it")
 	case len(p.Args)+len(p.Env) > 0 || p.WorkingDir != "" || p.StdinFile != "" || p.Stdin || p.PTY:

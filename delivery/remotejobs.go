@@ -21,6 +21,7 @@ type RemoteJob struct {
 	Type           string   `json:"type,omitempty"`
 	AgentID        string   `json:"agent,omitempty"`
 	Group          string   `json:"group,omitempty"` // its name
+	ForWorker      bool     `json:"for_worker,omitempty"`
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
 	QueuePosition  string   `json:"place,omitempty"` // see pool.Submit

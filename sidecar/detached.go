@@ -45,7 +45,9 @@ func serveDetached(ctx context.Context, p service.Process) error {
 			s.socket.HangUp(true)
 			return nil
 		case <-idleCheck:
-			untilIdle = set.IdleAfter - s.busy.IdleFor()
+			// A client on the bus cannot start a sidecar, and NATS does not say whether it is still there.
+			relied := time.Until(time.UnixMilli(s.lastBusCall.Load()).Add(set.DeadRetention))
+			untilIdle = max(set.IdleAfter-s.busy.IdleFor(), relied)
 		}
 	}
 	return s.Detach()

@@ -45,6 +45,7 @@ type lifecycle struct{ sidecar *Sidecar }
 
 func (l lifecycle) AwaitDrained(ctx context.Context) error { return l.sidecar.awaitDrained(ctx) }
 func (l lifecycle) Leave(mode keeper.CloseMode)            { l.sidecar.leave(mode, nil) }
+func (l lifecycle) CalledOverBus()                         { l.sidecar.lastBusCall.Store(time.Now().UnixMilli()) }
 
 // leave begins the end. It does not wait, so a request's handler may call it.
 func (s *Sidecar) leave(mode keeper.CloseMode, cause error) {

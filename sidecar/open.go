@@ -53,6 +53,7 @@ type parts struct {
 	uploads  *control.Uploads
 	starter  *control.Starter
 	worker   *worker.Worker
+	taker    *worker.Taker
 
 	socket *server.Socket
 }
@@ -184,6 +185,8 @@ func (s *Sidecar) build(environment *control.Environment) error {
 		Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table, Runner: s.runner, Starter: s.starter,
 		Tracker: s.tracker, Disk: s.disk, HomeID: homeID, Tasks: s.tasks, Log: s.log, Accepting: s.accepting,
 	})
+	s.taker = worker.NewTaker(s.worker)
+	s.onClose(s.taker.Close)
 	return nil
 }
 
@@ -245,7 +248,7 @@ func (s *Sidecar) serve(ctx context.Context) error {
 	}
 	requests := server.New(server.Config{
 		Home: s.home, Settings: &s.cfg.Settings, Bus: s.bus, Sessions: s.sessions, Manager: s.manager, Table: s.table, Outbox: s.outbox,
-		Runner: s.runner, Tracker: s.tracker, Starter: s.starter, Stopper: s.stopper, Uploads: s.uploads,
+		Runner: s.runner, Tracker: s.tracker, Starter: s.starter, Stopper: s.stopper, Uploads: s.uploads, Taker: s.taker,
 		Expiry: s.expiry, Sweeper: s.sweeper, Disk: s.disk, Lifecycle: lifecycle{s},
 		Tasks: s.tasks, Busy: s.busy, Log: s.log, Detached: s.cfg.detached,
 	})

@@ -17,6 +17,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -67,6 +68,8 @@ type Sidecar struct {
 	tasks *background.Group
 	// busy counts whatever keeps a detached sidecar from leaving as idle.
 	busy *background.Activity
+	// lastBusCall is when the session's own hub or worker last called over NATS, in Unix ms.
+	lastBusCall atomic.Int64
 
 	parts // set by open
 

@@ -39,6 +39,8 @@ type Artifacts struct {
 	Notes      []string // on what could not be kept
 	// HasScratch says that the job has files which Clear must remove.
 	HasScratch bool
+	// Answer is set, before Collect, for a worker's task.
+	Answer *Answer
 
 	kept   bool
 	job    home.Job
@@ -122,6 +124,13 @@ func (a *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 		text = yielded
 		err = nil
 	}
+	if answer := a.Answer; answer != nil {
+		hasSchema = answer.Schema != ""
+		if answer.Data != "" || answer.Void {
+			text = []byte(answer.Data)
+			err = nil
+		}
+	}
 	text = marshal.DecodeText(text)
 	switch {
 	case err != nil:
@@ -154,15 +163,23 @@ func (a *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
 	if isJSON && len(data) <= inlineBytes {
 		a.Structured.Data = codec.RawJSON(data)
 	}
-	a.Structured.Kept = a.Keep(a.job.JSON(), text)
+	inResult := a.Answer != nil && a.Structured.Data != ""
+	a.Structured.Kept = inResult || a.Keep(a.job.JSON(), text)
 	if a.Structured.Kept && isJSON && a.Structured.Data == "" {
 		a.Structured.DataURI = notice.Scheme + a.job.ID
 		a.Structured.Size = len(data)
 	}
 }
 
+func (a *Artifacts) schema() ([]byte, error) {
+	if a.Answer != nil {
+		return []byte(a.Answer.Schema), nil
+	}
+	return os.ReadFile(a.job.Scratch(home.SchemaFile))
+}
+
 func (a *Artifacts) validate(data []byte) error {
-	text, err := os.ReadFile(a.job.Scratch(home.SchemaFile))
+	text, err := a.schema()
 	if err != nil {
 		return fmt.Errorf("its schema cannot be read: %w", err)
 	}

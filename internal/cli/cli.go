@@ -111,6 +111,7 @@ func (a *app) root() *cobra.Command {
 		{"Daemons and input:", daemonCommands(a.deps)},
 		{"Delivery:", deliveryCommands(a.deps)},
 		{"Subagents:", hubCommands(a.deps)},
+		{"Workers:", []*cobra.Command{workCommands{a.deps}.group()}},
 		{"Coding agents:", agentCommands{a.deps}.all(a.prepare)},
 		{"Watching:", []*cobra.Command{psCommand(a.deps), topCommand(a.target)}},
 		{"Sidecar and bus:", serviceCommands{a.deps}.all()},

@@ -68,6 +68,8 @@ type Request struct {
 	Source Source
 	// Function, if set, is run in place of the command.
 	Function runner.Function
+	// Lease is set if a worker of this sidecar has taken the job from its pool.
+	Lease *job.Lease
 	// KeepUploads is for starts that share their uploads. The caller removes those after the last.
 	KeepUploads bool
 
@@ -157,6 +159,13 @@ func (s *Starter) storeInputs(ctx context.Context, req *Request) error {
 func (s *Starter) runnerOf(req *Request) string { return cmp.Or(req.On, s.name) }
 
 func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (job.Record, error) {
+	if req.Lease != nil {
+		rec.Shell = ""
+		rec.Lease = req.Lease
+		rec.Lease.Input = req.Input
+		rec.Lease.Schema = req.Schema
+		return s.cfg.Runner.Start(ctx, rec, runner.Input{})
+	}
 	if req.PTY {
 		if err := keeper.CheckTerminalInput(req.StdinFile); err != nil {
 			return rec, fmt.Errorf("stdin_file: %w", err)

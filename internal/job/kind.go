@@ -8,6 +8,7 @@ type Kind int
 const (
 	KindProcess  Kind = iota // a shell command, run by the keeper
 	KindFunction             // a Go function, run in the sidecar's process
+	KindLeased               // a task that a worker does, in a process of its own
 	KindDaemon               // a command that the keeper watches and restarts
 	KindMessage              // text from another session
 	KindNotice               // an event in a daemon's life
@@ -25,6 +26,8 @@ func (r *Record) Kind() Kind {
 		return KindEvent
 	case r.Daemon != nil:
 		return KindDaemon
+	case r.Lease != nil:
+		return KindLeased
 	case r.Function:
 		return KindFunction
 	default:

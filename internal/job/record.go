@@ -39,6 +39,7 @@ type Record struct {
 
 	// At most one of these is set, and it decides the record's Kind.
 	Function bool                `json:"function,omitempty"`
+	Lease    *Lease              `json:"lease,omitempty"`
 	Daemon   *Daemon             `json:"daemon,omitempty"`
 	Sender   *codec.Sender       `json:"sender,omitempty"`
 	Notice   *codec.DaemonNotice `json:"notice,omitempty"`
@@ -105,6 +106,8 @@ type Placement struct {
 	QueueTimeoutMS int64  `json:"queue_ms,omitempty"`
 	// ClaimedAt is when the owner learnt which runner had claimed it.
 	ClaimedAt int64 `json:"claimed,omitempty"`
+	// LeaseMS is the lease of the worker that has claimed it.
+	LeaseMS int64 `json:"lease_ms,omitempty"`
 	// RemoteArgv is the command line as its runner reported it.
 	RemoteArgv []string `json:"argv,omitempty"`
 	// EndedByOwner says that the owner decided the outcome, such as lost, and
@@ -170,7 +173,7 @@ func (r *Record) InPool() bool {
 // Partial reports whether the record of a remote job was completed from its result
 // alone, as when a pool's runner was quick. It then has no pid or command line.
 func (r *Record) Partial() bool {
-	return r.Remote && r.Seq == 0 && r.Ended() && !r.EndedByOwner && r.IsJob()
+	return r.Remote && r.Seq == 0 && r.Ended() && !r.EndedByOwner && r.IsJob() && !r.ForWorker
 }
 
 // Files returns where the job's files are in a home: in the directory of its runner.

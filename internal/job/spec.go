@@ -36,6 +36,8 @@ type Spec struct {
 	RetryOn       string   `json:"retry_on,omitempty"`
 	// Attempt is the number of the latest attempt, from 1. It is 0 for a job without max_attempts.
 	Attempt int `json:"attempt,omitempty"`
+	// ForWorker says that it has an input for a worker, in place of a command.
+	ForWorker bool `json:"for_worker,omitempty"`
 	// These are its watch, which `jobcar watch` replaces.
 	NotifyOn      string `json:"notify_on,omitempty"`
 	NotifyQuietMS int64  `json:"notify_quiet_ms,omitempty"`
@@ -80,6 +82,7 @@ func NewSpec(p *codec.StartParams, sandbox []string) Spec {
 		After:         p.After,
 		MaxAttempts:   p.MaxAttempts,
 		RetryOn:       p.RetryOn,
+		ForWorker:     p.ForWorker(),
 		NotifyOn:      p.NotifyOn,
 		NotifyQuietMS: p.NotifyQuietMS,
 	}

@@ -13,7 +13,7 @@ import (
 
 // Argv returns the command as executed.
 func (r *Record) Argv() []string {
-	if r.Remote || r.Kind() == KindFunction {
+	if r.Remote || r.Kind() == KindFunction || r.ForWorker {
 		return append([]string{}, r.RemoteArgv...)
 	}
 	return []string{r.Shell, "-c", Script(r.Command, r.Args)}
@@ -89,7 +89,7 @@ func (r *Record) Result(text Text) codec.Result {
 		}
 	case KindEvent:
 		status = codec.Running
-	case KindProcess, KindFunction, KindDaemon:
+	case KindProcess, KindFunction, KindLeased, KindDaemon:
 	}
 	return codec.Result{
 		JobID:        r.ID,
@@ -157,7 +157,7 @@ func (r *Record) Steps() []codec.Step {
 		return []codec.Step{{At: r.FinishedAt, Event: string(r.Notice.DaemonEvent), Detail: fmt.Sprintf("daemon %s, on %s", r.Notice.DaemonID, r.Runner)}}
 	case KindEvent:
 		return []codec.Step{{At: r.FinishedAt, Event: string(r.Event.Kind), Detail: fmt.Sprintf("of %s, on %s", r.Event.JobID, r.Runner)}}
-	case KindProcess, KindFunction, KindDaemon:
+	case KindProcess, KindFunction, KindLeased, KindDaemon:
 	}
 	var steps []codec.Step
 	if r.Pool != "" && (r.Remote || r.QueueTimeoutMS != 0) {

@@ -16,6 +16,8 @@ const ArrivalTimeout = 5 * time.Second
 type entry struct {
 	owner, runner  string
 	remote, daemon bool
+	forWorker      bool
+	order          uint64
 	done           chan struct{} // closed when it ends
 	changed        chan struct{} // closed at its next change; nil if nobody watches
 }
@@ -48,6 +50,8 @@ func (t *Table) index(rec *job.Record) {
 	e.runner = rec.Runner
 	e.remote = rec.Remote
 	e.daemon = rec.IsDaemon()
+	e.forWorker = rec.ForWorker
+	e.order = rec.Order
 	e.wake()
 }
 

@@ -44,6 +44,8 @@ type Claim struct {
 	// Home identifies the runner's home, so that the same runner in a new home does
 	// not start the job again.
 	Home string `json:"home,omitempty"`
+	// LeaseMS is the lease of the worker that the job is claimed for, if it is a task.
+	LeaseMS int64 `json:"lease_ms,omitempty"`
 	// Withdrawn is set if the job's owner took it back: codec.Stopped or codec.Timeout.
 	Withdrawn codec.Cause `json:"withdrawn,omitempty"`
 	// Named is the id that a runner gave a job which was queued without one, and

@@ -12,8 +12,6 @@ func TimeoutOf(params any) *int64 {
 	switch p := params.(type) {
 	case *codec.InboxParams:
 		return &p.WaitMS
-	case *codec.WorkTakeParams:
-		return &p.WaitMS
 	case *codec.LogsParams:
 		if p.WaitMS == 0 {
 			return nil

@@ -81,9 +81,21 @@ func (m *monitor) check(jobs map[string][]string, refreshDue bool) {
 	group.Wait()
 }
 
-// ping updates a runner's health, and reports whether it has restarted since it last answered.
+// ping probes a runner, and ends its jobs if it has been silent for too long.
 func (m *monitor) ping(runner string, health *runnerHealth, jobIDs []string) (restarted bool) {
 	cfg := &m.tracker.cfg
+	restarted = m.tracker.probe(runner, health, m.interval())
+	if health.silence >= cfg.Settings.LostAfter {
+		why := fmt.Sprintf("its runner %s was not seen for %s (lost_after); it was not run again", runner, cfg.Settings.LostAfter)
+		m.tracker.endAsLost(cfg.Tasks.Context(), jobIDs, why)
+	}
+	return restarted
+}
+
+// probe updates a runner's health, and reports whether it has restarted since it last
+// answered. interval is the pause since the last probe.
+func (t *Tracker) probe(runner string, health *runnerHealth, interval time.Duration) (restarted bool) {
+	cfg := &t.cfg
 	ctx, cancel := context.WithTimeout(cfg.Tasks.Context(), jobtable.ArrivalTimeout)
 	defer cancel()
 	began := time.Now()
@@ -98,12 +110,8 @@ func (m *monitor) ping(runner string, health *runnerHealth, jobIDs []string) (re
 	// published just before it went.
 	missed := err == nil && cfg.Sessions.Root().Inbox.Sync(ctx) == nil && connection.Err() == nil
 	if missed && health.missed {
-		health.silence += m.interval() + time.Since(began)
+		health.silence += interval + time.Since(began)
 	}
 	health.missed = missed
-	if health.silence >= cfg.Settings.LostAfter {
-		why := fmt.Sprintf("its runner %s was not seen for %s (lost_after); it was not run again", runner, cfg.Settings.LostAfter)
-		m.tracker.endAsLost(cfg.Tasks.Context(), jobIDs, why)
-	}
 	return false
 }

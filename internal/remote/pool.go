@@ -125,7 +125,7 @@ func (t *Tracker) checkPoolLimit(name string) error {
 }
 
 func (t *Tracker) poolJob(rec job.Record) pool.Job {
-	return pool.Job{Pool: rec.Pool, Caller: t.name, ID: rec.ID}
+	return pool.Job{Pool: rec.Pool, Caller: t.name, ID: rec.ID, ForWorkers: rec.ForWorker}
 }
 
 // removeFromQueue removes a job that will never run, with its command and env, from the server.
@@ -198,7 +198,7 @@ func (t *Tracker) FindRunner(ctx context.Context, rec job.Record) job.Record {
 // applyClaim records the claim that has won: a runner's, or the owner's own.
 func (t *Tracker) applyClaim(ctx context.Context, rec job.Record, claim pool.Claim) (job.Record, error) {
 	if claim.Withdrawn == "" {
-		return t.Records.recordClaim(rec.ID, claim.By)
+		return t.Records.recordClaim(rec.ID, claim.By, claim.LeaseMS)
 	}
 	outcome := codec.Outcome{Cause: codec.Stopped, Detail: "stopped before it started"}
 	if claim.Withdrawn != codec.Stopped {

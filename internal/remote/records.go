@@ -28,12 +28,14 @@ type Records struct {
 	log     *slog.Logger
 	// added tells the monitor that there is a job to watch.
 	added notify.Notifier
+	// addedTask does the same for the leaseMonitor.
+	addedTask notify.Notifier
 }
 
 func newRecords(cfg Config) *Records {
 	return &Records{
 		sidecar: cfg.Sessions.Name(), dir: cfg.Dir, table: cfg.Table, expiry: cfg.Expiry, disk: cfg.Disk,
-		tasks: cfg.Tasks, log: cfg.Log, added: notify.New(),
+		tasks: cfg.Tasks, log: cfg.Log, added: notify.New(), addedTask: notify.New(),
 	}
 }
 
@@ -213,11 +215,12 @@ func (r *Records) recordSubmitted(id, position string) (job.Record, error) {
 	return rec, r.table.Sync()
 }
 
-// recordClaim records which runner has claimed a pool's job.
-func (r *Records) recordClaim(id, runner string) (job.Record, error) {
+// recordClaim records which runner has claimed a pool's job, and for a task its lease.
+func (r *Records) recordClaim(id, runner string, leaseMS int64) (job.Record, error) {
 	return r.updateUnclaimed(id, func(rec *job.Record) {
 		rec.Runner = runner
 		rec.ClaimedAt = job.Now()
+		rec.LeaseMS = leaseMS
 	})
 }
 

@@ -42,6 +42,7 @@ func ledgerEntry(rec job.Record) delivery.RemoteJob {
 		Keys:           rec.Keys,
 		Type:           rec.Type,
 		AgentID:        rec.AgentID,
+		ForWorker:      rec.ForWorker,
 		AcceptedAt:     rec.AcceptedAt,
 		QueueTimeoutMS: rec.QueueTimeoutMS,
 		QueuePosition:  rec.QueuePosition,
@@ -57,7 +58,7 @@ func recordFromLedger(owner string, entry delivery.RemoteJob) job.Record {
 	return job.Record{
 		ID:        entry.ID,
 		Keys:      entry.Keys,
-		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID},
+		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID, ForWorker: entry.ForWorker},
 		Ownership: job.Ownership{Owner: owner, Epoch: entry.Epoch},
 		State:     job.State{Status: status, AcceptedAt: entry.AcceptedAt},
 		Placement: job.Placement{

@@ -31,7 +31,11 @@ func (t *Tracker) Refresh(ctx context.Context, rec job.Record) (job.Record, erro
 		}
 		return t.Records.RecordAnswer(rec, *status.Job)
 	}
-	aboutToStart := rec.InPool() && time.Since(time.UnixMilli(rec.ClaimedAt)) < t.cfg.Settings.LostAfter
+	patience := t.cfg.Settings.LostAfter
+	if rec.ForWorker {
+		patience = min(patience, startTimeout)
+	}
+	aboutToStart := rec.InPool() && time.Since(time.UnixMilli(rec.ClaimedAt)) < patience
 	switch {
 	case rec.Ended() || aboutToStart:
 		return rec, nil

@@ -71,11 +71,15 @@ func (t *Tracker) Resume(unsettled []job.Record) {
 	}
 	t.recoverFromLedger()
 	t.cfg.Tasks.Go((&monitor{tracker: t}).run)
+	t.cfg.Tasks.Go((&leaseMonitor{tracker: t}).run)
 }
 
 // watch makes sure that a job ends even if no runner ever answers for it.
 func (t *Tracker) watch(rec job.Record) {
 	t.Records.added.Notify()
+	if rec.ForWorker {
+		t.Records.addedTask.Notify()
+	}
 	if rec.Runner == "" {
 		t.cfg.Tasks.Go(func() { t.enforceQueueTimeout(rec.ID) })
 	}

@@ -43,7 +43,7 @@ func (r *Runner) finish(a *run, report keeper.Report, cleanUp func()) {
 		if cleanUp != nil {
 			cleanUp()
 		}
-		output := r.renderer.render(r.tasks.Context(), report)
+		output := r.renderer.render(r.tasks.Context(), report, a.answer())
 		// On a full disk this is repeated, and the keeper holds the status meanwhile.
 		policy := backoff.NewExponentialBackOff(backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
 		_ = backoff.Retry(func() error {
@@ -78,6 +78,9 @@ func (r *Runner) recordEnd(a *run, report keeper.Report, output rendered) error 
 		rec.End(output.adjust(*report.Outcome, rec.Strict), report.FinishedAt)
 		rec.Truncated = output.truncated
 		rec.FileBytes = output.fileBytes
+		if a.lease != nil {
+			rec.Lease = &job.Lease{LengthMS: a.lease.lengthMS, Finished: a.lease.finish != nil}
+		}
 		if a.daemon { // it has no result to deliver, so it is settled at once
 			applyDaemonReport(rec, report, 0)
 			rec.Stage = job.HandedOver
@@ -92,7 +95,7 @@ func (r *Runner) recordEnd(a *run, report keeper.Report, output rendered) error 
 		r.cfg.Log.Error("cannot record a job's end yet", "job", a.id, "error", err)
 		return err
 	}
-	if output.hasScratch {
+	if output.hasScratch || (a.lease != nil && a.lease.hasInputs) {
 		r.clearScratchLater(a.id)
 	}
 	if link := r.cfg.Keeper.current(); link != nil {

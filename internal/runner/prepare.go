@@ -77,16 +77,23 @@ func (r *Runner) prepare(ctx context.Context, rec job.Record) (*Launch, error) {
 		}
 		launch.Record.Dir = dir
 	}
+	if err := r.runPreparers(ctx, launch); err != nil {
+		return nil, err
+	}
+	launch.Variables["PWD"] = launch.Record.Dir
+	return launch, nil
+}
+
+func (r *Runner) runPreparers(ctx context.Context, launch *Launch) error {
 	for _, preparer := range r.cfg.Preparers {
 		if !preparer.Needs(&launch.Record) {
 			continue
 		}
 		if err := preparer.Prepare(ctx, launch); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	launch.Variables["PWD"] = launch.Record.Dir
-	return launch, nil
+	return nil
 }
 
 // launchPrepared hands a job to the keeper, unless it has been stopped.

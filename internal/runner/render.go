@@ -64,13 +64,14 @@ type rendered struct {
 }
 
 // render puts the files that the result will point to on disk, so that no pointer
-// dangles.
-func (r *renderer) render(ctx context.Context, report keeper.Report) rendered {
+// dangles. answer is nil unless the job is a worker's task.
+func (r *renderer) render(ctx context.Context, report keeper.Report, answer *artifact.Answer) rendered {
 	rec, _ := r.table.Get(report.ID) // recordEnd reports a failure
 	files := rec.Files(r.home, r.dir)
 	kept := artifact.New(files, *r.settings)
+	kept.Answer = answer
 	out := r.renderText(rec, files, kept, report)
-	ended := &Ended{Record: rec, Files: files, Launched: rec.Keeper != "" || rec.Function, Kept: kept, Text: &out.text}
+	ended := &Ended{Record: rec, Files: files, Launched: rec.Keeper != "" || rec.Function || rec.Lease != nil, Kept: kept, Text: &out.text}
 	for _, collector := range r.collectors {
 		collector.Collect(ctx, ended)
 	}
@@ -80,7 +81,7 @@ func (r *renderer) render(ctx context.Context, report keeper.Report) rendered {
 	out.text.Omitted = strings.Join(kept.Notes, "; ")
 	out.notes = slices.Concat(kept.Notes, permitNotes(rec), r.unfinishedWork(rec))
 	out.fileBytes += kept.Bytes
-	hasQueueFile := rec.WasQueued || (rec.Keeper == "" && !rec.Function)
+	hasQueueFile := rec.WasQueued || !ended.Launched
 	out.hasScratch = out.hasScratch || kept.HasScratch || rec.HasStdin || rec.Agent != nil || rec.Hosted || hasQueueFile
 	return out
 }
@@ -151,7 +152,7 @@ func (r *renderer) collect(rec job.Record, files home.Job, kept *artifact.Artifa
 		out.text.Result, out.truncated = notice.SummarizeFailure(report.ID, pointer, visible, output.Earliest)
 	}
 	// The short text of a plain job is in its record, and needs no file.
-	if out.truncated || rec.PTY || rec.IsAgent() || kept.Structured != nil {
+	if out.truncated || (rec.Lease == nil && (rec.PTY || rec.IsAgent() || kept.Structured != nil)) {
 		kept.Keep(files.Text(), []byte(visible))
 	}
 	out.text.Tail = screen.TailBytes(visible, notice.TailBytes)

@@ -23,6 +23,10 @@ func (r *Runner) Resume(ctx context.Context, unsettled []job.Record) error {
 		case rec.Ended():
 			r.clearScratchLater(rec.ID)
 		case rec.Remote:
+		case rec.Lease != nil:
+			a := r.add(&rec, leased)
+			a.fromEarlierSidecar = true
+			r.beginLease(a, &rec)
 		case rec.Status == codec.Queued:
 			r.add(&rec, queued)
 		default:

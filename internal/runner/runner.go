@@ -69,6 +69,7 @@ type Runner struct {
 	mu       sync.Mutex
 	runs     map[string]*run
 	slots    slots
+	leases   leaseIndex
 	pooled   int           // how many runs came from a pool
 	runEnded chan struct{} // see Load; nil if nobody waits
 	refusing bool          // StopAll has been called
@@ -89,9 +90,11 @@ type run struct {
 	started   chan struct{}
 	asStarted *job.Record
 
-	// These are set only for a function, and for a job that has to be prepared.
+	// These are set only for a function, a worker's task, and a job that has to be prepared.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	// lease is set only for a worker's task.
+	lease *lease
 }
 
 type phase int
@@ -102,6 +105,7 @@ const (
 	spawning        // it has a slot, and the keeper has not yet answered
 	running         // the keeper has spawned it
 	inProcess       // it is a function
+	leased          // a worker has it
 )
 
 // withKeeper reports whether the keeper has been given the job, or is about to be.
@@ -128,6 +132,7 @@ func New(cfg Config) *Runner {
 		renderer:  newRenderer(cfg, dir),
 		toDequeue: notify.New(),
 		runs:      map[string]*run{},
+		leases:    newLeaseIndex(),
 		slots:     slots{maxJobs: cfg.Settings.MaxJobs, byOwner: map[string]int{}},
 	}
 }
@@ -157,7 +162,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 		owner:   rec.Owner,
 		phase:   p,
 		daemon:  rec.IsDaemon(),
-		pooled:  rec.Pool != "",
+		pooled:  rec.Pool != "" && p != leased,
 		nested:  rec.Depth > 0,
 		started: make(chan struct{}),
 	}
@@ -168,7 +173,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 		r.slots.enqueue(a)
 	case preparing, spawning, running:
 		r.slots.take(a)
-	case inProcess:
+	case inProcess, leased:
 		a.ctx, a.cancel = context.WithCancelCause(r.tasks.Context())
 	}
 	if a.pooled {
@@ -190,6 +195,9 @@ func (r *Runner) remove(a *run) {
 	}
 	if a.cancel != nil {
 		a.cancel(nil)
+	}
+	if a.lease != nil {
+		close(a.lease.recorded)
 	}
 	if a.pooled {
 		r.pooled--

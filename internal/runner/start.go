@@ -51,6 +51,8 @@ func (r *Runner) Start(ctx context.Context, rec job.Record, in Input) (job.Recor
 		return known, err
 	case rec.Function:
 		r.callFunction(admitted.run, admitted.rec, in.Function)
+	case rec.Lease != nil:
+		return admitted.rec, r.table.Sync()
 	case admitted.rec.Status == codec.Queued:
 		if err := r.table.Sync(); err != nil || admitted.noSlot {
 			return admitted.rec, err
@@ -178,6 +180,11 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 		first = inProcess
 		rec.Status = codec.Running
 		rec.StartedAt = job.Now()
+	case rec.Lease != nil:
+		first = leased
+		rec.Status = codec.Running
+		rec.StartedAt = job.Now()
+		rec.Lease.Deadline = rec.StartedAt + rec.Lease.LengthMS
 	case rec.IsDaemon():
 		rec.Status = codec.PortDetecting
 		rec.Keeper = link.Instance
@@ -190,6 +197,10 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 		return admission{repeat: repeat}, err
 	}
 	a := r.add(&rec, first)
+	if first == leased {
+		r.beginLease(a, &rec)
+		r.table.Announce(rec)
+	}
 	if mustQueue {
 		r.table.Announce(rec)
 		r.toDequeue.Notify()

@@ -34,6 +34,9 @@ func (r *Runner) Stop(id string) {
 		r.cfg.Log.Warn("cannot record a stop", "job", id, "error", err)
 	}
 	r.table.Announce(rec)
+	if a.phase == leased {
+		r.stopLeased(a)
+	}
 	if a.phase == inProcess {
 		a.cancel(errStopped)
 	}

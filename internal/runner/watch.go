@@ -18,7 +18,7 @@ func watchOf(spec job.Spec) watch.Spec {
 // checkWatch refuses a job's watch if nothing would carry it out.
 func checkWatch(link *keeper.Link, rec *job.Record) error {
 	switch {
-	case watchOf(rec.Spec) == watch.Spec{}:
+	case watchOf(rec.Spec) == watch.Spec{} || rec.Kind() == job.KindLeased:
 		return nil
 	case rec.Kind() == job.KindFunction:
 		return codec.InvalidArgument.Errorf("a Go function cannot be watched")
@@ -50,6 +50,9 @@ func (r *Runner) Watch(ctx context.Context, id, pattern string, quietMS int64) e
 		}
 		return refusal == nil
 	})
+	if a := r.leases.all[id]; a != nil && refusal == nil && err == nil {
+		err = a.lease.progress.watcher.Set(watchOf(rec.Spec))
+	}
 	r.mu.Unlock()
 	if refusal != nil {
 		return refusal

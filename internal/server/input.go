@@ -62,6 +62,8 @@ func (a *inputAPI) send(ctx context.Context, rec job.Record, p *codec.InputParam
 	switch {
 	case rec.Kind() == job.KindFunction:
 		return nil, codec.InvalidArgument.Errorf("%s is a Go function, and takes no input", rec.ID)
+	case rec.ForWorker:
+		return nil, codec.InvalidArgument.Errorf("%s is a worker's task, and takes no input or signals", rec.ID)
 	case p.Rows != 0 && !rec.PTY:
 		return nil, codec.InvalidArgument.Errorf("%s has no terminal; start it with pty", rec.ID)
 	case (len(in.Data) > 0 || in.EOF) && !rec.PTY && !rec.OpenStdin:

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"runtime/metrics"
 	"slices"
@@ -104,9 +105,10 @@ func (s *Server) handleRequest(m micro.Request) {
 		limit = maxBody
 	}
 	format := marshal.Detect(m.Data())
+	r := &request{body: m.Data(), maxReply: maxBody, trace: m.Headers().Get(subjects.TraceHeader)}
 	respond := func(reply any, err error) {
 		defer s.replySubjects.Delete(replyTo)
-		s.publishReply(replyTo, format, limit, reply, err)
+		s.publishReply(replyTo, format, limit, reply, err, r.undelivered)
 	}
 	caller, op, err := subjects.ParseRequest(m.Subject())
 	if err != nil {
@@ -118,11 +120,16 @@ func (s *Server) handleRequest(m micro.Request) {
 		respond(nil, err)
 		return
 	}
-	s.dispatch(ctx, &request{Requester: from, op: op, body: m.Data(), maxReply: maxBody, trace: m.Headers().Get(subjects.TraceHeader)}, respond)
+	if caller == s.cfg.Sessions.Name() && from.Session == s.cfg.Sessions.Root() {
+		s.cfg.Lifecycle.CalledOverBus()
+	}
+	r.Requester = from
+	r.op = op
+	s.dispatch(ctx, r, respond)
 }
 
 // publishReply stands in for micro.Request.Respond, which may not be called after the handler has returned.
-func (s *Server) publishReply(replyTo string, format marshal.Format, limit int, reply any, err error) {
+func (s *Server) publishReply(replyTo string, format marshal.Format, limit int, reply any, err error, undelivered func()) {
 	if replyTo == "" || s.cfg.Tasks.Context().Err() != nil {
 		return
 	}
@@ -135,7 +142,20 @@ func (s *Server) publishReply(replyTo string, format marshal.Format, limit int, 
 			micro.ErrorHeader:     {screen.Head(screen.Line(failure.Message), maxHeaderChars)},
 		}
 	}
-	_ = bus.Reply(s.cfg.Bus.Conn, msg) // a caller that hears nothing asks again
+	if undelivered == nil || len(body) > bus.MaxBody(s.cfg.Bus.Conn) {
+		_ = bus.Reply(s.cfg.Bus.Conn, msg) // a caller that hears nothing asks again
+		return
+	}
+	// NATS does not tell of a client's death. But if the reply is itself a request, the
+	// server says "no responders" when nobody is subscribed any more.
+	s.cfg.Tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(s.cfg.Tasks.Context(), bus.PingTimeout)
+		defer cancel()
+		msg.Reply = bus.NewInbox(s.cfg.Bus.Conn)
+		if _, err := bus.Request(ctx, s.cfg.Bus.Conn, msg); errors.Is(err, nats.ErrNoResponders) {
+			undelivered()
+		}
+	})
 }
 
 // isServing tells a caller who has waited long whether its request is still in progress.

@@ -82,6 +82,13 @@ func (s *Server) addRoutes() {
 	route(s, codec.OpSessionList, ownSessions, sessions.list)
 	route(s, codec.OpYield, ownSessions, sessions.yield)
 
+	work := &workAPI{taker: c.Taker, leases: c.Runner.Leases(), outbox: c.Outbox}
+	route(s, codec.OpWorkTake, ownSessions, work.take)
+	route(s, codec.OpWorkBeat, ownSessions, work.beat)
+	route(s, codec.OpWorkFinish, ownSessions, work.finish)
+	route(s, codec.OpWorkRead, ownSessions, work.read)
+	route(s, codec.OpWorkWrite, ownSessions, work.write)
+
 	sidecars := &sidecarsAPI{files: files, table: c.Table, tracker: c.Tracker}
 	route(s, protocol.OpRemoteStatus, anySession, sidecars.status)
 	route(s, protocol.OpStdin, anySession, sidecars.stdin)

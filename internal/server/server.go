@@ -28,6 +28,7 @@ import (
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/pool/worker"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/retention"
@@ -42,6 +43,8 @@ type Lifecycle interface {
 	AwaitDrained(ctx context.Context) error
 	// Leave begins the end, and does not wait.
 	Leave(mode keeper.CloseMode)
+	// CalledOverBus says that the session's own hub or worker has called over NATS.
+	CalledOverBus()
 }
 
 // Config is the parts of a sidecar that requests work on.
@@ -57,6 +60,7 @@ type Config struct {
 	Tracker   *remote.Tracker
 	Starter   *control.Starter
 	Stopper   *control.Stopper
+	Taker     *worker.Taker
 	Uploads   *control.Uploads
 	Expiry    *retention.Expiry
 	Sweeper   *retention.Sweeper
@@ -102,6 +106,8 @@ type request struct {
 	maxReply int
 	// started, if not nil, tells a foreground caller its job's id ahead of the reply.
 	started func(jobID string)
+	// undelivered, which a handler may set, is called if the reply has certainly reached nobody.
+	undelivered func()
 }
 
 func (r *request) isLocal() bool { return r.conn != nil }

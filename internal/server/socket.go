@@ -120,7 +120,11 @@ func (s *Socket) serve(conn *wire.Conn, confined string) {
 		r.started = func(jobID string) {
 			_ = conn.Send(wire.Frame{Call: frame.Call, Kind: local.KindStarted, Body: []byte(jobID)})
 		}
-		s.server.dispatch(ctx, r, func(reply any, err error) { sendReply(conn, frame.Call, reply, err) })
+		s.server.dispatch(ctx, r, func(reply any, err error) {
+			if !sendReply(conn, frame.Call, reply, err) && r.undelivered != nil && cfg.Tasks.Context().Err() == nil {
+				r.undelivered()
+			}
+		})
 	}
 }
 
@@ -147,11 +151,11 @@ func (s *Socket) greet(conn *wire.Conn, frame wire.Frame, confined string) (from
 	return from, nil
 }
 
-func sendReply(conn *wire.Conn, call uint64, reply any, err error) {
+func sendReply(conn *wire.Conn, call uint64, reply any, err error) (sent bool) {
 	body, failure := encodeReply(marshal.MessagePack, wire.MaxBody, reply, err)
 	frame := wire.Frame{Call: call, Kind: local.KindReply, Body: body}
 	if failure != nil {
 		frame.Kind = local.KindError
 	}
-	_ = conn.Send(frame) // serve notices a client that has gone
+	return conn.Send(frame) == nil // serve notices a client that has gone
 }

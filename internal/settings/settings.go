@@ -50,6 +50,7 @@ type Settings struct {
 
 	MaxJobs        int   `json:"max_jobs" default:"256" help:"jobs that may run at once"`
 	MaxQueued      int   `json:"max_queued" default:"10000" help:"jobs that may wait for their turn"`
+	MaxLeased      int   `json:"max_leased" default:"10000" help:"tasks that this session's workers may have at once"`
 	MaxCommand     Bytes `json:"max_command" default:"120KiB" help:"size of a command with its args"`
 	MaxDescription Bytes `json:"max_description" default:"1KiB" help:"size of a description"`
 	MaxRequest     Bytes `json:"max_request" default:"512KiB" help:"size of a request body"`

@@ -51,7 +51,7 @@ func listsOf(r *job.Record) []string {
 		return []string{listKey(r.Event.JobID, Notices)}
 	case job.KindDaemon:
 		return []string{listKey(r.Owner, Daemons)}
-	case job.KindProcess, job.KindFunction:
+	case job.KindProcess, job.KindFunction, job.KindLeased:
 	}
 	lists := []string{listKey(r.Owner, AllStatuses), listKey(r.Owner, string(r.Status))}
 	if r.IsAgent() {

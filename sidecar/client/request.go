@@ -49,6 +49,10 @@ func (c *Client) complete(ctx context.Context, request any) error {
 		r.Call = cmp.Or(r.Call, ids.RandomToken())
 	case *codec.SessionNewParams:
 		r.RequestID = cmp.Or(r.RequestID, ids.RandomToken())
+	case *codec.WorkTakeParams:
+		r.RequestID = cmp.Or(r.RequestID, ids.RandomToken())
+	case *codec.WorkBeatParams:
+		r.RequestID = cmp.Or(r.RequestID, ids.RandomToken())
 	case *codec.InputParams:
 		r.RequestID = cmp.Or(r.RequestID, ids.RandomToken())
 	}

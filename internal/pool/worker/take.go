@@ -24,7 +24,8 @@ import (
 var errClaimedElsewhere = errors.New("another runner has claimed it, and may not have started it")
 
 // take claims a job and starts it. It returns nil when the message can be removed from the queue.
-func (w *Worker) take(ctx context.Context, message pool.Message) error {
+// lease is nil for a command. For a task it is that of the worker who is to get it.
+func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Lease) error {
 	if !isFromCaller(message.Data) {
 		return nil
 	}
@@ -36,8 +37,8 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 	// A job with bad parameters is claimed all the same, so that its owner gets one result that says so.
 	var p protocol.PoolParams
 	invalid := protocol.Bind(message.Data, w.cfg.Settings.MaxDepth, &p)
-	if invalid == nil && p.Command == "" {
-		invalid = codec.InvalidArgument.Errorf("command is required")
+	if invalid == nil {
+		invalid = checkKind(&p, message.Job)
 	}
 	if p.Epoch == 0 {
 		if p.Epoch, err = w.epochWhenQueued(ctx, from.Owner, message.QueuedAt); err != nil {
@@ -62,7 +63,8 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 		return err
 	}
 
-	claim, err := pool.TryClaim(ctx, w.cfg.Bus, queued, pool.Claim{By: w.name, Home: homeID, Early: message.Early}, remote.ClaimRetention(w.cfg.Settings))
+	wanted := pool.Claim{By: w.name, Home: homeID, Early: message.Early, LeaseMS: codec.OrZero(lease).LengthMS}
+	claim, err := pool.TryClaim(ctx, w.cfg.Bus, queued, wanted, remote.ClaimRetention(w.cfg.Settings))
 	switch {
 	case err != nil:
 		return err
@@ -78,6 +80,7 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 	fault.At(fault.PoolJobClaimed)
 
 	req := newRequest(from, &p, queued)
+	req.Lease = lease
 	req.Trace(message.Header.Get(subjects.TraceHeader))
 	waited := claim.At.Sub(message.QueuedAt)
 	switch {
@@ -99,6 +102,18 @@ func (w *Worker) take(ctx context.Context, message pool.Message) error {
 		return refusal
 	}
 	return w.cfg.Starter.Refuse(ctx, req, codec.Outcome{Cause: codec.SpawnFailed, Detail: w.name + " refused it: " + refusal.Error()})
+}
+
+// checkKind refuses a job that a hub has published in the wrong one of its pool's queues.
+// So a session that only takes tasks never runs a command.
+func checkKind(p *protocol.PoolParams, queued pool.Job) error {
+	switch {
+	case queued.ForWorkers && !p.ForWorker():
+		return codec.InvalidArgument.Errorf("input is required: workers run no commands")
+	case !queued.ForWorkers && p.ForWorker():
+		return codec.InvalidArgument.Errorf("a job with input is for workers; publish it on %s", subjects.Pool(subjects.WorkerQueue(queued.Pool), queued.Caller))
+	}
+	return nil
 }
 
 func newRequest(from session.Requester, p *protocol.PoolParams, queued pool.Job) control.Request {

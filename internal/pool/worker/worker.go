@@ -141,15 +141,15 @@ func (w *Worker) fetch(ctx context.Context, queue *pool.Queue, limit int) error 
 		}
 		w.cfg.Tasks.Go(func() {
 			defer w.unreserve()
-			w.handle(w.cfg.Tasks.Context(), message)
+			ctx := w.cfg.Tasks.Context()
+			w.settle(ctx, message, w.take(ctx, message, nil))
 		})
 	}
 	return err
 }
 
-// handle takes a job, and tells the queue what became of it.
-func (w *Worker) handle(ctx context.Context, message pool.Message) {
-	err := w.take(ctx, message)
+// settle tells the queue what became of a job. err is what take returned.
+func (w *Worker) settle(ctx context.Context, message pool.Message, err error) {
 	if err == nil {
 		fault.At(fault.PoolJobStarted)
 		_ = message.Done(ctx) // if that fails, the queue only hands the job out again
