@@ -28,6 +28,8 @@ type Result struct {
 	Attempts int `json:"attempts,omitempty"`
 	// Omitted says which of the job's artifacts could not be kept, and why.
 	Omitted string `json:"omitted,omitempty"`
+	// Stored says where its files are. It is only in what sidecars send each other.
+	Stored *Stored `json:"-" msgpack:"stored,omitempty"`
 	// Moved says that the result was adopted into another epoch. Its agent id may mean
 	// another job there, so its pointers use JobID.
 	Moved bool `json:"moved,omitempty"`

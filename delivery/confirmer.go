@@ -204,7 +204,7 @@ func (c *confirmer) resolve(ctx context.Context, item Item, status ownerStatus, 
 // giveUp makes a dead letter of a result. It reports false if the write failed. An event
 // is only left in the result stream, where an owner that returns still finds it.
 func (c *confirmer) giveUp(ctx context.Context, item Item, reason codec.Reason) bool {
-	if result, err := c.cfg.Source.Result(item.JobID); err == nil && result.Event == nil {
+	if result, err := c.cfg.result(item.JobID); err == nil && result.Event == nil {
 		result.Epoch = item.Epoch
 		origin := subjects.Origin{Owner: c.cfg.address(item.Owner), Writer: c.cfg.Runner, Key: ids.RandomToken()}
 		if _, err := writeDeadLetter(ctx, c.cfg.Bus, origin, result, reason, c.cfg.DeadRetention); err != nil {

@@ -134,6 +134,7 @@ func (d *dispatcher) handOver(ctx context.Context, plan batchPlan, peek bool) (*
 	results = notice.MergeEvents(results)
 	for i := range results {
 		results[i] = notice.InEpoch(results[i], plan.epoch)
+		results[i].Stored = nil
 	}
 	batch := &codec.Batch{
 		DeliveryID: plan.deliveryID, Owner: subjects.Name(d.cfg.Session), Epoch: plan.epoch,

@@ -100,10 +100,10 @@ func (x *index) add(p pending) {
 		p.epoch = max(p.epoch, known.epoch)
 		x.drop(known)
 	}
-	if x.cachedBytes+p.cost.Bytes > maxCachedBytes {
+	if x.cachedBytes+p.bodyBytes() > maxCachedBytes {
 		p.body = nil
 	} else if p.body != nil {
-		x.cachedBytes += p.cost.Bytes
+		x.cachedBytes += p.bodyBytes()
 	}
 	p.key = x.sortKeyOf(&p)
 	x.pending[p.id] = &p
@@ -150,7 +150,7 @@ func (x *index) drop(p *pending) {
 	}
 	x.backlogBytes -= p.cost.Bytes
 	if p.body != nil {
-		x.cachedBytes -= p.cost.Bytes
+		x.cachedBytes -= p.bodyBytes()
 	}
 	for len(x.order) > 0 && x.isDropped(x.order[0]) {
 		x.order[0] = nil // so that its body can be collected
@@ -242,4 +242,12 @@ func (x *index) accountsFor(jobID string, lost map[string]bool) bool {
 	_, dead := x.deadLetters[jobID]
 	p := x.pending[jobID]
 	return dead || (p != nil && !lost[p.subject]) || x.Consumed.has(jobID)
+}
+
+// bodyBytes returns about how much memory the result takes while it is cached.
+func (p *pending) bodyBytes() int {
+	if p.body == nil || p.body.Stored == nil {
+		return p.cost.Bytes
+	}
+	return p.cost.Bytes + len(p.body.Stored.Inline)
 }

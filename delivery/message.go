@@ -54,6 +54,10 @@ func (m *resultMessage) add(r codec.Result, maxBody int) bool {
 	structured := codec.OrZero(r.Structured)
 	size := len(r.Result) + len(r.OutputTail) + len(r.Label) + len(r.Omitted) +
 		len(structured.Data) + len(structured.Preview) + (2+2*len(r.Refused)+len(r.Images))*smallFields
+	if r.Stored != nil {
+		const perPart = 192 // with the longest name
+		size += len(r.Stored.Inline) + len(r.Stored.Lacks) + (1+len(r.Stored.Parts))*perPart
+	}
 	limit := min(codec.MaxBatchBytes, maxBody) - envelope
 	if len(m.Results) == codec.MaxBatchResults || (len(m.Results) > 0 && m.bytes+size > limit) {
 		return false

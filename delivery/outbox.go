@@ -37,6 +37,8 @@ type OutboxConfig struct {
 	// Runner is the session whose sidecar runs the jobs.
 	Runner string
 	Source Source
+	// Shipper may be nil, if results point to no files.
+	Shipper Shipper
 	// Local returns the inbox of an owner that this sidecar serves, or nil.
 	Local func(owner string) *Inbox
 	// AbsentAfter is how long an owner may be away before its results become dead letters.
@@ -81,8 +83,9 @@ type Outbox struct {
 	workers   *workerGroup
 	confirmer *confirmer
 
-	mu     sync.Mutex
-	queues map[string]*ownerQueue // by owner; an entry exists while its goroutine runs
+	mu        sync.Mutex
+	queues    map[string]*ownerQueue // by owner; an entry exists while its goroutine runs
+	shipments map[string]*shipment   // by job id
 }
 
 // ownerQueue is the results that wait to be published to one owner.
@@ -101,7 +104,7 @@ const refusalBackoff = 2 * time.Second
 
 // NewOutbox returns an Outbox, which must be closed.
 func NewOutbox(cfg OutboxConfig) *Outbox {
-	o := &Outbox{cfg: cfg, workers: newWorkerGroup(cfg.Busy), queues: map[string]*ownerQueue{}}
+	o := &Outbox{cfg: cfg, workers: newWorkerGroup(cfg.Busy), queues: map[string]*ownerQueue{}, shipments: map[string]*shipment{}}
 	o.confirmer = &confirmer{cfg: cfg, workers: o.workers, resend: o.Post, byOwner: map[string]*unconfirmedList{}}
 	return o
 }
@@ -116,8 +119,17 @@ func (o *Outbox) Post(item Item) {
 		o.confirmer.add(item)
 		return
 	}
+	if o.cfg.Shipper != nil && o.cfg.Shipper.MayBeLarge(item.JobID) {
+		o.ship(item)
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.enqueue(item)
+}
+
+// enqueue adds an item to its owner's queue. The caller holds the lock.
+func (o *Outbox) enqueue(item Item) {
 	q := o.queues[item.Owner]
 	if q == nil {
 		q = &ownerQueue{}
@@ -132,6 +144,7 @@ func (o *Outbox) Post(item Item) {
 // owner if that is empty. It gives up when ctx ends, when the connection is down,
 // or when a result is refused.
 func (o *Outbox) Flush(ctx context.Context, owner string) {
+	o.awaitShipments(ctx, owner)
 	goals := map[*ownerQueue]int{}
 	o.mu.Lock()
 	for name, q := range o.queues {
@@ -172,6 +185,11 @@ func (o *Outbox) Unpublished(owner string) (count int) {
 	for name, q := range o.queues {
 		if owner == "" || name == owner {
 			count += len(q.items)
+		}
+	}
+	for _, s := range o.shipments {
+		if owner == "" || s.owner == owner {
+			count++
 		}
 	}
 	return count
@@ -282,7 +300,7 @@ func (o *Outbox) publish(ctx context.Context, items []Item) (tried int, err erro
 func (o *Outbox) buildMessage(items []Item) (m *resultMessage, used int, err error) {
 	m = newResultMessage(o.cfg.address(items[0].Owner), items[0].Epoch, o.cfg.Runner)
 	for ; used < len(items) && items[used].Epoch == m.Epoch; used++ {
-		result, err := o.cfg.Source.Result(items[used].JobID)
+		result, err := o.cfg.result(items[used].JobID)
 		if codec.NotFound.Is(err) {
 			continue
 		}

@@ -24,6 +24,7 @@ import (
 	"github.com/jobcar/jobcar/internal/server"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/shipping"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/internal/telemetry"
 )
@@ -42,8 +43,11 @@ type parts struct {
 	events   *telemetry.Events
 	expiry   *retention.Expiry
 	sessions *session.Registry
+	shipper  *shipping.Shipper
+	shipped  *shipping.Reader
 	outbox   *delivery.Outbox
 	table    *jobtable.Table
+	stored   *retention.Stored
 	disk     *retention.Disk
 	sweeper  *retention.Sweeper
 	runner   *runner.Runner
@@ -142,15 +146,24 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	}
 	s.expiry = retention.NewExpiry(records, set, s.log)
 	s.sessions = session.NewRegistry(name, s.bus)
+	shipments := shipping.Config{Session: name, Home: s.home, Settings: set, Bus: s.bus, Store: records, Log: s.log}
+	s.shipper = shipping.NewShipper(shipments)
+	s.shipped = shipping.NewReader(shipments)
+	s.onClose(s.shipped.Close)
 	s.outbox = delivery.NewOutbox(delivery.OutboxConfig{
-		Bus: s.bus, Runner: name, Source: s.expiry, Local: s.sessions.Inbox, Busy: s.busy.Add, Log: s.log,
+		Bus: s.bus, Runner: name, Source: s.expiry, Shipper: s.shipper, Local: s.sessions.Inbox, Busy: s.busy.Add, Log: s.log,
 		AbsentAfter: set.AbsentAfter, DeadRetention: set.DeadRetention,
 	})
 	s.table = jobtable.New(records, s.outbox, s.events)
 
+	homeID := remote.NewHomeID(s.dir)
+	s.stored = retention.NewStored(retention.StoredConfig{
+		Store: records, Settings: set, Bus: s.bus, Owners: s.sessions, Tasks: s.tasks, Log: s.log,
+		KnowsAllJobs: func() bool { return homeID.HasRecordsOf(s.sessions.Root().Inbox) },
+	})
 	keeperClient := runner.NewKeeperClient(s.dir, restart)
 	storage := retention.Config{
-		Home: s.home, Dir: s.dir, Store: records, Settings: set, Keeper: keeperClient, Streams: s.sessions, Tasks: s.tasks, Log: s.log,
+		Home: s.home, Dir: s.dir, Store: records, Settings: set, Keeper: keeperClient, Streams: s.sessions, Stored: s.stored, Tasks: s.tasks, Log: s.log,
 	}
 	s.disk = retention.NewDisk(storage)
 	s.sweeper = retention.NewSweeper(storage, s.expiry)
@@ -163,10 +176,9 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	})
 	s.onClose(func() { s.runner.Close(s.closeMode) })
 
-	homeID := remote.NewHomeID(s.dir)
 	s.tracker = remote.NewTracker(remote.Config{
 		Dir: s.dir, Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table,
-		Expiry: s.expiry, Disk: s.disk, HomeID: homeID, Tasks: s.tasks, Busy: s.busy, Log: s.log,
+		Expiry: s.expiry, Disk: s.disk, Stored: s.stored, HomeID: homeID, Tasks: s.tasks, Busy: s.busy, Log: s.log,
 	})
 	s.stopper = &control.Stopper{Settings: set, Table: s.table, Runner: s.runner, Tracker: s.tracker, Log: s.log}
 	s.manager = session.NewManager(session.Config{
@@ -230,6 +242,7 @@ func (s *Sidecar) resume(ctx context.Context) error {
 	s.manager.Resume(unsettled)
 	s.tracker.Resume(unsettled)
 	s.tasks.Go(s.sweeper.Run)
+	s.tasks.Go(s.stored.Run)
 	return nil
 }
 
@@ -249,7 +262,7 @@ func (s *Sidecar) serve(ctx context.Context) error {
 	requests := server.New(server.Config{
 		Home: s.home, Settings: &s.cfg.Settings, Bus: s.bus, Sessions: s.sessions, Manager: s.manager, Table: s.table, Outbox: s.outbox,
 		Runner: s.runner, Tracker: s.tracker, Starter: s.starter, Stopper: s.stopper, Uploads: s.uploads, Taker: s.taker,
-		Expiry: s.expiry, Sweeper: s.sweeper, Disk: s.disk, Lifecycle: lifecycle{s},
+		Expiry: s.expiry, Sweeper: s.sweeper, Disk: s.disk, Stored: s.stored, Shipper: s.shipper, Parts: s.shipped, Lifecycle: lifecycle{s},
 		Tasks: s.tasks, Busy: s.busy, Log: s.log, Detached: s.cfg.detached,
 	})
 	stop, err := requests.ServeNATS()

@@ -85,6 +85,23 @@ func (s *Store) Remove(ctx context.Context, place Place, key string) error {
 	return s.erase(ctx, first)
 }
 
+// Abandon is Remove for the writer of a body whose Put has failed, who need not be allowed
+// to read it. stored is the last Ref that Options.Progress was given, or has only the key.
+func (s *Store) Abandon(ctx context.Context, place Place, stored Ref) error {
+	if !s.bus.Permissions.Isolated {
+		return s.Remove(ctx, place, stored.Key)
+	}
+	count := maxWindow // those that were under way
+	if stored.PieceSize > 0 {
+		count += int(stored.Size / int64(stored.PieceSize))
+	}
+	pieces := make([]string, count)
+	for i := range pieces {
+		pieces[i] = place.Piece(stored.Key, i)
+	}
+	return s.erase(ctx, pieces)
+}
+
 func (s *Store) erase(ctx context.Context, pieces []string) error {
 	var removals errgroup.Group
 	removals.SetLimit(parallelRemovals)

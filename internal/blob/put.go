@@ -96,10 +96,13 @@ type sentPiece struct {
 func (w *writer) copy(ctx context.Context, source io.Reader) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
-		cancel()
+		// A piece that is still on its way could be stored after its body has been removed.
+		giveUp := time.AfterFunc(undoTimeout, cancel)
 		for _, t := range w.underWay {
 			<-t.done
 		}
+		giveUp.Stop()
+		cancel()
 	}()
 	digest := sha256.New()
 	for number := 0; ; number++ {

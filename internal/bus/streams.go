@@ -92,6 +92,9 @@ func (b *Bus) OpenPools(ctx context.Context) error {
 	return b.openWithPools(ctx, poolStreams)
 }
 
+// HasBodies reports whether the stream of large bodies is known to exist, and may be used.
+func (b *Bus) HasBodies() bool { return b.bodiesOpen.Load() }
+
 // OpenBodies creates the stream of large bodies, if it may be missing.
 func (b *Bus) OpenBodies(ctx context.Context) error {
 	if b.bodiesOpen.Load() {

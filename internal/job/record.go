@@ -141,6 +141,9 @@ type Delivery struct {
 	Truncated bool `json:"long,omitempty"`
 	// FileBytes is the size of its output and artifacts.
 	FileBytes int64 `json:"bytes,omitempty"`
+	// Shipped is the body on the server that has its result's parts. Its owner's record has
+	// it until it is removed. Its runner's has it while it is being stored, as far as that has got.
+	Shipped *codec.Body `json:"shipped,omitempty"`
 }
 
 // Text is the part of a result that comes from the job's output and artifacts.
@@ -151,6 +154,7 @@ type Text struct {
 	Structured *codec.Structured  `json:"structured,omitempty"`
 	Images     []codec.Image      `json:"images,omitempty"`
 	Omitted    string             `json:"omitted,omitempty"`
+	Stored     *codec.Stored      `json:"stored,omitempty"`
 	Agent      *codec.AgentReport `json:"agent,omitempty"`
 }
 

@@ -118,6 +118,7 @@ func (r *Record) Result(text Text) codec.Result {
 		Structured:   text.Structured,
 		Images:       append([]codec.Image{}, text.Images...),
 		Omitted:      text.Omitted,
+		Stored:       text.Stored,
 		AgentReport:  codec.OrZero(text.Agent),
 	}
 }
@@ -136,6 +137,7 @@ func (r *Record) CopyFromResult(result codec.Result) {
 	r.Pool = result.Pool
 	r.Group = result.Group
 	r.Traceparent = result.Traceparent
+	r.Shipped = codec.OrZero(result.Stored).Body
 	r.Attempt = result.Attempts
 	r.StartedAt = result.FinishedAt - result.DurationMS
 	r.End(codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}, result.FinishedAt)

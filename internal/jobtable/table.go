@@ -101,8 +101,12 @@ func (t *Table) CheckAgentID(owner string, epoch uint64, agentID string) error {
 	return err
 }
 
-// Result returns an ended job's result, once that is on disk.
-func (t *Table) Result(id string) (codec.Result, error) { return t.store.Result(id) }
+// Result returns an ended job's result as callers get it, once that is on disk.
+func (t *Table) Result(id string) (codec.Result, error) {
+	result, err := t.store.Result(id)
+	result.Stored = nil
+	return result, err
+}
 
 // Sync returns once every change so far is on disk.
 func (t *Table) Sync() error { return t.store.Sync() }

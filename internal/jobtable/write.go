@@ -76,6 +76,7 @@ func (t *Table) inheritFromRemote(rec *job.Record) {
 	}
 	rec.Keys = append(rec.Keys, old.Keys...)
 	rec.AcceptedAt = old.AcceptedAt
+	rec.Bodies = old.Bodies
 	rec.QueueTimeoutMS = old.QueueTimeoutMS
 	rec.Adopted = old.Adopted
 	rec.Background = rec.Background || old.Background

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
 )
@@ -40,4 +41,14 @@ func (h *HomeID) Get() (string, error) {
 	}
 	h.token = string(token)
 	return h.token, nil
+}
+
+// HasRecordsOf reports whether the session has had remote jobs, and this home has the
+// records of those that are under way. After a move it has once they are restored.
+func (h *HomeID) HasRecordsOf(inbox *delivery.Inbox) bool {
+	if inbox.RemoteJobsHome() == "" {
+		return false
+	}
+	token, err := h.Get()
+	return err == nil && token == inbox.RemoteJobsHome()
 }

@@ -24,6 +24,7 @@ type Records struct {
 	table   *jobtable.Table
 	expiry  *retention.Expiry
 	disk    *retention.Disk
+	stored  *retention.Stored
 	tasks   *background.Group
 	log     *slog.Logger
 	// added tells the monitor that there is a job to watch.
@@ -34,7 +35,7 @@ type Records struct {
 
 func newRecords(cfg Config) *Records {
 	return &Records{
-		sidecar: cfg.Sessions.Name(), dir: cfg.Dir, table: cfg.Table, expiry: cfg.Expiry, disk: cfg.Disk,
+		sidecar: cfg.Sessions.Name(), dir: cfg.Dir, table: cfg.Table, expiry: cfg.Expiry, disk: cfg.Disk, stored: cfg.Stored,
 		tasks: cfg.Tasks, log: cfg.Log, added: notify.New(), addedTask: notify.New(),
 	}
 }
@@ -166,7 +167,7 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 		}
 	}
 	recorded := false
-	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted, Agent: result.OfAgent()}
+	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Omitted: result.Omitted, Stored: result.Stored, Agent: result.OfAgent()}
 	_, err := r.upsert(owner, result.JobID, result.Runner, text, accept, func(rec *job.Record) {
 		rec.CopyFromResult(result)
 		rec.ExpiresAt = r.expiry.ForUnconsumed()
@@ -174,10 +175,14 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 	})
 	if late {
 		_, _ = r.table.Update(result.JobID, func(rec *job.Record) bool { // it is only for show
+			result.Stored = nil
 			rec.LateResult = &result
 			return true
 		})
 		return false
+	}
+	if body := codec.OrZero(result.Stored).Body; recorded && body != nil {
+		r.stored.Arrived(*body)
 	}
 	if err == nil && recorded && result.DaemonEvent == codec.DaemonExited {
 		err = r.recordDaemonExit(owner, result)

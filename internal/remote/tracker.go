@@ -30,6 +30,7 @@ import (
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // Config describes a Tracker.
@@ -41,6 +42,7 @@ type Config struct {
 	Table    *jobtable.Table
 	Expiry   *retention.Expiry
 	Disk     *retention.Disk
+	Stored   *retention.Stored
 	HomeID   *HomeID
 	Tasks    *background.Group
 	Busy     *background.Activity
@@ -95,7 +97,8 @@ func Ask[P, R any](ctx context.Context, t *Tracker, runner, caller string, op co
 	return client.Call(ctx, c, op, params)
 }
 
-// AskForFiles is Ask for a job's output or artifacts, which only its runner has.
+// AskForFiles is Ask for output or artifacts that only a job's runner has: those of a job
+// that has not ended, and those that were not shipped.
 func AskForFiles[P, R any](ctx context.Context, t *Tracker, rec job.Record, op codec.Op[P, R], params P) (*R, error) {
 	if rec.InPool() {
 		return nil, codec.NotFound.Errorf("no runner has started %s, so it has left nothing", rec.ID)
@@ -157,4 +160,10 @@ func (t *Tracker) Adopt(ctx context.Context, owner *session.Session, view codec.
 	}
 	_, err := t.Records.recordView(owner.Name, view, nil, true)
 	return err
+}
+
+// Answers reports whether a sidecar serves runner now. Unlike Ask, it does not wait for one to come.
+func (t *Tracker) Answers(ctx context.Context, runner string) bool {
+	answers, _ := bus.Answers(ctx, t.cfg.Bus.Conn, subjects.Presence(runner)) // an outage is no answer either
+	return answers
 }

@@ -32,11 +32,13 @@ type Config struct {
 	Settings *settings.Settings
 	Keeper   Keeper
 	Streams  Streams
-	Tasks    *background.Group
-	Log      *slog.Logger
+	// Stored is told of the session's removed records, if it is not nil.
+	Stored *Stored
+	Tasks  *background.Group
+	Log    *slog.Logger
 }
 
-func (c *Config) own() sessionStore { return sessionStore{c.Dir, c.Store} }
+func (c *Config) own() sessionStore { return sessionStore{c.Dir, c.Store, c.Stored} }
 
 // scrubOwn removes what removed jobs have left in the store's files and the keeper's.
 func (c *Config) scrubOwn() error {
@@ -60,7 +62,7 @@ func (c *Config) eachInactive(visit func(sessionStore)) {
 		if err != nil {
 			continue
 		}
-		visit(sessionStore{dir, theirs})
+		visit(sessionStore{dir: dir, store: theirs})
 		_ = theirs.Close() // it has logged what went wrong
 	}
 }

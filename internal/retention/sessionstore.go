@@ -19,13 +19,22 @@ import (
 type sessionStore struct {
 	dir   home.Session
 	store *store.Store
+	// stored is nil for another session, whose own sidecar must remove its bodies.
+	stored *Stored
 }
 
 func (s sessionStore) remove(id string) error {
 	if err := artifact.RemoveAll(s.dir.Job(id)); err != nil {
 		return err
 	}
-	return s.store.Delete(id)
+	rec, _ := s.store.Get(id) // without it, its bodies are later found as strays
+	if err := s.store.Delete(id); err != nil {
+		return err
+	}
+	if s.stored != nil {
+		s.stored.release(rec)
+	}
+	return nil
 }
 
 // evict removes a consumed job. Of a dead letter it removes only the files.

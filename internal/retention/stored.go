@@ -3,11 +3,13 @@ package retention
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/background"
 	"github.com/jobcar/jobcar/internal/blob"
 	"github.com/jobcar/jobcar/internal/bus"
@@ -23,6 +25,8 @@ type Owners interface {
 	Name() string
 	// Address returns an owner's address, as subjects have it.
 	Address(owner string) string
+	// Inbox returns nil unless the owner's session is open.
+	Inbox(owner string) *delivery.Inbox
 }
 
 // StoredConfig is what a Stored works on.
@@ -32,8 +36,7 @@ type StoredConfig struct {
 	Bus      *bus.Bus
 	Owners   Owners
 	Tasks    *background.Group
-	// Consumed reports whether an owner's ledger has a job's result as consumed or forgotten.
-	Consumed func(owner, jobID string) bool
+	Log      *slog.Logger
 	// KnowsAllJobs reports whether this home has a record of each remote job that is under way.
 	// It does not just after the session has moved here.
 	KnowsAllJobs func() bool

@@ -3,7 +3,6 @@ package retention
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -15,7 +14,7 @@ import (
 
 // Run removes the bodies of deleted records, and makes room when results arrive, until the
 // task group is cancelled. Now and then it also looks for stray bodies.
-func (s *Stored) Run(log *slog.Logger) {
+func (s *Stored) Run() {
 	ctx := s.cfg.Tasks.Context()
 	look := time.After(fault.Long(time.Minute))
 	for {
@@ -36,7 +35,7 @@ func (s *Stored) Run(log *slog.Logger) {
 			err = s.removeStrays(ctx)
 		}
 		if err != nil && ctx.Err() == nil {
-			log.Warn("cannot remove stored files yet", "error", err)
+			s.cfg.Log.Warn("cannot remove stored files yet", "error", err)
 		}
 	}
 }
@@ -89,7 +88,8 @@ func (s *Stored) isStrayOutput(body blob.Listed) bool {
 	rec, err := s.cfg.Store.Get(body.Place.JobID())
 	switch {
 	case codec.NotFound.Is(err): // unless it is consumed, it may be a dead letter's, or its result may be on the way
-		return s.cfg.Consumed(subjects.Name(body.Place.Owner()), body.Place.JobID()) && time.Since(body.Began) > s.cfg.Settings.Retention
+		inbox := s.cfg.Owners.Inbox(subjects.Name(body.Place.Owner()))
+		return inbox != nil && inbox.Consumed(body.Place.JobID()) && time.Since(body.Began) > s.cfg.Settings.Retention
 	case err != nil, !rec.Remote, !rec.Ended():
 		return false
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 
 	"github.com/jobcar/jobcar/internal/home"
@@ -35,19 +34,15 @@ func RecordResize(files home.Job, resize screen.Resize) error {
 	return errors.Join(err, file.Close())
 }
 
-// Resizes returns the latest changes of size that RecordResize has noted.
-func Resizes(files home.Job) ([]screen.Resize, error) {
-	data, err := os.ReadFile(files.Resizes())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
+// ParseResizes returns the latest changes of size in a file that RecordResize has written.
+func ParseResizes(data []byte) ([]screen.Resize, error) {
 	var resizes []screen.Resize
 	for line := range bytes.Lines(data) {
 		var entry resizeEntry
 		if json.Unmarshal(line, &entry) != nil {
 			continue
 		}
-		if err := marshal.CheckVersion(files.Resizes(), entry.Version, resizesVersion); err != nil {
+		if err := marshal.CheckVersion("the sizes of a job's terminal", entry.Version, resizesVersion); err != nil {
 			return nil, err
 		}
 		resizes = screen.AddResize(resizes, entry.Resize)

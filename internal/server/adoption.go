@@ -16,6 +16,7 @@ import (
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/shipping"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -30,6 +31,7 @@ type adoptionAPI struct {
 	runner   *runner.Runner
 	tracker  *remote.Tracker
 	expiry   *retention.Expiry
+	shipper  *shipping.Shipper
 }
 
 func (a *adoptionAPI) adopt(ctx context.Context, r *request, p *codec.AdoptParams) (*codec.AdoptReply, error) {
@@ -93,11 +95,15 @@ func (a *adoptionAPI) adoptFromOther(ctx context.Context, r *request, p *codec.A
 		return err
 	}
 	if dead != nil {
-		if err := r.Session.Inbox.TakeOver(ctx, from, *dead); err != nil {
+		takeOver := func(result codec.Result) error {
+			dead.Result = result
+			return r.Session.Inbox.TakeOver(ctx, from, *dead)
+		}
+		if err := a.shipper.Transfer(ctx, dead.Result, from, a.sessions.Address(r.Owner), takeOver); err != nil {
 			return err
 		}
 		move.Taken = true
-		_ = a.moveJob(ctx, r, dead.Result.Runner, move) // the result has moved; a runner that is gone has only its output
+		_ = a.moveJob(ctx, r, dead.Result.Runner, move) // the result has moved; a runner that is gone has nothing to be told
 		return nil
 	}
 	err = a.moveJob(ctx, r, subjects.Host(from), move)

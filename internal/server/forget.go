@@ -11,6 +11,7 @@ import (
 	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/session"
+	"github.com/jobcar/jobcar/internal/shipping"
 	"github.com/jobcar/jobcar/internal/store"
 )
 
@@ -23,6 +24,8 @@ type forgetAPI struct {
 	table    *jobtable.Table
 	tracker  *remote.Tracker
 	sweeper  *retention.Sweeper
+	stored   *retention.Stored
+	parts    *shipping.Reader
 }
 
 func (a *forgetAPI) forget(ctx context.Context, r *request, p *codec.JobRef) (*codec.ForgetReply, error) {
@@ -46,6 +49,8 @@ func (a *forgetAPI) eraseCopies(ctx context.Context, rec job.Record) (recordIDs 
 		return nil, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar stop %s` ends it", rec.ID, rec.Status, rec.ID)
 	case !rec.Remote:
 		recordIDs, err = a.eraseSessionOf(ctx, rec)
+	case a.parts.WasShipped(rec) && !a.tracker.Answers(ctx, rec.Runner):
+		// Its runner may be gone for good. If it comes back, its copy goes with its retention.
 	case rec.Runner != "":
 		_, err = remote.Ask(ctx, a.tracker, rec.Runner, rec.Owner, codec.OpForget, codec.JobRef{JobID: rec.ID})
 		if codec.NotFound.Is(err) || rec.EndedByOwner { // what a lost runner may still have is out of reach
@@ -68,7 +73,7 @@ func (a *forgetAPI) eraseCopies(ctx context.Context, rec job.Record) (recordIDs 
 			}
 		}
 	}
-	return recordIDs, nil
+	return recordIDs, a.stored.Remove(ctx, rec)
 }
 
 // eraseSessionOf is eraseCopies for what belongs to an ended job's own session. Nobody

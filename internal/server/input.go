@@ -53,7 +53,7 @@ func (a *inputAPI) send(ctx context.Context, rec job.Record, p *codec.InputParam
 		return remote.Ask(ctx, a.tracker, rec.Runner, rec.Owner, codec.OpInput, *p)
 	}
 	in := keeper.Input{ID: rec.ID, Key: p.RequestID, EOF: p.EOF, Window: keeper.Window{Rows: uint16(p.Rows), Cols: uint16(p.Cols)}}
-	if in.Data, err = a.encode(rec, p); err != nil {
+	if in.Data, err = a.encode(ctx, rec, p); err != nil {
 		return nil, err
 	}
 	if in.Signal, err = parseSignal(p.Signal); err != nil {
@@ -80,9 +80,9 @@ func (a *inputAPI) send(ctx context.Context, rec job.Record, p *codec.InputParam
 }
 
 // encode returns the bytes of the text and keys, for a terminal or for a pipe.
-func (a *inputAPI) encode(rec job.Record, p *codec.InputParams) ([]byte, error) {
+func (a *inputAPI) encode(ctx context.Context, rec job.Record, p *codec.InputParams) ([]byte, error) {
 	wantsApplicationKeys := sync.OnceValue(func() bool {
-		chunk, _ := a.files.output(rec, 0, math.MaxInt64) // without it, the usual codes are sent
+		chunk, _ := a.files.output(ctx, rec, 0, math.MaxInt64) // without it, the usual codes are sent
 		modes := screen.Modes{}
 		modes.Read(chunk.Data)
 		return modes[screen.ApplicationKeys]

@@ -127,18 +127,21 @@ func (a *jobsAPI) completeIfPartial(ctx context.Context, rec job.Record) job.Rec
 }
 
 func (a *jobsAPI) result(ctx context.Context, r *request, p *codec.JobRef) (*codec.Result, error) {
-	view, err := a.get(ctx, r, p)
+	rec, err := a.find.job(r, p.JobID)
+	if err == nil && rec.Remote && (!rec.Ended() || rec.IsDaemon()) {
+		rec, err = a.tracker.Refresh(ctx, rec)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if rec, _ := a.table.Get(p.JobID); rec.Remote && rec.IsDaemon() { // only its runner has its text
+	if rec.Remote && rec.IsDaemon() { // only its runner has its text
 		return remote.Ask(ctx, a.tracker, rec.Runner, rec.Owner, codec.OpResult, *p)
 	}
 	result, err := a.table.Result(p.JobID)
 	if r.Session != nil && result.Epoch != r.Session.Inbox.Epoch() {
 		result = notice.Move(result)
 	}
-	result.Epoch = view.Epoch
+	result.Epoch = r.View(rec).Epoch
 	return &result, err
 }
 

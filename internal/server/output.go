@@ -19,7 +19,7 @@ import (
 	"github.com/jobcar/jobcar/internal/terminal"
 )
 
-// outputAPI reads a job's output, from this home or from its runner.
+// outputAPI reads a job's output, wherever it is.
 type outputAPI struct {
 	find     *finder
 	files    *jobFiles
@@ -36,14 +36,15 @@ func (a *outputAPI) logs(ctx context.Context, r *request, p *codec.LogsParams) (
 	}
 	p.MaxBytes = min(cmp.Or(p.MaxBytes, math.MaxInt64), r.pieceSize())
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
-	if !a.files.areHere(rec) && !rec.InPool() {
-		return remote.AskForFiles(ctx, a.tracker, rec, codec.OpLogs, *p)
-	}
-	byFile := p.ByFile && r.isLocal() // the client reads the ring itself
+	return readOutput(ctx, a.files, rec, p.Offset, codec.OpLogs, *p, func() (*codec.Chunk, error) { return a.logsHere(ctx, r, rec, p) })
+}
+
+func (a *outputAPI) logsHere(ctx context.Context, r *request, rec job.Record, p *codec.LogsParams) (*codec.Chunk, error) {
+	byFile := p.ByFile && r.isLocal() && a.files.parts.OnDisk(rec) // the client reads the ring itself
 	if byFile {
 		p.MaxBytes = 0
 	}
-	chunk, err := a.files.output(rec, p.Offset, p.MaxBytes)
+	chunk, err := a.files.output(ctx, rec, p.Offset, p.MaxBytes)
 	if byFile && chunk.Size > p.Offset {
 		chunk.File = a.files.of(rec).Ring()
 	}
@@ -95,14 +96,17 @@ func (a *outputAPI) output(ctx context.Context, r *request, p *codec.OutputParam
 // gather reads up to limit bytes of a job's output, wherever it is.
 func (a *outputAPI) gather(ctx context.Context, rec job.Record, offset, limit int64) (codec.Chunk, error) {
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
-	if a.files.areHere(rec) || rec.InPool() {
-		return a.files.output(rec, offset, limit)
+	if a.files.parts.OnDisk(rec) || rec.InPool() {
+		return a.files.output(ctx, rec, offset, limit)
 	}
 	var all codec.Chunk
 	p := codec.LogsParams{OutputParams: codec.OutputParams{JobRef: codec.JobRef{JobID: rec.ID}, Offset: offset, MaxBytes: limit}}
 	end := int64(math.MaxInt64) // becomes the size at the first answer
 	for p.MaxBytes > 0 && p.Offset < end {
-		chunk, err := remote.AskForFiles(ctx, a.tracker, rec, codec.OpLogs, p)
+		chunk, err := readOutput(ctx, a.files, rec, p.Offset, codec.OpLogs, p, func() (*codec.Chunk, error) {
+			chunk, err := a.files.output(ctx, rec, p.Offset, p.MaxBytes)
+			return &chunk, err
+		})
 		if err != nil {
 			return all, err
 		}

@@ -2,9 +2,10 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
-	"os"
 	"strconv"
 	"strings"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/shipping"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/internal/structured"
 	"github.com/jobcar/jobcar/internal/transcript"
@@ -48,11 +50,17 @@ func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams
 	}
 	uri := p.scheme + rec.ID + p.rest // with the job's id in place of an agent id
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
-	if rec.IsJob() && !a.files.areHere(rec) {
-		return remote.AskForFiles(ctx, a.tracker, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
+	readHere := func() (*codec.Text, error) { return a.readHere(ctx, rec, p, uri, page) }
+	if !rec.IsJob() {
+		return readHere()
 	}
+	return readFiles(ctx, a.files, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset}, false, readHere)
+}
+
+// readHere follows a pointer without asking the job's runner, unless that has more of its text.
+func (a *readAPI) readHere(ctx context.Context, rec job.Record, p pointer, uri string, page pager) (*codec.Text, error) {
 	if p.scheme == notice.HistoryScheme {
-		return a.cache.page(uri, page, func() (string, error) { return a.transcript(rec) })
+		return a.cache.page(uri, page, func() (string, error) { return a.transcript(ctx, rec) })
 	}
 	result, err := a.table.Result(rec.ID)
 	if err != nil {
@@ -65,11 +73,11 @@ func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams
 		if n < 1 || n > len(result.Images) {
 			return nil, codec.NotFound.Errorf("job %s has %d images", rec.ID, len(result.Images))
 		}
-		return page.file(rec, a.files.of(rec).Image(n), true)
+		return a.files.page(ctx, rec, a.files.of(rec).Image(n), page, true)
 	case p.rest == notice.TextSuffix, p.rest == "" && !hasJSON:
-		return a.text(rec, result, page)
+		return a.text(ctx, rec, result, page)
 	case p.rest == "":
-		return page.file(rec, a.files.of(rec).JSON(), false)
+		return a.files.page(ctx, rec, a.files.of(rec).JSON(), page, false)
 	}
 	path, err := p.path()
 	if err != nil {
@@ -78,16 +86,23 @@ func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams
 	if !hasJSON {
 		return nil, codec.NotFound.Errorf("job %s has no structured output; %s%s is its text", rec.ID, notice.Scheme, p.id)
 	}
-	return a.cache.page(uri, page, func() (string, error) { return a.query(rec, path) })
+	return a.cache.page(uri, page, func() (string, error) { return a.query(ctx, rec, path) })
 }
 
 // text returns a job's whole text: from its result, its text file, or else its raw output.
-func (a *readAPI) text(rec job.Record, result codec.Result, page pager) (*codec.Text, error) {
+func (a *readAPI) text(ctx context.Context, rec job.Record, result codec.Result, page pager) (*codec.Text, error) {
 	if !rec.IsJob() || (!rec.Truncated && !rec.Remote) {
 		return page.text(result.Result)
 	}
-	text, err := page.file(rec, a.files.of(rec).Text(), false)
-	if !codec.NotFound.Is(err) || rec.Evicted {
+	files := a.files.of(rec)
+	if a.files.runnerHasMore(ctx, rec, shipping.NameOf(files, files.Text()), page.offset) {
+		params := codec.ReadParams{URI: notice.Scheme + rec.ID + notice.TextSuffix, Offset: page.offset}
+		if text, err := remote.AskForFiles(ctx, a.tracker, rec, codec.OpRead, params); err == nil {
+			return text, nil
+		}
+	}
+	text, err := a.files.page(ctx, rec, files.Text(), page, false)
+	if !codec.NotFound.Is(err) || rec.Evicted || errors.Is(err, shipping.ErrOnRunner) {
 		return text, err
 	}
 	// A remote record does not say whether the text was truncated, but such a text ends in a
@@ -95,7 +110,7 @@ func (a *readAPI) text(rec job.Record, result codec.Result, page pager) (*codec.
 	if rec.Remote && result.Result != "" && !strings.Contains(result.Result, notice.Scheme) {
 		return page.text(result.Result)
 	}
-	chunk, err := a.files.output(rec, 0, math.MaxInt64) // there was no need, or no room, for the file
+	chunk, err := a.files.output(ctx, rec, 0, math.MaxInt64) // there was no need, or no room, for the file
 	if err != nil {
 		return nil, err
 	}
@@ -103,8 +118,8 @@ func (a *readAPI) text(rec job.Record, result codec.Result, page pager) (*codec.
 	return page.text(visible)
 }
 
-func (a *readAPI) query(rec job.Record, path structured.Path) (string, error) {
-	data, err := os.ReadFile(a.files.of(rec).JSON())
+func (a *readAPI) query(ctx context.Context, rec job.Record, path structured.Path) (string, error) {
+	data, err := a.files.readAll(ctx, rec, a.files.of(rec).JSON(), a.settings.MaxArtifacts)
 	if err != nil {
 		return "", explainMissing(rec, err)
 	}
@@ -120,8 +135,18 @@ func (a *readAPI) query(rec job.Record, path structured.Path) (string, error) {
 
 // transcript reads the job's own file while it runs, and the kept copy after. The copy is
 // tried twice, since the job may end in between.
-func (a *readAPI) transcript(rec job.Record) (string, error) {
+func (a *readAPI) transcript(ctx context.Context, rec job.Record) (string, error) {
 	files := a.files.of(rec)
+	if !a.files.parts.OnDisk(rec) {
+		data, err := a.files.readAll(ctx, rec, files.History(), a.settings.MaxTranscript)
+		if errors.Is(err, fs.ErrNotExist) {
+			return "", errNoTranscript(rec)
+		}
+		if err != nil {
+			return "", err
+		}
+		return transcript.Render(data), nil
+	}
 	for _, path := range []string{files.History(), files.Scratch(home.HistoryFile), files.History()} {
 		data, err := artifact.ReadFile(path, a.settings.MaxArtifacts, "max_artifacts")
 		if err != nil {
@@ -131,7 +156,11 @@ func (a *readAPI) transcript(rec job.Record) (string, error) {
 			return transcript.Render(data), nil
 		}
 	}
-	return "", codec.NotFound.Errorf("job %s has no transcript; a job writes one to $%s", rec.ID, artifact.HistoryVariable)
+	return "", errNoTranscript(rec)
+}
+
+func errNoTranscript(rec job.Record) error {
+	return codec.NotFound.Errorf("job %s has no transcript; a job writes one to $%s", rec.ID, artifact.HistoryVariable)
 }
 
 // agentIndex lists the current conversation's agents, newest first.

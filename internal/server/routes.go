@@ -8,7 +8,7 @@ import (
 // addRoutes builds each area's handlers from the parts that it needs, and lists the operations.
 func (s *Server) addRoutes() {
 	c, find := &s.cfg, s.finder
-	files := &jobFiles{home: c.Home, dir: c.Home.Session(c.Sessions.Name())}
+	files := &jobFiles{home: c.Home, dir: c.Home.Session(c.Sessions.Name()), parts: c.Parts, tracker: c.Tracker}
 
 	output := &outputAPI{find: find, files: files, settings: c.Settings, runner: c.Runner, tracker: c.Tracker}
 	route(s, codec.OpOutput, anySession, output.output)
@@ -43,7 +43,7 @@ func (s *Server) addRoutes() {
 	read := &readAPI{find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache()}
 	route(s, codec.OpRead, anySession, read.read)
 
-	forget := &forgetAPI{find: find, bus: c.Bus, sessions: c.Sessions, manager: c.Manager, table: c.Table, tracker: c.Tracker, sweeper: c.Sweeper}
+	forget := &forgetAPI{find: find, bus: c.Bus, sessions: c.Sessions, manager: c.Manager, table: c.Table, tracker: c.Tracker, sweeper: c.Sweeper, stored: c.Stored, parts: c.Parts}
 	route(s, codec.OpForget, anySession, forget.forget)
 
 	inbox := &inboxAPI{bus: c.Bus, sessions: c.Sessions, table: c.Table}
@@ -68,7 +68,7 @@ func (s *Server) addRoutes() {
 	route(s, codec.OpHubWait, ownSessions, hub.wait)
 	route(s, codec.OpHubCancel, ownSessions, hub.cancel)
 
-	adoption := &adoptionAPI{find: find, messages: messages, bus: c.Bus, sessions: c.Sessions, table: c.Table, runner: c.Runner, tracker: c.Tracker, expiry: c.Expiry}
+	adoption := &adoptionAPI{find: find, messages: messages, bus: c.Bus, sessions: c.Sessions, table: c.Table, runner: c.Runner, tracker: c.Tracker, expiry: c.Expiry, shipper: c.Shipper}
 	route(s, codec.OpAdopt, ownSessions, adoption.adopt)
 	route(s, protocol.OpAdopted, anySession, adoption.adopted)
 	route(s, protocol.OpReassign, operatorsOnly, adoption.reassign)

@@ -35,6 +35,7 @@ import (
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/internal/shipping"
 )
 
 // Lifecycle is how a request ends the sidecar.
@@ -65,6 +66,9 @@ type Config struct {
 	Expiry    *retention.Expiry
 	Sweeper   *retention.Sweeper
 	Disk      *retention.Disk
+	Stored    *retention.Stored
+	Shipper   *shipping.Shipper
+	Parts     *shipping.Reader
 	Lifecycle Lifecycle
 	Tasks     *background.Group
 	Busy      *background.Activity

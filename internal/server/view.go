@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"math"
 	"strings"
 
@@ -11,7 +13,6 @@ import (
 	"github.com/jobcar/jobcar/internal/excerpt"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/marshal"
-	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/terminal"
@@ -22,10 +23,11 @@ import (
 // On the bus, the content's JSON may take room bytes.
 func (a *outputAPI) view(ctx context.Context, r *request, rec job.Record, p *codec.OutputParams, room int) (*codec.Output, error) {
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
-	if !a.files.areHere(rec) && !rec.InPool() {
-		return remote.AskForFiles(ctx, a.tracker, rec, codec.OpOutput, *p)
-	}
-	chunk, err := a.files.output(rec, 0, math.MaxInt64)
+	return readOutput(ctx, a.files, rec, p.Offset, codec.OpOutput, *p, func() (*codec.Output, error) { return a.viewHere(ctx, r, rec, p, room) })
+}
+
+func (a *outputAPI) viewHere(ctx context.Context, r *request, rec job.Record, p *codec.OutputParams, room int) (*codec.Output, error) {
+	chunk, err := a.files.output(ctx, rec, 0, math.MaxInt64)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +50,11 @@ func (a *outputAPI) view(ctx context.Context, r *request, rec job.Record, p *cod
 
 // choose returns a function that gives what p asks for, in at most maxBytes.
 func (a *outputAPI) choose(ctx context.Context, rec job.Record, chunk codec.Chunk, p *codec.OutputParams) (func(maxBytes int) string, error) {
-	resizes, err := runner.Resizes(a.files.of(rec))
+	noted, err := a.files.readAll(ctx, rec, a.files.of(rec).Resizes(), a.settings.MaxArtifacts)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !rec.InPool() {
+		return nil, err
+	}
+	resizes, err := runner.ParseResizes(noted)
 	if err != nil {
 		return nil, err
 	}

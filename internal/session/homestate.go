@@ -36,7 +36,7 @@ func (h homeState) Owed(origin string) ([]delivery.Item, error) {
 	return items, err
 }
 
-func (h homeState) Result(jobID string) (codec.Result, error) { return h.cfg.Table.Result(jobID) }
+func (h homeState) Result(jobID string) (codec.Result, error) { return h.cfg.Expiry.Result(jobID) }
 
 func (h homeState) WasConsumed(jobID string) bool {
 	rec, _ := h.cfg.Table.Get(jobID)

@@ -33,6 +33,8 @@ const (
 	Consumed Index = "c/"
 	// DeadWithOutput holds dead letters whose files are still there, oldest first.
 	DeadWithOutput Index = "d/"
+	// WithBodies holds the jobs that list a large body on the server, oldest first.
+	WithBodies Index = "b/"
 
 	byList    = "l/"
 	byRequest = "r/"
@@ -67,6 +69,9 @@ func indexKeys(r *job.Record) (keys []string) {
 	}
 	for _, key := range r.AllKeys() {
 		keys = append(keys, byRequest+key)
+	}
+	if r.Shipped != nil || len(r.Bodies) > 0 {
+		keys = append(keys, fmt.Sprintf("%s%016x", WithBodies, r.Order))
 	}
 	if !r.Settled() {
 		return append(keys, fmt.Sprintf("%s%016x", Unsettled, r.Order))

@@ -312,12 +312,23 @@ func (s *Store) result(id string) (codec.Result, error) {
 	if !r.Ended() {
 		return codec.Result{}, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar wait %s` waits for it", id, r.Status, id)
 	}
-	text := s.pending[id].Text
-	if text == nil {
-		text = &job.Text{}
-		_, err = s.archive.load(textsBucket, id, text)
+	text, err := s.text(id)
+	return r.Result(text), err
+}
+
+// Text returns the text of a job's result, which is empty until it has one.
+func (s *Store) Text(id string) (job.Text, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.text(id)
+}
+
+func (s *Store) text(id string) (text job.Text, err error) {
+	if pending := s.pending[id].Text; pending != nil {
+		return *pending, nil
 	}
-	return r.Result(*text), err
+	_, err = s.archive.load(textsBucket, id, &text)
+	return text, err
 }
 
 // ByKey returns the job that has one of the keys.
