@@ -10,6 +10,5 @@ type Patch struct {
 // ApplyReply says which files a job's patch has changed, from the top of the working tree.
 type ApplyReply struct {
 	JobID string   `json:"job_id"`
-	Dir   string   `json:"dir"` // the top of the working tree
 	Files []string `json:"files"`
 }

@@ -18,6 +18,7 @@ type Result struct {
 	OutputTail  string      `json:"output_tail"`
 	Structured  *Structured `json:"structured"`
 	Images      []Image     `json:"images"`
+	Patch       *Patch      `json:"patch"` // what it changed in its checkout
 	Detail      *string     `json:"detail"`
 	Runner      string      `json:"runner"`
 	FinishedAt  int64       `json:"finished_at"` // Unix ms

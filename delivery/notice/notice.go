@@ -102,6 +102,7 @@ func section(r codec.Result) []piece {
 		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), cuttable: true, oneLine: true})
 	}
 	pieces = append(pieces, refusedLine(r)...)
+	pieces = append(pieces, patchLine(r)...)
 	if r.Omitted != "" {
 		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), cuttable: true, oneLine: true})
 	}

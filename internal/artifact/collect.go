@@ -236,5 +236,5 @@ func Clear(job home.Job) error {
 // RemoveAll removes every file of a job: its output, its kept artifacts and its scratch files.
 func RemoveAll(job home.Job) error {
 	return errors.Join(home.RemoveTree(job.Ring()), home.RemoveTree(job.Shown()), home.RemoveTree(job.KeptDir()),
-		home.RemoveTree(job.Scratch(home.KeptWorkDir)), Clear(job))
+		home.RemoveTree(job.Scratch(home.KeptWorkDir)), home.RemoveTree(job.Scratch(home.KeptCheckoutState)), Clear(job))
 }

@@ -38,6 +38,7 @@ func (j jobCommands) all() []*cobra.Command {
 		command(codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", j.logs),
 		query(j.deps, codec.OpResult, "jobcar result "+exampleID, resultText, nil),
 		command(codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer", j.read),
+		j.applyCommand(),
 		call(j.deps, codec.OpStop, "jobcar stop "+exampleID, stopText),
 		call(j.deps, codec.OpForget, "jobcar forget "+exampleID, func(r *codec.ForgetReply) string { return r.JobID + " is erased" }),
 	}

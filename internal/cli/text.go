@@ -193,6 +193,9 @@ func extrasText(r *codec.Result) string {
 		}
 		pairs = append(pairs, "structured output", verdict)
 	}
+	if r.Patch != nil {
+		pairs = append(pairs, "patch", notice.PatchSummary(*r))
+	}
 	for _, image := range r.Images {
 		pairs = append(pairs, "image", image.Name+" (jobcar read "+image.DataURI+")")
 	}

@@ -15,6 +15,7 @@ import (
 //	JOB/history   its transcript
 //	JOB/resizes   the sizes that its terminal was given
 //	JOB/image-N   its images, from 1
+//	JOB/patch     what it changed in its checkout, with patch.originals
 type Job struct {
 	Session     Session
 	ID, AgentID string
@@ -39,8 +40,11 @@ const (
 
 	WorkDir     = "work"      // the directory of a job that has one of its own
 	KeptWorkDir = "kept-work" // the same, if it stays until the job is removed
-	AttachedDir = "attached"  // the large bodies that came with its start
-	InputsDir   = "inputs"    // its $JOBCAR_INPUTS
+	// These hold what jobcar knows of a checkout that is in WorkDir, CheckoutState, or in KeptWorkDir.
+	CheckoutState     = "checkout"
+	KeptCheckoutState = "kept-checkout"
+	AttachedDir       = "attached" // the large bodies that came with its start
+	InputsDir         = "inputs"   // its $JOBCAR_INPUTS
 )
 
 // ScratchKinds lists the kinds that are removed when a job has ended.
@@ -86,3 +90,9 @@ func (j Job) Resizes() string { return filepath.Join(j.KeptDir(), "resizes") }
 
 // Image returns the file of the job's nth image.
 func (j Job) Image(n int) string { return filepath.Join(j.KeptDir(), "image-"+strconv.Itoa(n)) }
+
+// Patch returns the file of what the job has changed in its checkout.
+func (j Job) Patch() string { return filepath.Join(j.KeptDir(), "patch") }
+
+// PatchOriginals returns the file that holds the changed files as they were before.
+func (j Job) PatchOriginals() string { return filepath.Join(j.KeptDir(), "patch.originals") }

@@ -153,6 +153,7 @@ type Text struct {
 	Tail       string             `json:"tail,omitempty"`
 	Structured *codec.Structured  `json:"structured,omitempty"`
 	Images     []codec.Image      `json:"images,omitempty"`
+	Patch      *codec.Patch       `json:"patch,omitempty"`
 	Omitted    string             `json:"omitted,omitempty"`
 	Stored     *codec.Stored      `json:"stored,omitempty"`
 	Agent      *codec.AgentReport `json:"agent,omitempty"`

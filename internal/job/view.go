@@ -117,6 +117,7 @@ func (r *Record) Result(text Text) codec.Result {
 		OutputTail:   text.Tail,
 		Structured:   text.Structured,
 		Images:       append([]codec.Image{}, text.Images...),
+		Patch:        text.Patch,
 		Omitted:      text.Omitted,
 		Stored:       text.Stored,
 		AgentReport:  codec.OrZero(text.Agent),

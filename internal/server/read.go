@@ -68,6 +68,8 @@ func (a *readAPI) readHere(ctx context.Context, rec job.Record, p pointer, uri s
 	}
 	hasJSON := codec.OrZero(result.Structured).Kept
 	switch {
+	case p.scheme == notice.PatchScheme:
+		return a.patch(ctx, rec, result, p, page)
 	case p.scheme == notice.ImageScheme:
 		n, _ := strconv.Atoi(strings.TrimPrefix(p.rest, "/"))
 		if n < 1 || n > len(result.Images) {

@@ -16,7 +16,6 @@ import (
 
 // Applied says what Apply did. Names are relative to the top of the tree.
 type Applied struct {
-	Top     string
 	Changed []string
 	// Conflicts names the files that could not be merged. If there are any, nothing was changed.
 	Conflicts []string
@@ -56,7 +55,7 @@ func Apply(ctx context.Context, dir string, patch, originals io.Reader) (*Applie
 	if err != nil {
 		return nil, err
 	}
-	applied := &Applied{Top: repo.top, Conflicts: slices.Sorted(maps.Keys(m.conflicts))}
+	applied := &Applied{Conflicts: slices.Sorted(maps.Keys(m.conflicts))}
 	if len(applied.Conflicts) > 0 {
 		return applied, nil
 	}

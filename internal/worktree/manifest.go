@@ -3,7 +3,6 @@ package worktree
 import (
 	"encoding/binary"
 	"io"
-	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -22,14 +21,12 @@ const (
 // the manifest in MessagePack, and a thin git pack of the objects that the base lacks.
 type Manifest struct {
 	Version int    `json:"v"`
-	Format  string `json:"format"` // of git's objects: sha1 or sha256
-	Base    string `json:"base"`   // the id of the base
-	// Stored is the base's pack in JetStream, for a job that runs elsewhere.
-	Stored *codec.Body `json:"stored,omitempty"`
-	Tree   string      `json:"tree"`             // the files
-	Head   string      `json:"head,omitempty"`   // the caller's commit, if there is one
-	Branch string      `json:"branch,omitempty"` // the full name of its ref, unless HEAD is detached
-	Subdir string      `json:"subdir"`           // where the job starts
+	Format  string `json:"format"`           // of git's objects: sha1 or sha256
+	Base    string `json:"base"`             // the id of the base
+	Tree    string `json:"tree"`             // the files
+	Head    string `json:"head,omitempty"`   // the caller's commit, if there is one
+	Branch  string `json:"branch,omitempty"` // the full name of its ref, unless HEAD is detached
+	Subdir  string `json:"subdir"`           // where the job starts
 	// Excludes holds the caller's ignore patterns that are not in the tree.
 	Excludes string            `json:"excludes,omitempty"`
 	Config   map[string]string `json:"config,omitempty"` // see carriedConfig
@@ -69,7 +66,7 @@ var (
 
 // isValid checks what becomes a path, an argument or a setting: the manifest may come from another machine.
 func (m *Manifest) isValid() bool {
-	for key := range maps.Keys(m.Config) {
+	for key := range m.Config {
 		if !slices.Contains(carriedConfig, key) {
 			return false
 		}

@@ -41,6 +41,10 @@ type repository struct {
 
 // findRepository returns the repository that dir is in. env is its user's environment.
 func findRepository(ctx context.Context, dir string, env []string) (*repository, error) {
+	dir, err := resolve(dir)
+	if err != nil {
+		return nil, codec.InvalidArgument.Errorf("cannot find a git repository: %v", err)
+	}
 	// Even a listing of files would run the file system monitor.
 	g := git{dir: dir, env: WithoutLocation(env)}.with("GIT_OPTIONAL_LOCKS=0", "GIT_CONFIG_PARAMETERS='core.fsmonitor='")
 	out, err := g.run(ctx, "", "rev-parse", "--show-object-format", "--show-cdup", "--is-inside-work-tree",
@@ -64,13 +68,19 @@ func findRepository(ctx context.Context, dir string, env []string) (*repository,
 		repo.head = repo.common[end+1:]
 		repo.common = repo.common[:end]
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
-		return nil, err
-	}
 	repo.top = filepath.Join(dir, lines[1])
 	repo.git = git{dir: repo.top, env: g.env}
 	repo.subdir, err = filepath.Rel(repo.top, dir)
 	return repo, err
+}
+
+// resolve returns a directory's absolute path without links, from which `..` leads where git means.
+func resolve(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
 }
 
 func (r *repository) objects() string { return filepath.Join(r.common, "objects") }

@@ -38,13 +38,14 @@ type Snapshot struct {
 	pack *os.File // of the objects that the base lacks; nil if there are none
 }
 
-// Difference returns what, with the base, makes a checkout.
-func (s *Snapshot) Difference() io.Reader {
+// Difference returns what, with the base, makes a checkout, and its size.
+func (s *Snapshot) Difference() (io.Reader, int64) {
 	manifest := bytes.NewReader(s.Manifest.encode())
 	if s.pack == nil {
-		return manifest
+		return manifest, manifest.Size()
 	}
-	return io.MultiReader(manifest, io.NewSectionReader(s.pack, 0, fileSize(s.pack.Name())))
+	pack := io.NewSectionReader(s.pack, 0, fileSize(s.pack.Name()))
+	return io.MultiReader(manifest, pack), manifest.Size() + pack.Size()
 }
 
 // Close releases the base, and removes the difference.
