@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -65,6 +67,15 @@ func (d Definition) Missing(path string) bool {
 		_, err := exec.LookPath(dir + "/" + d.program())
 		return err == nil
 	})
+}
+
+// Script returns the shell command that starts the agent. It sets AskingEnv itself, because
+// a sandbox or a wrapper may not pass variables on.
+func (d Definition) Script() string {
+	if len(d.AskingEnv) == 0 {
+		return d.Command
+	}
+	return "export " + shellescape.QuoteCommand(d.AskingEnv) + "; " + d.Command
 }
 
 // InstallHint says what to do about a missing program.

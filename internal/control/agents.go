@@ -113,7 +113,7 @@ func (s *Starter) agentTask(req *Request, rec *job.Record, env, session string) 
 	if err != nil {
 		return nil, err
 	}
-	rec.Command = definition.Command
+	rec.Command = definition.Script()
 	if permit := codec.LowerPermit(rec.Agent.Permit, limits.MaxPermit); permit != rec.Agent.Permit {
 		rec.Agent.Requested = rec.Agent.Permit
 		rec.Agent.Permit = permit

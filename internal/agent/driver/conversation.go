@@ -35,7 +35,7 @@ type conversation struct {
 // hold starts the agent, and returns when it has had its last turn.
 func (c *conversation) hold(ctx context.Context, argv []string) error {
 	c.recorder.step("starting " + c.task.Name)
-	p, err := startProcess(argv, c.task.Definition.AskingEnv, c.recorder.stderr(c.task.MaxOutput))
+	p, err := startProcess(argv, c.recorder.stderr(c.task.MaxOutput))
 	if err == nil {
 		c.conn = c.connect(p, &permissions{
 			task: &c.task, stopped: c.stopped, calls: &c.calls, recorder: c.recorder, reporter: c.reporter, mailbox: c.mailbox,

@@ -23,9 +23,8 @@ type process struct {
 	exited chan struct{}
 }
 
-func startProcess(argv, env []string, stderr io.Writer) (*process, error) {
+func startProcess(argv []string, stderr io.Writer) (*process, error) {
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env = append(os.Environ(), env...)
 	cmd.Stderr = stderr
 	cmd.WaitDelay = exitTimeout
 	stdin, err := cmd.StdinPipe()
