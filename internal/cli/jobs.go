@@ -28,6 +28,7 @@ func (j jobCommands) all() []*cobra.Command {
 			"jobcar start --background --command 'make test' --description 'run the tests'\n"+
 				"jobcar start --background -- make -j4 test\n"+
 				"jobcar start 'grep -rn' 'find the callers' --args 'a b' --max_duration_ms 5000\n"+
+				"jobcar start --background --agent codex --prompt 'fix the failing test' --permit edits\n"+
 				"jobcar start --background ./review.sh 'review the diff' --type task --agent_id reviewer --schema findings.json", j.start),
 		query(j.deps, codec.OpList, "jobcar list --status running", j.withPsHint(jobTable), func(p *codec.ListParams) *codec.JobList {
 			return &codec.JobList{Jobs: []codec.Job{}, Page: p.Page(0, 0)}

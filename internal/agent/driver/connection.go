@@ -28,24 +28,17 @@ func (c *conversation) connect(p *process, permissions *permissions) *acp.Connec
 		return acp.RequestPermissionResponse{Outcome: permissions.answer(ctx, request)}, nil
 	}
 	fromAgent, toSDK := io.Pipe()
-	conn := acp.NewConnection(handle, ignoreErrors{p.stdin}, fromAgent)
+	stdio := &stream{stdin: p.stdin, stdout: p.stdout, maxOutput: c.task.MaxOutput}
+	conn := acp.NewConnection(handle, stdio, fromAgent)
 	conn.SetLogger(slog.New(slog.DiscardHandler))
 	go func() { // ends with the agent, or else with this process
-		err := readMessages(p.stdout, c.task.MaxOutput, c.onUpdate, toSDK)
+		err := stdio.read(c.onUpdate, toSDK)
 		if errors.Is(err, errEnded) {
 			err = errors.New(p.describeEnd(c.task.Definition) + c.recorder.lastWords())
 		}
 		c.fail(err)
 	}()
 	return conn
-}
-
-// ignoreErrors hides a failed write to the agent. Its exit, which follows, says more.
-type ignoreErrors struct{ io.Writer }
-
-func (w ignoreErrors) Write(data []byte) (int, error) {
-	_, _ = w.Writer.Write(data)
-	return len(data), nil
 }
 
 // call sends a request, and returns the response or the cause of ctx's end.

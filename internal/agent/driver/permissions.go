@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/agent"
+	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -91,6 +93,7 @@ func (p *permissions) checkEdit(kind acp.ToolKind, paths []string) error {
 
 func (p *permissions) askOwner(ctx context.Context, call toolCall) error {
 	p.recorder.note("asking its owner about " + call.label())
+	p.recorder.step("to answer: jobcar hub send --to " + os.Getenv(proc.JobVariable) + " --message allow (or deny)")
 	ctx, cancel := context.WithTimeoutCause(ctx, p.task.AskTimeout, fmt.Errorf("its owner did not answer within %s (ask_timeout)", p.task.AskTimeout))
 	defer cancel()
 	defer context.AfterFunc(p.stopped, cancel)()

@@ -47,8 +47,7 @@ func (r *recorder) prompt(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.answer.Reset()
-	firstLine, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	r.line("prompt: " + firstLine)
+	r.line("turn began") // without the prompt, which a watch would match
 	r.block("## user\n\n" + text + "\n\n## assistant")
 }
 
