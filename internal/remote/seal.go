@@ -1,0 +1,102 @@
+package remote
+
+import (
+	"context"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/seal"
+)
+
+// This file seals env and secret before they cross the bus. Without a key, env goes
+// in clear, and a secret is refused.
+
+// sealForPool seals the values of a job that is about to be queued.
+func (t *Tracker) sealForPool(owner, jobID string, p *protocol.StartRequest) error {
+	if startValues(p).Empty() {
+		return nil
+	}
+	to := seal.Pool(p.Pool)
+	key, err := t.cfg.Keyring.PublicKey(to)
+	if err != nil {
+		return err
+	}
+	return t.sealStart(owner, jobID, p, to, key)
+}
+
+// sealForRunner seals the values of a job that is about to be sent to the runner that p.On names.
+func (t *Tracker) sealForRunner(ctx context.Context, owner, jobID string, p *protocol.StartRequest) error {
+	if startValues(p).Empty() {
+		return nil
+	}
+	key, err := t.runnerKey(ctx, p.On, owner)
+	if err != nil {
+		return err
+	}
+	return t.sealStart(owner, jobID, p, seal.Session(p.On), key)
+}
+
+func startValues(p *protocol.StartRequest) seal.Values {
+	return seal.Values{Env: p.Env, Secret: p.Secret}
+}
+
+func (t *Tracker) sealStart(owner, jobID string, p *protocol.StartRequest, to seal.Destination, key string) (err error) {
+	purpose := seal.Purpose{To: to, Owner: t.cfg.Sessions.Address(owner), JobID: jobID, Script: job.Script(p.Command, p.Args)}
+	p.Sealed, err = sealIfKeyed(startValues(p), purpose, key)
+	if p.Sealed != nil {
+		p.Env = nil
+		p.Secret = nil
+	}
+	return err
+}
+
+// SealRestart seals the values in a request to restart a remote daemon.
+func (t *Tracker) SealRestart(ctx context.Context, rec job.Record, p *protocol.DaemonRestartRequest) error {
+	values := seal.Values{Env: p.Env, Secret: p.Secret}
+	if values.Empty() {
+		return nil
+	}
+	key, err := t.runnerKey(ctx, rec.Runner, rec.Owner)
+	if err != nil {
+		return err
+	}
+	purpose := seal.Purpose{To: seal.Session(rec.Runner), Owner: t.cfg.Sessions.Address(rec.Owner), JobID: rec.ID}
+	p.Sealed, err = sealIfKeyed(values, purpose, key)
+	if p.Sealed != nil {
+		p.Env = nil
+		p.Secret = nil
+	}
+	return err
+}
+
+// sealIfKeyed returns nil, and no error, for values that may go in clear because there is no key.
+func sealIfKeyed(values seal.Values, purpose seal.Purpose, key string) (*protocol.Sealed, error) {
+	switch {
+	case key != "":
+		return seal.Seal(values, purpose, key)
+	case len(values.Secret) > 0:
+		return nil, codec.InvalidArgument.Errorf("secret: there is no key to seal it to for %s, so it was not sent. On a fleet, `jobcar fleet creds` writes "+
+			"credentials with keys; on another server, give every session --seal_key FILE, which `jobcar fleet key FILE` makes", purpose.To)
+	}
+	return nil, nil
+}
+
+// runnerKey returns the public key of a runner, or "" if there is none.
+//
+// A fleet's credentials cannot list the sessions that are added later, so the runner is
+// asked. That is done only where the server lets nobody else answer.
+func (t *Tracker) runnerKey(ctx context.Context, runner, owner string) (string, error) {
+	key, err := t.cfg.Keyring.PublicKey(seal.Session(runner))
+	if key != "" || err != nil || !t.cfg.Bus.Permissions.Isolated {
+		return key, err
+	}
+	reply, err := Ask(ctx, t, runner, owner, protocol.OpSealKey, codec.None{})
+	if codec.InvalidArgument.Is(err) { // it is of a release without sealing
+		return "", nil
+	}
+	return codec.OrZero(reply).Key, err
+}
+
+// OwnKey returns the public key that other sessions seal this sidecar's jobs to, or "".
+func (t *Tracker) OwnKey() (string, error) { return t.cfg.Keyring.PublicKey(seal.Session(t.name)) }
