@@ -3,26 +3,12 @@ package mask
 import (
 	"bytes"
 	"encoding/json"
-	"os"
 	"slices"
 	"strings"
 )
 
 // Marker stands where a secret was.
 const Marker = "***"
-
-// NamesVariable lists, with commas, which of a job's variables are secrets.
-const NamesVariable = "JOBCAR_SECRETS"
-
-// FromEnvironment returns the secrets of the job that this process belongs to.
-func FromEnvironment() (secrets []string) {
-	for name := range strings.SplitSeq(os.Getenv(NamesVariable), ",") {
-		if value := os.Getenv(name); value != "" {
-			secrets = append(secrets, value)
-		}
-	}
-	return secrets
-}
 
 // minLine is the length from which one line of a secret is masked by itself. A shorter
 // one, such as a lone brace, is common in harmless output.
