@@ -30,23 +30,20 @@ func (s *Starter) restartWrapper(rec job.Record, source Source) string {
 	return ""
 }
 
-// setWrapper records that a job runs under a wrapper, unless that is "".
-func setWrapper(spec *job.Spec, wrapper string, p *codec.StartParams, caller *protocol.Caller) {
+// setWrapper records that a job runs under a wrapper, unless that is "". It refuses
+// variables that could not be set in there.
+func setWrapper(spec *job.Spec, wrapper string, p *codec.StartParams, caller *protocol.Caller) error {
 	if wrapper == "" {
-		return
+		return nil
 	}
-	spec.Wrap = wrapper
-	spec.WrapToken = ids.RandomToken()
-	spec.HasEnv = len(p.Variables()) > 0 || caller != nil
-}
-
-// checkWrapped refuses variables that could not be set inside a wrapper.
-func checkWrapped(p *codec.StartParams) error {
 	for name := range p.Variables() {
 		if !protocol.IsShellVariable(name) {
 			return codec.InvalidArgument.Errorf("env: under this runner's wrapper a name must be one that a shell can export, and %.64q is not", name)
 		}
 	}
+	spec.Wrap = wrapper
+	spec.WrapToken = ids.RandomToken()
+	spec.HasEnv = len(p.Variables()) > 0 || caller != nil
 	return nil
 }
 

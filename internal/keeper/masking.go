@@ -70,8 +70,11 @@ type maskedTranscript struct {
 	final bool
 }
 
-// update brings the copy up to date while the job runs.
+// update brings the copy up to date while the job runs. t may be nil.
 func (t *maskedTranscript) update() error {
+	if t == nil {
+		return nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.final {

@@ -12,43 +12,40 @@ import (
 // This file seals env and secret before they cross the bus. Without a key, env goes
 // in clear, and a secret is refused.
 
-// sealForPool seals the values of a job that is about to be queued.
-func (t *Tracker) sealForPool(owner, jobID string, p *protocol.StartRequest) error {
-	if startValues(p).Empty() {
-		return nil
+// sealForPool returns the sealed values of a job that is about to be queued, and takes them out of p.
+func (t *Tracker) sealForPool(owner, jobID string, p *codec.StartParams) (*protocol.Sealed, error) {
+	if len(p.Env)+len(p.Secret) == 0 {
+		return nil, nil
 	}
 	to := seal.Pool(p.Pool)
 	key, err := t.cfg.Keyring.PublicKey(to)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	return t.sealStart(owner, jobID, p, to, key)
 }
 
 // sealForRunner seals the values of a job that is about to be sent to the runner that p.On names.
 func (t *Tracker) sealForRunner(ctx context.Context, owner, jobID string, p *protocol.StartRequest) error {
-	if startValues(p).Empty() {
+	if len(p.Env)+len(p.Secret) == 0 {
 		return nil
 	}
 	key, err := t.runnerKey(ctx, p.On, owner)
 	if err != nil {
 		return err
 	}
-	return t.sealStart(owner, jobID, p, seal.Session(p.On), key)
+	p.Sealed, err = t.sealStart(owner, jobID, &p.StartParams, seal.Session(p.On), key)
+	return err
 }
 
-func startValues(p *protocol.StartRequest) seal.Values {
-	return seal.Values{Env: p.Env, Secret: p.Secret}
-}
-
-func (t *Tracker) sealStart(owner, jobID string, p *protocol.StartRequest, to seal.Destination, key string) (err error) {
+func (t *Tracker) sealStart(owner, jobID string, p *codec.StartParams, to seal.Destination, key string) (*protocol.Sealed, error) {
 	purpose := seal.Purpose{To: to, Owner: t.cfg.Sessions.Address(owner), JobID: jobID, Script: job.Script(p.Command, p.Args)}
-	p.Sealed, err = sealIfKeyed(startValues(p), purpose, key)
-	if p.Sealed != nil {
+	sealed, err := sealIfKeyed(seal.Values{Env: p.Env, Secret: p.Secret}, purpose, key)
+	if sealed != nil {
 		p.Env = nil
 		p.Secret = nil
 	}
-	return err
+	return sealed, err
 }
 
 // SealRestart seals the values in a request to restart a remote daemon.
@@ -77,7 +74,7 @@ func sealIfKeyed(values seal.Values, purpose seal.Purpose, key string) (*protoco
 		return seal.Seal(values, purpose, key)
 	case len(values.Secret) > 0:
 		return nil, codec.InvalidArgument.Errorf("secret: there is no key to seal it to for %s, so it was not sent. On a fleet, `jobcar fleet creds` writes "+
-			"credentials with keys; on another server, give every session --seal_key FILE, which `jobcar fleet key FILE` makes", purpose.To)
+			"credentials with keys; on another server, give each session `jobcar up --seal_key FILE`, with a file that `jobcar fleet key FILE` makes", purpose.To)
 	}
 	return nil, nil
 }
