@@ -99,7 +99,7 @@ func (t *maskedTranscript) finish() (detail string) {
 }
 
 func (t *maskedTranscript) writeCopy() error {
-	data, err := artifact.ReadFile(t.files.Scratch(home.HistoryFile), settings.Bytes(t.masking.MaxTranscript), "max_artifacts")
+	data, err := artifact.ReadFile(t.files.Scratch(home.HistoryFile), settings.Bytes(t.masking.MaxTranscript), "max_transcript")
 	if err != nil {
 		return fmt.Errorf("$%s %w", artifact.HistoryVariable, err)
 	}

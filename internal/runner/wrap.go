@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // A wrapper (`up --wrap`) runs with the runner's rights, so nothing that a job's sender
@@ -32,6 +33,10 @@ const (
 	ownDirVariable    = "JOBCAR_OWN_DIR"
 	socketDirVariable = "JOBCAR_SOCKET_DIR"
 )
+
+// unexportID keeps the job's id out of the wrapper's environment, though its command line
+// may use it. A stop then signals the job before the wrapper. See proc.Job.
+const unexportID = `id=$` + proc.JobVariable + `; unset ` + proc.JobVariable + `; ` + proc.JobVariable + `=$id; `
 
 // These run inside the wrapper. With `command`, the shell goes on past a variable that it keeps read-only.
 const (
@@ -63,18 +68,37 @@ func wrap(spawn *keeper.Spawn, rec *job.Record, files home.Job, paths map[string
 	exports = append(exports, home.TokenVariable+"="+rec.WrapToken)
 
 	given := maps.Clone(paths)
+	given[proc.JobVariable] = rec.ID
+	given[home.Variable] = string(cfg.Home)
+	given[home.SessionVariable] = rec.ID
+	given[home.RunnerVariable] = cfg.Name
+	given[home.ParentVariable] = subjects.Name(rec.Owner)
 	given[envVariable] = shellescape.QuoteCommand(exports)
 	given[outputsVariable] = unquoted(cfg.Home, files).Scratch(home.WritableDir)
 	given[socketDirVariable] = files.Session.WrappedJobs().Dir
-	if rec.OwnDir {
-		given[ownDirVariable] = rec.OwnDirIn(files)
+	if dir := ownDir(rec, files); dir != "" {
+		given[ownDirVariable] = dir
 	}
 	script := applyEnv
 	if rec.HasEnv {
 		script = requireEnv + applyEnv
 	}
 	spawn.Env = withVariables(strings.Join(outer, "\x00"), given)
-	spawn.Argv = slices.Concat([]string{"/bin/sh", "-c", settings.WrapScript(rec.Wrap), "wrap"}, arguments, []string{"/bin/sh", "-c", script, "sh"}, spawn.Argv)
+	spawn.Argv = slices.Concat([]string{"/bin/sh", "-c", unexportID + settings.WrapScript(rec.Wrap), "wrap"}, arguments, []string{"/bin/sh", "-c", script, "sh"}, spawn.Argv)
+}
+
+// ownDir returns the directory that was made for the job, or for the coding agent that it
+// resumes, or "". It never returns one that the job's sender named.
+func ownDir(rec *job.Record, files home.Job) string {
+	if rec.OwnDir {
+		return rec.OwnDirIn(files)
+	}
+	if rec.Agent != nil && rec.Agent.DirOf != "" {
+		if kept := files.Session.Job(rec.Agent.DirOf).Scratch(home.KeptWorkDir); strings.HasPrefix(rec.Dir, kept) {
+			return kept
+		}
+	}
+	return ""
 }
 
 // restartArgv returns the command line for a running daemon's next process, or nil if
