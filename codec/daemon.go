@@ -50,6 +50,7 @@ type DaemonStartParams struct {
 	Args        []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
 	WorkingDir  string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
 	Env         map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
+	Secret      map[string]string `json:"secret,omitempty" secret:"true" help:"as env, and masked in its output; NAME alone takes the caller's value (repeatable)"`
 	DaemonSpec
 	PTY           bool   `json:"pty,omitempty" help:"run it in a terminal"`
 	RequestID     string `json:"request_id,omitempty" help:"a key that makes a repeat return the same daemon and run nothing"`
@@ -61,7 +62,7 @@ type DaemonStartParams struct {
 // Process returns the parameters that a daemon shares with a job.
 func (p *DaemonStartParams) Process() StartParams {
 	return StartParams{
-		Command: p.Command, Description: p.Description, Args: p.Args, WorkingDir: p.WorkingDir, Env: p.Env, PTY: p.PTY, Stdin: true,
+		Command: p.Command, Description: p.Description, Args: p.Args, WorkingDir: p.WorkingDir, Env: p.Env, Secret: p.Secret, PTY: p.PTY, Stdin: true,
 		Background: true, Type: "bash", RequestID: p.RequestID, On: p.On, NotifyOn: p.NotifyOn, NotifyQuietMS: p.NotifyQuietMS,
 	}
 }
@@ -94,12 +95,13 @@ type DaemonWaitReply struct {
 // DaemonRestartParams starts a daemon again, under the same id.
 type DaemonRestartParams struct {
 	DaemonRef
-	Env map[string]string `json:"env,omitempty" help:"for a daemon that has ended, whose values were not kept: NAME=value (repeatable)"`
+	Env    map[string]string `json:"env,omitempty" help:"for a daemon that has ended, whose values were not kept: NAME=value (repeatable)"`
+	Secret map[string]string `json:"secret,omitempty" secret:"true" help:"likewise for its secrets: NAME or NAME=value (repeatable)"`
 }
 
 // Check refuses what no process could be given.
 func (p *DaemonRestartParams) Check() error {
-	return checkEnv(p.Env)
+	return CheckVariables(p.Env, p.Secret)
 }
 
 // DaemonReply is a daemon that is ready, has exited, or has had two seconds.

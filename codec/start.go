@@ -15,6 +15,7 @@ type StartParams struct {
 	Args              []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
 	WorkingDir        string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
 	Env               map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
+	Secret            map[string]string `json:"secret,omitempty" secret:"true" help:"as env, and masked in its output; NAME alone takes the caller's value (repeatable)"`
 	MaxDurationMS     int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`
 	RequestID         string            `json:"request_id,omitempty" help:"a key that makes a repeat return the same job and run nothing"`
 	On                string            `json:"on,omitempty" help:"the session whose sidecar runs the job"`
@@ -68,7 +69,7 @@ func (p *StartParams) checkProcess() error {
 			}
 		}
 	}
-	if err := cmp.Or(checkEnv(p.Env), checkKey("request_id", p.RequestID), checkWatchPattern("notify_on", p.NotifyOn)); err != nil {
+	if err := cmp.Or(CheckVariables(p.Env, p.Secret), checkKey("request_id", p.RequestID), checkWatchPattern("notify_on", p.NotifyOn)); err != nil {
 		return err
 	}
 	if p.AgentID == Everyone || ids.IsItem(p.AgentID) {
@@ -78,18 +79,6 @@ func (p *StartParams) checkProcess() error {
 		return InvalidArgument.Errorf("schema_mode strict needs a schema")
 	}
 	return cmp.Or(checkSession("agent_id", p.AgentID), checkSession("on", p.On), checkSession("pool", p.Pool))
-}
-
-func checkEnv(env map[string]string) error {
-	for name, value := range env {
-		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return InvalidArgument.Errorf("env: %.64q is not a variable's name", name)
-		}
-		if strings.ContainsRune(value, 0) {
-			return InvalidArgument.Errorf("env: the value of %.64q must not hold a NUL byte", name)
-		}
-	}
-	return nil
 }
 
 // Trace sets the trace context from a header or a variable, unless the request

@@ -49,8 +49,8 @@ func (s *Sidecar) startFunction(ctx context.Context, owner *session.Session, p c
 	if err := protocol.Complete(&p); err != nil {
 		return nil, err
 	}
-	if p.On != "" || p.Pool != "" || p.WorkingDir != "" || len(p.Args)+len(p.Env) > 0 || p.PTY || p.Stdin {
-		return nil, codec.InvalidArgument.Errorf("on, pool, working_dir, args, env, pty and stdin mean nothing to a function")
+	if p.On != "" || p.Pool != "" || p.WorkingDir != "" || len(p.Args)+len(p.Variables()) > 0 || p.PTY || p.Stdin {
+		return nil, codec.InvalidArgument.Errorf("on, pool, working_dir, args, env, secret, pty and stdin mean nothing to a function")
 	}
 	id := s.sessions.NewID(ids.JobPrefix, owner.Name, delivery.Assignee{})
 	req := control.Request{From: owner.Requester(), Source: control.FromProgram}

@@ -21,6 +21,7 @@ import (
 	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/seal"
 	"github.com/jobcar/jobcar/internal/server"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/session"
@@ -35,10 +36,11 @@ const openTimeout = 30 * time.Second
 // parts are what a sidecar is made of, in the order in which they are built. Each is given
 // only those above it. docs/architecture.md describes them.
 type parts struct {
-	home home.Home
-	dir  home.Session
-	lock *service.SlotLock
-	bus  *bus.Bus
+	home    home.Home
+	dir     home.Session
+	lock    *service.SlotLock
+	bus     *bus.Bus
+	keyring seal.Keyring
 
 	events   *telemetry.Events
 	expiry   *retention.Expiry
@@ -70,12 +72,16 @@ func (s *Sidecar) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := seal.CheckFile(s.cfg.Settings.SealKey); err != nil {
+		return err
+	}
 	if err := s.lockSession(ctx); err != nil {
 		return err
 	}
 	conn, password := s.cfg.Conn, ""
+	var creds string
 	if conn == nil {
-		if conn, err = bus.Connect(s.tasks.Context(), s.home, s.cfg.Settings, s.cfg.Session); err != nil {
+		if conn, creds, err = bus.ConnectWithCreds(s.tasks.Context(), s.home, s.cfg.Settings, s.cfg.Session); err != nil {
 			return err
 		}
 		s.onClose(conn.Close)
@@ -90,6 +96,7 @@ func (s *Sidecar) open(ctx context.Context) error {
 		return err
 	}
 	s.onClose(s.bus.Close)
+	s.keyring = s.newKeyring(creds)
 
 	if err := s.build(control.NewEnvironment(s.home, s.cfg.Session, &s.cfg.Settings, shell, password)); err != nil {
 		return err
@@ -177,7 +184,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.onClose(func() { s.runner.Close(s.closeMode) })
 
 	s.tracker = remote.NewTracker(remote.Config{
-		Dir: s.dir, Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table,
+		Keyring: s.keyring, Dir: s.dir, Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table,
 		Expiry: s.expiry, Disk: s.disk, Stored: s.stored, HomeID: homeID, Tasks: s.tasks, Busy: s.busy, Log: s.log,
 	})
 	s.stopper = &control.Stopper{Settings: set, Table: s.table, Runner: s.runner, Tracker: s.tracker, Log: s.log}
@@ -190,7 +197,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.uploads = &control.Uploads{Dir: s.dir, Settings: set, Disk: s.disk}
 	s.starter = control.NewStarter(control.Config{
 		Settings: set, Sessions: s.sessions, Table: s.table, Runner: s.runner, Tracker: s.tracker,
-		Disk: s.disk, Uploads: s.uploads, Environment: environment, Accepting: s.accepting,
+		Disk: s.disk, Uploads: s.uploads, Environment: environment, Keyring: s.keyring, Accepting: s.accepting,
 		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Uploads: s.uploads},
 	})
 	s.worker = worker.New(worker.Config{
@@ -273,8 +280,16 @@ func (s *Sidecar) serve(ctx context.Context) error {
 	if err := s.worker.Join(ctx); err != nil {
 		return err
 	}
+	wrappedJobs, err := s.serveWrappedJobs(requests)
+	if err != nil {
+		return err
+	}
 	s.socket = requests.ServeSocket(s.lock)
 	s.onClose(func() {
+		if wrappedJobs != nil {
+			wrappedJobs.Close(false)
+			defer wrappedJobs.Wait()
+		}
 		s.socket.Close(s.closeMode == keeper.Shutdown || !s.cfg.detached)
 		s.tasks.Cancel()
 		s.socket.Wait()

@@ -49,7 +49,7 @@ type Artifacts struct {
 
 // New returns an empty set of a job's artifacts.
 func New(job home.Job, limits settings.Settings) *Artifacts {
-	return &Artifacts{job: job, limits: limits, HasScratch: job.Confined}
+	return &Artifacts{job: job, limits: limits, HasScratch: job.Confined || job.Masked}
 }
 
 // Collect copies what a job has left into its kept directory. The copies are durable after
@@ -58,7 +58,7 @@ func (a *Artifacts) Collect(hasSchema bool, yielded []byte) {
 	job, limits := a.job, a.limits
 	a.HasScratch = a.HasScratch || hasSchema
 	a.collectJSON(hasSchema, yielded)
-	if history, err := a.read(unix.AT_FDCWD, job.Scratch(home.HistoryFile), limits.MaxArtifacts, "max_artifacts"); err != nil {
+	if history, err := a.read(unix.AT_FDCWD, job.LiveHistory(), limits.MaxArtifacts, "max_artifacts"); err != nil {
 		a.Note("$%s %v", HistoryVariable, err)
 	} else if len(history) > 0 {
 		a.Keep(job.History(), history)

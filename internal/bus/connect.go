@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -77,7 +78,14 @@ func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Addr
 // Connect connects to the server that s names, or to the home's broker, on behalf of
 // session. The connection reconnects without limit. Once ctx has ended, it no longer
 // restarts the home's broker.
-func Connect(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (conn *nats.Conn, err error) {
+func Connect(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (*nats.Conn, error) {
+	conn, _, err := ConnectWithCreds(ctx, h, s, session, more...)
+	return conn, err
+}
+
+// ConnectWithCreds is Connect that also returns the path of the credentials file that
+// the settings or their context name, or "".
+func ConnectWithCreds(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (conn *nats.Conn, creds string, err error) {
 	options := []nats.Option{
 		nats.Name("jobcar " + session), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
@@ -89,14 +97,15 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	}
 	if s.Embedded() {
 		if s.Creds != "" || s.TLSCA != "" || s.TLSCert != "" {
-			return nil, codec.InvalidArgument.Errorf("creds and tls_ settings are for another server; name it with --server")
+			return nil, "", codec.InvalidArgument.Errorf("creds and tls_ settings are for another server; name it with --server")
 		}
-		return connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options)
+		conn, err = connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options)
+		return conn, "", err
 	}
 	if s.Creds != "" {
 		user, err := credentials(s.Creds, session)
 		if err != nil {
-			return nil, err
+			return nil, "", err
 		}
 		options = append(options, user)
 	}
@@ -110,15 +119,20 @@ func Connect(ctx context.Context, h home.Home, s settings.Settings, session stri
 	// it would take minutes to notice.
 	options = append(options, nats.PingInterval(10*time.Second))
 	options = append(options, more...)
+	var ofContext natscontext.Settings
 	if s.Context != "" {
-		conn, _, err = natscontext.Connect(s.Context, options...)
+		conn, ofContext, err = natscontext.Connect(s.Context, options...)
 	} else {
 		conn, err = nats.Connect(s.Server, options...)
 	}
 	if err != nil {
-		return nil, connectError(s.Bus, err)
+		return nil, "", connectError(s.Bus, err)
 	}
-	return conn, nil
+	creds = cmp.Or(s.Creds, ofContext.Creds)
+	if rest, inHome := strings.CutPrefix(creds, "~"); inHome { // as the nats CLI reads it
+		creds = os.Getenv("HOME") + rest
+	}
+	return conn, creds, nil
 }
 
 // connectError gives a failure to connect its error code, and advice where there is some.

@@ -45,6 +45,9 @@ func addParams(cmd *cobra.Command, params any) {
 			value = fileValue{p.In(params)}
 			help += " (- is stdin)"
 		}
+		if p.Secret {
+			value = secretValue{paramValue{p.In(params)}}
+		}
 		addFlag(cmd.Flags(), p, value, help)
 		if len(p.OneOf) > 0 {
 			_ = cmd.RegisterFlagCompletionFunc(p.Name, cobra.FixedCompletions(p.OneOf, cobra.ShellCompDirectiveNoFileComp))
@@ -196,7 +199,7 @@ func givenSettings(flags *pflag.FlagSet) (settings.Given, error) {
 		}
 	}
 	// Make paths absolute, since the sidecar runs in another directory.
-	for _, name := range []string{"creds", "tls_ca", "tls_cert", "tls_key", "workspace", "shell"} {
+	for _, name := range []string{"creds", "tls_ca", "tls_cert", "tls_key", "seal_key", "workspace", "shell"} {
 		if path := given[name]; len(path) == 1 && path[0] != "" && (name != "shell" || strings.Contains(path[0], "/")) {
 			var err error
 			if path[0], err = filepath.Abs(path[0]); err != nil {

@@ -37,7 +37,7 @@ func (d *DaemonStarts) Start(ctx context.Context, s *Starter, req Request) (rec 
 	dir = overview.RealPath(dir)
 
 	// Without this, two starts at once would both find no daemon.
-	release, err := d.takeTurn(ctx, fmt.Sprintf("%q %q %q %q %s", req.From.Owner, dir, req.Command, req.Args, job.DigestEnv("", req.Env)))
+	release, err := d.takeTurn(ctx, fmt.Sprintf("%q %q %q %q %s", req.From.Owner, dir, req.Command, req.Args, job.DigestEnv("", req.Variables())))
 	if err != nil {
 		return rec, same, err
 	}
@@ -119,16 +119,4 @@ func (s *Starter) daemonsOfOthers(ctx context.Context, req *Request, dir string)
 		}
 	}
 	return others
-}
-
-// recordEnv notes the env with which an ended daemon is about to start again.
-func (s *Starter) recordEnv(id string, env map[string]string) error {
-	_, err := s.cfg.Table.Update(id, func(rec *job.Record) bool {
-		if !rec.Ended() { // another call has been quicker
-			return false
-		}
-		rec.EditDaemon().EnvDigest = job.DigestEnv(id, env)
-		return true
-	})
-	return err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/mask"
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
@@ -64,17 +65,17 @@ func (e *Environment) workingDir(dir string, caller *protocol.Caller) (string, e
 // reservedVariables are those that a start's env cannot change.
 var reservedVariables = []string{
 	proc.JobVariable, proc.KeeperVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable,
-	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable, artifact.InputsVariable,
+	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable, mask.NamesVariable, artifact.InputsVariable,
 }
 
 // inherited returns what a job's process has from its caller, which may be nil.
-func (e *Environment) inherited(rec *job.Record, env map[string]string, caller *protocol.Caller) runner.Inherited {
+func (e *Environment) inherited(rec *job.Record, p *codec.StartParams, caller *protocol.Caller) runner.Inherited {
 	state := caller.ProcessState()
 	if state != nil && rec.PTY { // in a terminal of its own, Ctrl-C must work
 		state = new(*state)
 		state.Ignored = nil
 	}
-	return runner.Inherited{Env: e.variables(rec, env, caller), State: state}
+	return runner.Inherited{Env: e.variables(rec, p.Variables(), caller), State: state, Secrets: slices.Collect(maps.Values(secretsOf(p, caller)))}
 }
 
 // variables returns a job's environment, separated by NUL. The runner adds the
@@ -96,12 +97,16 @@ func (e *Environment) variables(rec *job.Record, env map[string]string, caller *
 	dropped := setUnattended(rec, base, set)
 	dropped = append(dropped, "JOBCAR_CONVERSATION", "PI_SESSION_ID") // a job is not its caller's conversation
 	dropped = append(dropped, artifact.InputsVariable)                // nor has it its caller's files
+	dropped = append(dropped, home.TokenVariable)
 	if rec.Confined() {
 		given := maps.Clone(env)
 		maps.DeleteFunc(given, func(name, _ string) bool { return slices.Contains(reservedVariables, name) })
 		set[runner.ExportsVariable] = runner.Exports(given)
 	} else {
 		maps.Copy(set, env)
+	}
+	if rec.HasSecrets() {
+		set[mask.NamesVariable] = strings.Join(rec.SecretNames, ",")
 	}
 	set[proc.JobVariable] = rec.ID
 	set[home.SessionVariable] = rec.ID
@@ -129,7 +134,7 @@ func (e *Environment) variables(rec *job.Record, env map[string]string, caller *
 // itself, as those of `jobcar env` would.
 func (e *Environment) isCredential(name, value string) bool {
 	switch name {
-	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", "JOBCAR_TLS_CA", "JOBCAR_TLS_CERT", "JOBCAR_TLS_KEY", proc.ServiceVariable:
+	case "JOBCAR_SERVER", "JOBCAR_CREDS", "JOBCAR_CONTEXT", "JOBCAR_TRUSTED_BUS", "JOBCAR_TLS_CA", "JOBCAR_TLS_CERT", "JOBCAR_TLS_KEY", "JOBCAR_SEAL_KEY", proc.ServiceVariable:
 		return true
 	case "NATS_URL", "NATS_CREDS", "NATS_CONTEXT", "NATS_PASSWORD", "NATS_KEY":
 		// These are dropped only if they are jobcar's own. A job may use another NATS.

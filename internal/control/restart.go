@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
@@ -21,34 +20,59 @@ func (s *Starter) RestartDaemon(ctx context.Context, rec job.Record, p protocol.
 	}
 	if rec.Remote {
 		p.Caller = nil
+		if err := s.cfg.Tracker.SealRestart(ctx, rec, &p); err != nil {
+			return rec, err
+		}
 		reply, err := remote.Ask(ctx, s.cfg.Tracker, rec.Runner, rec.Owner, protocol.OpDaemonRestart, p)
 		if err != nil {
 			return rec, err
 		}
 		return s.cfg.Tracker.Records.RecordAnswer(rec, reply.Job)
 	}
+	if err := s.unsealRestart(rec, &p); err != nil {
+		return rec, err
+	}
 	repeat := p.Call != "" && p.Call == rec.Daemon.LastCall
-	if len(p.Env) > 0 && !rec.Ended() && !repeat {
+	if len(p.Env)+len(p.Secret) > 0 && !rec.Ended() && !repeat {
 		return rec, codec.InvalidArgument.Errorf("env: a daemon that is running keeps its environment; `jobcar daemon stop %s` ends it", rec.ID)
 	}
 	rec, mustRelaunch, err := s.cfg.Runner.RestartDaemon(ctx, rec.ID, p.Call, p.Caller.Confinement())
 	if !mustRelaunch {
 		return rec, err
 	}
-	missing := slices.DeleteFunc(slices.Clone(rec.Daemon.EnvNames), func(name string) bool {
-		_, given := p.Env[name]
-		return given
-	})
-	if len(missing) > 0 {
+	return s.relaunchDaemon(ctx, rec, &codec.StartParams{Env: p.Env, Secret: p.Secret}, p.Caller, source)
+}
+
+// relaunchDaemon starts a daemon that has ended, with the env and secret of p.
+func (s *Starter) relaunchDaemon(ctx context.Context, rec job.Record, p *codec.StartParams, caller *protocol.Caller, source Source) (job.Record, error) {
+	if missing := missingFrom(p.Variables(), rec.Daemon.EnvNames); len(missing) > 0 {
 		return rec, codec.InvalidArgument.Errorf("%s has ended, so the values of its env are gone; give env again for %s", rec.ID, strings.Join(missing, ", "))
 	}
-	if err := s.cfg.Runner.CheckCaller(ctx, p.Caller); err != nil {
+	if missing := missingFrom(p.Secret, rec.Daemon.SecretNames); len(missing) > 0 {
+		return rec, codec.InvalidArgument.Errorf("%s has ended, so its secrets are gone; give secret again for %s", rec.ID, strings.Join(missing, ", "))
+	}
+	if err := setWrapper(&rec.Spec, s.restartWrapper(rec, source), p, caller); err != nil {
 		return rec, err
 	}
-	if err := s.recordEnv(rec.ID, p.Env); err != nil {
+	if rec.Wrapped() {
+		caller = withoutState(caller)
+	}
+	if err := s.cfg.Runner.CheckCaller(ctx, caller); err != nil {
 		return rec, err
 	}
-	return s.cfg.Runner.RelaunchDaemon(ctx, rec.ID, s.cfg.Environment.inherited(&rec, p.Env, p.Caller))
+	rec.SecretNames = namesOf(secretsOf(p, caller))
+	_, err := s.cfg.Table.Update(rec.ID, func(stored *job.Record) bool {
+		if !stored.Ended() { // another call has been quicker
+			return false
+		}
+		stored.Spec = rec.Spec
+		stored.EditDaemon().EnvDigest = job.DigestEnv(rec.ID, p.Variables())
+		return true
+	})
+	if err != nil {
+		return rec, err
+	}
+	return s.cfg.Runner.RelaunchDaemon(ctx, rec.ID, s.cfg.Environment.inherited(&rec, p, caller))
 }
 
 // checkRestartSandbox refuses a confined caller's restart of a daemon that would

@@ -22,6 +22,7 @@ import (
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/runner"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/seal"
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -37,6 +38,7 @@ type Config struct {
 	Uploads     *Uploads
 	Attachments *Attachments
 	Environment *Environment
+	Keyring     seal.Keyring
 	// Accepting ends when the sidecar drains, and takes no more jobs from other sessions.
 	Accepting context.Context
 }
@@ -97,6 +99,9 @@ func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
 // startOnce returns the job of an earlier copy of the request, or else starts one.
 func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, error) {
 	misdirected := s.routeAgent(req) // a repeat is answered even so
+	if req.Caller != nil && s.wrapperFor(req) != "" {
+		req.Caller = withoutState(req.Caller)
+	}
 	// This comes before the upload is used up, since the client asks again with a spawner.
 	if req.Source == FromSocket && req.Pool == "" && s.runnerOf(req) == s.name {
 		if err := s.cfg.Runner.CheckCaller(ctx, req.Caller); err != nil {
@@ -120,6 +125,9 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 		return job.Record{}, misdirected
 	}
 	if err := s.checkAdmission(req); err != nil {
+		return job.Record{}, err
+	}
+	if err := s.unseal(req); err != nil {
 		return job.Record{}, err
 	}
 	if err := s.checkPayload(req); err != nil {
@@ -171,6 +179,10 @@ func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (
 			return rec, fmt.Errorf("stdin_file: %w", err)
 		}
 	}
+	if err := setWrapper(&rec.Spec, s.wrapperFor(req), &req.StartParams, req.Caller); err != nil {
+		return rec, err
+	}
+	rec.SecretNames = namesOf(secretsOf(&req.StartParams, req.Caller))
 	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
 	if req.Function == nil {
 		// A job from elsewhere has no directory that its files would belong in.
@@ -187,7 +199,7 @@ func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (
 		} else if rec.Dir, err = s.cfg.Environment.workingDir(req.WorkingDir, req.Caller); err != nil {
 			return rec, err
 		}
-		input.Inherited = s.cfg.Environment.inherited(&rec, req.Env, req.Caller)
+		input.Inherited = s.cfg.Environment.inherited(&rec, &req.StartParams, req.Caller)
 		if rec.Agent != nil {
 			if input.AgentTask, err = s.agentTask(req, &rec, input.Env, agentSession); err != nil {
 				return rec, err
@@ -213,7 +225,8 @@ func (s *Starter) newRecord(req *Request, keys []string) job.Record {
 	}
 	if req.Daemon != nil {
 		rec.Daemon = job.NewDaemon(*req.Daemon, req.Env)
-		rec.Daemon.EnvDigest = job.DigestEnv(rec.ID, req.Env)
+		rec.Daemon.SecretNames = namesOf(req.Secret)
+		rec.Daemon.EnvDigest = job.DigestEnv(rec.ID, req.Variables())
 	}
 	return rec
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/seal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -58,12 +59,12 @@ func (f *Fleet) Issue(g Grant) (string, error) {
 			return "", codec.InvalidArgument.Errorf("the fleet has a session %s, and some file systems would not tell their files apart", other)
 		}
 	}
-	return f.issue(g.Session, new(subjects.PermissionsOf(g.Session, g.Submit, g.Serve)))
+	return f.issue(g.Session, &g)
 }
 
-// issue writes credentials that are limited to the given permissions, or unlimited if
+// issue writes credentials that are limited to a grant, or unlimited if
 // that is nil.
-func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error) {
+func (f *Fleet) issue(name string, grant *Grant) (string, error) {
 	// Save the key first. Credentials whose key was lost could not be revoked.
 	if f.keys.Users[name].KeyPair == nil {
 		f.keys.Users[name] = newSeed(nkeys.PrefixByteUser)
@@ -73,7 +74,11 @@ func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error
 	}
 	claims := jwt.NewUserClaims(f.keys.Users[name].public())
 	claims.Name = name
-	if limited != nil {
+	account, _ := f.keys.Account.Seed()
+	sealKeys := seal.OperatorKeys(account)
+	if grant != nil {
+		sealKeys = seal.MemberKeys(account, name, grant.Submit, grant.Serve)
+		limited := subjects.PermissionsOf(name, grant.Submit, grant.Serve)
 		claims.Pub.Allow = limited.Publish
 		claims.Sub.Allow = limited.Subscribe
 	}
@@ -90,7 +95,7 @@ func (f *Fleet) issue(name string, limited *subjects.Permissions) (string, error
 	if err != nil {
 		return "", err
 	}
-	return f.path(name + ".creds"), home.WriteFile(f.path(name+".creds"), text)
+	return f.path(name + ".creds"), home.WriteFile(f.path(name+".creds"), sealKeys.AppendTo(text))
 }
 
 // Revoke revokes all of a session's credentials, from each server's next start. Push

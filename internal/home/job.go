@@ -22,6 +22,8 @@ type Job struct {
 	// Confined says that the job runs in a sandbox. A sandbox grants access to whole
 	// folders, so every file that such a job may write is in its WritableDir.
 	Confined bool
+	// Masked says that the job has secrets.
+	Masked bool
 }
 
 // Kinds of scratch file.
@@ -34,6 +36,9 @@ const (
 	HistoryFile  = "history"
 	ArtifactsDir = "artifacts"
 	WritableDir  = "writable" // holds the last three, and InputsDir, for a confined job
+
+	MaskedHistoryFile = "history-masked" // the keeper's copy of HistoryFile, without secrets
+	MaskedDraftFile   = "history-draft"  // that copy while it is written
 
 	AgentTaskFile   = "agent-task"   // what the driver of a coding agent is to do
 	AgentReportFile = "agent-report" // and how that went
@@ -48,7 +53,7 @@ const (
 )
 
 // ScratchKinds lists the kinds that are removed when a job has ended.
-var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, ArtifactsDir, WritableDir, WorkDir, AttachedDir, InputsDir, AgentTaskFile, AgentReportFile}
+var ScratchKinds = []string{QueuedFile, StdinFile, SchemaFile, YieldFile, ResultFile, HistoryFile, MaskedHistoryFile, MaskedDraftFile, ArtifactsDir, WritableDir, WorkDir, AttachedDir, InputsDir, AgentTaskFile, AgentReportFile}
 
 // Job locates a job's files. Set AgentID and Confined for the paths that depend on them.
 func (s Session) Job(id string) Job { return Job{Session: s, ID: id} }
@@ -75,6 +80,14 @@ func (j Job) Files() string { return filepath.Join(j.KeptDir(), "files") }
 
 // FileIndex returns the file that says what is where in Files.
 func (j Job) FileIndex() string { return filepath.Join(j.KeptDir(), "files.index") }
+
+// LiveHistory returns the file to read the job's transcript from until History is written.
+func (j Job) LiveHistory() string {
+	if j.Masked {
+		return j.Scratch(MaskedHistoryFile)
+	}
+	return j.Scratch(HistoryFile)
+}
 
 // Text returns the file of the job's whole result.
 func (j Job) Text() string { return filepath.Join(j.KeptDir(), cmp.Or(j.AgentID, j.ID)+".md") }

@@ -16,6 +16,8 @@ type Daemon struct {
 	Spec codec.DaemonSpec `json:"spec"`
 	// EnvNames are the names in its env. The values are not stored.
 	EnvNames []string `json:"env_names,omitempty"`
+	// SecretNames are those in its secret. Unlike the record's, they leave out what it inherited.
+	SecretNames []string `json:"secret_names,omitempty"`
 	// EnvDigest tells whether another start has the same env. See DigestEnv.
 	EnvDigest string `json:"env_digest,omitempty"`
 	// Incarnation is a random token that is new each time that a keeper is given the daemon.

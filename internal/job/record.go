@@ -184,7 +184,7 @@ func (r *Record) Partial() bool {
 // Files returns where the job's files are in a home: in the directory of its runner.
 // local is the directory of the session whose store has the record.
 func (r *Record) Files(h home.Home, local home.Session) home.Job {
-	files := home.Job{Session: local, ID: r.ID, AgentID: r.AgentID, Confined: r.Confined()}
+	files := home.Job{Session: local, ID: r.ID, AgentID: r.AgentID, Confined: r.Enclosed(), Masked: r.HasSecrets()}
 	if r.Remote {
 		files.Session = h.Session(r.Runner)
 	}

@@ -30,5 +30,10 @@ func (r *Record) RunsAs(p *codec.StartParams) bool {
 		return false
 	}
 	envUnknown := r.Daemon.EnvDigest == "" && len(r.Daemon.EnvNames) > 0 // stored before there were digests
-	return r.Command == p.Command && slices.Equal(r.Args, p.Args) && !envUnknown && r.Daemon.EnvDigest == DigestEnv(r.ID, p.Env)
+	for name := range p.Secret {
+		if !slices.Contains(r.SecretNames, name) { // it has the value, but does not mask it
+			return false
+		}
+	}
+	return r.Command == p.Command && slices.Equal(r.Args, p.Args) && !envUnknown && r.Daemon.EnvDigest == DigestEnv(r.ID, p.Variables())
 }

@@ -28,12 +28,14 @@ type Spec struct {
 	OpenStdin     bool     `json:"open_stdin,omitempty"`
 	PTY           bool     `json:"pty,omitempty"`
 	Traceparent   string   `json:"trace,omitempty"`
-	Sandbox       []string `json:"sandbox,omitempty"`      // see protocol.Caller
-	Agent         *Agent   `json:"coding_agent,omitempty"` // in place of a command
-	Priority      string   `json:"priority,omitempty"`
-	After         []string `json:"after,omitempty"`
-	MaxAttempts   int      `json:"max_attempts,omitempty"`
-	RetryOn       string   `json:"retry_on,omitempty"`
+	Sandbox       []string `json:"sandbox,omitempty"` // see protocol.Caller
+	// SecretNames are the variables whose values are masked. The values are never stored here.
+	SecretNames []string `json:"secret_names,omitempty"`
+	Agent       *Agent   `json:"coding_agent,omitempty"` // in place of a command
+	Priority    string   `json:"priority,omitempty"`
+	After       []string `json:"after,omitempty"`
+	MaxAttempts int      `json:"max_attempts,omitempty"`
+	RetryOn     string   `json:"retry_on,omitempty"`
 	// Attempt is the number of the latest attempt, from 1. It is 0 for a job without max_attempts.
 	Attempt int `json:"attempt,omitempty"`
 	// ForWorker says that it has an input for a worker, in place of a command.
@@ -49,6 +51,11 @@ type Spec struct {
 	// The schema and the stdin can be large, so they are kept in the job's scratch files.
 	HasSchema bool `json:"schema,omitempty"`
 	HasStdin  bool `json:"stdin,omitempty"`
+	// Wrap is the command that the job runs under, if any. The job shows WrapToken to use its
+	// session from in there. HasEnv says that it must not run if the wrapper drops its variables.
+	Wrap      string `json:"wrap,omitempty"`
+	WrapToken string `json:"wrap_token,omitempty"`
+	HasEnv    bool   `json:"has_env,omitempty"`
 	// Attached are the large bodies that came with its start. They hold no Data or Upload.
 	Attached map[string]protocol.Attachment `json:"attached,omitempty"`
 	// OwnDir says that the job runs in a new directory, which is removed when it ends or,
@@ -119,6 +126,15 @@ func (s *Spec) OwnDirIn(files home.Job) string {
 
 // Confined reports whether the job runs in its caller's sandbox.
 func (s *Spec) Confined() bool { return len(s.Sandbox) > 0 }
+
+// Wrapped reports whether the job runs under its runner's wrapper.
+func (s *Spec) Wrapped() bool { return s.Wrap != "" }
+
+// Enclosed reports whether the job runs inside another program: a sandbox, a wrapper, or both.
+func (s *Spec) Enclosed() bool { return s.Confined() || s.Wrapped() }
+
+// HasSecrets reports whether the job's output and transcript are masked.
+func (s *Spec) HasSecrets() bool { return len(s.SecretNames) > 0 }
 
 // IsAgent reports whether the job is a subagent, or has been named like one.
 func (s *Spec) IsAgent() bool { return s.Type == "task" || s.AgentID != "" }

@@ -256,6 +256,7 @@ func (d *daemon) publish() {
 // finish publishes the daemon's last report.
 func (d *daemon) finish(outcome codec.Outcome) {
 	d.watcher.Close()
+	outcome.Detail = joinDetails(outcome.Detail, d.transcript.finish())
 	d.state.StartsAnswered = d.state.StartsRequested
 	d.state.Detail = ""
 	if outcome.Cause == codec.Stopped {

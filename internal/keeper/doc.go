@@ -12,6 +12,7 @@
 //     job can send one.
 //   - A job's exit is reported only after everything that its main process wrote
 //     is in the ring. It is reported again to each new sidecar, until one collects it.
+//   - A job's secrets are masked before its output is stored or watched.
 //   - One sidecar is served at a time, and all of its requests are handled before
 //     the next one attaches. So a job that was sent to this keeper and is missing
 //     from its Snapshot never started.

@@ -37,6 +37,7 @@ type drain struct {
 
 	mu       sync.Mutex
 	ring     *ring.Writer
+	mask     *outputMask // nil unless the job has secrets
 	eof      bool
 	watched  bool  // call onOutput after the next write
 	dropped  int64 // bytes that could not be stored
@@ -105,7 +106,11 @@ func (d *drain) awaitEOF() bool {
 			lastOutput = time.Now()
 		}
 	}
-	return d.flush()
+	eof := d.flush()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.storeHeld()
+	return eof
 }
 
 // expect returns a channel that is closed when a later line of output matches the pattern.
@@ -133,6 +138,7 @@ func (d *drain) run() {
 	_ = d.pipe.Close()
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.storeHeld()
 	_ = d.ring.Close()
 }
 
@@ -160,6 +166,10 @@ func (d *drain) copyAvailable(fd uintptr) (empty, eof bool) {
 			continue
 		case n <= 0: // a terminal reports its end as an error
 			d.eof = true
+			d.storeHeld()
+		case d.mask != nil:
+			d.storeMasked(buffer[:n])
+			copied += n
 		default:
 			d.store(buffer[:n])
 			copied += n
@@ -170,6 +180,9 @@ func (d *drain) copyAvailable(fd uintptr) (empty, eof bool) {
 
 // store appends to the ring, and wakes whoever waits for output. The caller holds d.mu.
 func (d *drain) store(p []byte) {
+	if len(p) == 0 {
+		return
+	}
 	if n, err := d.ring.Write(p); err != nil {
 		d.dropped += int64(len(p) - n)
 		d.writeErr = err

@@ -42,7 +42,7 @@ func takeFingerprint(job home.Job, silent bool) *fingerprint {
 	if _, err := os.Lstat(job.Scratch(home.WritableDir)); err == nil {
 		job.Confined = true
 	}
-	paths := []string{job.Scratch(home.ResultFile), job.Scratch(home.HistoryFile), job.Scratch(home.AgentReportFile)}
+	paths := []string{job.Scratch(home.ResultFile), job.Scratch(home.HistoryFile), job.Scratch(home.MaskedHistoryFile), job.Scratch(home.AgentReportFile)}
 	folder := job.Scratch(home.ArtifactsDir)
 	if dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0); err == nil {
 		names, _ := dir.Readdirnames(maxSummedFiles) // as many as can be read

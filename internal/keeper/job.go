@@ -27,6 +27,8 @@ type job struct {
 	watcher *watch.Watcher
 	stops   chan codec.Cause // holds the first request to stop
 	daemon  *daemon          // nil unless the job is a daemon
+	// transcript is nil unless the job has secrets.
+	transcript *maskedTranscript
 
 	// Guarded by keeper.mu.
 	report Report
@@ -48,6 +50,9 @@ func newJob(k *keeper, s Spawn) *job {
 	j.watcher = watch.New(s.takesPrompts(), func(e watch.Event) { k.addWatchEvent(j, e) })
 	_ = j.watcher.Set(s.Watch) // the sidecar has validated it
 	j.output.watcher = j.watcher
+	if s.Masking != nil {
+		j.startMasking()
+	}
 	return j
 }
 
@@ -77,6 +82,7 @@ func (j *job) run() {
 		fault.At(fault.KeeperReaped)
 	}
 	j.watcher.Close()
+	report.Outcome.Detail = joinDetails(report.Outcome.Detail, j.transcript.finish())
 	report.Silent = j.output.size.Load() == 0
 	report.FinishedAt = max(report.FinishedAt, report.StartedAt) // the clock may have been set back
 	j.keeper.publish(j, report)

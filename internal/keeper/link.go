@@ -107,6 +107,12 @@ func (l *Link) SetWatch(ctx context.Context, jobID string, spec watch.Spec) erro
 	return err
 }
 
+// MaskTranscript returns once the masked copy of a job's transcript is up to date. Check Masks first.
+func (l *Link) MaskTranscript(ctx context.Context, jobID string) error {
+	_, err := l.call(ctx, request{MaskTranscript: jobID})
+	return err
+}
+
 // EventsStored lets the keeper forget a job's watch events, up to the given one.
 func (l *Link) EventsStored(jobID, eventID string) {
 	l.send(request{Stored: jobID, StoredEvent: eventID})

@@ -57,6 +57,8 @@ type Snapshot struct {
 	OpenFiles int                    `json:"open_files,omitempty"`
 	// Watches says that the keeper carries out watches, which an older one ignores.
 	Watches bool `json:"watches,omitempty"`
+	// Masks says that the keeper carries out Spawn.Masking, which an older one ignores.
+	Masks bool `json:"masks,omitempty"`
 }
 
 // Spawn describes a job to start.
@@ -74,6 +76,7 @@ type Spawn struct {
 	OpenStdin   bool          `json:"open_stdin,omitempty"` // accept Input, which follows the Stdin file
 	Watch       watch.Spec    `json:"notify"`
 	Daemon      *DaemonStart  `json:"daemon,omitempty"`
+	Masking     *Masking      `json:"masking,omitempty"` // check Snapshot.Masks first
 	// State is the process state that the job should have. Argv itself must run procstate.ShellCommands.
 	State *protocol.ProcessState `json:"state,omitempty"`
 	// Supervisor says that the main process looks after the others. A stop reaches it before
@@ -130,10 +133,11 @@ type request struct {
 	// Stored names a job, and StoredEvent the last of its watch events that is on disk.
 	Stored      string `json:"stored,omitempty"`
 	StoredEvent string `json:"stored_event,omitempty"`
-	// Input and SetWatch get a reply, in a frame with the number Call.
-	SetWatch *watchOrder `json:"set_watch,omitempty"`
-	Input    *Input      `json:"input,omitempty"`
-	Call     uint64      `json:"call,omitempty"`
+	// These get a reply, in a frame with the number Call.
+	MaskTranscript string      `json:"mask_transcript,omitempty"`
+	SetWatch       *watchOrder `json:"set_watch,omitempty"`
+	Input          *Input      `json:"input,omitempty"`
+	Call           uint64      `json:"call,omitempty"`
 }
 
 // watchOrder replaces the watch of a job.

@@ -46,7 +46,7 @@ func (k *keeper) serveSidecar(conn *wire.Conn) {
 func (k *keeper) attach(conn *wire.Conn, hello attachRequest) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	snapshot := Snapshot{Version: version, Instance: k.instance, State: k.state, OpenFiles: openFilesLimit(), Watches: true}
+	snapshot := Snapshot{Version: version, Instance: k.instance, State: k.state, OpenFiles: openFilesLimit(), Watches: true, Masks: true}
 	for _, j := range k.jobs {
 		snapshot.Jobs = append(snapshot.Jobs, j.report)
 	}
@@ -104,6 +104,13 @@ func (k *keeper) handle(r request, from *wire.Conn) {
 	}
 	if r.SetWatch != nil {
 		sendReply(from, r.Call, 0, k.setWatch(*r.SetWatch))
+	}
+	if r.MaskTranscript != "" {
+		var transcript *maskedTranscript // nil for a job that has ended, whose copy is final
+		if j := k.jobs[r.MaskTranscript]; j != nil {
+			transcript = j.transcript
+		}
+		go func() { sendReply(from, r.Call, 0, transcript.update()) }()
 	}
 	if j := k.jobs[r.Stored]; j != nil {
 		j.forgetWatchEvents(r.StoredEvent)

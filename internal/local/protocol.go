@@ -31,6 +31,8 @@ const (
 type Hello struct {
 	Version int    `json:"v"`
 	Session string `json:"session"`
+	// Token proves that the client is the wrapped job whose session it names.
+	Token string `json:"token,omitempty"`
 	// WantSettings asks for the sidecar's settings.
 	WantSettings bool `json:"curious,omitempty"`
 }

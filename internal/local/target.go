@@ -30,6 +30,9 @@ type Target struct {
 	// Runner is the session whose sidecar serves this one. It is the same as Session,
 	// except for a job's own session, which the sidecar that runs the job serves.
 	Runner string
+	// Token is set for the own session of a job that runs under a wrapper. Such a job may see
+	// nothing of the home but a socket.
+	Token string
 	// Given has the settings to use if the sidecar must be started.
 	Given settings.Given
 	// Passive never starts the sidecar.
@@ -54,7 +57,13 @@ func Locate(dir, session string) (Target, error) {
 	t := Target{Home: h, Session: session, Runner: session}
 	// Inside a job, the session named after that job is served by the job's runner, if that is in this home.
 	runner := os.Getenv(home.RunnerVariable)
-	if runner != "" && session == os.Getenv(proc.JobVariable) && h.Session(runner).Name() == runner {
+	if runner == "" || session != os.Getenv(proc.JobVariable) {
+		return t, err
+	}
+	if _, missing := os.Stat(h.Session(runner).WrappedJobs().Dir); missing == nil {
+		t.Token = os.Getenv(home.TokenVariable)
+	}
+	if t.Token != "" || h.Session(runner).Name() == runner {
 		t.Runner = runner
 	}
 	return t, err
@@ -81,7 +90,7 @@ func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
 		conn, err := t.dial(ctx)
 		if err == nil {
 			wantSettings := t.Managing || len(t.Given.Bus()) > 0
-			c, err = handshake(ctx, conn, Hello{Version: Version, Session: t.Session, WantSettings: wantSettings})
+			c, err = handshake(ctx, conn, Hello{Version: Version, Session: t.Session, Token: t.Token, WantSettings: wantSettings})
 		}
 		return err
 	})
@@ -108,6 +117,13 @@ func (t Target) checkBus(serving settings.Bus) error {
 
 // dial connects to the sidecar's socket, and starts the sidecar if that is needed and allowed.
 func (t Target) dial(ctx context.Context) (net.Conn, error) {
+	if t.Token != "" {
+		conn, err := t.Dir().WrappedJobs().Dial()
+		if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist) {
+			return nil, t.errRunnerDown()
+		}
+		return conn, err
+	}
 	slot := t.Dir().Sidecar()
 	if t.Passive && !slot.Locked() {
 		return nil, cmp.Or(confine.Check(), ErrNotRunning)

@@ -35,6 +35,7 @@ var (
 
 // notOverMCP are the parameters of a start that a model may not give.
 var notOverMCP = []string{
+	"secret",
 	"file",
 	"after", "max_attempts", "retry_on", "priority",
 	"input",
@@ -53,14 +54,14 @@ func (s *server) tools() []tool {
 			on, {name: "pool"},
 		},
 	}, {
-		name: "daemon_start", hints: runs, actions: []action{newAction(codec.OpDaemonStart, startDaemon)},
+		name: "daemon_start", hints: runs, actions: []action{newAction(codec.OpDaemonStart, startDaemon).without(notOverMCP...)},
 		description: "Start a server or watcher. Returns its URL; if not ready in 2 s, you are told when it is, and if it exits. The job tools take its id.",
 		advertised: []advert{
 			command, description, workingDir, env, {"ready_log", "regexp for its ready line; default: it listens on a port"},
 			{name: "restart"}, pty, notifyOn, notifyQuiet, on,
 		},
 	}, {
-		name: "daemon_restart", hints: runs, actions: []action{newAction(codec.OpDaemonRestart, restartDaemon)},
+		name: "daemon_restart", hints: runs, actions: []action{newAction(codec.OpDaemonRestart, restartDaemon).without(notOverMCP...)},
 		description: "Restart a daemon.",
 		advertised:  []advert{jobID},
 	}, {

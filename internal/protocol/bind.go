@@ -25,11 +25,13 @@ const maxHolderBytes = 64
 //	oneof     the values allowed, separated by spaces
 //	rest      a list that takes a command's remaining arguments
 //	file      a command takes the name of a file with this content
+//	secret    a command takes NAME alone for its own variable of that name
 //
 // An embedded struct with the tag optional has no required parameters.
 type Param struct {
 	Name, Help, Default  string
 	Required, Rest, File bool
+	Secret               bool
 	OneOf, Unless        []string
 	Type                 reflect.Type
 	index                []int
@@ -61,7 +63,7 @@ func ParamsOf(params any) []Param {
 			list = append(list, Param{
 				Name: name, Help: f.Tag.Get("help"), Default: f.Tag.Get("default"),
 				Required: f.Tag.Get("required") != "" && !isInOptional(t, f), OneOf: strings.Fields(f.Tag.Get("oneof")), Unless: strings.Fields(f.Tag.Get("unless")),
-				Rest: f.Tag.Get("rest") != "", File: f.Tag.Get("file") != "", Type: f.Type, index: f.Index,
+				Rest: f.Tag.Get("rest") != "", File: f.Tag.Get("file") != "", Secret: f.Tag.Get("secret") != "", Type: f.Type, index: f.Index,
 			})
 		}
 	}

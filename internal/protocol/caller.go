@@ -25,6 +25,9 @@ func CallerFrom(ctx context.Context) *Caller {
 
 var shellVariable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
+// IsShellVariable reports whether a shell can export a variable of that name.
+func IsShellVariable(name string) bool { return shellVariable.MatchString(name) }
+
 // checkSandbox refuses a sandbox that cannot be run, or be given env.
 func checkSandbox(c *Caller, env map[string]string) error {
 	sandbox := c.Confinement()
@@ -35,7 +38,7 @@ func checkSandbox(c *Caller, env map[string]string) error {
 		return codec.InvalidArgument.Errorf("the sandbox must be a program's absolute path and its arguments, without NUL bytes")
 	}
 	for name := range env {
-		if !shellVariable.MatchString(name) {
+		if !IsShellVariable(name) {
 			return codec.InvalidArgument.Errorf("env: in a sandbox a name must be one that a shell can export, and %.64q is not", name)
 		}
 	}

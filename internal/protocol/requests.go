@@ -25,6 +25,8 @@ type StartRequest struct {
 	Attached map[string]Attachment `json:"attached,omitempty"`
 	// Caller is filled in by a client on the sidecar's own socket. It never crosses the bus.
 	Caller *Caller `json:"caller,omitempty"`
+	// Sealed stands in for Env and Secret from one sidecar to another.
+	Sealed *Sealed `json:"sealed,omitempty"`
 	codec.Holding
 }
 
@@ -36,7 +38,7 @@ func (r *StartRequest) Check() error {
 	if len(r.Caller.Confinement()) > 0 && (r.On != "" || r.Pool != "") {
 		return codec.PermissionDenied.Errorf("the caller's sandbox cannot confine a job that runs elsewhere; leave out on and pool")
 	}
-	return checkSandbox(r.Caller, r.Env)
+	return checkSandbox(r.Caller, r.Variables())
 }
 
 // DaemonCall is what a client adds to a request that starts a daemon.
@@ -75,9 +77,11 @@ func (r *DaemonStartRequest) Check() error {
 type DaemonRestartRequest struct {
 	codec.DaemonRestartParams
 	DaemonCall
+	// Sealed is as in StartRequest.
+	Sealed *Sealed `json:"sealed,omitempty"`
 }
 
 // Check refuses what no process could be given.
 func (r *DaemonRestartRequest) Check() error {
-	return cmp.Or(r.DaemonRestartParams.Check(), checkSandbox(r.Caller, r.Env), r.checkName())
+	return cmp.Or(r.DaemonRestartParams.Check(), checkSandbox(r.Caller, r.Env), checkSandbox(r.Caller, r.Secret), r.checkName())
 }

@@ -37,7 +37,10 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 	if err := pool.Permitted(t.cfg.Bus, p.Pool, "submit", subjects.Pool(p.Pool, t.name)); err != nil {
 		return rec, err
 	}
-	var err error
+	sealed, err := t.sealForPool(owner.Name, rec.ID, &p.StartParams)
+	if err != nil {
+		return rec, err
+	}
 	if !rec.Remote { // a first attempt; a repeat passes the remote record that is already stored
 		if rec, err = t.recordForPool(ctx, owner, &p.StartParams, rec); err != nil {
 			return rec, err
@@ -49,6 +52,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 	message.StartParams = p.StartParams
 	message.Attached = p.Attached
 	message.RequestID = ""
+	message.Sealed = sealed
 	header := nats.Header{}
 	if owner.Name != t.name {
 		header.Set(subjects.ForHeader, owner.Name)

@@ -27,6 +27,7 @@ import (
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/retention"
+	"github.com/jobcar/jobcar/internal/seal"
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -44,6 +45,7 @@ type Config struct {
 	Disk     *retention.Disk
 	Stored   *retention.Stored
 	HomeID   *HomeID
+	Keyring  seal.Keyring
 	Tasks    *background.Group
 	Busy     *background.Activity
 	Log      *slog.Logger
@@ -116,6 +118,9 @@ func AskForFiles[P, R any](ctx context.Context, t *Tracker, rec job.Record, op c
 // Send gives a job to the runner that p.On names.
 func (t *Tracker) Send(ctx context.Context, owner *session.Session, p protocol.SubmitParams, keys []string) (job.Record, error) {
 	runner := p.On
+	if err := t.sealForRunner(ctx, owner.Name, p.JobID, &p.StartRequest); err != nil {
+		return job.Record{}, err
+	}
 	if err := assign(ctx, owner, p.JobID, delivery.Assignee{Runner: runner}); err != nil {
 		return job.Record{}, err
 	}

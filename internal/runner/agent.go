@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/mask"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -22,6 +23,9 @@ import (
 func addDriver(spawn *keeper.Spawn, rec *job.Record, files home.Job) (err error) {
 	if rec.Agent != nil {
 		spawn.Supervisor = true
+		if spawn.Masking != nil { // for its report and messages, which do not pass through the keeper
+			spawn.Env += "\x00" + mask.Variable(spawn.Masking.Secrets)
+		}
 		spawn.Argv, err = driver.Command(files, spawn.Argv)
 	}
 	return err

@@ -57,7 +57,7 @@ func (r *Runner) daemonChanged(link *keeper.Link, a *run, report keeper.Report) 
 	if rec.Status == codec.Stopping {
 		r.tasks.Go(func() { link.Stop(a.id) })
 	} else if requested > report.Daemon.StartsRequested {
-		r.tasks.Go(func() { link.Restart(a.id, requested, newShellRun(&rec).argv) })
+		r.tasks.Go(func() { link.Restart(a.id, requested, restartArgv(&rec)) })
 	}
 }
 
@@ -123,7 +123,7 @@ func (r *Runner) RestartDaemon(ctx context.Context, id, call string, sandbox []s
 	})
 	requested := codec.OrZero(rec.Daemon).StartsRequested
 	if a := r.runs[id]; err == nil && a != nil && a.phase == running && rec.Status != codec.Stopping {
-		argv := newShellRun(&rec).argv
+		argv := restartArgv(&rec)
 		r.tasks.Go(func() { link.Restart(id, requested, argv) })
 	}
 	r.mu.Unlock()

@@ -28,6 +28,11 @@ func (r *Runner) launch(link *keeper.Link, orders ...launchOrder) {
 			r.failToSpawn(order.rec.ID, "its start could not be recorded: "+err.Error())
 			continue
 		}
+		// The keeper may be another than the one that the job was admitted with.
+		if err := checkMasking(link, &order.rec); err != nil {
+			r.failToSpawn(order.rec.ID, err.Error())
+			continue
+		}
 		files := r.files(order.rec)
 		artifact.MakeFolder(files)
 		spawn := order.forKeeper(files, r.cfg)
@@ -46,6 +51,7 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 	shell := newShellRun(rec)
 	variables := fileVariables(cfg.Home, files, rec.HasInputs())
 	maps.Copy(variables, o.variables)
+	paths := maps.Clone(variables)
 	shell.addVariables(variables, o.inherited.State)
 	spawn := keeper.Spawn{
 		ID:          rec.ID,
@@ -53,13 +59,19 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 		Env:         withVariables(o.inherited.Env, variables),
 		State:       o.inherited.State,
 		Dir:         rec.Dir,
-		Confined:    rec.Confined(),
+		Confined:    rec.Enclosed(),
 		PTY:         rec.PTY,
 		OpenStdin:   rec.OpenStdin,
 		Watch:       watchOf(rec.Spec),
 		MaxDuration: protocol.Millis(rec.MaxDurationMS),
 		MaxOutput:   int64(cfg.Settings.MaxOutput),
 		Grace:       cfg.Settings.StopGrace,
+	}
+	if rec.Wrapped() {
+		wrap(&spawn, rec, files, paths, cfg)
+	}
+	if rec.HasSecrets() {
+		spawn.Masking = &keeper.Masking{Secrets: o.inherited.Secrets, MaxTranscript: int64(cfg.Settings.MaxTranscript)}
 	}
 	if rec.HasStdin {
 		spawn.Stdin = files.Scratch(home.StdinFile)
@@ -73,7 +85,7 @@ func (o launchOrder) forKeeper(files home.Job, cfg Config) keeper.Spawn {
 // fileVariables tell a job where to write, in paths that need no quotes. They are made
 // at its launch, since the link that such a path goes through may not outlast the queue.
 func fileVariables(h home.Home, files home.Job, hasInputs bool) map[string]string {
-	files.Session = home.Session(h.Unquoted() + strings.TrimPrefix(string(files.Session), string(h)))
+	files = unquoted(h, files)
 	variables := map[string]string{
 		artifact.ResultVariable:    files.Scratch(home.ResultFile),
 		artifact.HistoryVariable:   files.Scratch(home.HistoryFile),
@@ -83,6 +95,12 @@ func fileVariables(h home.Home, files home.Job, hasInputs bool) map[string]strin
 		variables[artifact.InputsVariable] = files.Scratch(home.InputsDir)
 	}
 	return variables
+}
+
+// unquoted returns a job's files by paths that need no quotes.
+func unquoted(h home.Home, files home.Job) home.Job {
+	files.Session = home.Session(h.Unquoted() + strings.TrimPrefix(string(files.Session), string(h)))
+	return files
 }
 
 // withVariables returns env, which is NAME=value separated by NUL, with the given values set.

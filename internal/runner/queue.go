@@ -19,12 +19,13 @@ type inheritedFile struct {
 	Version int                    `json:"v"`
 	Env     string                 `json:"env"`
 	State   *protocol.ProcessState `json:"state,omitempty"`
+	Secrets []string               `json:"secrets,omitempty"`
 }
 
 const inheritedVersion = 1
 
 func packInherited(in Inherited) []byte {
-	return marshal.Pack(inheritedFile{Version: inheritedVersion, Env: in.Env, State: in.State})
+	return marshal.Pack(inheritedFile{Version: inheritedVersion, Env: in.Env, State: in.State, Secrets: in.Secrets})
 }
 
 // queuedEnvironment returns what was saved for a job when it was queued.
@@ -43,7 +44,7 @@ func readInherited(path string) (Inherited, error) {
 	}
 	var saved inheritedFile
 	err = marshal.UnpackVersioned(path, inheritedVersion, data, &saved)
-	return Inherited{Env: saved.Env, State: saved.State}, err
+	return Inherited{Env: saved.Env, State: saved.State, Secrets: saved.Secrets}, err
 }
 
 // serveQueue starts queued jobs, in order, as slots come free.

@@ -76,7 +76,7 @@ func (r *Runner) endAsLost(a *run, rec job.Record) {
 	a.markStarted()
 	r.finish(a, keeper.Report{ID: a.id, Outcome: lost}, func() {
 		// A copy of a home has the records of the original's jobs, and must leave their processes alone.
-		tree := proc.Job{ID: rec.ID, Keeper: rec.Keeper, Root: rec.Process, Confined: rec.Confined()}
+		tree := proc.Job{ID: rec.ID, Keeper: rec.Keeper, Root: rec.Process, Confined: rec.Enclosed()}
 		if keeper.StartedIn(r.dir, tree) {
 			proc.EndTree(r.tasks.Context(), tree, r.cfg.Settings.StopGrace)
 		}

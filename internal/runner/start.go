@@ -19,6 +19,8 @@ import (
 type Inherited struct {
 	Env   string                 // NAME=value, separated by NUL
 	State *protocol.ProcessState // nil for the keeper's own
+	// Secrets are the values in Env that are masked.
+	Secrets []string
 }
 
 // Input is what a job is given besides its record. None of it is kept past its end.
@@ -150,6 +152,9 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 	// A repeat is answered even when a limit has been reached.
 	if _, repeat, err := r.table.ByKey(rec.Keys); repeat || err != nil {
 		return admission{repeat: repeat}, err
+	}
+	if err := checkMasking(link, &rec); err != nil {
+		return admission{}, err
 	}
 	if err := checkWatch(link, &rec); err != nil {
 		return admission{}, err

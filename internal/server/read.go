@@ -12,7 +12,6 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/artifact"
-	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/remote"
@@ -32,6 +31,7 @@ type readAPI struct {
 	settings *settings.Settings
 	table    *jobtable.Table
 	tracker  *remote.Tracker
+	runner   *runner.Runner
 	cache    *textCache
 }
 
@@ -50,6 +50,9 @@ func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams
 	}
 	uri := p.scheme + rec.ID + p.rest // with the job's id in place of an agent id
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
+	if p.scheme == notice.HistoryScheme && rec.Remote && !rec.Ended() { // only its runner can have it masked
+		return remote.AskForFiles(ctx, a.tracker, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
+	}
 	readHere := func() (*codec.Text, error) { return a.readHere(ctx, rec, p, uri, page) }
 	if !rec.IsJob() {
 		return readHere()
@@ -149,7 +152,14 @@ func (a *readAPI) transcript(ctx context.Context, rec job.Record) (string, error
 		}
 		return transcript.Render(data), nil
 	}
-	for _, path := range []string{files.History(), files.Scratch(home.HistoryFile), files.History()} {
+	paths := []string{files.History()}
+	if !rec.Remote {
+		if err := a.runner.UpdateTranscript(ctx, rec); err != nil {
+			return "", err
+		}
+		paths = append(paths, files.LiveHistory(), files.History())
+	}
+	for _, path := range paths {
 		data, err := artifact.ReadFile(path, a.settings.MaxArtifacts, "max_artifacts")
 		if err != nil {
 			return "", codec.InvalidArgument.Errorf("the transcript of %s %v", rec.ID, err)

@@ -40,7 +40,7 @@ func (s *Server) addRoutes() {
 	watch := &watchAPI{find: find, table: c.Table, runner: c.Runner, tracker: c.Tracker}
 	route(s, codec.OpWatch, anySession, watch.watch)
 
-	read := &readAPI{find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache()}
+	read := &readAPI{runner: c.Runner, find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache()}
 	route(s, codec.OpRead, anySession, read.read)
 
 	forget := &forgetAPI{find: find, bus: c.Bus, sessions: c.Sessions, manager: c.Manager, table: c.Table, tracker: c.Tracker, sweeper: c.Sweeper, stored: c.Stored, parts: c.Parts}
@@ -92,6 +92,7 @@ func (s *Server) addRoutes() {
 	sidecars := &sidecarsAPI{files: files, table: c.Table, tracker: c.Tracker}
 	route(s, protocol.OpRemoteStatus, anySession, sidecars.status)
 	route(s, protocol.OpStdin, anySession, sidecars.stdin)
+	route(s, protocol.OpSealKey, allowedSessions, sidecars.sealKey)
 	route(s, protocol.OpServing, anySession, s.isServing)
 
 	admin := &adminAPI{runner: c.Runner, disk: c.Disk, lifecycle: c.Lifecycle, tasks: c.Tasks}

@@ -49,3 +49,9 @@ func (a *sidecarsAPI) stdin(ctx context.Context, r *request, p *protocol.StdinPa
 	page := pager{offset: p.Offset, limit: r.pieceSize()}
 	return page.file(rec, a.files.dir.Job(rec.ID).Scratch(home.StdinFile), true)
 }
+
+// sealKey tells a sender the public key of the jobs that come here with --on.
+func (a *sidecarsAPI) sealKey(context.Context, *request, *codec.None) (*protocol.SealKeyReply, error) {
+	key, err := a.tracker.OwnKey()
+	return &protocol.SealKeyReply{Key: key}, err
+}

@@ -22,6 +22,7 @@ type Socket struct {
 	server   *Server
 	listener net.Listener
 	build    string
+	wrapped  bool // see ServeWrappedJobs
 
 	accepting, serving sync.WaitGroup
 
@@ -30,8 +31,10 @@ type Socket struct {
 }
 
 // ServeSocket accepts clients from listener until Close.
-func (s *Server) ServeSocket(listener net.Listener) *Socket {
-	socket := &Socket{server: s, listener: listener, build: local.Build(), clients: map[*wire.Conn]bool{}}
+func (s *Server) ServeSocket(listener net.Listener) *Socket { return s.serveSocket(listener, false) }
+
+func (s *Server) serveSocket(listener net.Listener, wrapped bool) *Socket {
+	socket := &Socket{server: s, wrapped: wrapped, listener: listener, build: local.Build(), clients: map[*wire.Conn]bool{}}
 	socket.accepting.Go(socket.accept)
 	return socket
 }
@@ -93,7 +96,7 @@ func (s *Socket) serve(conn *wire.Conn, confined string) {
 	if err != nil {
 		return
 	}
-	if first.Kind == overview.FrameKind {
+	if first.Kind == overview.FrameKind && !s.wrapped {
 		s.server.answerOverview(conn, first.Body)
 		return
 	}
@@ -112,7 +115,7 @@ func (s *Socket) serve(conn *wire.Conn, confined string) {
 		if err != nil {
 			return
 		}
-		if err := checkConfined(frame.Kind, confined); err != nil {
+		if err := s.checkOp(frame.Kind, confined); err != nil {
 			sendReply(conn, frame.Call, nil, err)
 			continue
 		}
@@ -128,6 +131,13 @@ func (s *Socket) serve(conn *wire.Conn, confined string) {
 	}
 }
 
+func (s *Socket) checkOp(op, confined string) error {
+	if s.wrapped {
+		return checkWrappedOp(op)
+	}
+	return checkConfined(op, confined)
+}
+
 // greet answers the client's first frame, which names its session.
 func (s *Socket) greet(conn *wire.Conn, frame wire.Frame, confined string) (from session.Requester, err error) {
 	cfg := &s.server.cfg
@@ -136,6 +146,11 @@ func (s *Socket) greet(conn *wire.Conn, frame wire.Frame, confined string) (from
 	var hello local.Hello
 	if err := marshal.UnpackVersioned("the client's greeting (run `jobcar up` to restart the sidecar)", local.Version, frame.Body, &hello); err != nil {
 		return from, err
+	}
+	if s.wrapped {
+		if err := s.server.checkToken(hello); err != nil {
+			return from, err
+		}
 	}
 	opened, err := cfg.Manager.Open(hello.Session)
 	if err != nil {

@@ -89,22 +89,16 @@ func (l *SlotLock) open() (err error) {
 
 // listen creates the socket, replacing any earlier one.
 func (l *SlotLock) listen() error {
-	if err := os.Remove(l.slot.Path("sock")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	listener, err := l.slot.Listen()
+	if err != nil {
 		return err
 	}
-	return l.slot.withSocketPath(func(path string) error {
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-		if err != nil {
-			return err
-		}
-		listener.SetUnlinkOnClose(false) // by then the path may belong to another service
-		if l.listener != nil {
-			_ = l.listener.Close()
-		}
-		l.listener = listener
-		l.socketFile, _ = os.Stat(path) // if it has gone already, the next check creates another
-		return nil
-	})
+	if l.listener != nil {
+		_ = l.listener.Close()
+	}
+	l.listener = listener
+	l.socketFile, _ = os.Stat(l.slot.Path("sock")) // if it has gone already, the next check creates another
+	return nil
 }
 
 // watch calls InPlace at intervals and on checkSignal, until the lock is released.

@@ -15,6 +15,7 @@ type Bus struct {
 	TLSCA      string `json:"tls_ca" help:"file of the authority that signed that server's certificate"`
 	TLSCert    string `json:"tls_cert" help:"file of a client certificate for that server"`
 	TLSKey     string `json:"tls_key" help:"file of that certificate's key"`
+	SealKey    string `json:"seal_key" help:"file of the key that seals env and secret on a server that is not a fleet's"`
 	TrustedBus bool   `json:"trusted_bus" help:"accept that everyone on that server may run commands as this session"`
 }
 

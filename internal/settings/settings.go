@@ -39,6 +39,7 @@ type Settings struct {
 	Workspace string   `json:"workspace" help:"directory for jobs that come over the bus (default: one in the home)"`
 	PassEnv   []string `json:"pass_env" help:"a variable of the sidecar's to give jobs that come over the bus (repeatable)"`
 	Shell     string   `json:"shell" help:"the shell that runs commands (default: bash, else sh)"`
+	Wrap      string   `json:"wrap" help:"a command, such as bwrap with its options, to run every job from the bus under"`
 
 	IdleAfter     time.Duration `json:"idle_after" default:"30m" help:"leave after this long with nothing to do"`
 	AbsentAfter   time.Duration `json:"absent_after" default:"10m" help:"call an owner absent after this long without a sidecar"`
@@ -116,6 +117,9 @@ func (s *Settings) Complete() error {
 		}
 	}
 	if err := s.Agent.check(); err != nil {
+		return err
+	}
+	if err := checkWrap(s.Wrap); err != nil {
 		return err
 	}
 	// These settings have upper limits, so that what they allow fits easily in one NATS message.
