@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
@@ -25,6 +26,8 @@ type RemoteJob struct {
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
 	QueuePosition  string   `json:"place,omitempty"` // see pool.Submit
+	// Bodies are its stored inputs, which a new home must neither take for strays nor forget to remove.
+	Bodies []codec.Body `json:"bodies,omitempty"`
 }
 
 // RecordRemoteJob records a job that a sidecar in the given home has sent out.

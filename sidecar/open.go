@@ -198,7 +198,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.starter = control.NewStarter(control.Config{
 		Settings: set, Sessions: s.sessions, Table: s.table, Runner: s.runner, Tracker: s.tracker,
 		Disk: s.disk, Uploads: s.uploads, Environment: environment, Keyring: s.keyring, Accepting: s.accepting,
-		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Uploads: s.uploads},
+		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Stored: s.stored, Uploads: s.uploads},
 	})
 	s.worker = worker.New(worker.Config{
 		Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table, Runner: s.runner, Starter: s.starter,

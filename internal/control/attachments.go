@@ -24,6 +24,7 @@ import (
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -34,6 +35,7 @@ type Attachments struct {
 	Sessions *session.Registry
 	Bus      *bus.Bus
 	Uploads  *Uploads
+	Stored   *retention.Stored
 
 	storing singleflight.Group // by upload and place
 }
@@ -104,6 +106,8 @@ func (a *Attachments) store(ctx context.Context, req *Request, runsHere bool) er
 	store := a.storeRemotely
 	if runsHere {
 		store = a.storeHere
+	} else if err := a.Stored.Reserve(ctx, 0); err != nil { // its result will need room, even if it has no input
+		return err
 	}
 	for name, attachment := range req.Attached {
 		if attachment.Stored != nil || (attachment.Upload == "" && len(attachment.Data) == 0) {
@@ -180,7 +184,7 @@ func (a *Attachments) storeRemotely(ctx context.Context, req *Request, name stri
 	case attachment.Upload != "":
 		body, err = a.putUpload(ctx, place, a.Uploads.path(req.From.Owner, attachment.Upload))
 	case len(attachment.Data) > a.inlineLimit():
-		body, err = a.put(ctx, place, bytes.NewReader(attachment.Data))
+		body, err = a.put(ctx, place, bytes.NewReader(attachment.Data), int64(len(attachment.Data)))
 	default:
 		return attachment, nil
 	}
@@ -201,7 +205,11 @@ func (a *Attachments) putUpload(ctx context.Context, place blob.Place, path stri
 			return body, err
 		}
 		defer func() { _ = file.Close() }()
-		if body, err = a.put(ctx, place, file); err != nil {
+		stat, err := file.Stat()
+		if err != nil {
+			return body, err
+		}
+		if body, err = a.put(ctx, place, file, stat.Size()); err != nil {
 			return body, err
 		}
 		return body, home.WriteFile(note, marshal.Pack(body))
@@ -209,7 +217,10 @@ func (a *Attachments) putUpload(ctx context.Context, place blob.Place, path stri
 	return shared.(codec.Body), err
 }
 
-func (a *Attachments) put(ctx context.Context, place blob.Place, source io.Reader) (codec.Body, error) {
+func (a *Attachments) put(ctx context.Context, place blob.Place, source io.Reader, size int64) (codec.Body, error) {
+	if err := a.Stored.Reserve(ctx, size); err != nil {
+		return codec.Body{}, err
+	}
 	return blob.New(a.Bus).Put(ctx, place, source, blob.Options{Keep: a.Settings.KeepBodies()})
 }
 

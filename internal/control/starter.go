@@ -85,6 +85,10 @@ var ErrCallerOnBus = &codec.Error{Code: codec.InvalidArgument, Message: `unknown
 // to become ready.
 func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
 	rec, err := s.startOnce(ctx, &req)
+	// After `unavailable` the job may run all the same, and other starts may share kept uploads.
+	if err != nil && !codec.Unavailable.Is(err) && !req.KeepUploads {
+		s.cfg.Attachments.Stored.Discard(req.From.Owner, req.Bodies())
+	}
 	switch {
 	case err != nil:
 		return rec, err

@@ -240,7 +240,7 @@ func (r *Records) updateUnclaimed(id string, edit func(*job.Record)) (job.Record
 }
 
 // restore adds a record that was rebuilt from the ledger, and reports whether it did. If
-// the job is known already, it only gets its keys. If its result has arrived and its
+// the job is known already, it only gets its keys and inputs. If its result has arrived and its
 // record is gone, it stays gone.
 func (r *Records) restore(rebuilt job.Record, arrived bool) (added bool, err error) {
 	_, err = r.table.Upsert(job.Record{ID: rebuilt.ID}, nil, func(rec *job.Record) bool {
@@ -249,11 +249,15 @@ func (r *Records) restore(rebuilt job.Record, arrived bool) (added bool, err err
 			added = !arrived
 			return added
 		}
-		if rec.Keys != nil {
-			return false
+		lacksKeys := rec.Keys == nil
+		if lacksKeys {
+			rec.Keys = rebuilt.Keys
 		}
-		rec.Keys = rebuilt.Keys
-		return true
+		lacksBodies := rec.Bodies == nil && rebuilt.Bodies != nil
+		if lacksBodies {
+			rec.Bodies = rebuilt.Bodies
+		}
+		return lacksKeys || lacksBodies
 	})
 	return added && err == nil, err
 }

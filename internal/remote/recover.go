@@ -46,6 +46,7 @@ func ledgerEntry(rec job.Record) delivery.RemoteJob {
 		AcceptedAt:     rec.AcceptedAt,
 		QueueTimeoutMS: rec.QueueTimeoutMS,
 		QueuePosition:  rec.QueuePosition,
+		Bodies:         rec.Bodies,
 	}
 }
 
@@ -58,7 +59,7 @@ func recordFromLedger(owner string, entry delivery.RemoteJob) job.Record {
 	return job.Record{
 		ID:        entry.ID,
 		Keys:      entry.Keys,
-		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID, ForWorker: entry.ForWorker},
+		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID, Bodies: entry.Bodies, ForWorker: entry.ForWorker},
 		Ownership: job.Ownership{Owner: owner, Epoch: entry.Epoch},
 		State:     job.State{Status: status, AcceptedAt: entry.AcceptedAt},
 		Placement: job.Placement{

@@ -295,6 +295,12 @@ func (s *Stored) unlist(going []job.Record) (unused map[string]bool, err error) 
 	return unused, nil
 }
 
+// Discard has the inputs of a start that was refused removed in the background, unless a
+// record lists them.
+func (s *Stored) Discard(owner string, inputs []codec.Body) {
+	s.release(job.Record{Ownership: job.Ownership{Owner: owner}, Spec: job.Spec{Bodies: inputs}})
+}
+
 // release has the bodies of a record that has been deleted removed in the background.
 func (s *Stored) release(rec job.Record) {
 	if !s.mayHaveBodies(rec) {
