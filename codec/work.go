@@ -199,8 +199,8 @@ func (p *StartParams) checkForWorker() error {
 		return InvalidArgument.Errorf("input is for a worker, and goes with no command or agent")
 	case p.Pool == "":
 		return InvalidArgument.Errorf("input needs a pool, from which a worker takes it")
-	case len(p.Args)+len(p.Env) > 0 || p.WorkingDir != "" || p.StdinFile != "" || p.Stdin || p.PTY:
-		return InvalidArgument.Errorf("args, env, working_dir, stdin_file, stdin and pty mean nothing to a worker; put what it needs in input")
+	case len(p.Args)+len(p.Variables()) > 0 || p.WorkingDir != "" || p.StdinFile != "" || p.Stdin || p.PTY:
+		return InvalidArgument.Errorf("args, env, secret, working_dir, stdin_file, stdin and pty mean nothing to a worker; put what it needs in input")
 	case !json.Valid([]byte(p.Input)):
 		return InvalidArgument.Errorf("input must be JSON, not %.64q", p.Input)
 	}
