@@ -17,12 +17,13 @@ type Task struct {
 	Version    int        `json:"v"`
 	Name       string     `json:"name"`
 	Definition Definition `json:"definition"`
-	Dir        string     `json:"dir"`
 	Prompt     string     `json:"prompt"`
 	Schema     string     `json:"schema,omitempty"`
 	Permit     string     `json:"permit"`
 	// Session is the agent's id of the conversation to continue, if any.
 	Session string `json:"session,omitempty"`
+	// Dir is not in the file, because a checkout's is known only at the launch.
+	Dir string `json:"-"`
 
 	StartTimeout  time.Duration `json:"start_timeout"`
 	AskTimeout    time.Duration `json:"ask_timeout"`

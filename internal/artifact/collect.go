@@ -235,6 +235,11 @@ func Clear(job home.Job) error {
 
 // RemoveAll removes every file of a job: its output, its kept artifacts and its scratch files.
 func RemoveAll(job home.Job) error {
-	return errors.Join(home.RemoveTree(job.Ring()), home.RemoveTree(job.Shown()), home.RemoveTree(job.KeptDir()),
-		home.RemoveTree(job.Scratch(home.KeptWorkDir)), home.RemoveTree(job.Scratch(home.KeptCheckoutState)), Clear(job))
+	return errors.Join(home.RemoveTree(job.Ring()), home.RemoveTree(job.Shown()), home.RemoveTree(job.KeptDir()), Clear(job))
+}
+
+// RemoveKeptDir removes the directory that was made for a coding agent's job, which RemoveAll leaves.
+func RemoveKeptDir(job home.Job) error {
+	return errors.Join(home.RemoveTree(job.Scratch(home.KeptWorkDir)), home.RemoveTree(job.Scratch(home.KeptCheckoutState)),
+		os.RemoveAll(job.Scratch(home.ResumersDir)))
 }

@@ -2,11 +2,13 @@ package control
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/agent"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -102,7 +104,19 @@ func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
 	if err := settings.CheckDir("its directory", rec.Dir); err != nil {
 		return "", codec.Unavailable.Errorf("%s cannot be resumed: %v", earlier.ID, err)
 	}
-	return result.AgentSession, nil
+	return result.AgentSession, s.shareDir(rec)
+}
+
+// shareDir keeps a directory that was made for an earlier job from being removed with that job.
+func (s *Starter) shareDir(rec *job.Record) error {
+	first := s.cfg.Uploads.Dir.Job(rec.Agent.DirOf)
+	if !strings.HasPrefix(rec.Dir, first.Scratch(home.KeptWorkDir)) {
+		return nil
+	}
+	if err := home.MakeDir(first.Scratch(home.ResumersDir)); err != nil {
+		return err
+	}
+	return home.WriteFile(filepath.Join(first.Scratch(home.ResumersDir), rec.ID), nil)
 }
 
 // agentTask fills in the record of a coding agent that is to run here, and returns its
@@ -127,10 +141,10 @@ func (s *Starter) agentTask(req *Request, rec *job.Record, env, session string) 
 		return nil, codec.PermissionDenied.Errorf("the agent %s cannot ask for permission, so it runs only with --permit all", req.Agent)
 	}
 	return agent.Task{
-		Name: req.Agent, Definition: definition, Dir: rec.Dir, Session: session,
+		Name: req.Agent, Definition: definition, Session: session,
 		Prompt: req.Prompt, Schema: string(req.Schema), Permit: rec.Agent.Permit,
 		StartTimeout: limits.AgentStartTimeout, AskTimeout: limits.AskTimeout, StopGrace: limits.StopGrace,
-		MaxOutput: int64(limits.MaxAgentOutput), MaxTranscript: int64(min(limits.MaxTranscript, limits.MaxArtifacts)),
+		MaxOutput: int64(limits.MaxAgentOutput), MaxTranscript: int64(limits.MaxTranscript),
 		MaxMessage: int(limits.MaxMessage), MaxDepth: limits.MaxDepth,
 	}.Pack(), nil
 }

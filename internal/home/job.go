@@ -45,6 +45,7 @@ const (
 
 	WorkDir     = "work"      // the directory of a job that has one of its own
 	KeptWorkDir = "kept-work" // the same, if it stays until the job is removed
+	ResumersDir = "resumers"  // has an empty file named for each later job that runs in the KeptWorkDir
 	// These hold what jobcar knows of a checkout that is in WorkDir, CheckoutState, or in KeptWorkDir.
 	CheckoutState     = "checkout"
 	KeptCheckoutState = "kept-checkout"

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -24,10 +23,10 @@ type sessionStore struct {
 }
 
 func (s sessionStore) remove(id string) error {
-	if err := artifact.RemoveAll(s.dir.Job(id)); err != nil {
+	rec, _ := s.store.Get(id) // without it, its bodies and directory are later found as strays
+	if err := s.removeFiles(id, rec); err != nil {
 		return err
 	}
-	rec, _ := s.store.Get(id) // without it, its bodies are later found as strays
 	if err := s.store.Delete(id); err != nil {
 		return err
 	}
@@ -42,7 +41,7 @@ func (s sessionStore) evict(rec job.Record) error {
 	if rec.ConsumedAt != 0 {
 		return s.remove(rec.ID)
 	}
-	if err := artifact.RemoveAll(s.dir.Job(rec.ID)); err != nil {
+	if err := s.removeFiles(rec.ID, rec); err != nil {
 		return err
 	}
 	_, err := s.store.Update(rec.ID, nil, func(rec *job.Record) bool {
@@ -65,11 +64,11 @@ func (s sessionStore) removeOrphans() error {
 	entries, err := os.ReadDir(s.dir.Jobs())
 	for _, entry := range entries {
 		id, _, _ := strings.Cut(entry.Name(), ".")
-		if _, lookupErr := s.store.Get(id); !codec.NotFound.Is(lookupErr) {
+		if _, lookupErr := s.store.Get(id); !codec.NotFound.Is(lookupErr) || s.dirInUse(id, "") {
 			continue
 		}
 		if stat, _ := entry.Info(); stat != nil && time.Since(stat.ModTime()) > minAge {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir.Jobs(), entry.Name())))
+			err = errors.Join(err, home.RemoveTree(filepath.Join(s.dir.Jobs(), entry.Name())))
 		}
 	}
 	return err

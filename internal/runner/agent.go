@@ -26,7 +26,7 @@ func addDriver(spawn *keeper.Spawn, rec *job.Record, files home.Job) (err error)
 		if spawn.Masking != nil { // for its report and messages, which do not pass through the keeper
 			spawn.Env += "\x00" + mask.Variable(spawn.Masking.Secrets)
 		}
-		spawn.Argv, err = driver.Command(files, spawn.Argv)
+		spawn.Argv, err = driver.Command(files, rec.Dir, spawn.Argv)
 	}
 	return err
 }

@@ -28,21 +28,21 @@ const flag = "--jobcar-drive-agent"
 
 // Command returns the command line of a job's driver. agentArgv starts the agent, with any
 // sandbox. The driver stays outside that, where the agent cannot change its report.
-func Command(files home.Job, agentArgv []string) ([]string, error) {
+func Command(files home.Job, dir string, agentArgv []string) ([]string, error) {
 	launch, err := service.Launch{}.FromThisProgram()
-	driver := []string{launch.Executable, flag, files.Scratch(home.AgentTaskFile), files.Scratch(home.AgentReportFile)}
+	driver := []string{launch.Executable, flag, files.Scratch(home.AgentTaskFile), files.Scratch(home.AgentReportFile), dir}
 	return slices.Concat(driver, agentArgv), err
 }
 
 // init does the work of the command line that Command returns, so that a program which
 // embeds jobcar needs no second binary.
 func init() {
-	if len(os.Args) < 5 || os.Args[1] != flag {
+	if len(os.Args) < 6 || os.Args[1] != flag {
 		return
 	}
 	// Go locks the goroutine that runs init to the main thread, so run gets an ordinary one.
 	done := make(chan error)
-	go func() { done <- run(os.Args[2], os.Args[3], os.Args[4:]) }()
+	go func() { done <- run(os.Args[2], os.Args[3], os.Args[4], os.Args[5:]) }()
 	if err := <-done; err != nil {
 		fmt.Println("jobcar:", err)
 		os.Exit(1)
@@ -50,13 +50,14 @@ func init() {
 	os.Exit(0)
 }
 
-func run(taskPath, reportPath string, argv []string) error {
+func run(taskPath, reportPath, dir string, argv []string) error {
 	stopped, release := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer release()
 	task, err := agent.ReadTask(taskPath)
 	if err != nil {
 		return err
 	}
+	task.Dir = dir
 	// This is opened before the agent starts, which could put a link in its place.
 	transcript, err := os.OpenFile(os.Getenv(artifact.HistoryVariable), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
 	if err != nil {
