@@ -95,6 +95,10 @@ type Job struct {
 	Traceparent string   `json:"traceparent,omitempty"`
 	Priority    string   `json:"priority,omitempty"`
 	After       []string `json:"after,omitempty"`
+	// WaitingFor are the jobs of After that have yet to complete.
+	WaitingFor []string `json:"waiting_for,omitempty"`
+	// RetryAt is set between two attempts: the earliest time for the next, in Unix ms.
+	RetryAt int64 `json:"retry_at,omitempty"`
 	// Attempts counts the attempts that have begun. It is set only with MaxAttempts.
 	Attempts    int `json:"attempts,omitempty"`
 	MaxAttempts int `json:"max_attempts,omitempty"`

@@ -47,6 +47,15 @@ const (
 	StoreCommitted     Point = "store-committed"
 )
 
+// The points that only a job with after or max_attempts passes.
+const (
+	StartSaved      Point = "start-saved"
+	RetryRecorded   Point = "retry-recorded"
+	AttemptDue      Point = "attempt-due"
+	AttemptRecorded Point = "attempt-recorded"
+	AttemptBegun    Point = "attempt-begun"
+)
+
 // Guard is a safeguard that a test can disable, to show that its checker notices.
 type Guard string
 

@@ -12,7 +12,7 @@ func NewEvent(about Record, id string, origin codec.EventOrigin, at int64) Recor
 	rec := Record{
 		ID:        id,
 		Event:     &origin,
-		Spec:      Spec{Type: "event", Description: about.Description},
+		Spec:      Spec{Type: "event", Description: about.Description, Attempt: about.Attempt},
 		Ownership: Ownership{Owner: about.Owner, Epoch: about.LatestEpoch()},
 		Placement: Placement{Runner: about.Runner, Pool: about.Pool},
 		State:     State{AcceptedAt: Now(), StartedAt: at},

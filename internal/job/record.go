@@ -1,13 +1,14 @@
 // Package job defines the record that a sidecar keeps of each job, daemon,
 // message, notice and event, and how callers see it. It does no I/O.
 //
-// A Record has five parts. control.Starter makes it, and after that each part has one main writer:
+// A Record has six parts. control.Starter makes it, and after that each part has one main writer:
 //
 //	Spec       what to run; set by control.Starter; only its watch changes later
 //	Ownership  whose it is; set by control.Starter, and changed by adoption
 //	State      how far it has run; runner.Runner, or remote.Records for a remote job
 //	Placement  where it runs; remote.Records
 //	Delivery   how far its result has got, and when it expires; package retention
+//	Deferral   what it waits for, and its earlier attempts; package deferred
 //
 // The parts are embedded, so they are stored as one flat map. The json tags are
 // that stored format, and must not change. All times are Unix milliseconds.
@@ -36,6 +37,7 @@ type Record struct {
 	State
 	Placement
 	Delivery
+	Deferral
 
 	// At most one of these is set, and it decides the record's Kind.
 	Function bool                `json:"function,omitempty"`
@@ -170,9 +172,9 @@ func (r *Record) Settled() bool {
 	return r.Ended() && !r.Hosted && (!r.PublishedHere() || r.Stage == HandedOver)
 }
 
-// InPool reports whether, as far as its owner knows, no runner of its pool has started the job.
+// InPool reports whether, as far as its owner knows, no runner has started a remote job.
 func (r *Record) InPool() bool {
-	return r.Remote && (r.Runner == "" || (r.Pool != "" && r.Status == codec.Queued))
+	return r.Remote && (r.Runner == "" || r.Sending || (r.Pool != "" && r.Status == codec.Queued))
 }
 
 // Partial reports whether the record of a remote job was completed from its result

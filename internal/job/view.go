@@ -64,6 +64,9 @@ func (r *Record) View() codec.Job {
 		view.DaemonPort = protocol.OrNil(d.Port)
 		view.DaemonURL = protocol.OrNil(d.URL)
 	}
+	if r.Waiting {
+		r.showWaiting(&view)
+	}
 	if o := r.Outcome; o != nil {
 		view.FinishedAt = new(r.FinishedAt)
 		view.DurationMS = new(r.durationMS())
@@ -140,6 +143,7 @@ func (r *Record) CopyFromResult(result codec.Result) {
 	r.Traceparent = result.Traceparent
 	r.Shipped = codec.OrZero(result.Stored).Body
 	r.Attempt = result.Attempts
+	r.Sending = false
 	r.StartedAt = result.FinishedAt - result.DurationMS
 	r.End(codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}, result.FinishedAt)
 }
@@ -162,7 +166,10 @@ func (r *Record) Steps() []codec.Step {
 		return []codec.Step{{At: r.FinishedAt, Event: string(r.Event.Kind), Detail: fmt.Sprintf("of %s, on %s", r.Event.JobID, r.Runner)}}
 	case KindProcess, KindFunction, KindLeased, KindDaemon:
 	}
-	var steps []codec.Step
+	steps := r.earlierSteps()
+	if r.Waiting {
+		return append(steps, r.waitingStep())
+	}
 	if r.Pool != "" && (r.Remote || r.QueueTimeoutMS != 0) {
 		steps = append(steps, codec.Step{At: r.AcceptedAt, Event: "queued", Detail: "in pool " + r.Pool})
 	} else if r.Status == codec.Queued || r.WasQueued {

@@ -18,6 +18,7 @@ type entry struct {
 	remote, daemon bool
 	forWorker      bool
 	order          uint64
+	waiting        bool          // see job.Deferral
 	done           chan struct{} // closed when it ends
 	changed        chan struct{} // closed at its next change; nil if nobody watches
 }
@@ -49,6 +50,7 @@ func (t *Table) index(rec *job.Record) {
 	e.owner = rec.Owner
 	e.runner = rec.Runner
 	e.remote = rec.Remote
+	e.waiting = rec.Waiting
 	e.daemon = rec.IsDaemon()
 	e.forWorker = rec.ForWorker
 	e.order = rec.Order
@@ -64,12 +66,13 @@ func (t *Table) deactivate(id string) {
 }
 
 // Active returns the ids of owner's jobs that have not ended, or everyone's if owner
-// is empty. Daemons are included only if owner is a job that has ended, since they
-// then have to be stopped.
+// is empty. Daemons are included only if owner is a job that has ended or is between
+// attempts, since they then have to be stopped.
 func (t *Table) Active(owner string) []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.ownedBy(owner, ids.IsJob(owner) && t.active[owner] == nil)
+	e := t.active[owner]
+	return t.ownedBy(owner, ids.IsJob(owner) && (e == nil || e.waiting))
 }
 
 // AllActive returns the ids of all jobs and daemons that have not ended.

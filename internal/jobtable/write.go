@@ -31,7 +31,9 @@ func (t *Table) InsertEnded(rec job.Record, text string) (job.Record, error) {
 	t.mu.Lock()
 	rec, repeat, err := t.insert(rec, &job.Text{Result: text})
 	if err == nil && !repeat {
-		t.post(rec, true)
+		if rec.Ended() { // else it waits for another attempt
+			t.post(rec, true)
+		}
 		if rec.IsJob() {
 			t.events.JobChanged(rec)
 		}
@@ -52,8 +54,9 @@ func (t *Table) insert(rec job.Record, text *job.Text) (job.Record, bool, error)
 	if err != nil {
 		return rec, false, err
 	}
-	if e := t.active[rec.ID]; e != nil && e.remote {
-		t.inheritFromRemote(&rec)
+	if e := t.active[rec.ID]; e != nil && (e.remote || e.waiting) {
+		t.inherit(&rec)
+		rec.WaitForRetry()
 	} else if err := t.CheckAgentID(rec.Owner, rec.Epoch, rec.AgentID); err != nil {
 		return rec, false, err
 	}
@@ -67,9 +70,10 @@ func (t *Table) insert(rec job.Record, text *job.Text) (job.Record, bool, error)
 	return rec, false, nil
 }
 
-// inheritFromRemote is for a job that this sidecar put in a pool, and has now taken
-// from there itself. Its local record replaces the remote one, and keeps what only that knew.
-func (t *Table) inheritFromRemote(rec *job.Record) {
+// inherit is for a record that replaces an active one, and keeps what only that knew.
+// Either the job was waiting and an attempt begins, or this sidecar put the job in a
+// pool and has now taken it from there itself.
+func (t *Table) inherit(rec *job.Record) {
 	old, err := t.store.Get(rec.ID)
 	if err != nil {
 		return
@@ -149,21 +153,31 @@ func (t *Table) Upsert(blank job.Record, text *job.Text, edit func(*job.Record) 
 
 // End stores the outcome that edit gives a job, has its result published, and
 // wakes its waiters. If edit returns false, nothing happens. firstCopy says that no
-// earlier sidecar can have published the result.
+// earlier sidecar can have published the result. If the outcome calls for another
+// attempt, the job is left waiting instead, and ended is false.
 func (t *Table) End(id string, text job.Text, firstCopy bool, edit func(*job.Record) bool) (rec job.Record, ended bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	rec, changed, err := t.update(id, &text, edit)
+	rec, changed, err := t.update(id, &text, func(rec *job.Record) bool {
+		if rec.Attempt > 1 && !rec.Ended() { // late news of an earlier attempt's result is not about this one
+			rec.Delivery = job.Delivery{}
+		}
+		if !edit(rec) {
+			return false
+		}
+		rec.WaitForRetry()
+		return true
+	})
 	if err != nil || !changed {
 		return rec, false, err
 	}
 	fault.At(fault.EndRecorded)
-	if !rec.IsDaemon() {
+	if rec.Ended() && !rec.IsDaemon() {
 		t.post(rec, firstCopy)
 	}
 	t.events.JobChanged(rec)
 	t.index(&rec)
-	return rec, true, nil
+	return rec, rec.Ended(), nil
 }
 
 // Delete removes a record, and wakes its waiters.
@@ -197,6 +211,7 @@ func (t *Table) SetHosted(id string, hosted bool) error {
 		rec.Hosted = hosted
 		return true
 	})
+	t.Wake(id)
 	return err
 }
 
