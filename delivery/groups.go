@@ -31,19 +31,49 @@ func (in *Inbox) StartGroup(ctx context.Context, g Group, maxGroups int) error {
 	if len(marshal.Pack(g)) > in.cfg.Bus.MaxBody()/2 {
 		return codec.ResourceExhausted.Errorf("the group goes to %d runners and pools, which is too many for the server's max_payload", len(g.Members))
 	}
-	return in.writer.commit(ctx, func() ([]event, error) {
-		var events []event
-		excess := len(in.index.Groups) + 1 - maxGroups
-		for _, old := range in.index.Groups {
-			if len(events) < excess && old.Status.Done && in.index.pendingByGroup[old.ID] == 0 {
-				events = append(events, event{Kind: eventGroupDropped, Request: old.ID})
-			}
+	return in.writer.commit(ctx, func() ([]event, error) { return in.index.startEvents(g, maxGroups) })
+}
+
+// CheckGroup returns the error that StartGroup would now, and records nothing.
+func (in *Inbox) CheckGroup(g Group, maxGroups int) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	_, err := in.index.startEvents(g, maxGroups)
+	return err
+}
+
+func (x *index) startEvents(g Group, maxGroups int) (events []event, err error) {
+	excess := len(x.Groups) + 1 - maxGroups
+	for _, old := range x.Groups {
+		if x.isRepeatOf(g, old) || old.Name == g.Name && x.Generation.Admits(old.Epoch) {
+			return nil, codec.InvalidArgument.Errorf("this conversation already has a group %s; choose another name", old.Name)
 		}
-		if len(events) < excess {
-			return nil, codec.ResourceExhausted.Errorf("this session has %d groups that are running or have unconsumed results, which is the limit (max_groups)", maxGroups)
+		if len(events) < excess && old.Status.Done && x.pendingByGroup[old.ID] == 0 {
+			events = append(events, event{Kind: eventGroupDropped, Request: old.ID})
 		}
-		return append(events, event{Kind: eventGroupStarted, Group: &g}), nil
-	})
+	}
+	if len(events) < excess {
+		return nil, codec.ResourceExhausted.Errorf("this session has %d groups that are running or have unconsumed results, which is the limit (max_groups)", maxGroups)
+	}
+	return append(events, event{Kind: eventGroupStarted, Group: &g}), nil
+}
+
+// RepeatedGroup returns the group that g, or an earlier copy of its request, has started.
+func (in *Inbox) RepeatedGroup(g Group) (first Group, found bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, old := range in.index.Groups {
+		if in.index.isRepeatOf(g, old) {
+			return old.Group, true
+		}
+	}
+	return Group{}, false
+}
+
+// isRepeatOf reports whether g comes from the request that old did. A request id holds
+// within its conversation, and a call in any.
+func (x *index) isRepeatOf(g Group, old *groupState) bool {
+	return g.ID == old.ID || g.Call != "" && g.Call == old.Call || g.Request != "" && g.Request == old.Request && x.Generation.Admits(old.Epoch)
 }
 
 // FindGroups returns the groups that match, oldest first. Match runs under the inbox lock.
@@ -109,8 +139,9 @@ func (in *Inbox) changeGroups(ctx context.Context, e event) error {
 
 // TakeGroup offers the messages from a group's members and, once it is done, their results.
 // While it waits, no other batch takes those. The batch is empty if there are none by the
-// given time, or if the group is done and has none left.
-func (in *Inbox) TakeGroup(ctx context.Context, groupID, holder string, limit int, until time.Time) (*codec.Batch, error) {
+// given time, or if the group is done and has none left. The status is the group's at the
+// moment when the batch was chosen.
+func (in *Inbox) TakeGroup(ctx context.Context, groupID, holder string, limit int, until time.Time) (batch *codec.Batch, status codec.GroupStatus, err error) {
 	d := in.dispatcher
 	in.mu.Lock()
 	in.waiters.reserveGroup(groupID)
@@ -126,10 +157,14 @@ func (in *Inbox) TakeGroup(ctx context.Context, groupID, holder string, limit in
 	}
 	isRunning := func() bool {
 		g := d.index.groupByID[groupID]
+		if g != nil {
+			status = g.Status
+		}
 		return g != nil && !g.Status.Done
 	}
 	req := request{holder: holder, via: codec.OpGroupWait.Name, maxItems: limit, group: groupID, wants: wants}
-	return d.offerInEpoch(ctx, req, until, isRunning)
+	batch, err = d.offerInEpoch(ctx, req, until, isRunning)
+	return batch, status, err
 }
 
 // groupAbout returns the group of the job whose result or message p is, or nil.

@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/control"
+	"github.com/jobcar/jobcar/internal/group"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/inputs"
 	"github.com/jobcar/jobcar/internal/jobtable"
@@ -58,6 +59,7 @@ type parts struct {
 	manager  *session.Manager
 	uploads  *control.Uploads
 	starter  *control.Starter
+	groups   *group.Coordinator
 	worker   *worker.Worker
 	taker    *worker.Taker
 
@@ -200,6 +202,10 @@ func (s *Sidecar) build(environment *control.Environment) error {
 		Disk: s.disk, Uploads: s.uploads, Environment: environment, Keyring: s.keyring, Accepting: s.accepting,
 		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Stored: s.stored, Uploads: s.uploads},
 	})
+	s.groups = group.NewCoordinator(group.Config{
+		Dir: s.dir, Settings: set, Bus: s.bus, Sessions: s.sessions, Manager: s.manager, Table: s.table, Runner: s.runner,
+		Tracker: s.tracker, Starter: s.starter, Stopper: s.stopper, Uploads: s.uploads, Tasks: s.tasks, Busy: s.busy, Log: s.log,
+	})
 	s.worker = worker.New(worker.Config{
 		Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table, Runner: s.runner, Starter: s.starter,
 		Tracker: s.tracker, Disk: s.disk, HomeID: homeID, Tasks: s.tasks, Log: s.log, Accepting: s.accepting,
@@ -243,11 +249,15 @@ func (s *Sidecar) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.groups.Restore(); err != nil {
+		return err
+	}
 	if err := s.runner.Resume(ctx, unsettled); err != nil {
 		return err
 	}
 	s.manager.Resume(unsettled)
 	s.tracker.Resume(unsettled)
+	s.groups.Resume(unsettled)
 	s.tasks.Go(s.sweeper.Run)
 	s.tasks.Go(s.stored.Run)
 	return nil
@@ -270,7 +280,7 @@ func (s *Sidecar) serve(ctx context.Context) error {
 		Home: s.home, Settings: &s.cfg.Settings, Bus: s.bus, Sessions: s.sessions, Manager: s.manager, Table: s.table, Outbox: s.outbox,
 		Runner: s.runner, Tracker: s.tracker, Starter: s.starter, Stopper: s.stopper, Uploads: s.uploads, Taker: s.taker,
 		Expiry: s.expiry, Sweeper: s.sweeper, Disk: s.disk, Stored: s.stored, Shipper: s.shipper, Parts: s.shipped, Lifecycle: lifecycle{s},
-		Tasks: s.tasks, Busy: s.busy, Log: s.log, Detached: s.cfg.detached,
+		Groups: s.groups, Tasks: s.tasks, Busy: s.busy, Log: s.log, Detached: s.cfg.detached,
 	})
 	stop, err := requests.ServeNATS()
 	if err != nil {

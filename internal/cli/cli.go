@@ -108,6 +108,7 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Jobs:", jobCommands{a.deps}.all()},
+		{"Groups:", []*cobra.Command{groupCommands(a.deps)}},
 		{"Daemons and input:", daemonCommands(a.deps)},
 		{"Delivery:", deliveryCommands(a.deps)},
 		{"Subagents:", hubCommands(a.deps)},

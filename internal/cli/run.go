@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -36,7 +37,7 @@ type jobGroup struct {
 func (j jobCommands) run(ctx context.Context, f *runFlags) error {
 	starts := make([]codec.StartParams, len(f.Commands))
 	for i, text := range f.Commands {
-		starts[i] = codec.StartParams{Command: text, Description: describe(text), On: f.On, MaxDurationMS: f.MaxDurationMS}
+		starts[i] = codec.StartParams{Command: text, Description: job.Describe(text, nil), On: f.On, MaxDurationMS: f.MaxDurationMS}
 		if err := protocol.Complete(&starts[i]); err != nil {
 			return fmt.Errorf("argument %d: %w", i+1, err)
 		}

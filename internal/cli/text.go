@@ -122,7 +122,7 @@ func jobSheet(job *codec.Job) string {
 		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
 		"ready", optional(job.DaemonReady), "url", optional(job.DaemonURL), "restarts", optional(job.DaemonRestarts),
 		"coding agent", job.Agent, "permit", job.Permit, "command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
-		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", optional(job.Runner), "pool", job.Pool, "late result", late)
+		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", optional(job.Runner), "pool", job.Pool, "group", job.Group, "late result", late)
 }
 
 // endText is the line that follows a job's live output.
@@ -204,6 +204,9 @@ func extrasText(r *codec.Result) string {
 
 // itemsText ends with a blank line, unless it is empty.
 func itemsText(batch *codec.Batch) (text string) {
+	for _, g := range batch.Groups {
+		text += groupText(&g.GroupStatus) + "\n\n"
+	}
 	for _, r := range batch.Items() {
 		text += resultText(&r) + "\n"
 	}

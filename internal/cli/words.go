@@ -10,7 +10,6 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/protocol"
-	"github.com/jobcar/jobcar/internal/screen"
 )
 
 // addCommandWords takes the words that follow "--" on the command line. They are
@@ -72,11 +71,5 @@ func descriptionOr(given, command string, args []string) string {
 	if strings.TrimSpace(given) != "" {
 		return given
 	}
-	return describe(job.Script(command, args))
-}
-
-// describe makes a description for a command that was given none.
-func describe(command string) string {
-	const maxChars = 80
-	return screen.Head(screen.Line(command), maxChars)
+	return job.Describe(command, args)
 }

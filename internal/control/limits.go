@@ -22,7 +22,8 @@ func (s *Starter) checkAdmission(req *Request) error {
 		return nil
 	}
 	if owner := req.From.Session; owner != nil {
-		if pending, _ := owner.Inbox.Backlog(); pending > int(s.cfg.Settings.MaxPending) {
+		// A group was checked as a whole. Its own held results must not keep the rest of it from starting.
+		if pending, _ := owner.Inbox.Backlog(); req.Group == "" && pending > int(s.cfg.Settings.MaxPending) {
 			return codec.ResourceExhausted.Errorf("this session has %s of unconsumed results and dead letters, over the limit of %s (max_pending); "+
 				"take them with `jobcar inbox`, or see `jobcar dead list`", settings.Bytes(pending), s.cfg.Settings.MaxPending)
 		}
@@ -44,7 +45,7 @@ func (s *Starter) checkAdmission(req *Request) error {
 // name with its content.
 func (s *Starter) checkPayload(req *Request) error {
 	if req.StdinUpload != "" {
-		data, err := s.cfg.Uploads.read(req.From.Owner, req.StdinUpload)
+		data, err := s.cfg.Uploads.ReadStdin(req.From.Owner, req.StdinUpload)
 		if err != nil {
 			return err
 		}
@@ -65,14 +66,20 @@ func (s *Starter) checkPayload(req *Request) error {
 		return OverLimit("stdin_file", len(req.StdinFile), limits.MaxStdin, "max_stdin")
 	case req.Caller != nil && req.Source != FromSocket:
 		return ErrCallerOnBus
-	case req.Schema == "":
+	}
+	return s.readSchema(req)
+}
+
+// readSchema refuses a schema that is not valid. One that is given as a string is replaced by its content.
+func (s *Starter) readSchema(req *Request) error {
+	if req.Schema == "" {
 		return nil
 	}
 	var text string
 	if json.Unmarshal([]byte(req.Schema), &text) == nil { // a file's content, in place of the object
 		req.Schema = codec.RawJSON(text)
 	}
-	if _, err := structured.Compile([]byte(req.Schema), limits.MaxDepth); err != nil {
+	if _, err := structured.Compile([]byte(req.Schema), s.cfg.Settings.MaxDepth); err != nil {
 		return codec.InvalidArgument.Errorf("schema: %.500v", err)
 	}
 	return nil

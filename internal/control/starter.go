@@ -74,6 +74,9 @@ type Request struct {
 	Lease *job.Lease
 	// KeepUploads is for starts that share their uploads. The caller removes those after the last.
 	KeepUploads bool
+	// InputSaved is for a process that is to run here, and whose input the caller has on disk.
+	// See runner.Runner.Enqueue.
+	InputSaved bool
 
 	addedUploads []string // see Attachments.Add
 }
@@ -171,20 +174,33 @@ func (s *Starter) storeInputs(ctx context.Context, req *Request) error {
 func (s *Starter) runnerOf(req *Request) string { return cmp.Or(req.On, s.name) }
 
 func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (job.Record, error) {
+	rec, input, err := s.localInput(req, rec)
+	switch {
+	case err != nil:
+		return rec, err
+	case req.InputSaved:
+		return s.cfg.Runner.Enqueue(ctx, rec, input)
+	}
+	return s.cfg.Runner.Start(ctx, rec, input)
+}
+
+// localInput completes the record of a job that is to run here, and returns what the runner
+// needs besides. It changes nothing.
+func (s *Starter) localInput(req *Request, rec job.Record) (job.Record, runner.Input, error) {
 	if req.Lease != nil {
 		rec.Shell = ""
 		rec.Lease = req.Lease
 		rec.Lease.Input = req.Input
 		rec.Lease.Schema = req.Schema
-		return s.cfg.Runner.Start(ctx, rec, runner.Input{})
+		return rec, runner.Input{}, nil
 	}
 	if req.PTY {
 		if err := keeper.CheckTerminalInput(req.StdinFile); err != nil {
-			return rec, fmt.Errorf("stdin_file: %w", err)
+			return rec, runner.Input{}, fmt.Errorf("stdin_file: %w", err)
 		}
 	}
 	if err := setWrapper(&rec.Spec, s.wrapperFor(req), &req.StartParams, req.Caller); err != nil {
-		return rec, err
+		return rec, runner.Input{}, err
 	}
 	rec.SecretNames = namesOf(secretsOf(&req.StartParams, req.Caller))
 	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
@@ -195,22 +211,22 @@ func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (
 		var err error
 		if req.Resume != "" {
 			if agentSession, err = s.resumeHere(&rec); err != nil {
-				return rec, err
+				return rec, runner.Input{}, err
 			}
 		} else if rec.OwnDir {
 			rec.KeepDir = rec.Agent != nil // for a later resume
 			rec.Dir = rec.OwnDirIn(s.cfg.Uploads.Dir.Job(rec.ID))
 		} else if rec.Dir, err = s.cfg.Environment.workingDir(req.WorkingDir, req.Caller); err != nil {
-			return rec, err
+			return rec, runner.Input{}, err
 		}
 		input.Inherited = s.cfg.Environment.inherited(&rec, &req.StartParams, req.Caller)
 		if rec.Agent != nil {
 			if input.AgentTask, err = s.agentTask(req, &rec, input.Env, agentSession); err != nil {
-				return rec, err
+				return rec, runner.Input{}, err
 			}
 		}
 	}
-	return s.cfg.Runner.Start(ctx, rec, input)
+	return rec, input, nil
 }
 
 func (s *Starter) newRecord(req *Request, keys []string) job.Record {

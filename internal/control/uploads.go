@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
@@ -70,7 +71,9 @@ func (u *Uploads) checkLimit(p *protocol.UploadParams, end int64) error {
 	switch {
 	case p.Stdin && max(p.Size, end) > int64(limits.MaxStdin):
 		return OverLimit("stdin_file", int(max(p.Size, end)), limits.MaxStdin, "max_stdin")
-	case p.Stdin:
+	case p.Jobs && max(p.Size, end) > int64(limits.MaxGroupSize):
+		return OverLimit("jobs", int(max(p.Size, end)), limits.MaxGroupSize, "max_group_size")
+	case p.Stdin, p.Jobs:
 		return nil
 	case p.Size > int64(limits.MaxInputs), end-int64(limits.MaxFiles)*headersPerFile > int64(limits.MaxInputs):
 		return OverLimit("the job's input", int(max(p.Size, end)), limits.MaxInputs, "max_inputs")
@@ -119,17 +122,33 @@ func (u *Uploads) size(owner, key string) (int64, error) {
 	return stat.Size(), nil
 }
 
-// read returns an upload that is a stdin_file.
-func (u *Uploads) read(owner, key string) (string, error) {
+// ReadStdin returns an upload that is a stdin_file.
+func (u *Uploads) ReadStdin(owner, key string) (string, error) {
+	return u.read(owner, key, "stdin_file", u.Settings.MaxStdin, "max_stdin")
+}
+
+// ReadJobs returns an upload that is the jobs of a group.
+func (u *Uploads) ReadJobs(owner, key string) (string, error) {
+	return u.read(owner, key, "jobs", u.Settings.MaxGroupSize, "max_group_size")
+}
+
+func (u *Uploads) read(owner, key, what string, limit settings.Bytes, setting string) (string, error) {
 	size, err := u.size(owner, key)
 	if err != nil {
 		return "", err
 	}
-	if limit := u.Settings.MaxStdin; size > int64(limit) {
-		return "", OverLimit("stdin_file", int(size), limit, "max_stdin")
+	if size > int64(limit) {
+		return "", OverLimit(what, int(size), limit, setting)
 	}
 	data, err := os.ReadFile(u.path(owner, key))
 	return string(data), err
+}
+
+// Renew keeps uploads that are still needed from being swept as orphans, for another while.
+func (u *Uploads) Renew(owner string, keys ...string) {
+	for _, key := range keys {
+		_ = os.Chtimes(u.folder(owner, key), time.Time{}, time.Now()) // a start reports one that is missing
+	}
 }
 
 // Remove removes uploads. Jobs that have been started with them are not affected.

@@ -14,6 +14,9 @@ type Point string
 
 // The points, in the order in which a result passes them.
 const (
+	GroupPlanned       Point = "group-planned"
+	GroupRecorded      Point = "group-recorded"
+	GroupHalfStarted   Point = "group-half-started"
 	PoolJobClaimed     Point = "pool-job-claimed"
 	StartReceived      Point = "start-received"
 	JobPrepared        Point = "job-prepared"

@@ -43,6 +43,9 @@ const (
 // WorkspaceDir is the place in a session's directory where jobs from the bus run by default.
 const WorkspaceDir = "workspace"
 
+// GroupsDir is the place in a session's directory for the plans of its groups.
+const GroupsDir = "groups"
+
 // StreamDamage is a file, in the directory of a session or of the broker, that
 // describes the latest damage found in the streams.
 const StreamDamage = "streams.damaged"

@@ -72,6 +72,8 @@ func (o Ownership) LatestEpoch() uint64 { return max(o.Epoch, o.Adopted) }
 type State struct {
 	Status    codec.Status `json:"status"`
 	WasQueued bool         `json:"was_queued,omitempty"`
+	// InputUnsynced says that its scratch files were not synced, since its group's plan has their content.
+	InputUnsynced bool `json:"input_unsynced,omitempty"`
 	// Keeper is the instance of the keeper that was told to spawn it.
 	Keeper     string         `json:"keeper,omitempty"`
 	Process    proc.ID        `json:"process"`

@@ -41,6 +41,8 @@ type UploadParams struct {
 	More bool `json:"more,omitempty"`
 	// Stdin says that it is a stdin_file, whose limit is max_stdin.
 	Stdin bool `json:"stdin,omitempty"`
+	// Jobs says that it is the jobs of a group, whose limit is max_group_size.
+	Jobs bool `json:"jobs,omitempty"`
 }
 
 // Attach adds an attachment to the request.

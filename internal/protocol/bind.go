@@ -93,6 +93,15 @@ func Bind(body []byte, maxDepth int, params any) error {
 	if err != nil {
 		return codec.InvalidArgument.Errorf("cannot read the request body: %v", err)
 	}
+	if err := DecodeFields(fields, params); err != nil {
+		return err
+	}
+	return Complete(params)
+}
+
+// DecodeFields is the decoding of Bind, for a body that has been split into its fields.
+func DecodeFields(fields map[string]marshal.Field, params any) error {
+	fields = maps.Clone(fields)
 	known := ParamsOf(params)
 	for _, p := range known {
 		field, given := fields[p.Name]
@@ -111,7 +120,7 @@ func Bind(body []byte, maxDepth int, params any) error {
 		return codec.InvalidArgument.Errorf("unknown parameter %.64q; this operation takes [%s]",
 			slices.Min(slices.Collect(maps.Keys(fields))), strings.Join(names, ", "))
 	}
-	return Complete(params)
+	return nil
 }
 
 func describe(t reflect.Type) string {

@@ -27,6 +27,7 @@ func (r *GroupStartRequest) Check() error {
 // CheckJobsParams asks a runner about some of the jobs that a group is about to give it.
 type CheckJobsParams struct {
 	Total int           `json:"total"` // how many it is to get in all
+	Epoch uint64        `json:"epoch"`
 	Jobs  []NumberedJob `json:"jobs"`
 }
 

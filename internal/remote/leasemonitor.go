@@ -91,7 +91,7 @@ func (m *leaseMonitor) endOverdue(runner string, jobIDs []string, silence time.D
 	}
 	for lease, jobIDs := range overdue {
 		why := fmt.Sprintf("its lease of %s ran out, with no sign of its worker's sidecar %s", lease, runner)
-		m.tracker.endAsLost(cfg.Tasks.Context(), jobIDs, why)
+		m.tracker.EndAsLost(cfg.Tasks.Context(), jobIDs, why)
 	}
 }
 

@@ -87,7 +87,7 @@ func (m *monitor) ping(runner string, health *runnerHealth, jobIDs []string) (re
 	restarted = m.tracker.probe(runner, health, m.interval())
 	if health.silence >= cfg.Settings.LostAfter {
 		why := fmt.Sprintf("its runner %s was not seen for %s (lost_after); it was not run again", runner, cfg.Settings.LostAfter)
-		m.tracker.endAsLost(cfg.Tasks.Context(), jobIDs, why)
+		m.tracker.EndAsLost(cfg.Tasks.Context(), jobIDs, why)
 	}
 	return restarted
 }

@@ -78,7 +78,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 // recordForPool stores a job that is about to be queued. If another job has one of its
 // keys, it returns that one.
 func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *codec.StartParams, rec job.Record) (job.Record, error) {
-	if err := t.checkPoolLimit(p.Pool); err != nil {
+	if err := t.checkPoolLimit(p); err != nil {
 		return rec, err
 	}
 	if err := assign(ctx, owner, rec.ID, delivery.Assignee{Pool: p.Pool}); err != nil {
@@ -112,20 +112,27 @@ func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *
 
 // checkPoolLimit enforces the limit on a caller's waiting jobs. The server does that
 // where they share a subject, which on a fleet they do not.
-func (t *Tracker) checkPoolLimit(name string) error {
+func (t *Tracker) checkPoolLimit(p *codec.StartParams) error {
+	if p.Group != "" { // it was checked as a whole
+		return nil
+	}
 	if !t.cfg.Bus.Permissions.Isolated || t.table.CountActive() < bus.MaxPooled {
 		return nil
 	}
-	waiting := 0
+	if waiting := t.countWaiting(p.Pool); waiting >= bus.MaxPooled {
+		return codec.ResourceExhausted.Errorf("this session has %d jobs waiting in pool %s, which is the limit", waiting, p.Pool)
+	}
+	return nil
+}
+
+// countWaiting returns how many of this sidecar's jobs no runner of a pool has taken.
+func (t *Tracker) countWaiting(poolName string) (waiting int) {
 	for _, id := range t.table.RemoteByRunner()[""] {
-		if rec, _ := t.table.Get(id); rec.Pool == name {
+		if rec, _ := t.table.Get(id); rec.Pool == poolName {
 			waiting++
 		}
 	}
-	if waiting >= bus.MaxPooled {
-		return codec.ResourceExhausted.Errorf("this session has %d jobs waiting in pool %s, which is the limit", waiting, name)
-	}
-	return nil
+	return waiting
 }
 
 func (t *Tracker) poolJob(rec job.Record) pool.Job {

@@ -42,6 +42,7 @@ func ledgerEntry(rec job.Record) delivery.RemoteJob {
 		Keys:           rec.Keys,
 		Type:           rec.Type,
 		AgentID:        rec.AgentID,
+		Group:          rec.Group,
 		ForWorker:      rec.ForWorker,
 		AcceptedAt:     rec.AcceptedAt,
 		QueueTimeoutMS: rec.QueueTimeoutMS,
@@ -59,7 +60,7 @@ func recordFromLedger(owner string, entry delivery.RemoteJob) job.Record {
 	return job.Record{
 		ID:        entry.ID,
 		Keys:      entry.Keys,
-		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID, Bodies: entry.Bodies, ForWorker: entry.ForWorker},
+		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID, Group: entry.Group, Bodies: entry.Bodies, ForWorker: entry.ForWorker},
 		Ownership: job.Ownership{Owner: owner, Epoch: entry.Epoch},
 		State:     job.State{Status: status, AcceptedAt: entry.AcceptedAt},
 		Placement: job.Placement{
@@ -73,14 +74,13 @@ func recordFromLedger(owner string, entry delivery.RemoteJob) job.Record {
 // little for that, since the first caller may be repeating one of their starts. A long
 // ledger is read while callers are served.
 func (t *Tracker) recoverFromLedger() {
-	restored := make(chan struct{})
 	t.cfg.Tasks.Go(func() {
 		var jobIDs []string
 		_ = t.cfg.Tasks.Retry("restore this session's remote jobs", func() (err error) { // or else the next sidecar does
 			jobIDs, err = t.restoreRecords(t.cfg.Tasks.Context())
 			return err
 		})
-		close(restored)
+		close(t.restored)
 		// The last sidecar may have withdrawn a job from its pool, and died before recording that.
 		t.refreshAll(append(t.table.RemoteByRunner()[""], jobIDs...))
 		for _, id := range jobIDs {
@@ -91,10 +91,13 @@ func (t *Tracker) recoverFromLedger() {
 		}
 	})
 	select {
-	case <-restored:
+	case <-t.restored:
 	case <-time.After(jobtable.ArrivalTimeout):
 	}
 }
+
+// Restored returns a channel that is closed once the jobs from the ledger have their records.
+func (t *Tracker) Restored() <-chan struct{} { return t.restored }
 
 // restoreRecords makes records from the ledger's entries, if another home wrote those,
 // and returns their ids.

@@ -42,7 +42,7 @@ func (t *Tracker) Refresh(ctx context.Context, rec job.Record) (job.Record, erro
 	case status.Moved:
 		return rec, errors.Join(job.NotFound(rec.ID), t.Records.Drop(rec.ID))
 	default:
-		t.endAsLost(ctx, []string{rec.ID}, "its runner "+rec.Runner+" is there, and no longer knows of it")
+		t.EndAsLost(ctx, []string{rec.ID}, "its runner "+rec.Runner+" is there, and no longer knows of it")
 		return t.table.Get(rec.ID)
 	}
 }
@@ -91,8 +91,8 @@ func (t *Tracker) HandleUpdate(runner string, view codec.Job) {
 	}
 }
 
-// endAsLost ends jobs as lost, unless their results turn out to be in the stream.
-func (t *Tracker) endAsLost(ctx context.Context, jobIDs []string, why string) {
+// EndAsLost ends jobs as lost, unless their results turn out to be in the stream.
+func (t *Tracker) EndAsLost(ctx context.Context, jobIDs []string, why string) {
 	synced := map[*session.Session]bool{}
 	for _, id := range jobIDs {
 		rec, err := t.table.Get(id)

@@ -58,11 +58,13 @@ type Tracker struct {
 	cfg   Config
 	name  string // the sidecar's session
 	table *jobtable.Table
+	// restored is closed once the jobs that another home sent out have their records here.
+	restored chan struct{}
 }
 
 // NewTracker returns a tracker. It does nothing by itself before Resume.
 func NewTracker(cfg Config) *Tracker {
-	return &Tracker{Records: newRecords(cfg), cfg: cfg, name: cfg.Sessions.Name(), table: cfg.Table}
+	return &Tracker{Records: newRecords(cfg), cfg: cfg, name: cfg.Sessions.Name(), table: cfg.Table, restored: make(chan struct{})}
 }
 
 // Resume takes on the remote jobs that the last sidecar left, and begins to watch their
@@ -139,7 +141,7 @@ func (t *Tracker) Send(ctx context.Context, owner *session.Session, p protocol.S
 	}
 	t.addToLedger(ctx, owner, delivery.RemoteJob{
 		Assignee: delivery.Assignee{Runner: runner},
-		ID:       view.ID, Epoch: view.Epoch, Keys: keys, Type: p.Type, AgentID: p.AgentID, AcceptedAt: job.Now(), Bodies: p.Bodies(),
+		ID:       view.ID, Epoch: view.Epoch, Keys: keys, Type: p.Type, AgentID: p.AgentID, Group: p.Group, AcceptedAt: job.Now(), Bodies: p.Bodies(),
 	})
 	rec, err := t.Records.recordView(owner.Name, *view, keys, false)
 	if err != nil || len(p.Bodies()) == 0 {

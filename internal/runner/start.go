@@ -169,7 +169,7 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 	switch {
 	case r.refusing:
 		return admission{}, errLeaving
-	case mustQueue && len(r.slots.queue) >= r.cfg.Settings.MaxQueued:
+	case mustQueue && !rec.InputUnsynced && len(r.slots.queue) >= r.cfg.Settings.MaxQueued:
 		return admission{}, codec.ResourceExhausted.Errorf("%d jobs are running and %d are queued, which is the limit (max_queued)", r.slots.running, len(r.slots.queue))
 	case mustQueue && !toQueue:
 		return admission{}, errMustQueue

@@ -141,7 +141,7 @@ func (a *adoptionAPI) reassign(ctx context.Context, _ *request, p *protocol.Reas
 		if err != nil {
 			return nil, err
 		}
-		return view, a.tracker.Records.Drop(rec.ID)
+		return view, cmp.Or(a.tracker.Records.Drop(rec.ID), a.leaveGroup(ctx, rec))
 	}
 	p.From = a.sessions.OwnerAt(p.From)
 	p.To = a.sessions.OwnerAt(p.To)
@@ -151,8 +151,20 @@ func (a *adoptionAPI) reassign(ctx context.Context, _ *request, p *protocol.Reas
 			return nil, err
 		}
 	}
-	rec, err = a.runner.Reassign(*p)
-	return new(rec.View()), err
+	moved, err := a.runner.Reassign(*p)
+	if err == nil {
+		err = a.leaveGroup(ctx, rec)
+	}
+	return new(moved.View()), err
+}
+
+// leaveGroup keeps a job that has gone to another owner from holding up its group here.
+func (a *adoptionAPI) leaveGroup(ctx context.Context, before job.Record) error {
+	inbox := a.sessions.Inbox(before.Owner)
+	if inbox == nil || before.Group == "" || before.Ended() {
+		return nil
+	}
+	return inbox.ExcuseMember(ctx, before.ID)
 }
 
 // tellOldOwner sends a job's owner a message in place of the result that it will not get.

@@ -26,12 +26,19 @@ type jobsAPI struct {
 }
 
 func (a *jobsAPI) list(_ context.Context, r *request, p *codec.ListParams) (*codec.JobList, error) {
-	recs, total, err := a.table.List(r.Owner, p.Status, p.Paging)
+	recs, total, err := a.listRecords(r, p)
 	list := &codec.JobList{Jobs: make([]codec.Job, len(recs)), Page: p.Page(len(recs), total)}
 	for i, rec := range recs {
 		list.Jobs[i] = r.View(rec)
 	}
 	return list, err
+}
+
+func (a *jobsAPI) listRecords(r *request, p *codec.ListParams) (page []job.Record, total int, err error) {
+	if p.Group != "" {
+		return listGroup(a.table, r, p)
+	}
+	return a.table.List(r.Owner, p.Status, p.Paging)
 }
 
 func (a *jobsAPI) get(ctx context.Context, r *request, p *codec.JobRef) (*codec.Job, error) {

@@ -24,6 +24,7 @@ import (
 	"github.com/jobcar/jobcar/internal/background"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/control"
+	"github.com/jobcar/jobcar/internal/group"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
@@ -63,6 +64,7 @@ type Config struct {
 	Stopper   *control.Stopper
 	Taker     *worker.Taker
 	Uploads   *control.Uploads
+	Groups    *group.Coordinator
 	Expiry    *retention.Expiry
 	Sweeper   *retention.Sweeper
 	Disk      *retention.Disk

@@ -28,6 +28,9 @@ type startAPI struct {
 }
 
 func (a *startAPI) start(ctx context.Context, r *request, p *protocol.StartRequest) (*codec.StartReply, error) {
+	if p.Group != "" {
+		return nil, errGroupLabel
+	}
 	current, err := a.sessions.Epoch(ctx, r.Owner)
 	if err != nil {
 		return nil, err

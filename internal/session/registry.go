@@ -127,6 +127,11 @@ func (r *Registry) Epoch(ctx context.Context, name string) (uint64, error) {
 // or stays here if that is empty. Each owner has its own series, so that the ids which
 // it sees have no gaps. So has each destination, so that an id says who may answer for it.
 func (r *Registry) NewID(prefix, owner string, to delivery.Assignee) string {
+	return r.NewIDs(prefix, owner, to, 1)[0]
+}
+
+// NewIDs is NewID for several ids that follow each other.
+func (r *Registry) NewIDs(prefix, owner string, to delivery.Assignee, count int) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.series[owner] == nil {
@@ -136,7 +141,11 @@ func (r *Registry) NewID(prefix, owner string, to delivery.Assignee) string {
 	if r.series[owner][key] == nil {
 		r.series[owner][key] = ids.NewSeries(prefix)
 	}
-	return r.series[owner][key].Next()
+	newIDs := make([]string, count)
+	for i := range newIDs {
+		newIDs[i] = r.series[owner][key].Next()
+	}
+	return newIDs
 }
 
 // UnreadMessages returns how many messages wait in a session that is open here.

@@ -51,6 +51,9 @@ type Settings struct {
 
 	MaxJobs        int   `json:"max_jobs" default:"256" help:"jobs that may run at once"`
 	MaxQueued      int   `json:"max_queued" default:"10000" help:"jobs that may wait for their turn"`
+	MaxGroups      int   `json:"max_groups" default:"1000" help:"groups that a session remembers; the oldest that is over makes room"`
+	MaxGroupJobs   int   `json:"max_group_jobs" default:"10000" help:"jobs in one group"`
+	MaxGroupSize   Bytes `json:"max_group_size" default:"64MiB" help:"size of a group's jobs file"`
 	MaxLeased      int   `json:"max_leased" default:"10000" help:"tasks that this session's workers may have at once"`
 	MaxCommand     Bytes `json:"max_command" default:"120KiB" help:"size of a command with its args"`
 	MaxDescription Bytes `json:"max_description" default:"1KiB" help:"size of a description"`

@@ -17,6 +17,8 @@ func newRequest(params any) any {
 	switch p := params.(type) {
 	case *codec.StartParams:
 		return &protocol.StartRequest{StartParams: *p}
+	case *codec.GroupStartParams:
+		return &protocol.GroupStartRequest{GroupRef: p.GroupRef, Jobs: p.Jobs, Until: p.Until, StartRequest: protocol.StartRequest{StartParams: p.StartParams}}
 	case *codec.DaemonStartParams:
 		return &protocol.DaemonStartRequest{DaemonStartParams: *p}
 	case *codec.DaemonRestartParams:
@@ -41,6 +43,8 @@ func (c *Client) complete(ctx context.Context, request any) error {
 			return err
 		}
 		return c.uploadStdin(ctx, r)
+	case *protocol.GroupStartRequest:
+		return c.completeGroup(ctx, r)
 	case *protocol.SubmitParams:
 		return c.uploadStdin(ctx, &r.StartRequest)
 	case *protocol.DaemonStartRequest:
@@ -63,6 +67,8 @@ func (c *Client) complete(ctx context.Context, request any) error {
 func callerField(request any) **protocol.Caller {
 	switch r := request.(type) {
 	case *protocol.StartRequest:
+		return &r.Caller
+	case *protocol.GroupStartRequest:
 		return &r.Caller
 	case *protocol.DaemonStartRequest:
 		return &r.Caller

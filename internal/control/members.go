@@ -1,0 +1,47 @@
+package control
+
+import (
+	"context"
+
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/runner"
+)
+
+// This file has what a group needs of a Starter, besides Start.
+
+// Check returns the error that Start would, as far as that can be known without starting
+// the job. It does not ask another runner, and does not look at the room in a queue.
+func (s *Starter) Check(ctx context.Context, req Request) error {
+	if err := s.routeAgent(&req); err != nil {
+		return err
+	}
+	runsHere := req.Pool == "" && s.runnerOf(&req) == s.name
+	if req.Source == FromSocket && runsHere && s.wrapperFor(&req) == "" {
+		if err := s.cfg.Runner.CheckCaller(ctx, req.Caller); err != nil {
+			return err
+		}
+	}
+	req.Group = "" // so that it is held to every limit
+	for _, check := range []func(*Request) error{s.checkAdmission, s.checkPayload, s.checkNesting, s.checkAgentID} {
+		if err := check(&req); err != nil {
+			return err
+		}
+	}
+	if err := s.cfg.Table.CheckAgentID(req.From.Owner, req.Epoch, req.AgentID); err != nil || !runsHere {
+		return err
+	}
+	_, _, err := s.localInput(&req, s.newRecord(&req, nil))
+	return err
+}
+
+// RestoreInput writes again what the runner keeps of a job that was started with InputSaved.
+func (s *Starter) RestoreInput(req Request, rec job.Record) error {
+	if err := s.readSchema(&req); err != nil {
+		return err
+	}
+	if rec.Wrapped() {
+		req.Caller = withoutState(req.Caller)
+	}
+	inherited := s.cfg.Environment.inherited(&rec, &req.StartParams, req.Caller)
+	return s.cfg.Runner.RestoreInput(rec, runner.Input{Inherited: inherited, Stdin: req.StdinFile, Schema: string(req.Schema)})
+}
