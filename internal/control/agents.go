@@ -133,7 +133,7 @@ func (s *Starter) agentTask(req *Request, rec *job.Record, env, session string) 
 		rec.Agent.Permit = permit
 	}
 	switch {
-	case !rec.Confined() && definition.Missing(pathIn(env)):
+	case !rec.Enclosed() && definition.Missing(lookUp(strings.Split(env, "\x00"), "PATH")): // a sandbox or wrapper may have other programs
 		return nil, codec.NotFound.Errorf("the agent %s is not on the PATH of %s; %s", req.Agent, s.name, definition.InstallHint())
 	case definition.NeverAsks && limits.MaxPermit != codec.PermitAll:
 		return nil, codec.PermissionDenied.Errorf("the agent %s cannot ask for permission, so it needs --permit all, and the max_permit of %s is %s", req.Agent, s.name, limits.MaxPermit)
@@ -147,11 +147,4 @@ func (s *Starter) agentTask(req *Request, rec *job.Record, env, session string) 
 		MaxOutput: int64(limits.MaxAgentOutput), MaxTranscript: int64(limits.MaxTranscript),
 		MaxMessage: int(limits.MaxMessage), MaxDepth: limits.MaxDepth,
 	}.Pack(), nil
-}
-
-// pathIn returns the value of PATH in an environment that is separated by NUL.
-func pathIn(env string) string {
-	_, rest, _ := strings.Cut("\x00"+env, "\x00PATH=")
-	path, _, _ := strings.Cut(rest, "\x00")
-	return path
 }

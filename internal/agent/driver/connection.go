@@ -75,7 +75,7 @@ func explain(method string, err error) error {
 	if !ok {
 		return err
 	}
-	said := screen.Line(failure.Message + " " + string(failure.Data))
+	said := screen.Line(masked(failure.Message + " " + string(failure.Data)))
 	if failure.Code == acp.NewAuthRequired(nil).Code {
 		return fmt.Errorf("is not logged in on the machine where it ran: %s", said)
 	}

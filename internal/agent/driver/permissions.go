@@ -48,7 +48,7 @@ func (p *permissions) answer(ctx context.Context, request acp.RequestPermissionR
 		return allow
 	}
 	p.recorder.note(fmt.Sprintf("refused %s (%v)", call.label(), refusal))
-	p.reporter.refused(codec.Refusal{Kind: string(call.kind), Title: call.title, Reason: refusal.Error()})
+	p.reporter.refused(codec.Refusal{Kind: string(call.kind), Title: masked(call.title), Reason: masked(refusal.Error())})
 	reject, _ := option(request, acp.PermissionOptionKindRejectOnce)
 	return reject
 }
@@ -110,6 +110,7 @@ func (p *permissions) question(call toolCall) string {
 	if len(call.input) > 0 {
 		request += "\nInput: " + string(call.input)
 	}
+	request = masked(request)
 	opening := fmt.Sprintf("The agent %s asks for permission. Reply with allow or deny within %s.\n", p.task.Name, p.task.AskTimeout)
 	if room := max(0, min(maxChars, p.task.MaxMessage-len(opening)-len(cutMark))); len(request) > room {
 		request = request[:screen.WholeRunes([]byte(request[:room]))] + cutMark

@@ -10,6 +10,7 @@ import (
 	acp "github.com/coder/acp-go-sdk"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/mask"
 	"github.com/jobcar/jobcar/internal/screen"
 )
 
@@ -36,10 +37,12 @@ type recorder struct {
 	answer     strings.Builder
 	answerID   acp.MessageId
 	stderrTail string
+	masks      map[string]*mask.Stream // by kind of text
 }
 
 func newRecorder(progress, transcript io.Writer, maxTranscript int64, fail func(error)) *recorder {
-	return &recorder{progress: progress, transcript: transcript, maxTranscript: maxTranscript, fail: fail}
+	masks := map[string]*mask.Stream{messageText: mask.NewStream(secrets()), stderrText: mask.NewStream(secrets())}
+	return &recorder{progress: progress, transcript: transcript, maxTranscript: maxTranscript, fail: fail, masks: masks}
 }
 
 // prompt records the beginning of a turn.
@@ -72,7 +75,7 @@ func (r *recorder) message(id *acp.MessageId, text string) {
 	if !continues {
 		r.answer.Reset()
 		r.answerID = codec.OrZero(id)
-		r.closeLine()
+		r.endStreams()
 	}
 	if !continues || r.openBlock != messageText {
 		r.block("")
@@ -124,7 +127,7 @@ func (r *recorder) note(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.line(text)
-	r.block("[" + screen.Line(text) + "]")
+	r.block("[" + screen.Line(masked(text)) + "]")
 }
 
 // step records a step in the progress alone.
@@ -138,7 +141,7 @@ func (r *recorder) step(text string) {
 func (r *recorder) endLine() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.closeLine()
+	r.endStreams()
 }
 
 // stderr returns the writer for the agent's stderr, which is part of the progress.
@@ -150,7 +153,7 @@ type stderrWriter struct {
 }
 
 func (w *stderrWriter) Write(data []byte) (int, error) {
-	const tailBytes = 400
+	const tailBytes = 16 << 10 // far more than lastWords shows, so that no secret in that part is cut
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.total += int64(len(data))
@@ -167,7 +170,8 @@ func (w *stderrWriter) Write(data []byte) (int, error) {
 func (r *recorder) lastWords() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if words := screen.Line(r.stderrTail); words != "" {
+	const maxChars = 400
+	if words := screen.Tail(screen.Line(masked(r.stderrTail)), maxChars); words != "" {
 		return ", and its stderr ends: " + words
 	}
 	return ""
@@ -176,8 +180,8 @@ func (r *recorder) lastWords() string {
 // The methods below need the lock. A failed write of progress is not worth ending the job for.
 
 func (r *recorder) line(text string) {
-	r.closeLine()
-	_, _ = fmt.Fprintln(r.progress, screen.Line(text))
+	r.endStreams()
+	_, _ = fmt.Fprintln(r.progress, screen.Line(masked(text)))
 }
 
 func (r *recorder) closeLine() {
@@ -187,8 +191,25 @@ func (r *recorder) closeLine() {
 	r.openLine = ""
 }
 
-// stream adds text to the progress as it comes. Each line begins with the text's kind.
+// stream adds text to the progress as it comes. Each kind is masked by itself, since the
+// other may come between the pieces of a secret.
 func (r *recorder) stream(kind, text string) {
+	r.show(kind, string(r.masks[kind].Next([]byte(text))))
+}
+
+// endStreams shows what masking has held back, and finishes the line.
+func (r *recorder) endStreams() {
+	for kind, stream := range r.masks {
+		r.show(kind, string(stream.Flush()))
+	}
+	r.closeLine()
+}
+
+// show writes text to the progress, with its kind at the start of each line.
+func (r *recorder) show(kind, text string) {
+	if text == "" {
+		return
+	}
 	if r.openLine != kind {
 		r.closeLine()
 	}

@@ -43,7 +43,7 @@ func (r *reporter) turnBegan() {
 func (r *reporter) turnEnded(response acp.PromptResponse, answer string) {
 	r.change(func(report *agent.Report) {
 		report.StopReason = string(response.StopReason)
-		report.Answer = answer
+		report.Answer = masked(answer)
 		if turn := response.Usage; turn != nil {
 			sum := cmp.Or(report.Usage, &codec.Usage{})
 			sum.InputTokens += turn.InputTokens
@@ -87,7 +87,7 @@ func (r *reporter) refused(refusal codec.Refusal) {
 func (r *reporter) finish(failure error) error {
 	r.mu.Lock()
 	if failure != nil {
-		r.report.Failure = failure.Error()
+		r.report.Failure = masked(failure.Error())
 	}
 	return cmp.Or(failure, r.report.Save(r.path))
 }

@@ -78,7 +78,7 @@ func (s *stream) dispatch(line []byte, onUpdate func(acp.SessionNotification), s
 	}
 	switch {
 	case json.Unmarshal(line, &message) != nil || message.JSONRPC != "2.0" || (message.ID == nil && message.Method == ""):
-		return fmt.Errorf("printed something that is not the Agent Client Protocol: %.200q", line)
+		return fmt.Errorf("printed something that is not the Agent Client Protocol: %.200q", masked(string(line)))
 	case message.Method == acp.ClientMethodSessionUpdate:
 		var notification acp.SessionNotification
 		if json.Unmarshal(message.Params, &notification) == nil { // a newer agent may have more kinds of update

@@ -29,7 +29,7 @@ func (t toolCall) ended() bool {
 }
 
 // label names the call in one line.
-func (t toolCall) label() string { return screen.Line(string(t.kind) + ": " + t.title) }
+func (t toolCall) label() string { return screen.Line(masked(string(t.kind) + ": " + t.title)) }
 
 // paths returns every file that the call names: in its locations, its diffs and its input.
 func (t toolCall) paths() (paths []string) {
