@@ -1,0 +1,164 @@
+package integration
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/sidecar/client"
+)
+
+// goWorker serves the pool p over NATS. drain returns once the worker has.
+func goWorker(f *testFleet, o client.WorkOptions, handle client.Handler) (drain func()) {
+	t := f.t
+	c, err := client.OverNATS(f.dial("worker"), "worker", "worker")
+	check(t, err)
+	draining := make(chan struct{})
+	o.Pool = "p"
+	o.Drain = draining
+	returned := make(chan error, 1)
+	go func() { returned <- c.Work(t.Context(), o, handle) }()
+	return func() {
+		t.Helper()
+		close(draining)
+		check(t, <-returned)
+	}
+}
+
+func TestGoWorker(t *testing.T) {
+	f, hub, worker := workerFleet(t)
+	worker.ok("up", "--stop_grace", "1m")
+	reached := make(chan struct{})
+	release := make(chan struct{})
+	drain := goWorker(f, client.WorkOptions{Concurrency: 4, Lease: time.Minute}, func(ctx context.Context, task *client.Task) (any, error) {
+		switch task.Input {
+		case `"panic"`:
+			panic("out of range")
+		case `"fail"`:
+			return nil, errors.New("no such user")
+		case `"large"`:
+			_, err := fmt.Fprint(task, strings.Repeat("line\n", 200_000))
+			return strings.Repeat("x", 2<<20), err
+		case `"hang"`:
+			_, _ = fmt.Fprintln(task, "waiting")
+			<-ctx.Done()
+			return nil, context.Cause(ctx)
+		}
+		reached <- struct{}{}
+		<-release
+		return map[string]int{"attempt": task.Attempt}, ctx.Err()
+	})
+	panics, fails, large := hub.submitTask(`"panic"`), hub.submitTask(`"fail"`), hub.submitTask(`"large"`)
+	results := hub.collect(3)
+	contains(t, results[panics].Result, "panic: out of range", "worker_go_test.go")
+	equal(t, []any{results[panics].Status, *results[fails].Detail}, []any{codec.Failed, "no such user"})
+	equal(t, []int{len(results[large].Structured.Data), len(hub.ok("logs", large))}, []int{2<<20 + 2, 1_000_000})
+
+	hangs := hub.submitTask(`"hang"`)
+	hub.ok("wait", hangs, "--pattern", "waiting")
+	hub.ok("stop", hangs)
+	result := hub.receives(hangs).Results[0]
+	equal(t, result.Status, codec.Cancelled)
+	contains(t, result.Result, client.ErrTaskStopped.Error())
+
+	lasts := hub.submitTask(`"last"`)
+	<-reached
+	worker.kill("sidecar")
+	close(release)
+	equal(t, hub.receives(lasts).Results[0].Structured.Data, codec.RawJSON(`{"attempt":1}`))
+	drain()
+}
+
+func TestGoWorkerDoesEachTaskOnceWithinItsLimit(t *testing.T) {
+	const count, limit = 120, 8
+	f, hub, worker := workerFleet(t)
+	worker.ok("up")
+	hub.ok("up")
+	submitter, err := client.OverNATS(f.dial("hub"), "hub", "hub")
+	check(t, err)
+	inputs := map[string]codec.RawJSON{}
+	for i := range count {
+		input := codec.RawJSON(strconv.Itoa(i))
+		started, err := submitter.Start(t.Context(), codec.StartParams{Pool: "p", Input: input, Background: true})
+		check(t, err)
+		inputs[started.JobID] = input
+	}
+	var calls, running, over atomic.Int32
+	full := make(chan struct{})
+	release := make(chan struct{})
+	drain := goWorker(f, client.WorkOptions{Concurrency: limit, Lease: time.Minute}, func(_ context.Context, task *client.Task) (any, error) {
+		if running.Add(1) > limit {
+			over.Add(1)
+		}
+		defer running.Add(-1)
+		if calls.Add(1) == limit {
+			close(full)
+		}
+		<-release
+		return task.Input, nil
+	})
+	<-full
+	eventually(t, "the hub sees them run", func() bool { return reply[codec.JobList](hub, "list", "--status", "running").Total == limit })
+	close(release)
+	worker.kill("sidecar")
+	hub.kill("sidecar")
+	for id, result := range hub.collect(count) {
+		equal(t, result.Structured.Data, inputs[id])
+	}
+	drain()
+	equal(t, []int32{calls.Load(), over.Load()}, []int32{count, 0})
+}
+
+func TestTaskWithFiles(t *testing.T) {
+	f, hub, worker := workerFleet(t)
+	content := bytes.Repeat([]byte("0123456789"), 200_000)
+	check(t, os.Mkdir(hub.path("in"), 0o700))
+	hub.write("in/large", content)
+
+	byHand := hub.submitTask("1", "--file", hub.path("in"))
+	task := worker.takeTask("--lease", "2m")
+	equal(t, task.Files, []codec.TaskFile{{Name: "in/large", Size: int64(len(content))}})
+	worker.kill("sidecar")
+	equal(t, worker.ok("work", "read", byHand, "in/large") == string(content), true)
+	worker.fails(codec.InvalidArgument, "relative path", "work", "read", byHand, "../x")
+	worker.ok("work", "finish", byHand, "--file", filepath.Join(task.InputsDir, "in"))
+	hub.receives(byHand)
+	equal(t, hub.ok("read", "artifact://"+byHand+"/in/large") == string(content), true)
+	eventually(t, "its inputs are removed", func() bool {
+		_, err := os.Stat(task.InputsDir)
+		return os.IsNotExist(err)
+	})
+
+	drain := goWorker(f, client.WorkOptions{}, func(ctx context.Context, task *client.Task) (any, error) {
+		var input bytes.Buffer
+		if err := task.ReadFile(ctx, task.Files[0].Name, &input); err != nil {
+			return nil, err
+		}
+		return nil, task.ReturnFile(ctx, "out/copy", &input)
+	})
+	overNATS := hub.submitTask("2", "--file", hub.path("in/large"))
+	equal(t, hub.receives(overNATS).Results[0].Status, codec.Completed)
+	equal(t, hub.ok("read", "artifact://"+overNATS+"/out/copy") == string(content), true)
+	drain()
+}
+
+func TestLostTaskIsTriedAgain(t *testing.T) {
+	_, hub, worker := workerFleet(t)
+	id := hub.submitTask("1", "--max_attempts", "2")
+	equal(t, worker.takeTask("--lease_ms", "200").Attempt, 1)
+	equal(t, worker.takeTask("--lease", "2m").Attempt, 2)
+	equal(t, worker.tasksToStop(id, "--attempt", "1"), []string{id})
+	worker.fails(codec.NotFound, "attempt 1 is over", "work", "finish", id, "--attempt", "1", "--data", `"first"`)
+	worker.ok("work", "finish", id, "--attempt", "2", "--data", `"second"`)
+	result := hub.receives(id).Results[0]
+	equal(t, []any{result.Structured.Data, result.Attempts}, []any{codec.RawJSON(`"second"`), 2})
+}
