@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // goWorker serves the pool p over NATS. drain returns once the worker has.
@@ -161,4 +162,32 @@ func TestLostTaskIsTriedAgain(t *testing.T) {
 	worker.ok("work", "finish", id, "--attempt", "2", "--data", `"second"`)
 	result := hub.receives(id).Results[0]
 	equal(t, []any{result.Structured.Data, result.Attempts}, []any{codec.RawJSON(`"second"`), 2})
+}
+
+// A take that is left waiting would claim the next task, which would be lost with its lease.
+func TestWorkerThatHasLeftIsGivenNothing(t *testing.T) {
+	f, hub, worker := workerFleet(t)
+	worker.ok("up")
+	local, err := client.Connect(t.Context(), client.Options{Session: "worker", Home: worker.home, NoStart: true})
+	check(t, err)
+	defer local.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	returned := make(chan error, 1)
+	go func() {
+		returned <- local.Work(ctx, client.WorkOptions{Pool: "p", Concurrency: 2}, func(context.Context, *client.Task) (any, error) { return 1, nil })
+	}()
+	hub.receives(hub.submitTask("1"))
+	cancel()
+	equal(t, errors.Is(<-returned, context.Canceled), true)
+
+	conn := f.dial("worker")
+	answers, err := conn.SubscribeSync(conn.NewInbox())
+	check(t, err)
+	take := fmt.Appendf(nil, `{"pool":"p","wait_ms":60000,"presence":%q}`, conn.NewInbox())
+	check(t, conn.PublishRequest(subjects.Request("worker", "worker", "work_take"), answers.Subject, take))
+	id := hub.submitTask("2")
+	answer, err := answers.NextMsg(time.Minute)
+	check(t, err)
+	wantFailure(t, string(answer.Data), codec.Unavailable, "nobody is subscribed")
+	equal(t, f.member("other", "--serve", "p").takeTask().JobID, id)
 }
