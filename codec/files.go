@@ -41,9 +41,6 @@ func IsFileName(name string) bool {
 }
 
 func (p *StartParams) checkFiles() error {
-	if p.Input != "" && len(p.File)+len(p.Files) > 0 {
-		return InvalidArgument.Errorf("a job for a worker takes no files; put what it needs in input")
-	}
 	seen := map[string]bool{}
 	for _, f := range p.Files {
 		inline := len(f.Content) + len(f.Data)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"io/fs"
 	"strings"
+
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // Operations of a worker, which calls them on its own session's sidecar.
@@ -26,6 +28,11 @@ type WorkTakeParams struct {
 	WaitMS    int64  `json:"wait_ms,omitempty" help:"wait this many milliseconds for the first task"`
 	LeaseMS   int64  `json:"lease_ms,omitempty" default:"30000" help:"a task is lost after this many milliseconds without a beat"`
 	RequestID string `json:"request_id,omitempty" help:"a key that makes a repeat return the same tasks, and end the earlier call"`
+	// Cancel only ends the waiting take that has RequestID, and returns what that has taken.
+	Cancel bool `json:"cancel,omitempty"`
+	// Presence is a subject under _INBOX on which a worker on the bus answers requests. Once
+	// nobody is subscribed to it, the take ends and claims nothing.
+	Presence string `json:"presence,omitempty"`
 }
 
 // Check refuses a bad name, and a lease that no worker could keep.
@@ -33,7 +40,10 @@ func (p *WorkTakeParams) Check() error {
 	if p.LeaseMS < MinLeaseMS {
 		return InvalidArgument.Errorf("lease_ms must be at least %d", MinLeaseMS)
 	}
-	return cmp.Or(checkSession("pool", p.Pool), checkKey("request_id", p.RequestID))
+	if p.Presence != "" && (!subjects.IsReply(p.Presence) || strings.ContainsAny(p.Presence, "*> \t\r\n")) {
+		return InvalidArgument.Errorf("presence must be a subject under _INBOX, not %.64q", p.Presence)
+	}
+	return cmp.Or(checkSession("pool", p.Pool), checkKey("request_id", p.RequestID), checkKey("presence", p.Presence))
 }
 
 // WorkTakeReply has no tasks if none came in time.

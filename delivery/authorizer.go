@@ -1,12 +1,14 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/ids"
@@ -130,6 +132,25 @@ func (a *authorizer) onDirectStart(m *nats.Msg) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.writer.enqueue(a.assignEvents(directKey(runner), Assignee{Runner: runner})...)
+}
+
+// checkAll is check for the results of one message. The claims of pool jobs are read side by side.
+func (a *authorizer) checkAll(ctx context.Context, sender string, results []codec.Result) ([]verdict, error) {
+	verdicts := make([]verdict, len(results))
+	var group errgroup.Group
+	group.SetLimit(codec.MaxBatchResults)
+	for i := range results {
+		check := func() (err error) {
+			verdicts[i], err = a.check(ctx, sender, &results[i])
+			return err
+		}
+		if results[i].Pool != "" && len(results) > 1 {
+			group.Go(check)
+		} else if err := check(); err != nil {
+			return nil, cmp.Or(group.Wait(), err)
+		}
+	}
+	return verdicts, group.Wait()
 }
 
 // check returns the verdict on a result that the session named sender has stored. If

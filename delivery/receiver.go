@@ -137,19 +137,19 @@ func (r *receiver) checkAndAccept(ctx context.Context, stored *bus.Stored, fromF
 		r.due.sync.Notify()
 		return nil
 	}
-	verdicts := make([]verdict, len(m.Results))
+	verdicts, err := r.authorizer.checkAll(ctx, m.Runner, m.Results)
+	if err != nil {
+		return err
+	}
 	for i := range m.Results {
 		result := &m.Results[i]
-		verdicts[i], err = r.authorizer.check(ctx, m.Runner, result)
-		switch {
-		case err != nil:
-			return err
-		case verdicts[i] == undecided:
+		switch verdicts[i] {
+		case undecided:
 			r.cfg.Log.Warn("a pool job's claim has not been found yet", "job", result.JobID, "runner", m.Runner)
 			r.setAside(stored, true)
 			r.due.recheck.Notify()
 			return nil
-		case verdicts[i] == forged:
+		case forged:
 			r.cfg.Log.Warn("rejected a result from a runner that was not given the job", "job", result.JobID, "runner", m.Runner)
 		}
 	}

@@ -81,6 +81,8 @@ func (a *readAPI) readHere(ctx context.Context, rec job.Record, p pointer, uri s
 		return a.files.page(ctx, rec, a.files.of(rec).Image(n), page, true)
 	case p.rest == notice.TextSuffix, p.rest == "" && !hasJSON:
 		return a.text(ctx, rec, result, page)
+	case p.rest == "" && result.Structured.Data != "":
+		return page.text(string(result.Structured.Data))
 	case p.rest == "":
 		return a.files.page(ctx, rec, a.files.of(rec).JSON(), page, false)
 	}
@@ -91,7 +93,7 @@ func (a *readAPI) readHere(ctx context.Context, rec job.Record, p pointer, uri s
 	if !hasJSON {
 		return nil, codec.NotFound.Errorf("job %s has no structured output; %s%s is its text", rec.ID, notice.Scheme, p.id)
 	}
-	return a.cache.page(uri, page, func() (string, error) { return a.query(ctx, rec, path) })
+	return a.cache.page(uri, page, func() (string, error) { return a.query(ctx, rec, result.Structured.Data, path) })
 }
 
 // text returns a job's whole text: from its result, its text file, or else its raw output.
@@ -123,10 +125,13 @@ func (a *readAPI) text(ctx context.Context, rec job.Record, result codec.Result,
 	return page.text(visible)
 }
 
-func (a *readAPI) query(ctx context.Context, rec job.Record, path structured.Path) (string, error) {
-	data, err := a.files.readAll(ctx, rec, a.files.of(rec).JSON(), a.settings.MaxArtifacts)
-	if err != nil {
-		return "", explainMissing(rec, err)
+// query selects from a job's data: from inline, the copy in its result, if it has one.
+func (a *readAPI) query(ctx context.Context, rec job.Record, inline codec.RawJSON, path structured.Path) (_ string, err error) {
+	data := []byte(inline)
+	if inline == "" {
+		if data, err = a.files.readAll(ctx, rec, a.files.of(rec).JSON(), a.settings.MaxArtifacts); err != nil {
+			return "", explainMissing(rec, err)
+		}
 	}
 	data, err = structured.Parse(data, a.settings.MaxDepth)
 	if err == nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/protocol"
 )
@@ -49,6 +50,14 @@ func (c *Client) Work(ctx context.Context, o WorkOptions, handle Handler) error 
 	take := codec.WorkTakeParams{Pool: o.Pool, Max: o.Concurrency, LeaseMS: o.Lease.Milliseconds()}
 	if err := protocol.Complete(&take); err != nil {
 		return err
+	}
+	if r, onBus := c.transport.(*natsTransport); onBus {
+		take.Presence = bus.NewInbox(r.conn)
+		presence, err := bus.Answer(r.conn, take.Presence, func([]byte) []byte { return nil })
+		if err != nil {
+			return r.unreachable(err)
+		}
+		defer func() { _ = presence.Unsubscribe() }()
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -127,10 +136,9 @@ func (w *worker) takeAll(taking, handling context.Context) {
 		p.WaitMS = longWait.Milliseconds()
 		p.RequestID = codec.RandomToken()
 		reply, err := callThroughOutage(taking, w.client, codec.OpWorkTake, p)
-		if err != nil && taking.Err() != nil && handling.Err() == nil {
-			// A drain has cut the call short. The repeat ends it there, and brings what it took.
-			p.WaitMS = 0
-			last, cancel := context.WithTimeout(handling, leaveTimeout)
+		if err != nil && taking.Err() != nil { // the sidecar would go on waiting for tasks
+			p.Cancel = true
+			last, cancel := context.WithTimeout(context.WithoutCancel(handling), leaveTimeout)
 			reply, err = Call(last, w.client, codec.OpWorkTake, p)
 			cancel()
 		}

@@ -6,7 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/protocol"
@@ -60,7 +63,7 @@ func (t *Taker) Take(ctx context.Context, p *codec.WorkTakeParams, maxBytes int)
 	call, end := t.begin(ctx, p.RequestID)
 	defer end()
 	tasks := t.leases.HandOut(p.RequestID)
-	if len(tasks) > 0 {
+	if len(tasks) > 0 || p.Cancel {
 		return tasks, nil
 	}
 	queue, err := t.queue(call, p.Pool)
@@ -168,6 +171,13 @@ func (t *Taker) acquire(ctx context.Context, queue *pool.Queue, p *codec.WorkTak
 		return err
 	}
 
+	if len(messages) > 0 && t.hasLeft(p.Presence) {
+		for _, message := range messages {
+			message.PutBack(0)
+		}
+		return codec.Unavailable.Errorf("nobody is subscribed to %s, the presence of this take", p.Presence)
+	}
+
 	// The claims go out together, and the records share a sync.
 	claiming, stop := context.WithTimeout(cfg.Tasks.Context(), claimTimeout)
 	defer stop()
@@ -184,6 +194,15 @@ func (t *Taker) acquire(ctx context.Context, queue *pool.Queue, p *codec.WorkTak
 	}
 	claims.Wait()
 	return nil
+}
+
+// hasLeft reports whether the worker with that presence, which may be empty, is known to be gone.
+func (t *Taker) hasLeft(presence string) bool {
+	if presence == "" {
+		return false
+	}
+	_, err := bus.Probe(t.worker.cfg.Tasks.Context(), t.worker.cfg.Bus.Conn, presence, nil)
+	return errors.Is(err, nats.ErrNoResponders)
 }
 
 // replySize keeps the answer to a take within its limits.
