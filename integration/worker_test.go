@@ -170,6 +170,14 @@ func TestTaskOutlastsDeathAtEveryStep(t *testing.T) {
 	}
 	hub.inboxIsEmpty()
 	equal(t, reply[codec.WorkTakeReply](worker, "work", "take", "--pool", "p").Tasks, []codec.Task{})
+
+	// The machine may go as soon as a finish is answered.
+	id := hub.submitTask("1")
+	worker.takeTask()
+	worker.ok("work", "finish", id, "--data", "[7]", "--output", "done")
+	worker.kill("sidecar", "keeper")
+	hub.receives(id)
+	equal(t, []string{strings.TrimSpace(hub.ok("read", "agent://"+id)), hub.ok("logs", id)}, []string{"[7]", "done"})
 }
 
 func TestWorkerOverNATS(t *testing.T) {

@@ -54,10 +54,20 @@ func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams
 		return remote.AskForFiles(ctx, a.tracker, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset})
 	}
 	readHere := func() (*codec.Text, error) { return a.readHere(ctx, rec, p, uri, page) }
-	if !rec.IsJob() {
+	if !rec.IsJob() || a.isInResult(rec, p) {
 		return readHere()
 	}
 	return readFiles(ctx, a.files, rec, codec.OpRead, codec.ReadParams{URI: uri, Offset: params.Offset}, false, readHere)
+}
+
+// isInResult reports whether a pointer is to a task's data that came in its result. No file
+// has that, so its worker's sidecar need not be there.
+func (a *readAPI) isInResult(rec job.Record, p pointer) bool {
+	if !rec.ForWorker || !rec.Ended() || p.scheme != notice.Scheme || p.rest == notice.TextSuffix {
+		return false
+	}
+	result, _ := a.table.Result(rec.ID) // the read reports a failure
+	return codec.OrZero(result.Structured).Data != ""
 }
 
 // readHere follows a pointer without asking the job's runner, unless that has more of its text.
