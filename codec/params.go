@@ -96,7 +96,7 @@ func (p *WaitParams) Check() error {
 
 // ReadParams names an artifact.
 type ReadParams struct {
-	URI    string `json:"uri" required:"true" help:"agent://ID, with ?q=.a.b or /a/b; history://ID; or history://"`
+	URI    string `json:"uri" required:"true" help:"agent://ID, with ?q=.a.b or /a/b; artifact://ID/NAME; history://ID; or history://"`
 	Offset int64  `json:"offset,omitempty"`
 }
 

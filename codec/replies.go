@@ -86,7 +86,7 @@ type Chunk struct {
 	File string `json:"file,omitempty"`
 }
 
-// Text is part of an artifact: Content of a text, or Data of an image.
+// Text is part of an artifact: Content of a text, or Data of an image or a file.
 type Text struct {
 	Content    string `json:"content"`
 	Data       []byte `json:"data,omitempty"`

@@ -19,6 +19,7 @@ type Result struct {
 	Structured  *Structured `json:"structured"`
 	Images      []Image     `json:"images"`
 	Patch       *Patch      `json:"patch"` // what it changed in its checkout
+	Files       []File      `json:"files"`
 	Detail      *string     `json:"detail"`
 	Runner      string      `json:"runner"`
 	FinishedAt  int64       `json:"finished_at"` // Unix ms
@@ -27,6 +28,11 @@ type Result struct {
 	Traceparent string      `json:"traceparent,omitempty"`
 	// Attempts counts the attempts that were made. It is set only for a job with max_attempts.
 	Attempts int `json:"attempts,omitempty"`
+	// FilesURI and FileCount are set if the list of files is too long to travel with the result.
+	// The client fetches the rest of it into Files, or says in FilesError why it could not.
+	FilesURI   string `json:"files_uri,omitempty"`
+	FileCount  int    `json:"file_count,omitempty"`
+	FilesError string `json:"files_error,omitempty"`
 	// Omitted says which of the job's artifacts could not be kept, and why.
 	Omitted string `json:"omitted,omitempty"`
 	// Stored says where its files are. It is only in what sidecars send each other.

@@ -58,6 +58,9 @@ func (m *resultMessage) add(r codec.Result, maxBody int) bool {
 		const perPart = 192 // with the longest name
 		size += len(r.Stored.Inline) + len(r.Stored.Lacks) + (1+len(r.Stored.Parts))*perPart
 	}
+	for _, file := range r.Files {
+		size += file.EncodedSize()
+	}
 	limit := min(codec.MaxBatchBytes, maxBody) - envelope
 	if len(m.Results) == codec.MaxBatchResults || (len(m.Results) > 0 && m.bytes+size > limit) {
 		return false

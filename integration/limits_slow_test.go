@@ -45,7 +45,7 @@ func TestLargeThingsCrossMachines(t *testing.T) {
 	r := batch.Results[0]
 	equal(t, []any{string(r.Structured.Data) == data, len(r.Images), bytes.Equal(r.Images[0].Data, picture.Bytes())}, []any{true, 1, true})
 	equal(t, bytes.Equal(batch.Message.Content.Images[0].Data, picture.Bytes()), true)
-	contains(t, batch.Message.Content.Text, `Not kept: artifact "data.json" is not a PNG`)
+	contains(t, batch.Message.Content.Text, "Files: data.json (")
 	equal(t, alice.ok("read", "agent://plotter?q=.text") == strings.Repeat(`é"`, 1<<20), true)
 	equal(t, alice.ok("read", "history://plotter"), "plain notes\n")
 	alice.fails(codec.ResourceExhausted, "max_stdin", "start", "true", "x", "--stdin_file", alice.write("more", append(stdin, 0)))

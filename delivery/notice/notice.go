@@ -103,6 +103,7 @@ func section(r codec.Result) []piece {
 	}
 	pieces = append(pieces, refusedLine(r)...)
 	pieces = append(pieces, patchLine(r)...)
+	pieces = append(pieces, filesLine(r)...)
 	if r.Omitted != "" {
 		pieces = append(pieces, piece{text: "\nNot kept: "}, piece{text: inline(r.Omitted), cuttable: true, oneLine: true})
 	}

@@ -163,6 +163,10 @@ func CostOf(r codec.Result) (cost Cost) {
 	const fields = 160
 	cost.Bytes = len(marshal.JSON.Encode([]any{r, join(pieces), r.Label, r.AgentID, r.Structured, r.Images})) + fields
 	cost.Fetch = codec.OrZero(r.Structured).Size
+	if r.FilesURI != "" {
+		const perFile = 200
+		cost.Fetch += r.FileCount * perFile
+	}
 	for _, image := range r.Images {
 		cost.Fetch += image.Size
 	}

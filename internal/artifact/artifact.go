@@ -1,7 +1,7 @@
-// Package artifact collects what a job has left for its owner: JSON, images, a
+// Package artifact collects what a job has left for its owner: JSON, files, images, a
 // transcript and its last yield.
 //
-// The job controls those paths, so only a regular file with no other name is
+// The job controls those paths, so only a regular file with no name elsewhere is
 // read: never a link, a FIFO or a device. What is kept is a private copy, which
 // a leftover process cannot change.
 package artifact
@@ -13,8 +13,6 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -30,17 +28,12 @@ const (
 // ReadFile reads a file that a job wrote, if it is within the named limit.
 // A missing file is empty.
 func ReadFile(path string, limit settings.Bytes, setting string) ([]byte, error) {
-	return readFileAt(unix.AT_FDCWD, path, limit, setting)
-}
-
-// readFileAt is ReadFile for a path from an open folder.
-func readFileAt(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
-	fd, err := unix.Openat(folder, path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_CLOEXEC, 0)
+	fd, err := syscall.Open(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_NOCTTY|syscall.O_CLOEXEC, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	if errors.Is(err, syscall.ELOOP) {
-		return nil, errors.New("is a link, and was not read")
+		return nil, errLink
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot be read: %w", err)
@@ -52,9 +45,9 @@ func readFileAt(folder int, path string, limit settings.Bytes, setting string) (
 	case err != nil:
 		return nil, err
 	case !stat.Mode().IsRegular():
-		return nil, errors.New("is not a regular file, and was not read")
+		return nil, errNotRegular
 	case stat.Sys().(*syscall.Stat_t).Nlink > 1:
-		return nil, errors.New("is a link, and was not read")
+		return nil, errLink
 	case stat.Size() > int64(limit):
 		return nil, fmt.Errorf("has %d bytes, over the limit (%s)", stat.Size(), setting)
 	}

@@ -6,14 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
@@ -35,6 +30,7 @@ const (
 type Artifacts struct {
 	Structured *codec.Structured
 	Images     []codec.Image
+	Files      []codec.File
 	Bytes      int64    // on disk
 	Notes      []string // on what could not be kept
 	// HasScratch says that the job has files which Clear must remove.
@@ -52,39 +48,34 @@ func New(job home.Job, limits settings.Settings) *Artifacts {
 	return &Artifacts{job: job, limits: limits, HasScratch: job.Confined || job.Masked}
 }
 
-// Collect copies what a job has left into its kept directory. The copies are durable after
+// Collect copies a job's JSON and transcript into its kept directory. The copies are durable after
 // Sync. yielded, if not nil, is used in place of the result file. It can be repeated until Clear.
 func (a *Artifacts) Collect(hasSchema bool, yielded []byte) {
 	job, limits := a.job, a.limits
 	a.HasScratch = a.HasScratch || hasSchema
 	a.collectJSON(hasSchema, yielded)
-	if history, err := a.read(unix.AT_FDCWD, job.LiveHistory(), limits.MaxArtifacts, "max_artifacts"); err != nil {
+	if history, err := a.read(job.LiveHistory(), limits.MaxTranscript, "max_transcript"); err != nil {
 		a.Note("$%s %v", HistoryVariable, err)
 	} else if len(history) > 0 {
 		a.Keep(job.History(), history)
-	}
-	// Most jobs leave their folder empty, and rmdir succeeds only on an empty one.
-	if dir := job.Scratch(home.ArtifactsDir); syscall.Rmdir(dir) != nil {
-		a.HasScratch = true
-		a.collectImages(dir)
 	}
 }
 
 // Note records a problem for the job's owner. Only the first few are kept.
 func (a *Artifacts) Note(format string, args ...any) {
-	const maxNotes = 5
+	const maxNotes = 10
 	if len(a.Notes) < maxNotes {
 		a.Notes = append(a.Notes, screen.Head(fmt.Sprintf(format, args...), errorChars))
 	}
 }
 
 // read reads one of the job's files, within its own limit and what is left of max_artifacts.
-func (a *Artifacts) read(folder int, path string, limit settings.Bytes, setting string) ([]byte, error) {
+func (a *Artifacts) read(path string, limit settings.Bytes, setting string) ([]byte, error) {
 	if left := a.limits.MaxArtifacts - settings.Bytes(a.Bytes); left < limit {
 		limit = left
 		setting = "max_artifacts"
 	}
-	data, err := readFileAt(folder, path, limit, setting)
+	data, err := ReadFile(path, limit, setting)
 	a.HasScratch = a.HasScratch || data != nil || err != nil
 	return data, err
 }
@@ -119,7 +110,7 @@ func (a *Artifacts) KeepFrom(path string, content io.Reader) bool {
 }
 
 func (a *Artifacts) collectJSON(hasSchema bool, yielded []byte) {
-	text, err := a.read(unix.AT_FDCWD, a.job.Scratch(home.ResultFile), a.limits.MaxResult, "max_result")
+	text, err := a.read(a.job.Scratch(home.ResultFile), a.limits.MaxResult, "max_result")
 	if yielded != nil {
 		text = yielded
 		err = nil
@@ -188,40 +179,6 @@ func (a *Artifacts) validate(data []byte) error {
 		return err
 	}
 	return schema.Validate(data)
-}
-
-func (a *Artifacts) collectImages(dir string) {
-	// Files are opened through the folder, which a leftover process could swap for a link.
-	folder, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
-	if os.IsNotExist(err) {
-		return
-	}
-	if err != nil {
-		a.Note("$%s is no longer a folder, and was not read", ArtifactsVariable)
-		return
-	}
-	defer func() { _ = folder.Close() }()
-	names, _ := folder.Readdirnames(0) // as many as can be read
-	slices.Sort(names)
-	for _, name := range names {
-		if len(a.Images) == maxImages {
-			a.Note("only the first %d images were kept", maxImages)
-			return
-		}
-		data, err := a.read(int(folder.Fd()), name, a.limits.MaxImage, "max_image")
-		kind := http.DetectContentType(data)
-		n := len(a.Images) + 1
-		switch {
-		case err != nil:
-			a.Note("artifact %q %v", name, err)
-		case !slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind):
-			a.Note("artifact %q is not a PNG, JPEG, GIF or WebP image, and was not kept", name)
-		case a.Keep(a.job.Image(n), data):
-			a.Images = append(a.Images, codec.Image{
-				Name: screen.Line(name), MIMEType: kind, Size: len(data), DataURI: fmt.Sprintf("%s%s/%d", notice.ImageScheme, a.job.ID, n),
-			})
-		}
-	}
 }
 
 // Clear removes a job's scratch files: what it wrote itself, and what it was given.

@@ -38,8 +38,9 @@ func (j jobCommands) all() []*cobra.Command {
 		command(codec.OpOutput.Name, codec.OpOutput.Summary, "jobcar output "+exampleID+" --grep 'FAIL|panic' --around 3\njobcar output "+exampleID+" --lines 20\njobcar output "+exampleID+" --screen", j.output),
 		command(codec.OpLogs.Name, codec.OpLogs.Summary, "jobcar logs "+exampleID+" --follow --grep FAIL", j.logs),
 		query(j.deps, codec.OpResult, "jobcar result "+exampleID, resultText, nil),
-		command(codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer", j.read),
+		command(codec.OpRead.Name, codec.OpRead.Summary, "jobcar read agent://"+exampleID+"\njobcar read 'agent://reviewer?q=.findings[0].file'\njobcar read history://reviewer\njobcar read artifact://"+exampleID+"/report.pdf >report.pdf", j.read),
 		j.applyCommand(),
+		command("fetch", "Write the files that a job left in $JOBCAR_ARTIFACTS to a folder", "jobcar fetch "+exampleID+" --to out", j.fetch),
 		call(j.deps, codec.OpStop, "jobcar stop "+exampleID, stopText),
 		call(j.deps, codec.OpForget, "jobcar forget "+exampleID, func(r *codec.ForgetReply) string { return r.JobID + " is erased" }),
 	}
@@ -113,7 +114,7 @@ func (j jobCommands) read(ctx context.Context, p *codec.ReadParams) error {
 		if strings.HasPrefix(p.URI, notice.ImageScheme) {
 			return codec.InvalidArgument.Errorf("that is an image; send it to a file")
 		}
-		var text strings.Builder
+		var text terminalText
 		return cmp.Or(c.Read(ctx, p.URI, &text), printText(text.String()))
 	})
 }

@@ -196,6 +196,9 @@ func extrasText(r *codec.Result) string {
 	if r.Patch != nil {
 		pairs = append(pairs, "patch", notice.PatchSummary(*r))
 	}
+	if r.CountFiles() > 0 {
+		pairs = append(pairs, "files", notice.FileNames(*r)+" (jobcar fetch "+r.JobID+" --to DIR)")
+	}
 	for _, image := range r.Images {
 		pairs = append(pairs, "image", image.Name+" (jobcar read "+image.DataURI+")")
 	}

@@ -158,6 +158,9 @@ type Text struct {
 	Structured *codec.Structured  `json:"structured,omitempty"`
 	Images     []codec.Image      `json:"images,omitempty"`
 	Patch      *codec.Patch       `json:"patch,omitempty"`
+	Files      []codec.File       `json:"files,omitempty"`
+	FilesURI   string             `json:"files_uri,omitempty"` // set, with FileCount, if Files has only the first
+	FileCount  int                `json:"file_count,omitempty"`
 	Omitted    string             `json:"omitted,omitempty"`
 	Stored     *codec.Stored      `json:"stored,omitempty"`
 	Agent      *codec.AgentReport `json:"agent,omitempty"`

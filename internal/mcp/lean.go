@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -118,7 +119,21 @@ func trimJob(fields map[string]any, keep ...string) {
 func trimResult(fields map[string]any) {
 	rename(fields, "result", outputField)
 	drop(fields, resultExtras...)
+	trimFiles(fields)
 	trimCause(fields)
+}
+
+// trimFiles leaves the names and sizes of a result's first files, and how many there are.
+func trimFiles(fields map[string]any) {
+	const maxListed = 20
+	files, _ := fields["files"].([]any)
+	if len(files) > maxListed {
+		fields["files"] = files[:maxListed]
+		fields["file_count"] = cmp.Or[any](fields["file_count"], len(files))
+	}
+	for _, file := range objects(fields["files"]) {
+		drop(file, "sha256", "executable")
+	}
 }
 
 // trimCause removes what the status, exit code or signal already says.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"unicode/utf8"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -58,6 +59,15 @@ func pageReply(text, ifBlank string) reply {
 
 // artifactPage returns the part of an artifact that fits in a reply.
 func (s *server) artifactPage(page *codec.Text) (string, pagePlace) {
+	if data := page.Data; len(data) > 0 { // it is part of a file
+		if page.NextOffset < page.Size {
+			data = data[:screen.WholeRunes(data)]
+		}
+		if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+			return fmt.Sprintf("(%d bytes that are not text; `jobcar fetch` writes them to a file)", page.Size), pagePlace{NextOffset: page.Size, Size: page.Size}
+		}
+		page = &codec.Text{Content: string(data), Size: page.Size, NextOffset: page.NextOffset - int64(len(page.Data)-len(data))}
+	}
 	text, cut := s.cutPage(page.Content, func(text string) string { return text })
 	return text, pagePlace{NextOffset: page.NextOffset - cut, Size: page.Size}
 }

@@ -167,7 +167,8 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 		}
 	}
 	recorded := false
-	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images, Patch: result.Patch, Omitted: result.Omitted, Stored: result.Stored, Agent: result.OfAgent()}
+	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images,
+		Files: result.Files, FilesURI: result.FilesURI, FileCount: result.FileCount, Patch: result.Patch, Omitted: result.Omitted, Stored: result.Stored, Agent: result.OfAgent()}
 	_, err := r.upsert(owner, result.JobID, result.Runner, text, accept, func(rec *job.Record) {
 		rec.CopyFromResult(result)
 		rec.ExpiresAt = r.expiry.ForUnconsumed()

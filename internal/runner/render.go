@@ -71,6 +71,7 @@ func (r *renderer) render(ctx context.Context, report keeper.Report, answer *art
 	kept := artifact.New(files, *r.settings)
 	kept.Answer = answer
 	out := r.renderText(rec, files, kept, report)
+	kept.CollectFiles(ctx)
 	ended := &Ended{Record: rec, Files: files, Launched: rec.Keeper != "" || rec.Function || rec.Lease != nil, Kept: kept, Text: &out.text}
 	for _, collector := range r.collectors {
 		collector.Collect(ctx, ended)
@@ -78,6 +79,11 @@ func (r *renderer) render(ctx context.Context, report keeper.Report, answer *art
 	kept.Sync()
 
 	out.text.Images = kept.Images
+	out.text.Files = codec.InlineFiles(kept.Files)
+	if len(out.text.Files) < len(kept.Files) {
+		out.text.FilesURI = notice.FileScheme + rec.ID
+		out.text.FileCount = len(kept.Files)
+	}
 	out.text.Omitted = strings.Join(kept.Notes, "; ")
 	out.notes = slices.Concat(kept.Notes, permitNotes(rec), r.unfinishedWork(rec))
 	out.fileBytes += kept.Bytes

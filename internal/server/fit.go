@@ -83,6 +83,11 @@ func shorten(text, pointer string) string {
 func byReference(r codec.Result) codec.Result {
 	r.Result = shorten(r.Result, notice.Scheme+cmp.Or(r.NoticeID, r.JobID)+notice.TextSuffix)
 	r.OutputTail = screen.Tail(r.OutputTail, previewChars)
+	if len(r.Files) > 0 {
+		r.FileCount = r.CountFiles()
+		r.FilesURI = notice.FileScheme + r.JobID
+		r.Files = []codec.File{}
+	}
 	if s := r.Structured; s != nil && len(s.Data) > previewChars && s.Kept {
 		r.Structured = new(*s) // the inbox's cache has the same one
 		r.Structured.Data = ""

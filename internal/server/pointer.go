@@ -13,13 +13,13 @@ import (
 type pointer struct{ scheme, id, rest string }
 
 func parsePointer(uri string) (pointer, error) {
-	for _, scheme := range []string{notice.Scheme, notice.HistoryScheme, notice.ImageScheme, notice.PatchScheme} {
+	for _, scheme := range []string{notice.Scheme, notice.HistoryScheme, notice.ImageScheme, notice.FileScheme, notice.PatchScheme} {
 		if after, ok := strings.CutPrefix(uri, scheme); ok && (after != "" || scheme == notice.HistoryScheme) {
 			end := strings.IndexAny(after+"/", "./?")
 			return pointer{scheme, after[:end], after[end:]}, nil
 		}
 	}
-	return pointer{}, codec.InvalidArgument.Errorf("uri must be agent://ID, patch://ID, history://ID or history://, not %.64q", uri)
+	return pointer{}, codec.InvalidArgument.Errorf("uri must be agent://ID, artifact://ID/NAME, patch://ID, history://ID or history://, not %.64q", uri)
 }
 
 // path returns the steps into the JSON: those of the URI's path, then of its query.

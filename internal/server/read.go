@@ -26,13 +26,14 @@ import (
 
 // readAPI follows pointers such as agent://ID, a piece at a time.
 type readAPI struct {
-	find     *finder
-	files    *jobFiles
-	settings *settings.Settings
-	table    *jobtable.Table
-	tracker  *remote.Tracker
-	runner   *runner.Runner
-	cache    *textCache
+	find      *finder
+	files     *jobFiles
+	settings  *settings.Settings
+	table     *jobtable.Table
+	tracker   *remote.Tracker
+	runner    *runner.Runner
+	cache     *textCache
+	artifacts *artifactReader
 }
 
 func (a *readAPI) read(ctx context.Context, r *request, params *codec.ReadParams) (*codec.Text, error) {
@@ -83,6 +84,8 @@ func (a *readAPI) readHere(ctx context.Context, rec job.Record, p pointer, uri s
 	switch {
 	case p.scheme == notice.PatchScheme:
 		return a.patch(ctx, rec, result, p, page)
+	case p.scheme == notice.FileScheme:
+		return a.artifacts.read(ctx, rec, result, p.rest, page)
 	case p.scheme == notice.ImageScheme:
 		n, _ := strconv.Atoi(strings.TrimPrefix(p.rest, "/"))
 		if n < 1 || n > len(result.Images) {
@@ -175,7 +178,7 @@ func (a *readAPI) transcript(ctx context.Context, rec job.Record) (string, error
 		paths = append(paths, files.LiveHistory(), files.History())
 	}
 	for _, path := range paths {
-		data, err := artifact.ReadFile(path, a.settings.MaxArtifacts, "max_artifacts")
+		data, err := artifact.ReadFile(path, a.settings.MaxTranscript, "max_transcript")
 		if err != nil {
 			return "", codec.InvalidArgument.Errorf("the transcript of %s %v", rec.ID, err)
 		}

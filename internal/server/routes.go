@@ -47,7 +47,7 @@ func (s *Server) addRoutes() {
 	watch := &watchAPI{find: find, table: c.Table, runner: c.Runner, tracker: c.Tracker}
 	route(s, codec.OpWatch, anySession, watch.watch)
 
-	read := &readAPI{runner: c.Runner, find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache()}
+	read := &readAPI{runner: c.Runner, find: find, files: files, settings: c.Settings, table: c.Table, tracker: c.Tracker, cache: newTextCache(), artifacts: &artifactReader{files: files}}
 	route(s, codec.OpRead, anySession, read.read)
 
 	forget := &forgetAPI{find: find, bus: c.Bus, sessions: c.Sessions, manager: c.Manager, table: c.Table, tracker: c.Tracker, sweeper: c.Sweeper, stored: c.Stored, parts: c.Parts}

@@ -10,7 +10,7 @@ import (
 	"github.com/jobcar/jobcar/delivery/notice"
 )
 
-// fetch fills in the data and images that a reply only refers to. One that has
+// fetch fills in the data, images and lists of files that a reply only refers to. One that has
 // gone with its runner says so, and does not hold up the result.
 func (c *Client) fetch(ctx context.Context, reply any) error {
 	carrier, ok := reply.(interface{ Carried() []codec.Result })
@@ -26,7 +26,11 @@ func (c *Client) fetch(ctx context.Context, reply any) error {
 		}
 		return data.Bytes(), ""
 	}
-	for _, r := range carrier.Carried() {
+	for _, r := range resultsIn(reply, carrier.Carried()) {
+		if err := c.completeFileList(ctx, r); err != nil {
+			cancelled = context.Cause(ctx)
+			r.FilesError = err.Error()
+		}
 		if s := r.Structured; s != nil && s.DataURI != "" {
 			if data, failure := get(s.DataURI); json.Valid(data) {
 				s.Data = codec.RawJSON(data)
@@ -42,4 +46,24 @@ func (c *Client) fetch(ctx context.Context, reply any) error {
 		notice.Attach(batch.Message, batch.Results)
 	}
 	return cancelled
+}
+
+// resultsIn returns a reply's own results, so that they can be changed. Of a reply with
+// a single one, carried has only a copy.
+func resultsIn(reply any, carried []codec.Result) (results []*codec.Result) {
+	if len(carried) == 0 {
+		return nil
+	}
+	switch r := reply.(type) {
+	case *codec.Result:
+		return []*codec.Result{r}
+	case *codec.StartReply:
+		return []*codec.Result{r.Result}
+	case *codec.WaitReply:
+		return []*codec.Result{r.Result}
+	}
+	for i := range carried {
+		results = append(results, &carried[i])
+	}
+	return results
 }
