@@ -14,6 +14,7 @@ type StartParams struct {
 	Background        bool              `json:"background,omitempty" help:"return at once; the result comes through the inbox"`
 	Args              []string          `json:"args,omitempty" help:"a literal word to append to the command (repeatable)"`
 	WorkingDir        string            `json:"working_dir,omitempty" help:"the directory to run in, if not the caller's"`
+	Worktree          bool              `json:"worktree,omitempty" help:"run it in a fresh git checkout of this working tree, and return its changes as a patch"`
 	Env               map[string]string `json:"env,omitempty" help:"a variable to set, as NAME=value (repeatable)"`
 	Secret            map[string]string `json:"secret,omitempty" secret:"true" help:"as env, and masked in its output; NAME alone takes the caller's value (repeatable)"`
 	MaxDurationMS     int64             `json:"max_duration_ms,omitempty" help:"end the job after this many milliseconds"`

@@ -211,6 +211,8 @@ func (p *StartParams) checkForWorker() error {
 		return InvalidArgument.Errorf("input needs a pool, from which a worker takes it")
 	case len(p.Args)+len(p.Variables()) > 0 || p.WorkingDir != "" || p.StdinFile != "" || p.Stdin || p.PTY:
 		return InvalidArgument.Errorf("args, env, secret, working_dir, stdin_file, stdin and pty mean nothing to a worker; put what it needs in input")
+	case p.Worktree:
+		return InvalidArgument.Errorf("a worker gets no worktree; start a command in the pool instead")
 	case !json.Valid([]byte(p.Input)):
 		return InvalidArgument.Errorf("input must be JSON, not %.64q", p.Input)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/background"
 	"github.com/jobcar/jobcar/internal/blob"
 	"github.com/jobcar/jobcar/internal/bus"
+	"github.com/jobcar/jobcar/internal/checkouts"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/control"
 	"github.com/jobcar/jobcar/internal/group"
@@ -29,6 +30,7 @@ import (
 	"github.com/jobcar/jobcar/internal/shipping"
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/internal/telemetry"
+	"github.com/jobcar/jobcar/internal/worktree"
 )
 
 // openTimeout bounds a start on a bus that connects but does not answer.
@@ -171,16 +173,20 @@ func (s *Sidecar) build(environment *control.Environment) error {
 		KnowsAllJobs: func() bool { return homeID.HasRecordsOf(s.sessions.Root().Inbox) },
 	})
 	keeperClient := runner.NewKeeperClient(s.dir, restart)
+	trees := &checkouts.Service{Bases: worktree.OpenBases(s.dir), Stored: s.stored, Blobs: blob.New(s.bus), Sessions: s.sessions, Settings: set}
 	storage := retention.Config{
-		Home: s.home, Dir: s.dir, Store: records, Settings: set, Keeper: keeperClient, Streams: s.sessions, Stored: s.stored, Tasks: s.tasks, Log: s.log,
+		Home: s.home, Dir: s.dir, Store: records, Settings: set, Keeper: keeperClient, Streams: s.sessions,
+		Stored: s.stored, Bases: trees.Bases, Tasks: s.tasks, Log: s.log,
 	}
 	s.disk = retention.NewDisk(storage)
 	s.sweeper = retention.NewSweeper(storage, s.expiry)
 	s.runner = runner.New(runner.Config{
 		Name: name, Home: s.home, Settings: set, Table: s.table, Keeper: keeperClient,
 		Expiry: s.expiry, Disk: s.disk, Inboxes: s.sessions, Busy: s.busy, Log: s.log,
+		Collectors: []runner.Collector{trees},
 		Preparers: []runner.Preparer{
 			&inputs.Preparer{Settings: set, Sessions: s.sessions, Bodies: blob.New(s.bus), Disk: s.disk},
+			trees,
 		},
 	})
 	s.onClose(func() { s.runner.Close(s.closeMode) })
@@ -199,7 +205,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.uploads = &control.Uploads{Dir: s.dir, Settings: set, Disk: s.disk}
 	s.starter = control.NewStarter(control.Config{
 		Settings: set, Sessions: s.sessions, Table: s.table, Runner: s.runner, Tracker: s.tracker,
-		Disk: s.disk, Uploads: s.uploads, Environment: environment, Keyring: s.keyring, Accepting: s.accepting,
+		Disk: s.disk, Uploads: s.uploads, Environment: environment, Checkouts: trees, Keyring: s.keyring, Accepting: s.accepting,
 		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Stored: s.stored, Uploads: s.uploads},
 	})
 	s.groups = group.NewCoordinator(group.Config{

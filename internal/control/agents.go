@@ -92,6 +92,7 @@ func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
 		return "", codec.InvalidArgument.Errorf("%s ended before its agent had begun a conversation; start a new one", earlier.ID)
 	}
 	rec.Dir = earlier.Dir
+	rec.Worktree = earlier.Worktree
 	rec.Agent.DirOf = cmp.Or(earlier.Agent.DirOf, earlier.ID)
 	rec.Agent.FirstPool = cmp.Or(earlier.Agent.FirstPool, earlier.Pool)
 	for _, id := range s.cfg.Table.Active(rec.Owner) {

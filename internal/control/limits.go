@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/jobcar/jobcar/codec"
@@ -52,7 +53,7 @@ func (s *Starter) checkPayload(req *Request) error {
 		req.StdinFile = data
 		req.StdinUpload = ""
 	}
-	if err := s.cfg.Attachments.check(req); err != nil {
+	if err := cmp.Or(s.checkWorktree(req), s.cfg.Attachments.check(req)); err != nil {
 		return err
 	}
 	limits := s.cfg.Settings

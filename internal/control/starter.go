@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/checkouts"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
@@ -37,6 +38,7 @@ type Config struct {
 	Disk        *retention.Disk
 	Uploads     *Uploads
 	Attachments *Attachments
+	Checkouts   *checkouts.Service
 	Environment *Environment
 	Keyring     seal.Keyring
 	// Accepting ends when the sidecar drains, and takes no more jobs from other sessions.
@@ -79,6 +81,8 @@ type Request struct {
 	InputSaved bool
 
 	addedUploads []string // see Attachments.Add
+	// releases let go of the shared inputs that are held until the job has a record.
+	releases []func()
 }
 
 // ErrCallerOnBus refuses a request from the bus that describes a local caller.
@@ -118,6 +122,9 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 	uploads := req.Uploads()
 	defer func() {
 		s.cfg.Uploads.Remove(req.From.Owner, req.addedUploads...)
+		for _, release := range req.releases {
+			release()
+		}
 		if ctx.Err() == nil && !req.KeepUploads { // else the client may be about to ask again
 			s.cfg.Uploads.Remove(req.From.Owner, uploads...)
 		}
@@ -168,6 +175,9 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 // storeInputs makes all that a job is given durable. After it, the request can be saved and started again.
 func (s *Starter) storeInputs(ctx context.Context, req *Request) error {
 	runsHere := s.runnerOf(req) == s.name && (req.Pool == "" || req.Source == FromPool)
+	if err := s.attachSnapshot(ctx, req, runsHere); err != nil {
+		return err
+	}
 	return s.cfg.Attachments.store(ctx, req, runsHere)
 }
 
@@ -206,7 +216,7 @@ func (s *Starter) localInput(req *Request, rec job.Record) (job.Record, runner.I
 	input := runner.Input{Stdin: req.StdinFile, Schema: string(req.Schema), Function: req.Function}
 	if req.Function == nil {
 		// A job from elsewhere has no directory that its files would belong in.
-		rec.OwnDir = rec.OwnDir || (rec.HasInputs() && req.Caller == nil && req.WorkingDir == "" && req.Resume == "")
+		rec.OwnDir = req.Resume == "" && (rec.Worktree || (rec.HasInputs() && req.Caller == nil && req.WorkingDir == ""))
 		var agentSession string
 		var err error
 		if req.Resume != "" {

@@ -5,6 +5,7 @@
 //	broker/                       the embedded broker: port, password hashes, JetStream store
 //	sessions/NAME-HASH/           one sidecar and its keeper: settings, job store
 //	sessions/NAME-HASH/jobs/      output and artifacts, by job id
+//	sessions/NAME-HASH/bases/     packs of repositories, which jobs with checkouts share
 //	sessions/NAME-HASH/spawners/  the keeper's spawners: locks, sockets and logs
 //	retired/                      a session's directory, while it is being removed
 //

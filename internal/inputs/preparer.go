@@ -48,6 +48,9 @@ func (p *Preparer) Needs(rec *job.Record) bool { return len(rec.Attached) > 0 }
 // Prepare unpacks the job's files, and downloads its other attachments.
 func (p *Preparer) Prepare(ctx context.Context, launch *runner.Launch) error {
 	for name, attachment := range launch.Record.Attached {
+		if name == protocol.BaseAttachment {
+			continue
+		}
 		err := p.Disk.Reserve(ctx, attachment.Size)
 		if err == nil {
 			err = p.place(ctx, launch, name)

@@ -27,6 +27,7 @@ type Spec struct {
 	Strict        bool     `json:"strict,omitempty"` // missing the schema fails the job
 	OpenStdin     bool     `json:"open_stdin,omitempty"`
 	PTY           bool     `json:"pty,omitempty"`
+	Worktree      bool     `json:"worktree,omitempty"`
 	Traceparent   string   `json:"trace,omitempty"`
 	Sandbox       []string `json:"sandbox,omitempty"` // see protocol.Caller
 	// SecretNames are the variables whose values are masked. The values are never stored here.
@@ -82,6 +83,7 @@ func NewSpec(p *codec.StartParams, sandbox []string) Spec {
 		Strict:        p.SchemaMode == "strict",
 		OpenStdin:     p.Stdin,
 		PTY:           p.PTY,
+		Worktree:      p.Worktree,
 		Traceparent:   p.Traceparent,
 		Sandbox:       sandbox,
 		Agent:         newAgent(p.Agent, p.Permit, p.Resume),

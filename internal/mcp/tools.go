@@ -35,6 +35,7 @@ var (
 
 // notOverMCP are the parameters of a start that a model may not give.
 var notOverMCP = []string{
+	"worktree",
 	"secret",
 	"file",
 	"after", "max_attempts", "retry_on", "priority",

@@ -11,6 +11,10 @@ const (
 	FilesAttachment = "files"
 	// StdinAttachment is a stdin_file that is too large to wait in a pool's queue.
 	StdinAttachment = "stdin"
+	// BaseAttachment and DifferenceAttachment are the parts of a snapshot of a working tree. Jobs
+	// share a base, and a runner fetches it only if it has no copy.
+	BaseAttachment       = "base"
+	DifferenceAttachment = "difference"
 )
 
 // maxInline is the most bytes that one attachment or stdin_file adds to a message.

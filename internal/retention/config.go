@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/worktree"
 )
 
 // Keeper is the process that runs the jobs. Its journal has their command lines.
@@ -32,13 +33,14 @@ type Config struct {
 	Settings *settings.Settings
 	Keeper   Keeper
 	Streams  Streams
+	Bases    *worktree.Bases
 	// Stored is told of the session's removed records, if it is not nil.
 	Stored *Stored
 	Tasks  *background.Group
 	Log    *slog.Logger
 }
 
-func (c *Config) own() sessionStore { return sessionStore{c.Dir, c.Store, c.Stored} }
+func (c *Config) own() sessionStore { return sessionStore{c.Dir, c.Store, c.Stored, c.Bases} }
 
 // scrubOwn removes what removed jobs have left in the store's files and the keeper's.
 func (c *Config) scrubOwn() error {
@@ -62,7 +64,7 @@ func (c *Config) eachInactive(visit func(sessionStore)) {
 		if err != nil {
 			continue
 		}
-		visit(sessionStore{dir: dir, store: theirs})
+		visit(sessionStore{dir: dir, store: theirs, bases: worktree.OpenBases(dir)})
 		_ = theirs.Close() // it has logged what went wrong
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/worktree"
 )
 
 // These give a real store jobs from the past, which the integration tests would
@@ -61,6 +62,7 @@ func stocked(t *testing.T, h home.Home, name string, recs ...job.Record) *fixtur
 	var err error
 	cfg.Dir, err = h.Create(name)
 	check(t, err)
+	cfg.Bases = worktree.OpenBases(cfg.Dir)
 	cfg.Store, err = store.Open(cfg.Dir, time.Second, log)
 	check(t, err)
 	for _, rec := range recs {

@@ -12,6 +12,7 @@ import (
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/internal/store"
+	"github.com/jobcar/jobcar/internal/worktree"
 )
 
 // sessionStore is the records and files of one session of the home.
@@ -20,6 +21,7 @@ type sessionStore struct {
 	store *store.Store
 	// stored is nil for another session, whose own sidecar must remove its bodies.
 	stored *Stored
+	bases  *worktree.Bases
 }
 
 func (s sessionStore) remove(id string) error {
@@ -54,7 +56,15 @@ func (s sessionStore) evict(rec job.Record) error {
 
 // scrub makes removals final: no trace is left, and a power cut brings none back.
 func (s sessionStore) scrub() error {
-	return errors.Join(home.Sync(s.dir.Jobs()), s.store.Scrub())
+	return errors.Join(s.sweepBases(), home.Sync(s.dir.Jobs()), s.store.Scrub())
+}
+
+// sweepBases removes the copies of repositories whose last job has gone.
+func (s sessionStore) sweepBases() error {
+	return s.bases.Sweep(func(id string) bool {
+		_, err := s.store.Get(id)
+		return !codec.NotFound.Is(err)
+	})
 }
 
 // removeOrphans removes old files that belong to no job: those of a start or an
@@ -71,7 +81,7 @@ func (s sessionStore) removeOrphans() error {
 			err = errors.Join(err, home.RemoveTree(filepath.Join(s.dir.Jobs(), entry.Name())))
 		}
 	}
-	return err
+	return errors.Join(err, s.sweepBases())
 }
 
 // abandoned reports whether the session has not been served for the given time, and

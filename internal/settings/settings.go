@@ -48,6 +48,7 @@ type Settings struct {
 	DeadRetention time.Duration `json:"dead_retention" default:"168h" help:"keep an unconsumed result or dead letter this long"`
 	StopGrace     time.Duration `json:"stop_grace" default:"5s" help:"time from SIGTERM to SIGKILL"`
 	MaxSearch     time.Duration `json:"max_search" default:"5s" help:"time that one search of a job's output may take"`
+	MaxGitTime    time.Duration `json:"max_git_time" default:"10m" help:"time that git may take for one snapshot, checkout or patch"`
 
 	MaxJobs        int   `json:"max_jobs" default:"256" help:"jobs that may run at once"`
 	MaxQueued      int   `json:"max_queued" default:"10000" help:"jobs that may wait for their turn"`

@@ -29,8 +29,9 @@ type Bases struct {
 	turns map[string]chan struct{} // by key: closed when the work on that key is done
 }
 
-// OpenBases returns the bases in dir, and removes what a crash left half made.
-func OpenBases(dir string) *Bases {
+// OpenBases returns a session's bases, and removes what a crash left half made.
+func OpenBases(session home.Session) *Bases {
+	dir := session.File("bases")
 	entries, _ := os.ReadDir(dir) // absent until the first base
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), tempPrefix) {

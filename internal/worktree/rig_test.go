@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/home"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -108,8 +109,10 @@ type rig struct {
 	fetches       int
 }
 
+func newBases(t testing.TB) *Bases { return OpenBases(home.Session(t.TempDir())) }
+
 func newRig(t testing.TB) *rig {
-	return &rig{t: t, owner: OpenBases(t.TempDir()), runner: OpenBases(t.TempDir())}
+	return &rig{t: t, owner: newBases(t), runner: newBases(t)}
 }
 
 type testJob struct {

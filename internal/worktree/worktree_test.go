@@ -169,7 +169,7 @@ func TestLaterJobsSendOnlyTheDifference(t *testing.T) {
 func TestConcurrentStartsShareABaseUntilItsLastJobGoes(t *testing.T) {
 	t.Parallel()
 	repo := newRepo(t, "echo a >a"+commitAll)
-	bases := OpenBases(t.TempDir())
+	bases := newBases(t)
 	var starts sync.WaitGroup
 	for n := range 20 {
 		starts.Go(func() {
@@ -233,7 +233,7 @@ func TestSnapshotRefusals(t *testing.T) {
 		"not in the working tree": source(repo + "/.git"),
 		"max_inputs":              small,
 	} {
-		if _, err := OpenBases(t.TempDir()).Snapshot(t.Context(), src); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := newBases(t).Snapshot(t.Context(), src); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

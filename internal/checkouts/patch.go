@@ -1,0 +1,70 @@
+package checkouts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/runner"
+)
+
+// Collect keeps the patch of a job that ran in a checkout, however the job ended.
+func (s *Service) Collect(ctx context.Context, ended *runner.Ended) {
+	if !ended.Record.Worktree {
+		return
+	}
+	ended.Kept.HasScratch = true
+	if !ended.Launched {
+		return
+	}
+	ctx, cancel := s.withTimeout(ctx)
+	defer cancel()
+	keptBefore := ended.Kept.Bytes
+	patch, err := s.keepPatch(ctx, ended)
+	if err != nil {
+		ended.Kept.Note("its patch is missing: %v", err)
+		ended.Kept.Bytes = keptBefore
+		_ = os.Remove(ended.Files.Patch()) // nothing points to them, and they go with the job at the latest
+		_ = os.Remove(ended.Files.PatchOriginals())
+		return
+	}
+	ended.Text.Patch = patch
+}
+
+func (s *Service) keepPatch(ctx context.Context, ended *runner.Ended) (*codec.Patch, error) {
+	changes, err := checkoutOf(&ended.Record, ended.Files).Diff(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer changes.Close()
+	summary, err := changes.Summary(ctx)
+	if summary == nil {
+		return nil, err
+	}
+	if err := s.keep(ctx, ended.Kept, ended.Files.Patch(), changes.WritePatch); err != nil {
+		return nil, err
+	}
+	return summary, s.keep(ctx, ended.Kept, ended.Files.PatchOriginals(), changes.WriteOriginals)
+}
+
+// keep stores what write writes, within what is left of max_artifacts.
+func (s *Service) keep(ctx context.Context, kept *artifact.Artifacts, path string, write func(context.Context, io.Writer) error) error {
+	from, to := io.Pipe()
+	written := make(chan error, 1)
+	go func() { written <- errors.Join(write(ctx, to), to.Close()) }()
+	limit := s.Settings.MaxArtifacts
+	stored := kept.KeepFrom(path, io.LimitReader(from, int64(limit)-kept.Bytes+1))
+	_ = from.Close() // ends git, if it has more to write
+	err := <-written
+	switch {
+	case !stored:
+		return errors.New("it could not be stored")
+	case kept.Bytes > int64(limit):
+		return fmt.Errorf("it is over the limit of %s (max_artifacts)", limit)
+	}
+	return err
+}
