@@ -45,8 +45,9 @@ func TestAgentsWorktreeStaysForItsLastJob(t *testing.T) {
 	equal(t, reply[codec.ApplyReply](alice, "apply", second.JobID).Files, []string{"sub/b"})
 
 	alice.ok("forget", first.JobID)
-	third := alice.resumeAgent(second.JobID, "run cat a b >c", "--permit", "all")
+	third := alice.resumeAgent(second.JobID, "run cat b $JOBCAR_INPUTS/a >c && test $KEY", "--permit", "all", "--file", "sub/a", "--secret", "KEY=value-1234")
 	equal(t, *third.Patch, codec.Patch{Files: 1, Insertions: 2})
+	contains(t, alice.ok("logs", third.JobID), "(completed)")
 	alice.ok("forget", second.JobID)
 	alice.ok("forget", third.JobID)
 	left, err := filepath.Glob(runner.home + "/sessions/*/jobs/" + first.JobID + "*")

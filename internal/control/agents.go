@@ -91,13 +91,19 @@ func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
 	if result.AgentSession == "" {
 		return "", codec.InvalidArgument.Errorf("%s ended before its agent had begun a conversation; start a new one", earlier.ID)
 	}
+	if rec.Worktree && !earlier.Worktree {
+		return "", codec.InvalidArgument.Errorf("%s had no worktree, and resume continues in its directory; leave out worktree", earlier.ID)
+	}
+	if earlier.Worktree && rec.Confined() {
+		return "", codec.PermissionDenied.Errorf("%s ran in a worktree, which is not available in a sandbox", earlier.ID)
+	}
 	rec.Dir = earlier.Dir
 	rec.Worktree = earlier.Worktree
 	rec.Agent.DirOf = cmp.Or(earlier.Agent.DirOf, earlier.ID)
 	rec.Agent.FirstPool = cmp.Or(earlier.Agent.FirstPool, earlier.Pool)
 	for _, id := range s.cfg.Table.Active(rec.Owner) {
 		other, _ := s.cfg.Table.Get(id)
-		isRepeat := slices.ContainsFunc(other.Keys, func(key string) bool { return slices.Contains(rec.Keys, key) })
+		isRepeat := id == rec.ID || slices.ContainsFunc(other.Keys, func(key string) bool { return slices.Contains(rec.Keys, key) })
 		if codec.OrZero(other.Agent).DirOf == rec.Agent.DirOf && !isRepeat {
 			return "", errStillRunning(id)
 		}

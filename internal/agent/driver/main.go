@@ -75,6 +75,7 @@ func run(taskPath, reportPath, dir string, argv []string) error {
 		reporter: &reporter{path: reportPath},
 		mailbox:  openMailbox(working),
 	}
+	c.reporter.report.AgentSession = task.Session // a job that fails to resume can be resumed in turn
 	err = c.hold(working, argv)
 	c.recorder.endLine()
 	return c.reporter.finish(err)
