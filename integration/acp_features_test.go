@@ -38,8 +38,10 @@ func TestAgentRunsInsideItsWrapper(t *testing.T) {
 func TestAgentsWorktreeStaysForItsLastJob(t *testing.T) {
 	f := newFleet(t)
 	runner := f.member("runner", "--serve", "build").withScriptedAgent("--pool", "build")
-	alice := f.member("alice", "--submit", "build").inRepo("mkdir sub; echo one >sub/a")
-	first := alice.at(alice.path("sub")).runAgent("edit a\nedit ../above", "--worktree", "--pool", "build", "--permit", "edits")
+	alice := f.member("alice", "--submit", "build")
+	alice.dir = t.TempDir()
+	check(t, alice.command(t.Context(), "sh", "-ec", "git init -q; mkdir sub; echo one >sub/a; git add -A; git -c user.name=Tester -c user.email=tester@example.com commit -qm first").Run())
+	first := alice.runAgent("edit a\nedit ../above", "--worktree", "--working_dir", "sub", "--pool", "build", "--permit", "edits")
 	equal(t, []int{first.Patch.Files, len(first.Refused)}, []int{1, 1})
 	second := alice.resumeAgent(first.JobID, "edit b", "--permit", "edits")
 	equal(t, reply[codec.ApplyReply](alice, "apply", second.JobID).Files, []string{"sub/b"})
