@@ -162,7 +162,7 @@ func (a *authorizer) check(ctx context.Context, sender string, r *codec.Result) 
 	case r.Runner != sender:
 		return forged, nil
 	case r.Sender == nil:
-		return a.checkJob(ctx, sender, r.About(), r.Pool)
+		return a.checkJob(ctx, sender, r.About(), r.Attempts, r.Pool)
 	case r.Sender.From == sender: // any session may send a message in its own name
 		r.Sender.AgentID = nil
 		return authorized, nil
@@ -170,7 +170,7 @@ func (a *authorizer) check(ctx context.Context, sender string, r *codec.Result) 
 		return forged, nil
 	}
 	// The message is from a job, which the sender must be running.
-	v, err := a.checkJob(ctx, sender, r.Sender.From, "")
+	v, err := a.checkJob(ctx, sender, r.Sender.From, r.Attempts, "")
 	if v == unsolicited { // another session's job, which may still send messages
 		r.Sender.AgentID = nil
 		v = authorized
@@ -178,9 +178,17 @@ func (a *authorizer) check(ctx context.Context, sender string, r *codec.Result) 
 	return v, err
 }
 
-// checkJob checks that sender is the runner of a job. StatedPool is the pool that
-// the result says the job came from, if any.
-func (a *authorizer) checkJob(ctx context.Context, sender, jobID, statedPool string) (verdict, error) {
+// superseded is Config.Superseded for a result that the session named sender has stored.
+func (a *authorizer) superseded(sender string, r *codec.Result) (superseded, known bool) {
+	if r.Attempts == 0 || sender == a.cfg.host() || a.cfg.Superseded == nil {
+		return false, true
+	}
+	return a.cfg.Superseded(*r)
+}
+
+// checkJob checks that sender is the runner of a job's attempt. StatedPool is the pool
+// that the result says the job came from, if any.
+func (a *authorizer) checkJob(ctx context.Context, sender, jobID string, attempt int, statedPool string) (verdict, error) {
 	permissions := a.cfg.Bus.Permissions
 	_, to := a.lookUp(jobID)
 	// A hub may also queue a job itself, without the sidecar. Only that pool's
@@ -190,7 +198,7 @@ func (a *authorizer) checkJob(ctx context.Context, sender, jobID, statedPool str
 	}
 	runner := to.Runner
 	if to.Pool != "" {
-		claim, err := pool.ClaimOn(ctx, a.cfg.Bus, pool.Job{Pool: to.Pool, Caller: a.cfg.host(), ID: jobID})
+		claim, err := pool.ClaimOn(ctx, a.cfg.Bus, pool.Job{Pool: to.Pool, Caller: a.cfg.host(), ID: jobID, Attempt: attempt})
 		if err != nil {
 			return undecided, err
 		}

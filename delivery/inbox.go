@@ -46,10 +46,13 @@ type Config struct {
 	// DeadRetention is how long results and dead letters stay in the streams.
 	DeadRetention time.Duration
 	// Grace returns how long a holder of an earlier sidecar has to reconnect.
-	Grace     func(holder string) time.Duration
-	Hooks     Hooks
-	HomeState HomeState
-	Log       *slog.Logger
+	Grace func(holder string) time.Duration
+	// Superseded, which may be nil, is asked about what another runner has sent of a job with
+	// attempts. It reports whether that attempt does not count, and whether that is known yet.
+	Superseded func(codec.Result) (superseded, known bool)
+	Hooks      Hooks
+	HomeState  HomeState
+	Log        *slog.Logger
 }
 
 // host returns the session whose sidecar serves this one. That is the session

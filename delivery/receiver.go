@@ -143,6 +143,11 @@ func (r *receiver) checkAndAccept(ctx context.Context, stored *bus.Stored, fromF
 	}
 	for i := range m.Results {
 		result := &m.Results[i]
+		if _, known := r.authorizer.superseded(m.Runner, result); !known { // Hooks.Arrived could not tell yet
+			r.setAside(stored, true)
+			r.due.recheck.Notify()
+			return nil
+		}
 		switch verdicts[i] {
 		case undecided:
 			r.cfg.Log.Warn("a pool job's claim has not been found yet", "job", result.JobID, "runner", m.Runner)
@@ -292,6 +297,9 @@ func (r *receiver) receiveDeadLetter(ctx context.Context, stored *bus.Stored) er
 	v, err := r.authorizer.check(ctx, subjects.OriginOf(stored.Subject).Writer, &dead.Result)
 	if err != nil {
 		return err
+	}
+	if superseded, _ := r.authorizer.superseded(subjects.OriginOf(stored.Subject).Writer, &dead.Result); superseded {
+		v = forged // it is erased in the same way
 	}
 	if v != authorized { // it is never requeued automatically, but can be adopted
 		dead.Epoch = 0

@@ -26,6 +26,10 @@ type RemoteJob struct {
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
 	QueuePosition  string   `json:"place,omitempty"` // see pool.Submit
+	Attempt        int      `json:"attempt,omitempty"`
+	MaxAttempts    int      `json:"max_attempts,omitempty"`
+	// Waiting says that no other runner has the job, so only its owner's home can go on with it.
+	Waiting bool `json:"waiting,omitempty"`
 	// Bodies are its stored inputs, which a new home must neither take for strays nor forget to remove.
 	Bodies []codec.Body `json:"bodies,omitempty"`
 }

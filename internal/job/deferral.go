@@ -91,9 +91,10 @@ func (r *Record) WaitForRetry() bool {
 		return false
 	}
 	if r.StartMissing {
-		outcome := *r.Outcome
-		outcome.Detail = strings.TrimPrefix(outcome.Detail+"; "+MovedDetail, "; ")
-		r.Outcome = &outcome
+		if outcome := *r.Outcome; !strings.Contains(outcome.Detail, MovedDetail) {
+			outcome.Detail = strings.TrimSuffix(MovedDetail+"; "+outcome.Detail, "; ")
+			r.Outcome = &outcome
+		}
 		return false
 	}
 	ended := EarlierAttempt{
@@ -114,6 +115,7 @@ const MovedDetail = "its session has moved to another home, which lacks the comm
 func (r *Record) wait() {
 	r.Waiting = true
 	r.Sending = false
+	r.Lease = nil
 	r.State = State{Status: codec.Queued, AcceptedAt: r.AcceptedAt, Keeper: r.Keeper, Process: r.Process, Hosted: r.Hosted, HasEvents: r.HasEvents}
 	r.Delivery = Delivery{}
 	r.Placement = Placement{Runner: r.Runner, Pool: r.Pool}

@@ -15,7 +15,7 @@ func (t *Table) AwaitAttemptEnd(ctx context.Context, seen job.Record) {
 	}
 	for {
 		rec, changed := t.Watch(seen.ID)
-		if !rec.Deferred || rec.Ended() || rec.Waiting || rec.Attempt != seen.Attempt {
+		if rec.ID == "" || rec.Ended() || rec.Waiting || rec.Attempt != seen.Attempt {
 			return
 		}
 		select {

@@ -79,9 +79,12 @@ func (t *Table) inherit(rec *job.Record) {
 		return
 	}
 	rec.Keys = append(rec.Keys, old.Keys...)
-	rec.AcceptedAt = old.AcceptedAt
+	rec.TakeDeferral(&old)
+	if old.Remote {
+		rec.AcceptedAt = old.AcceptedAt
+		rec.QueueTimeoutMS = old.QueueTimeoutMS
+	}
 	rec.Bodies = old.Bodies
-	rec.QueueTimeoutMS = old.QueueTimeoutMS
 	rec.Adopted = old.Adopted
 	rec.Background = rec.Background || old.Background
 }

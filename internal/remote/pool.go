@@ -48,7 +48,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 	}
 
 	// The parameters go whole, except for the request id, which only this sidecar looks up.
-	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth}
+	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth, Attempt: rec.Attempt}
 	message.StartParams = p.StartParams
 	message.Attached = p.Attached
 	message.RequestID = ""
@@ -61,7 +61,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 	defer cancel()
 	keep := protocol.Millis(rec.QueueTimeoutMS) + time.Second
 	rec.QueuePosition, err = pool.Submit(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition, header, marshal.Pack(message), keep)
-	if codec.ResourceExhausted.Is(err) {
+	if codec.ResourceExhausted.Is(err) && !rec.Deferred { // the record of that kind outlasts this attempt
 		return rec, cmp.Or(t.Records.Drop(rec.ID), err)
 	}
 	if err != nil {
@@ -136,7 +136,7 @@ func (t *Tracker) countWaiting(poolName string) (waiting int) {
 }
 
 func (t *Tracker) poolJob(rec job.Record) pool.Job {
-	return pool.Job{Pool: rec.Pool, Caller: t.name, ID: rec.ID, ForWorkers: rec.ForWorker}
+	return pool.Job{Pool: rec.Pool, Caller: t.name, ID: rec.ID, Attempt: rec.Attempt, ForWorkers: rec.ForWorker}
 }
 
 // removeFromQueue removes a job that will never run, with its command and env, from the server.
@@ -155,11 +155,11 @@ func (t *Tracker) enforceQueueTimeout(id string) {
 	ctx := t.cfg.Tasks.Context()
 	for {
 		rec, changed := t.table.Watch(id)
-		if rec.Runner != "" || rec.Status != codec.Queued {
+		if !rec.Remote || rec.Runner != "" || rec.Status != codec.Queued {
 			return
 		}
 		timeout := protocol.Millis(rec.QueueTimeoutMS)
-		if !rec.Submitted {
+		if !rec.Submitted && !rec.Deferred { // nobody has to repeat a deferred job's start
 			timeout = min(timeout, repeatTimeout)
 		}
 		select {
@@ -208,6 +208,9 @@ func (t *Tracker) FindRunner(ctx context.Context, rec job.Record) job.Record {
 
 // applyClaim records the claim that has won: a runner's, or the owner's own.
 func (t *Tracker) applyClaim(ctx context.Context, rec job.Record, claim pool.Claim) (job.Record, error) {
+	if current, err := t.table.Get(rec.ID); err == nil && current.Attempt != rec.Attempt { // the claim is on an earlier attempt
+		return current, nil
+	}
 	if claim.Withdrawn == "" {
 		return t.Records.recordClaim(rec.ID, claim.By, claim.LeaseMS)
 	}

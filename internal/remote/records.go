@@ -3,6 +3,8 @@ package remote
 import (
 	"errors"
 	"log/slog"
+	"slices"
+	"sync/atomic"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
@@ -29,6 +31,8 @@ type Records struct {
 	log     *slog.Logger
 	// added tells the monitor that there is a job to watch.
 	added notify.Notifier
+	// restored says that the jobs which were sent out from another home have their records.
+	restored atomic.Bool
 	// addedTask does the same for the leaseMonitor.
 	addedTask notify.Notifier
 }
@@ -97,8 +101,13 @@ func (r *Records) RecordAnswer(rec job.Record, view codec.Job) (job.Record, erro
 
 // recordView records a job as its runner shows it. moved says that it has just come from another owner.
 func (r *Records) recordView(owner string, view codec.Job, keys []string, moved bool) (job.Record, error) {
-	return r.upsert(owner, view.ID, codec.OrZero(view.Runner), nil, nil, func(rec *job.Record) {
-		rec.Keys = append(rec.Keys, keys...)
+	isCurrent := func(rec *job.Record) bool { return !rec.Deferred || rec.Attempt == view.Attempts }
+	return r.upsert(owner, view.ID, codec.OrZero(view.Runner), nil, isCurrent, func(rec *job.Record) {
+		if !slices.Equal(rec.Keys, keys) {
+			rec.Keys = append(rec.Keys, keys...)
+		}
+		rec.Attempt = view.Attempts
+		rec.Sending = false
 		rec.Moved = rec.Moved || moved
 		rec.Seq = codec.OrZero(view.Seq)
 		rec.Pool = view.Pool
@@ -145,17 +154,24 @@ func (r *Records) applyDaemonView(rec *job.Record, view codec.Job) {
 }
 
 // RecordResult records the end of a job that ran elsewhere, or a message or notice from
-// there. It returns false for one that must not be delivered: the job runs here, or its
-// owner has already ended it. It is called under the inbox's lock.
+// there. It returns false for one that must not be delivered: the job runs here, its
+// owner has already ended it, or its attempt does not count.
+// It is called under the inbox's lock.
 func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool) {
 	if result.Runner == r.sidecar && result.Pool == "" {
 		return true
+	}
+	if r.isFromDiscardedAttempt(result) {
+		return false
 	}
 	deliver = true
 	late := false
 	// This runs under the table's lock, so the job is ended either by this result or by conclude.
 	accept := func(rec *job.Record) bool {
 		switch {
+		case isDiscarded(rec, result):
+			deliver = false
+			return false
 		case !rec.Remote:
 			deliver = result.Runner == rec.Runner
 			return false
@@ -173,6 +189,7 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 		rec.CopyFromResult(result)
 		rec.ExpiresAt = r.expiry.ForUnconsumed()
 		recorded = true
+		deliver = !rec.WaitForRetry()
 	})
 	if late {
 		_, _ = r.table.Update(result.JobID, func(rec *job.Record) bool { // it is only for show

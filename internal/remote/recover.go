@@ -47,6 +47,9 @@ func ledgerEntry(rec job.Record) delivery.RemoteJob {
 		AcceptedAt:     rec.AcceptedAt,
 		QueueTimeoutMS: rec.QueueTimeoutMS,
 		QueuePosition:  rec.QueuePosition,
+		Attempt:        rec.Attempt,
+		MaxAttempts:    rec.MaxAttempts,
+		Waiting:        rec.Waiting,
 		Bodies:         rec.Bodies,
 	}
 }
@@ -57,7 +60,7 @@ func recordFromLedger(owner string, entry delivery.RemoteJob) job.Record {
 	if entry.Pool != "" {
 		status = codec.Queued
 	}
-	return job.Record{
+	rec := job.Record{
 		ID:        entry.ID,
 		Keys:      entry.Keys,
 		Spec:      job.Spec{Description: "a job that was started on another machine", Background: true, Type: entry.Type, AgentID: entry.AgentID, Group: entry.Group, Bodies: entry.Bodies, ForWorker: entry.ForWorker},
@@ -68,6 +71,11 @@ func recordFromLedger(owner string, entry delivery.RemoteJob) job.Record {
 			Submitted: entry.Pool != "", QueuePosition: entry.QueuePosition, QueueTimeoutMS: entry.QueueTimeoutMS,
 		},
 	}
+	rec.Attempt = entry.Attempt
+	rec.MaxAttempts = entry.MaxAttempts
+	rec.Deferred = entry.Waiting || entry.MaxAttempts > 1
+	rec.StartMissing = rec.Deferred
+	return rec
 }
 
 // recoverFromLedger restores the jobs that were sent out from another home. It waits a
@@ -80,6 +88,7 @@ func (t *Tracker) recoverFromLedger() {
 			jobIDs, err = t.restoreRecords(t.cfg.Tasks.Context())
 			return err
 		})
+		t.Records.restored.Store(true)
 		close(t.restored)
 		// The last sidecar may have withdrawn a job from its pool, and died before recording that.
 		t.refreshAll(append(t.table.RemoteByRunner()[""], jobIDs...))
@@ -120,6 +129,12 @@ func (t *Tracker) restoreRecords(ctx context.Context) ([]string, error) {
 		added, err := t.Records.restore(rec, inbox.HasArrived(entry.ID))
 		if err != nil {
 			return nil, err
+		}
+		if entry.Waiting {
+			if err := t.endIfStartMissing(entry.ID); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		if added {
 			t.watch(rec)

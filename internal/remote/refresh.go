@@ -25,9 +25,11 @@ func (t *Tracker) Refresh(ctx context.Context, rec job.Record) (job.Record, erro
 	if err != nil {
 		return rec, nil //nolint:nilerr // the owner's record is then the best answer
 	}
-	if status.Job != nil {
+	if status.Job != nil && !rec.Discards(status.Job.Attempts) {
 		if status.Job.Status.Ended() && !rec.IsDaemon() { // its result is on the way
-			t.table.AwaitEnd(ctx, rec.ID, jobtable.ArrivalTimeout)
+			arriving, cancel := context.WithTimeout(ctx, jobtable.ArrivalTimeout)
+			t.table.AwaitAttemptEnd(arriving, rec)
+			cancel()
 		}
 		return t.Records.RecordAnswer(rec, *status.Job)
 	}
@@ -96,11 +98,14 @@ func (t *Tracker) EndAsLost(ctx context.Context, jobIDs []string, why string) {
 	synced := map[*session.Session]bool{}
 	for _, id := range jobIDs {
 		rec, err := t.table.Get(id)
+		if rec.Sending && !rec.StopAsked && time.Since(time.UnixMilli(rec.ClaimedAt)) < t.cfg.Settings.LostAfter {
+			continue // each attempt gives its runner the whole time to come back
+		}
 		if owner := t.cfg.Sessions.Get(rec.Owner); err == nil && owner != nil && !synced[owner] {
 			err = owner.Inbox.Sync(ctx)
 			synced[owner] = err == nil
 		}
-		if err == nil && rec.InPool() && !rec.Ended() { // its runner claimed it, and left it in the queue
+		if err == nil && rec.Pool != "" && rec.InPool() && !rec.Ended() { // its runner claimed it, and left it in the queue
 			err = t.removeFromQueue(ctx, rec)
 		}
 		if err == nil {

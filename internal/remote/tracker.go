@@ -142,6 +142,7 @@ func (t *Tracker) Send(ctx context.Context, owner *session.Session, p protocol.S
 	t.addToLedger(ctx, owner, delivery.RemoteJob{
 		Assignee: delivery.Assignee{Runner: runner},
 		ID:       view.ID, Epoch: view.Epoch, Keys: keys, Type: p.Type, AgentID: p.AgentID, Group: p.Group, AcceptedAt: job.Now(), Bodies: p.Bodies(),
+		Attempt: p.Attempt, MaxAttempts: p.MaxAttempts,
 	})
 	rec, err := t.Records.recordView(owner.Name, *view, keys, false)
 	if err != nil || len(p.Bodies()) == 0 {

@@ -72,7 +72,13 @@ func (e *Expiry) ForDaemon(stopped bool) int64 {
 }
 
 // Result returns an ended job's result.
-func (e *Expiry) Result(id string) (codec.Result, error) { return e.store.Result(id) }
+func (e *Expiry) Result(id string) (codec.Result, error) {
+	result, err := e.store.Result(id)
+	if codec.InvalidArgument.Is(err) { // it has not ended, so the result was an earlier attempt's, and is gone
+		return result, job.NotFound(id)
+	}
+	return result, err
+}
 
 // Published records that JetStream has the job's result.
 func (e *Expiry) Published(id string) {

@@ -33,6 +33,8 @@ type Arrivals interface {
 	// RecordResult is called under the inbox's lock, so that whoever sees a remote job
 	// end also finds its result. It returns false for one that must not be delivered.
 	RecordResult(owner string, result codec.Result) (deliver bool)
+	// Superseded is delivery.Config.Superseded.
+	Superseded(result codec.Result) (superseded, known bool)
 }
 
 // Stopper stops jobs, wherever they run, and returns when they have ended.
@@ -81,8 +83,12 @@ func (m *Manager) Open(name string) (*Session, error) {
 	if s := m.cfg.Registry.Get(name); s != nil {
 		return s, nil
 	}
-	if rec, err := m.cfg.Table.Get(name); err != nil || rec.Remote || rec.Ended() {
+	rec, err := m.cfg.Table.Get(name)
+	if err != nil || rec.Remote || rec.Ended() {
 		return nil, Ended(name)
+	}
+	if rec.Waiting {
+		return nil, codec.NotFound.Errorf("%s is waiting to start; it has a session, and can be sent a message, once it runs", name)
 	}
 	return m.openForJob(name)
 }
@@ -139,6 +145,7 @@ func (m *Manager) open(ctx context.Context, name string) (*Session, error) {
 		OnlyFrom:      subjects.Name(m.onlySender(name)),
 		DeadRetention: m.cfg.Settings.DeadRetention,
 		Grace:         holderGrace,
+		Superseded:    m.cfg.Arrivals.Superseded,
 		Hooks:         inboxHooks{m, s},
 		HomeState:     homeState{&m.cfg, name},
 		Log:           m.cfg.Log,
@@ -182,13 +189,13 @@ func (m *Manager) openForJob(jobID string) (*Session, error) {
 	return opened.(*Session), nil
 }
 
-// closeWithJob closes a job's session when the job ends, however it does. Nobody is
-// left to take results, so its jobs are stopped, and their results become dead letters.
+// closeWithJob closes a job's session when the job or its attempt ends, however it does.
+// Nobody is left to take results, so its jobs are stopped, and their results become dead letters.
 func (m *Manager) closeWithJob(s *Session) {
 	ctx := m.cfg.Tasks.Context()
-	select {
-	case <-m.cfg.Table.Done(s.Name):
-	case <-ctx.Done():
+	rec, _ := m.cfg.Table.Get(s.Name) // one that is gone has ended
+	m.cfg.Table.AwaitAttemptEnd(ctx, rec)
+	if ctx.Err() != nil {
 		return
 	}
 	m.cfg.Busy.Add(+1)
