@@ -46,13 +46,14 @@ func (a *Attachments) check(req *Request) error {
 	if err != nil {
 		return err
 	}
-	size := files.Size
+	size, count := files.Size, files.Count()
 	for name, attachment := range req.Attached {
 		if attachment.Upload != "" {
 			if _, err := a.Uploads.size(req.From.Owner, attachment.Upload); err != nil {
 				return err
 			}
 		}
+		count += attachment.Count
 		if name != protocol.StdinAttachment {
 			size += attachment.Size
 		} else if limit := a.Settings.MaxStdin; attachment.Size > int64(limit) {
@@ -62,6 +63,8 @@ func (a *Attachments) check(req *Request) error {
 	switch {
 	case size > int64(a.Settings.MaxInputs):
 		return OverLimit("the job's input", int(size), a.Settings.MaxInputs, "max_inputs")
+	case count > a.Settings.MaxFiles:
+		return codec.ResourceExhausted.Errorf("the job is given %d files and folders, over the limit of %d (max_files)", count, a.Settings.MaxFiles)
 	case req.Function != nil && len(req.File)+len(req.Files) > 0:
 		return codec.InvalidArgument.Errorf("a function takes no files")
 	}
@@ -188,7 +191,7 @@ func (a *Attachments) storeRemotely(ctx context.Context, req *Request, name stri
 	default:
 		return attachment, nil
 	}
-	return protocol.Attachment{Size: attachment.Size, Stored: &body}, err
+	return protocol.Attachment{Size: attachment.Size, Count: attachment.Count, Stored: &body}, err
 }
 
 // putUpload stores an upload once for each place. A note beside it says where, so that all

@@ -27,7 +27,9 @@ func InlineLimit(maxBody int) int { return min(maxInline, maxBody/4) }
 // set. With none, it is already among the job's files: see home.Job.Attachment.
 type Attachment struct {
 	// Size is what it counts towards max_inputs. For an archive, that is its files' contents.
-	Size   int64       `json:"size,omitempty"`
+	Size int64 `json:"size,omitempty"`
+	// Count is the number of entries in an archive, for max_files.
+	Count  int         `json:"count,omitempty"`
 	Data   []byte      `json:"data,omitempty"`
 	Upload string      `json:"upload,omitempty"` // see UploadParams
 	Stored *codec.Body `json:"stored,omitempty"` // by the job's owner, for its runner or pool

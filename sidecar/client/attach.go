@@ -68,25 +68,26 @@ func (c *Client) attachFiles(ctx context.Context, p *protocol.StartRequest) erro
 	}
 	archive := files.Pack()
 	defer func() { _ = archive.Close() }()
-	return c.attach(ctx, p, protocol.FilesAttachment, archive, files.Size)
+	return c.attach(ctx, p, protocol.FilesAttachment, archive, protocol.Attachment{Size: files.Size, Count: files.Count()})
 }
 
 // attach adds a body to a start: in the request if it is small, and else as an upload.
-// size is what it counts towards max_inputs, and is at most its length.
-func (c *Client) attach(ctx context.Context, p *protocol.StartRequest, name string, body io.Reader, size int64) error {
+// a has its Size, which is at most its length, and its Count.
+func (c *Client) attach(ctx context.Context, p *protocol.StartRequest, name string, body io.Reader, a protocol.Attachment) error {
 	inline, _ := c.uploadSizes()
 	buffered := bufio.NewReaderSize(body, inline+1)
 	data, err := buffered.Peek(inline + 1)
 	if errors.Is(err, io.EOF) {
-		p.Attach(name, protocol.Attachment{Size: size, Data: data})
+		a.Data = data
+		p.Attach(name, a)
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	key := ids.RandomToken()
-	p.Attach(name, protocol.Attachment{Size: size, Upload: key})
-	return c.sendPieces(ctx, protocol.UploadParams{Upload: key, Size: size}, buffered)
+	a.Upload = ids.RandomToken()
+	p.Attach(name, a)
+	return c.sendPieces(ctx, protocol.UploadParams{Upload: a.Upload, Size: a.Size}, buffered)
 }
 
 // sendPieces uploads all of body.
