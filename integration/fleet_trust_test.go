@@ -49,6 +49,10 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 		}
 	}
 	forbidden = append(forbidden, subjects.ResultStream.Reader("mine", subjects.Results("alice")), subjects.DeadStream.Reader("mine", subjects.DeadLetters("alice")))
+	for _, place := range []subjects.Place{subjects.Outputs("alice", "build", id), subjects.RunnerInputs("alice", "build"), subjects.PoolInputs("alice", "gpu")} {
+		forbidden = append(forbidden, place.Piece("k", 0), subjects.BodyStream.Reader("mine", place.Pieces(subjects.Any)))
+	}
+	forbidden = append(forbidden, subjects.BodyStream.Reader("mine", subjects.Outputs("alice", "mallory", id).Pieces(subjects.Any)))
 	for _, subject := range forbidden {
 		check(t, conn.Publish(subject, nil))
 		if !refused(t, conn, subject) {
@@ -58,7 +62,7 @@ func TestServerKeepsSessionsApart(t *testing.T) {
 	for subject, want := range map[string]bool{
 		">": true, "jobcar.>": true, "jobcar.result.alice.>": true, "jobcar.dead.alice.>": true, "jobcar.event.alice.>": true, "jobcar.ledger.alice.alice": true,
 		"_JOBCAR.feed.>": true, subjects.Feed(subjects.Results("alice")): true, subjects.Feed(subjects.DeadLetters("alice")): true, subjects.Presence("alice"): true,
-		"_INBOX.>": true, "_INBOX.alice.>": true, "jobcar.req.alice.*.*": true, "jobcar.req.*.alice.start": true, "jobcar.pool.gpu.*": true, "$JS.EVENT.>": true,
+		"_INBOX.>": true, "_INBOX.alice.>": true, "jobcar.req.alice.*.*": true, "jobcar.req.*.alice.start": true, "jobcar.pool.gpu.*": true, "jobcar.body.>": true, "$JS.EVENT.>": true,
 		"jobcar.result.mallory.>": false, "jobcar.event.mallory.>": false,
 	} {
 		_, err := conn.SubscribeSync(subject)

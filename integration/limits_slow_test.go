@@ -50,12 +50,12 @@ func TestLargeThingsCrossMachines(t *testing.T) {
 	equal(t, alice.ok("read", "history://plotter"), "plain notes\n")
 	alice.fails(codec.ResourceExhausted, "max_stdin", "start", "true", "x", "--stdin_file", alice.write("more", append(stdin, 0)))
 
-	// The result outlives its runner, and says what has gone with it.
+	// The result outlives its runner, whole.
 	id = alice.finished(command, flags...)
 	alice.get(id)
 	runner.ok("down")
 	r = alice.receives(id).Results[0]
-	contains(t, r.Structured.DataError+"|"+r.Images[0].DataError, "|the output and artifacts of "+id+" have gone with its runner")
+	equal(t, []bool{string(r.Structured.Data) == data, bytes.Equal(r.Images[0].Data, picture.Bytes())}, []bool{true, true})
 	for path := range filesUnder(t, runner.home) {
 		lacks(t, path, ".stdin", ".upload", ".artifacts")
 	}

@@ -15,7 +15,10 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
@@ -174,4 +177,11 @@ func (t *Tracker) Adopt(ctx context.Context, owner *session.Session, view codec.
 func (t *Tracker) Answers(ctx context.Context, runner string) bool {
 	answers, _ := bus.Answers(ctx, t.cfg.Bus.Conn, subjects.Presence(runner)) // an outage is no answer either
 	return answers
+}
+
+// IsAway reports whether it is certain that no sidecar serves runner now. One that is only
+// slow to answer is not away.
+func (t *Tracker) IsAway(ctx context.Context, runner string) bool {
+	_, err := bus.Probe(ctx, t.cfg.Bus.Conn, subjects.Presence(runner), nil)
+	return errors.Is(err, nats.ErrNoResponders)
 }

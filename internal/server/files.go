@@ -50,7 +50,7 @@ func readFiles[P, R any](ctx context.Context, f *jobFiles, rec job.Record, op co
 	if !errors.Is(err, shipping.ErrOnRunner) {
 		return reply, err
 	}
-	if !f.tracker.Answers(ctx, rec.Runner) {
+	if f.tracker.IsAway(ctx, rec.Runner) {
 		return nil, codec.NotFound.Errorf("%v; its runner %s is not there to ask", err, rec.Runner)
 	}
 	reply, askErr := remote.AskForFiles(ctx, f.tracker, rec, op, params)

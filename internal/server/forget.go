@@ -49,11 +49,12 @@ func (a *forgetAPI) eraseCopies(ctx context.Context, rec job.Record) (recordIDs 
 		return nil, codec.InvalidArgument.Errorf("job %s is still %s; `jobcar stop %s` ends it", rec.ID, rec.Status, rec.ID)
 	case !rec.Remote:
 		recordIDs, err = a.eraseSessionOf(ctx, rec)
-	case a.parts.WasShipped(rec) && !a.tracker.Answers(ctx, rec.Runner):
+	case a.parts.WasShipped(rec) && a.tracker.IsAway(ctx, rec.Runner):
 		// Its runner may be gone for good. If it comes back, its copy goes with its retention.
 	case rec.Runner != "":
 		_, err = remote.Ask(ctx, a.tracker, rec.Runner, rec.Owner, codec.OpForget, codec.JobRef{JobID: rec.ID})
-		if codec.NotFound.Is(err) || rec.EndedByOwner { // what a lost runner may still have is out of reach
+		isSilent := codec.Unavailable.Is(err) && ctx.Err() == nil && a.parts.WasShipped(rec)
+		if codec.NotFound.Is(err) || rec.EndedByOwner || isSilent { // what a lost runner may still have is out of reach
 			err = nil
 		}
 	}

@@ -43,7 +43,7 @@ func (a *jobsAPI) listRecords(r *request, p *codec.ListParams) (page []job.Recor
 
 func (a *jobsAPI) get(ctx context.Context, r *request, p *codec.JobRef) (*codec.Job, error) {
 	rec, err := a.find.job(r, p.JobID)
-	if err == nil && rec.Remote && (!rec.Ended() || rec.Partial() || rec.IsDaemon()) {
+	if err == nil && rec.Remote && (!rec.Ended() || rec.IsDaemon() || rec.Partial() && !a.tracker.IsAway(ctx, rec.Runner)) {
 		rec, err = a.tracker.Refresh(ctx, rec)
 	}
 	return new(r.View(rec)), err

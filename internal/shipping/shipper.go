@@ -122,7 +122,7 @@ func (s *Shipper) inline(rec job.Record, found parts, findErr, cause error) (sto
 
 // Ship stores the parts of a job's result, and records where. It waits through outages,
 // and goes on from where an earlier sidecar stopped. If the server refuses them, it records
-// that they are missing. It fails only if ctx ends or the job store does.
+// that they are missing. After a failure it must be called again.
 func (s *Shipper) Ship(ctx context.Context, jobID string) error {
 	if err := s.transfers.Acquire(ctx, 1); err != nil {
 		return err
@@ -159,7 +159,7 @@ func (s *Shipper) Ship(ctx context.Context, jobID string) error {
 		stored, note = s.inline(rec, found, nil, err)
 	}
 	fault.At(fault.PartsShipped)
-	return ignoreErased(s.record(jobID, stored, note))
+	return ignoreErased(s.record(rec, stored, note))
 }
 
 // putOrClear stores the parts as one body. If that fails it removes what it has stored,
@@ -208,17 +208,20 @@ func (s *Shipper) put(ctx context.Context, rec job.Record, found parts, progress
 }
 
 // record stores where a result's parts are, and a note on those that are missing.
-func (s *Shipper) record(jobID string, stored *codec.Stored, note string) error {
-	text, err := s.cfg.Store.Text(jobID)
+func (s *Shipper) record(shipped job.Record, stored *codec.Stored, note string) error {
+	text, err := s.cfg.Store.Text(shipped.ID)
 	if err != nil {
 		return err
 	}
 	text.Stored = stored
 	text.Omitted = addNote(text.Omitted, note)
-	_, err = s.cfg.Store.Update(jobID, &text, func(rec *job.Record) bool {
+	rec, err := s.cfg.Store.Update(shipped.ID, &text, func(rec *job.Record) bool {
 		rec.Shipped = nil
-		return true
+		return rec.FinishedAt == shipped.FinishedAt
 	})
+	if err == nil && rec.FinishedAt != shipped.FinishedAt {
+		return errors.New("another attempt of the job has begun here meanwhile")
+	}
 	return err
 }
 
