@@ -19,7 +19,7 @@ func (s *Starter) unseal(req *Request) error {
 		return errClearAndSealed
 	}
 	purpose := seal.Purpose{
-		To: seal.Session(s.name), Owner: s.cfg.Sessions.Address(req.From.Owner), JobID: req.JobID, Script: job.Script(req.Command, req.Args),
+		To: seal.Session(s.name), Owner: s.cfg.Sessions.Address(req.From.Owner), JobID: req.JobID, Script: job.Instructions(&req.StartParams),
 	}
 	if req.Source == FromPool {
 		purpose.To = seal.Pool(req.Pool)

@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/jobcar/jobcar/codec"
 )
@@ -25,4 +26,12 @@ func newAgent(name, permit, resumes string) *Agent {
 		return nil
 	}
 	return &Agent{Name: name, Permit: cmp.Or(permit, codec.PermitNone), Resumes: resumes}
+}
+
+// Instructions returns what a start tells its job to do: its script, or what its agent is given.
+func Instructions(p *codec.StartParams) string {
+	if p.IsForAgent() {
+		return fmt.Sprintf("%q", []string{p.Agent, p.Resume, p.Permit, p.Prompt})
+	}
+	return Script(p.Command, p.Args)
 }

@@ -39,7 +39,7 @@ func (t *Tracker) sealForRunner(ctx context.Context, owner, jobID string, p *pro
 }
 
 func (t *Tracker) sealStart(owner, jobID string, p *codec.StartParams, to seal.Destination, key string) (*protocol.Sealed, error) {
-	purpose := seal.Purpose{To: to, Owner: t.cfg.Sessions.Address(owner), JobID: jobID, Script: job.Script(p.Command, p.Args)}
+	purpose := seal.Purpose{To: to, Owner: t.cfg.Sessions.Address(owner), JobID: jobID, Script: job.Instructions(p)}
 	sealed, err := sealIfKeyed(seal.Values{Env: p.Env, Secret: p.Secret}, purpose, key)
 	if sealed != nil {
 		p.Env = nil

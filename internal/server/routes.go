@@ -99,7 +99,7 @@ func (s *Server) addRoutes() {
 	sidecars := &sidecarsAPI{files: files, table: c.Table, tracker: c.Tracker}
 	route(s, protocol.OpRemoteStatus, anySession, sidecars.status)
 	route(s, protocol.OpStdin, anySession, sidecars.stdin)
-	route(s, protocol.OpSealKey, allowedSessions, sidecars.sealKey)
+	route(s, protocol.OpSealKey, anySession, sidecars.sealKey) // also for one that resumes an agent from a pool
 	route(s, protocol.OpServing, anySession, s.isServing)
 
 	admin := &adminAPI{runner: c.Runner, disk: c.Disk, lifecycle: c.Lifecycle, tasks: c.Tasks}
