@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/internal/checkouts"
 	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/internal/control"
+	"github.com/jobcar/jobcar/internal/deferred"
 	"github.com/jobcar/jobcar/internal/group"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/inputs"
@@ -57,6 +58,7 @@ type parts struct {
 	sweeper  *retention.Sweeper
 	runner   *runner.Runner
 	tracker  *remote.Tracker
+	deferred *deferred.Driver
 	stopper  *control.Stopper
 	manager  *session.Manager
 	uploads  *control.Uploads
@@ -195,7 +197,10 @@ func (s *Sidecar) build(environment *control.Environment) error {
 		Keyring: s.keyring, Dir: s.dir, Settings: set, Bus: s.bus, Sessions: s.sessions, Table: s.table,
 		Expiry: s.expiry, Disk: s.disk, Stored: s.stored, HomeID: homeID, Tasks: s.tasks, Busy: s.busy, Log: s.log,
 	})
-	s.stopper = &control.Stopper{Settings: set, Table: s.table, Runner: s.runner, Tracker: s.tracker, Log: s.log}
+	s.deferred = deferred.NewDriver(deferred.Config{
+		Dir: s.dir, Settings: set, Sessions: s.sessions, Table: s.table, Runner: s.runner, Tracker: s.tracker, Tasks: s.tasks, Busy: s.busy, Log: s.log,
+	})
+	s.stopper = &control.Stopper{Deferred: s.deferred, Settings: set, Table: s.table, Runner: s.runner, Tracker: s.tracker, Log: s.log}
 	s.manager = session.NewManager(session.Config{
 		Registry: s.sessions, Dir: s.dir, Settings: set, Bus: s.bus, Table: s.table, Expiry: s.expiry,
 		Arrivals: s.tracker.Records, Stopper: s.stopper, Tasks: s.tasks, Busy: s.busy, Log: s.log,
@@ -206,6 +211,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.starter = control.NewStarter(control.Config{
 		Settings: set, Sessions: s.sessions, Table: s.table, Runner: s.runner, Tracker: s.tracker,
 		Disk: s.disk, Uploads: s.uploads, Environment: environment, Checkouts: trees, Keyring: s.keyring, Accepting: s.accepting,
+		Deferred: s.deferred, Stopper: s.stopper, Manager: s.manager,
 		Attachments: &control.Attachments{Settings: set, Sessions: s.sessions, Bus: s.bus, Stored: s.stored, Uploads: s.uploads},
 	})
 	s.groups = group.NewCoordinator(group.Config{
@@ -263,6 +269,7 @@ func (s *Sidecar) resume(ctx context.Context) error {
 	}
 	s.manager.Resume(unsettled)
 	s.tracker.Resume(unsettled)
+	s.deferred.Resume(unsettled, s.starter)
 	s.groups.Resume(unsettled)
 	s.tasks.Go(s.sweeper.Run)
 	s.tasks.Go(s.stored.Run)

@@ -62,9 +62,12 @@ func (e *Environment) workingDir(dir string, caller *protocol.Caller) (string, e
 	return dir, settings.CheckDir("working_dir", dir)
 }
 
+// attemptVariable tells a job which attempt it is, from 1.
+const attemptVariable = "JOBCAR_ATTEMPT"
+
 // reservedVariables are those that a start's env cannot change.
 var reservedVariables = []string{
-	proc.JobVariable, proc.KeeperVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable,
+	proc.JobVariable, proc.KeeperVariable, home.SessionVariable, home.ParentVariable, home.RunnerVariable, attemptVariable,
 	artifact.ResultVariable, artifact.HistoryVariable, artifact.ArtifactsVariable, mask.NamesVariable, artifact.InputsVariable,
 }
 
@@ -112,6 +115,7 @@ func (e *Environment) variables(rec *job.Record, env map[string]string, caller *
 	set[home.SessionVariable] = rec.ID
 	set[home.ParentVariable] = subjects.Name(rec.Owner)
 	set[home.RunnerVariable] = e.session
+	set[attemptVariable] = strconv.Itoa(max(1, rec.Attempt))
 
 	entries := make([]string, 0, len(base)+len(set))
 	for _, entry := range base {

@@ -27,6 +27,9 @@ func (s *Starter) Check(ctx context.Context, req Request) error {
 			return err
 		}
 	}
+	if _, _, err := s.cfg.Deferred.Dependencies(req.From, req.After); err != nil {
+		return err
+	}
 	if err := s.cfg.Table.CheckAgentID(req.From.Owner, req.Epoch, req.AgentID); err != nil || !runsHere {
 		return err
 	}

@@ -12,8 +12,11 @@ import (
 	"fmt"
 	"unicode/utf8"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/checkouts"
+	"github.com/jobcar/jobcar/internal/deferred"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
@@ -35,6 +38,9 @@ type Config struct {
 	Table       *jobtable.Table
 	Runner      *runner.Runner
 	Tracker     *remote.Tracker
+	Deferred    *deferred.Driver
+	Stopper     *Stopper
+	Manager     *session.Manager
 	Disk        *retention.Disk
 	Uploads     *Uploads
 	Attachments *Attachments
@@ -49,6 +55,8 @@ type Config struct {
 type Starter struct {
 	cfg  Config
 	name string // the sidecar's session
+
+	dropping singleflight.Group // by job; see DropEarlierAttempt
 }
 
 // NewStarter returns a Starter.
@@ -129,9 +137,12 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 			s.cfg.Uploads.Remove(req.From.Owner, uploads...)
 		}
 	}()
+	if err := s.DropEarlierAttempt(ctx, req.From.Owner, req.JobID, req.Attempt); err != nil {
+		return job.Record{}, err
+	}
 	keys := job.RequestKeys(req.From.Owner, req.Epoch, req.RequestID, req.Holder)
 	known, found, err := s.cfg.Runner.FindStarted(ctx, keys)
-	neverQueued := found && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == req.Pool
+	neverQueued := found && !known.Deferred && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == req.Pool
 	if err != nil || (found && !neverQueued) {
 		return known, err
 	}
@@ -162,6 +173,14 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 	if err := s.storeInputs(ctx, req); err != nil {
 		return job.Record{}, err
 	}
+	if rec, handled, err := s.deferIfNeeded(ctx, req, keys); handled {
+		return rec, err
+	}
+	return s.dispatch(ctx, req, keys)
+}
+
+// dispatch gives a job to another sidecar, to a pool, or to the local runner.
+func (s *Starter) dispatch(ctx context.Context, req *Request, keys []string) (job.Record, error) {
 	switch {
 	case s.runnerOf(req) != s.name:
 		return s.cfg.Tracker.Send(ctx, req.From.Session, req.SubmitParams, keys)
@@ -247,6 +266,7 @@ func (s *Starter) newRecord(req *Request, keys []string) job.Record {
 		Ownership: job.Ownership{Owner: req.From.Owner, Ownerless: req.From.Ownerless, Epoch: req.Epoch, Depth: req.Depth},
 		Placement: job.Placement{Runner: s.name, Pool: req.Pool},
 	}
+	rec.Attempt = req.Attempt
 	rec.Shell = s.cfg.Environment.shell
 	rec.User = s.cfg.Environment.user
 	rec.Attached = withoutContent(req.Attached)

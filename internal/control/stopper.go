@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/deferred"
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/runner"
@@ -22,6 +23,7 @@ type Stopper struct {
 	Table    *jobtable.Table
 	Runner   *runner.Runner
 	Tracker  *remote.Tracker
+	Deferred *deferred.Driver
 	Log      *slog.Logger
 }
 
@@ -35,7 +37,10 @@ func (s *Stopper) Stop(ctx context.Context, jobIDs ...string) error {
 }
 
 func (s *Stopper) stopTree(ctx context.Context, id string) error {
-	if rec, err := s.Table.Get(id); err == nil && rec.Remote {
+	if err := s.Deferred.Stop(ctx, id); err != nil {
+		return err
+	}
+	if rec, err := s.Table.Get(id); err == nil && rec.Remote && (!rec.Deferred || !rec.Ended()) {
 		if err := s.Tracker.Stop(ctx, rec); err != nil || rec.IsDaemon() {
 			return err
 		}

@@ -116,6 +116,7 @@ func (r *Record) wait() {
 	r.Waiting = true
 	r.Sending = false
 	r.Lease = nil
+	r.forgetPoolKey()
 	r.State = State{Status: codec.Queued, AcceptedAt: r.AcceptedAt, Keeper: r.Keeper, Process: r.Process, Hosted: r.Hosted, HasEvents: r.HasEvents}
 	r.Delivery = Delivery{}
 	r.Placement = Placement{Runner: r.Runner, Pool: r.Pool}
@@ -133,10 +134,21 @@ func (r *Record) UndoAttempt() {
 		r.wait()
 		return
 	}
+	r.forgetPoolKey()
 	r.Status = codec.Queued
 	r.Remote = true
 	r.Submitted = true
 	r.ClaimedAt = Now()
+}
+
+// PoolHolder returns the holder under which a runner starts a job from a pool. It differs
+// from any that the job's owner uses, who may be that runner.
+func PoolHolder(id string) string { return "pool/" + id }
+
+// forgetPoolKey lets this sidecar take the job from its pool again.
+func (r *Record) forgetPoolKey() {
+	taken := CallKey(r.Owner, PoolHolder(r.ID))
+	r.Keys = slices.DeleteFunc(slices.Clone(r.Keys), func(key string) bool { return key == taken })
 }
 
 // TakeDeferral copies what must outlast an attempt from the record that this one replaces.

@@ -6,7 +6,6 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/keeper"
-	"github.com/jobcar/jobcar/internal/proc"
 )
 
 // Resume connects to the keeper, and takes on the jobs that the last sidecar left.
@@ -22,7 +21,7 @@ func (r *Runner) Resume(ctx context.Context, unsettled []job.Record) error {
 		switch {
 		case rec.Ended():
 			r.clearScratchLater(rec.ID)
-		case rec.Remote:
+		case rec.Remote, rec.Waiting:
 		case rec.Lease != nil:
 			a := r.add(&rec, leased)
 			a.fromEarlierSidecar = true
@@ -74,13 +73,7 @@ func (r *Runner) endAsLost(a *run, rec job.Record) {
 		lost.Detail = "the process that ran it ended first; it was not run again"
 	}
 	a.markStarted()
-	r.finish(a, keeper.Report{ID: a.id, Outcome: lost}, func() {
-		// A copy of a home has the records of the original's jobs, and must leave their processes alone.
-		tree := proc.Job{ID: rec.ID, Keeper: rec.Keeper, Root: rec.Process, Confined: rec.Enclosed()}
-		if keeper.StartedIn(r.dir, tree) {
-			proc.EndTree(r.tasks.Context(), tree, r.cfg.Settings.StopGrace)
-		}
-	})
+	r.finish(a, keeper.Report{ID: a.id, Outcome: lost}, func() { r.endProcesses(r.tasks.Context(), rec) })
 }
 
 // undoStart handles a job whose sidecar died after recording its start, but before
@@ -104,6 +97,8 @@ func (r *Runner) undoStart(a *run, rec job.Record) {
 			r.slots.release(a)
 			r.slots.requeue(a)
 		}
+	case rec.Deferred:
+		r.undoAttempt(a)
 	default:
 		// Its caller was never answered, and its environment went with the sidecar.
 		// With the record gone, the caller's retry starts it afresh.

@@ -56,9 +56,9 @@ func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Leas
 	if err != nil || queued.ID == "" {
 		return err
 	}
-	// If this sidecar already has the job, do not start it again. The exception is its
-	// own unfinished remote record, of a job that it queued itself.
-	if rec, err := w.cfg.Table.Get(queued.ID); err == nil && (!rec.Remote || rec.Owner != from.Owner || rec.Ended()) {
+	queued.Attempt = p.Attempt
+	// If this sidecar already has the job, do not start it again.
+	if rec, err := w.cfg.Table.Get(queued.ID); err == nil && !rec.GivesWayTo(from.Owner, p.Attempt) {
 		_, _, err := w.cfg.Runner.FindStarted(ctx, rec.Keys)
 		return err
 	}
@@ -79,6 +79,9 @@ func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Leas
 	}
 	fault.At(fault.PoolJobClaimed)
 
+	if err := w.cfg.Starter.DropEarlierAttempt(ctx, from.Owner, queued.ID, p.Attempt); err != nil {
+		return err
+	}
 	req := newRequest(from, &p, queued)
 	req.Lease = lease
 	req.Trace(message.Header.Get(subjects.TraceHeader))
@@ -118,11 +121,11 @@ func checkKind(p *protocol.PoolParams, queued pool.Job) error {
 
 func newRequest(from session.Requester, p *protocol.PoolParams, queued pool.Job) control.Request {
 	req := control.Request{From: from, Source: control.FromPool}
-	req.SubmitParams = protocol.SubmitParams{StartRequest: p.StartRequest, JobID: queued.ID, Epoch: p.Epoch, Depth: p.Depth}
+	req.SubmitParams = protocol.SubmitParams{StartRequest: p.StartRequest, JobID: queued.ID, Epoch: p.Epoch, Depth: p.Depth, Attempt: p.Attempt}
 	req.Pool = queued.Pool
 	// The job's id is its only key, by which a second copy from the queue finds it.
 	req.RequestID = ""
-	req.Holder = queued.ID
+	req.Holder = job.PoolHolder(queued.ID)
 	return req
 }
 
