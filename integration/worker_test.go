@@ -228,3 +228,16 @@ func TestWorkerOverNATS(t *testing.T) {
 	eventually(t, "the other sidecar leaves", func() bool { return !clock.Alive() })
 	equal(t, sidecar.Alive(), true)
 }
+
+// The worker has the first reply, so it is not the copy's loss that frees the task.
+func TestLostCopyOfATakeGivesItsTaskToNobodyElse(t *testing.T) {
+	f, hub, worker := workerFleet(t)
+	worker.ok("up")
+	conn := f.dial("worker")
+	id := hub.submitTask("1")
+	const take = `{"pool":"p","wait_ms":60000,"lease_ms":120000,"request_id":"t"}`
+	equal(t, workRequest[codec.WorkTakeReply](t, conn, "work_take", take).Tasks[0].JobID, id)
+	check(t, conn.PublishRequest(subjects.Request("worker", "worker", "work_take"), conn.NewInbox(), []byte(take)))
+	equal(t, workRequest[codec.WorkTakeReply](t, conn, "work_take", `{"pool":"p","wait_ms":1000,"lease_ms":120000}`).Tasks, []codec.Task{})
+	workRequest[codec.WorkFinishReply](t, conn, "work_finish", fmt.Sprintf(`{"job_id":%q}`, id))
+}
