@@ -24,6 +24,8 @@ type lease struct {
 	lengthMS       int64
 	// deadline is when it runs out, and storedDeadline is the one in the job's record.
 	deadline, storedDeadline int64
+	// handOuts counts the replies to its take that may have carried it.
+	handOuts int
 	// paused says that the task is being made ready for its worker, who cannot beat yet.
 	paused bool
 	// hasInputs says that it has input files, and prepared that those are known to be in place.
@@ -64,6 +66,9 @@ func (r *Runner) beginLease(a *run, rec *job.Record) {
 		timeoutAt:      never,
 		stopBy:         never,
 		progress:       r.newProgress(rec),
+	}
+	if a.fromEarlierSidecar {
+		l.handOuts = 1
 	}
 	if rec.MaxDurationMS > 0 {
 		l.timeoutAt = rec.StartedAt + min(rec.MaxDurationMS, job.Forever.Milliseconds())
@@ -213,5 +218,6 @@ func (x *leaseIndex) remove(a *run) {
 func (x *leaseIndex) move(a *run, take string) {
 	x.remove(a)
 	a.lease.take = take
+	a.lease.handOuts = 0
 	x.add(a)
 }

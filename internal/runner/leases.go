@@ -53,6 +53,7 @@ func (l Leases) HandOut(take string) []codec.Task {
 			r.endLeased(a, *a.lease.stop)
 		default:
 			r.renewLease(a, "")
+			a.lease.handOuts++
 			tasks = append(tasks, a.lease.task)
 		}
 	}
@@ -60,12 +61,13 @@ func (l Leases) HandOut(take string) []codec.Task {
 }
 
 // HandBack is for a take whose answer has certainly reached nobody. Its tasks go to the
-// next take, unless their leases run out first.
+// next take, unless their leases run out first. A task that was in a second answer too
+// stays, because that one may have arrived.
 func (l Leases) HandBack(take string) {
 	r := l.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	runs := slices.Clone(r.leases.byTake[take])
+	runs := slices.DeleteFunc(slices.Clone(r.leases.byTake[take]), func(a *run) bool { return a.lease.handOuts > 1 })
 	for _, a := range runs {
 		r.leases.move(a, "")
 		r.storeLease(a, "")

@@ -148,14 +148,12 @@ func (s *Server) publishReply(replyTo string, format marshal.Format, limit int, 
 	}
 	// NATS does not tell of a client's death. But if the reply is itself a request, the
 	// server says "no responders" when nobody is subscribed any more.
-	s.cfg.Tasks.Go(func() {
-		ctx, cancel := context.WithTimeout(s.cfg.Tasks.Context(), bus.PingTimeout)
-		defer cancel()
-		msg.Reply = bus.NewInbox(s.cfg.Bus.Conn)
-		if _, err := bus.Request(ctx, s.cfg.Bus.Conn, msg); errors.Is(err, nats.ErrNoResponders) {
-			undelivered()
-		}
-	})
+	ctx, cancel := context.WithTimeout(s.cfg.Tasks.Context(), bus.PingTimeout)
+	defer cancel()
+	msg.Reply = bus.NewInbox(s.cfg.Bus.Conn)
+	if _, err := bus.Request(ctx, s.cfg.Bus.Conn, msg); errors.Is(err, nats.ErrNoResponders) {
+		undelivered()
+	}
 }
 
 // isServing tells a caller who has waited long whether its request is still in progress.
