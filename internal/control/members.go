@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/runner"
 )
 
@@ -35,6 +36,15 @@ func (s *Starter) Check(ctx context.Context, req Request) error {
 	}
 	_, _, err := s.localInput(&req, s.newRecord(&req, nil))
 	return err
+}
+
+// Snapshot records the working tree that req asks for, and returns it as the attachments for
+// all of the given jobs. The caller removes their uploads, and calls release once the jobs
+// have their records, or after an error.
+func (s *Starter) Snapshot(ctx context.Context, req Request, jobIDs []string) (attached map[string]protocol.Attachment, release func(), err error) {
+	req.Attached = nil
+	err = s.attachSnapshot(ctx, &req, req.Pool == "" && s.runnerOf(&req) == s.name, jobIDs...)
+	return req.Attached, req.release, err
 }
 
 // RestoreInput writes again what the runner keeps of a job that was started with InputSaved.

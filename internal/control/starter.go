@@ -93,6 +93,12 @@ type Request struct {
 	releases []func()
 }
 
+func (r *Request) release() {
+	for _, release := range r.releases {
+		release()
+	}
+}
+
 // ErrCallerOnBus refuses a request from the bus that describes a local caller.
 var ErrCallerOnBus = &codec.Error{Code: codec.InvalidArgument, Message: `unknown parameter "caller"`}
 
@@ -130,9 +136,7 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 	uploads := req.Uploads()
 	defer func() {
 		s.cfg.Uploads.Remove(req.From.Owner, req.addedUploads...)
-		for _, release := range req.releases {
-			release()
-		}
+		req.release()
 		if ctx.Err() == nil && !req.KeepUploads { // else the client may be about to ask again
 			s.cfg.Uploads.Remove(req.From.Owner, uploads...)
 		}
@@ -194,7 +198,7 @@ func (s *Starter) dispatch(ctx context.Context, req *Request, keys []string) (jo
 // storeInputs makes all that a job is given durable. After it, the request can be saved and started again.
 func (s *Starter) storeInputs(ctx context.Context, req *Request) error {
 	runsHere := s.runnerOf(req) == s.name && (req.Pool == "" || req.Source == FromPool)
-	if err := s.attachSnapshot(ctx, req, runsHere); err != nil {
+	if err := s.attachSnapshot(ctx, req, runsHere, req.JobID); err != nil {
 		return err
 	}
 	return s.cfg.Attachments.store(ctx, req, runsHere)

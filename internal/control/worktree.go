@@ -34,8 +34,9 @@ func (s *Starter) checkWorktree(req *Request) error {
 	return nil
 }
 
-// attachSnapshot adds the caller's working tree to a start that needs it.
-func (s *Starter) attachSnapshot(ctx context.Context, req *Request, runsHere bool) error {
+// attachSnapshot adds the caller's working tree to a start that needs it, and keeps it
+// for as long as any of the given jobs.
+func (s *Starter) attachSnapshot(ctx context.Context, req *Request, runsHere bool, jobIDs ...string) error {
 	if !req.needsSnapshot() {
 		return nil
 	}
@@ -52,7 +53,7 @@ func (s *Starter) attachSnapshot(ctx context.Context, req *Request, runsHere boo
 		return err
 	}
 	req.releases = append(req.releases, snapshot.Close)
-	if err := snapshot.Base.KeepFor(req.JobID); err != nil {
+	if err := snapshot.Base.KeepFor(jobIDs...); err != nil {
 		return err
 	}
 	if !runsHere {

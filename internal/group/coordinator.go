@@ -56,6 +56,8 @@ type Coordinator struct {
 	starting map[string]*start
 }
 
+var errDropped = codec.NotFound.Errorf("the group is over, and has already made room for another (max_groups)")
+
 // start is the outcome of starting a group.
 type start struct {
 	done chan struct{}
@@ -82,14 +84,14 @@ func (c *Coordinator) Start(ctx context.Context, from session.Requester, source 
 	}
 	defer func() {
 		c.cfg.Uploads.Remove(from.Owner, req.JobsUpload, req.StdinUpload)
-		if m != nil && c.cfg.Tasks.Context().Err() == nil {
+		if m != nil && c.cfg.Tasks.Context().Err() == nil && inbox.Context().Err() == nil { // else the next sidecar needs them
 			c.cfg.Uploads.Remove(from.Owner, m.uploads()...)
 		}
 	}()
 	// This is looked up again, since a copy of the request may have overtaken this one.
 	started, found := inbox.RepeatedGroup(g)
 	if !found || started.ID == g.ID && err != nil {
-		return nil, err
+		return nil, cmp.Or(err, errDropped)
 	}
 	if err := c.awaitStart(ctx, started.ID); err != nil {
 		return nil, err
@@ -142,11 +144,16 @@ func (c *Coordinator) startNew(ctx context.Context, s *session.Session, g delive
 	}
 	g.Members = m.chooseIDs(c.cfg.Sessions)
 	m.JobIDs = m.inLineOrder(g)
+	if err := c.takeSnapshots(ctx, s, m); err != nil {
+		m.releaseSnapshots()
+		return err
+	}
 
 	// From here on the caller is not needed: if it leaves, the group still starts whole.
 	outcome := c.beginStart(g.ID)
 	c.cfg.Tasks.Go(func() {
 		if err := c.record(s, g, m.plan); err != nil {
+			m.releaseSnapshots()
 			c.endStart(g.ID, err)
 			return
 		}
@@ -177,19 +184,27 @@ func (c *Coordinator) run(s *session.Session, g delivery.Group, m *members) {
 	defer cancel()
 	defer context.AfterFunc(s.Inbox.Context(), cancel)()
 
-	var err error
 	if m != nil {
-		l := &launcher{cfg: &c.cfg, session: s, members: m}
-		err = l.run(ctx)
-		if err == nil && !l.needsPlan() {
-			c.removePlan(g.ID)
-		}
+		c.launch(ctx, s, m)
 	}
-	c.endStart(g.ID, err)
 	(&watcher{cfg: &c.cfg, session: s, group: g}).run(ctx)
-	if c.cfg.Tasks.Context().Err() == nil && (ctx.Err() == nil || s.Inbox.Closed()) {
-		c.removePlan(g.ID)
+}
+
+// launch starts a plan's jobs, and has the plan removed as soon as it is no longer needed.
+func (c *Coordinator) launch(ctx context.Context, s *session.Session, m *members) {
+	l := &launcher{cfg: &c.cfg, session: s, members: m}
+	err := l.run(ctx)
+	m.releaseSnapshots()
+	c.endStart(m.GroupID, err)
+	if err != nil && !s.Inbox.Closed() { // the next sidecar goes on from the plan
+		return
 	}
+	c.cfg.Uploads.Remove(m.Owner, m.uploads()...)
+	c.cfg.Tasks.Go(func() {
+		if l.awaitInputUsed(c.cfg.Tasks.Context()) == nil {
+			c.removePlan(m.GroupID)
+		}
+	})
 }
 
 func (c *Coordinator) removePlan(groupID string) {

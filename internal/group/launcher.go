@@ -3,7 +3,6 @@ package group
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -91,13 +90,27 @@ func (l *launcher) isStarted(id string) bool {
 // but what the plan has.
 func (l *launcher) isQueuedHere(j *joblines.Job) bool {
 	waits := len(j.After) > 0 || j.MaxAttempts > 1
-	hasFiles := len(j.Attached) > 0 || len(j.Files) > 0 || j.IsForAgent()
+	hasFiles := len(j.Attached) > 0 || len(j.Files) > 0 || j.Worktree || j.IsForAgent()
 	return l.cfg.isLocal(destination(j)) && !waits && !hasFiles
 }
 
-// needsPlan reports whether the plan is the only synced copy of some job's input.
-func (l *launcher) needsPlan() bool {
-	return slices.ContainsFunc(l.members.jobs, func(j joblines.Job) bool { return l.isQueuedHere(&j) })
+// awaitInputUsed returns once no job needs the plan's copy of its input. A job has used its
+// env and opened its stdin when it is spawned, and needs its schema until it ends.
+func (l *launcher) awaitInputUsed(ctx context.Context) error {
+	for _, id := range l.members.JobIDs {
+		for {
+			rec, changed := l.cfg.Table.Watch(id)
+			if !rec.InputUnsynced || rec.Ended() || rec.Process.PID != 0 && !rec.HasSchema {
+				break
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	return l.cfg.Table.Sync()
 }
 
 // start starts one job, or else sees to it that the job gets a result. It fails only when ctx ends.

@@ -17,6 +17,8 @@ type members struct {
 	jobs []joblines.Job
 	// earlier has, for each job, the indexes of the members that it is to run after.
 	earlier [][]int
+	// releases let go of the snapshots, which are held until the jobs have their records.
+	releases []func()
 }
 
 func parseMembers(p *plan, limits joblines.Limits) (*members, error) {
@@ -42,6 +44,10 @@ func (m *members) request(i int, s *session.Session) control.Request {
 			params.After = append(params.After, m.JobIDs[other])
 		}
 	}
+	for name, attachment := range m.Snapshots[snapshotKey(&m.jobs[i])] {
+		params.Attach(name, attachment)
+		params.WorkingDir = "" // the snapshot says where in the checkout the job starts
+	}
 	if m.JobIDs != nil {
 		params.JobID = m.JobIDs[i]
 		params.Holder = params.JobID // the key by which a second start of it is known for a repeat
@@ -56,7 +62,16 @@ func (m *members) uploads() []string {
 	for _, j := range m.jobs {
 		keys = append(keys, j.Uploads()...)
 	}
+	for _, attached := range m.Snapshots {
+		keys = append(keys, (&protocol.StartRequest{Attached: attached}).Uploads()...)
+	}
 	return slices.Compact(slices.Sorted(slices.Values(keys)))
+}
+
+func (m *members) releaseSnapshots() {
+	for _, release := range m.releases {
+		release()
+	}
 }
 
 func destination(j *joblines.Job) delivery.Assignee {

@@ -20,7 +20,7 @@ const (
 )
 
 // plan is all that is needed to start a group's jobs. It has their env, so it is kept no
-// longer than it must be: until they have all gone elsewhere, or else until the group is done.
+// longer than it must be: until each has been spawned, or has been stored by whoever is to run it.
 type plan struct {
 	Version   int            `json:"v"`
 	GroupID   string         `json:"group"`
@@ -32,6 +32,8 @@ type plan struct {
 	Defaults protocol.StartRequest `json:"defaults"`
 	Jobs     codec.JobLines        `json:"jobs"`
 	JobIDs   []string              `json:"job_ids"` // in the order of Jobs
+	// Snapshots has the attachments of each working tree, by snapshotKey.
+	Snapshots map[string]map[string]protocol.Attachment `json:"snapshots,omitempty"`
 }
 
 // planDir is the directory that has a file for each plan.

@@ -46,7 +46,10 @@ func (t *Table) index(rec *job.Record) {
 	if e == nil {
 		e = &entry{done: make(chan struct{})}
 		t.active[rec.ID] = e
+	} else {
+		t.disown(e)
 	}
+	t.owned[rec.Owner]++
 	e.owner = rec.Owner
 	e.runner = rec.Runner
 	e.remote = rec.Remote
@@ -60,8 +63,16 @@ func (t *Table) index(rec *job.Record) {
 func (t *Table) deactivate(id string) {
 	if e := t.active[id]; e != nil {
 		delete(t.active, id)
+		t.disown(e)
 		e.wake()
 		close(e.done)
+	}
+}
+
+func (t *Table) disown(e *entry) {
+	t.owned[e.owner]--
+	if t.owned[e.owner] == 0 {
+		delete(t.owned, e.owner)
 	}
 }
 
@@ -83,6 +94,9 @@ func (t *Table) AllActive() []string {
 }
 
 func (t *Table) ownedBy(owner string, withDaemons bool) []string {
+	if owner != "" && t.owned[owner] == 0 {
+		return nil
+	}
 	var jobIDs []string
 	for id, e := range t.active {
 		if (owner == "" || e.owner == owner) && (withDaemons || !e.daemon) {

@@ -45,11 +45,14 @@ type Table struct {
 	// events'. Callers sync after it has been released.
 	mu     sync.Mutex
 	active map[string]*entry
+	// owned counts the active jobs by owner. Each stop asks for the jobs of the stopped
+	// one, which mostly has none.
+	owned map[string]int
 }
 
 // New returns a table over a store. Call Load before starting any job.
 func New(s *store.Store, outbox Outbox, events Events) *Table {
-	return &Table{store: s, outbox: outbox, events: events, active: map[string]*entry{}}
+	return &Table{store: s, outbox: outbox, events: events, active: map[string]*entry{}, owned: map[string]int{}}
 }
 
 // Get returns a record, or a NotFound error.

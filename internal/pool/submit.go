@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
@@ -25,6 +26,11 @@ import (
 //	                                   its own subject in subjects.QueuedStream, and the
 //	                                   owner overwrites it
 const keyPrefix = "key/"
+
+// eraseLimiter limits how many removed jobs this process has overwritten in the server's files,
+// because the server rewrites a block of some MiB for each. Over the limit, as when a large
+// group is cancelled, they are only deleted, like the jobs that runners take.
+var eraseLimiter = rate.NewLimiter(rate.Every(time.Second), 64)
 
 // ErrNotRemovable is the error of Remove for credentials that may neither delete the
 // job nor overwrite it.
@@ -83,7 +89,7 @@ func Remove(ctx context.Context, b *bus.Bus, job Job, position string) error {
 		// If the job has already left the queue, this is another one.
 		var queued protocol.PoolParams
 		if marshal.Unpack(m.Data, &queued) == nil && queued.JobID == job.ID {
-			err = b.Delete(ctx, subjects.PoolStream, m.Sequence, true)
+			err = b.Delete(ctx, subjects.PoolStream, m.Sequence, eraseLimiter.Allow())
 		}
 		if err != nil || position != "" {
 			return err

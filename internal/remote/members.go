@@ -36,13 +36,24 @@ func (t *Tracker) CheckJobs(ctx context.Context, owner *session.Session, to deli
 		}
 		j.Env = nil // their values cross the bus only with the job, sealed
 		j.Secret = nil
-		j.On = ""
-		j.After = nil
+		keepToOwner(j)
 	}
 	if to.Pool != "" {
 		return t.checkPoolRoom(ctx, to.Pool, len(jobs))
 	}
 	return t.checkWithRunner(ctx, owner, to.Runner, jobs)
+}
+
+// keepToOwner clears the parameters that the owner's sidecar acts on before it sends a job.
+func keepToOwner(p *codec.StartParams) {
+	p.On = ""
+	p.After = nil
+	p.MaxAttempts = 0
+	p.RetryOn = ""
+	if p.Worktree {
+		p.Worktree = false
+		p.WorkingDir = ""
+	}
 }
 
 func (t *Tracker) checkSealing(ctx context.Context, owner string, p codec.StartParams) error {

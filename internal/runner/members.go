@@ -63,6 +63,9 @@ func (r *Runner) RestoreInput(rec job.Record, in Input) error {
 
 func (r *Runner) writeInput(rec job.Record, in Input, write func(path string, data []byte) error) error {
 	files := map[string][]byte{home.QueuedFile: packInherited(in.Inherited), home.StdinFile: []byte(in.Stdin), home.SchemaFile: []byte(in.Schema)}
+	if rec.Process.PID != 0 { // an environment is not kept past the spawn
+		delete(files, home.QueuedFile)
+	}
 	for kind, data := range files {
 		if len(data) == 0 {
 			continue

@@ -65,7 +65,7 @@ func (r *Runner) serveQueue() {
 	}
 }
 
-// startQueued starts every queued job that there is a slot for.
+// startQueued starts queued jobs that there are slots for, and asks for another round if some may be left.
 func (r *Runner) startQueued(ctx context.Context) error {
 	if err := r.cfg.Disk.Check(ctx); err != nil {
 		return err
@@ -89,14 +89,41 @@ func (r *Runner) startQueued(ctx context.Context) error {
 	if len(orders) > 0 {
 		r.launch(link, orders...)
 	}
+	if len(recs) == maxLaunches {
+		r.awaitSpawned(ctx, recs[len(recs)-1].ID)
+		r.toDequeue.Notify()
+	}
 	return err
+}
+
+// maxLaunches is how many queued jobs are given to the keeper at once. If it were given
+// hundreds, short jobs would wait to be reaped behind the others' spawns, and the search for
+// each one's leftover processes would have to pass all the rest.
+const maxLaunches = 16
+
+// awaitSpawned waits a little for the keeper to answer for a job.
+func (r *Runner) awaitSpawned(ctx context.Context, id string) {
+	timeout := time.After(time.Second)
+	for {
+		rec, changed := r.table.Watch(id)
+		if rec.Status != codec.Running || rec.Process.PID != 0 {
+			return
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // dequeue gives the free slots to queued jobs. It returns those that can be launched at
 // once, even after an error. The caller holds the lock.
 func (r *Runner) dequeue(link *keeper.Link) ([]job.Record, error) {
 	var recs []job.Record
-	for !r.refusing {
+	for !r.refusing && len(recs) < maxLaunches {
 		a := r.slots.next(r.runs)
 		if a == nil {
 			break

@@ -58,10 +58,12 @@ const packFile = "objects/pack/base.pack"
 // File returns the path of a file that is removed with the base.
 func (b *Base) File(name string) string { return filepath.Join(b.dir, name) }
 
-// KeepFor keeps the base for as long as the job exists.
-func (b *Base) KeepFor(jobID string) error {
-	if err := home.CreateFile(filepath.Join(b.dir, "jobs", jobID), nil); err != nil {
-		return err
+// KeepFor keeps the base for as long as any of the jobs exists.
+func (b *Base) KeepFor(jobIDs ...string) error {
+	for _, id := range jobIDs {
+		if err := home.CreateFile(filepath.Join(b.dir, "jobs", id), nil); err != nil {
+			return err
+		}
 	}
 	return home.Sync(filepath.Join(b.dir, "jobs"))
 }
