@@ -8,6 +8,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // withScriptedAgent starts the sidecar with the agent "scripted", and any other settings.
@@ -232,7 +233,9 @@ func TestAgentOnAFleet(t *testing.T) {
 	alice.fails(codec.PermissionDenied, "--allow", "start", "--agent", "scripted", "--prompt", "say hello", "--on", "runner")
 	resumed := alice.resumeAgent(alice.resumeAgent(id, "say again").JobID, "recall")
 	contains(t, resumed.Result, "run true", "say again")
-	equal(t, bob.runAgent("say hello", "--on", "runner").Result, "hello")
+	raw, err := f.dial("bob").Request(subjects.Request("runner", "bob", "start"), []byte(`{"agent":"scripted","prompt":"say hello","background":true}`), stepTimeout)
+	check(t, err)
+	equal(t, bob.receives(decode[codec.StartReply](t, string(raw.Data)).JobID).Results[0].Result, "hello")
 
 	runner.ok("down")
 	alice.fails(codec.Unavailable, "runner", "start", "--resume", id, "--prompt", "say hello")

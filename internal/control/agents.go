@@ -10,6 +10,7 @@ import (
 	"github.com/jobcar/jobcar/internal/agent"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
@@ -19,7 +20,9 @@ func (s *Starter) routeAgent(req *Request) error {
 	if !req.IsForAgent() {
 		return nil
 	}
+	const maxDescriptionChars = 80
 	req.Type = "task"
+	req.Description = cmp.Or(req.Description, screen.Head(screen.Line(req.Prompt), maxDescriptionChars))
 	if req.Resume == "" {
 		return nil
 	}
