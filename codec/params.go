@@ -71,6 +71,8 @@ type OutputParams struct {
 type LogsParams struct {
 	OutputParams
 	WaitMS int64 `json:"wait_ms,omitempty" help:"wait this many milliseconds for output past offset"`
+	// Attempt, if set, is the attempt that Offset is in. If another has begun, the call does not wait.
+	Attempt int `json:"attempt,omitempty"`
 	// ByFile says that the caller can read the output's file in the sidecar's home itself.
 	ByFile bool `json:"by_file,omitempty"`
 }

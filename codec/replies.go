@@ -82,6 +82,8 @@ type Chunk struct {
 	Earliest   int64  `json:"earliest"`
 	NextOffset int64  `json:"next_offset"` // where Data ends
 	Ended      bool   `json:"ended"`       // the job had ended before this was read
+	// Attempt is the attempt whose output this is, for a job with max_attempts. Each begins at offset 0.
+	Attempt int `json:"attempt,omitempty"`
 	// File, if set, is the output's ring file, from which the caller must read Data itself.
 	File string `json:"file,omitempty"`
 }

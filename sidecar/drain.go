@@ -58,6 +58,7 @@ func (s *Sidecar) drain() {
 	s.busy.Add(+1)
 	defer s.busy.Add(-1)
 	ctx := s.tasks.Context()
+	s.deferred.AwaitLocal(ctx)
 	if !s.worker.AwaitIdle(ctx) || s.runner.StopAll(ctx) != nil {
 		return
 	}

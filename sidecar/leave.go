@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -23,7 +24,7 @@ func (s *Sidecar) Detach() error {
 // Shutdown stops every job, and then the sidecar. Results are kept. If ctx ends
 // first, the sidecar detaches, and the keeper finishes the stopping.
 func (s *Sidecar) Shutdown(ctx context.Context) error {
-	if err := s.runner.StopAll(ctx); err != nil {
+	if err := cmp.Or(s.runner.StopAll(ctx), s.deferred.StopWaiting(ctx)); err != nil {
 		_ = s.Detach() // the first error is the one to report
 		return err
 	}

@@ -167,6 +167,13 @@ func Verdict(r codec.Result) string {
 	if r.DaemonID != "" {
 		return daemonVerdict(r)
 	}
+	if r.Attempts > 1 {
+		return fmt.Sprintf("%s (%d attempts)", jobVerdict(r), r.Attempts)
+	}
+	return jobVerdict(r)
+}
+
+func jobVerdict(r codec.Result) string {
 	const maxDetail = 120
 	detail := screen.Head(codec.OrZero(r.Detail), maxDetail)
 	switch r.Cause {
@@ -177,7 +184,7 @@ func Verdict(r codec.Result) string {
 		return fmt.Sprintf("Failed: exit code %d", codec.OrZero(r.ExitCode))
 	case codec.Signalled:
 		return "Failed: killed by signal " + codec.OrZero(r.Signal)
-	case codec.Stopped:
+	case codec.Stopped, codec.Dependency:
 		return "Cancelled: " + detail
 	case codec.SpawnFailed:
 		return "Failed: could not be started: " + detail

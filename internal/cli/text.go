@@ -118,10 +118,15 @@ func jobSheet(job *codec.Job) string {
 	if job.LateResult != nil {
 		late = notice.Verdict(*job.LateResult)
 	}
+	var attempts string
+	if job.MaxAttempts > 0 {
+		attempts = fmt.Sprintf("%d of %d", job.Attempts, job.MaxAttempts)
+	}
 	return sheet("id", job.ID, "description", job.Description, "type", job.Type, "agent", optional(job.AgentID), "status", job.Status, "cause", optional(job.Cause),
 		"exit code", optional(job.ExitCode), "signal", optional(job.Signal), "detail", optional(job.Detail),
 		"ready", optional(job.DaemonReady), "url", optional(job.DaemonURL), "restarts", optional(job.DaemonRestarts),
 		"coding agent", job.Agent, "permit", job.Permit, "command", job.CommandLine, "directory", job.WorkingDir, "started", ago(codec.OrZero(job.StartedAt)), "time", elapsed(job),
+		"priority", job.Priority, "after", strings.Join(job.After, " "), "attempts", attempts,
 		"pid", optional(job.PID), "owner", optional(job.SessionID), "epoch", job.Epoch, "runner", optional(job.Runner), "pool", job.Pool, "group", job.Group, "late result", late)
 }
 
@@ -130,7 +135,7 @@ func endText(job *codec.Job, manualAck bool, taken codec.Taken) string {
 	if !job.Status.Ended() {
 		return fmt.Sprintf("%s is still %s; `jobcar wait %s` waits again", job.ID, job.Status, job.ID)
 	}
-	verdict := notice.Verdict(codec.Result{Status: job.Status, Cause: *job.Cause, ExitCode: job.ExitCode, Signal: job.Signal, Detail: job.Detail})
+	verdict := notice.Verdict(codec.Result{Status: job.Status, Cause: *job.Cause, ExitCode: job.ExitCode, Signal: job.Signal, Detail: job.Detail, Attempts: job.Attempts})
 	line := fmt.Sprintf("%s (%s, %s)", verdict, elapsed(job), job.ID)
 	if taken.Result != nil {
 		line = extrasText(taken.Result) + line

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/job"
 )
@@ -43,6 +45,17 @@ func (d *Driver) Stop(ctx context.Context, id string) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// StopWaiting stops the jobs that have no attempt under way.
+func (d *Driver) StopWaiting(ctx context.Context) error {
+	var group errgroup.Group
+	for _, id := range d.table.Active("") {
+		if rec, _ := d.table.Get(id); rec.Waiting {
+			group.Go(func() error { return d.Stop(ctx, id) })
+		}
+	}
+	return group.Wait()
 }
 
 // cancel ends a stopped job that no runner is known to have.

@@ -108,6 +108,8 @@ func (s *Spec) CopyFromView(view codec.Job) {
 	s.Agent = newAgent(view.Agent, view.Permit, "")
 	s.Group = view.Group
 	s.Traceparent = view.Traceparent
+	s.Priority = view.Priority
+	s.MaxAttempts = view.MaxAttempts
 	s.Dir = view.WorkingDir
 	s.User = view.User
 }

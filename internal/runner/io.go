@@ -39,6 +39,9 @@ func (r *Runner) AwaitOutput(ctx context.Context, seen job.Record, past int64) {
 	if seen.Remote && current.Status != seen.Status { // it has left its pool meanwhile
 		return
 	}
+	if current.Waiting != seen.Waiting || current.Attempt != seen.Attempt {
+		return
+	}
 	if spawned && link != nil {
 		link.Watch(seen.ID, past)
 	} else if chunk, _ := ring.Read(r.dir.Job(seen.ID).Ring(), 0, 0); chunk.Size > past {

@@ -20,12 +20,16 @@ func (r *Runner) Reassign(p protocol.ReassignParams) (job.Record, error) {
 		case rec.Owner != p.From:
 			refusal = job.NotFound(p.JobID)
 			return false
+		case rec.Waiting:
+			refusal = codec.InvalidArgument.Errorf("job %s is waiting to start; it can be adopted once it runs", p.JobID)
+			return false
 		case rec.Ended() && !p.Taken:
 			refusal = codec.InvalidArgument.Errorf("job %s has ended and is not a dead letter, so its result stays with %s", p.JobID, p.From)
 			return false
 		}
 		rec.Ownership = job.Ownership{Owner: p.To, Epoch: p.Epoch, Moved: true, Starter: cmp.Or(rec.Starter, rec.Owner), Depth: rec.Depth}
 		rec.Keys = nil
+		rec.Deferral = job.Deferral{} // this attempt is its last
 		rec.Dead = false
 		if rec.Ended() {
 			rec.Stage = job.HandedOver

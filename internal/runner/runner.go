@@ -81,6 +81,7 @@ type run struct {
 	phase              phase
 	daemon, pooled     bool
 	nested             bool  // a job started it
+	rank               int   // see rankOf
 	fromEarlierSidecar bool  // an earlier sidecar started it
 	ending             bool  // its end is being recorded
 	answered           int64 // see job.Daemon.StartsAnswered
@@ -164,6 +165,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 		daemon:  rec.IsDaemon(),
 		pooled:  rec.Pool != "" && p != leased,
 		nested:  rec.Depth > 0,
+		rank:    rankOf(rec.Priority),
 		started: make(chan struct{}),
 	}
 	r.runs[a.id] = a

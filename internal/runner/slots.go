@@ -19,8 +19,8 @@ type slots struct {
 	running int
 	daemons int            // these take descriptors, but no slots
 	byOwner map[string]int // how many of the running jobs each owner has
-	queue   []*run
-	nested  []*run // the queued jobs that jobs started, and some that have since left the queue
+	queue   []*run         // by priority, and within one by arrival
+	nested  []*run         // the queued jobs that jobs started, and some that have since left the queue
 }
 
 // capacity returns how many jobs and daemons the keeper has descriptors for.
@@ -80,16 +80,33 @@ func (s *slots) release(a *run) {
 	}
 }
 
+// rankOf returns a priority's place in the queue, the first being 0.
+func rankOf(priority string) int {
+	switch priority {
+	case codec.PriorityHigh:
+		return 0
+	case codec.PriorityLow:
+		return 2
+	}
+	return 1
+}
+
+// firstOf returns where the jobs of a rank begin in the queue.
+func (s *slots) firstOf(rank int) int {
+	at, _ := slices.BinarySearchFunc(s.queue, rank, func(a *run, rank int) int { return a.rank - rank })
+	return at
+}
+
 func (s *slots) enqueue(a *run) {
-	s.queue = append(s.queue, a)
+	s.queue = slices.Insert(s.queue, s.firstOf(a.rank+1), a)
 	if a.nested {
 		s.nested = append(s.nested, a)
 	}
 }
 
-// requeue puts a job back at the head of the queue.
+// requeue puts a job back at the head of those with its priority.
 func (s *slots) requeue(a *run) {
-	s.queue = slices.Insert(s.queue, 0, a)
+	s.queue = slices.Insert(s.queue, s.firstOf(a.rank), a)
 	s.nested = append(s.nested, a)
 }
 
@@ -111,10 +128,11 @@ func (s *slots) next(runs map[string]*run) *run {
 	if !s.full() {
 		return s.queue[0]
 	}
+	var first *run
 	for _, a := range s.nested {
-		if s.canBorrow(a.owner, runs) {
-			return a
+		if s.canBorrow(a.owner, runs) && (first == nil || a.rank < first.rank) {
+			first = a
 		}
 	}
-	return nil
+	return first
 }

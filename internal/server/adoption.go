@@ -133,6 +133,9 @@ func (a *adoptionAPI) reassign(ctx context.Context, _ *request, p *protocol.Reas
 		return nil, err
 	}
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
+	if rec.Waiting {
+		return nil, codec.InvalidArgument.Errorf("%s is waiting to start; it can be adopted once it runs", rec.ID)
+	}
 	if rec.InPool() && !rec.Ended() {
 		return nil, codec.InvalidArgument.Errorf("%s is still in pool %s; it can be adopted once it runs", rec.ID, rec.Pool)
 	}

@@ -162,6 +162,7 @@ func (a *messagesAPI) addressCopy(ctx context.Context, r *request, to codec.Peer
 	}
 	rec = job.NewMessage(sender, a.sessions.Name())
 	rec.Keys = keys
+	rec.Attempt = r.OwnJob(a.table).Attempt // its recipient checks the claim on that attempt
 	if rec.Owner, err = a.ownerFor(ctx, to); err != nil {
 		return rec, err
 	}

@@ -36,7 +36,17 @@ func (a *outputAPI) logs(ctx context.Context, r *request, p *codec.LogsParams) (
 	}
 	p.MaxBytes = min(cmp.Or(p.MaxBytes, math.MaxInt64), r.pieceSize())
 	rec = a.tracker.RefreshIfInPool(ctx, rec)
-	return readOutput(ctx, a.files, rec, p.Offset, codec.OpLogs, *p, func() (*codec.Chunk, error) { return a.logsHere(ctx, r, rec, p) })
+	if p.Attempt != 0 && p.Attempt != rec.Attempt {
+		p.WaitMS = 0
+	}
+	chunk, err := readOutput(ctx, a.files, rec, p.Offset, codec.OpLogs, *p, func() (*codec.Chunk, error) { return a.logsHere(ctx, r, rec, p) })
+	if rec.Remote && rec.HasAttemptsLeft() && !rec.Ended() {
+		chunk, err = a.ofUnfinishedJob(ctx, rec, p, chunk, err)
+	}
+	if err == nil && chunk.Attempt == 0 {
+		chunk.Attempt = rec.Attempt
+	}
+	return chunk, err
 }
 
 func (a *outputAPI) logsHere(ctx context.Context, r *request, rec job.Record, p *codec.LogsParams) (*codec.Chunk, error) {
@@ -137,12 +147,21 @@ func (a *outputAPI) awaitLine(ctx context.Context, r *request, p *codec.WaitPara
 	printed := screen.Matcher{Pattern: pattern}
 	drawn := terminal.Matcher{Pattern: pattern}
 	offset := p.Offset
+	attempt := rec.Attempt
 	sizeAtStart := int64(-1)
 	for ctx.Err() == nil {
 		wait := max(0, min(time.Until(deadline)+time.Millisecond, maxWait))
-		chunk, err := a.logs(ctx, r, &codec.LogsParams{OutputParams: codec.OutputParams{JobRef: p.JobRef, Offset: offset}, WaitMS: wait.Milliseconds()})
+		chunk, err := a.logs(ctx, r, &codec.LogsParams{OutputParams: codec.OutputParams{JobRef: p.JobRef, Offset: offset}, WaitMS: wait.Milliseconds(), Attempt: attempt})
 		if err != nil {
 			return codec.Match{}, err
+		}
+		if chunk.Attempt != attempt { // the output of each attempt begins anew
+			attempt = chunk.Attempt
+			offset = 0
+			sizeAtStart = -1
+			printed = screen.Matcher{Pattern: pattern}
+			drawn = terminal.Matcher{Pattern: pattern}
+			continue
 		}
 		from := chunk.NextOffset - int64(len(chunk.Data))
 		if from > offset {

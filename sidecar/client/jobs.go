@@ -79,6 +79,13 @@ func (c *Client) Logs(ctx context.Context, jobID string, offset int64, follow bo
 		if err != nil {
 			return p.Offset, err
 		}
+		restarted := p.Attempt != 0 && p.Attempt != chunk.Attempt && p.Offset > 0
+		p.Attempt = chunk.Attempt
+		if restarted { // the output of each attempt begins anew
+			p.Offset = 0
+			end = -1
+			continue
+		}
 		if err := take(chunk.Data, max(0, chunk.NextOffset-int64(len(chunk.Data))-p.Offset)); err != nil {
 			return p.Offset, err
 		}
@@ -101,6 +108,7 @@ func (c *Client) chunk(ctx context.Context, p codec.LogsParams) (*codec.Chunk, e
 	}
 	chunk, err := ring.Read(told.File, p.Offset, p.MaxBytes)
 	chunk.Ended = told.Ended
+	chunk.Attempt = told.Attempt
 	if err == nil && chunk.Size >= told.Size {
 		return &chunk, nil
 	}
