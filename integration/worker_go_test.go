@@ -153,7 +153,17 @@ func TestTaskWithFiles(t *testing.T) {
 }
 
 func TestLostTaskIsTriedAgain(t *testing.T) {
-	_, hub, worker := workerFleet(t)
+	t.Run("in another session", func(t *testing.T) {
+		_, hub, worker := workerFleet(t)
+		loseAndRetryTask(t, hub, worker)
+	})
+	t.Run("in its owner's session", func(t *testing.T) {
+		w := newWorld(t)
+		loseAndRetryTask(t, w, w)
+	})
+}
+
+func loseAndRetryTask(t *testing.T, hub, worker *world) {
 	id := hub.submitTask("1", "--max_attempts", "2")
 	equal(t, worker.takeTask("--lease_ms", "200").Attempt, 1)
 	equal(t, worker.takeTask("--lease", "2m").Attempt, 2)
@@ -190,4 +200,16 @@ func TestWorkerThatHasLeftIsGivenNothing(t *testing.T) {
 	check(t, err)
 	wantFailure(t, string(answer.Data), codec.Unavailable, "nobody is subscribed")
 	equal(t, f.member("other", "--serve", "p").takeTask().JobID, id)
+}
+
+func TestEachAttemptIsLostWithItsMachine(t *testing.T) {
+	f, hub, first := workerFleet(t)
+	id := hub.submitTask("1", "--max_attempts", "2", "--file", hub.write("in", []byte("text")))
+	for i, worker := range []*world{first, f.member("second", "--serve", "p")} {
+		task := worker.takeTask("--lease", "2s")
+		worker.kill("sidecar", "keeper")
+		equal(t, []any{task.Attempt, task.Files}, []any{i + 1, []codec.TaskFile{{Name: "in", Size: 4}}})
+	}
+	result := hub.receives(id).Results[0]
+	equal(t, []any{result.Cause, result.Attempts}, []any{codec.Lost, 2})
 }
