@@ -182,9 +182,10 @@ func TestTaskOutlastsDeathAtEveryStep(t *testing.T) {
 
 func TestWorkerOverNATS(t *testing.T) {
 	f, hub, worker := workerFleet(t)
-	worker.ok("up", "--idle_after", "2s")
-	sidecar := worker.service("sidecar")
 	conn := f.dial("worker")
+	worker.ok("up", "--idle_after", "2s")
+	workRequest[codec.JobList](t, conn, "list", "")
+	sidecar := worker.service("sidecar")
 
 	// A worker dies while its take waits. The next one gets the task that is claimed for it.
 	dead := f.dial("worker")
@@ -221,7 +222,7 @@ func TestWorkerOverNATS(t *testing.T) {
 	}
 	hub.collect(count)
 
-	// A sidecar with the same setting, started later and not called over NATS, is the clock.
+	// A sidecar with a longer idle_after, started later and not called over NATS, is the clock.
 	other := f.member("other")
 	other.ok("up", "--idle_after", "3s")
 	clock := other.service("sidecar")
