@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -108,7 +109,7 @@ func TestWorktreeOnARunnerSendsItsBaseOnce(t *testing.T) {
 	alice := f.member("alice").inRepo(fmt.Sprintf("head -c %d /dev/urandom >big", size))
 	runner := f.member("runner")
 	runner.ok("up", "--allow", "alice")
-	operator := f.dial(subjects.Operator)
+	operator := f.dial("operator")
 	stored := func() uint64 { return streamInfo(t, operator, subjects.BodyStream).State.Bytes }
 
 	var jobs []string
@@ -209,4 +210,57 @@ func TestPatchesOutliveTheirRunnersAndTheHubsHome(t *testing.T) {
 	equal(t, moved.shell("cksum *"), want.shell("cksum *"))
 	equal(t, strings.Count(readFile(t, moved.path("shared")), "task"), tasks)
 	moved.inboxIsEmpty()
+}
+
+func TestGroupsJobsGetTheTreeAsItWasAtItsStart(t *testing.T) {
+	w := newWorld(t)
+	repo := w.inRepo("mkdir sub; echo before >sub/a")
+	w.as("runner").ok("up", "--allow", "alice", "--pool", "agents")
+	w.ok("up")
+	const edit = "cat a; echo job >>a"
+	jobs := w.jobsFile(edit, object{"command": edit, "on": "runner"}, edit, object{"command": edit, "pool": "agents"}, edit)
+	// The next sidecar starts the later jobs, by when the first ones have changed the caller's tree.
+	w.arm(fault.GroupHalfStarted)
+	first := w.jobsFile(object{"command": "echo after >" + repo.path("sub/a")})
+	check(t, os.WriteFile(jobs, []byte(readFile(t, first)+readFile(t, jobs)), 0o600))
+	repo.startGroup("edits", jobs, "--worktree", "--working_dir", "sub")
+	_, results := w.waitGroup("edits")
+	var saw []string
+	for _, result := range results {
+		if result.Patch != nil {
+			saw = append(saw, result.Result)
+		}
+	}
+	equal(t, saw, slices.Repeat([]string{"before\n"}, 5))
+	equal(t, w.fired(fault.GroupHalfStarted), true)
+}
+
+func TestEachAttemptGetsAFreshCheckout(t *testing.T) {
+	w := newWorld(t)
+	repo := w.inRepo("echo before >a")
+	w.as("runner").ok("up", "--allow", "alice", "--pool", "agents")
+	g := w.gate()
+	earlier := w.start(g.wait())
+	var jobs []string
+	for _, place := range [][]string{nil, {"--on", "runner"}, {"--pool", "agents"}} {
+		flags := append(place, "--worktree", "--after", earlier, "--max_attempts", "2", "--retry_on", "failed")
+		jobs = append(jobs, repo.start(`echo attempt $JOBCAR_ATTEMPT >>a; cat a; test $JOBCAR_ATTEMPT = 2`, flags...))
+	}
+	repo.shell("echo after >a")
+	g.open()
+	for _, id := range jobs {
+		w.ok("wait", id, "--timeout", "80s", "--peek")
+		equal(t, reply[codec.Result](w, "result", id).Result, "before\nattempt 2\n")
+		lacks(t, w.ok("read", "patch://"+id), "attempt 1")
+	}
+}
+
+func TestPatchOverItsLimitIsReported(t *testing.T) {
+	w := newWorld(t).inRepo("echo one >a")
+	w.ok("up", "--max_artifacts", "10KiB")
+	id := w.start("seq 100000 >a", "--worktree")
+	result := w.receives(id).Results[0]
+	equal(t, result.Patch, nil)
+	contains(t, result.Omitted, "its patch is missing", "max_artifacts")
+	w.fails(codec.NotFound, "max_artifacts", "apply", id)
 }

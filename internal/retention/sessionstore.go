@@ -63,7 +63,7 @@ func (s sessionStore) scrub() error {
 func (s sessionStore) sweepBases() error {
 	return s.bases.Sweep(func(id string) bool {
 		_, err := s.store.Get(id)
-		return !codec.NotFound.Is(err)
+		return !codec.NotFound.Is(err) || s.dirInUse(id, "")
 	})
 }
 
