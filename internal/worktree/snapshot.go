@@ -174,7 +174,8 @@ func (s *Snapshot) takeBase(ctx context.Context, repo *repository, files []strin
 		if err != nil {
 			return err
 		}
-		return s.temp.writePack(ctx, pack, []string{made.Commit, repo.head}, []string{repo.head}, "--window=0")
+		// A small window is quick, and finds the delta between an edited file and its committed version.
+		return s.temp.writePack(ctx, pack, []string{made.Commit, repo.head}, []string{repo.head}, "--window=3")
 	})
 }
 
