@@ -39,6 +39,9 @@ func (p Place) Piece(key string, number int) string {
 	return join(string(p), key, strconv.Itoa(number))
 }
 
+// Spare is the subject of the message with which a body's writer keeps some room free.
+func (p Place) Spare(key string) string { return join(string(p), key, "spare") }
+
 // Pieces matches every piece of a body, or of every body if key is Any.
 func (p Place) Pieces(key string) string { return join(string(p), key, Any) }
 

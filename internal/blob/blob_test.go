@@ -241,3 +241,15 @@ func TestPermissionsDecideWhoReadsWritesAndRemoves(t *testing.T) {
 	}
 	wantNoBodies(t, stores["alice"])
 }
+
+func TestAFleetsServerRecoversFromABodyThatFillsIt(t *testing.T) {
+	t.Parallel()
+	sessions := map[string]subjects.Permissions{"alice": subjects.PermissionsOf("alice", nil, nil)}
+	srv := bustest.StartServer(t, bustest.WithSessions(sessions), func(o *server.Options) { o.JetStreamMaxStore = 3 << 20 })
+	s := blob.New(bustest.OpenAs(t, srv, "alice"))
+	if _, err := s.Put(t.Context(), outputs, bytes.NewReader(make([]byte, 8<<20)), blob.Options{}); !errors.Is(err, bus.ErrFull) {
+		t.Fatal(err)
+	}
+	wantNoBodies(t, s)
+	put(t, s, outputs, make([]byte, 1<<20))
+}

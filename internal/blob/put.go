@@ -19,7 +19,7 @@ import (
 const (
 	// pieceSize is used where the server's max_payload allows it.
 	pieceSize = 512 << 10
-	// undoTimeout bounds the removal of what a failed Put has stored.
+	// undoTimeout bounds each step of clearing up after a failed Put.
 	undoTimeout = 5 * time.Second
 )
 
@@ -51,7 +51,7 @@ func (s *Store) Put(ctx context.Context, place Place, source io.Reader, options 
 	if err := s.bus.OpenBodies(ctx); err != nil {
 		return Ref{}, err
 	}
-	w := &writer{bus: s.bus, place: place, options: options}
+	w := &writer{bus: s.bus, place: place, options: options, room: newSpareRoom(s.bus, place, key)}
 	w.ref = Ref{Key: key, PieceSize: min(pieceSize, s.bus.MaxBody())}
 	if options.Keep != 0 {
 		w.ref.Expires = time.Now().Add(options.Keep).UnixMilli()
@@ -64,7 +64,11 @@ func (s *Store) Put(ctx context.Context, place Place, source io.Reader, options 
 	}
 	err := w.copy(ctx, source)
 	if err != nil && options.Key == "" && from.Key == "" {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+		timeout := undoTimeout
+		if errors.Is(err, bus.ErrFull) {
+			timeout += spareRoomTTL
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
 		_ = s.Remove(ctx, place, key) // what stays has a TTL
 	}
@@ -82,9 +86,10 @@ type writer struct {
 	ref     Ref   // of what has been read so far
 	skip    int64 // how many bytes an earlier Put has stored, or 0 once they are passed
 
+	room     spareRoom
 	window   window
 	underWay []sentPiece // oldest first
-	spare    [][]byte    // buffers that no transfer uses
+	buffers  [][]byte    // those that no transfer uses
 }
 
 // sentPiece is a piece on its way, and the Ref of the body up to its end.
@@ -117,24 +122,33 @@ func (w *writer) copy(ctx context.Context, source io.Reader) error {
 		w.ref.Size += int64(len(piece))
 		w.ref.SHA256 = hex.EncodeToString(digest.Sum(nil))
 		isLast := len(piece) < w.ref.PieceSize
+		if w.ref.Size >= pieceSize {
+			if err := w.room.renew(ctx, w.ref.PieceSize); err != nil {
+				return err
+			}
+		}
 		if w.skip == 0 && len(piece) > 0 {
 			w.send(ctx, number, piece)
 		} else if err := w.passOver(piece, isLast); err != nil {
 			return err
 		}
 		if isLast {
-			return w.waitUntil(0)
+			break
 		}
 	}
+	if err := w.waitUntil(0); err != nil {
+		return err
+	}
+	return w.room.giveBack(ctx)
 }
 
 // readPiece returns a short piece only at the end of source. io.ReadFull would not tell
 // that end from a source that itself fails with io.ErrUnexpectedEOF.
 func (w *writer) readPiece(source io.Reader) ([]byte, error) {
 	var piece []byte
-	if last := len(w.spare) - 1; last >= 0 {
-		piece = w.spare[last]
-		w.spare = w.spare[:last]
+	if last := len(w.buffers) - 1; last >= 0 {
+		piece = w.buffers[last]
+		w.buffers = w.buffers[:last]
 	} else {
 		piece = make([]byte, w.ref.PieceSize)
 	}
@@ -155,7 +169,7 @@ func (w *writer) readPiece(source io.Reader) ([]byte, error) {
 // passOver takes a piece that need not be sent. At the end of what an earlier Put has
 // stored, it checks that those were the same bytes.
 func (w *writer) passOver(piece []byte, isLast bool) error {
-	w.spare = append(w.spare, piece)
+	w.buffers = append(w.buffers, piece)
 	if w.skip == 0 || w.ref.Size < w.skip && !isLast {
 		return nil
 	}
@@ -186,7 +200,7 @@ func (w *writer) waitUntil(count int) error {
 			return oldest.err
 		}
 		w.underWay = w.underWay[1:]
-		w.spare = append(w.spare, oldest.data)
+		w.buffers = append(w.buffers, oldest.data)
 		w.window.adjust(oldest.took)
 		if w.options.Progress != nil {
 			w.options.Progress(oldest.upTo)
