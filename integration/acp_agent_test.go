@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jobcar/jobcar/codec"
 )
@@ -191,6 +192,7 @@ func (a *scriptedACP) wait(path string) (stop string) {
 	case <-opened:
 		return ""
 	case <-a.cancelled:
+		time.Sleep(300 * time.Millisecond) // a signal that did not wait for the cancel would end it here
 		a.say(" and wound down")
 		return "cancelled"
 	}

@@ -68,6 +68,19 @@ func TestAgentsInAGroup(t *testing.T) {
 	equal(t, []string{results[0].StopReason, results[1].Result, results[1].Type}, []string{"refusal", "one", "task"})
 }
 
+func TestAgentWaitsForAnotherJobAndIsRunAgain(t *testing.T) {
+	w := newWorld(t).withScriptedAgent()
+	g := w.gate()
+	before := w.start(g.wait())
+	id := w.startAgent("say attempt \nspell JOBCAR_ATTEMPT\nstop max_tokens", "--after", before, "--max_attempts", "2", "--retry_on", "failed")
+	g.open()
+	r := w.collect(2)[id]
+	equal(t, []any{r.Result, r.Attempts, r.Cause, r.Type}, []any{"attempt 2", 2, codec.AgentFailed, "task"})
+
+	r = w.resumeAgent(id, "spell JOBCAR_ATTEMPT\nstop max_tokens", "--max_attempts", "2", "--retry_on", "failed")
+	equal(t, r.Result, "2")
+}
+
 func TestAgentIsResumedAfterItsDriverIsKilled(t *testing.T) {
 	w := newWorld(t).withScriptedAgent()
 	g := w.gate()
