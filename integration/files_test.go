@@ -96,6 +96,7 @@ func TestBadFilesAreRefusedAtTheStart(t *testing.T) {
 	check(t, os.Truncate(huge, 1<<40)) // reading it would take hours
 	w.fails(codec.ResourceExhausted, "max_inputs", start(huge)...)
 	w.fails(codec.ResourceExhausted, "max_files", start("a", w.write("b", nil), w.write("c", nil), w.write("d", nil))...)
+	w.fails(codec.InvalidArgument, "working_dir", append(start("a"), "--working_dir", "/nowhere")...)
 	equal(t, len(reply[codec.JobList](w, "list").Jobs), 0)
 	equal(t, reply[codec.StartReply](w, start(w.write("exact", noise(100<<10)))...).Status, codec.Completed)
 	w.awaitNoInputs()
@@ -225,6 +226,28 @@ func TestAJobWithFilesRunsOnceThroughACrash(t *testing.T) {
 		equal(t, []any{runner.fired(point), readFile(t, runner.path(string(point)))}, []any{true, "run\n"})
 	}
 	runner.awaitNoInputs()
+}
+
+func TestEachAttemptGetsFreshFiles(t *testing.T) {
+	const size = 1 << 20
+	s := newServer(t)
+	alice := s.machine("alice")
+	s.machine("runner").ok("up", "--pool", "gpu")
+	const failOnce = `if [ $JOBCAR_ATTEMPT = 1 ]; then rm "$JOBCAR_INPUTS/data.bin"; touch "$JOBCAR_ARTIFACTS/stale"; exit 1; fi; `
+	for _, where := range [][]string{nil, {"--pool", "gpu"}} {
+		id := alice.start(failOnce+copyInputs, slices.Concat(alice.writeInputs(size), where, []string{"--max_attempts", "2", "--retry_on", "failed"})...)
+		alice.wantCopiedInputs(alice.receives(id).Results[0], size)
+	}
+	alice.awaitNoInputs()
+}
+
+func TestFilesPassASmallMaxPayload(t *testing.T) {
+	const size = 50_000
+	f := newSmallFleet(t, 4<<10)
+	alice := f.member("alice", "--submit", "gpu")
+	f.member("runner", "--serve", "gpu").ok("up", "--pool", "gpu")
+	id := alice.start(copyInputs, append(alice.writeInputs(size), "--pool", "gpu")...)
+	alice.wantCopiedInputs(alice.receives(id).Results[0], size)
 }
 
 func TestAJobWhoseInputsCannotBeFetched(t *testing.T) {

@@ -45,9 +45,11 @@ func TestSandboxProgramDoesNotSeeTheJobsEnv(t *testing.T) {
 }
 
 func TestPayloadLimitsNameTheirSetting(t *testing.T) {
-	s := &Starter{cfg: Config{Settings: &settings.Settings{MaxCommand: 4, MaxDescription: 4, MaxStdin: 4}}}
+	limits := &settings.Settings{MaxCommand: 4, MaxDescription: 4, MaxStdin: 4, MaxInputs: 4}
+	s := &Starter{cfg: Config{Settings: limits, Attachments: &Attachments{Settings: limits}}}
 	for setting, p := range map[string]codec.StartParams{
 		"max_command": {Command: "a", Args: []string{"bcd"}}, "max_description": {Description: "abcde"}, "max_stdin": {StdinFile: "abcde"},
+		"max_inputs": {Files: []codec.InputFile{{Name: "a", Content: "abcde"}}},
 	} {
 		var req Request
 		req.StartParams = p

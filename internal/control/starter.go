@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"unicode/utf8"
 
 	"golang.org/x/sync/singleflight"
@@ -17,6 +18,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/checkouts"
 	"github.com/jobcar/jobcar/internal/deferred"
+	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
@@ -110,6 +112,9 @@ func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
 	if err != nil && !codec.Unavailable.Is(err) && !req.KeepUploads {
 		s.cfg.Attachments.Stored.Discard(req.From.Owner, req.Bodies())
 	}
+	if err != nil && !codec.Unavailable.Is(err) && len(req.Attached) > 0 {
+		s.removeUnusedAttachments(req.JobID)
+	}
 	switch {
 	case err != nil:
 		return rec, err
@@ -192,6 +197,13 @@ func (s *Starter) dispatch(ctx context.Context, req *Request, keys []string) (jo
 		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartRequest, s.newRecord(req, keys))
 	default:
 		return s.startHere(ctx, req, s.newRecord(req, keys))
+	}
+}
+
+// removeUnusedAttachments removes what was put among the files of a job that was then refused.
+func (s *Starter) removeUnusedAttachments(id string) {
+	if _, err := s.cfg.Table.Get(id); codec.NotFound.Is(err) {
+		_ = os.RemoveAll(s.cfg.Uploads.Dir.Job(id).Scratch(home.AttachedDir)) // or else a later sweep does
 	}
 }
 

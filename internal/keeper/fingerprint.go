@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -20,6 +21,13 @@ import (
 type fingerprint struct {
 	Output ring.Sum           `json:"output"`
 	Files  map[string]fileSum `json:"files,omitempty"` // by path from the session's directory
+	// Artifacts counts all the files in $JOBCAR_ARTIFACTS, also those that have no checksum here.
+	Artifacts treeSize `json:"artifacts"`
+}
+
+type treeSize struct {
+	Files int   `json:"files"`
+	Bytes int64 `json:"bytes"`
 }
 
 type fileSum struct {
@@ -29,8 +37,9 @@ type fileSum struct {
 
 // These limit the time that taking a fingerprint can add to a job.
 const (
-	maxSummedFiles = 100
-	maxSummedBytes = 32 << 20
+	maxSummedFiles    = 100
+	maxSummedBytes    = 32 << 20
+	maxCountedEntries = 100_000
 )
 
 // takeFingerprint reads a job's files. silent says that the job has no output.
@@ -39,9 +48,7 @@ func takeFingerprint(job home.Job, silent bool) *fingerprint {
 	if !silent {
 		f.Output = ring.Checksum(job.Ring())
 	}
-	if _, err := os.Lstat(job.Scratch(home.WritableDir)); err == nil {
-		job.Confined = true
-	}
+	job = withLayout(job)
 	paths := []string{job.Scratch(home.ResultFile), job.Scratch(home.HistoryFile), job.Scratch(home.MaskedHistoryFile), job.Scratch(home.AgentReportFile)}
 	folder := job.Scratch(home.ArtifactsDir)
 	if dir, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0); err == nil {
@@ -50,6 +57,9 @@ func takeFingerprint(job home.Job, silent bool) *fingerprint {
 			paths = append(paths, filepath.Join(folder, name))
 		}
 		_ = dir.Close()
+		if len(names) > 0 {
+			f.Artifacts = measureTree(folder)
+		}
 	}
 	budget := int64(maxSummedBytes)
 	for _, path := range paths {
@@ -60,6 +70,30 @@ func takeFingerprint(job home.Job, silent bool) *fingerprint {
 		}
 	}
 	return f
+}
+
+// withLayout sets Confined for a job whose files are in its writable folder.
+func withLayout(job home.Job) home.Job {
+	if _, err := os.Lstat(job.Scratch(home.WritableDir)); err == nil {
+		job.Confined = true
+	}
+	return job
+}
+
+// measureTree counts the regular files under dir that can be seen.
+func measureTree(dir string) (size treeSize) {
+	entries := 0
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, _ error) error {
+		if entries++; entry == nil || entries > maxCountedEntries {
+			return filepath.SkipAll
+		}
+		if stat, _ := entry.Info(); stat != nil && stat.Mode().IsRegular() {
+			size.Files++
+			size.Bytes += stat.Size()
+		}
+		return nil
+	})
+	return size
 }
 
 // sumFile returns the checksum of a regular file of at most limit bytes. It skips any other.
@@ -83,6 +117,12 @@ func (f *fingerprint) matches(job home.Job) bool {
 	for name, want := range f.Files {
 		got, read := sumFile(job.Session.File(name), maxSummedBytes)
 		if !read || got != want {
+			return false
+		}
+	}
+	if want := f.Artifacts; want.Files > 0 {
+		got := measureTree(withLayout(job).Scratch(home.ArtifactsDir))
+		if got.Files < want.Files || got.Bytes < want.Bytes {
 			return false
 		}
 	}

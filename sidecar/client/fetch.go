@@ -45,6 +45,7 @@ func (c *Client) Fetch(ctx context.Context, p codec.FetchParams) (*codec.Fetched
 	}
 	defer func() { _ = root.Close() }()
 	to := &fetchTarget{root: root, force: p.Force}
+	defer to.leaveFolder()
 	if err := to.check(result.Files); err != nil {
 		return nil, err
 	}
@@ -101,6 +102,10 @@ func (c *Client) fetchContents(ctx context.Context, r *codec.Result, to *fetchTa
 type fetchTarget struct {
 	root  *os.Root
 	force bool
+
+	// folder is that of the last file, which the next one usually shares. It may be nil.
+	folder     *os.Root
+	folderName string
 }
 
 // check finds, before anything is written, what would keep a file from its place.
@@ -132,12 +137,12 @@ func (t *fetchTarget) check(files []codec.File) error {
 // write takes the file's bytes from contents. It renames a new file into place, so a link
 // that had the name is replaced, and not written through.
 func (t *fetchTarget) write(file codec.File, contents io.Reader, buffer []byte) error {
-	dir := path.Dir(file.Name)
-	if err := t.root.MkdirAll(dir, 0o777); err != nil {
+	if err := t.enterFolder(path.Dir(file.Name)); err != nil {
 		return err
 	}
-	temporary := path.Join(dir, ".jobcar-"+ids.RandomToken())
-	out, err := t.root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, bundle.FileMode(file.Executable))
+	name := path.Base(file.Name)
+	temporary := ".jobcar-" + ids.RandomToken()
+	out, err := t.folder.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, bundle.FileMode(file.Executable))
 	if err != nil {
 		return err
 	}
@@ -148,15 +153,35 @@ func (t *fetchTarget) write(file codec.File, contents io.Reader, buffer []byte) 
 		err = codec.Internal.Errorf("what was stored does not match its checksum")
 	}
 	if err == nil && !t.force { // on a file system that ignores case, an earlier file may have taken it
-		if _, statErr := t.root.Lstat(file.Name); statErr == nil {
+		if _, statErr := t.folder.Lstat(name); statErr == nil {
 			err = fs.ErrExist
 		}
 	}
 	if err == nil {
-		err = t.root.Rename(temporary, file.Name)
+		err = t.folder.Rename(temporary, name)
 	}
 	if err != nil {
-		_ = t.root.Remove(temporary)
+		_ = t.folder.Remove(temporary)
 	}
 	return err
+}
+
+func (t *fetchTarget) enterFolder(name string) (err error) {
+	if t.folder != nil && t.folderName == name {
+		return nil
+	}
+	t.leaveFolder()
+	if err := t.root.MkdirAll(name, 0o777); err != nil {
+		return err
+	}
+	t.folderName = name
+	t.folder, err = t.root.OpenRoot(name)
+	return err
+}
+
+func (t *fetchTarget) leaveFolder() {
+	if t.folder != nil {
+		_ = t.folder.Close()
+		t.folder = nil
+	}
 }
