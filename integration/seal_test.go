@@ -83,6 +83,11 @@ func TestFleetsServerNeverHasEnvOrSecret(t *testing.T) {
 	equal(t, hub.resultText(queued), shownSealed)
 	equal(t, hub.resultText(hub.startSealed("--on", "runner")), shownSealed)
 
+	retried := hub.start(showSealed+"; test $JOBCAR_ATTEMPT = 2", "--pool=build", "--max_attempts=2", "--retry_on=failed",
+		"--env", "PLAIN="+sealedEnv, "--secret", secretFlag)
+	equal(t, hub.resultText(retried), shownSealed)
+	equal(t, hub.get(retried).Status, codec.Completed)
+
 	// A job's own session seals too.
 	nested := hub.start(`jobcar start --pool build --secret TOKEN 'echo "n${#TOKEN}"'`, "--secret", secretFlag)
 	contains(t, hub.resultText(nested), "n18")
@@ -195,6 +200,7 @@ func TestSealKeyOnAnotherServer(t *testing.T) {
 	heard := overhear(t, conn)
 	for _, where := range []string{"--pool=build", "--on=runner"} {
 		hub.fails(codec.InvalidArgument, "--seal_key", "start", "true", where, "--secret", secretFlag)
+		hub.fails(codec.InvalidArgument, "--seal_key", "start", "true", where, "--secret", secretFlag, "--max_attempts=2")
 	}
 	equal(t, hub.resultText(hub.startSealed()), shownSealed) // a local job needs no key
 	hub.ok("up", "--seal_key", hub.write("public.key", []byte(made.PublicKey+"\r\n")))

@@ -23,7 +23,8 @@ func TestBubblewrapRecipe(t *testing.T) {
 	input := hub.write("input.txt", []byte("private-input\n"))
 
 	neighbour := start(`cp "$JOBCAR_INPUTS/input.txt" own.txt; cp own.txt "$JOBCAR_ARTIFACTS"; echo ready; read -r line
-		jobcar yield --data '{"n":1}' >/dev/null; echo "$line $TOKEN $(cat own.txt)"; jobcar start 'cat `+creds+`; echo nested-$((1+1))'`,
+		echo "$line $TOKEN $(cat own.txt)"; jobcar start 'cat `+creds+`; echo nested-$((1+1))'
+		jobcar yield --data '{"n":1}'`,
 		"--stdin", "--file", input, "--secret", secretFlag)
 	hub.ok("wait", neighbour, "--pattern", "ready")
 
@@ -56,6 +57,14 @@ func TestBubblewrapRecipe(t *testing.T) {
 	hub.ok("wait", timedOut)
 	equal(t, reply[codec.Result](hub, "result", timedOut).Cause, codec.Timeout)
 	equal(t, hub.resultText(start("cat", "--stdin_file", input)), "private-input")
+
+	repository := hub.path("repository")
+	tooling(t, hub.dir, nil, "git", "init", "-q", repository)
+	hub.write("repository/old.txt", []byte("old\n"))
+	committed := start("cat old.txt >new.txt && git add . && git -c user.name=a -c user.email=a@example.com commit -qm new && echo committed",
+		"--worktree", "--working_dir", repository)
+	equal(t, hub.resultText(committed), "committed")
+	contains(t, hub.ok("read", "patch://"+committed), "new.txt", "+old")
 }
 
 func TestNATSCLIReadsCredentialsWithSealKeys(t *testing.T) {
