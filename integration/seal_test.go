@@ -198,9 +198,10 @@ func TestSealKeyOnAnotherServer(t *testing.T) {
 	check(t, err)
 	defer conn.Close()
 	heard := overhear(t, conn)
+	earlier := hub.start(hub.gate().wait())
 	for _, where := range []string{"--pool=build", "--on=runner"} {
 		hub.fails(codec.InvalidArgument, "--seal_key", "start", "true", where, "--secret", secretFlag)
-		hub.fails(codec.InvalidArgument, "--seal_key", "start", "true", where, "--secret", secretFlag, "--max_attempts=2")
+		hub.fails(codec.InvalidArgument, "--seal_key", "start", "true", where, "--secret", secretFlag, "--after", earlier)
 	}
 	equal(t, hub.resultText(hub.startSealed()), shownSealed) // a local job needs no key
 	hub.ok("up", "--seal_key", hub.write("public.key", []byte(made.PublicKey+"\r\n")))

@@ -46,6 +46,10 @@ func (s *Starter) deferIfNeeded(ctx context.Context, req *Request, keys []string
 	}
 	if rec.Runner != s.name { // the caller's environment is not needed, so it is not saved
 		req.Caller = nil
+		// A runner that is away now may be back when the job's time comes.
+		if err := s.cfg.Tracker.CheckSealing(ctx, req.From.Owner, req.StartParams); err != nil && !codec.Unavailable.Is(err) {
+			return rec, true, err
+		}
 	}
 	rec, err = s.cfg.Deferred.Add(rec, deferred.Start{SubmitParams: req.SubmitParams, Source: int(req.Source)})
 	return rec, true, err

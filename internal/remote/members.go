@@ -29,7 +29,7 @@ func (t *Tracker) CheckJobs(ctx context.Context, owner *session.Session, to deli
 			return joblines.AtLine(jobs[i].Line, codec.ResourceExhausted.Errorf("the job has %d bytes, and a message holds %d (the server's max_payload)", size, limit))
 		}
 		if len(j.Secret) > 0 && !keyFound { // without a key, it could not be sent
-			if err := t.checkSealing(ctx, owner.Name, *j); err != nil {
+			if err := t.CheckSealing(ctx, owner.Name, *j); err != nil {
 				return joblines.AtLine(jobs[i].Line, err)
 			}
 			keyFound = true
@@ -54,14 +54,6 @@ func keepToOwner(p *codec.StartParams) {
 		p.Worktree = false
 		p.WorkingDir = ""
 	}
-}
-
-func (t *Tracker) checkSealing(ctx context.Context, owner string, p codec.StartParams) error {
-	if p.Pool == "" {
-		return t.sealForRunner(ctx, owner, "", &protocol.StartRequest{StartParams: p})
-	}
-	_, err := t.sealForPool(owner, "", &p)
-	return err
 }
 
 func (t *Tracker) checkPoolRoom(ctx context.Context, name string, jobs int) error {

@@ -48,6 +48,15 @@ func (t *Tracker) sealStart(owner, jobID string, p *codec.StartParams, to seal.D
 	return sealed, err
 }
 
+// CheckSealing returns the error that sealing a remote job's values would, ahead of sending it.
+func (t *Tracker) CheckSealing(ctx context.Context, owner string, p codec.StartParams) error {
+	if p.Pool == "" {
+		return t.sealForRunner(ctx, owner, "", &protocol.StartRequest{StartParams: p})
+	}
+	_, err := t.sealForPool(owner, "", &p)
+	return err
+}
+
 // SealRestart seals the values in a request to restart a remote daemon.
 func (t *Tracker) SealRestart(ctx context.Context, rec job.Record, p *protocol.DaemonRestartRequest) error {
 	values := seal.Values{Env: p.Env, Secret: p.Secret}
