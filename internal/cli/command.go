@@ -30,7 +30,9 @@ func command[P any](name, summary, example string, run func(context.Context, *P)
 	addParams(cmd, params)
 	var positional []protocol.Param
 	for _, p := range protocol.ParamsOf(params) {
-		if p.Required && !hasDerivedDefault(p) {
+		if p.Required && p.File {
+			cmd.Use += " --" + p.Name + " FILE"
+		} else if p.Required && !hasDerivedDefault(p) {
 			positional = append(positional, p)
 			cmd.Use += " " + strings.ToUpper(p.Name)
 		} else if p.Required || p.Rest {

@@ -139,7 +139,7 @@ func (v fileValue) Set(path string) (err error) {
 	switch {
 	case n > maxBytes:
 		return codec.ResourceExhausted.Errorf("it has over %s, which is more than any limit (max_stdin)", settings.Bytes(maxBytes))
-	case n == 0 && err == nil && v.field.Type() == reflect.TypeFor[codec.RawJSON]():
+	case n == 0 && err == nil && v.field.Type() != reflect.TypeFor[string](): // JSON, or lines of it
 		return errors.New("it is empty")
 	}
 	return err

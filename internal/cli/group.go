@@ -13,8 +13,9 @@ func groupCommands(d deps) *cobra.Command {
 	start := call(d, codec.OpGroupStart,
 		"jobcar group start tests --jobs shards.jsonl --max_duration 10m\n"+
 			`printf '{"args":["%s"]}\n' eu us asia | jobcar group start mirrors --jobs - --command ./fetch.sh --until first_success`, groupStartedText)
-	start.Long = start.Short + ".\n\nEach line of JOBS is a JSON object with the parameters of `jobcar start`. The flags below are their\n" +
-		"defaults, apart from until, and request_id, which names the whole group. If any line is refused, nothing starts."
+	start.Long = start.Short + ".\n\nEach line of FILE is a JSON object with the parameters of `jobcar start`. The flags for those\n" +
+		"parameters are the defaults of every line. If any line is refused, nothing starts."
+	start.Flags().Lookup("request_id").Usage = "a key that makes a repeat return the same group and run nothing"
 	for _, name := range []string{"background", "background_after", "background_after_ms"} { // every member is in the background
 		_ = start.Flags().MarkHidden(name)
 	}

@@ -31,6 +31,11 @@ func (s *Starter) Check(ctx context.Context, req Request) error {
 	if _, _, err := s.cfg.Deferred.Dependencies(req.From, req.After); err != nil {
 		return err
 	}
+	for _, attachment := range req.Attached {
+		if limit := s.cfg.Settings.MaxStored; !runsHere && attachment.Size > int64(limit) {
+			return OverLimit("the job's input", int(attachment.Size), limit, "max_stored")
+		}
+	}
 	if err := s.cfg.Table.CheckAgentID(req.From.Owner, req.Epoch, req.AgentID); err != nil || !runsHere {
 		return err
 	}

@@ -107,7 +107,7 @@ var ErrCallerOnBus = &codec.Error{Code: codec.InvalidArgument, Message: `unknown
 // Start returns a job that has started or is queued, or a daemon that has had its time
 // to become ready.
 func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
-	rec, err := s.startOnce(ctx, &req)
+	rec, err := s.startOnce(retention.ForGroup(ctx, req.Group), &req)
 	// After `unavailable` the job may run all the same, and other starts may share kept uploads.
 	if err != nil && !codec.Unavailable.Is(err) && !req.KeepUploads {
 		s.cfg.Attachments.Stored.Discard(req.From.Owner, req.Bodies())
@@ -310,7 +310,7 @@ func (s *Starter) Refuse(ctx context.Context, req Request, outcome codec.Outcome
 	rec := s.newRecord(&req, job.RequestKeys(req.From.Owner, 0, "", req.Holder))
 	rec.AcceptedAt = job.Now()
 	rec.End(outcome, job.Now())
-	if err := s.cfg.Disk.Check(ctx); err != nil {
+	if err := s.cfg.Disk.Check(retention.ForGroup(ctx, req.Group)); err != nil {
 		return fmt.Errorf("cannot record the job: %w", err)
 	}
 	s.cfg.Disk.AddJob(0)

@@ -38,6 +38,9 @@ func (t *Tracker) CheckJobs(ctx context.Context, owner *session.Session, to deli
 		j.Secret = nil
 		keepToOwner(j)
 	}
+	if err := t.cfg.Stored.Reserve(ctx, 0); err != nil { // their results will need room
+		return err
+	}
 	if to.Pool != "" {
 		return t.checkPoolRoom(ctx, to.Pool, len(jobs))
 	}

@@ -51,11 +51,33 @@ func (d *Disk) Reserve(ctx context.Context, bytes int64) error {
 	return nil
 }
 
+type admittedKey struct{}
+
+// ForGroup returns a context in which a job of the named group is not held to max_disk or
+// max_stored, or ctx itself if the name is empty. A group is checked once, as a whole. Its held
+// results cannot be consumed to make room, so they must not keep the rest of it from running.
+func ForGroup(ctx context.Context, group string) context.Context {
+	if group == "" {
+		return ctx
+	}
+	return context.WithValue(ctx, admittedKey{}, true)
+}
+
+func isAdmitted(ctx context.Context) bool { return ctx.Value(admittedKey{}) != nil }
+
+// CheckFree returns an error if the disk itself is full.
+func (d *Disk) CheckFree() error {
+	if free, err := d.cfg.Home.Free(); err == nil && free < home.MinFreeBytes {
+		return codec.ResourceExhausted.Errorf("the disk is full: %s has %s left; free some space, as with `jobcar forget`", d.cfg.Home, settings.Bytes(free))
+	}
+	return nil
+}
+
 // Check returns an error if the disk is full, or if the home is over its limit and
 // nothing more can be evicted. It may take long, so hold no lock.
 func (d *Disk) Check(ctx context.Context) error {
-	if free, err := d.cfg.Home.Free(); err == nil && free < home.MinFreeBytes {
-		return codec.ResourceExhausted.Errorf("the disk is full: %s has %s left; free some space, as with `jobcar forget`", d.cfg.Home, settings.Bytes(free))
+	if err := d.CheckFree(); err != nil || isAdmitted(ctx) {
+		return err
 	}
 	limit := int64(d.cfg.Settings.MaxDisk)
 	due := d.remeasureAt.Load()

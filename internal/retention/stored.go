@@ -87,7 +87,7 @@ func (s *Stored) Reserve(ctx context.Context, bytes int64) error {
 	if err != nil {
 		return err
 	}
-	if used+bytes > limit {
+	if used+bytes > limit && !isAdmitted(ctx) {
 		return codec.ResourceExhausted.Errorf("the NATS server holds %s for jobs of this session whose results are not consumed, and the limit is %s (max_stored); "+
 			"consume results or `jobcar forget` jobs", settings.Bytes(used), s.cfg.Settings.MaxStored)
 	}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -67,14 +68,15 @@ func (r *Runner) serveQueue() {
 
 // startQueued starts queued jobs that there are slots for, and asks for another round if some may be left.
 func (r *Runner) startQueued(ctx context.Context) error {
-	if err := r.cfg.Disk.Check(ctx); err != nil {
-		return err
+	overLimit := r.cfg.Disk.Check(ctx)
+	if overLimit != nil && r.cfg.Disk.CheckFree() != nil {
+		return overLimit
 	}
 	link, err := r.lockWithKeeper(ctx)
 	if err != nil {
 		return err
 	}
-	recs, err := r.dequeue(link)
+	recs, err := r.dequeue(link, overLimit != nil)
 	r.mu.Unlock()
 
 	var orders []launchOrder
@@ -93,7 +95,7 @@ func (r *Runner) startQueued(ctx context.Context) error {
 		r.awaitSpawned(ctx, recs[len(recs)-1].ID)
 		r.toDequeue.Notify()
 	}
-	return err
+	return cmp.Or(err, overLimit)
 }
 
 // maxLaunches is how many queued jobs are given to the keeper at once. If it were given
@@ -120,11 +122,11 @@ func (r *Runner) awaitSpawned(ctx context.Context, id string) {
 }
 
 // dequeue gives the free slots to queued jobs. It returns those that can be launched at
-// once, even after an error. The caller holds the lock.
-func (r *Runner) dequeue(link *keeper.Link) ([]job.Record, error) {
+// once, even after an error. The caller holds the lock. For groupsOnly, see retention.ForGroup.
+func (r *Runner) dequeue(link *keeper.Link, groupsOnly bool) ([]job.Record, error) {
 	var recs []job.Record
 	for !r.refusing && len(recs) < maxLaunches {
-		a := r.slots.next(r.runs)
+		a := r.slots.next(r.runs, groupsOnly)
 		if a == nil {
 			break
 		}

@@ -80,7 +80,8 @@ type run struct {
 	id, owner          string
 	phase              phase
 	daemon, pooled     bool
-	nested             bool  // a job started it
+	nested             bool // a job started it
+	inGroup            bool
 	rank               int   // see rankOf
 	fromEarlierSidecar bool  // an earlier sidecar started it
 	ending             bool  // its end is being recorded
@@ -165,6 +166,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 		daemon:  rec.IsDaemon(),
 		pooled:  rec.Pool != "" && p != leased,
 		nested:  rec.Depth > 0,
+		inGroup: rec.Group != "",
 		rank:    rankOf(rec.Priority),
 		started: make(chan struct{}),
 	}

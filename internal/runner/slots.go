@@ -119,18 +119,19 @@ func (s *slots) unqueue(a *run) {
 	}
 }
 
-// next returns a queued job that may start now, or nil.
-func (s *slots) next(runs map[string]*run) *run {
+// next returns a queued job that may start now, or nil. With groupsOnly it is a group's.
+func (s *slots) next(runs map[string]*run, groupsOnly bool) *run {
+	mayStart := func(a *run) bool { return a.inGroup || !groupsOnly }
 	s.nested = slices.DeleteFunc(s.nested, func(a *run) bool { return a.phase != queued || a.ending })
-	if len(s.queue) == 0 {
-		return nil
-	}
 	if !s.full() {
-		return s.queue[0]
+		if at := slices.IndexFunc(s.queue, mayStart); at >= 0 {
+			return s.queue[at]
+		}
+		return nil
 	}
 	var first *run
 	for _, a := range s.nested {
-		if s.canBorrow(a.owner, runs) && (first == nil || a.rank < first.rank) {
+		if mayStart(a) && s.canBorrow(a.owner, runs) && (first == nil || a.rank < first.rank) {
 			first = a
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/retention"
 )
 
 // Inherited is what a job's process has from its caller.
@@ -35,7 +36,7 @@ type Input struct {
 // another job has one of its keys, Start returns that one and runs nothing.
 func (r *Runner) Start(ctx context.Context, rec job.Record, in Input) (job.Record, error) {
 	fault.At(fault.StartReceived)
-	if err := r.cfg.Disk.Reserve(ctx, int64(len(in.Stdin))); err != nil {
+	if err := r.cfg.Disk.Reserve(retention.ForGroup(ctx, rec.Group), int64(len(in.Stdin))); err != nil {
 		return rec, err
 	}
 	rec.Function = in.Function != nil
