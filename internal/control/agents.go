@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
@@ -14,9 +13,9 @@ import (
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
-// routeAgent completes the start of a coding agent. One that resumes a conversation is
+// RouteAgent completes the start of a coding agent. One that resumes a conversation is
 // directed to the earlier job's runner, which alone has the agent's record of it.
-func (s *Starter) routeAgent(req *Request) error {
+func (s *Starter) RouteAgent(req *Request) error {
 	if !req.IsForAgent() {
 		return nil
 	}
@@ -66,7 +65,7 @@ func (s *Starter) findResumed(req *Request) (job.Record, error) {
 	case rec.Agent == nil || rec.Runner == "":
 		return rec, codec.InvalidArgument.Errorf("%s ran no agent, so it has no conversation to resume", rec.ID)
 	case !rec.Ended():
-		return rec, errStillRunning(rec.ID)
+		return rec, job.ErrHasConversation(rec.ID)
 	}
 	return rec, nil
 }
@@ -74,10 +73,6 @@ func (s *Starter) findResumed(req *Request) (job.Record, error) {
 // ErrCannotResume is a runner's error for a job that it does not have, as after its home was lost.
 func ErrCannotResume(runner, id string) error {
 	return codec.Unavailable.Errorf("%s no longer has %.64q, so its conversation cannot be resumed", runner, id)
-}
-
-func errStillRunning(id string) error {
-	return codec.InvalidArgument.Errorf("%s still has that conversation; `jobcar hub send --to %[1]s` gives it another turn", id)
 }
 
 // resumeHere sets the directory of a job that resumes another, and returns the agent's id
@@ -104,17 +99,13 @@ func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
 	rec.Worktree = earlier.Worktree
 	rec.Agent.DirOf = cmp.Or(earlier.Agent.DirOf, earlier.ID)
 	rec.Agent.FirstPool = cmp.Or(earlier.Agent.FirstPool, earlier.Pool)
-	for _, id := range s.cfg.Table.Active(rec.Owner) {
-		other, _ := s.cfg.Table.Get(id)
-		isRepeat := id == rec.ID || slices.ContainsFunc(other.Keys, func(key string) bool { return slices.Contains(rec.Keys, key) })
-		if codec.OrZero(other.Agent).DirOf == rec.Agent.DirOf && !isRepeat {
-			return "", errStillRunning(id)
-		}
+	if err := s.cfg.Runner.CheckConversationFree(rec); err != nil {
+		return "", err
 	}
 	if err := settings.CheckDir("its directory", rec.Dir); err != nil {
 		return "", codec.Unavailable.Errorf("%s cannot be resumed: %v", earlier.ID, err)
 	}
-	return result.AgentSession, s.shareDir(rec)
+	return result.AgentSession, nil
 }
 
 // shareDir keeps a directory that was made for an earlier job from being removed with that job.

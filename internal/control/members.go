@@ -13,7 +13,7 @@ import (
 // Check returns the error that Start would, as far as that can be known without starting
 // the job. It does not ask another runner, and does not look at the room in a queue.
 func (s *Starter) Check(ctx context.Context, req Request) error {
-	if err := s.routeAgent(&req); err != nil {
+	if err := s.RouteAgent(&req); err != nil {
 		return err
 	}
 	runsHere := req.Pool == "" && s.runnerOf(&req) == s.name

@@ -128,7 +128,7 @@ func (s *Starter) Start(ctx context.Context, req Request) (job.Record, error) {
 
 // startOnce returns the job of an earlier copy of the request, or else starts one.
 func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, error) {
-	misdirected := s.routeAgent(req) // a repeat is answered even so
+	misdirected := s.RouteAgent(req) // a repeat is answered even so
 	if req.Caller != nil && s.wrapperFor(req) != "" {
 		req.Caller = withoutState(req.Caller)
 	}
@@ -220,6 +220,9 @@ func (s *Starter) runnerOf(req *Request) string { return cmp.Or(req.On, s.name) 
 
 func (s *Starter) startHere(ctx context.Context, req *Request, rec job.Record) (job.Record, error) {
 	rec, input, err := s.localInput(req, rec)
+	if err == nil && req.Resume != "" {
+		err = s.shareDir(&rec)
+	}
 	switch {
 	case err != nil:
 		return rec, err

@@ -76,6 +76,9 @@ func (c *Coordinator) Start(ctx context.Context, from session.Requester, source 
 	g := delivery.Group{ID: ids.RandomToken(), Name: req.Name, Epoch: inbox.Epoch(), Request: req.RequestID, Call: req.Holder, Until: req.Until}
 	p := &plan{Version: planVersion, GroupID: g.ID, Owner: from.Owner, Ownerless: from.Ownerless, Epoch: g.Epoch, Source: source}
 	m, err := c.read(p, req)
+	if err == nil {
+		c.findResumed(from.Session, m)
+	}
 	if _, isRepeat := inbox.RepeatedGroup(g); !isRepeat && err == nil {
 		err = c.startNew(ctx, from.Session, g, m)
 	}

@@ -30,7 +30,9 @@ func parseMembers(p *plan, limits joblines.Limits) (*members, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &members{plan: p, jobs: jobs, earlier: earlier}, nil
+	m := &members{plan: p, jobs: jobs, earlier: earlier}
+	m.directResumes()
+	return m, nil
 }
 
 // request returns the start of one job, for an owner whose session is s. Until the plan has

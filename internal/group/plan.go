@@ -34,6 +34,8 @@ type plan struct {
 	JobIDs   []string              `json:"job_ids"` // in the order of Jobs
 	// Snapshots has the attachments of each working tree, by snapshotKey.
 	Snapshots map[string]map[string]protocol.Attachment `json:"snapshots,omitempty"`
+	// Resumed has the job that a member resumes, by the member's index.
+	Resumed map[int]resumedJob `json:"resumed,omitempty"`
 }
 
 // planDir is the directory that has a file for each plan.

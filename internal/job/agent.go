@@ -35,3 +35,8 @@ func Instructions(p *codec.StartParams) string {
 	}
 	return Script(p.Command, p.Args)
 }
+
+// ErrHasConversation refuses to resume a conversation that the given job has yet to finish.
+func ErrHasConversation(id string) error {
+	return codec.InvalidArgument.Errorf("%s still has that conversation; `jobcar hub send --to %[1]s` gives it another turn", id)
+}

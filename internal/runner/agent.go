@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
@@ -29,6 +30,22 @@ func addDriver(spawn *keeper.Spawn, rec *job.Record, files home.Job) (err error)
 		spawn.Argv, err = driver.Command(files, rec.Dir, spawn.Argv)
 	}
 	return err
+}
+
+// CheckConversationFree refuses a job that resumes a conversation which another job is
+// resuming. Start checks this under its lock, so that of two at once only one is admitted.
+func (r *Runner) CheckConversationFree(rec *job.Record) error {
+	if rec.Agent == nil || rec.Agent.DirOf == "" {
+		return nil
+	}
+	for _, id := range r.table.Active(rec.Owner) {
+		other, _ := r.table.Get(id)
+		isRepeat := id == rec.ID || slices.ContainsFunc(other.Keys, func(key string) bool { return slices.Contains(rec.Keys, key) })
+		if codec.OrZero(other.Agent).DirOf == rec.Agent.DirOf && !isRepeat {
+			return job.ErrHasConversation(id)
+		}
+	}
+	return nil
 }
 
 // readAgentReport returns the report of a coding agent's job, and the zero Report for any

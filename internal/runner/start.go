@@ -154,6 +154,9 @@ func (r *Runner) admit(ctx context.Context, rec job.Record, toQueue bool) (admis
 	if _, repeat, err := r.table.ByKey(rec.Keys); repeat || err != nil {
 		return admission{repeat: repeat}, err
 	}
+	if err := r.CheckConversationFree(&rec); err != nil {
+		return admission{}, err
+	}
 	if err := checkMasking(link, &rec); err != nil {
 		return admission{}, err
 	}

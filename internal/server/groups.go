@@ -19,6 +19,7 @@ import (
 
 // groupsAPI starts, shows, waits for and stops groups.
 type groupsAPI struct {
+	starts      *startAPI
 	table       *jobtable.Table
 	runner      *runner.Runner
 	starter     *control.Starter
@@ -34,7 +35,13 @@ func (a *groupsAPI) start(ctx context.Context, r *request, p *protocol.GroupStar
 
 // checkJobs tells the sidecar of another session whether this one would run the jobs of its group.
 func (a *groupsAPI) checkJobs(ctx context.Context, r *request, p *protocol.CheckJobsParams) (*codec.None, error) {
+	if len(p.Jobs) == 0 {
+		return nil, codec.InvalidArgument.Errorf("jobs is required")
+	}
 	for _, j := range p.Jobs {
+		if err := a.starts.checkMaySubmit(r, j.Job.Resume); err != nil {
+			return nil, err
+		}
 		params := protocol.SubmitParams{StartRequest: protocol.StartRequest{StartParams: j.Job}, Epoch: p.Epoch}
 		err := protocol.Complete(&params.StartRequest)
 		if err == nil {

@@ -26,12 +26,12 @@ func (s *Server) addRoutes() {
 	route(s, protocol.OpSubmit, anySession, start.submit) // it makes its own check
 	route(s, protocol.OpUpload, allowedSessions, start.upload)
 
-	groups := &groupsAPI{table: c.Table, runner: c.Runner, starter: c.Starter, coordinator: c.Groups}
+	groups := &groupsAPI{starts: start, table: c.Table, runner: c.Runner, starter: c.Starter, coordinator: c.Groups}
 	route(s, protocol.OpGroupStart, ownSessions, groups.start)
 	route(s, codec.OpGroupWait, ownSessions, groups.wait)
 	route(s, codec.OpGroupShow, ownSessions, groups.show)
 	route(s, codec.OpGroupStop, ownSessions, groups.stop)
-	route(s, protocol.OpCheckJobs, allowedSessions, groups.checkJobs)
+	route(s, protocol.OpCheckJobs, anySession, groups.checkJobs)
 
 	daemons := &daemonsAPI{find: find, jobs: jobs, output: output, sessions: c.Sessions, table: c.Table, tracker: c.Tracker, starter: c.Starter}
 	route(s, protocol.OpDaemonStart, allowedSessions, daemons.start)
