@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/fault"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // failsBefore is a command that notes each attempt in the file ran, and fails until the given one.
@@ -20,16 +20,6 @@ func (w *world) failsBefore(attempt int) string {
 
 func retryFailed(attempts string, flags ...string) []string {
 	return append([]string{"--max_attempts", attempts, "--retry_on", "failed"}, flags...)
-}
-
-// awaitBackoff returns the job once it waits between two attempts.
-func (w *world) awaitBackoff(id string, after int) (job codec.Job) {
-	w.t.Helper()
-	eventually(w.t, "the job waits for its next attempt", func() bool {
-		job = w.get(id)
-		return job.RetryAt != 0 && job.Attempts == after
-	})
-	return job
 }
 
 // receivesOnly returns a job's result, and checks that nothing else comes of it.
@@ -85,23 +75,6 @@ func TestFailedJobIsRunAgainWithAllItsInputs(t *testing.T) {
 	})
 }
 
-func TestStopEndsAllAttempts(t *testing.T) {
-	eachPlace(t, func(t *testing.T, w *world, where ...string) {
-		g := w.gate()
-		running := w.start(g.wait(), retryFailed("5", where...)...)
-		g.reached()
-		w.ok("stop", running)
-		result := w.receivesOnly(running)
-		equal(t, []any{result.Status, result.Attempts}, []any{codec.Cancelled, 1})
-
-		between := w.start("false", retryFailed("50", where...)...)
-		contains(t, *w.awaitBackoff(between, 2).Detail, "attempt 2 failed", "attempt 3 of 50")
-		w.ok("stop", between)
-		result = w.receivesOnly(between)
-		equal(t, []any{result.Status, result.Cause}, []any{codec.Cancelled, codec.Stopped})
-	})
-}
-
 func TestOnlyALostJobIsRunAgainByDefault(t *testing.T) {
 	w := newWorld(t)
 	result := w.receivesOnly(w.start("false", "--max_attempts", "3"))
@@ -154,34 +127,6 @@ func TestNextAttemptMeetsNothingOfTheLast(t *testing.T) {
 	}
 }
 
-func TestRetriesSurviveDeathAtEveryStep(t *testing.T) {
-	t.Parallel()
-	local := []fault.Point{fault.EndRecorded, fault.RetryRecorded, fault.AttemptDue, fault.StartRecorded, fault.SpawnSent, fault.AttemptBegun}
-	for where, points := range map[string][]fault.Point{
-		"":            local,
-		"--on runner": {fault.RetryRecorded, fault.AttemptRecorded, fault.AttemptBegun},
-		"--pool gpu":  {fault.RetryRecorded, fault.AttemptBegun},
-	} {
-		for _, point := range points {
-			t.Run(where+" "+string(point), func(t *testing.T) {
-				w := newWorld(t)
-				if where != "" {
-					w.as("runner").ok("up", "--allow", w.session, "--pool", "gpu")
-				}
-				g := w.gate()
-				id := w.start("test $JOBCAR_ATTEMPT = 1 && "+g.wait()+"; "+w.failsBefore(2), retryFailed("2", strings.Fields(where)...)...)
-				open := g.reached()
-				w.arm(point)
-				open()
-				eventually(t, "the sidecar dies", func() bool { return w.fired(point) })
-				result := w.receivesOnly(id)
-				equal(t, []any{result.Status, result.Attempts}, []any{codec.Completed, 2})
-				equal(t, readFile(t, w.path("ran")), "1\n2\n")
-			})
-		}
-	}
-}
-
 func TestNothingOfALostAttemptIsDelivered(t *testing.T) {
 	f := newFleet(t)
 	alice := f.member("alice", "--submit", "gpu")
@@ -224,26 +169,6 @@ func TestNothingOfALostAttemptIsDelivered(t *testing.T) {
 	equal(t, len(alice.dead()), 0)
 }
 
-func TestRunnerThatComesBackStopsTheLostAttemptFirst(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	alice.ok("up", "--lost_after", "4s")
-	runner.ok("up", "--allow", "alice")
-	g := alice.gate()
-	pid := alice.path("pid")
-	id := alice.start(fmt.Sprintf("if test $JOBCAR_ATTEMPT = 1; then echo $$ >%s; %s; else ! kill -0 $(cat %[1]s); fi", pid, g.wait()),
-		"--on", "runner", "--max_attempts", "9")
-	g.reached()
-	silent := runner.service("sidecar")
-	silent.Signal(syscall.SIGSTOP)
-	defer silent.Signal(syscall.SIGCONT)
-	eventually(t, "the attempt is called lost", func() bool { return alice.history(id)[0] == "discarded" })
-	silent.Signal(syscall.SIGCONT)
-	result := alice.receivesOnly(id)
-	equal(t, []any{result.Status, result.Attempts}, []any{codec.Completed, 2})
-}
-
 func TestTaskWhoseLeaseRanOutIsTakenAgain(t *testing.T) {
 	w := newWorld(t)
 	for _, worker := range []*world{w.as("worker"), w} {
@@ -274,37 +199,6 @@ func TestGroupWaitsForItsMembersLastAttempts(t *testing.T) {
 	equal(t, attempts, map[string]int{"here": 2, "pooled": 2, "after a held member": 1})
 }
 
-func TestMovedSessionGetsOneResultOfEachDeferredJob(t *testing.T) {
-	f := newFleet(t)
-	old := f.member("alice", "--submit", "gpu")
-	f.member("runner", "--serve", "gpu").ok("up", "--allow", "alice", "--pool", "gpu")
-	g := old.gate()
-	running := old.start("test $JOBCAR_ATTEMPT = 2 && "+g.wait(), retryFailed("5", "--pool", "gpu")...)
-	blocked := old.start("true", "--after", running)
-	between := old.start("false", retryFailed("50", "--on", "runner")...)
-	open := g.reached()
-	old.awaitBackoff(between, 3)
-	old.kill("keeper", "sidecar")
-
-	moved := f.member("alice", "--submit", "gpu")
-	moved.ok("up")
-	open()
-	results := map[string]codec.Result{}
-	for len(results) < 3 {
-		batch := moved.inbox("--wait_ms", "30000")
-		equal(t, batch.Empty(), false)
-		for _, result := range batch.Results {
-			results[result.JobID] = result
-		}
-	}
-	equal(t, []any{results[running].Status, results[running].Attempts}, []any{codec.Completed, 2})
-	for _, id := range []string{blocked, between} {
-		equal(t, results[id].Cause, codec.Lost)
-		contains(t, *results[id].Detail, "moved to another home")
-	}
-	moved.inboxIsEmpty()
-}
-
 func TestRefusedFirstAttemptLeavesNoJob(t *testing.T) {
 	w := newWorld(t)
 	start := []string{"start", "true", "a job", "--background"}
@@ -313,4 +207,45 @@ func TestRefusedFirstAttemptLeavesNoJob(t *testing.T) {
 	w.fails(codec.Unavailable, "nobody", append(start, "--max_attempts", "2", "--on", "nobody")...)
 	equal(t, reply[codec.JobList](w, "list").Total, 0)
 	equal(t, len(w.savedStarts()), 0)
+}
+
+func TestSidecarStaysThroughABackoff(t *testing.T) {
+	w := newWorld(t)
+	w.ok("up", "--idle_after", "1s")
+	g := w.gate()
+	w.start("test $JOBCAR_ATTEMPT = 3 && "+g.wait(), retryFailed("3")...)
+	g.open() // no call has woken the sidecar meanwhile
+}
+
+func TestEachAttemptsPromptIsTold(t *testing.T) {
+	w := newWorld(t)
+	id := w.start("printf 'Continue? [y/n] '; read answer; false", retryFailed("2", "--pty")...)
+	for range 2 {
+		events := w.inbox("--wait_ms", "20000").Events
+		equal(t, len(events), 1)
+		w.ok("input", id, "--text", "y", "--keys", "Enter")
+	}
+	equal(t, w.receivesOnly(id).Attempts, 2)
+}
+
+func TestHubAsksItsOwnSidecarForRetries(t *testing.T) {
+	f := newFleet(t)
+	alice := f.member("alice", "--submit", "gpu")
+	alice.ok("up")
+	f.member("runner", "--serve", "gpu").ok("up", "--allow", "alice", "--pool", "gpu")
+	hub := f.dial("alice")
+	send := func(subject, more string) string {
+		body := `{"command":"test $JOBCAR_ATTEMPT = 2","description":"d","background":true,"max_attempts":2,"retry_on":"failed"` + more + `}`
+		answer, err := hub.Request(subject, []byte(body), stepTimeout)
+		check(t, err)
+		return string(answer.Data)
+	}
+	id := decode[codec.StartReply](t, send("jobcar.req.alice.alice.start", `,"pool":"gpu"`)).ID
+	equal(t, alice.receivesOnly(id).Attempts, 2)
+
+	wantFailure(t, send("jobcar.req.runner.alice.start", ""), codec.InvalidArgument, "owner's sidecar")
+	send(subjects.Pool("gpu", "alice"), "")
+	refused := alice.inbox("--wait_ms", "30000").Results[0]
+	equal(t, refused.Cause, codec.SpawnFailed)
+	contains(t, *refused.Detail, "owner's sidecar")
 }

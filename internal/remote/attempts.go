@@ -37,7 +37,10 @@ func (t *Tracker) SendAttempt(ctx context.Context, owner *session.Session, p pro
 	}
 	fault.At(fault.AttemptRecorded)
 	t.watch(rec)
-	_, err = t.Send(ctx, owner, p, rec.Keys)
+	rec, err = t.Send(ctx, owner, p, rec.Keys)
+	if err == nil && rec.Sending { // as when this home has been restored from a backup
+		return codec.Internal.Errorf("%s already has a later attempt of it", p.On)
+	}
 	return err
 }
 
