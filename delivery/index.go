@@ -29,6 +29,8 @@ type index struct {
 	pendingByGroup map[string]int
 	// promptsSeen is how far each job's output has been answered or shown. See WithdrawPrompts.
 	promptsSeen map[string]int64
+	// latestAttempt is the attempt whose output that is, for the jobs that have been run again.
+	latestAttempt map[string]int
 	// messages has every result message that was received and not yet removed, by subject.
 	messages map[string]messageEntry
 	// forged are dead letters whose writer did not have the job. They are to be erased.
@@ -84,7 +86,7 @@ type deadLetter struct {
 func newIndex(s *state) *index {
 	return &index{
 		state: s, pending: map[string]*pending{}, deadLetters: map[string]deadLetter{}, messages: map[string]messageEntry{},
-		jobEvents: map[string][]*pending{}, promptsSeen: map[string]int64{}, pendingByGroup: map[string]int{},
+		jobEvents: map[string][]*pending{}, promptsSeen: map[string]int64{}, latestAttempt: map[string]int{}, pendingByGroup: map[string]int{},
 	}
 }
 
@@ -140,6 +142,7 @@ func (x *index) drop(p *pending) {
 	}
 	delete(x.pending, p.id)
 	delete(x.promptsSeen, p.id)
+	delete(x.latestAttempt, p.id)
 	if x.pendingByGroup[p.key.group] > 1 {
 		x.pendingByGroup[p.key.group]--
 	} else {

@@ -57,6 +57,15 @@ func (x *index) addJobEvent(p *pending) {
 	x.jobEvents[p.jobID()] = slices.Insert(events, i, p)
 }
 
+// noteAttempt is told the attempt that an event is from. The output of each begins anew,
+// so the prompts that were answered in one say nothing of the next.
+func (x *index) noteAttempt(jobID string, attempt int) {
+	if attempt > max(1, x.latestAttempt[jobID]) && !x.isConsumed(jobID) {
+		x.latestAttempt[jobID] = attempt
+		delete(x.promptsSeen, jobID)
+	}
+}
+
 func (x *index) dropJobEvent(p *pending) {
 	id := p.jobID()
 	x.jobEvents[id] = slices.DeleteFunc(x.jobEvents[id], func(other *pending) bool { return other == p })

@@ -262,6 +262,7 @@ func (r *receiver) insert(p pending) {
 		return
 	}
 	if p.origin != nil {
+		r.index.noteAttempt(p.jobID(), p.body.Attempts)
 		r.index.add(p)
 		if len(r.index.obsoleteEvents(p.jobID())) > 0 {
 			r.due.reconcile.Notify()
