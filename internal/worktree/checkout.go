@@ -30,6 +30,8 @@ type baseline struct {
 	Tree     string `json:"tree"`
 	Subdir   string `json:"subdir"`
 	Excludes string `json:"excludes,omitempty"`
+	// IndexedAt is when the index was made, in Unix ns by the file system's clock.
+	IndexedAt int64 `json:"indexed"`
 	// Base is the directory of the base's objects, relative to State, since a home can be moved.
 	Base string `json:"base"`
 }
@@ -56,7 +58,10 @@ func (c Checkout) Create(ctx context.Context, base *Base, m Manifest, pack io.Re
 	if _, err := own.run(ctx, "", "read-tree", "--reset", "-u", m.Tree); err != nil {
 		return "", err
 	}
-	if err := os.Link(own.file("index"), c.stateFile("index")); err != nil {
+	if own.trustedBefore, err = changeTime(own.file("index")); err != nil {
+		return "", err
+	}
+	if err := errors.Join(own.trustIndex(), os.Link(own.file("index"), c.stateFile("index"))); err != nil {
 		return "", err
 	}
 	if err := c.createRepository(ctx, own, base, m); err != nil {
@@ -67,6 +72,7 @@ func (c Checkout) Create(ctx context.Context, base *Base, m Manifest, pack io.Re
 		return "", err
 	}
 	b := baseline{Version: manifestVersion, Format: m.Format, Tree: m.Tree, Subdir: m.Subdir, Excludes: m.Excludes, Base: baseObjects}
+	b.IndexedAt = own.trustedBefore
 	if err := os.WriteFile(c.stateFile("baseline"), marshal.Pack(b), 0o600); err != nil {
 		return "", err
 	}
@@ -138,6 +144,9 @@ func (c Checkout) Reuse(ctx context.Context) (string, error) {
 	defer now.Close()
 	next := now.baseline
 	next.Tree = now.tree
+	if next.IndexedAt, err = changeTime(now.git.file("HEAD")); err != nil { // it was made before any file was read
+		return "", err
+	}
 	// The index only saves reading, so it does no harm if a crash comes between these two.
 	if err := os.Rename(now.git.file("index"), c.stateFile("index")); err != nil {
 		return "", err

@@ -38,6 +38,7 @@ func (c Checkout) Diff(ctx context.Context) (*Changes, error) {
 	if now.git, err = newGitDir(c.State, now.baseline.Format, c.Dir); err != nil {
 		return nil, err
 	}
+	now.git.trustedBefore = now.baseline.IndexedAt
 	now.git.git = now.git.with("GIT_OBJECT_DIRECTORY="+c.stateFile("objects"),
 		"GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(c.stateFile(now.baseline.Base)))
 	if now.tree, err = c.writeTree(ctx, now.git, now.baseline.Excludes); err != nil {

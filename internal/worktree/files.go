@@ -84,33 +84,3 @@ func (t *workingTree) existing(ctx context.Context, names []string, list lister)
 	}
 	return files, size, nil
 }
-
-// writeTree stores the given files, and returns the id of a tree that has only those.
-// indexed names the files that the index has now. Those that are unchanged are not read.
-func (d *gitDir) writeTree(ctx context.Context, files, indexed []string) (string, error) {
-	wanted := make(map[string]bool, len(files))
-	for _, name := range files {
-		wanted[name] = true
-	}
-	gone := slices.DeleteFunc(slices.Clone(indexed), func(name string) bool { return wanted[name] })
-	if len(gone) > 0 {
-		if _, err := d.run(ctx, joinNUL(gone), "update-index", "--force-remove", "-z", "--stdin"); err != nil {
-			return "", err
-		}
-	}
-	// --remove is for a file that has gone since it was listed.
-	if _, err := d.run(ctx, joinNUL(files), "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err != nil {
-		return "", err
-	}
-	return d.run(ctx, "", "write-tree")
-}
-
-// useIndex begins with the index in the given file, and returns the names in it. The file is
-// not changed, since git replaces an index. A link keeps its time, which tells git
-// which files may have changed within the second in which they were indexed.
-func (d *gitDir) useIndex(ctx context.Context, index string) ([]string, error) {
-	if err := os.Link(index, d.file("index")); err != nil {
-		return nil, err
-	}
-	return d.list(ctx, "ls-files", "-z")
-}

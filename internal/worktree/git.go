@@ -112,6 +112,8 @@ const ownAttributes = "* -text -ident !eol !filter !working-tree-encoding !diff 
 type gitDir struct {
 	git
 	path string
+	// trustedBefore, if set, is when the index was made, in Unix ns. See index.go.
+	trustedBefore int64
 }
 
 // newGitDir makes a gitDir under parent, or under the system's temporary directory if that

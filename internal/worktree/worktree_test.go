@@ -61,6 +61,10 @@ func TestRoundTrip(t *testing.T) {
 			setUp: "git config filter.big.clean 'tr a-z A-Z'; git config filter.big.smudge 'tr A-Z a-z'; echo '*.big filter=big' >.gitattributes; echo content >a.big" + commitAll,
 			job:   "echo more >>a.big",
 		},
+		"edits that keep size and time": {
+			setUp: "mkdir x y; echo a | tee a >x/f; echo b | tee b >y/f; seq 50000 >z" + commitAll,
+			job:   "touch -r a ../time; echo j >a; touch -r ../time a; mv x t; mv y x; mv t y",
+		},
 		"the job removes .git": {setUp: "echo a >a" + commitAll, job: "rm -rf .git; echo j >>a"},
 	}
 	for name, c := range cases {
