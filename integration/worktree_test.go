@@ -264,3 +264,15 @@ func TestPatchOverItsLimitIsReported(t *testing.T) {
 	contains(t, result.Omitted, "its patch is missing", "max_artifacts")
 	w.fails(codec.NotFound, "max_artifacts", "apply", id)
 }
+
+func TestPatchFromBeforeARestartIsNotCalledWhole(t *testing.T) {
+	w := newWorld(t)
+	g := w.gate()
+	id := w.inRepo("echo one >a").start("echo two >>a; "+g.wait(), "--worktree")
+	open := g.reached()
+	w.shell("for file in home/sessions/*/jobs/" + id + ".checkout/boot; do echo earlier >$file; done")
+	open()
+	result := w.receives(id).Results[0]
+	equal(t, result.Patch.Files, 1)
+	contains(t, result.Omitted, "restarted")
+}

@@ -67,6 +67,9 @@ func (s *Service) Prepare(ctx context.Context, launch *runner.Launch) (err error
 		defer cancel()
 		rec.Dir, err = checkout.Reuse(ctx)
 	}
+	if err == nil {
+		err = os.WriteFile(bootFile(checkout), []byte(thisBoot()), 0o600)
+	}
 	if err != nil {
 		return fmt.Errorf("cannot make its checkout: %w", err)
 	}

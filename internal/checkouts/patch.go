@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
+	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/runner"
+	"github.com/jobcar/jobcar/internal/worktree"
 )
 
 // Collect keeps the patch of a job that ran in a checkout, however the job ended.
@@ -33,7 +36,16 @@ func (s *Service) Collect(ctx context.Context, ended *runner.Ended) {
 		return
 	}
 	ended.Text.Patch = patch
+	if boot, err := os.ReadFile(bootFile(checkoutOf(&ended.Record, ended.Files))); err != nil || string(boot) != thisBoot() {
+		ended.Kept.Note("the machine restarted before its patch was made, so that may lack changes, or show files cut short")
+	}
 }
+
+// bootFile holds thisBoot as of the job's launch. A checkout is never synced, so a power cut can damage it.
+func bootFile(checkout worktree.Checkout) string { return filepath.Join(checkout.State, "boot") }
+
+// thisBoot changes when the system restarts, as its first process does.
+func thisBoot() string { return proc.Identify(1).Start }
 
 func (s *Service) keepPatch(ctx context.Context, ended *runner.Ended) (*codec.Patch, error) {
 	changes, err := checkoutOf(&ended.Record, ended.Files).Diff(ctx)
