@@ -140,7 +140,9 @@ func TestShippingSurvivesTheRunnersCrash(t *testing.T) {
 	for _, result := range results {
 		large.wantWhole(hub, reply[codec.Result](hub, "result", result.JobID))
 	}
-	equal(t, bodyBytes(t, f.dial("operator")) < 2*3*910_000, true) // nothing is left of the first tries
+	// The second tries went on with the bodies of the first.
+	firstPieces := jetstream.WithSubjectFilter(subjects.Places("hub").Piece(subjects.Any, 0))
+	equal(t, len(streamInfo(t, f.dial("operator"), subjects.BodyStream, firstPieces).State.Subjects), 2)
 }
 
 func TestAResultSaysWhatAFullServerRefused(t *testing.T) {

@@ -47,8 +47,7 @@ func TestReleasedFleetUpgradesByTheDocumentedSteps(t *testing.T) {
 
 	// Step 3: everyone else's.
 	hub.ok("up", "--creds", f.creds("hub", "--submit", "gpu"))
-	newFeatures := hub.start(`wc -c <$JOBCAR_INPUTS/stdin | tr -d ' '; printf %s "$TOKEN" | tr a-z A-Z`,
-		"--pool", "gpu", "--file", hub.path("stdin"), "--secret", "TOKEN=a-long-secret", "--priority", "high")
+	withFile := hub.start(`wc -c <$JOBCAR_INPUTS/stdin | tr -d ' '`, "--pool", "gpu", "--file", hub.path("stdin"), "--priority", "high")
 	open()
 	hub.ok("adopt", dead)
 	results := hub.collect(8)
@@ -57,7 +56,13 @@ func TestReleasedFleetUpgradesByTheDocumentedSteps(t *testing.T) {
 	equal(t, string(results[unshipped].Structured.Data) == large.data, true)
 	wantExit(t, results[queued], 0, "env\n200000\n")
 	wantExit(t, results[queuedMidway], 0, "midway\n")
-	wantExit(t, results[newFeatures], 0, "200000\nA-LONG-SECRET")
+	wantExit(t, results[withFile], 0, "200000\n")
+
+	// Step 4: the keepers.
+	runner.ok("down")
+	runner.ok("up")
+	withSecret := hub.start(`printf %s "$TOKEN" | tr a-z A-Z`, "--pool", "gpu", "--secret", "TOKEN=a-long-secret")
+	wantExit(t, hub.receives(withSecret).Results[0], 0, "A-LONG-SECRET")
 
 	runner.destroyRunner()
 	for _, id := range []string{running, shippedMidway} {

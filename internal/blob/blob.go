@@ -99,7 +99,7 @@ func (s *Store) Abandon(ctx context.Context, place Place, stored Ref) error {
 	for i := range pieces {
 		pieces[i] = place.Piece(stored.Key, i)
 	}
-	return s.erase(ctx, pieces)
+	return s.erase(ctx, append(pieces, place.Spare(stored.Key)))
 }
 
 func (s *Store) erase(ctx context.Context, pieces []string) error {
