@@ -7,11 +7,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // jobsFile writes a line for each job, which is a command or an object, and returns the file's path.
@@ -226,6 +228,36 @@ func TestGroupSurvivesAMove(t *testing.T) {
 	equal(t, status, codec.GroupStatus{Group: "g", Done: true, Total: 4, Completed: 3, Failed: 1})
 	equal(t, results[0].JobID, ids[1])
 	equal(t, inAnyOrder(idsOfResults(results)), inAnyOrder(ids[1:]))
+}
+
+func TestRepeatInANewHomeFinishesAGroupsStart(t *testing.T) {
+	f := newFleet(t)
+	old := f.member("alice", "--submit", "gpu")
+	f.member("runner", "--serve", "gpu").ok("up", "--allow", "alice", "--pool", "gpu")
+	old.ok("up")
+	jobs, numbers := old.numberedJobs(8)
+	for i := 0; i < len(jobs); i += 2 {
+		jobs[i] = object{"command": jobs[i], "on": "runner"}
+		jobs[i+1] = object{"command": jobs[i+1], "pool": "gpu"}
+	}
+
+	// The keeper is held, or it would replace the sidecar.
+	keeper, sidecar := old.service("keeper"), old.service("sidecar")
+	keeper.Signal(syscall.SIGSTOP)
+	defer keeper.Signal(syscall.SIGKILL)
+	old.arm(fault.GroupHalfStarted)
+	body := marshal.JSON.Encode(object{"name": "g", "request_id": "once", "jobs": jobs})
+	conn := f.dial("alice")
+	check(t, conn.PublishRequest(subjects.Request("alice", "alice", "group_start"), subjects.ReplyPrefix("alice")+".unread", body))
+	eventually(t, "the sidecar dies", func() bool { return !sidecar.Alive() })
+	keeper.Signal(syscall.SIGKILL)
+
+	moved := f.member("alice", "--submit", "gpu")
+	ids := moved.startGroup("g", moved.jobsFile(jobs...), "--request_id", "once")
+	status, results := moved.waitGroup("g")
+	equal(t, status.Completed, 8)
+	equal(t, inAnyOrder(idsOfResults(results)), inAnyOrder(ids))
+	equal(t, inAnyOrder(strings.Fields(readFile(t, old.path("ran")))), numbers)
 }
 
 func TestGroupIsNotHeldUpByALostMachine(t *testing.T) {

@@ -87,7 +87,7 @@ func (c *Coordinator) Start(ctx context.Context, from session.Requester, source 
 	}
 	defer func() {
 		c.cfg.Uploads.Remove(from.Owner, req.JobsUpload, req.StdinUpload)
-		if m != nil && c.cfg.Tasks.Context().Err() == nil && inbox.Context().Err() == nil { // else the next sidecar needs them
+		if m != nil && ctx.Err() == nil && c.cfg.Tasks.Context().Err() == nil && inbox.Context().Err() == nil { // else the next sidecar needs them
 			c.cfg.Uploads.Remove(from.Owner, m.uploads()...)
 		}
 	}()
@@ -98,6 +98,11 @@ func (c *Coordinator) Start(ctx context.Context, from session.Requester, source 
 	}
 	if err := c.awaitStart(ctx, started.ID); err != nil {
 		return nil, err
+	}
+	if started.ID != g.ID && m != nil {
+		if err := c.sendRest(ctx, from.Session, started, m); err != nil {
+			return nil, err
+		}
 	}
 	reply := &codec.GroupStartReply{Group: started.Name}
 	if m != nil {

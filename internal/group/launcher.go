@@ -31,6 +31,8 @@ type launcher struct {
 	cfg     *Config
 	session *session.Session
 	members *members
+	// remoteOnly leaves out the jobs that are to run here. See Coordinator.sendRest.
+	remoteOnly bool
 
 	mu sync.Mutex // no other lock is taken under it
 	// failing has the places whose latest start failed for a reason that may pass.
@@ -46,14 +48,11 @@ type outage struct {
 // run starts every job that has not been started, and returns once that is on disk.
 func (l *launcher) run(ctx context.Context) error {
 	l.failing = map[delivery.Assignee]outage{}
-	unfinished := map[string]bool{}
-	for _, id := range l.session.Inbox.UnfinishedMembers(l.members.GroupID) {
-		unfinished[id] = true
-	}
+	unstarted := l.unstarted()
 	var inFlight errgroup.Group
 	inFlight.SetLimit(maxInFlight)
 	recorded := make([]chan struct{}, len(l.members.jobs))
-	for i, id := range l.members.JobIDs {
+	for i := range l.members.jobs {
 		recorded[i] = make(chan struct{})
 		startOne := func() error {
 			defer close(recorded[i])
@@ -63,7 +62,7 @@ func (l *launcher) run(ctx context.Context) error {
 			return l.start(ctx, i)
 		}
 		switch {
-		case ctx.Err() != nil || !unfinished[id] || l.isStarted(id):
+		case ctx.Err() != nil || !unstarted[i]:
 			close(recorded[i])
 		case l.isQueuedHere(&l.members.jobs[i]): // that needs no sync, and keeps the order of the lines
 			if err := startOne(); err != nil {
@@ -79,11 +78,26 @@ func (l *launcher) run(ctx context.Context) error {
 	return cmp.Or(inFlight.Wait(), ctx.Err(), l.cfg.Table.Sync())
 }
 
+// unstarted returns, for each job, whether it is still to be started.
+func (l *launcher) unstarted() []bool {
+	unfinished := map[string]bool{}
+	for _, id := range l.session.Inbox.UnfinishedMembers(l.members.GroupID) {
+		unfinished[id] = true
+	}
+	unstarted := make([]bool, len(l.members.jobs))
+	for i, id := range l.members.JobIDs {
+		leftOut := l.remoteOnly && l.cfg.isLocal(destination(&l.members.jobs[i]))
+		unstarted[i] = unfinished[id] && !leftOut && !l.isStarted(id)
+	}
+	return unstarted
+}
+
 // isStarted reports whether an earlier sidecar has started a job.
 func (l *launcher) isStarted(id string) bool {
 	rec, err := l.cfg.Table.Get(id)
 	neverQueued := rec.Remote && rec.Runner == "" && !rec.Submitted && !rec.Ended()
-	return err == nil && !neverQueued
+	onlyExpected := rec.Remote && rec.Keys == nil && rec.Seq == 0 && !rec.Ended() // see remote.Tracker.Expect
+	return err == nil && !neverQueued && !onlyExpected
 }
 
 // isQueuedHere reports whether a job goes straight into this sidecar's queue, with no input
