@@ -32,7 +32,7 @@ func TestAgentRunsInsideItsWrapper(t *testing.T) {
 	open := g.reached()
 	w.ok("hub", "send", id, "spell PLACE\nspell OPENCODE_PERMISSION")
 	open()
-	contains(t, w.receives(id).Results[0].Result, `wrapped{"edit":"ask"`)
+	contains(t, w.receives(id).Results[0].Result, `wrapped{"**":"deny"}`)
 }
 
 func TestAgentsWorktreeStaysForItsLastJob(t *testing.T) {

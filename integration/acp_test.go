@@ -159,7 +159,7 @@ func TestAgentThatFailsGivesOneClearResult(t *testing.T) {
 	w := newWorld(t)
 	program := helper("scripted-acp")
 	w.withScriptedAgent("--max_transcript", "100KB", "--agent", "absent=no-such-program", "--agent", "locked="+program+" logged-out",
-		"--agent", "silent="+program+" silent", "--agent", "claude="+program+" no-asking-mode", "--agent", "pi="+program, "--agent", "opencode="+program)
+		"--agent", "silent="+program+" silent", "--agent", "claude="+program+" no-asking-mode", "--agent", "pi="+program)
 	fails := func(prompt, cause string, flags ...string) codec.Result {
 		t.Helper()
 		r := w.runAgent(prompt, flags...)
@@ -183,7 +183,6 @@ func TestAgentThatFailsGivesOneClearResult(t *testing.T) {
 	fails("hello", "cannot be made to ask", "--agent", "claude")
 	w.fails(codec.PermissionDenied, "--permit all", "start", "--agent", "pi", "--prompt", "say hello")
 	equal(t, w.runAgent("say hello", "--agent", "pi", "--permit", "all").Result, "hello")
-	contains(t, w.runAgent("spell OPENCODE_PERMISSION", "--agent", "opencode").Result, `"bash":"ask"`)
 	w.ok("up", "--agent_start_timeout", "200ms")
 	fails("hello", "silent at start-up", "--agent", "silent")
 

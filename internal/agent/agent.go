@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
-
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -22,10 +20,11 @@ type Definition struct {
 	Command string `json:"command"`
 	// Package is what npm installs it from. It is empty if the user gave the command.
 	Package string `json:"package,omitempty"`
-	// AskingMode is the session mode, and AskingEnv the variables, that make it ask before it acts.
-	AskingMode string   `json:"asking_mode,omitempty"`
-	AskingEnv  []string `json:"asking_env,omitempty"`
-	NeverAsks  bool     `json:"never_asks,omitempty"`
+	// AskingMode is the session mode that makes it ask before it acts. AskingSetup is shell
+	// code to the same end, which runs before Command.
+	AskingMode  string `json:"asking_mode,omitempty"`
+	AskingSetup string `json:"-"`
+	NeverAsks   bool   `json:"never_asks,omitempty"`
 }
 
 // definitions returns the named agents and the added ones. One that is added under a
@@ -69,13 +68,13 @@ func (d Definition) Missing(path string) bool {
 	})
 }
 
-// Script returns the shell command that starts the agent. It sets AskingEnv itself, because
+// Script returns the shell command that starts the agent. It includes AskingSetup, because
 // a sandbox or a wrapper may not pass variables on.
 func (d Definition) Script() string {
-	if len(d.AskingEnv) == 0 {
+	if d.AskingSetup == "" {
 		return d.Command
 	}
-	return "export " + shellescape.QuoteCommand(d.AskingEnv) + "; " + d.Command
+	return d.AskingSetup + "\n" + d.Command
 }
 
 // InstallHint says what to do about a missing program.

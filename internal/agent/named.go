@@ -8,7 +8,7 @@ var named = map[string]Definition{
 	},
 	"codex": {
 		Command: "codex-acp", Package: "@agentclientprotocol/codex-acp",
-		AskingMode: "read-only", AskingEnv: []string{"INITIAL_AGENT_MODE=read-only"},
+		AskingMode: "read-only", AskingSetup: "export INITIAL_AGENT_MODE=read-only",
 	},
 	"gemini": {
 		Command: "gemini --acp", Package: "@google/gemini-cli",
@@ -16,8 +16,7 @@ var named = map[string]Definition{
 	},
 	"opencode": {
 		Command: "opencode acp", Package: "opencode-ai",
-		// Its modes choose what it works on. Whether it asks is part of its configuration.
-		AskingEnv: []string{`OPENCODE_PERMISSION={"edit":"ask","bash":"ask","webfetch":"ask","websearch":"ask","external_directory":"ask"}`},
+		AskingSetup: opencodeSetup,
 	},
 	"pi": {
 		Command: "pi-acp", Package: "pi-acp @earendil-works/pi-coding-agent",
