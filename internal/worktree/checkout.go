@@ -2,6 +2,7 @@ package worktree
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/marshal"
@@ -55,7 +58,10 @@ func (c Checkout) Create(ctx context.Context, base *Base, m Manifest, pack io.Re
 			return "", err
 		}
 	}
-	if _, err := own.run(ctx, "", "read-tree", "--reset", "-u", m.Tree); err != nil {
+	var repository errgroup.Group
+	repository.Go(func() error { return c.createRepository(base, m) })
+	_, err = own.run(ctx, "", "read-tree", "--reset", "-u", m.Tree)
+	if err := cmp.Or(repository.Wait(), err); err != nil {
 		return "", err
 	}
 	if own.trustedBefore, err = changeTime(own.file("index")); err != nil {
@@ -64,7 +70,7 @@ func (c Checkout) Create(ctx context.Context, base *Base, m Manifest, pack io.Re
 	if err := errors.Join(own.trustIndex(), os.Link(own.file("index"), c.stateFile("index"))); err != nil {
 		return "", err
 	}
-	if err := c.createRepository(ctx, own, base, m); err != nil {
+	if err := c.createIndex(ctx, own, m.Head); err != nil {
 		return "", err
 	}
 	baseObjects, err := filepath.Rel(c.State, base.objects())
@@ -88,9 +94,8 @@ func (c Checkout) startDir(subdir string) (string, error) {
 	return filepath.Join(c.Dir, subdir), errors.Join(root.MkdirAll(subdir, 0o777), root.Close())
 }
 
-// createRepository writes the job's .git: a shallow clone at the caller's commit, in which
-// the caller's edits are not staged. It uses up own's index.
-func (c Checkout) createRepository(ctx context.Context, own *gitDir, base *Base, m Manifest) error {
+// createRepository writes the job's .git: a shallow clone at the caller's commit.
+func (c Checkout) createRepository(base *Base, m Manifest) error {
 	dir := filepath.Join(c.Dir, ".git")
 	files := map[string]string{"config": jobConfig(m), "info/exclude": m.Excludes, "HEAD": m.Head + "\n"}
 	if m.Branch != "" {
@@ -112,13 +117,18 @@ func (c Checkout) createRepository(ctx context.Context, own *gitDir, base *Base,
 			return err
 		}
 	}
-	if m.Head == "" {
+	return nil
+}
+
+// createIndex turns own's index into the job's, in which the caller's edits are not staged.
+func (c Checkout) createIndex(ctx context.Context, own *gitDir, head string) error {
+	if head == "" {
 		return nil
 	}
-	if _, err := own.run(ctx, "", "read-tree", "--reset", m.Head); err != nil {
+	if _, err := own.run(ctx, "", "read-tree", "--reset", head); err != nil {
 		return err
 	}
-	return os.Rename(own.file("index"), filepath.Join(dir, "index"))
+	return os.Rename(own.file("index"), filepath.Join(c.Dir, ".git/index"))
 }
 
 // jobConfig returns the config of the job's repository. It names an author, so that the job can commit.

@@ -2,6 +2,7 @@ package worktree
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
@@ -81,12 +83,14 @@ func (b *Bases) Snapshot(ctx context.Context, src Source) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	manifest, err := repo.describe(ctx)
-	if err != nil {
-		return nil, err
-	}
+	var manifest Manifest
+	var describing errgroup.Group
+	describing.Go(func() (err error) {
+		manifest, err = repo.describe(ctx)
+		return err
+	})
 	names, err := repo.list(ctx, repo.top)
-	if err != nil {
+	if err := cmp.Or(describing.Wait(), err); err != nil {
 		return nil, err
 	}
 	files, size, err := newWorkingTree(repo.top).existing(ctx, names, repo.list)
