@@ -101,16 +101,21 @@ func prepareCodex(t *testing.T, where scopes, settings string, env ...string) *s
 			s.write(file, servers[file])
 		}
 	}
-	s.write("user/.codex/config.toml", fmt.Sprintf(`model = "scripted"
+	trust := fmt.Sprintf("projects.%q.trust_level = 'trusted'\n", s.dir)
+	s.write("user/.codex/config.toml", s.codexModel("env_key = 'SCRIPTED_KEY'")+trust+settings+"\n"+servers["user/.codex/config.toml"])
+	return s
+}
+
+// codexModel returns the settings that point Codex at the model. login is a setting of that provider.
+func (s *stage) codexModel(login string) string {
+	return fmt.Sprintf(`model = "scripted"
 model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
 features = { plugins = false, apps = false }
-model_providers.scripted = { name = "scripted", base_url = "%s/v1", env_key = "SCRIPTED_KEY" }
-projects.%q.trust_level = "trusted"
-`, s.model.url, s.dir)+settings+"\n"+servers["user/.codex/config.toml"])
-	return s
+model_providers.scripted = { name = "scripted", base_url = "%s/v1", %s }
+`, s.model.url, login)
 }
 
 func TestAgentCodex(t *testing.T) {

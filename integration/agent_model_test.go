@@ -38,6 +38,9 @@ type toolCall struct {
 	args object
 }
 
+// says stands among a model's calls for a message.
+func says(text string) toolCall { return toolCall{args: object{"text": text}} }
+
 func newModel(t *testing.T) *model {
 	m := &model{t: t, asked: make(chan *question, 100)}
 	server := httptest.NewServer(agenttest.Model(m.ask))
@@ -55,7 +58,11 @@ func (m *model) ask(ctx context.Context, body string) (calls []agenttest.ToolCal
 	select {
 	case answer := <-q.answer:
 		for _, call := range answer {
-			calls = append(calls, agenttest.ToolCall{Name: call.name, Args: call.args})
+			if call.name == "" {
+				calls = append(calls, agenttest.Say(call.args["text"].(string)))
+			} else {
+				calls = append(calls, agenttest.ToolCall{Name: call.name, Args: call.args})
+			}
 		}
 	case <-ctx.Done():
 	}
@@ -111,7 +118,7 @@ func (q *question) has(times int, texts ...string) *question {
 
 func (q *question) fail(format string, args ...any) {
 	q.t.Helper()
-	request := decode[struct{ Messages, Input codec.RawJSON }](q.t, q.body)
-	messages := request.Messages + request.Input
+	request := decode[struct{ Messages, Input, Contents codec.RawJSON }](q.t, q.body)
+	messages := request.Messages + request.Input + request.Contents
 	q.t.Fatalf("%s in the request that ends:\n%s", fmt.Sprintf(format, args...), messages[max(0, len(messages)-4000):])
 }

@@ -146,13 +146,23 @@ func (d *opencodeDriver) restart(_ int, meanwhile func()) {
 	d.start()
 }
 
-// newOpencodeStage adds settings to the project's. opencode is yet to be started.
-func newOpencodeStage(t *testing.T, where scopes, settings object) *stage {
-	s := newStage(newWorld(t), "opencode", where, "jobcar_", "OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1",
-		"OPENCODE_DISABLE_DEFAULT_PLUGINS=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1", "OPENCODE_DISABLE_SHARE=1", "npm_config_offline=true")
-	config := object{"model": "scripted/scripted", "enabled_providers": []string{"scripted"}, "provider": object{"scripted": object{
+// opencodeEnv keeps opencode from calling anything but the model.
+var opencodeEnv = []string{
+	"OPENCODE_DISABLE_AUTOUPDATE=1", "OPENCODE_DISABLE_MODELS_FETCH=1", "OPENCODE_DISABLE_DEFAULT_PLUGINS=1",
+	"OPENCODE_DISABLE_LSP_DOWNLOAD=1", "OPENCODE_DISABLE_SHARE=1", "npm_config_offline=true",
+}
+
+// opencodeModel returns the settings that point opencode at the model.
+func (s *stage) opencodeModel() object {
+	return object{"model": "scripted/scripted", "enabled_providers": []string{"scripted"}, "provider": object{"scripted": object{
 		"npm": "@ai-sdk/anthropic", "options": object{"baseURL": s.model.url + "/v1", "apiKey": "made-up"}, "models": object{"scripted": object{}},
 	}}}
+}
+
+// newOpencodeStage adds settings to the project's. opencode is yet to be started.
+func newOpencodeStage(t *testing.T, where scopes, settings object) *stage {
+	s := newStage(newWorld(t), "opencode", where, "jobcar_", opencodeEnv...)
+	config := s.opencodeModel()
 	maps.Copy(config, settings)
 	s.write("opencode.json", config)
 	return s

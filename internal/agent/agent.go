@@ -23,7 +23,7 @@ type Definition struct {
 	// AskingMode is the session mode that makes it ask before it acts. AskingSetup is shell
 	// code to the same end, which runs before Command.
 	AskingMode  string `json:"asking_mode,omitempty"`
-	AskingSetup string `json:"-"`
+	AskingSetup string `json:"asking_setup,omitempty"`
 	NeverAsks   bool   `json:"never_asks,omitempty"`
 }
 
@@ -68,13 +68,22 @@ func (d Definition) Missing(path string) bool {
 	})
 }
 
-// Script returns the shell command that starts the agent. It includes AskingSetup, because
-// a sandbox or a wrapper may not pass variables on.
+// Script returns the shell command that starts the agent. It first reads AskingSetup from
+// its stdin, as SetupLine. A sandbox or a wrapper may not pass variables or files on, and
+// the setup is too long for a command that each view of the job shows.
 func (d Definition) Script() string {
 	if d.AskingSetup == "" {
 		return d.Command
 	}
-	return d.AskingSetup + "\n" + d.Command
+	return `read -r setup && eval "$(printf %b "$setup")" || exit; ` + d.Command
+}
+
+// SetupLine returns what Script reads before it starts the agent.
+func (d Definition) SetupLine() string {
+	if d.AskingSetup == "" {
+		return ""
+	}
+	return strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(d.AskingSetup) + "\n"
 }
 
 // InstallHint says what to do about a missing program.

@@ -1,9 +1,11 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -14,7 +16,14 @@ import (
 	"github.com/jobcar/jobcar/internal/structured"
 )
 
-var errStopped = errors.New("was stopped")
+var (
+	errStopped = errors.New("was stopped")
+	errGaveUp  = errors.New("gave up its turn (cancelled)")
+)
+
+// afterRefusal is the prompt for an agent that gives up its turn when a request is refused.
+// Codex does: its only way to reject an edit is to interrupt it.
+const afterRefusal = "Permission for that was refused. Do not try it again, or another way. Finish what you can without it, and say what is left undone."
 
 // conversation gives an agent its turns. Each of its errors is worded to follow the agent's name.
 type conversation struct {
@@ -30,6 +39,8 @@ type conversation struct {
 	session acp.SessionId
 	// prompted is set at the first prompt. Updates before it are greetings, or a replay.
 	prompted atomic.Bool
+	// banner is a greeting that may come after the first prompt. It is set before prompted.
+	banner string
 }
 
 // hold starts the agent, and returns when it has had its last turn.
@@ -37,6 +48,7 @@ func (c *conversation) hold(ctx context.Context, argv []string) error {
 	c.recorder.step("starting " + c.task.Name)
 	p, err := startProcess(argv, c.recorder.stderr(c.task.MaxOutput))
 	if err == nil {
+		_, _ = io.WriteString(p.stdin, c.task.Definition.SetupLine()) // it fits the pipe, and an early exit is reported below
 		c.conn = c.connect(p, &permissions{
 			task: &c.task, stopped: c.stopped, calls: &c.calls, recorder: c.recorder, reporter: c.reporter, mailbox: c.mailbox,
 		})
@@ -49,20 +61,30 @@ func (c *conversation) hold(ctx context.Context, argv []string) error {
 	return nil
 }
 
-func (c *conversation) talk(ctx context.Context) (err error) {
+func (c *conversation) talk(ctx context.Context) error {
 	// Outside a turn there is nothing to cancel, so a stop takes effect at once.
 	untilStopped, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.stopped, func() { cancel(errStopped) })()
-	if c.session, err = (opener{c.conn, &c.task}).open(untilStopped); err != nil {
+	session, err := opener{c.conn, &c.task}.open(untilStopped)
+	if err != nil {
 		return err
 	}
+	c.session = session.SessionId
+	c.banner = bannerOf(session)
 	c.reporter.sessionOpened(string(c.session))
 
 	prompt := c.withSchema(c.task.Prompt)
 	corrected := false
 	for {
+		refusedBefore := c.reporter.refusals()
 		answer, err := c.turn(ctx, prompt)
+		refused := c.reporter.refusals()
+		if errors.Is(err, errGaveUp) && refused > refusedBefore && refused < maxRefused && c.stopped.Err() == nil {
+			next, _ := c.mailbox.nextTurn(c.stopped) // the owner may have said why
+			prompt = c.withSchema(cmp.Or(next, afterRefusal))
+			continue
+		}
 		if err != nil {
 			return err
 		}
@@ -125,7 +147,7 @@ func explainStop(reason acp.StopReason) error {
 	case acp.StopReasonMaxTurnRequests:
 		return errors.New("reached its limit of requests in one turn (max_turn_requests)")
 	case acp.StopReasonCancelled:
-		return errors.New("gave up its turn (cancelled)")
+		return errGaveUp
 	}
 	return fmt.Errorf("ended its turn for an unknown reason, %.64q", reason)
 }
@@ -160,6 +182,7 @@ func (c *conversation) onUpdate(notification acp.SessionNotification) {
 		return
 	}
 	switch u := notification.Update; {
+	case u.AgentMessageChunk != nil && c.banner != "" && textOf(u.AgentMessageChunk.Content) == c.banner:
 	case u.AgentMessageChunk != nil:
 		c.recorder.message(u.AgentMessageChunk.MessageId, textOf(u.AgentMessageChunk.Content))
 	case u.AgentThoughtChunk != nil:

@@ -81,6 +81,13 @@ func (r *reporter) refused(refusal codec.Refusal) {
 	})
 }
 
+// refusals returns how many requests have been refused, up to maxRefused.
+func (r *reporter) refusals() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.report.Refused)
+}
+
 // finish saves the report with the conversation's failure, if any. It returns that
 // failure, or else its own. The lock is kept, so that no later change is half written
 // when the process exits.

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -31,22 +32,29 @@ func callInTime[R any](ctx context.Context, o opener, method string, params any)
 }
 
 // open begins or resumes a session, and puts it in the agent's asking mode.
-func (o opener) open(ctx context.Context) (acp.SessionId, error) {
+func (o opener) open(ctx context.Context) (session acp.NewSessionResponse, err error) {
 	hello, err := callInTime[acp.InitializeResponse](ctx, o, acp.AgentMethodInitialize, acp.InitializeRequest{
 		ProtocolVersion: protocolVersion,
 		ClientInfo:      &acp.Implementation{Name: "jobcar", Version: version.Release},
 	})
 	if err != nil {
-		return "", err
+		return session, err
 	}
 	if hello.ProtocolVersion != protocolVersion {
-		return "", fmt.Errorf("speaks version %d of the Agent Client Protocol, and jobcar speaks version %d", hello.ProtocolVersion, protocolVersion)
+		return session, fmt.Errorf("speaks version %d of the Agent Client Protocol, and jobcar speaks version %d", hello.ProtocolVersion, protocolVersion)
 	}
-	session, err := o.session(ctx, hello.AgentCapabilities)
+	session, err = o.session(ctx, hello.AgentCapabilities)
 	if err != nil {
-		return "", err
+		return session, err
 	}
-	return session.SessionId, o.makeItAsk(ctx, session)
+	return session, o.makeItAsk(ctx, session)
+}
+
+// bannerOf returns the text that pi-acp sends as a message, a moment after it has opened a session.
+func bannerOf(session acp.NewSessionResponse) string {
+	var pi struct{ StartupInfo string }
+	_ = json.Unmarshal(session.Meta["piAcp"], &pi) // other agents have none
+	return pi.StartupInfo
 }
 
 func (o opener) session(ctx context.Context, can acp.AgentCapabilities) (acp.NewSessionResponse, error) {
