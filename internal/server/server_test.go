@@ -37,10 +37,12 @@ func TestStrangerCanOnlyAskAboutItsOwnJobs(t *testing.T) {
 		codec.OpGet.Name, codec.OpWait.Name, codec.OpResult.Name, codec.OpStop.Name, codec.OpForget.Name, codec.OpOutput.Name, codec.OpLogs.Name,
 		codec.OpRead.Name, codec.OpInput.Name, codec.OpWatch.Name, codec.OpDaemonStatus.Name, codec.OpDaemonWait.Name, codec.OpDaemonStop.Name,
 		protocol.OpHold.Name, protocol.OpAdopted.Name, protocol.OpRemoteStatus.Name, protocol.OpSiblings.Name, protocol.OpStdin.Name, protocol.OpServing.Name,
+		protocol.OpSealKey.Name,
+		protocol.OpSubmit.Name, protocol.OpCheckJobs.Name, // their handlers refuse all but the resuming of its own agent
 	}
 	friend := slices.Concat(stranger, []string{
 		codec.OpStart.Name, codec.OpList.Name, codec.OpDaemonStart.Name, codec.OpDaemonList.Name, codec.OpDaemonRestart.Name,
-		protocol.OpSubmit.Name, protocol.OpUpload.Name,
+		protocol.OpUpload.Name,
 	})
 	for caller, want := range map[string][]string{"stranger": stranger, "friend": friend} {
 		slices.Sort(want)

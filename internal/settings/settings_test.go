@@ -19,10 +19,12 @@ func TestDefaults(t *testing.T) {
 		MaxOutput: 10_000_000, MaxDisk: 4 << 30, MaxPending: 1 << 30, LostAfter: time.Hour, PoolJobs: runtime.NumCPU(), LogFormat: "text", LogLevel: "warn",
 		MaxInputs: 1 << 30, MaxFiles: 100000,
 		MaxStdin: 16 << 20, MaxResult: 16 << 20, MaxImage: 8 << 20, MaxArtifacts: 1 << 30, MaxMessage: 64 << 10, MaxUnread: 1000, MaxNesting: 16,
-		MaxSearch: 5 * time.Second,
+		MaxSearch: 5 * time.Second, MaxGitTime: 10 * time.Minute, MaxStored: 8 << 30, MaxShippedOutput: 1 << 20,
+		MaxGroups: 1000, MaxGroupJobs: 10_000, MaxGroupSize: 64 << 20, MaxLeased: 10_000,
+		MaxPermit: "all", AgentStartTimeout: 45 * time.Second, AskTimeout: 10 * time.Minute, MaxTranscript: 64 << 20, MaxAgentOutput: 256 << 20,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, %v", got, err)
+		t.Errorf("got %#v, %v", got, err)
 	}
 }
 
