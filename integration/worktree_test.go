@@ -15,8 +15,8 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// shell runs a script in the world's directory, and returns its output.
-func (w *world) shell(script string) string {
+// shellOutput runs a script in the world's directory, and returns its output.
+func (w *world) shellOutput(script string) string {
 	w.t.Helper()
 	out, err := w.command(w.t.Context(), "bash", "-ec", script).CombinedOutput()
 	if err != nil {
@@ -29,7 +29,7 @@ func (w *world) shell(script string) string {
 func (w *world) inRepo(script string) *world {
 	w.t.Helper()
 	repo := w.inDir(w.t.TempDir())
-	repo.shell("git init -q -b main\n" + script + "\ngit add -A; git -c user.name=Tester -c user.email=tester@example.com commit -qm first")
+	repo.shellOutput("git init -q -b main\n" + script + "\ngit add -A; git -c user.name=Tester -c user.email=tester@example.com commit -qm first")
 	return repo
 }
 
@@ -48,7 +48,7 @@ func cachedBases(w *world) []string {
 
 func TestWorktreeJobReturnsAPatchHoweverItEnds(t *testing.T) {
 	w := newWorld(t).inRepo("mkdir sub; echo one >sub/a; echo ignored >.gitignore")
-	w.shell("echo two >>sub/a; echo u >untracked; echo i >ignored")
+	w.shellOutput("echo two >>sub/a; echo u >untracked; echo i >ignored")
 	sub := w.inDir(w.path("sub"))
 
 	// The variable is what a git hook would pass on.
@@ -58,7 +58,7 @@ func TestWorktreeJobReturnsAPatchHoweverItEnds(t *testing.T) {
 	equal(t, *batch.Results[0].Patch, codec.Patch{Files: 1, Insertions: 1})
 	contains(t, batch.Message.Content.Text, "Patch: 1 file changed, +1 -0", "patch://"+failed, "jobcar apply "+failed)
 	contains(t, w.ok("read", "patch://"+failed), "+++ b/sub/a\n", "+caf\xe9\n")
-	equal(t, w.shell("git log --format=%s; git status --porcelain"), "first\n M sub/a\n?? untracked\n")
+	equal(t, w.shellOutput("git log --format=%s; git status --porcelain"), "first\n M sub/a\n?? untracked\n")
 	equal(t, reply[codec.ApplyReply](sub, "apply", failed).Files, []string{"sub/a"})
 	equal(t, readFile(t, w.path("sub/a")), "one\ntwo\ncaf\xe9\n")
 
@@ -66,9 +66,9 @@ func TestWorktreeJobReturnsAPatchHoweverItEnds(t *testing.T) {
 	stopped := w.start("echo job >untracked; echo new >new; "+g.wait(), "--worktree")
 	defer g.reached()()
 	w.ok("stop", stopped)
-	w.shell("echo mine >untracked")
+	w.shellOutput("echo mine >untracked")
 	w.fails(codec.InvalidArgument, `"untracked"`, "apply", stopped)
-	equal(t, w.shell("cat untracked; ls"), "mine\nignored\nsub\nuntracked\n")
+	equal(t, w.shellOutput("cat untracked; ls"), "mine\nignored\nsub\nuntracked\n")
 
 	unchanged := w.finished("true", "--worktree")
 	contains(t, w.ok("result", unchanged), `"patch":null`)
@@ -114,9 +114,9 @@ func TestWorktreeOnARunnerSendsItsBaseOnce(t *testing.T) {
 
 	var jobs []string
 	for n := range 3 {
-		alice.shell(fmt.Sprintf("echo %d >>big", n))
+		alice.shellOutput(fmt.Sprintf("echo %d >>big", n))
 		id := alice.start("cksum <big", "--worktree", "--on", "runner")
-		equal(t, alice.receives(id).Results[0].Result, alice.shell("cksum <big"))
+		equal(t, alice.receives(id).Results[0].Result, alice.shellOutput("cksum <big"))
 		equal(t, stored() > size && stored() < size*11/10, true)
 		jobs = append(jobs, id)
 	}
@@ -149,11 +149,11 @@ func TestWorktreeOverNATS(t *testing.T) {
 	params.On = "runner"
 	started, err := own.Start(t.Context(), params)
 	check(t, err)
-	alice.shell("echo mine >>a")
+	alice.shellOutput("echo mine >>a")
 	_, err = own.Apply(t.Context(), started.JobID, alice.dir)
 	conflict, _ := errors.AsType[*client.ConflictError](err)
 	equal(t, codec.OrZero(conflict).Files, []string{"a"})
-	alice.shell("git checkout -q a")
+	alice.shellOutput("git checkout -q a")
 	_, err = own.Apply(t.Context(), started.JobID, alice.dir)
 	check(t, err)
 	equal(t, readFile(t, alice.path("a")), "one\ntwo\n")
@@ -163,7 +163,7 @@ func TestPatchesOutliveTheirRunnersAndTheHubsHome(t *testing.T) {
 	const tasks = 20
 	f := newFleet(t)
 	hub := f.member("hub", "--submit", "agents").inRepo("seq 205 >shared")
-	hub.shell("echo uncommitted >>shared")
+	hub.shellOutput("echo uncommitted >>shared")
 	// Each task changes a line of one file, and adds a file that is too large to travel with a result.
 	const task = `echo "log of $1: $(tail -1 shared)"; sed -i.old "s/^${1}0$/task $1/" shared; rm shared.old; seq $1 20000 >new-$1`
 	script := func(n int) string { return fmt.Sprintf("set -- %d; %s", n, task) }
@@ -191,9 +191,9 @@ func TestPatchesOutliveTheirRunnersAndTheHubsHome(t *testing.T) {
 
 	// The new machine's clone has never had the uncommitted version that the tasks started from.
 	moved := f.member("hub", "--submit", "agents").inDir(t.TempDir())
-	moved.shell("git clone -q " + hub.dir + " .")
+	moved.shellOutput("git clone -q " + hub.dir + " .")
 	want := moved.inDir(t.TempDir())
-	want.shell("seq 205 >shared")
+	want.shellOutput("seq 205 >shared")
 	received := 0
 	for received < tasks {
 		for _, result := range moved.inbox("--wait_ms", "30000").Results {
@@ -205,9 +205,9 @@ func TestPatchesOutliveTheirRunnersAndTheHubsHome(t *testing.T) {
 	for i, id := range jobs {
 		equal(t, moved.ok("logs", id), fmt.Sprintf("log of %d: uncommitted\n", i+1))
 		moved.ok("apply", id)
-		want.shell(script(i + 1))
+		want.shellOutput(script(i + 1))
 	}
-	equal(t, moved.shell("cksum *"), want.shell("cksum *"))
+	equal(t, moved.shellOutput("cksum *"), want.shellOutput("cksum *"))
 	equal(t, strings.Count(readFile(t, moved.path("shared")), "task"), tasks)
 	moved.inboxIsEmpty()
 }
@@ -246,7 +246,7 @@ func TestEachAttemptGetsAFreshCheckout(t *testing.T) {
 		flags := append(place, "--worktree", "--after", earlier, "--max_attempts", "2", "--retry_on", "failed")
 		jobs = append(jobs, repo.start(`echo attempt $JOBCAR_ATTEMPT >>a; cat a; test $JOBCAR_ATTEMPT = 2`, flags...))
 	}
-	repo.shell("echo after >a")
+	repo.shellOutput("echo after >a")
 	g.open()
 	for _, id := range jobs {
 		w.ok("wait", id, "--timeout", "80s", "--peek")
@@ -270,7 +270,7 @@ func TestPatchFromBeforeARestartIsNotCalledWhole(t *testing.T) {
 	g := w.gate()
 	id := w.inRepo("echo one >a").start("echo two >>a; "+g.wait(), "--worktree")
 	open := g.reached()
-	w.shell("for file in home/sessions/*/jobs/" + id + ".checkout/boot; do echo earlier >$file; done")
+	w.shellOutput("for file in home/sessions/*/jobs/" + id + ".checkout/boot; do echo earlier >$file; done")
 	open()
 	result := w.receives(id).Results[0]
 	equal(t, result.Patch.Files, 1)
