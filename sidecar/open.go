@@ -281,7 +281,7 @@ func (s *Sidecar) serve(ctx context.Context) error {
 	if address := s.cfg.Settings.Metrics; address != "" {
 		monitoring := &telemetry.Metrics{
 			Bus: s.bus, Root: s.sessions.Root(), Sessions: s.manager, Table: s.table, Runner: s.runner,
-			Outbox: s.outbox, Disk: s.disk, Events: s.events, Accepting: s.accepting,
+			Outbox: s.outbox, Disk: s.disk, Events: s.events, Pools: s.tracker.ListPools, Accepting: s.accepting,
 		}
 		stop, err := monitoring.Serve(address)
 		if err != nil {

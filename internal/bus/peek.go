@@ -25,6 +25,8 @@ type Peek struct {
 	Session string
 	// Served says that a durable consumer is known to cover Filter.
 	Served bool
+	// HeadersOnly leaves out the bodies.
+	HeadersOnly bool
 }
 
 // Peek visits, in order, each message of a work queue, genuine or not, until visit returns false.
@@ -37,7 +39,7 @@ type Peek struct {
 func (b *Bus) Peek(ctx context.Context, peek Peek, visit func(*Stored) bool) error {
 	config := consumerConfig{
 		Filter: peek.Filter, Policy: jetstream.DeliverByStartSequencePolicy, InactiveThreshold: peekLinger,
-		unacknowledged: b.Clustered || !peek.Served,
+		unacknowledged: b.Clustered || !peek.Served, HeadersOnly: peek.HeadersOnly,
 	}
 	if !b.Permissions.May(peek.Stream.Reader(ids.RandomToken(), peek.Filter)) {
 		config.name = subjects.Peeker(peek.Session)

@@ -36,6 +36,9 @@ func (p Permissions) May(subject string) bool {
 	return allowed && !denied
 }
 
+// Allowed returns the patterns that the connection may publish on, or nil if there is no such list.
+func (p Permissions) Allowed() []string { return p.publish.Allow }
+
 // Check is like May, but returns an error. The server does not reply to a request
 // that it forbids, so without this check it would look like an outage.
 func (p Permissions) Check(subject string) error {

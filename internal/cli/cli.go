@@ -112,7 +112,7 @@ func (a *app) root() *cobra.Command {
 		{"Daemons and input:", daemonCommands(a.deps)},
 		{"Delivery:", deliveryCommands(a.deps)},
 		{"Subagents:", hubCommands(a.deps)},
-		{"Workers:", []*cobra.Command{workCommands{a.deps}.group()}},
+		{"Pools and workers:", []*cobra.Command{poolCommands(a.deps), workCommands{a.deps}.group()}},
 		{"Coding agents:", agentCommands{a.deps}.all(a.prepare)},
 		{"Watching:", []*cobra.Command{psCommand(a.deps), topCommand(a.target)}},
 		{"Sidecar and bus:", serviceCommands{a.deps}.all()},

@@ -38,17 +38,18 @@ type Grant struct {
 	Member
 	Submit []string `json:"submit" help:"a pool that it may queue jobs for (repeatable)"`
 	Serve  []string `json:"serve" help:"a pool whose jobs it may run (repeatable)"`
+	Watch  []string `json:"watch" help:"a pool whose queue it may read, as for an autoscaler (repeatable)"`
 }
 
 // Issue writes a session's credentials, and returns their path. They have the same key
 // as the session's earlier ones, which stay valid until Revoke.
 func (f *Fleet) Issue(g Grant) (string, error) {
-	for _, name := range slices.Concat([]string{g.Session}, g.Submit, g.Serve) {
+	for _, name := range slices.Concat([]string{g.Session}, g.Submit, g.Serve, g.Watch) {
 		if err := subjects.CheckName(name); err != nil {
 			return "", codec.InvalidArgument.Errorf("%v", err)
 		}
 	}
-	if g.Session == operatorName && len(g.Submit)+len(g.Serve) == 0 && f.keys.Users[operatorName].KeyPair == nil {
+	if g.Session == operatorName && len(g.Submit)+len(g.Serve)+len(g.Watch) == 0 && f.keys.Users[operatorName].KeyPair == nil {
 		return f.issue(operatorName, nil) // the operator's credentials were revoked, and are made again
 	}
 	if strings.EqualFold(g.Session, operatorName) || ids.IsJob(g.Session) {
@@ -79,6 +80,9 @@ func (f *Fleet) issue(name string, grant *Grant) (string, error) {
 	if grant != nil {
 		sealKeys = seal.MemberKeys(account, name, grant.Submit, grant.Serve)
 		limited := subjects.PermissionsOf(name, grant.Submit, grant.Serve)
+		for _, pool := range grant.Watch {
+			limited.Publish = append(limited.Publish, subjects.WatchSubjects(name, pool)...)
+		}
 		claims.Pub.Allow = limited.Publish
 		claims.Sub.Allow = limited.Subscribe
 	}

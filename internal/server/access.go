@@ -42,7 +42,7 @@ var allowedWhenConfined = []string{
 	codec.OpList.Name, codec.OpGet.Name, codec.OpWait.Name, codec.OpResult.Name, codec.OpOutput.Name, codec.OpLogs.Name, codec.OpRead.Name,
 	codec.OpDaemonList.Name, codec.OpDaemonStatus.Name, codec.OpDaemonWait.Name,
 	codec.OpInbox.Name, codec.OpAck.Name, protocol.OpHold.Name, codec.OpWhy.Name, codec.OpDeadList.Name, codec.OpSessionShow.Name, codec.OpSessionList.Name,
-	codec.OpHubJobs.Name, codec.OpHubWait.Name, codec.OpHubSend.Name, codec.OpHubPeers.Name, codec.OpYield.Name,
+	codec.OpHubJobs.Name, codec.OpHubWait.Name, codec.OpHubSend.Name, codec.OpHubPeers.Name, codec.OpYield.Name, codec.OpPoolList.Name,
 }
 
 // checkConfined refuses an operation that would take a client out of its sandbox.

@@ -89,6 +89,9 @@ func (s *Server) addRoutes() {
 	route(s, codec.OpSessionList, ownSessions, sessions.list)
 	route(s, codec.OpYield, ownSessions, sessions.yield)
 
+	pools := &poolsAPI{tracker: c.Tracker}
+	route(s, codec.OpPoolList, ownSessions, pools.list)
+
 	work := &workAPI{taker: c.Taker, leases: c.Runner.Leases(), outbox: c.Outbox}
 	route(s, codec.OpWorkTake, ownSessions, work.take)
 	route(s, codec.OpWorkBeat, ownSessions, work.beat)

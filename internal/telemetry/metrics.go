@@ -30,6 +30,8 @@ type Metrics struct {
 	Outbox   *delivery.Outbox
 	Disk     *retention.Disk
 	Events   *Events
+	// Pools is nil if the figures of pools are left out.
+	Pools func(context.Context, codec.PoolListParams) (*codec.PoolList, error)
 	// Accepting ends when the sidecar drains.
 	Accepting context.Context
 }
@@ -57,7 +59,7 @@ func (m *Metrics) Serve(address string) (stop func(), err error) {
 	}, nil
 }
 
-func (m *Metrics) serveMetrics(w http.ResponseWriter, _ *http.Request) {
+func (m *Metrics) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	gauge := func(name string, value int) { metrics.WriteGaugeUint64(w, "jobcar_"+name, uint64(value)) }
 	load, _ := m.Runner.Load()
@@ -79,6 +81,9 @@ func (m *Metrics) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	gauge("draining", oneIf(m.Accepting.Err() != nil))
 	metrics.WriteCounterUint64(w, "jobcar_results_consumed_total", uint64(m.Sessions.Consumed()))
 	metrics.WriteCounterUint64(w, "jobcar_bus_reconnects_total", m.Bus.Conn.Stats().Reconnects)
+	if m.Pools != nil {
+		m.writePools(r.Context(), w)
+	}
 	m.Events.counts.WritePrometheus(w)
 	metrics.WriteProcessMetrics(w)
 }

@@ -70,6 +70,7 @@ func (t *Taker) Take(ctx context.Context, p *codec.WorkTakeParams, maxBytes int)
 	if err != nil {
 		return nil, err
 	}
+	defer t.worker.reporter.noteTake(p.Pool)()
 	accepting := t.worker.cfg.Accepting
 	waiting, cancel := context.WithTimeout(call, max(minWait, protocol.Millis(p.WaitMS)))
 	defer cancel()
@@ -128,6 +129,9 @@ func (t *Taker) queue(ctx context.Context, name string) (*pool.Queue, error) {
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	queue, err := pool.Join(ctx, t.worker.cfg.Bus, pool.Name{Pool: name, ForWorkers: true}, t.worker.name)
+	if err == nil {
+		err = t.worker.reporter.enroll(ctx, name)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -47,8 +47,9 @@ type Config struct {
 
 // Worker serves the pools that the settings name.
 type Worker struct {
-	cfg  Config
-	name string // the sidecar's session
+	cfg      Config
+	name     string // the sidecar's session
+	reporter *reporter
 
 	// mu is taken before the runner's lock.
 	mu sync.Mutex
@@ -59,11 +60,16 @@ type Worker struct {
 
 // New returns a worker, which takes nothing before Join.
 func New(cfg Config) *Worker {
-	return &Worker{cfg: cfg, name: cfg.Sessions.Name(), landed: make(chan struct{})}
+	w := &Worker{cfg: cfg, name: cfg.Sessions.Name(), landed: make(chan struct{})}
+	w.reporter = &reporter{cfg: &w.cfg, pools: map[string]*poolActivity{}}
+	return w
 }
 
 // Join begins to serve the pools, in the background.
 func (w *Worker) Join(ctx context.Context) error {
+	if err := w.reporter.resume(ctx); err != nil {
+		return err
+	}
 	if len(w.cfg.Settings.Pool) == 0 {
 		return nil
 	}
@@ -73,6 +79,9 @@ func (w *Worker) Join(ctx context.Context) error {
 	for _, name := range w.cfg.Settings.Pool {
 		queue, err := pool.Join(ctx, w.cfg.Bus, pool.Name{Pool: name}, w.name)
 		if err != nil {
+			return err
+		}
+		if err := w.reporter.enroll(ctx, name); err != nil {
 			return err
 		}
 		w.cfg.Tasks.Go(func() { w.serve(queue) })
