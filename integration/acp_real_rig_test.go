@@ -95,7 +95,10 @@ var realOpencode = realAgent{
 	name: "opencode",
 	setUp: func(s *stage) []string {
 		s.write("user/.config/opencode/opencode.json", `{"permission":{"*":"allow","bash":{"*":"allow","touch denied":"deny"}}}`)
-		s.write("project/opencode.json", object{"agent": object{"build": object{"permission": object{"edit": "allow"}}}})
+		s.write("project/opencode.json", object{
+			"$schema": "https://opencode.ai/config.json", // or else opencode adds it
+			"agent":   object{"build": object{"permission": object{"edit": "allow"}}},
+		})
 		// These two variables are the user's own, and must keep their effect.
 		return append([]string{"OPENCODE_CONFIG_CONTENT=" + string(marshal.JSON.Encode(s.opencodeModel())), `OPENCODE_PERMISSION={"webfetch":"deny"}`}, opencodeEnv...)
 	},

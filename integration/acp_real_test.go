@@ -4,6 +4,7 @@ package integration
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
@@ -41,6 +42,9 @@ func (a realAgent) doesATask(s *stage) codec.Result {
 	dir := s.get(id).WorkingDir
 
 	t.Log("it takes a follow-up, and says nothing but what its model does")
+	if a.name == "codex" {
+		a.awaitTitle(s)
+	}
 	q := m.next("greet me")
 	s.ok("hub", "send", id, "write the file")
 	q.call(says("Hello."))
@@ -75,10 +79,18 @@ func (a realAgent) doesATask(s *stage) codec.Result {
 		refused = append(refused, refusal.Kind)
 	}
 	equal(t, refused, wantRefused)
-	t.Logf("usage: %+v", r.Usage)
+	equal(t, r.Usage != nil, true)
+	lacks(t, s.ok("logs", id), "Method not found")
 	s.appliesExactly(id, "one", "two")
 	equal(t, readFile(t, s.path("project/two")), "second\n")
 	return r
+}
+
+// awaitTitle answers the conversation in which Codex names the real one.
+func (realAgent) awaitTitle(s *stage) {
+	s.t.Helper()
+	q := s.model.nextThat(func(body string) bool { return strings.Contains(body, "generate a very short title") })
+	q.has(1, "`sandbox_mode` is `read-only`").call(says(`{"title":"A task"}`))
 }
 
 func (a realAgent) isResumed(s *stage, first codec.Result) {

@@ -65,6 +65,7 @@ func (m *model) ask(ctx context.Context, body string) (calls []agenttest.ToolCal
 			}
 		}
 	case <-ctx.Done():
+	case <-m.t.Context().Done(): // the server cannot close while a job waits here
 	}
 	return calls
 }

@@ -25,6 +25,9 @@ type Definition struct {
 	AskingMode  string `json:"asking_mode,omitempty"`
 	AskingSetup string `json:"asking_setup,omitempty"`
 	NeverAsks   bool   `json:"never_asks,omitempty"`
+	// EchoesWrites says that it writes each file itself, but also asks its client to, and
+	// prints a stack trace if that is declined.
+	EchoesWrites bool `json:"echoes_writes,omitempty"`
 }
 
 // definitions returns the named agents and the added ones. One that is added under a

@@ -104,5 +104,6 @@ func streamResponse(emit func(string, object), calls []ToolCall) {
 		}
 		emit("response.output_item.done", object{"item": item})
 	}
+	response["usage"] = object{"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
 	emit("response.completed", object{"response": response})
 }

@@ -18,6 +18,9 @@ import (
 // output ends or breaks the protocol, the conversation fails.
 func (c *conversation) connect(p *process, permissions *permissions) *acp.Connection {
 	handle := func(ctx context.Context, method string, params json.RawMessage) (any, *acp.RequestError) {
+		if method == acp.ClientMethodFsWriteTextFile && c.task.Definition.EchoesWrites {
+			return acp.WriteTextFileResponse{}, nil
+		}
 		if method != acp.ClientMethodSessionRequestPermission { // the agent is offered no files and no terminals
 			return nil, acp.NewMethodNotFound(method)
 		}
