@@ -40,6 +40,11 @@ func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Leas
 	if invalid == nil {
 		invalid = checkKind(&p, message.Job)
 	}
+	if invalid == nil {
+		if err := w.agents.checkFit(ctx, message.Job.Pool, &p); err != nil {
+			return err
+		}
+	}
 	if p.Epoch == 0 {
 		if p.Epoch, err = w.epochWhenQueued(ctx, from.Owner, message.QueuedAt); err != nil {
 			return err

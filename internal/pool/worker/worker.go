@@ -50,6 +50,7 @@ type Worker struct {
 	cfg      Config
 	name     string // the sidecar's session
 	reporter *reporter
+	agents   *agentFinder
 
 	// mu is taken before the runner's lock.
 	mu sync.Mutex
@@ -62,6 +63,7 @@ type Worker struct {
 func New(cfg Config) *Worker {
 	w := &Worker{cfg: cfg, name: cfg.Sessions.Name(), landed: make(chan struct{})}
 	w.reporter = &reporter{cfg: &w.cfg, pools: map[string]*poolActivity{}}
+	w.agents = &agentFinder{cfg: &w.cfg}
 	return w
 }
 
@@ -165,7 +167,7 @@ func (w *Worker) settle(ctx context.Context, message pool.Message, err error) {
 		return
 	}
 	message.PutBack(retryDelay)
-	if !errors.Is(err, errClaimedElsewhere) && ctx.Err() == nil {
+	if !errors.Is(err, errClaimedElsewhere) && !errors.Is(err, errLeftToAnother) && ctx.Err() == nil {
 		w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
 	}
 }
