@@ -21,7 +21,7 @@ func LowerPermit(a, b string) string {
 
 // AgentReport is the part of a Result that only a coding agent's job has.
 type AgentReport struct {
-	Agent string `json:"agent,omitempty"`
+	Agent string `json:"agent,omitempty"` // the coding agent that it ran
 	// AgentSession is the agent's own id for the conversation.
 	AgentSession string `json:"agent_session,omitempty"`
 	// StopReason is why its last turn ended, in the words of the Agent Client Protocol.

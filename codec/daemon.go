@@ -88,7 +88,7 @@ type DaemonWaitParams struct {
 // DaemonWaitReply has neither a match nor TimedOut if the daemon ended first.
 type DaemonWaitReply struct {
 	Job      Job  `json:"job"`
-	TimedOut bool `json:"timed_out"`
+	TimedOut bool `json:"timed_out"` // timeout_ms passed first
 	Match
 }
 
@@ -135,7 +135,7 @@ func (e DaemonEvent) Exit() bool { return e == DaemonRestarting || e == DaemonEx
 // has many, so each is stored and consumed under an id of its own. That is its
 // JobID too, except in a Batch, where the daemon's is.
 type DaemonNotice struct {
-	NoticeID       string      `json:"notice_id,omitempty"`
+	NoticeID       string      `json:"notice_id,omitempty"` // set for a daemon's notice: its own id, by which it is rejected
 	DaemonID       string      `json:"daemon_id,omitempty"`
 	DaemonEvent    DaemonEvent `json:"daemon_event,omitempty"`
 	DaemonPort     int         `json:"daemon_port,omitempty"`

@@ -10,19 +10,19 @@ import (
 type InputFile struct {
 	// Name is its path under $JOBCAR_INPUTS, with slashes.
 	Name       string `json:"name"`
-	Content    string `json:"content,omitempty"`
-	Data       []byte `json:"data,omitempty"`
-	Upload     string `json:"upload,omitempty"` // the key under which it was sent in pieces
-	Executable bool   `json:"executable,omitempty"`
+	Content    string `json:"content,omitempty"`    // its bytes, as text
+	Data       []byte `json:"data,omitempty"`       // its bytes
+	Upload     string `json:"upload,omitempty"`     // the key under which it was sent in pieces
+	Executable bool   `json:"executable,omitempty"` // it gets a run bit
 }
 
 // File is a file that a job has left under $JOBCAR_ARTIFACTS.
 type File struct {
 	// Name is its path under that folder, with slashes.
 	Name       string `json:"name"`
-	Size       int64  `json:"size"`
-	SHA256     string `json:"sha256"` // in hexadecimal
-	Executable bool   `json:"executable,omitempty"`
+	Size       int64  `json:"size"`                 // in bytes
+	SHA256     string `json:"sha256"`               // in hexadecimal
+	Executable bool   `json:"executable,omitempty"` // it has its run bit
 }
 
 // Fetched says what `jobcar fetch` has written.

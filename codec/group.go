@@ -51,10 +51,10 @@ type GroupStartReply struct {
 
 // GroupStatus is how far a group has got.
 type GroupStatus struct {
-	Group string `json:"group"`
+	Group string `json:"group"` // its name
 	// Done says that every member has ended, and so that the results have been released.
 	Done      bool `json:"done"`
-	Total     int  `json:"total"`
+	Total     int  `json:"total"` // its jobs
 	Completed int  `json:"completed"`
 	Failed    int  `json:"failed"`
 	Cancelled int  `json:"cancelled"`
@@ -82,6 +82,6 @@ type GroupWaitParams struct {
 type GroupWaitReply struct {
 	GroupStatus
 	Offered
-	Messages []Message `json:"messages"` // from its members
-	TimedOut bool      `json:"timed_out"`
+	Messages []Message `json:"messages"`  // from its members
+	TimedOut bool      `json:"timed_out"` // timeout_ms passed first
 }

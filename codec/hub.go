@@ -51,9 +51,9 @@ type YieldParams struct {
 // Offered is the part of a hub's reply that carries results.
 type Offered struct {
 	Results     []Result `json:"results"`
-	DeliveryID  string   `json:"delivery_id,omitempty"`
-	Redelivered bool     `json:"redelivered"`
-	More        bool     `json:"more"`
+	DeliveryID  string   `json:"delivery_id,omitempty"` // the id to acknowledge, if anything is offered
+	Redelivered bool     `json:"redelivered"`           // some of it may have been offered before
+	More        bool     `json:"more"`                  // further results are ready
 }
 
 // Delivery returns the id to acknowledge, or "".
@@ -74,7 +74,7 @@ type HubWaitReply struct {
 	Snapshot
 	Messages []Message `json:"messages"`
 	Events   []Event   `json:"events"`
-	TimedOut bool      `json:"timed_out"`
+	TimedOut bool      `json:"timed_out"` // timeout_ms passed first
 }
 
 // HubCancelReply says what became of each id.
@@ -86,7 +86,7 @@ type HubCancelReply struct {
 // CancelOutcome is "cancelled", "already_completed" or "not_found" for one id.
 type CancelOutcome struct {
 	ID      string `json:"id"`
-	Outcome string `json:"outcome"`
+	Outcome string `json:"outcome" oneof:"cancelled already_completed not_found"`
 }
 
 // HubSendReply is the message as it was sent. Each recipient's copy has an id of
@@ -94,11 +94,11 @@ type CancelOutcome struct {
 type HubSendReply struct {
 	Message
 	Recipients []Recipient `json:"recipients"`
-	Reply      *Message    `json:"reply,omitempty"`
-	TimedOut   bool        `json:"timed_out"`
+	Reply      *Message    `json:"reply,omitempty"` // the answer, with await
+	TimedOut   bool        `json:"timed_out"`       // timeout_ms passed before an answer
 	// Unanswered says that every recipient was a job, and ended without a reply.
 	Unanswered bool   `json:"unanswered,omitempty"`
-	DeliveryID string `json:"delivery_id,omitempty"`
+	DeliveryID string `json:"delivery_id,omitempty"` // the id with which to acknowledge the answer
 }
 
 // Delivery returns the id to acknowledge, or "".
@@ -114,7 +114,7 @@ type Recipient struct {
 type Peer struct {
 	Session  string  `json:"session"`
 	AgentID  *string `json:"agent_id"`
-	Relation string  `json:"relation"` // parent, child, sibling or other
+	Relation string  `json:"relation" oneof:"parent child sibling other"`
 	Live     bool    `json:"live"`
 	Runner   string  `json:"runner,omitempty"` // of a job, once it has one
 }

@@ -59,42 +59,42 @@ const (
 	DaemonKind = "daemon"
 )
 
-// Job is a job or a daemon as callers see it. A pointer is nil until its value is known.
+// Job is a job or a daemon as callers see it. A field is nil until its value is known.
 type Job struct {
-	ID          string   `json:"id"`
-	Kind        string   `json:"kind"`
+	ID          string   `json:"id"` // its id
+	Kind        string   `json:"kind" oneof:"job daemon"`
 	SessionID   *string  `json:"session_id"` // the owner; nil for an ownerless job
 	Status      Status   `json:"status"`
-	Description string   `json:"description"`
-	Background  bool     `json:"background"`
-	Command     string   `json:"command"`
-	CommandArgv []string `json:"command_argv"`
-	CommandLine string   `json:"command_line"`
-	WorkingDir  string   `json:"working_dir"`
-	PID         *int     `json:"pid"`
-	PGID        *int     `json:"pgid"`
-	User        string   `json:"user"`
-	StartedAt   *int64   `json:"started_at"`  // Unix ms
-	FinishedAt  *int64   `json:"finished_at"` // Unix ms
-	DurationMS  *int64   `json:"duration_ms"`
-	ExitCode    *int     `json:"exit_code"`
-	Signal      *string  `json:"signal"`
-	Detail      *string  `json:"detail"`
-	Seq         *uint64  `json:"seq"`
+	Description string   `json:"description"`  // what it does, as given to start
+	Background  bool     `json:"background"`   // nobody waits for it, so its result goes to the inbox
+	Command     string   `json:"command"`      // empty for a worker's task
+	CommandArgv []string `json:"command_argv"` // the program and arguments that run it
+	CommandLine string   `json:"command_line"` // those, quoted for a shell
+	WorkingDir  string   `json:"working_dir"`  // on its runner's machine
+	PID         *int     `json:"pid"`          // its main process
+	PGID        *int     `json:"pgid"`         // its process group
+	User        string   `json:"user"`         // the account that it runs as
+	StartedAt   *int64   `json:"started_at"`   // Unix ms
+	FinishedAt  *int64   `json:"finished_at"`  // Unix ms
+	DurationMS  *int64   `json:"duration_ms"`  // how long it ran
+	ExitCode    *int     `json:"exit_code"`    // nil unless its process has exited by itself
+	Signal      *string  `json:"signal"`       // the signal that ended it
+	Detail      *string  `json:"detail"`       // more on how it ended, or on a daemon's state
+	Seq         *uint64  `json:"seq"`          // its position among its runner's jobs
 	Cause       *Cause   `json:"cause"`
-	Type        string   `json:"type"`
-	AgentID     *string  `json:"agent_id"`
-	Runner      *string  `json:"runner"`
-	Epoch       uint64   `json:"epoch"`
-	PTY         bool     `json:"pty,omitempty"`
+	Type        string   `json:"type"`                // as given to start
+	AgentID     *string  `json:"agent_id"`            // its name in its conversation
+	Runner      *string  `json:"runner"`              // the session whose sidecar runs it; nil while it waits in a pool
+	Epoch       uint64   `json:"epoch"`               // the number of its owner's conversation
+	PTY         bool     `json:"pty,omitempty"`       // it runs in a terminal
 	Sandboxed   bool     `json:"sandboxed,omitempty"` // it runs in its caller's sandbox
 	Agent       string   `json:"agent,omitempty"`     // the coding agent that it runs
-	Permit      string   `json:"permit,omitempty"`
+	Permit      string   `json:"permit,omitempty"`    // which of that agent's requests are granted
 	Pool        string   `json:"pool,omitempty"`
 	Group       string   `json:"group,omitempty"`
-	Traceparent string   `json:"traceparent,omitempty"`
+	Traceparent string   `json:"traceparent,omitempty"` // W3C trace context
 	Priority    string   `json:"priority,omitempty"`
-	After       []string `json:"after,omitempty"`
+	After       []string `json:"after,omitempty"` // the jobs that must complete first
 	// WaitingFor are the jobs of After that have yet to complete.
 	WaitingFor []string `json:"waiting_for,omitempty"`
 	// RetryAt is set between two attempts: the earliest time for the next, in Unix ms.
@@ -105,10 +105,10 @@ type Job struct {
 	// LateResult is an outcome that came after the job had been called lost.
 	LateResult *Result `json:"late_result,omitempty"`
 
-	DaemonReady    *bool   `json:"daemon_ready"`
-	DaemonPort     *int    `json:"daemon_port"`
-	DaemonURL      *string `json:"daemon_url"` // as seen from its runner's machine
-	DaemonRestarts *int    `json:"daemon_restarts"`
+	DaemonReady    *bool   `json:"daemon_ready"`    // nil for a job, as are the other fields of a daemon
+	DaemonPort     *int    `json:"daemon_port"`     // the TCP port that it listens on
+	DaemonURL      *string `json:"daemon_url"`      // as seen from its runner's machine
+	DaemonRestarts *int    `json:"daemon_restarts"` // how often it has been started again
 }
 
 // OrZero returns what p points to, or the zero value for nil.

@@ -17,7 +17,7 @@ type Sender struct {
 	From    string  `json:"from"`       // a session; a job's own is named by its id
 	Epoch   uint64  `json:"from_epoch"` // its conversation, to which replies go
 	AgentID *string `json:"agent_id"`   // that job's agent id
-	ReplyTo *string `json:"reply_to"`
+	ReplyTo *string `json:"reply_to"`   // the id of the message that this answers
 }
 
 // Items returns a batch's events, results and messages as one list, in the form in which

@@ -99,7 +99,7 @@ func (p *WaitParams) Check() error {
 // ReadParams names an artifact.
 type ReadParams struct {
 	URI    string `json:"uri" required:"true" help:"agent://ID, with ?q=.a.b or /a/b; artifact://ID/NAME; history://ID; or history://"`
-	Offset int64  `json:"offset,omitempty"`
+	Offset int64  `json:"offset,omitempty"` // the byte to start at, such as an earlier next_offset
 }
 
 // InboxParams asks for a batch.
@@ -146,7 +146,7 @@ type SessionNewParams struct {
 	Reason       string `json:"reason,omitempty" default:"new" oneof:"new switch handoff" help:"why the conversation changes"`
 	Conversation string `json:"conversation,omitempty" help:"a key for the conversation; going back to one brings back its results"`
 	StopJobs     bool   `json:"stop_jobs,omitempty" help:"stop the jobs of earlier epochs"`
-	RequestID    string `json:"request_id,omitempty"`
+	RequestID    string `json:"request_id,omitempty"` // a key that makes a repeat begin no further conversation
 }
 
 // Check bounds the keys.

@@ -2,10 +2,10 @@ package codec
 
 // Page says which part of a list a reply holds.
 type Page struct {
-	Total   int  `json:"total"`
-	Offset  int  `json:"offset"`
-	Limit   int  `json:"limit"`
-	HasMore bool `json:"has_more"`
+	Total   int  `json:"total"`    // the entries of the whole list
+	Offset  int  `json:"offset"`   // how many were skipped
+	Limit   int  `json:"limit"`    // the most that this page could have
+	HasMore bool `json:"has_more"` // there are entries after this page
 }
 
 // Page describes a page of count entries out of total.
@@ -19,8 +19,8 @@ type Taken struct {
 	// Consumed says that this call was given the result, and no other will be.
 	// It is not offered again once DeliveryID has been acknowledged.
 	Consumed   bool    `json:"consumed"`
-	Result     *Result `json:"result,omitempty"`
-	DeliveryID string  `json:"delivery_id,omitempty"`
+	Result     *Result `json:"result,omitempty"`      // the result, if this call was given it
+	DeliveryID string  `json:"delivery_id,omitempty"` // the id to acknowledge
 }
 
 // Delivery returns the id to acknowledge, or "".
@@ -47,15 +47,15 @@ type StartReply struct {
 // WaitReply is a job that has ended, has printed the pattern, or has done neither in time.
 type WaitReply struct {
 	Job      Job  `json:"job"`
-	TimedOut bool `json:"timed_out"`
+	TimedOut bool `json:"timed_out"` // timeout_ms passed first
 	Match
 	Taken
 }
 
 // Match is what a wait with a pattern found. It is empty without one.
 type Match struct {
-	Matched    *bool   `json:"matched,omitempty"`
-	Line       *string `json:"line,omitempty"`
+	Matched    *bool   `json:"matched,omitempty"`     // a line matched the pattern
+	Line       *string `json:"line,omitempty"`        // that line
 	NextOffset *int64  `json:"next_offset,omitempty"` // where the line ends
 }
 
@@ -69,19 +69,19 @@ type JobList struct {
 type Output struct {
 	JobID      string `json:"job_id"`
 	Content    string `json:"content"`
-	Offset     int64  `json:"offset"` // the earliest byte that can still be read
-	Size       int64  `json:"size"`   // every byte produced
-	Lossy      bool   `json:"lossy"`  // some were discarded
-	NextOffset int64  `json:"next_offset"`
+	Offset     int64  `json:"offset"`      // the earliest byte that can still be read
+	Size       int64  `json:"size"`        // every byte produced
+	Lossy      bool   `json:"lossy"`       // some were discarded
+	NextOffset int64  `json:"next_offset"` // where Content ends, and so the next call's offset
 }
 
 // Chunk is exact bytes of a job's output or of an artifact.
 type Chunk struct {
-	Data       []byte `json:"data"`
-	Size       int64  `json:"size"`
-	Earliest   int64  `json:"earliest"`
-	NextOffset int64  `json:"next_offset"` // where Data ends
-	Ended      bool   `json:"ended"`       // the job had ended before this was read
+	Data       []byte `json:"data" nullable:"true"` // nil if there are none
+	Size       int64  `json:"size"`                 // every byte produced
+	Earliest   int64  `json:"earliest"`             // the first byte that can still be read
+	NextOffset int64  `json:"next_offset"`          // where Data ends
+	Ended      bool   `json:"ended"`                // the job had ended before this was read
 	// Attempt is the attempt whose output this is, for a job with max_attempts. Each begins at offset 0.
 	Attempt int `json:"attempt,omitempty"`
 	// File, if set, is the output's ring file, from which the caller must read Data itself.
@@ -92,8 +92,8 @@ type Chunk struct {
 type Text struct {
 	Content    string `json:"content"`
 	Data       []byte `json:"data,omitempty"`
-	Size       int64  `json:"size"`
-	NextOffset int64  `json:"next_offset"`
+	Size       int64  `json:"size"`        // the bytes of the whole
+	NextOffset int64  `json:"next_offset"` // where this piece ends; at Size, it is the last
 }
 
 // StopReply is a job that has ended.
@@ -116,15 +116,15 @@ type AckReply struct {
 
 // Session is the state of one session.
 type Session struct {
-	Session   string      `json:"session"`
-	Epoch     uint64      `json:"epoch"`
-	Quiescent bool        `json:"quiescent"`
-	Running   int         `json:"running"`
-	Pending   int         `json:"pending"`
+	Session   string      `json:"session"`             // its name
+	Epoch     uint64      `json:"epoch"`               // the number of its conversation
+	Quiescent bool        `json:"quiescent"`           // no job runs, and no result waits
+	Running   int         `json:"running"`             // its jobs that have not ended
+	Pending   int         `json:"pending"`             // what waits to be consumed
 	Messages  int         `json:"messages"`            // how many of those pending are messages
 	Announced int         `json:"announced,omitempty"` // and how many are the rest of a group that has been reported
-	Yield     *YieldState `json:"yield"`
-	Live      bool        `json:"live"`
+	Yield     *YieldState `json:"yield"`               // how its latest yield stands
+	Live      bool        `json:"live"`                // a sidecar serves it
 	Closed    bool        `json:"closed"`
 }
 
@@ -132,9 +132,9 @@ type Session struct {
 type SessionSummary struct {
 	Session string `json:"session"`
 	Epoch   uint64 `json:"epoch"`
-	Live    bool   `json:"live"`
+	Live    bool   `json:"live"` // a sidecar serves it
 	Closed  bool   `json:"closed"`
-	Host    string `json:"host"`
+	Host    string `json:"host"` // the machine of its sidecar
 }
 
 // SessionList is a page of sessions, by name.

@@ -33,7 +33,7 @@ type StartParams struct {
 	SchemaMode        string            `json:"schema_mode,omitempty" default:"permissive" oneof:"permissive strict" help:"whether missing the schema fails the job"`
 	StdinFile         string            `json:"stdin_file,omitempty" file:"true" help:"what to feed to its stdin"`
 	File              []string          `json:"file,omitempty" help:"a file or folder that the job finds in $JOBCAR_INPUTS, under its base name (repeatable)"`
-	Files             []InputFile       `json:"files,omitempty"`
+	Files             []InputFile       `json:"files,omitempty"` // files that the job finds in $JOBCAR_INPUTS
 	Stdin             bool              `json:"stdin,omitempty" help:"keep its stdin open for input"`
 	PTY               bool              `json:"pty,omitempty" help:"run it in a terminal, which takes input"`
 	BackgroundAfterMS int64             `json:"background_after_ms,omitempty" help:"if it still runs after this many milliseconds, return as if it were in the background"`

@@ -54,16 +54,16 @@ type WorkTakeReply struct {
 // Task is a job as its worker sees it.
 type Task struct {
 	JobID       string  `json:"job_id"`
-	Input       RawJSON `json:"input"`
+	Input       RawJSON `json:"input"`   // as given to start
 	Attempt     int     `json:"attempt"` // from 1
 	Description string  `json:"description"`
 	// Schema is what the task's data is checked against.
 	Schema      RawJSON `json:"schema,omitempty"`
-	Traceparent string  `json:"traceparent,omitempty"`
+	Traceparent string  `json:"traceparent,omitempty"` // W3C trace context
 	// Files are the job's input files, which work_read returns. On the sidecar's machine
 	// they are also under InputsDir.
 	Files     []TaskFile `json:"files,omitempty"`
-	InputsDir string     `json:"inputs_dir,omitempty"`
+	InputsDir string     `json:"inputs_dir,omitempty"` // where its files are on the sidecar's machine
 }
 
 // TaskFile is one input file of a task. In a folder, its name has slashes.
@@ -86,7 +86,7 @@ func (p *WorkBeatParams) Check() error { return checkKey("request_id", p.Request
 // WorkBeatReply names the tasks to give up: those that were stopped, have timed out or
 // have ended, and those that this session does not have.
 type WorkBeatReply struct {
-	Stop []string `json:"stop"`
+	Stop []string `json:"stop"` // the ids of those tasks
 }
 
 // Finish is the end of one task. With no Error the task has succeeded.
@@ -96,7 +96,7 @@ type Finish struct {
 	Data    RawJSON        `json:"data,omitempty" help:"its structured output, as JSON"`
 	Error   string         `json:"error,omitempty" help:"why it failed"`
 	Output  string         `json:"output,omitempty" help:"text to add to its output, as it is"`
-	Files   []ReturnedFile `json:"files,omitempty"`
+	Files   []ReturnedFile `json:"files,omitempty"` // small files that come back with its result
 }
 
 // ReturnedFile is a small file that comes back with a task's result. A larger one is sent
@@ -128,7 +128,7 @@ func (f *Finish) Check() error {
 // WorkFinishParams ends one task, or all of Tasks.
 type WorkFinishParams struct {
 	Finish
-	Tasks []Finish `json:"tasks,omitempty"`
+	Tasks []Finish `json:"tasks,omitempty"` // several finishes, in place of the other parameters
 }
 
 // Check refuses a mix of the two forms. Each of Tasks is checked by itself later, so that
@@ -146,7 +146,7 @@ func (p *WorkFinishParams) Check() error {
 // WorkFinishReply says which finishes count. A repeat gets the same answer. A request for
 // one task, without tasks, fails instead of listing it as refused.
 type WorkFinishReply struct {
-	Finished []string        `json:"finished"`
+	Finished []string        `json:"finished"` // the ids of the tasks whose finish counts
 	Refused  []RefusedFinish `json:"refused"`
 }
 
@@ -162,7 +162,7 @@ type RefusedFinish struct {
 type WorkReadParams struct {
 	JobID  string `json:"job_id" required:"true" help:"the task"`
 	Name   string `json:"name" required:"true" help:"the file's name, as in the task's files"`
-	Offset int64  `json:"offset,omitempty"`
+	Offset int64  `json:"offset,omitempty"` // the byte to start at, such as an earlier next_offset
 }
 
 // Check refuses a name that leads out of the task's files.
@@ -176,9 +176,9 @@ type WorkWriteParams struct {
 	// Name is that of a file to return. Without one, the piece is of the task's data, and
 	// the finish then has none.
 	Name       string `json:"name,omitempty"`
-	Offset     int64  `json:"offset,omitempty"`
-	Data       []byte `json:"data"`
-	Executable bool   `json:"executable,omitempty"`
+	Offset     int64  `json:"offset,omitempty"`     // where this piece begins
+	Data       []byte `json:"data"`                 // the piece
+	Executable bool   `json:"executable,omitempty"` // the file gets a run bit
 }
 
 // Check refuses a name that leads out of the task's files.

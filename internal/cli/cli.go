@@ -169,7 +169,7 @@ func actsAsConversation(cmd *cobra.Command) bool {
 	for topLevel.HasParent() && topLevel.Parent().HasParent() {
 		topLevel = topLevel.Parent()
 	}
-	others := []string{"mcp", "hook", "install", "uninstall", "version", "decode", "help", "completion"}
+	others := []string{"mcp", "hook", "install", "uninstall", "version", "decode", "schema", "help", "completion"}
 	return !cmd.Hidden && !slices.Contains(others, topLevel.Name())
 }
 

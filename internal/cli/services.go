@@ -36,6 +36,7 @@ func (s serviceCommands) all() []*cobra.Command {
 		fleetCommands(s).group(),
 		command("env", "Print the variables that let the nats CLI onto the bus", `eval "$(jobcar env)" && nats micro ls`, s.env),
 		command("decode", "Turn a message on stdin into JSON", "nats sub 'jobcar.>' --translate 'jobcar decode'", decode),
+		command("schema", "Print the JSON Schema of every operation's request and reply", "jobcar schema | jq '.properties.start'", printSchema),
 		command("version", "Print the version", "jobcar version", s.version),
 	}
 }

@@ -111,7 +111,7 @@ type ServingParams struct {
 
 // ServingReply answers that.
 type ServingReply struct {
-	Serving bool `json:"serving"`
+	Serving bool `json:"serving"` // false if it has been answered, or has never arrived
 }
 
 // HolderLease is how long a holder on the bus stays present after its last request.
@@ -119,8 +119,8 @@ const HolderLease = 5 * time.Second
 
 // HoldParams says that a holder is still there, or no longer is.
 type HoldParams struct {
-	Holder  string `json:"holder" required:"true"`
-	Release bool   `json:"release,omitempty"`
+	Holder  string `json:"holder" required:"true"` // the name that it gave itself in a request; it is present for 5 s after each hold
+	Release bool   `json:"release,omitempty"`      // it has left, which also ends its waiting call
 }
 
 // ErrNeedsSpawner answers a local start whose ProcessState the keeper cannot give
