@@ -159,5 +159,10 @@ func (in *Inbox) recordMove(ctx context.Context, from, jobID string) error {
 	case s.Consumed.has(jobID) || in.Consumed(jobID):
 		return codec.InvalidArgument.Errorf("the result of %s has been consumed, or was given away by this session", jobID)
 	}
-	return theirs.append(ctx, []event{{Kind: eventMoved, At: nowMS(), Jobs: []string{jobID}, To: in.cfg.Session}})
+	moved := event{Kind: eventMoved, At: nowMS(), Jobs: []string{jobID}, To: in.cfg.Session}
+	if subjects.IsEphemeral(from) {
+		s.apply(moved)
+		return theirs.swapCheckpoint(ctx, takeSnapshot(s).state, theirs.retention)
+	}
+	return theirs.append(ctx, []event{moved})
 }

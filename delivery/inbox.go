@@ -45,6 +45,9 @@ type Config struct {
 	OnlyFrom string
 	// DeadRetention is how long results and dead letters stay in the streams.
 	DeadRetention time.Duration
+	// EphemeralKeep is how long the state of an ephemeral session outlives its inbox, unless
+	// it has had results. With 0 it lasts as long as a ledger's records.
+	EphemeralKeep time.Duration
 	// Grace returns how long a holder of an earlier sidecar has to reconnect.
 	Grace func(holder string) time.Duration
 	// Superseded, which may be nil, is asked about what another runner has sent of a job with
@@ -127,6 +130,9 @@ func (in *Inbox) start(ctx context.Context) error {
 	in.mu.Unlock()
 	in.workers.Go(in.writer.run)
 	in.workers.Go(in.reconciler.run)
+	if in.cfg.isEphemeral() && in.cfg.EphemeralKeep > 0 {
+		in.workers.Go(in.writer.renew)
+	}
 
 	// Subscribe before scanning, so that nothing stored in between is missed.
 	if err := in.subscribe(); err != nil {

@@ -53,6 +53,8 @@ type ledger struct {
 	records           uint64 // the number of the last record
 	checkpointSubject string // empty until there is a checkpoint
 	hasGap            bool   // the last load found a record missing
+
+	checkpoint bus.Ref // the one that was last loaded or, by an ephemeral session, stored
 }
 
 // load reads the latest checkpoint and the records after it.
@@ -111,6 +113,7 @@ func (l *ledger) loadCheckpoint(ctx context.Context) (latest checkpoint, savedAt
 			latest = found
 			savedAt = m.Time
 			l.checkpointSubject = m.Subject
+			l.checkpoint = m.Ref
 		}
 		return nil
 	})
@@ -172,13 +175,15 @@ func (l *ledger) append(ctx context.Context, events []event) error {
 
 // snapshot is a copy of a state, which can be saved without the inbox lock.
 type snapshot struct {
-	state []byte
-	info  SessionInfo
+	state           []byte
+	info            SessionInfo
+	protectsResults bool // see state.protectsResults
 }
 
 func takeSnapshot(s *state) *snapshot {
 	return &snapshot{
-		state: marshal.Pack(s),
+		state:           marshal.Pack(s),
+		protectsResults: s.protectsResults(),
 		info: SessionInfo{
 			Version: formatVersion, Epoch: s.Generation.Number, Since: s.AdvancedAt,
 			Closed: s.Generation.Closed, Host: codec.OrZero(s.Sidecar).Host,
@@ -193,11 +198,14 @@ func (l *ledger) save(ctx context.Context, s *snapshot, keep time.Duration) erro
 		l.checkpointSubject = subjects.Checkpoint(l.owner, ids.RandomToken())
 	}
 	saved := checkpoint{Version: ledgerVersion, Seq: l.lastSeq, Records: l.records, State: s.state}
-	info := s.info
-	info.Seq = l.lastSeq
 	return errors.Join(
 		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpointSubject, Keep: keep, Body: marshal.Pack(saved)}),
-		l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: marshal.Pack(info)}))
+		l.saveInfo(ctx, s.info, keep))
+}
+
+func (l *ledger) saveInfo(ctx context.Context, info SessionInfo, keep time.Duration) error {
+	info.Seq = l.lastSeq
+	return l.replace(ctx, subjects.SessionStream, bus.Write{Subject: subjects.SessionInfo(l.owner), Keep: keep, Body: marshal.Pack(info)})
 }
 
 // replace overwrites a checkpoint or a SessionInfo, unless the stored one is newer.

@@ -106,6 +106,9 @@ func (w *ledgerWriter) tryAcquire(ctx context.Context) (isNew bool, err error) {
 	}
 
 	isNew = s.Origin == ""
+	if w.cfg.isEphemeral() { // a state that has expired or was erased is no sign of other streams
+		s.Origin = w.cfg.Session
+	}
 	damaged := w.ledger.hasGap || w.ledger.records < w.cfg.HomeState.Records(s.Origin)
 	events := []event{w.openedEvent()}
 	if damaged {
@@ -250,14 +253,19 @@ func (w *ledgerWriter) takeQueued() (*write, *snapshot) {
 	defer w.mu.Unlock()
 	next := w.queued
 	w.queued = nil
-	if next != nil && slices.ContainsFunc(next.events, event.needsCheckpoint) {
-		return next, takeSnapshot(w.index.state)
+	if next == nil || !w.cfg.isEphemeral() && !slices.ContainsFunc(next.events, event.needsCheckpoint) {
+		return next, nil
 	}
-	return next, nil
+	snap := takeSnapshot(w.index.state)
+	snap.protectsResults = snap.protectsResults || len(w.index.pending)+len(w.index.deadLetters) > 0
+	return next, snap
 }
 
 // store appends events to the ledger, and then saves snap unless it is nil.
 func (w *ledgerWriter) store(ctx context.Context, events []event, snap *snapshot) error {
+	if w.cfg.isEphemeral() {
+		return w.storeEphemeral(ctx, events, snap)
+	}
 	if err := w.ledger.append(ctx, events); err != nil {
 		return err
 	}

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // leaveTimeout bounds each thing that a leaving sidecar waits for. All of it
@@ -104,4 +106,22 @@ func (s *Sidecar) leaveSessions() {
 	s.outbox.Flush(ctx, "")
 	s.outbox.Close()
 	s.manager.LeaveAll(ctx)
+	select {
+	case <-s.drained:
+		s.eraseIfEphemeral()
+	default:
+	}
+}
+
+// eraseIfEphemeral removes what the servers store of a runner that started from a secret.
+func (s *Sidecar) eraseIfEphemeral() {
+	const timeout = 20 * time.Second
+	if !subjects.IsEphemeral(s.cfg.Session) || !s.bus.Conn.IsConnected() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if err := delivery.EraseEphemeral(ctx, s.bus, s.cfg.Session); err != nil {
+		s.log.Warn("the session's state stays on the server until it expires", "error", err)
+	}
 }

@@ -32,6 +32,7 @@ import (
 	"github.com/jobcar/jobcar/internal/store"
 	"github.com/jobcar/jobcar/internal/telemetry"
 	"github.com/jobcar/jobcar/internal/worktree"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // openTimeout bounds a start on a bus that connects but does not answer.
@@ -281,7 +282,10 @@ func (s *Sidecar) serve(ctx context.Context) error {
 	if address := s.cfg.Settings.Metrics; address != "" {
 		monitoring := &telemetry.Metrics{
 			Bus: s.bus, Root: s.sessions.Root(), Sessions: s.manager, Table: s.table, Runner: s.runner,
-			Outbox: s.outbox, Disk: s.disk, Events: s.events, Pools: s.tracker.ListPools, Accepting: s.accepting,
+			Outbox: s.outbox, Disk: s.disk, Events: s.events, Accepting: s.accepting,
+		}
+		if !subjects.IsEphemeral(s.cfg.Session) { // or else each of many runners would ask all the others
+			monitoring.Pools = s.tracker.ListPools
 		}
 		stop, err := monitoring.Serve(address)
 		if err != nil {

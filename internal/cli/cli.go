@@ -38,6 +38,7 @@ type deps struct {
 type globalFlags struct {
 	session string
 	home    string
+	join    string
 }
 
 // namesSession reports whether the user chose a session, by flag or by variable.
@@ -100,6 +101,7 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.flags.session, "session", "", `the session to act as (default: the conversation of a coding agent's shell, else "default")`)
 	flags.StringVar(&a.flags.home, "home", "", "the state directory (default: jobcar in the user's)")
+	flags.StringVar(&a.flags.join, "join", "", "a runner secret, or its file, in place of --session, --server and --creds (also $"+joinVariable+")")
 	flags.BoolVar(&a.out.forceJSON, "json", a.out.forceJSON, "print JSON, also on a terminal")
 	addSettings(flags, true)
 
@@ -132,7 +134,7 @@ func (a *app) root() *cobra.Command {
 func (a *app) prepare(cmd *cobra.Command, args []string) (err error) {
 	a.parsed = true
 	a.out.reserved = cmd.Name() == "env"
-	for _, name := range []string{"session", "home"} {
+	for _, name := range []string{"session", "home", "join"} {
 		// An unset shell variable must not quietly mean somebody else's session.
 		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return codec.InvalidArgument.Errorf("--%s must not be empty", name)
@@ -153,6 +155,9 @@ func (a *app) prepare(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	if a.target.Given, err = givenSettings(cmd.Flags()); err != nil {
+		return err
+	}
+	if err := a.join(cmd); err != nil {
 		return err
 	}
 	if _, err = a.target.Given.Resolve(); err != nil {

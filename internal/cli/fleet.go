@@ -21,7 +21,9 @@ func (fc fleetCommands) group() *cobra.Command {
 			"jobcar fleet init ./fleet && nats-server -c ./fleet/server.conf\njobcar fleet init ./fleet --node nats1 --node nats2 --node nats3", fc.initFleet),
 		command("creds", "Write credentials that are good for one session",
 			"jobcar fleet creds ./fleet hub --submit build\njobcar fleet creds ./fleet build-1 --serve build", fc.issueCreds),
-		command("revoke", "End a session's credentials, and its connections", "jobcar fleet revoke ./fleet build-1", fc.revokeCreds),
+		command("secret", "Write a secret from which any number of a pool's runners can start",
+			"jobcar fleet secret ./fleet build\nJOBCAR_JOIN=build.secret jobcar serve", fc.issueSecret),
+		command("revoke", "End a session's credentials or a runner secret, and its connections", "jobcar fleet revoke ./fleet build-1", fc.revokeCreds),
 		command("key", "Write a key that seals env and secret, for a server that is not a fleet's",
 			"jobcar fleet key seal.key && jobcar --seal_key seal.key up", fc.makeSealKey))
 }

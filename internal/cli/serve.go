@@ -8,10 +8,11 @@ import (
 	"syscall"
 
 	"github.com/jobcar/jobcar/sidecar"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 type serveFlags struct {
-	Drain bool `json:"drain" help:"on SIGTERM or Ctrl-C, finish the jobs first, as in a container that they would not outlive"`
+	Drain bool `json:"drain" help:"on SIGTERM or Ctrl-C, finish the jobs first, as in a container that they would not outlive (always with --join)"`
 }
 
 func (s serviceCommands) serve(ctx context.Context, f *serveFlags) error {
@@ -35,7 +36,7 @@ func (s serviceCommands) serve(ctx context.Context, f *serveFlags) error {
 	case <-ctx.Done():
 	}
 	stop()
-	if f.Drain { // a second signal ends the process
+	if f.Drain || subjects.IsEphemeral(s.target.Session) { // a second signal ends the process
 		log.Warn("draining")
 		return car.Drain(context.WithoutCancel(ctx))
 	}

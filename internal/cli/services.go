@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -42,8 +43,10 @@ func (s serviceCommands) all() []*cobra.Command {
 }
 
 type process struct {
-	PID int    `json:"pid"`
-	URL string `json:"url,omitempty"`
+	PID int `json:"pid"`
+	// Version is "unknown" for a process of a release that did not record it.
+	Version string `json:"version"`
+	URL     string `json:"url,omitempty"`
 }
 
 type status struct {
@@ -58,7 +61,7 @@ func (s serviceCommands) status(context.Context, *codec.None) error {
 	}
 	find := func(slot service.Slot) *process {
 		if id, alive := slot.Holder(); alive {
-			return &process{PID: id.PID}
+			return &process{PID: id.PID, Version: cmp.Or(slot.Release(), "unknown")}
 		}
 		return nil
 	}
@@ -71,7 +74,7 @@ func (s serviceCommands) status(context.Context, *codec.None) error {
 			if p == nil {
 				return "not running"
 			}
-			return fmt.Sprintf("pid %d  %s", p.PID, p.URL)
+			return fmt.Sprintf("pid %d  version %s  %s", p.PID, p.Version, p.URL)
 		}
 		return sheet("session", s.target.Session, "home", string(s.target.Home), "broker", line(st.Broker), "sidecar", line(st.Sidecar), "keeper", line(st.Keeper))
 	})

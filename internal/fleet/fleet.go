@@ -10,6 +10,7 @@
 //	accounts.conf   included by those, and rewritten by `fleet revoke`
 //	operator.creds  may do anything in the account
 //	SESSION.creds   one session's credentials
+//	NAME.secret     what any number of runners start from; see secret.go
 package fleet
 
 import (
@@ -30,10 +31,12 @@ import (
 )
 
 const (
-	version      = 1
-	keysFile     = "keys.json"
-	accountsFile = "accounts.conf"
-	operatorName = "operator"
+	version = 1
+	// versionWithSecrets keeps an older jobcar from dropping the runner secrets, which would revoke them.
+	versionWithSecrets = 2
+	keysFile           = "keys.json"
+	accountsFile       = "accounts.conf"
+	operatorName       = "operator"
 )
 
 // Fleet is a fleet's directory, which is locked until Close.
@@ -55,6 +58,8 @@ type keys struct {
 	// Revoked has, for each public key, the time up to which it is revoked, in Unix seconds.
 	Revoked map[string]int64 `json:"revoked"`
 	Gone    []string         `json:"gone"` // the names of the sessions that were revoked
+	// Secrets has the runner secrets, by name.
+	Secrets map[string]signer `json:"secrets,omitempty"`
 }
 
 // seed is a private key, as text.
@@ -108,7 +113,7 @@ func (f *Fleet) load() error {
 	}
 	k := &f.keys
 	err = json.Unmarshal(marshal.DecodeText(text), k)
-	if err := marshal.CheckVersion(f.path(keysFile), k.Version, version); err != nil {
+	if err := marshal.CheckVersion(f.path(keysFile), k.Version, versionWithSecrets); err != nil {
 		return err
 	}
 	if err == nil && (k.Operator.KeyPair == nil || k.System.KeyPair == nil || k.Account.KeyPair == nil || k.Users == nil || k.Revoked == nil) {

@@ -55,6 +55,9 @@ func (f *Fleet) Issue(g Grant) (string, error) {
 	if strings.EqualFold(g.Session, operatorName) || ids.IsJob(g.Session) {
 		return "", codec.InvalidArgument.Errorf("%s means something else, and cannot name a session of a fleet", g.Session)
 	}
+	if err := f.checkNotRunner(g.Session); err != nil {
+		return "", err
+	}
 	for other := range f.keys.Users {
 		if other != g.Session && strings.EqualFold(other, g.Session) {
 			return "", codec.InvalidArgument.Errorf("the fleet has a session %s, and some file systems would not tell their files apart", other)
@@ -102,7 +105,7 @@ func (f *Fleet) issue(name string, grant *Grant) (string, error) {
 	return f.path(name + ".creds"), home.WriteFile(f.path(name+".creds"), sealKeys.AppendTo(text))
 }
 
-// Revoke revokes all of a session's credentials, from each server's next start. Push
+// Revoke revokes all of a session's credentials, or a runner secret, from each server's next start. Push
 // tells the servers that are running. It can be repeated.
 func (f *Fleet) Revoke(name string) error {
 	if err := subjects.CheckName(name); err != nil {
@@ -113,14 +116,21 @@ func (f *Fleet) Revoke(name string) error {
 		f.keys.Revoked[user.public()] = time.Now().AddDate(1, 0, 0).Unix()
 		f.keys.Gone = append(f.keys.Gone, name)
 		delete(f.keys.Users, name)
+	} else if _, isSecret := f.keys.Secrets[name]; isSecret {
+		f.keys.Gone = append(f.keys.Gone, name)
+		delete(f.keys.Secrets, name)
+	} else if subjects.IsEphemeral(name) {
+		return codec.InvalidArgument.Errorf("that runner could join again under another name; revoke the secret that its name begins with")
 	} else if !slices.Contains(f.keys.Gone, name) {
 		return codec.NotFound.Errorf("the fleet has no session %s", name)
 	}
 	if err := f.writeAccounts(); err != nil {
 		return err
 	}
-	if err := os.Remove(f.path(name + ".creds")); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, file := range []string{f.path(name + ".creds"), f.secretFile(name)} {
+		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return nil
 }
@@ -133,6 +143,7 @@ func (f *Fleet) signAccount() (err error) {
 	}
 	claims := jwt.NewAccountClaims(f.keys.Account.public())
 	claims.Name = bus.FleetAccount
+	f.addScopes(claims)
 	claims.Revocations = f.keys.Revoked
 	claims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit, MaxAckPending: jwt.NoLimit}
 	if f.keys.AccountJWT, err = claims.Encode(f.keys.Operator); err != nil {

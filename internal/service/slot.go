@@ -60,6 +60,16 @@ func (s Slot) Holder() (id proc.ID, alive bool) {
 	return id, true
 }
 
+// Release returns the version of the process that last held the slot, or "" if it is not known.
+func (s Slot) Release() string {
+	file, err := os.Open(s.Path("lock"))
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = file.Close() }()
+	return readRecord(file).Release
+}
+
 // Locked reports whether any process holds the slot, even one that cannot be
 // seen from this pid namespace.
 func (s Slot) Locked() bool {

@@ -26,6 +26,8 @@ const (
 	// leaveTimeout bounds what is done for a session that is being left. The next
 	// sidecar can do all of it too.
 	leaveTimeout = 2 * time.Second
+	// minEphemeralKeep leaves time to renew a state, whose expiry is in whole seconds.
+	minEphemeralKeep = 3 * time.Second
 )
 
 // Arrivals is told of each result before an inbox can offer it.
@@ -144,6 +146,7 @@ func (m *Manager) open(ctx context.Context, name string) (*Session, error) {
 		Session:       m.cfg.Registry.Address(name),
 		OnlyFrom:      subjects.Name(m.onlySender(name)),
 		DeadRetention: m.cfg.Settings.DeadRetention,
+		EphemeralKeep: max(m.cfg.Settings.LostAfter, minEphemeralKeep),
 		Grace:         holderGrace,
 		Superseded:    m.cfg.Arrivals.Superseded,
 		Hooks:         inboxHooks{m, s},
