@@ -138,7 +138,7 @@ func (s *Shipper) Ship(ctx context.Context, jobID string) error {
 	}
 	found, findErr := findParts(s.cfg.files(rec), result, int64(s.cfg.Settings.MaxShippedOutput))
 	if findErr != nil || found.size() <= s.inlineLimit() {
-		return nil //nolint:nilerr // Attach puts either in the result
+		return nil // Attach puts either in the result
 	}
 	body, err := s.putOrClear(ctx, rec, found)
 	if errors.Is(err, bus.ErrFull) {
