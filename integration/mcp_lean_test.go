@@ -43,6 +43,15 @@ func TestMCPToolDefinitionsAreLean(t *testing.T) {
 	inFleet := w.mcp().definitions()
 	withinBudget(t, "the tools, with a pool", len(inFleet), 6000)
 	contains(t, inFleet, `"pool"`)
+	lacks(t, inFleet, `"prompt"`)
+
+	// This is the longest list of agents that is spelled out.
+	name := strings.Repeat("a", 37)
+	w.as("agents").ok("up", "--pool", "coders", "--agent", name+"1=true", "--agent", name+"22=true")
+	withAgents := w.mcp().definitions()
+	withinBudget(t, "the tools, with a pool and agents", len(withAgents), 6000)
+	contains(t, withAgents, `"prompt"`, `"enum":["`+name+`1","`+name+`22"]`)
+	withinBudget(t, "the same, under a harness", len(w.mcp("--harness", "claude").definitions()), 6000)
 }
 
 func TestMCPRepliesAreLean(t *testing.T) {

@@ -128,6 +128,16 @@ func (b *Bundle) add(e entry) {
 	b.Size += e.header.Size
 }
 
+// Paths returns the files that Pack will read.
+func (b *Bundle) Paths() (paths []string) {
+	for _, e := range b.entries {
+		if e.path != "" && e.header.Typeflag == tar.TypeReg {
+			paths = append(paths, e.path)
+		}
+	}
+	return paths
+}
+
 // Count returns the number of files, folders and links.
 func (b *Bundle) Count() int { return len(b.entries) }
 

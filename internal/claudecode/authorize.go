@@ -10,17 +10,14 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/srt"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
-// Call is a tool call that either starts a command or types into a job.
+// Call is a tool call of jobcar's in Claude Code.
 type Call struct {
+	toolcall.Call
 	// ToolUseID is the id that Claude Code gave it.
 	ToolUseID string
-	Start     *codec.StartParams
-	Input     *codec.InputParams
-	Target    *codec.Job
-	// Remote says that the command runs under another sidecar.
-	Remote bool
 	// Home is jobcar's state directory, and Dir the conversation's directory.
 	Home string
 	Dir  string
@@ -29,7 +26,13 @@ type Call struct {
 // question is what the server asks the mod.
 type question struct {
 	bashCall
-	Remote bool `json:"remote"`
+	// More are the commands of a group that follow the first.
+	More   []bashCall `json:"more,omitempty"`
+	Remote bool       `json:"remote"`
+	// Reads and Writes are judged as files of the Read and Edit tools.
+	Reads  []string        `json:"reads,omitempty"`
+	Writes []string        `json:"writes,omitempty"`
+	Agents toolcall.Powers `json:"agents"`
 	// Probe is a program that the mod runs in Claude Code's sandbox, to see what that allows.
 	Probe []string `json:"probe"`
 	// Unchecked is a reason to refuse the call if Bash has any rule.
@@ -40,6 +43,8 @@ type question struct {
 type answer struct {
 	Allowed bool   `json:"allowed"`
 	Reason  string `json:"reason"`
+	// JudgedAll is not set by a mod that knows only of a question's first command.
+	JudgedAll bool `json:"judged_all"`
 	// Probed is the output of the probe. It is nil if Claude Code has no sandbox to run it in.
 	Probed     *string `json:"probed"`
 	ProbeError string  `json:"probe_error"`
@@ -52,8 +57,8 @@ type answer struct {
 // Command is the hidden subcommand of `jobcar hook` that serves the mod and the sandbox.
 const Command = "claude-mod"
 
-// Authorize returns an error unless the Bash tool would do the same as the call.
-// It also returns how to confine the command, or nil if Bash has no sandbox.
+// Authorize returns an error unless Claude Code's own tools would do the same as the call.
+// It also returns how to confine its commands, or nil if Bash has no sandbox.
 func Authorize(ctx context.Context, call Call) (*srt.Confinement, error) {
 	mod := dialMod(call.ToolUseID)
 	if mod == nil {
@@ -65,23 +70,29 @@ func Authorize(ctx context.Context, call Call) (*srt.Confinement, error) {
 		return nil, err
 	}
 	self = strings.TrimSuffix(self, " (deleted)") // as Linux names a program that was since upgraded
-	reply, err := ask(ctx, mod, call.question(self))
+	q := call.question(self)
+	reply, err := ask(ctx, mod, q)
 	if err != nil {
 		return nil, codec.PermissionDenied.Errorf("jobcar's mod in Claude Code did not say whether this may run: %v", err)
 	}
 	if !reply.Allowed {
-		return nil, codec.PermissionDenied.Errorf("Claude Code does not allow this to its Bash tool, and so not to a job: %s", reply.Reason)
+		return nil, codec.PermissionDenied.Errorf("Claude Code does not allow this to its own tools, and so not to jobcar's: %s", reply.Reason)
+	}
+	if !reply.JudgedAll && (len(q.More)+len(q.Reads)+len(q.Writes) > 0 || q.Agents.Read) {
+		return nil, codec.PermissionDenied.Errorf("jobcar's mod in Claude Code is too old to check such a call; the user should run `jobcar install claude`, and restart Claude Code")
 	}
 	if reply.Probed == nil && !reply.Settings.hasSandbox() {
 		return nil, nil
 	}
-	if call.Input != nil {
-		if !call.Target.Sandboxed {
-			return nil, codec.PermissionDenied.Errorf("Claude Code's sandbox is on, and %s runs outside it, so it takes no input from here", call.Target.ID)
+	if !call.Starts() {
+		for _, target := range call.Targets {
+			if !target.Sandboxed {
+				return nil, codec.PermissionDenied.Errorf("Claude Code's sandbox is on, and %s runs outside it, so it takes no input from here", target.ID)
+			}
 		}
-		return nil, nil
+		return nil, nil // the Edit tool is not in the sandbox either
 	}
-	confinement, err := reply.confinement(call.Home, []string{self, "hook", Command, "confine"})
+	confinement, err := reply.confinement(call.Home, call.Reads, []string{self, "hook", Command, "confine"})
 	if err != nil {
 		return nil, codec.PermissionDenied.Errorf("Claude Code's sandbox is on, and jobcar cannot confine a job as much: %v. The Bash tool still works", err)
 	}
@@ -90,7 +101,14 @@ func Authorize(ctx context.Context, call Call) (*srt.Confinement, error) {
 
 // withoutMod allows a call only if Claude Code's settings put no limit on Bash.
 func withoutMod(call Call) error {
-	limit := findLimit(call.Dir)
+	var fileTools []string
+	if len(call.Reads)+len(call.Writes) > 0 || call.Agents.Read {
+		fileTools = []string{"Read", "Edit", "Write"}
+	}
+	limit := findLimit(call.Dir, fileTools...)
+	if limit == "" && len(call.Writes) > 0 && !call.Starts() {
+		limit = "a permission mode for edits"
+	}
 	if limit == "" {
 		return nil
 	}
@@ -100,13 +118,18 @@ func withoutMod(call Call) error {
 }
 
 func (c Call) question(self string) question {
-	q := question{Remote: c.Remote, Probe: []string{self, "hook", Command, "probe"}}
+	q := question{Remote: c.Remote(), Reads: c.Reads, Writes: c.Writes, Agents: c.Agents, Probe: []string{self, "hook", Command, "probe"}}
 	if c.Input != nil {
-		q.bashCall = inputAsBash(c.Input, c.Target)
-	} else {
-		q.bashCall = startAsBash(c.Start)
-		if name := uncheckedVariable(c.Start.Env); name != "" {
-			q.Unchecked = fmt.Sprintf("env sets %.64q, with which a shell can run commands that no rule sees. Set it in the command instead", name)
+		q.bashCall = inputAsBash(c.Input, &c.Targets[0].Job)
+	}
+	for i, command := range c.Commands {
+		if i == 0 {
+			q.bashCall = startAsBash(command)
+		} else {
+			q.More = append(q.More, startAsBash(command))
+		}
+		if name := uncheckedVariable(command.Env); name != "" {
+			q.Unchecked = fmt.Sprintf("env or secret sets %.64q, with which a shell can run commands that no rule sees. Set it in the command instead", name)
 		}
 	}
 	return q

@@ -12,8 +12,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/screen"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // bashCall is a tool call of jobcar's, written as the Bash tool would be given it.
@@ -28,13 +28,13 @@ type bashCall struct {
 }
 
 // startAsBash describes a job, a daemon or a restart.
-func startAsBash(start *codec.StartParams) bashCall {
-	script := job.Script(start.Command, start.Args)
-	call := bashCall{Command: withEnv(script, start.Env), Dir: start.WorkingDir}
+func startAsBash(start toolcall.Command) bashCall {
+	script := start.Script
+	call := bashCall{Command: withEnv(script, start.Env), Dir: start.Dir}
 	if len(start.Env) > 0 {
 		call.Scripts = append(call.Scripts, script)
 	}
-	return call.withStdin(start.StdinFile, script)
+	return call.withStdin(start.Stdin, script)
 }
 
 // inputAsBash describes typing into a job as piping the text into its command.

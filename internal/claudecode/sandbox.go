@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/internal/srt"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // confinement matches the sandbox that the probe ran in. Its files and variables
 // are taken from what the probe saw, since Claude Code protects far more than its
 // settings say. Only the network is taken from the settings.
-func (a answer) confinement(home string, wrapper []string) (*srt.Confinement, error) {
+func (a answer) confinement(home string, reads, wrapper []string) (*srt.Confinement, error) {
 	if a.Probed == nil {
 		return nil, fmt.Errorf("nothing could be run in that sandbox (%s)", a.ProbeError)
 	}
@@ -21,6 +22,9 @@ func (a answer) confinement(home string, wrapper []string) (*srt.Confinement, er
 		return nil, fmt.Errorf("what that sandbox allows could not be seen (%s)", strings.TrimSpace(a.ProbeError))
 	}
 	policy := view.Policy(home)
+	if hidden := slices.DeleteFunc(slices.Clone(reads), policy.CanRead); len(hidden) > 0 {
+		return nil, fmt.Errorf("it would be sent %s, which the sandbox hides", toolcall.NameSome(hidden))
+	}
 	policy.Network = a.network()
 	policy.WeakerNested = a.Settings.Sandbox != nil && a.Settings.Sandbox.WeakerNested
 	return srt.Confine(policy, view, wrapper)

@@ -37,19 +37,15 @@ func (s Settings) limit() string {
 	if s.hasSandbox() {
 		return "a sandbox"
 	}
-	for _, rule := range slices.Concat(s.Permissions.Deny, s.Permissions.Ask) {
-		// Rules for files also apply to the files that a command names.
-		if isRuleFor(rule, "Bash", "Read", "Edit", "Write") {
-			return "the rule " + rule
-		}
+	// Rules for files also apply to the files that a command names.
+	if rule := s.ruleFor("Bash", "Read", "Edit", "Write"); rule != "" {
+		return rule
 	}
 	if s.Permissions.BlockReads {
 		return "blockReadsOutsideWorkingDirectories"
 	}
-	for _, group := range s.Hooks.PreToolUse {
-		if matchesBash(group.Matcher) {
-			return "a PreToolUse hook for Bash"
-		}
+	if hook := s.hookFor("Bash"); hook != "" {
+		return hook
 	}
 	if s.allowsEveryCommand() {
 		return ""
@@ -76,11 +72,11 @@ func isRuleFor(rule string, tools ...string) bool {
 	})
 }
 
-// matchesBash reports whether a hook's matcher covers Bash. One that Go cannot compile
+// matchesTool reports whether a hook's matcher covers a tool. One that Go cannot compile
 // is assumed to.
-func matchesBash(matcher string) bool {
+func matchesTool(matcher, tool string) bool {
 	pattern, err := regexp.Compile(matcher)
-	return err != nil || pattern.MatchString("Bash") || strings.Contains(matcher, "Bash")
+	return err != nil || pattern.MatchString(tool) || strings.Contains(matcher, tool)
 }
 
 // HasRules reports whether the user has said anything about what Bash may run,

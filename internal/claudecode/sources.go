@@ -33,13 +33,14 @@ func (s source) limit() string {
 }
 
 // findLimit looks for a limit on Bash without the mod's help, and says where it is.
-func findLimit(conversationDir string) string {
+// fileTools are other tools whose hooks count too.
+func findLimit(conversationDir string, fileTools ...string) string {
 	sources := harnessFlags()
 	for _, path := range settingsFiles(conversationDir) {
 		sources = append(sources, readSource(path))
 	}
 	for _, s := range sources {
-		if limit := s.limit(); limit != "" {
+		if limit := cmp.Or(s.limit(), s.settings.hookFor(fileTools...)); limit != "" {
 			return limit + " in " + s.name
 		}
 	}

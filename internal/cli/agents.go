@@ -28,6 +28,7 @@ func (a agentCommands) all(prepare func(*cobra.Command, []string) error) []*cobr
 		a.hookCommand(prepare),
 		codexSandboxCommand(),
 		codexSandboxedCommand(),
+		codexAccessCommand(),
 	}
 }
 

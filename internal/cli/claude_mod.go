@@ -31,6 +31,7 @@ func claudeModCommand() *cobra.Command {
 	confine.DisableFlagParsing = true
 	cmd := group(claudecode.Command, "Serve jobcar's mod in Claude Code", relay, confine,
 		step("has-rules", "Say whether the settings on stdin, or Claude Code's flags, have rules for Bash", printHasRules),
+		step("limits", "Name the limits in the settings on stdin, or in Claude Code's flags, on reading, editing and running", printLimits),
 		step("handed", "List the commands that the script on stdin hands to jobcar", printHanded),
 		step("probe", "Report the sandbox that this runs in", printSandbox))
 	cmd.Hidden = true
@@ -58,6 +59,14 @@ func printHasRules(*cobra.Command, []string) error {
 		return err
 	}
 	return printJSON(claudecode.HasRules(settings))
+}
+
+func printLimits(*cobra.Command, []string) error {
+	var settings claudecode.Settings
+	if err := json.NewDecoder(os.Stdin).Decode(&settings); err != nil {
+		return err
+	}
+	return printJSON(claudecode.LimitsOf(settings))
 }
 
 func printHanded(*cobra.Command, []string) error {

@@ -26,6 +26,17 @@ func codexSandboxedCommand() *cobra.Command {
 	return shellWrapper(codex.ConfinedCommand, 1, codex.RunConfined)
 }
 
+// codexAccessCommand runs in Codex's sandbox, and says which of the files on stdin are out of reach.
+func codexAccessCommand() *cobra.Command {
+	return shellWrapper(codex.AccessCommand, 0, func([]string) (int, error) {
+		var access codex.Access
+		if err := json.NewDecoder(os.Stdin).Decode(&access); err != nil {
+			return 0, err
+		}
+		return 0, printJSON(access.Try())
+	})
+}
+
 // shellWrapper returns a hidden command that stands between a keeper and a job's shell.
 func shellWrapper(name string, minArgs int, run func(args []string) (status int, err error)) *cobra.Command {
 	return &cobra.Command{

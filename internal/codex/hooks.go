@@ -38,13 +38,13 @@ type hook struct {
 	Trust      string `json:"trustStatus"`
 }
 
-// guardsShell reports whether the hook can stop a shell command at an event.
-func (h hook) guardsShell(event string) bool {
+// guards reports whether the hook can stop a tool at an event.
+func (h hook) guards(event, tool string) bool {
 	if !h.Enabled || h.Async || !strings.EqualFold(h.Event, event) {
 		return false
 	}
 	matcher, err := regexp.Compile(h.Matcher)
-	return err != nil || matcher.MatchString(shellTool) // `*` is no pattern, and matches all
+	return err != nil || matcher.MatchString(tool) // `*` is no pattern, and matches all
 }
 
 // runHooks shows a command to the hooks that would see it in the shell tool. It
@@ -55,7 +55,7 @@ func (t *Turn) runHooks(ctx context.Context, event, command string) (askReason s
 		for _, h := range directory.Hooks {
 			trusted := h.Trust == "trusted" || h.Trust == "managed" || t.process.hasFlag("--dangerously-bypass-hook-trust")
 			switch {
-			case !h.guardsShell(event):
+			case !h.guards(event, shellTool):
 			case !trusted && h.Source != "sessionFlags": // Codex skips it; but a profile's hook has that source, and its trust is unknown
 			case !trusted || h.Type != "command" || h.Source == "plugin":
 				askReason = fmt.Sprintf("a %s hook in %s guards the shell, and jobcar cannot run it", event, h.SourcePath)

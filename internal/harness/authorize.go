@@ -3,23 +3,12 @@ package harness
 import (
 	"context"
 
-	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
-// ToolCall is a model's call of a tool that runs a command, or types into one.
+// ToolCall is what a model's call of a tool would do, and where the call is from.
 type ToolCall struct {
-	// Start is exactly what job_start or daemon_start will run. For daemon_restart
-	// it has the daemon's command with its args appended, its directory, and the
-	// new Env. It is nil for job_input.
-	Start *codec.StartParams
-	// Input is exactly what job_input will send.
-	Input *codec.InputParams
-	// Target is the job of job_input or daemon_restart.
-	Target *codec.Job
-	// TargetSandbox is the Grant.Sandbox with which this server started Target, if it did.
-	TargetSandbox []string
-	// Remote says that the command runs, or will run, under another sidecar.
-	Remote bool
+	toolcall.Call
 	// Meta is the request's _meta.
 	Meta map[string]any
 	// Home is jobcar's state directory, and From the calling conversation.
@@ -27,20 +16,22 @@ type ToolCall struct {
 	From Conversation
 }
 
-// Grant says how a command that the harness permits must be run.
+// Grant says how a call that the harness permits must be carried out.
 type Grant struct {
-	// Sandbox is the program and arguments that confine it, if the harness has a sandbox.
+	// Sandbox is the program and arguments that confine its commands, if the harness has a sandbox.
 	Sandbox []string
 	// Env is the environment of the harness's shell, if that is not this process's.
 	Env []string
-	// Ask, if set, is a question that the user must first answer with yes.
+	// Ask, if set, is a question that the client must first answer with yes.
 	Ask string
+	// Check is set if that question is for a plugin, and not the user. It is what the plugin must judge.
+	Check *toolcall.Call
 }
 
-// Authorize returns an error unless the harness's own shell tool would run the command.
+// Authorize returns an error unless the harness's own tools would do all that the call does.
 func (h *Harness) Authorize(ctx context.Context, call ToolCall) (Grant, error) {
-	if h.mcp.authorize == nil {
-		return Grant{}, nil
+	if h.Hooks.Plugin {
+		return authorizePlugin(call)
 	}
 	return h.mcp.authorize(ctx, call)
 }

@@ -116,10 +116,7 @@ func authorizeClaude(ctx context.Context, call ToolCall) (Grant, error) {
 	toolUseID, _ := call.Meta[toolUseKey].(string) // without it, no mod is found
 	confinement, err := claudecode.Authorize(ctx, claudecode.Call{
 		ToolUseID: toolUseID,
-		Start:     call.Start,
-		Input:     call.Input,
-		Target:    call.Target,
-		Remote:    call.Remote,
+		Call:      call.Call,
 		Home:      call.Home,
 		Dir:       call.From.Dir,
 	})

@@ -9,8 +9,8 @@ import (
 
 // mcpTraits says how a harness behaves as a client of `jobcar mcp`.
 type mcpTraits struct {
-	// authorize applies its rules and sandbox to a command. It is nil for a harness
-	// whose plugin does that before the call is sent.
+	// authorize applies its rules and sandbox to a call. It is nil for a harness
+	// whose plugin does that.
 	authorize func(context.Context, ToolCall) (Grant, error)
 	// checkStamp, if set, refuses a stamp that the adapter did not write.
 	checkStamp func(stamp json.RawMessage, meta map[string]any) error

@@ -19,6 +19,9 @@ type tool struct {
 	name, description string
 	hints             sdk.ToolAnnotations
 	actions           []action
+	// forGroup, if set, takes the place of the only action in a call that has groupParam.
+	forGroup   *action
+	groupParam string
 	// advertised are the parameters in its schema. The actions' others are accepted too.
 	advertised []advert
 }
@@ -34,7 +37,11 @@ func (t tool) ops() (names []string) {
 
 // choose returns the action that args ask for, and takes op out of them.
 func (t tool) choose(args arguments) (action, error) {
+	if t.forGroup != nil && args.has(t.groupParam) {
+		return *t.forGroup, nil
+	}
 	if len(t.actions) == 1 {
+		delete(args, t.groupParam) // it is an empty placeholder, if it is there
 		return t.actions[0], nil
 	}
 	at := slices.Index(t.ops(), strings.ToLower(strings.TrimSpace(args.text(opParam))))
@@ -54,15 +61,19 @@ type action struct {
 }
 
 func newAction[P, R any](op codec.Op[P, R], run func(context.Context, *call, P) error) action {
-	params := slices.DeleteFunc(slices.Clone(protocol.ParamsOf(new(P))), func(p protocol.Param) bool { return p.Help == "" })
 	return action{
-		name: strings.TrimPrefix(op.Name, "hub_"), params: params,
+		name: strings.TrimPrefix(op.Name, "hub_"), params: parametersOf(new(P)),
 		bind: func(args []byte) (func(context.Context, *call) error, error) {
 			var params P
 			err := protocol.Bind(args, marshal.MaxDepth, &params)
 			return func(ctx context.Context, c *call) error { return run(ctx, c, params) }, err
 		},
 	}
+}
+
+// parametersOf returns those that a model may give. The others are jobcar's own.
+func parametersOf(params any) []protocol.Param {
+	return slices.DeleteFunc(slices.Clone(protocol.ParamsOf(params)), func(p protocol.Param) bool { return p.Help == "" })
 }
 
 func (a action) without(names ...string) action {

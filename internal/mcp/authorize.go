@@ -12,36 +12,21 @@ import (
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/protocol"
-	"github.com/jobcar/jobcar/sidecar/client"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
-// The tools that run a command, or type into one, first ask the harness whether that
-// is allowed. It is asked after the parameters are bound, so it sees exactly what will run.
-
-func startJob(ctx context.Context, c *call, params codec.StartParams) error {
-	caller, err := c.authorize(ctx, harness.ToolCall{Start: &params, Remote: c.isRemote(params.On) || params.Pool != ""})
-	if err != nil {
-		return err
-	}
-	if !params.Background {
-		params.BackgroundAfterMS = c.waitMS("background_after_ms", params.BackgroundAfterMS)
-	}
-	ctx = client.OnStarted(ctx, func(id string) { c.started.Store(&id) })
-	return consumeAs(protocol.WithCaller(ctx, caller), c, codec.OpStart, params, func(started *codec.StartReply) reply {
-		r := reply{body: started}
-		if !params.Background && !started.Status.Ended() { // its wait has timed out
-			r.note = "It goes on in the background."
-			c.addNewOutput(ctx, &r, started.Job, maxNewBytes)
-		}
-		return r
-	})
-}
+// The tools that run a command, type into one, instruct an agent or touch the user's files
+// first ask the harness whether that is allowed. It is asked after the parameters are bound,
+// so it sees exactly what will be done.
 
 func startDaemon(ctx context.Context, c *call, params codec.DaemonStartParams) error {
-	caller, err := c.authorize(ctx, harness.ToolCall{Start: new(params.Process()), Remote: c.isRemote(params.On)})
+	process := params.Process()
+	caller, err := c.prepareStarts(ctx, &process)
 	if err != nil {
 		return err
 	}
+	params.WorkingDir = process.WorkingDir
+	params.Secret = process.Secret
 	return ask(protocol.WithCaller(ctx, caller), c, codec.OpDaemonStart, params)
 }
 
@@ -55,9 +40,14 @@ func restartDaemon(ctx context.Context, c *call, params codec.DaemonRestartParam
 	if argv := daemon.CommandArgv; len(argv) > 0 {
 		script = argv[len(argv)-1] // the command with its args
 	}
-	start := &codec.StartParams{Command: script, WorkingDir: daemon.WorkingDir, Env: params.Env, PTY: daemon.PTY, Stdin: true}
-	caller, err := c.authorize(ctx, harness.ToolCall{Start: start, Target: daemon, Remote: c.isRemote(codec.OrZero(daemon.Runner))})
+	target := c.target(daemon)
+	asked := toolcall.Call{Targets: []toolcall.Target{target}}
+	asked.AddStart(&codec.StartParams{Command: script, WorkingDir: daemon.WorkingDir, Env: params.Env, Secret: params.Secret}, target.Remote)
+	caller, err := c.authorize(ctx, asked)
 	if err != nil {
+		return err
+	}
+	if params.Secret, err = fillSecrets(params.Secret, caller); err != nil {
 		return err
 	}
 	return ask(protocol.WithCaller(ctx, caller), c, codec.OpDaemonRestart, params)
@@ -69,15 +59,19 @@ func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
 		return err
 	}
 	params.JobID = job.ID // an agent id could name another job by the time that the input is sent
-	remote := job.Pool != "" || c.isRemote(codec.OrZero(job.Runner))
-	asked := harness.ToolCall{Input: &params, Target: job, Remote: remote}
-	if sandbox, known := c.sandboxes.Load(job.ID); known {
-		asked.TargetSandbox = sandbox.([]string)
-	}
-	if _, err := c.authorize(ctx, asked); err != nil {
+	if _, err := c.authorize(ctx, toolcall.Call{Input: &params, Targets: []toolcall.Target{c.target(job)}}); err != nil {
 		return err
 	}
 	return ask(ctx, c, codec.OpInput, params)
+}
+
+// target returns a job with what this server knows of where it runs.
+func (c *call) target(job *codec.Job) toolcall.Target {
+	target := toolcall.Target{Job: *job, Remote: job.Pool != "" || c.isRemote(codec.OrZero(job.Runner))}
+	if sandbox, known := c.sandboxes.Load(job.ID); known {
+		target.Sandbox = sandbox.([]string)
+	}
+	return target
 }
 
 // isRemote reports whether a runner is not the sidecar that serves this call.
@@ -89,28 +83,31 @@ func (c *call) isRemote(runner string) bool {
 	return runner != "" && runner != own
 }
 
-// authorize asks the harness whether a command may run, and the user if the harness
-// says so. It returns the Caller to start the command with, which holds its sandbox and
+// authority returns the harness whose rules apply to the call, or nil.
+func (c *call) authority() *harness.Harness {
+	return cmp.Or(c.Harness, harness.OfRequest(c.request.Params.Meta))
+}
+
+// authorize asks the harness whether all of a call may be done, and the user if the harness
+// says so. It returns the Caller to start commands with, which holds their sandbox and
 // environment.
-func (c *call) authorize(ctx context.Context, asked harness.ToolCall) (*protocol.Caller, error) {
-	asked.Meta = c.request.Params.Meta
-	asked.Home = c.Client.Home
-	asked.From = c.from
-	authority := cmp.Or(c.Harness, harness.OfRequest(asked.Meta))
+func (c *call) authorize(ctx context.Context, asked toolcall.Call) (*protocol.Caller, error) {
+	authority := c.authority()
 	if authority == nil {
 		return procstate.OwnCaller(), nil
 	}
+	asked.Compact()
 	c.clock.stop() // the harness may be asking the user
-	grant, err := authority.Authorize(ctx, asked)
+	grant, err := authority.Authorize(ctx, harness.ToolCall{Call: asked, Meta: c.request.Params.Meta, Home: c.Client.Home, From: c.from})
 	c.clock.resume()
 	if err != nil {
 		return nil, err
 	}
-	if len(grant.Sandbox) > 0 && asked.Remote {
+	if len(grant.Sandbox) > 0 && asked.Remote() {
 		return nil, codec.PermissionDenied.Errorf("%s confines its commands to a sandbox, which cannot follow one to another runner; leave out on and pool", authority)
 	}
 	if grant.Ask != "" {
-		if err := c.confirm(grant.Ask); err != nil {
+		if err := c.confirm(grant.Ask, grant.Check); err != nil {
 			return nil, err
 		}
 	}

@@ -6,9 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,15 +20,6 @@ import (
 	"github.com/jobcar/jobcar/internal/shown"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
-
-// arguments are those of a tool call, each still encoded.
-type arguments map[string]json.RawMessage
-
-// text returns an argument if it is a string. Binding reports one that is not.
-func (a arguments) text(name string) (text string) {
-	_ = json.Unmarshal(a[name], &text)
-	return text
-}
 
 // call is one attempt at a tool call. A call that needs an answer from the client
 // is attempted again with it.
@@ -116,24 +104,14 @@ func (c *call) read(t tool, params *sdk.CallToolParamsRaw) (a action, err error)
 	if len(params.Arguments) > 0 && json.Unmarshal(params.Arguments, &c.args) != nil {
 		return a, codec.InvalidArgument.Errorf("the arguments must be an object")
 	}
-	maps.DeleteFunc(c.args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+	c.args.dropNulls()
 	if err := c.identify(params.Meta); err != nil {
 		return a, err
 	}
 	if a, err = t.choose(c.args); err != nil {
 		return a, err
 	}
-	var names []string
-	for _, p := range a.params {
-		names = append(names, p.Name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.args)) {
-		if !slices.Contains(names, name) {
-			return a, codec.InvalidArgument.Errorf("unknown parameter %.64q; %s takes [%s]", name, a.name, strings.Join(names, ", "))
-		}
-	}
-	c.args.coerce(a.params)
-	return a, nil
+	return a, c.args.settle(a.name, a.params)
 }
 
 // identify finds out which conversation the call is from.
@@ -176,9 +154,6 @@ func (s *server) connect(ctx context.Context, from harness.Conversation) (*clien
 func (c *call) perform(ctx context.Context, t tool) error {
 	a, err := c.read(t, c.request.Params)
 	if err != nil {
-		return err
-	}
-	if err := c.resolveWorkingDir(a); err != nil {
 		return err
 	}
 	run, err := a.bind(marshal.JSON.Encode(c.args))

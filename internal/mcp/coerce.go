@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // coerce converts each argument of the wrong type whose meaning is unambiguous, since
@@ -55,6 +56,10 @@ func convert(p protocol.Param, value any) (converted any, ok bool) {
 	case p.Type == reflect.TypeFor[codec.RawJSON]():
 		// A schema cannot be a string, so a string must be its JSON text. Other JSON can be one.
 		return json.RawMessage(text), p.Name == "schema" && strings.HasPrefix(word, "{") && json.Valid([]byte(text))
+	case p.Name == jobsParam:
+		return json.RawMessage(text), strings.HasPrefix(word, "[") && json.Valid([]byte(text))
+	case p.Secret:
+		return toSecrets(p, value)
 	case len(p.OneOf) > 0:
 		return word, slices.Contains(p.OneOf, word)
 	case kind == reflect.String:
@@ -100,6 +105,23 @@ func toList(p protocol.Param, value any) ([]string, bool) {
 		}
 	}
 	return words, ok
+}
+
+// toSecrets accepts what toVariables does, and also a NAME alone, whose value is filled in later.
+func toSecrets(p protocol.Param, value any) (map[string]string, bool) {
+	entries, isList := toList(p, value)
+	if text, _ := value.(string); !isList || strings.HasPrefix(strings.TrimSpace(text), "{") {
+		return toVariables(value)
+	}
+	secrets := map[string]string{}
+	for _, entry := range entries {
+		name, text, hasValue := strings.Cut(entry, "=")
+		if !hasValue {
+			text = toolcall.InheritedSecret
+		}
+		secrets[name] = text
+	}
+	return secrets, true
 }
 
 // toVariables accepts an object of variables, its JSON text, or a list of NAME=value.

@@ -23,11 +23,11 @@ var (
 	// listedFields are kept as well for a job in a list.
 	listedFields = []string{"description", "agent_id"}
 	// resultExtras are the fields of a result that a reply leaves out.
-	resultExtras = []string{"type", "epoch", "duration_ms", "output_tail", "runner", "finished_at", "pool", "traceparent", "moved", "daemon_id", "daemon_port"}
+	resultExtras = []string{"type", "epoch", "duration_ms", "output_tail", "runner", "finished_at", "pool", "traceparent", "moved", "daemon_id", "daemon_port", "agent_session"}
 	// replyExtras are the fields of a reply that only a program needs. A batch's message repeats its results.
 	replyExtras = []string{"delivery_id", "consumed", "owner", "epoch", "message", "limit"}
 	// saysNo are the fields whose false or empty value is an answer.
-	saysNo = []string{"matched", "watching", "live", "daemon_ready", "results"}
+	saysNo = []string{"matched", "watching", "live", "daemon_ready", "results", "done"}
 )
 
 // leanFields returns what a model is told of an operation's reply.
@@ -44,6 +44,13 @@ func leanFields(body any) map[string]any {
 		trimJob(fields)
 	case *codec.WaitReply, *codec.DaemonWaitReply:
 		drop(fields, "next_offset") // the server keeps the position
+	case *codec.ApplyReply, *codec.Fetched:
+		drop(fields, "job_id", "to")
+		trimFiles(fields)
+	case *codec.GroupWaitReply:
+		for _, result := range objects(fields["results"]) {
+			drop(result, "group")
+		}
 	case *codec.WatchReply:
 		drop(fields, "pattern", "quiet_ms")
 	case *codec.InputReply:

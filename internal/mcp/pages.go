@@ -64,7 +64,7 @@ func (s *server) artifactPage(page *codec.Text) (string, pagePlace) {
 			data = data[:screen.WholeRunes(data)]
 		}
 		if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
-			return fmt.Sprintf("(%d bytes that are not text; `jobcar fetch` writes them to a file)", page.Size), pagePlace{NextOffset: page.Size, Size: page.Size}
+			return fmt.Sprintf("(%d bytes that are not text; %sjob_fetch writes them to a file)", page.Size, s.ToolPrefix), pagePlace{NextOffset: page.Size, Size: page.Size}
 		}
 		page = &codec.Text{Content: string(data), Size: page.Size, NextOffset: page.NextOffset - int64(len(page.Data)-len(data))}
 	}

@@ -11,7 +11,9 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/harness"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // question is the error of an attempt that needs an answer from the client.
@@ -73,16 +75,21 @@ func cannotAsk(message string, cause any) error {
 	return codec.PermissionDenied.Errorf("the user must approve this, but could not be asked (%v): %.2000s", cause, message)
 }
 
-// confirm returns nil once the user has said yes to message.
-func (c *call) confirm(message string) error {
-	id := fmt.Sprintf("approval-%.8x", sha256.Sum256([]byte(message))) // a yes counts only for what was shown
+// confirm returns nil once the client has said yes to message. If check is set, the client
+// is a plugin, which judges that in place of asking the user.
+func (c *call) confirm(message string, check *toolcall.Call) error {
+	id := fmt.Sprintf("approval-%.16x", sha256.Sum256(append([]byte(message), marshal.JSON.Encode(check)...))) // a yes counts only for what was shown
 	answer, answered := c.answers[id]
 	if !answered {
 		if codec.OrZero(c.request.ClientCapabilities()).Elicitation == nil {
 			return cannotAsk(message, "the client has no way to ask")
 		}
 		noFields := map[string]any{"type": "object", "properties": map[string]any{}}
-		return &question{id: id, request: &sdk.ElicitParams{Mode: "form", Message: message, RequestedSchema: noFields}}
+		request := &sdk.ElicitParams{Mode: "form", Message: message, RequestedSchema: noFields}
+		if check != nil {
+			request.Meta = sdk.Meta{harness.PluginCheckKey: check}
+		}
+		return &question{id: id, request: request}
 	}
 	if result, _ := answer.(*sdk.ElicitResult); codec.OrZero(result).Action != "accept" {
 		return codec.PermissionDenied.Errorf("this was not approved: %.2000s", message)

@@ -2,11 +2,9 @@
 package mcp
 
 import (
-	"encoding/json"
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,8 +12,6 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/marshal"
-	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 const rootsInput = "roots"
@@ -23,33 +19,27 @@ const rootsInput = "roots"
 // rootsTimeout is how long a client has to list its roots.
 const rootsTimeout = 5 * time.Second
 
-// resolveWorkingDir makes a local job's working_dir relative to the project's
-// directory. The server's own directory is often somewhere else.
-func (c *call) resolveWorkingDir(a action) error {
-	const param = "working_dir"
-	if !slices.ContainsFunc(a.params, func(p protocol.Param) bool { return p.Name == param }) {
-		return nil
-	}
-	var dir string
-	if given, found := c.args[param]; found && json.Unmarshal(given, &dir) != nil {
-		return codec.InvalidArgument.Errorf("%s must be a string", param)
-	}
-	if c.args == nil || c.args.text("on") != "" || c.args.text("pool") != "" || filepath.IsAbs(dir) {
-		return nil
+// localPath makes a path absolute. A relative one starts from the project's directory, since
+// the server's own is often somewhere else.
+func (c *call) localPath(path string) (_ string, err error) {
+	if filepath.IsAbs(path) {
+		return path, nil
 	}
 	var base string
-	var err error
-	if dir == "~" || strings.HasPrefix(dir, "~/") {
-		dir = dir[1:]
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		path = path[1:]
 		base, err = os.UserHomeDir()
 	} else {
 		base, err = c.project()
 	}
 	if err != nil {
-		return err
+		return "", err
 	}
-	c.args[param] = marshal.JSON.Encode(filepath.Join(base, dir))
-	return nil
+	absolute, err := filepath.Abs(filepath.Join(base, path))
+	if err != nil {
+		return "", codec.InvalidArgument.Errorf("the current directory no longer exists; give an absolute path")
+	}
+	return absolute, nil
 }
 
 // project returns the project's directory, or "" for the server's own.

@@ -17,15 +17,12 @@ type advert struct {
 	name, help string
 }
 
-// fleetParams are advertised only where there are other runners.
-var fleetParams = []string{"on", "pool"}
-
-func (t tool) describe(prefix string, hasFleet bool) *sdk.Tool {
-	return &sdk.Tool{Name: prefix + t.name, Description: t.description, Annotations: &t.hints, InputSchema: t.inputSchema(hasFleet)}
+func (t tool) describe(prefix string, around surroundings) *sdk.Tool {
+	return &sdk.Tool{Name: prefix + t.name, Description: t.description, Annotations: &t.hints, InputSchema: t.inputSchema(around)}
 }
 
 // inputSchema keeps to the keywords that every model's API accepts.
-func (t tool) inputSchema(hasFleet bool) *jsonschema.Schema {
+func (t tool) inputSchema(around surroundings) *jsonschema.Schema {
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	add := func(name string, property *jsonschema.Schema, required bool) {
 		s.Properties[name] = property
@@ -39,17 +36,26 @@ func (t tool) inputSchema(hasFleet bool) *jsonschema.Schema {
 		add(opParam, &jsonschema.Schema{Type: "string", Enum: values(t.ops())}, true)
 	}
 	for _, a := range t.advertised {
-		if hasFleet || !slices.Contains(fleetParams, a.name) {
-			p := t.param(a.name)
-			add(a.name, paramSchema(p, a.help), p.Required && !several)
+		if !around.needs(a.name) {
+			continue
 		}
+		p := t.param(a.name)
+		if a.name == "agent" {
+			p.OneOf = around.agentChoices()
+		}
+		hasAlternative := several || (t.forGroup != nil && a != description)
+		add(a.name, paramSchema(p, a.help), p.Required && !hasAlternative)
 	}
 	return s
 }
 
 // param returns the declaration of an advertised parameter.
 func (t tool) param(name string) protocol.Param {
-	for _, a := range t.actions {
+	actions := t.actions
+	if t.forGroup != nil {
+		actions = append(slices.Clone(actions), *t.forGroup)
+	}
+	for _, a := range actions {
 		for _, p := range a.params {
 			if p.Name == name {
 				return p
@@ -66,11 +72,14 @@ func paramSchema(p protocol.Param, help string) *jsonschema.Schema {
 		kind = p.Type.Elem().Kind()
 	}
 	switch {
-	case p.Type == reflect.TypeFor[codec.RawJSON]() || kind == reflect.Map:
-		s.Type = "object"
-	case kind == reflect.Slice:
+	case p.Name == jobsParam:
+		s.Type = "array"
+		s.Items = &jsonschema.Schema{Type: "object"}
+	case kind == reflect.Slice || p.Secret:
 		s.Type = "array"
 		s.Items = &jsonschema.Schema{Type: "string"}
+	case p.Type == reflect.TypeFor[codec.RawJSON]() || kind == reflect.Map:
+		s.Type = "object"
 	case kind == reflect.Bool:
 		s.Type = "boolean"
 	case kind != reflect.String:

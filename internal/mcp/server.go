@@ -53,9 +53,9 @@ func Serve(ctx context.Context, transport sdk.Transport, cfg Config) error {
 		Instructions: s.instructions(),
 		Capabilities: &sdk.ServerCapabilities{Experimental: harness.Capabilities()},
 	})
-	mcpServer.AddReceivingMiddleware(s.hideFromOtherHarnesses, s.advertiseFleet)
+	mcpServer.AddReceivingMiddleware(s.hideFromOtherHarnesses, s.advertiseSurroundings)
 	for _, t := range s.tools() {
-		mcpServer.AddTool(t.describe(cfg.ToolPrefix, false), s.handler(t))
+		mcpServer.AddTool(t.describe(cfg.ToolPrefix, surroundings{}), s.handler(t))
 	}
 	s.toolNames = toolNames(cfg.ToolPrefix)
 	if cfg.Harness == nil { // an adapter names the conversation of tool calls only, not of resource reads
@@ -79,7 +79,8 @@ func (s *server) instructions() string {
 		names = append(names, s.ToolPrefix+t.name)
 	}
 	return "Prefer these tools to your own shell, its background mode and its monitors for a command that may take over 30 s, " +
-		"a server or watcher, or a program that asks for input: jobs have no time limit, outlive this process, and report their failures. " +
+		"a server or watcher, a program that asks for input, many jobs at once, or work for another coding agent: " +
+		"jobs have no time limit, outlive this process, and report their failures. " +
 		"Use your shell for quick commands. Start a job in the background, then go on working. Do not poll or sleep: each result reaches you once. " +
 		s.howResultsArrive() + " The tools are " + strings.Join(names, ", ") + "."
 }

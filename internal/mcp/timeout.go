@@ -84,7 +84,7 @@ func waiting[P, R any](op codec.Op[P, R], perform func(context.Context, *call, P
 func (c *call) timeoutError() error {
 	waited := c.clock.elapsed().Round(time.Second)
 	if id := c.started.Load(); id != nil {
-		return codec.Unavailable.Errorf("job %s was started, but its sidecar has not answered for %s; its result will come by itself", *id, waited)
+		return codec.Unavailable.Errorf("%s was started, but its sidecar has not answered for %s; its result will come by itself", *id, waited)
 	}
 	return codec.Unavailable.Errorf("this was not done within %s, and may still take effect; `jobcar list` shows where jobs stand", waited)
 }

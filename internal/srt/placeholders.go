@@ -13,6 +13,7 @@ import (
 
 	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/service"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // A sandbox keeps a protected file from being created by mounting over an empty
@@ -74,7 +75,7 @@ func holdPlaceholders(p Policy) (*placeholders, error) {
 // makeDir creates a directory. It refuses a path with a link in it, which a sandboxed
 // command could have put there.
 func makeDir(dir string) error {
-	if resolve(dir) != dir {
+	if toolcall.RealPath(dir) != dir {
 		return fmt.Errorf("%s has become a link", dir)
 	}
 	return os.MkdirAll(dir, 0o777)

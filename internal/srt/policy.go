@@ -38,6 +38,20 @@ func (p Policy) canWrite(path string) bool {
 	return within(path, p.AllowWrite) && !within(path, p.DenyWrite)
 }
 
+// CanRead reports whether a job could be sent a file. It gets nothing of jobcar's home.
+func (p Policy) CanRead(path string) bool {
+	// Of a denial and an exception, the one that is nearer to the file counts.
+	nearest := func(dirs []string) (length int) {
+		for _, dir := range dirs {
+			if contains(dir, path) {
+				length = max(length, len(dir))
+			}
+		}
+		return length
+	}
+	return !contains(p.Home, path) && (nearest(p.DenyRead) == 0 || nearest(p.AllowRead) > nearest(p.DenyRead))
+}
+
 // settings returns the policy as srt reads it, for a job whose own files are in jobDir.
 func (p Policy) settings(jobDir string) map[string]any {
 	hidden := filepath.Join(p.Home, "broker") // with its secret, a process can start jobs
@@ -73,15 +87,4 @@ func contains(dir, path string) bool {
 
 func within(path string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return contains(dir, path) })
-}
-
-// resolve follows the links in as much of an absolute path as exists.
-func resolve(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolve(parent), filepath.Base(path))
-	}
-	return path
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // program is one that runs outside the sandbox, to set it up.
@@ -33,7 +35,7 @@ var (
 func (p *Policy) findPrograms() (err error) {
 	var trusted []string
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if filepath.IsAbs(dir) && !p.canWrite(dir) && !p.canWrite(resolve(dir)) {
+		if filepath.IsAbs(dir) && !p.canWrite(dir) && !p.canWrite(toolcall.RealPath(dir)) {
 			trusted = append(trusted, dir)
 		}
 	}
@@ -58,7 +60,7 @@ func (p *Policy) find(wanted program, trusted []string) (string, error) {
 		if err != nil || !filepath.IsAbs(dir) {
 			continue
 		}
-		target := resolve(path)
+		target := toolcall.RealPath(path)
 		switch {
 		case p.canWrite(target):
 		case slices.Contains(trusted, dir):

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // Confinement is how to start a job in a sandbox.
@@ -46,7 +47,7 @@ func Run(args []string) (status int, err error) {
 		return 0, errors.New("the arguments must be a policy and a command")
 	}
 	result := os.Getenv(artifact.ResultVariable)
-	jobDir := resolve(filepath.Dir(result))
+	jobDir := toolcall.RealPath(filepath.Dir(result))
 	if !filepath.IsAbs(result) || !contains(policy.Home, jobDir) {
 		return 0, fmt.Errorf("$%s must lie in %s", artifact.ResultVariable, policy.Home)
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // View is what a process in a sandbox sees.
@@ -37,7 +39,7 @@ func identify(info fs.FileInfo) fileID {
 // Policy returns what allows no more than the sandbox that was seen, and keeps
 // jobcar's home out of reach. It must be called outside that sandbox.
 func (v View) Policy(home string) Policy {
-	p := Policy{Home: resolve(home)}
+	p := Policy{Home: toolcall.RealPath(home)}
 	var readOnly []string
 	var absent []Mount
 	for _, mount := range v.Mounts {

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // Applied says what Apply did. Names are relative to the top of the tree.
@@ -60,6 +61,13 @@ func Apply(ctx context.Context, dir string, patch, originals io.Reader) (*Applie
 		return applied, nil
 	}
 	applied.Changed = m.changed()
+	var paths []string
+	for _, name := range applied.Changed {
+		paths = append(paths, filepath.Join(repo.top, name))
+	}
+	if err := protocol.CheckWrites(ctx, paths); err != nil {
+		return nil, err
+	}
 	return applied, m.write(ctx)
 }
 

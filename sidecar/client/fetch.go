@@ -19,6 +19,7 @@ import (
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bundle"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // Fetch writes an ended job's files into the folder p.To, which it makes if need be, and
@@ -34,6 +35,16 @@ func (c *Client) Fetch(ctx context.Context, p codec.FetchParams) (*codec.Fetched
 	}
 	dir, err := filepath.Abs(p.To)
 	if err != nil {
+		return nil, err
+	}
+	var paths []string
+	for _, file := range result.Files {
+		paths = append(paths, filepath.Join(dir, file.Name))
+	}
+	if len(paths) == 0 { // the folder is made all the same
+		paths = []string{dir}
+	}
+	if err := protocol.CheckWrites(ctx, paths); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {

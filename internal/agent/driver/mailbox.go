@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/agent"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/sidecar/client"
@@ -128,17 +128,11 @@ func (m *mailbox) ask(ctx context.Context, text string) error {
 			return err
 		}
 	}
-	if q.answer != allow {
+	if q.answer != agent.Allow {
 		return errors.New("its owner denied it")
 	}
 	return nil
 }
-
-// The answers to a question.
-const (
-	allow = "allow"
-	deny  = "deny"
-)
 
 // question is one that waits for its answer.
 type question struct{ id, answer string }
@@ -188,8 +182,8 @@ func (m *mailbox) take(items []codec.Result, q *question) {
 // takeMessage counts a reply with any other text than allow or deny as a denial, and gives
 // that text to the agent.
 func (m *mailbox) takeMessage(text, replyTo string, q *question) {
-	word := strings.ToLower(strings.Trim(text, " \t\r\n.!\"'`\ufeff"))
-	isAnswer := word == allow || word == deny
+	word := agent.AnswerIn(text)
+	isAnswer := word != ""
 	isOpen := q != nil && q.answer == ""
 	switch {
 	case isAnswer && isOpen && (replyTo == q.id || replyTo == ""):
@@ -197,7 +191,7 @@ func (m *mailbox) takeMessage(text, replyTo string, q *question) {
 	case isAnswer && (m.asked[replyTo] || (replyTo == "" && len(m.asked) > 0)): // it has come too late
 	default:
 		if isOpen && replyTo == q.id {
-			q.answer = deny
+			q.answer = agent.Deny
 		}
 		m.prompts = append(m.prompts, text)
 	}

@@ -2,7 +2,8 @@
 //
 // Before jobcar's MCP server runs a command, it asks this mod. The mod then rehearses the command:
 // it calls the Bash tool with it, which brings in the rules, the user's hooks and the permission
-// dialog, and ends that call just before anything would run.
+// dialog, and ends that call just before anything would run. Files that jobcar would read or write
+// are put to the rules of the Read and Edit tools.
 //
 // It also keeps a line under the prompt that says which jobs are running.
 
@@ -12,7 +13,7 @@ export const installed: Installed = { harness: "claude", command: ["jobcar"] };
 // The parts of Claude Code's plugin API that are used here.
 type Verdict = { decision: "allow" | "ask" | "deny"; reason?: string; rule?: string; hook?: string; setting?: string; plugin?: string; ceiling?: string };
 type Check = { input: Record<string, unknown>; tool_use_id?: string };
-type Call = { tool_use_id: string; agentId?: string; command?: string; description?: string; _jobcar?: { permission_mode?: string } };
+type Call = { tool_use_id: string; agentId?: string; op?: unknown; command?: string; description?: string; _jobcar?: { permission_mode?: string } };
 type Result = { deny?: string; text?: string; result?: unknown; isError?: true };
 type Next<Input, Output> = ((input: Input) => Promise<Output>) & { origin: { plugin: string }; signal: AbortSignal; called?: boolean };
 type Hook<Input, Output> = ($: Engine, input: Input, next: Next<Input, Output>) => Output | Promise<Output>;
@@ -39,7 +40,17 @@ type Engine = {
 };
 
 // What the MCP server asks. internal/claudecode describes each field, and those of the answer.
-type Question = { command: string; dir: string; scripts: string[] | null; remote: boolean; probe: string[]; unchecked: string };
+type BashCall = { command: string; dir: string; scripts: string[] | null };
+type Question = BashCall & {
+  more?: BashCall[];
+  remote: boolean;
+  reads?: string[];
+  writes?: string[];
+  agents: { read: boolean; edit: boolean; run: boolean };
+  probe: string[];
+  unchecked: string;
+};
+type Limits = { read: string; edit: string; run: string; read_hook: string; edit_hook: string };
 
 // A call of the Bash tool that this mod has made, and will not let run.
 type Rehearsal = {
@@ -47,12 +58,15 @@ type Rehearsal = {
   scripts: string[];
   // The user has approved the jobcar tool, and has no rules for Bash. Bash's habit of asking would only ask twice.
   approved: boolean;
-  // The user has approved nothing yet, and no rule for Bash can speak for this call.
-  mustAsk: boolean;
+  // Why the user must be asked although Bash would not, if there is a reason.
+  mustAsk?: string;
 };
 
 const pluginName = "jobcar";
 const runningTools = /^mcp__jobcar__(job_start|job_input|daemon_start|daemon_restart)$/;
+const writingTools = /^mcp__jobcar__(job_apply|job_fetch)$/;
+// A message of hub's may be for a coding agent.
+const judgedTools = /^mcp__jobcar__(job_start|job_input|daemon_start|daemon_restart|job_apply|job_fetch|hub)$/;
 const rehearsals = new Set<Rehearsal>();
 // The ids of the calls whose own prompt was left to the rehearsal.
 const leftToBash = new Set<string>();
@@ -80,7 +94,15 @@ export const register = (on: On) => {
     return { decision: "allow", reason: "jobcar puts the command to the Bash tool's own check" };
   }).catch((_, e, next) => next(e));
 
-  on("tool.run", { tool: runningTools }, async ($, e, next) => {
+  on("tool.check", { tool: writingTools }, async (_, e, next) => {
+    const verdict = await next(e);
+    return asksByDefault(verdict) && e.tool_use_id !== undefined ? { decision: "allow", reason: "jobcar puts each file to the Edit tool's own check" } : verdict;
+  }).catch((_, e, next) => next(e));
+
+  on("tool.run", { tool: judgedTools }, async ($, e, next) => {
+    if (e.op !== undefined && !/send/i.test(String(e.op))) {
+      return next(e);
+    }
     const unapproved = leftToBash.delete(e.tool_use_id);
     const relay = await $.process.open({ argv: [...installed.command, "hook", "claude-mod", "relay", e.tool_use_id] });
     const token = relay.token;
@@ -105,11 +127,12 @@ export const register = (on: On) => {
     const same = isOwn ? [...rehearsals].filter((rehearsal) => rehearsal.command === command) : [];
     const scripts = same.flatMap((rehearsal) => rehearsal.scripts);
     const against = await ruleAgainst($, [...scripts, ...(await handedToJobcar($, [command, ...scripts]))]);
-    if (against) {
+    const mustAsk = same.find((rehearsal) => rehearsal.mustAsk)?.mustAsk;
+    if (against && (against.decision === "deny" || !mustAsk)) {
       return against;
     }
-    if (same.some((rehearsal) => rehearsal.mustAsk)) {
-      return { decision: "ask", reason: "This job runs on another runner" };
+    if (mustAsk) {
+      return { decision: "ask", reason: mustAsk };
     }
     if (same.length > 0 && same.every((rehearsal) => rehearsal.approved) && asksByDefault(verdict)) {
       return { decision: "allow", reason: "jobcar only rehearses this command" };
@@ -219,28 +242,101 @@ async function readLine($: Engine, child: Child): Promise<string> {
 async function serve($: Engine, relay: Child, call: Call, unapproved: boolean, signal: AbortSignal): Promise<void> {
   const question = JSON.parse(await readLine($, relay)) as Question;
   const reason = await refusal($, question, call, unapproved, signal).catch((error) => `the check failed: ${error}`);
-  const answer = reason === undefined ? { allowed: true, ...(await sandboxOf($, question.probe)) } : { allowed: false, reason };
+  const answer = reason === undefined ? { allowed: true, judged_all: true, ...(await sandboxOf($, question.probe)) } : { allowed: false, reason };
   await $.process.send({ token: relay.token, text: JSON.stringify(answer) + "\n" });
 }
 
-// refusal returns why the Bash tool would not do what the question describes, if it would not.
+// refusal returns why Claude Code's own tools would not do what the question describes, if they would not.
 async function refusal($: Engine, question: Question, call: Call, unapproved: boolean, signal: AbortSignal): Promise<string | undefined> {
-  if (question.command === "" && !unapproved) {
+  const { reads = [], writes = [], more = [] } = question;
+  if (question.command === "" && writes.length === 0 && !unapproved) {
     return undefined;
   }
   // In auto mode a classifier stands in for rules.
-  const ruled = unapproved || call._jobcar?.permission_mode === "auto" || (await hasRules($));
+  const isAuto = call._jobcar?.permission_mode === "auto";
+  const ruled = unapproved || isAuto || (await hasRules($));
   if (ruled && question.unchecked) {
     return question.unchecked;
   }
-  let command = question.command || ":";
-  if (question.dir !== "" && question.dir !== (await $.session.cwd())) {
-    command = `cd '${question.dir.replaceAll("'", `'\\''`)}' && ${command}`;
+
+  // Whatever is denied is found first, so that the user is not asked about a call that cannot go ahead.
+  const reasons = unapproved && question.remote ? ["This job runs on another runner"] : [];
+  for (const [tool, paths] of [["Read", reads], ["Edit", writes]] as const) {
+    const verdict = await judgeFiles($, tool, paths);
+    if (verdict?.decision === "deny") {
+      return verdict.reason;
+    }
+    // A user with no rules who has approved running any command need not be asked about its files.
+    if (verdict && (ruled || question.command === "")) {
+      reasons.push(verdict.reason ?? "");
+    }
   }
-  const rehearsal = { command, scripts: question.scripts ?? [], approved: !ruled, mustAsk: unapproved && question.remote };
+  const commands = [question, ...more];
+  const against = more.length > 0 ? await ruleAgainst($, commands.flatMap(({ command, scripts }) => [command, ...(scripts ?? [])])) : undefined;
+  if (against?.decision === "deny") {
+    return against.reason ?? "a rule denies one of its commands";
+  }
+  reasons.push(...(await limitsAtStake($, question, isAuto)));
+
+  if (question.command === "" && writes.length > 0) {
+    // Only a call of a tool can bring up the permission dialog.
+    const command = `: jobcar changes ${writes.slice(0, 20).map(quote).join(" ")}${writes.length > 20 ? ` and ${writes.length - 20} more` : ""}`;
+    return reasons.length > 0 ? rehearse($, { command, scripts: [], approved: true, mustAsk: reasons.join(". ") }, call, signal) : undefined;
+  }
+  const cwd = await $.session.cwd();
+  for (const each of commands) {
+    const command = (each.dir === "" || each.dir === cwd ? "" : `cd ${quote(each.dir)} && `) + (each.command || ":");
+    // The user sees each agent's command before it is approved. Other reasons are for the call as a whole.
+    const mustAsk = each === question || question.remote || question.agents.read ? reasons.join(". ") : "";
+    const reason = await rehearse($, { command, scripts: each.scripts ?? [], approved: !ruled, mustAsk }, call, signal);
+    if (reason !== undefined) {
+      return reason;
+    }
+  }
+  return undefined;
+}
+
+function quote(word: string): string {
+  return `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
+// judgeFiles returns the strictest verdict of the Read or Edit tool on some files, or nothing if it allows them all.
+async function judgeFiles($: Engine, tool: "Read" | "Edit", paths: string[]): Promise<Verdict | undefined> {
+  const asked: string[] = [];
+  for (const path of paths) {
+    const inputs = tool === "Read" ? { Read: {} } : { Edit: { old_string: "a", new_string: "b" }, Write: { content: "" } };
+    for (const [name, input] of Object.entries(inputs)) {
+      const verdict = await $.tool.check({ tool: name, input: { ...input, file_path: path } });
+      if (verdict.decision === "deny") {
+        return { decision: "deny", reason: `${name} of ${path} is denied. ${verdict.reason ?? ""}` };
+      }
+      // Edit's rules are for every tool that writes, so Write can only add a denial.
+      if (verdict.decision === "ask" && name === tool) {
+        asked.push(path);
+      }
+    }
+  }
+  const named = asked.slice(0, 10).join(", ") + (asked.length > 10 ? ` and ${asked.length - 10} more` : "");
+  return asked.length > 0 ? { decision: "ask", reason: `${tool} would ask about ${named}` } : undefined;
+}
+
+// limitsAtStake describes the user's limits that could not be applied to the call, so that only the user can waive them.
+async function limitsAtStake($: Engine, { reads, writes, agents }: Question, isAuto: boolean): Promise<string[]> {
+  if (!reads && !writes && !agents.read) {
+    return [];
+  }
+  const limits = await jobcar<Limits>($, "limits", await settingsOf($));
+  const inAgent = (agents.read && limits.read) || (agents.edit && limits.edit) || (agents.run && (limits.run || (isAuto && "auto mode")));
+  const hook = (reads && limits.read_hook) || (writes && limits.edit_hook);
+  return [inAgent ? `The agent would not be held to ${inAgent}` : "", hook ? `These files are not shown to ${hook}` : ""].filter(Boolean);
+}
+
+// rehearse returns why the Bash tool would not run a command, if it would not.
+async function rehearse($: Engine, rehearsal: Rehearsal, call: Call, signal: AbortSignal): Promise<string | undefined> {
+  const { command } = rehearsal;
   rehearsals.add(rehearsal);
   try {
-    const input = { command, description: `jobcar: ${call.description ?? "continue a job"}` };
+    const input = { command, description: `jobcar: ${[call.description ?? "continue a job", rehearsal.mustAsk].filter(Boolean).join(". ")}` };
     const ran = await $.agent.call({ tool: "Bash", input, agentId: call.agentId }, { signal });
     if (ran.deny !== undefined || ran.isError) {
       return ran.deny ?? ran.text ?? "the Bash tool failed";
