@@ -61,7 +61,10 @@ var realCodex = realAgent{
 		s.write("tmp/.keep", "") // see prepareCodex
 		return []string{"SCRIPTED_KEY=made-up", "TMPDIR=" + s.path("tmp")}
 	},
-	logOut: func(s *stage) { s.write("user/.codex/config.toml", s.codexModel("requires_openai_auth = true")) },
+	logOut: func(s *stage) {
+		s.write("user/.codex/config.toml", s.codexModel("requires_openai_auth = true"))
+		s.world = s.with("OPENAI_API_KEY=made-up", "CODEX_API_KEY=made-up") // these are no login
+	},
 	write: func(path, line string) toolCall {
 		patch := fmt.Sprintf("*** Begin Patch\n*** Add File: %s\n+%s\n*** End Patch", path, line)
 		return toolCall{"exec_command", object{"cmd": "apply_patch <<'EOF'\n" + patch + "\nEOF"}}

@@ -4,7 +4,6 @@ package integration
 
 import (
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
@@ -41,15 +40,14 @@ func (a realAgent) doesATask(s *stage) codec.Result {
 	s.showAgentOnFailure(id)
 	dir := s.get(id).WorkingDir
 
-	t.Log("it takes a follow-up, and says nothing but what its model does")
-	if a.name == "codex" {
-		a.awaitTitle(s)
-	}
+	t.Log("it takes a follow-up, and says nothing but what its model does, in one conversation")
 	q := m.next("greet me")
 	s.ok("hub", "send", id, "write the file")
 	q.call(says("Hello."))
 	q = m.next("Hello.", "write the file")
-	contains(t, s.ok("read", "history://"+id), "## assistant\n\nHello.\n\n## user")
+	if a.name != "codex" { // it first warns that it does not know the model
+		contains(t, s.ok("read", "history://"+id), "## assistant\n\nHello.\n\n## user")
+	}
 
 	t.Log("a watch sees its progress, and it edits while the sidecar is dead")
 	q.call(says("HALFWAY there.\n"), a.write(dir+"/one", "first"))
@@ -84,13 +82,6 @@ func (a realAgent) doesATask(s *stage) codec.Result {
 	s.appliesExactly(id, "one", "two")
 	equal(t, readFile(t, s.path("project/two")), "second\n")
 	return r
-}
-
-// awaitTitle answers the conversation in which Codex names the real one.
-func (realAgent) awaitTitle(s *stage) {
-	s.t.Helper()
-	q := s.model.nextThat(func(body string) bool { return strings.Contains(body, "generate a very short title") })
-	q.has(1, "`sandbox_mode` is `read-only`").call(says(`{"title":"A task"}`))
 }
 
 func (a realAgent) isResumed(s *stage, first codec.Result) {

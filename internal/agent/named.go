@@ -8,7 +8,7 @@ var named = map[string]Definition{
 	},
 	"codex": {
 		Command: "codex-acp", Package: "@agentclientprotocol/codex-acp",
-		AskingMode: "read-only", AskingSetup: codexSetup,
+		AskingMode: "read-only", AskingSetup: "export INITIAL_AGENT_MODE=read-only",
 	},
 	"gemini": {
 		Command: "gemini --acp", Package: "@google/gemini-cli",
@@ -23,11 +23,6 @@ var named = map[string]Definition{
 		NeverAsks: true,
 	},
 }
-
-// codexSetup also sets the sandbox, because codex-acp shows the prompt to a second conversation
-// to get a title. That one has tools, and follows the user's settings instead of the mode.
-const codexSetup = `case $CODEX_CONFIG in *:*) config="${CODEX_CONFIG%\}*}," ;; *) config='{' ;; esac
-export INITIAL_AGENT_MODE=read-only CODEX_CONFIG="$config"'"sandbox_mode":"read-only"}'`
 
 // usualAskingModes are tried, in order, for an agent that has no AskingMode.
 var usualAskingModes = []string{"default", "read-only", "ask"}

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	acp "github.com/coder/acp-go-sdk"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/agent"
+	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/internal/version"
 )
 
@@ -47,7 +49,17 @@ func (o opener) open(ctx context.Context) (session acp.NewSessionResponse, err e
 	if err != nil {
 		return session, err
 	}
+	if hello.AgentCapabilities.SessionCapabilities.Title != nil && o.task.Session == "" {
+		o.setTitle(ctx, session.SessionId)
+	}
 	return session, o.makeItAsk(ctx, session)
+}
+
+// setTitle names the conversation after the job. Without a title, codex-acp gets one by showing
+// the prompt to a second conversation, which has tools and is not in the asking mode.
+func (o opener) setTitle(ctx context.Context, id acp.SessionId) {
+	request := acp.UnstableSetSessionTitleRequest{SessionId: id, Title: "jobcar " + os.Getenv(proc.JobVariable)}
+	_, _ = callInTime[json.RawMessage](ctx, o, acp.AgentMethodSessionSetTitle, request) // the agent works without one
 }
 
 // bannerOf returns the text that pi-acp sends as a message, a moment after it has opened a session.
