@@ -20,9 +20,12 @@ func init() { helpers["scripted-acp"] = runScriptedACP }
 
 type acpFields = map[string]any
 
+const scriptedBanner = "Welcome!\n"
+
 // scriptedACP is an agent for the tests. It speaks the protocol without the SDK, and each
 // line of a prompt is a command for it: see obey. It keeps each conversation's prompts in a
-// file in $HOME. Its arguments are "silent", "logged-out" or "no-asking-mode".
+// file in $HOME. Its arguments are "silent", "logged-out", "no-asking-mode", "mode-as-option",
+// "late-banner" or "gives-up".
 type scriptedACP struct {
 	args      []string
 	answers   chan string   // the option chosen for a request for permission
@@ -42,8 +45,8 @@ func runScriptedACP(args []string) error {
 			ID     json.RawMessage
 			Method string
 			Params struct {
-				SessionID, ModeID string
-				Prompt            []struct{ Text string }
+				SessionID, ModeID, ConfigID, Value string
+				Prompt                             []struct{ Text string }
 			}
 			Result struct{ Outcome struct{ OptionID string } }
 		}
@@ -63,6 +66,9 @@ func runScriptedACP(args []string) error {
 		case m.Method == "session/set_mode":
 			a.mode = m.Params.ModeID
 			a.send(acpFields{"id": m.ID, "result": acpFields{}})
+		case m.Method == "session/set_config_option" && m.Params.ConfigID == "approval":
+			a.mode = m.Params.Value
+			a.send(acpFields{"id": m.ID, "result": acpFields{"configOptions": []any{}}})
 		case m.Method == "session/prompt":
 			go a.turn(m.ID, m.Params.Prompt[0].Text)
 		case m.Method == "session/cancel":
@@ -105,11 +111,21 @@ func (a *scriptedACP) open(id json.RawMessage, session string) {
 	if !slices.Contains(a.args, "no-asking-mode") {
 		modes = append(modes, acpFields{"id": "default", "name": "Ask"})
 	}
-	a.send(acpFields{"id": id, "result": acpFields{"sessionId": a.session, "modes": acpFields{"currentModeId": a.mode, "availableModes": modes}}})
+	result := acpFields{"sessionId": a.session, "_meta": acpFields{"piAcp": acpFields{"startupInfo": scriptedBanner}}}
+	if slices.Contains(a.args, "mode-as-option") {
+		groups := []acpFields{{"group": "all", "name": "All", "options": []acpFields{{"value": "bypass", "name": "Bypass"}, {"value": "ask", "name": "Ask"}}}}
+		result["configOptions"] = []acpFields{{"id": "approval", "name": "Approval", "category": "mode", "type": "select", "currentValue": a.mode, "options": groups}}
+	} else {
+		result["modes"] = acpFields{"currentModeId": a.mode, "availableModes": modes}
+	}
+	a.send(acpFields{"id": id, "result": result})
 }
 
 func (a *scriptedACP) turn(id json.RawMessage, prompt string) {
 	stop := "end_turn"
+	if slices.Contains(a.args, "late-banner") {
+		a.say(scriptedBanner)
+	}
 	if a.fallback != "" {
 		a.say(a.fallback)
 	}
@@ -144,9 +160,9 @@ func (a *scriptedACP) obey(verb, rest string) (stop string) {
 	case "cost":
 		a.update("usage_update", acpFields{"used": 12, "size": 1000, "cost": acpFields{"amount": 0.25, "currency": "USD"}})
 	case "run":
-		a.use(acpFields{"kind": "execute", "title": os.ExpandEnv(rest)}, func() error { return exec.Command("sh", "-c", rest).Run() })
+		return a.use(acpFields{"kind": "execute", "title": os.ExpandEnv(rest)}, func() error { return exec.Command("sh", "-c", rest).Run() })
 	case "edit":
-		a.use(acpFields{"kind": "edit", "title": rest, "locations": []acpFields{{"path": rest}}}, func() error { return os.WriteFile(rest, []byte("edited\n"), 0o600) })
+		return a.use(acpFields{"kind": "edit", "title": rest, "locations": []acpFields{{"path": rest}}}, func() error { return os.WriteFile(rest, []byte("edited\n"), 0o600) })
 	case "wait":
 		return a.wait(rest)
 	case "repeat":
@@ -163,7 +179,7 @@ func (a *scriptedACP) obey(verb, rest string) (stop string) {
 }
 
 // use announces a tool call, asks for permission by its id alone, and acts if that is given.
-func (a *scriptedACP) use(call acpFields, act func() error) {
+func (a *scriptedACP) use(call acpFields, act func() error) (stop string) {
 	a.calls++
 	id := "call-" + strconv.Itoa(a.calls)
 	call["toolCallId"] = id
@@ -179,6 +195,10 @@ func (a *scriptedACP) use(call acpFields, act func() error) {
 		status = "completed"
 	}
 	a.update("tool_call_update", acpFields{"toolCallId": id, "status": status, "rawOutput": "answered " + answer})
+	if answer != "allow_once" && slices.Contains(a.args, "gives-up") {
+		return "cancelled"
+	}
+	return ""
 }
 
 // wait blocks at a gate, until that opens or the turn is cancelled.

@@ -107,7 +107,11 @@ func modesOf(session acp.NewSessionResponse) (m modes) {
 			continue
 		}
 		m = modes{current: string(choice.CurrentValue), option: choice.Id}
-		for _, value := range codec.OrZero(choice.Options.Ungrouped) {
+		values := codec.OrZero(choice.Options.Ungrouped)
+		for _, group := range codec.OrZero(choice.Options.Grouped) {
+			values = append(values, group.Options...)
+		}
+		for _, value := range values {
 			m.offered = append(m.offered, string(value.Value))
 		}
 	}
