@@ -145,6 +145,7 @@ func (in *Inbox) TakeGroup(ctx context.Context, groupID, holder string, limit in
 	d := in.dispatcher
 	in.mu.Lock()
 	in.waiters.reserveGroup(groupID)
+	since := d.index.clock
 	in.mu.Unlock()
 	defer func() {
 		in.mu.Lock()
@@ -155,15 +156,21 @@ func (in *Inbox) TakeGroup(ctx context.Context, groupID, holder string, limit in
 		g := d.index.groupAbout(p)
 		return g != nil && g.ID == groupID && (d.isSentOrShared(p) || !d.waiters.isReserved(p))
 	}
-	isRunning := func() bool {
-		g := d.index.groupByID[groupID]
-		if g != nil {
-			status = g.Status
-		}
-		return g != nil && !g.Status.Done
-	}
 	req := request{holder: holder, via: codec.OpGroupWait.Name, maxItems: limit, group: groupID, wants: wants}
-	batch, err = d.offerInEpoch(ctx, req, until, isRunning)
+	var leased, unheld bool
+	worthWaiting := func() bool {
+		g := d.index.groupByID[groupID]
+		if g == nil {
+			return false
+		}
+		status = g.Status
+		leased, unheld = d.strandedOffers(req, since)
+		return !status.Done || leased
+	}
+	batch, err = d.offerInEpoch(ctx, req, until, worthWaiting)
+	if err == nil && status.Done && (leased || unheld) {
+		batch.More = true
+	}
 	return batch, status, err
 }
 

@@ -27,6 +27,11 @@ type holder struct {
 
 func (hs *holders) isPresent(name string) bool { return hs.byName[name] != nil }
 
+// isLeased reports whether a holder is present only until its lease runs out.
+func (hs *holders) isLeased(name string) bool {
+	return hs.isPresent(name) && hs.byName[name].expiry != nil
+}
+
 // hold makes a holder present with no time limit.
 func (hs *holders) hold(name string) *holder {
 	h := hs.byName[name]

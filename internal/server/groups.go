@@ -89,7 +89,7 @@ func (a *groupsAPI) wait(ctx context.Context, r *request, p *codec.GroupWaitPara
 		GroupStatus: status,
 		Offered:     codec.Offered{Results: batch.Results, DeliveryID: batch.DeliveryID, Redelivered: batch.Redelivered, More: batch.More},
 		Messages:    batch.Messages,
-		TimedOut:    !status.Done && batch.Empty() && !time.Now().Before(until),
+		TimedOut:    (!status.Done || batch.More) && batch.Empty() && !time.Now().Before(until),
 	}, nil
 }
 

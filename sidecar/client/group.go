@@ -45,8 +45,15 @@ func (c *Client) WaitGroup(ctx context.Context, name string, timeout time.Durati
 			}
 			return refusal
 		})
-		if err != nil || refusal != nil || reply.DeliveryID == "" || reply.Done && !reply.More {
+		if err != nil || refusal != nil {
 			return codec.OrZero(reply).GroupStatus, err
+		}
+		if reply.TimedOut {
+			reply.Done = false // its jobs may have ended, but another caller still has some results
+			return reply.GroupStatus, nil
+		}
+		if !reply.More && (reply.Done || reply.DeliveryID == "") {
+			return reply.GroupStatus, nil
 		}
 	}
 }

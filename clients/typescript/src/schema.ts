@@ -1321,7 +1321,8 @@ export interface Result {
   /** The number of its owner's conversation. */
   epoch: number;
   status: Status;
-  cause: Cause;
+  /** Empty in the notice of a daemon that still runs. */
+  cause: Cause | "";
   /** Null unless its process exited by itself. */
   exit_code: number | null;
   /** The signal that ended it. */

@@ -55,6 +55,10 @@ func build(source *source) (*jsonschema.Schema, error) {
 	}
 	b.schemaOf(reflect.TypeFor[codec.Failure](), inReply)
 	b.schemaOf(reflect.TypeFor[codec.FileIndex](), inReply)
+	b.defs["Result"].Properties["cause"] = &jsonschema.Schema{
+		Description: "Empty in the notice of a daemon that still runs.",
+		AnyOf:       []*jsonschema.Schema{b.schemaOf(reflect.TypeFor[codec.Cause](), inReply), {Enum: []any{""}}},
+	}
 	b.defs["Failure"].Properties["error"] = b.schemaOf(reflect.TypeFor[codec.Error](), inReply) // it is never null
 	b.defs["Batch"].Required = []string{"results"}                                              // an empty batch has nothing else
 	return root, nil

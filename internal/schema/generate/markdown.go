@@ -52,7 +52,7 @@ func markdown(root *jsonschema.Schema) string {
 func docType(s *jsonschema.Schema) string {
 	var union []string
 	for _, value := range s.Enum {
-		union = append(union, fmt.Sprintf("`%s`", value))
+		union = append(union, fmt.Sprintf("`%q`", value))
 	}
 	for _, alternative := range s.AnyOf {
 		union = append(union, docType(alternative))
