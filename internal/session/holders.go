@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -75,7 +76,11 @@ func (h *Holders) Begin(ctx context.Context, conn *Connection, holder string, fo
 		earlier.cancel()
 	}
 	h.calls[holder] = call
-	h.inbox.Hold(holder)
+	if conn == nil { // it may have died unnoticed, so even now its presence is a lease
+		h.inbox.Lease(holder, math.MaxInt64)
+	} else {
+		h.inbox.Hold(holder)
+	}
 	h.remember(conn, holder, forJob)
 	return ctx, call
 }
