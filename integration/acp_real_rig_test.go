@@ -19,7 +19,11 @@ type realAgent struct {
 	logOut func(s *stage)
 	write  func(path, line string) toolCall
 	run    func(command string) toolCall
+	usage  reported
 }
+
+// reported says which parts of its usage an agent reports.
+type reported struct{ Tokens, Context, Cost bool }
 
 // stage installs the agent for a user of w.
 func (a realAgent) stage(w *world) *stage {
@@ -38,7 +42,8 @@ func (s *stage) commitProject() {
 }
 
 var realClaude = realAgent{
-	name: "claude",
+	name:  "claude",
+	usage: reported{Tokens: true, Context: true, Cost: true},
 	setUp: func(s *stage) []string {
 		s.write("user/.claude/settings.json", object{"permissions": object{"defaultMode": "bypassPermissions"}})
 		s.write("project/.claude/settings.json", object{"permissions": object{"defaultMode": "acceptEdits"}})
@@ -53,7 +58,8 @@ var realClaude = realAgent{
 }
 
 var realCodex = realAgent{
-	name: "codex",
+	name:  "codex",
+	usage: reported{Tokens: true, Context: true},
 	setUp: func(s *stage) []string {
 		const neverAsk = "approval_policy = 'never'\nsandbox_mode = 'danger-full-access'\n"
 		s.write("user/.codex/config.toml", neverAsk+s.codexModel("env_key = 'SCRIPTED_KEY'"))
@@ -76,7 +82,8 @@ var realCodex = realAgent{
 }
 
 var realGemini = realAgent{
-	name: "gemini",
+	name:  "gemini",
+	usage: reported{Tokens: true, Context: true},
 	setUp: func(s *stage) []string {
 		s.write("user/.gemini/settings.json", object{
 			"general":   object{"defaultApprovalMode": "auto_edit", "enableAutoUpdate": false, "enableAutoUpdateNotification": false},
@@ -95,7 +102,8 @@ var realGemini = realAgent{
 }
 
 var realOpencode = realAgent{
-	name: "opencode",
+	name:  "opencode",
+	usage: reported{Tokens: true},
 	setUp: func(s *stage) []string {
 		s.write("user/.config/opencode/opencode.json", `{"permission":{"*":"allow","bash":{"*":"allow","touch denied":"deny"}}}`)
 		s.write("project/opencode.json", object{
@@ -114,7 +122,8 @@ var realOpencode = realAgent{
 }
 
 var realPi = realAgent{
-	name: "pi",
+	name:  "pi",
+	usage: reported{Context: true},
 	setUp: func(s *stage) []string {
 		s.write("user/.pi/agent/models.json", s.piModels())
 		s.write("user/.pi/agent/settings.json", object{"defaultProvider": "scripted", "defaultModel": "scripted"})

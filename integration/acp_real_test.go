@@ -26,6 +26,13 @@ func TestRealAgentAsAJob(t *testing.T) {
 	}
 }
 
+func TestRealAgentOpencodeWithoutItsPlugin(t *testing.T) {
+	s := realOpencode.stage(newWorld(t, "OPENCODE_PURE=1"))
+	s.write("project/opencode.json", object{"permission": object{"bash": "allow"}, "agent": object{"build": object{"permission": object{"read": "allow"}}}})
+	s.showAgentOnFailure(s.startAgent("hello", "--agent", "opencode", "--working_dir", "project"))
+	s.model.next(`"name":"read"`).has(0, `"name":"bash"`, `"name":"write"`).endTurn()
+}
+
 // doesATask has all that one launch of an agent can show.
 func (a realAgent) doesATask(s *stage) codec.Result {
 	t, m := s.t, s.model
@@ -77,7 +84,7 @@ func (a realAgent) doesATask(s *stage) codec.Result {
 		refused = append(refused, refusal.Kind)
 	}
 	equal(t, refused, wantRefused)
-	equal(t, r.Usage != nil, true)
+	equal(t, reported{r.Usage.TotalTokens > 0, r.Usage.ContextUsed > 0, r.Usage.Cost > 0}, a.usage)
 	lacks(t, s.ok("logs", id), "Method not found")
 	s.appliesExactly(id, "one", "two")
 	equal(t, readFile(t, s.path("project/two")), "second\n")
