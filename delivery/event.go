@@ -22,6 +22,7 @@ const (
 	eventForgotten    eventKind = "forgotten" // Jobs were erased
 	eventAssigned     eventKind = "entrusted" // the job or series Request goes to Assignee
 	eventRemoteJob    eventKind = "sent"      // RemoteJob was sent, if set; Request is the id of the home that has a record of every remote job
+	eventLocalJob     eventKind = "local"     // like eventRemoteJob, for a job that runs in its owner's home
 	eventDamaged      eventKind = "damaged"   // the streams were found to have lost data
 	eventExpired      eventKind = "expired"   // state older than Before was dropped; it also forces a checkpoint
 	eventRejected     eventKind = "rejected"  // Jobs were taken out of their batch, to become dead letters
@@ -41,6 +42,7 @@ type event struct {
 	At        int64        `json:"at"`
 	Jobs      []string     `json:"jobs,omitempty"`
 	Published []int64      `json:"published,omitempty"` // for the history: when each of Jobs was published
+	Ends      []jobEnd     `json:"ends,omitempty"`      // for another home: how each of Jobs ended
 	Detail    string       `json:"detail,omitempty"`    // for the history
 	Via       string       `json:"via,omitempty"`       // for the history: the caller's command
 	Delivery  string       `json:"delivery,omitempty"`
@@ -80,7 +82,7 @@ func eventAbout(kind eventKind, results []*pending) event {
 // concernsOneBatch reports whether e cannot affect any batch other than its own. A member's
 // end is such an event, since the batches of its group wait for every earlier event.
 func (e event) concernsOneBatch() bool {
-	return e.Kind == eventOffered || e.Kind == eventReoffered || e.Kind == eventAcked || e.Kind == eventMemberEnded
+	return e.Kind == eventOffered || e.Kind == eventReoffered || e.Kind == eventAcked || e.Kind == eventMemberEnded || e.Kind == eventLocalJob
 }
 
 // needsCheckpoint reports whether the state must be saved after e. Ledger records

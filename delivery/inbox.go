@@ -53,9 +53,12 @@ type Config struct {
 	// Superseded, which may be nil, is asked about what another runner has sent of a job with
 	// attempts. It reports whether that attempt does not count, and whether that is known yet.
 	Superseded func(codec.Result) (superseded, known bool)
-	Hooks      Hooks
-	HomeState  HomeState
-	Log        *slog.Logger
+	// KeepsBody, which may be nil, reports whether the session still keeps the large body of a
+	// job's result. It is called under the inbox lock.
+	KeepsBody func(jobID string) bool
+	Hooks     Hooks
+	HomeState HomeState
+	Log       *slog.Logger
 }
 
 // host returns the session whose sidecar serves this one. That is the session
@@ -85,6 +88,7 @@ type Inbox struct {
 // newInbox connects the parts of an Inbox, and starts nothing.
 func newInbox(cfg Config) *Inbox {
 	s := newShared(cfg)
+	s.index.keepsBody = cfg.KeepsBody
 	misses := &missTracker{clustered: cfg.Bus.Clustered, byKey: map[string]miss{}}
 	in := &Inbox{shared: s, writer: newLedgerWriter(s)}
 	in.authorizer = &authorizer{shared: s, writer: in.writer, misses: misses}

@@ -35,6 +35,8 @@ type index struct {
 	messages map[string]messageEntry
 	// forged are dead letters whose writer did not have the job. They are to be erased.
 	forged []bus.Ref
+	// keepsBody is Config.KeepsBody.
+	keepsBody func(jobID string) bool
 
 	cachedBytes  int // of the pending results whose body is in memory
 	backlogBytes int // of all pending results and dead letters
@@ -54,6 +56,7 @@ type pending struct {
 
 	key         sortKey // set by index.add
 	status      codec.Status
+	end         jobEnd
 	lost        bool               // its cause is codec.Lost
 	unsolicited bool               // see the verdict of that name
 	sender      *codec.Sender      // set for a message from another session
@@ -71,6 +74,9 @@ type messageEntry struct {
 	keepUntil int64
 	// undecided means that its sender could not be checked yet. See missTracker.
 	undecided bool
+	// withBodies are its jobs that have a large body on the server. The message lists the body's
+	// parts, so it stays for as long as that does: a new home could not read them otherwise.
+	withBodies []string
 }
 
 // deadLetter is a job that has at least one message in the dead letter stream.

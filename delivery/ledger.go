@@ -199,6 +199,7 @@ func (l *ledger) save(ctx context.Context, s *snapshot, keep time.Duration) erro
 	}
 	saved := checkpoint{Version: ledgerVersion, Seq: l.lastSeq, Records: l.records, State: s.state}
 	return errors.Join(
+		saveInfoCopy(ctx, l.bus, l.owner, s.info, l.lastSeq, keep),
 		l.replace(ctx, subjects.CheckpointStream, bus.Write{Subject: l.checkpointSubject, Keep: keep, Body: marshal.Pack(saved)}),
 		l.saveInfo(ctx, s.info, keep))
 }

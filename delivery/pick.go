@@ -248,5 +248,5 @@ func (x *index) closeOffer(o *offer, rejected []string) ([]event, error) {
 		events = append(events, event{Kind: eventRejected, Jobs: slices.Compact(slices.Sorted(slices.Values(rejected)))})
 	}
 	consumed := slices.DeleteFunc(slices.Clone(o.Jobs), func(id string) bool { return slices.Contains(rejected, id) })
-	return append(events, event{Kind: eventAcked, Delivery: o.ID, Jobs: consumed}), nil
+	return append(events, event{Kind: eventAcked, Delivery: o.ID, Jobs: consumed, Ends: x.endsOf(consumed)}), nil
 }

@@ -88,7 +88,7 @@ func (x *index) takeObsolete(scanned uint64, now int64) (obsolete []bus.Ref, flo
 	}
 	floor = scanned + 1
 	for subject, m := range x.messages {
-		if needed[subject] || now < m.keepUntil || m.ref.Sequence > scanned {
+		if needed[subject] || now < m.keepUntil || x.listsKeptBody(m) || m.ref.Sequence > scanned {
 			floor = min(floor, m.ref.Sequence)
 		} else {
 			delete(x.messages, subject)
@@ -96,4 +96,8 @@ func (x *index) takeObsolete(scanned uint64, now int64) (obsolete []bus.Ref, flo
 		}
 	}
 	return obsolete, floor
+}
+
+func (x *index) listsKeptBody(m messageEntry) bool {
+	return x.keepsBody != nil && slices.ContainsFunc(m.withBodies, x.keepsBody)
 }

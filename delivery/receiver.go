@@ -211,7 +211,11 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 		return
 	}
 	arrivals := make([]pending, 0, len(m.Results))
+	entry := messageEntry{ref: ref}
 	for i, result := range m.Results {
+		if verdicts[i] == authorized && codec.OrZero(result.Stored).Body != nil {
+			entry.withBodies = append(entry.withBodies, result.JobID)
+		}
 		epoch := m.Epoch
 		switch {
 		case verdicts[i] == forged, verdicts[i] == unsolicited && result.Event != nil:
@@ -228,7 +232,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 		arrivals = append(arrivals, pending{
 			id: result.JobID, runner: result.Runner, epoch: epoch, subject: ref.Subject, seq: ref.Sequence,
 			finishedAt: result.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
-			status: result.Status, lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
+			status: result.Status, end: endOf(&result), lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
 			origin: result.Event, textChars: utf8.RuneCountInString(result.Result),
 			sender: result.Sender, cost: notice.CostOf(result), body: &result,
 		})
@@ -239,7 +243,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 	if r.hasLocked(ref) { // the feed, a scan and the outbox race to bring the same message
 		return
 	}
-	r.index.messages[ref.Subject] = messageEntry{ref: ref}
+	r.index.messages[ref.Subject] = entry
 	for _, p := range arrivals {
 		r.insert(p)
 	}

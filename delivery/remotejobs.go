@@ -69,10 +69,16 @@ type remoteJobs struct {
 // maxKeyLen is the longest of a RemoteJob's keys that is sure to fit in a ledger record.
 const maxKeyLen = 512
 
-func (r *remoteJobs) record(ctx context.Context, home string, job RemoteJob) error {
+// fit returns the entry without the keys that would make it too large for a ledger record.
+func (r *remoteJobs) fit(job RemoteJob) RemoteJob {
 	if len(marshal.Pack(job)) > r.cfg.Bus.MaxBody()/2 { // a key can be a request_id, of any length
 		job.Keys = slices.DeleteFunc(slices.Clone(job.Keys), func(key string) bool { return len(key) > maxKeyLen })
 	}
+	return job
+}
+
+func (r *remoteJobs) record(ctx context.Context, home string, job RemoteJob) error {
+	job = r.fit(job)
 	return r.writer.commit(ctx, func() ([]event, error) {
 		// Keep the old home's id until this one has restored the earlier remote jobs.
 		return []event{{Kind: eventRemoteJob, RemoteJob: &job, Request: cmp.Or(r.index.RemoteJobsHome, home)}}, nil
@@ -86,7 +92,7 @@ func (r *remoteJobs) list(ctx context.Context) ([]RemoteJob, error) {
 	}
 	err := scanEvents(ctx, r.cfg.Bus, r.cfg.Session, wanted, func(e event) {
 		switch {
-		case e.RemoteJob != nil && e.RemoteJob.ID != "" && !r.isConsumed(e.RemoteJob.ID):
+		case e.Kind == eventRemoteJob && e.RemoteJob != nil && e.RemoteJob.ID != "" && !r.isConsumed(e.RemoteJob.ID):
 			open[e.RemoteJob.ID] = *e.RemoteJob
 		case e.Kind == eventDeadLettered: // the dead letter itself may have expired
 			for _, id := range e.Jobs {

@@ -36,10 +36,10 @@ type SessionInfo struct {
 // session has never been opened.
 func ReadSessionInfo(ctx context.Context, b *bus.Bus, session string) (SessionInfo, error) {
 	stored, err := b.Last(ctx, subjects.SessionStream, subjects.SessionInfo(session))
-	if !stored.Genuine() {
+	if stored == nil {
 		return SessionInfo{}, err
 	}
-	return decodeSessionInfo(stored)
+	return infoIn(ctx, b, stored)
 }
 
 func decodeSessionInfo(stored *bus.Stored) (SessionInfo, error) {
@@ -66,31 +66,29 @@ func Locate(ctx context.Context, b *bus.Bus, name string) (string, error) {
 	if !ids.IsJob(name) {
 		return name, nil
 	}
-	address := name
-	err := b.Scan(ctx, subjects.SessionStream, subjects.SessionInfo(subjects.Address(name, subjects.Any)), 0, func(stored *bus.Stored) error {
-		found := subjects.SessionOf(stored.Subject)
-		if address != name && address != found {
-			return codec.InvalidArgument.Errorf("both %s and %s say that they run %s", subjects.Host(address), subjects.Host(found), name)
-		}
-		address = found
-		return nil
+	var hosts []string
+	err := scanInfos(ctx, b, subjects.Address(name, subjects.Any), func(address string, _ SessionInfo) {
+		hosts = append(hosts, subjects.Host(address))
 	})
-	return address, err
+	hosts = slices.Compact(hosts) // one that is rewritten during the scan comes twice
+	switch {
+	case err != nil || len(hosts) == 0:
+		return name, err
+	case len(hosts) > 1:
+		return name, codec.InvalidArgument.Errorf("both %s and %s say that they run %s", hosts[0], hosts[1], name)
+	}
+	return subjects.Address(name, hosts[0]), nil
 }
 
 // Sessions returns a page of all sessions, by name. It leaves out the sessions of
 // jobs that have ended.
 func Sessions(ctx context.Context, b *bus.Bus, p codec.Paging) (list codec.SessionList, err error) {
 	infos := map[string]SessionInfo{} // by address, since one that is rewritten during the scan comes twice
-	err = b.Scan(ctx, subjects.SessionStream, subjects.SessionInfo(subjects.Any), 0, func(stored *bus.Stored) error {
-		address := subjects.SessionOf(stored.Subject)
-		info, err := decodeSessionInfo(stored)
+	err = scanInfos(ctx, b, subjects.Any, func(address string, info SessionInfo) {
 		endedJob := info.Closed && address != subjects.Host(address)
-		// An unreadable one is skipped, so that one session cannot break the listing.
-		if err == nil && isValidAddress(address) && !endedJob {
+		if isValidAddress(address) && !endedJob {
 			infos[address] = info
 		}
-		return nil
 	})
 	if err != nil {
 		return list, err

@@ -101,7 +101,7 @@ func (s *state) apply(e event) {
 		s.Origin = cmp.Or(s.Origin, codec.OrZero(e.Sidecar).Instance)
 	case eventAssigned:
 		s.Assignments[e.Request] = assignment{Assignee: codec.OrZero(e.Assignee), At: e.At}
-	case eventRemoteJob:
+	case eventRemoteJob, eventLocalJob:
 		s.RemoteJobsHome = e.Request
 	case eventAdvanced:
 		s.Generation.Advance(e.Key)

@@ -48,6 +48,8 @@ type write struct {
 	events []event
 	done   chan struct{}
 	err    error // set before done is closed
+	// deadline, if it is set, starts the write when nothing else has. See Inbox.NoteLocalJob.
+	deadline *time.Timer
 }
 
 // decision looks at the index, under the inbox lock, and returns the events to
@@ -253,6 +255,9 @@ func (w *ledgerWriter) takeQueued() (*write, *snapshot) {
 	defer w.mu.Unlock()
 	next := w.queued
 	w.queued = nil
+	if next != nil && next.deadline != nil {
+		next.deadline.Stop()
+	}
 	if next == nil || !w.cfg.isEphemeral() && !slices.ContainsFunc(next.events, event.needsCheckpoint) {
 		return next, nil
 	}
@@ -349,6 +354,7 @@ func (w *ledgerWriter) replaceState(s *state, failed *write) {
 	// A caller may have been handed an inline offer that the loaded ledger lacks, so
 	// carry over every offer that is not on disk there.
 	offers := w.index.logInlineOffers()
+	var localJobs []event // nobody waits for these, so nobody would record them again
 	for _, lost := range []*write{failed, w.queued} {
 		if lost == nil {
 			continue
@@ -356,6 +362,9 @@ func (w *ledgerWriter) replaceState(s *state, failed *write) {
 		for _, e := range lost.events {
 			if e.Kind == eventOffered {
 				offers = append(offers, e)
+			}
+			if e.Kind == eventLocalJob {
+				localJobs = append(localJobs, e)
 			}
 		}
 		lost.err = bus.ErrConflict
@@ -375,6 +384,7 @@ func (w *ledgerWriter) replaceState(s *state, failed *write) {
 			w.index.drop(p)
 		}
 	}
+	w.enqueue(localJobs...)
 	// The state may hold a new epoch whose SessionInfo was never written.
 	w.enqueue(event{Kind: eventExpired})
 	w.waiters.wakeAll()

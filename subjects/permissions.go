@@ -27,6 +27,7 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 			ResultStream.Reader(Any, Results(served)), DeadStream.Reader(Any, DeadLetters(served)),
 			LedgerStream.Reader(Any, Ledger(served)), CheckpointStream.Reader(Any, Checkpoint(served, Any)),
 			SessionStream.Reader(Any, SessionInfo(Any)), SessionStream.Get(), ClaimStream.Get(), "$JS.FC.>",
+			SessionInfoCopy(served), ClaimStream.Reader(Any, SessionInfoCopy(Any)),
 			// Large bodies: all of its own, and as a runner the outputs and inputs of any owner's jobs.
 			Places(served).Pieces(Any), BodyStream.Reader(Any, Places(served).Pieces(Any)),
 			Outputs(Any, session, Any).Pieces(Any), BodyStream.Reader(Any, RunnerInputs(Any, session).Pieces(Any)),

@@ -50,6 +50,11 @@ func Checkpoint(owner, key string) string {
 // SessionInfo is the subject of the part of a session's state that others may read.
 func SessionInfo(session string) string { return join(public, "session", Name(session), Host(session)) }
 
+// SessionInfoCopy is the subject of the copies of a session's info. They are stored with the claims.
+func SessionInfoCopy(session string) string {
+	return Claim(pieceMark+"session", Name(session), noJob, Host(session))
+}
+
 // SessionOf returns the address in a subject that Ledger or SessionInfo built.
 func SessionOf(subject string) string { return Address(token(subject, 2), token(subject, 3)) }
 

@@ -2,9 +2,11 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/jobcar/jobcar/codec"
@@ -23,7 +25,7 @@ func (fc fleetCommands) group() *cobra.Command {
 			"jobcar fleet creds ./fleet hub --submit build\njobcar fleet creds ./fleet build-1 --serve build", fc.issueCreds),
 		command("secret", "Write a secret from which any number of a pool's runners can start",
 			"jobcar fleet secret ./fleet build\nJOBCAR_JOIN=build.secret jobcar serve", fc.issueSecret),
-		command("revoke", "End a session's credentials or a runner secret, and its connections", "jobcar fleet revoke ./fleet build-1", fc.revokeCreds),
+		command("revoke", "End a session's credentials or a runner secret, and stop its queued jobs", "jobcar fleet revoke ./fleet build-1", fc.revokeCreds),
 		command("key", "Write a key that seals env and secret, for a server that is not a fleet's",
 			"jobcar fleet key seal.key && jobcar --seal_key seal.key up", fc.makeSealKey))
 }
@@ -43,6 +45,8 @@ type member struct {
 	URL     string `json:"url"`
 	Creds   string `json:"creds,omitempty"`
 	Revoked bool   `json:"revoked,omitempty"`
+	// Stopped counts the queued jobs that a revocation has stopped.
+	Stopped int `json:"stopped,omitempty"`
 }
 
 func (fc fleetCommands) issueCreds(ctx context.Context, grant *fleet.Grant) error {
@@ -72,23 +76,36 @@ func (fc fleetCommands) revokeCreds(ctx context.Context, m *fleet.Member) error 
 	if err := fc.pushAccount(ctx, f); err != nil {
 		return codec.Unavailable.Errorf("%s is revoked in the fleet's files, but the servers could not be told: %v; repeat this, with --server and --tls_ca as needed", m.Session, err)
 	}
-	return show(fc.out, &member{Session: m.Session, URL: f.URL(), Revoked: true}, func(m *member) string { return m.Session + " is revoked" })
+	revoked := &member{Session: m.Session, URL: f.URL(), Revoked: true}
+	if !fleet.IsOperator(m.Session) {
+		if revoked.Stopped, err = fc.withdrawQueued(ctx, f, m.Session); err != nil {
+			return codec.Unavailable.Errorf("%s is revoked, but some of its queued jobs may still run: %v; repeat this", m.Session, err)
+		}
+	}
+	return show(fc.out, revoked, func(m *member) string {
+		return fmt.Sprintf("%s is revoked; queued jobs stopped: %d", m.Session, m.Stopped)
+	})
 }
 
-func (fc fleetCommands) pushAccount(ctx context.Context, f *fleet.Fleet) error {
+// connectAs connects to the fleet's servers as the given user.
+func (fc fleetCommands) connectAs(ctx context.Context, f *fleet.Fleet, user nats.Option) (*nats.Conn, error) {
 	s, err := fc.target.Given.Resolve()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.Creds = ""
 	if s.Embedded() {
 		s.Server = f.URL()
 	}
+	return bus.Connect(ctx, fc.target.Home, s, fc.target.Session, user)
+}
+
+func (fc fleetCommands) pushAccount(ctx context.Context, f *fleet.Fleet) error {
 	system, err := f.SystemUser()
 	if err != nil {
 		return err
 	}
-	conn, err := bus.Connect(ctx, fc.target.Home, s, fc.target.Session, system)
+	conn, err := fc.connectAs(ctx, f, system)
 	if err != nil {
 		return err
 	}

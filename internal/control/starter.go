@@ -149,6 +149,13 @@ func (s *Starter) startOnce(ctx context.Context, req *Request) (job.Record, erro
 	if err := s.DropEarlierAttempt(ctx, req.From.Owner, req.JobID, req.Attempt); err != nil {
 		return job.Record{}, err
 	}
+	if req.RequestID != "" && req.From.Owner == s.name { // the first copy may have gone to another home
+		select {
+		case <-s.cfg.Tracker.Restored():
+		case <-ctx.Done():
+			return job.Record{}, ctx.Err()
+		}
+	}
 	keys := job.RequestKeys(req.From.Owner, req.Epoch, req.RequestID, req.Holder)
 	known, found, err := s.cfg.Runner.FindStarted(ctx, keys)
 	neverQueued := found && !known.Deferred && known.Runner == "" && known.Status == codec.Queued && !known.Submitted && known.Pool == req.Pool
@@ -196,7 +203,11 @@ func (s *Starter) dispatch(ctx context.Context, req *Request, keys []string) (jo
 	case req.Pool != "" && req.Source != FromPool:
 		return s.cfg.Tracker.Enqueue(ctx, req.From.Session, req.StartRequest, s.newRecord(req, keys))
 	default:
-		return s.startHere(ctx, req, s.newRecord(req, keys))
+		rec, err := s.startHere(ctx, req, s.newRecord(req, keys))
+		if err == nil {
+			s.cfg.Tracker.NoteLocalJob(rec)
+		}
+		return rec, err
 	}
 }
 

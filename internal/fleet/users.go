@@ -171,11 +171,19 @@ func (f *Fleet) writeAccounts() error {
 }
 
 // SystemUser returns credentials for Push, which soon expire.
-func (f *Fleet) SystemUser() (nats.Option, error) {
+func (f *Fleet) SystemUser() (nats.Option, error) { return briefUser(f.keys.System) }
+
+// AccountUser returns credentials with an operator's rights, which soon expire.
+func (f *Fleet) AccountUser() (nats.Option, error) { return briefUser(f.keys.Account) }
+
+// IsOperator reports whether a name is that of the operator's credentials, and not a session's.
+func IsOperator(name string) bool { return name == operatorName }
+
+func briefUser(account seed) (nats.Option, error) {
 	user := newSeed(nkeys.PrefixByteUser)
 	claims := jwt.NewUserClaims(user.public())
 	claims.Expires = time.Now().Add(time.Hour).Unix()
-	token, err := claims.Encode(f.keys.System)
+	token, err := claims.Encode(account)
 	return nats.UserJWT(func() (string, error) { return token, nil }, user.Sign), err
 }
 

@@ -2,6 +2,8 @@ package job
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 )
 
 // RequestKeys returns the keys by which a repeated request finds what the first one
@@ -15,6 +17,11 @@ func RequestKeys(owner string, epoch uint64, requestID, holder string) []string 
 		keys = append(keys, CallKey(owner, holder))
 	}
 	return keys
+}
+
+// HasRequestID reports whether the record was made by a request that had one.
+func (r *Record) HasRequestID() bool {
+	return slices.ContainsFunc(r.Keys, func(key string) bool { return !strings.HasPrefix(key, CallKey(r.Owner, "")) })
 }
 
 // CallKey returns the key of the call that holder names.

@@ -100,6 +100,8 @@ type Placement struct {
 	Runner string `json:"runner"`
 	// Pool is the pool that it went through, if any.
 	Pool string `json:"pool,omitempty"`
+	// InOldHome says that it ran in a home which the session has left, and its files are there.
+	InOldHome bool `json:"in_old_home,omitempty"`
 	// Remote says that this is the owner's record of a job that it has sent away.
 	// The fields below are set only in such a record.
 	Remote bool `json:"remote,omitempty"`
@@ -139,7 +141,9 @@ type Delivery struct {
 	ExpiresAt   int64 `json:"expires,omitempty"`
 	// Dead says that its result is a dead letter.
 	Dead bool `json:"dead,omitempty"`
-	// Evicted says that its files were removed to stay under max_disk.
+	// Stub says that the record was made after a move, without the job's result.
+	Stub bool `json:"stub,omitempty"`
+	// Evicted says that its files were removed to stay under max_disk, or are InOldHome.
 	Evicted bool `json:"evicted,omitempty"`
 	// Truncated says that its result has only part of its text, and points to a file.
 	Truncated bool `json:"long,omitempty"`
@@ -164,6 +168,8 @@ type Text struct {
 	Omitted    string             `json:"omitted,omitempty"`
 	Stored     *codec.Stored      `json:"stored,omitempty"`
 	Agent      *codec.AgentReport `json:"agent,omitempty"`
+	// Queued is the job's message in its pool's queue, if its owner keeps a copy. The result replaces it.
+	Queued []byte `json:"queued,omitempty"`
 }
 
 // Ended reports whether the record has its result. A message always has.

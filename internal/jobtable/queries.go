@@ -14,3 +14,6 @@ func (t *Table) Collect(index store.Index, while func(job.Record) bool) ([]job.R
 func (t *Table) WalkUnconsumed(visit func(job.Record) bool) error {
 	return t.store.WalkUnconsumed(visit)
 }
+
+// Text returns what is stored apart from a record.
+func (t *Table) Text(id string) (job.Text, error) { return t.store.Text(id) }

@@ -116,9 +116,14 @@ func (t *Table) insertOnce(rec job.Record, text job.Text) error {
 // Update changes a record, wakes its watchers, and returns it as changed. If edit
 // returns false, nothing is written. edit runs under the table's lock.
 func (t *Table) Update(id string, edit func(*job.Record) bool) (job.Record, error) {
+	return t.UpdateWithText(id, nil, edit)
+}
+
+// UpdateWithText is Update, and also replaces the record's text unless that is nil.
+func (t *Table) UpdateWithText(id string, text *job.Text, edit func(*job.Record) bool) (job.Record, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	rec, changed, err := t.update(id, nil, edit)
+	rec, changed, err := t.update(id, text, edit)
 	if changed && err == nil {
 		t.index(&rec)
 	}

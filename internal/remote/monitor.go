@@ -72,6 +72,9 @@ func (m *monitor) check(jobs map[string][]string, refreshDue bool) {
 			m.runners[runner] = health
 		}
 		group.Go(func() {
+			if runner == "" {
+				m.tracker.requeueMissing(jobIDs)
+			}
 			restarted := runner != "" && m.ping(runner, health, jobIDs)
 			if restarted || (refreshDue && !health.missed) {
 				m.tracker.refreshAll(jobIDs)

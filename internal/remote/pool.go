@@ -8,8 +8,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
@@ -53,14 +51,10 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 	message.Attached = p.Attached
 	message.RequestID = ""
 	message.Sealed = sealed
-	header := nats.Header{}
-	if owner.Name != t.name {
-		header.Set(subjects.ForHeader, owner.Name)
-	}
 	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
 	defer cancel()
 	keep := protocol.Millis(rec.QueueTimeoutMS) + time.Second
-	rec.QueuePosition, err = pool.Submit(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition, header, marshal.Pack(message), keep)
+	rec.QueuePosition, err = pool.Submit(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition, t.poolHeader(owner.Name), marshal.Pack(message), keep)
 	if codec.ResourceExhausted.Is(err) && !rec.Deferred { // the record of that kind outlasts this attempt
 		return rec, cmp.Or(t.Records.Drop(rec.ID), err)
 	}
@@ -68,7 +62,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 		return rec, err
 	}
 	t.addToLedger(ctx, owner, ledgerEntry(rec))
-	submitted, err := t.Records.recordSubmitted(rec.ID, rec.QueuePosition)
+	submitted, err := t.Records.recordSubmitted(rec.ID, rec.QueuePosition, t.copyToKeep(rec, message))
 	if submitted.EndedByOwner || codec.NotFound.Is(err) { // it was stopped before it reached the queue
 		err = cmp.Or(err, t.removeFromQueue(ctx, rec))
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jobcar/jobcar/codec"
@@ -35,6 +36,8 @@ type Records struct {
 	restored atomic.Bool
 	// addedTask does the same for the leaseMonitor.
 	addedTask notify.Notifier
+	// served has the pool.Name of each queue that is known to have had a runner.
+	served sync.Map
 }
 
 func newRecords(cfg Config) *Records {
@@ -71,6 +74,7 @@ func (r *Records) upsert(owner, id, runner string, text *job.Text, accept func(*
 		edited = true
 		return true
 	})
+	r.noteServed(rec)
 	switch {
 	case !edited:
 	case !rec.Ended():
@@ -79,6 +83,12 @@ func (r *Records) upsert(owner, id, runner string, text *job.Text, accept func(*
 		r.clearScratchLater(id)
 	}
 	return rec, err
+}
+
+func (r *Records) noteServed(rec job.Record) {
+	if rec.Pool != "" && rec.Runner != "" {
+		r.served.Store(queueOf(rec), true)
+	}
 }
 
 // clearScratchLater removes the stdin that was held for a pool job, once its end is on disk.
@@ -183,8 +193,7 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 		}
 	}
 	recorded := false
-	text := &job.Text{Result: result.Result, Tail: result.OutputTail, Structured: result.Structured, Images: result.Images,
-		Files: result.Files, FilesURI: result.FilesURI, FileCount: result.FileCount, Patch: result.Patch, Omitted: result.Omitted, Stored: result.Stored, Agent: result.OfAgent()}
+	text := new(textOf(result))
 	_, err := r.upsert(owner, result.JobID, result.Runner, text, accept, func(rec *job.Record) {
 		rec.CopyFromResult(result)
 		rec.ExpiresAt = r.expiry.ForUnconsumed()
@@ -227,10 +236,15 @@ func (r *Records) recordDaemonExit(owner string, exit codec.Result) error {
 
 // recordSubmitted records that the pool's queue has the job, and where. That is synced, or
 // after a power cut the job would be withdrawn as one that never reached its pool.
-func (r *Records) recordSubmitted(id, position string) (job.Record, error) {
-	rec, err := r.updateUnclaimed(id, func(rec *job.Record) {
+// A text that is not nil is stored with it.
+func (r *Records) recordSubmitted(id, position string, text *job.Text) (job.Record, error) {
+	rec, err := r.table.UpdateWithText(id, text, func(rec *job.Record) bool {
+		if !rec.Remote || rec.Runner != "" || rec.Ended() {
+			return false
+		}
 		rec.Submitted = true
 		rec.QueuePosition = position
+		return true
 	})
 	if err != nil {
 		return rec, err
@@ -240,19 +254,14 @@ func (r *Records) recordSubmitted(id, position string) (job.Record, error) {
 
 // recordClaim records which runner has claimed a pool's job, and for a task its lease.
 func (r *Records) recordClaim(id, runner string, leaseMS int64) (job.Record, error) {
-	return r.updateUnclaimed(id, func(rec *job.Record) {
-		rec.Runner = runner
-		rec.ClaimedAt = job.Now()
-		rec.LeaseMS = leaseMS
-	})
-}
-
-func (r *Records) updateUnclaimed(id string, edit func(*job.Record)) (job.Record, error) {
 	return r.table.Update(id, func(rec *job.Record) bool {
 		if !rec.Remote || rec.Runner != "" {
 			return false
 		}
-		edit(rec)
+		rec.Runner = runner
+		rec.ClaimedAt = job.Now()
+		rec.LeaseMS = leaseMS
+		r.noteServed(*rec)
 		return true
 	})
 }

@@ -149,13 +149,16 @@ func (t *Tracker) restoreRecords(ctx context.Context) ([]string, error) {
 			}
 		}
 	}
+	if err := t.restorePastJobs(ctx); err != nil {
+		return nil, err
+	}
 	if err := t.table.Sync(); err != nil {
 		return nil, err
 	}
 	return jobIDs, inbox.SetRemoteJobsHome(ctx, homeID)
 }
 
-// dropIfInOldHome forgets a job that the session took from a pool itself, in its old
+// dropIfInOldHome stops waiting for a job that the session took from a pool itself, in its old
 // home. Like any job that ran there, it is that home's to deliver.
 func (t *Tracker) dropIfInOldHome(id string) {
 	rec, _ := t.table.Get(id)
@@ -168,6 +171,9 @@ func (t *Tracker) dropIfInOldHome(id string) {
 	}
 	if claim, err := pool.ClaimOn(t.cfg.Tasks.Context(), t.cfg.Bus, t.poolJob(rec)); err == nil && claim.Home != homeID {
 		_ = t.Records.Drop(id) // or else it only stays in the list
+		if rec.HasRequestID() {
+			_ = t.restorePastJob(delivery.PastJob{RemoteJob: ledgerEntry(rec)}) // this fails only if the store does
+		}
 	}
 }
 

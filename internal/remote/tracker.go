@@ -77,6 +77,9 @@ func (t *Tracker) Resume(unsettled []job.Record) {
 		if rec.Remote && !rec.Ended() {
 			t.watch(rec)
 		}
+		if !rec.Ended() { // the last sidecar may have died before it wrote the entry
+			t.NoteLocalJob(rec)
+		}
 	}
 	t.recoverFromLedger()
 	t.cfg.Tasks.Go((&monitor{tracker: t}).run)

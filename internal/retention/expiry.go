@@ -61,6 +61,9 @@ func (e *Expiry) after(d time.Duration) int64 {
 // ForUnconsumed returns the expiry of a job whose result is stored now, and may never be consumed.
 func (e *Expiry) ForUnconsumed() int64 { return e.after(e.settings.DeadRetention + expirySlack) }
 
+// ForConsumed returns the expiry of a job whose result is consumed now.
+func (e *Expiry) ForConsumed() int64 { return e.after(max(e.settings.Retention, minRetention)) }
+
 // ForDaemon returns the expiry of a daemon that ends now. It has no result to wait
 // for, so it is kept for as long as a notice of its end may be. One that was stopped has none.
 func (e *Expiry) ForDaemon(stopped bool) int64 {
@@ -112,7 +115,7 @@ func (e *Expiry) MarkConsumed(id, owner string) {
 		rec.ConsumedAt = job.Now()
 		rec.Stage = job.HandedOver
 		rec.Dead = false
-		rec.ExpiresAt = e.after(max(e.settings.Retention, minRetention))
+		rec.ExpiresAt = e.ForConsumed()
 	})
 }
 

@@ -102,6 +102,9 @@ func (f *jobFiles) page(ctx context.Context, rec job.Record, path string, p page
 
 // output returns part of a job's output.
 func (f *jobFiles) output(ctx context.Context, rec job.Record, offset, limit int64) (codec.Chunk, error) {
+	if rec.InOldHome {
+		return codec.Chunk{}, errInOldHome(rec)
+	}
 	if rec.Evicted {
 		return codec.Chunk{}, codec.NotFound.Errorf("the output of %s was removed to stay under max_disk; `jobcar result %s` still shows its result", rec.ID, rec.ID)
 	}
@@ -112,8 +115,15 @@ func (f *jobFiles) output(ctx context.Context, rec job.Record, offset, limit int
 
 // explainMissing turns the error for a missing artifact into one that says why it may be gone.
 func explainMissing(rec job.Record, err error) error {
+	if errors.Is(err, fs.ErrNotExist) && rec.InOldHome {
+		return errInOldHome(rec)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return codec.NotFound.Errorf("that artifact of %s is gone, as those of dead letters go to stay under max_disk", rec.ID)
 	}
 	return err
+}
+
+func errInOldHome(rec job.Record) error {
+	return codec.NotFound.Errorf("the output and files of %s are in a home that the session has left", rec.ID)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/remote"
 	"github.com/jobcar/jobcar/internal/session"
 )
 
@@ -14,6 +15,7 @@ import (
 type finder struct {
 	table    *jobtable.Table
 	sessions *session.Registry
+	tracker  *remote.Tracker
 }
 
 // job returns one of the caller's jobs or daemons.
@@ -25,14 +27,14 @@ func (f *finder) job(r *request, id string) (job.Record, error) {
 	if !rec.IsJob() || (rec.Owner != r.Owner && !r.Ownerless) {
 		return job.Record{}, job.NotFound(id)
 	}
-	return rec, nil
+	return f.tracker.CompleteStub(rec), nil
 }
 
 // item returns anything of the caller's by its id, a message or notice too, or a job by
 // its agent id in the current conversation.
 func (f *finder) item(ctx context.Context, r *request, name string) (job.Record, error) {
 	if rec, err := f.table.Get(name); err == nil && rec.Owner == r.Owner {
-		return rec, nil
+		return f.tracker.CompleteStub(rec), nil
 	}
 	epochs := r.Epochs()
 	if epochs == nil && !ids.IsItem(name) {
@@ -43,7 +45,7 @@ func (f *finder) item(ctx context.Context, r *request, name string) (job.Record,
 		epochs = []uint64{current}
 	}
 	if rec, found := f.table.ByAgentID(r.Owner, epochs, name); found {
-		return rec, nil
+		return f.tracker.CompleteStub(rec), nil
 	}
 	return f.job(r, name)
 }

@@ -95,7 +95,7 @@ type Server struct {
 // New returns a server with no transport yet. See ServeSocket and ServeNATS.
 func New(cfg Config) *Server {
 	s := &Server{cfg: cfg, handlers: map[string]handler{}}
-	s.finder = &finder{table: cfg.Table, sessions: cfg.Sessions}
+	s.finder = &finder{table: cfg.Table, sessions: cfg.Sessions, tracker: cfg.Tracker}
 	s.addRoutes()
 	return s
 }

@@ -40,7 +40,12 @@ func (h homeState) Result(jobID string) (codec.Result, error) { return h.cfg.Exp
 
 func (h homeState) WasConsumed(jobID string) bool {
 	rec, _ := h.cfg.Table.Get(jobID)
-	return rec.Owner == h.session && rec.ConsumedAt != 0
+	return rec.Owner == h.session && rec.ConsumedAt != 0 && !rec.Stub // a stub's job may still be running
+}
+
+func (h homeState) keepsBody(jobID string) bool {
+	rec, _ := h.cfg.Table.Get(jobID)
+	return rec.Remote && rec.Shipped != nil
 }
 
 // countFile has a ledger's origin and its number of records. It is never synced: one

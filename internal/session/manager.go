@@ -149,6 +149,7 @@ func (m *Manager) open(ctx context.Context, name string) (*Session, error) {
 		EphemeralKeep: max(m.cfg.Settings.LostAfter, minEphemeralKeep),
 		Grace:         holderGrace,
 		Superseded:    m.cfg.Arrivals.Superseded,
+		KeepsBody:     homeState{&m.cfg, name}.keepsBody,
 		Hooks:         inboxHooks{m, s},
 		HomeState:     homeState{&m.cfg, name},
 		Log:           m.cfg.Log,
