@@ -189,11 +189,53 @@ func (p *pluginTrial) compare() {
 	restart := toolCall{"jobcar_daemon_restart", object{"job_id": p.lastJob()}}
 	equal(t, p.outcome("risky", restart), ranOnceApproved)
 
+	t.Log("a group, and a secret")
+	group := func(commands ...string) toolCall {
+		return toolCall{"jobcar_job_start", object{"description": "a group", "jobs": jobsFor(commands...)}}
+	}
+	equal(t, p.outcome("safe", group("safe a", "risky b")), ranOnceApproved)
+	equal(t, p.outcome("safe", group("safe a", "banned b")), didNotRun)
+	equal(t, p.outcome("banned", jobCall("banned a", object{"secret": []string{"A=b"}})), didNotRun)
+
 	t.Log("the user says no")
 	p.rejects = true
 	equal(t, p.outcome("risky", restart), didNotRun)
 	equal(t, p.outcome("risky", jobCall("risky a", nil)), didNotRun)
 	p.rejects = false
+}
+
+func jobsFor(commands ...string) (jobs []object) {
+	for _, command := range commands {
+		jobs = append(jobs, object{"command": command})
+	}
+	return jobs
+}
+
+// filesAndAgents needs rules that deny reading and writing any path with "locked" in it.
+func (p *pluginTrial) filesAndAgents() {
+	t := p.t
+	p.write("keys/deep/locked", "")
+	equal(t, p.outcome("safe", jobCall("safe a", object{"file": []string{"keys"}})), didNotRun)
+	equal(t, p.outcome("safe", jobCall("safe a", object{"file": []string{"sub"}})) == didNotRun, false)
+
+	p.call(jobCall("touch $JOBCAR_ARTIFACTS/out", nil))
+	id := p.lastJob()
+	for _, to := range []string{"locked", "open"} {
+		p.call(toolCall{"jobcar_job_fetch", object{"job_id": id, "to": to}})
+		equal(t, p.hasFile(to+"/out"), to == "open")
+	}
+
+	agent := toolCall{"jobcar_job_start", object{"description": "an agent", "agent": "scripted", "prompt": "run banned a", "permit": "all", "on": p.agentRunner()}}
+	equal(t, p.outcome("banned", agent), ranOnceApproved)
+	p.rejects = true
+	equal(t, p.outcome("banned", agent), didNotRun)
+	p.rejects = false
+}
+
+// agentRunner returns a session that has the scripted agent, and takes jobs from the conversation's.
+func (p *pluginTrial) agentRunner() string {
+	p.as("agents").withScriptedAgent("--allow", strings.TrimSpace(readFile(p.t, p.path("session"))))
+	return "agents"
 }
 
 // startRunner returns another session, which takes jobs from the conversation's.
@@ -239,6 +281,11 @@ const bashGuard = `export default (pi) => pi.on("tool_call", async ({ toolName, 
   if (runs("risky") && (await ctx.ui.select(input.command, ["Approve", "Deny"])) !== "Approve") return { block: true, reason: "the user says no" };
 });`
 
+// fileGuard is an extension for pi or oh-my-pi that keeps the other tools from some files.
+const fileGuard = `export default (pi) => pi.on("tool_call", ({ input }) => {
+  if (String(input.path).includes("locked")) return { block: true, reason: "the guard says no" };
+});`
+
 // bashConfiner stands for an extension that wraps each command in a sandbox.
 const bashConfiner = `export default (pi) => pi.on("tool_call", ({ toolName, input }) => {
   if (toolName !== "bash") return;
@@ -254,7 +301,10 @@ const bashReplacement = `export default (pi) => pi.registerTool({
 func TestRulesPi(t *testing.T) {
 	s := newPiStage(t, forProject)
 	s.write("user/.pi/agent/extensions/guard.ts", bashGuard) // which is loaded after the project's
-	s.beginTrial(s.startPi()).compare()
+	s.write("user/.pi/agent/extensions/files.ts", fileGuard)
+	p := s.beginTrial(s.startPi())
+	p.compare()
+	p.filesAndAgents()
 }
 
 func TestRulesOhMyPi(t *testing.T) {
@@ -262,7 +312,10 @@ func TestRulesOhMyPi(t *testing.T) {
 	for _, mode := range []string{"yolo", "always-ask"} {
 		t.Run(mode, func(t *testing.T) {
 			s := newOhMyPiStage(t, forProject, object{"tools": object{"approvalMode": mode}, "bash": object{"patterns": patterns}})
-			s.beginTrial(s.startOhMyPi()).compare()
+			s.write(".omp/extensions/files.ts", fileGuard)
+			p := s.beginTrial(s.startOhMyPi())
+			p.compare()
+			p.filesAndAgents()
 		})
 	}
 }
@@ -356,7 +409,8 @@ func TestRulesPiSandboxes(t *testing.T) {
 func TestRulesOpencode(t *testing.T) {
 	// The order of the rules counts, so they are given as text.
 	rules := func(others string) object {
-		return object{"bash": codec.RawJSON(`{"*":"` + others + `","safe *":"allow","risky *":"ask","banned *":"deny"}`)}
+		files := codec.RawJSON(`{"*":"allow","*locked*":"deny"}`)
+		return object{"bash": codec.RawJSON(`{"*":"` + others + `","safe *":"allow","risky *":"ask","banned *":"deny"}`), "read": files, "edit": files}
 	}
 	for name, settings := range map[string]object{
 		"global, others allowed":    {"permission": rules("allow")},
@@ -366,6 +420,7 @@ func TestRulesOpencode(t *testing.T) {
 			s := newOpencodeStage(t, forProject, settings)
 			p := s.beginTrial(s.startOpencode())
 			p.compare()
+			p.filesAndAgents()
 			p.refuses(jobCall("safe a; (banned b", nil), "cannot be checked")
 		})
 	}

@@ -36,7 +36,7 @@ type Call struct {
 	// Targets are the existing jobs that the call types into, instructs or restarts.
 	Targets []Target `json:"-"`
 	// Instructs says that the call sends a message to running agents, which are its Targets.
-	Instructs bool `json:"instructs,omitempty"`
+	Instructs bool `json:"-"`
 }
 
 // Command is a job as the harness's shell tool would be given it. What is no shell command,

@@ -1,7 +1,8 @@
 // jobcar's plugin for opencode.
 import type { Plugin, ToolDefinition } from "@opencode-ai/plugin";
-import { type Arguments, type Delivery, callTool, hook, listTools, shellVariables, textOf } from "./jobcar/bridge.ts";
+import { type Arguments, type Delivery, hook, listTools, shellVariables, textOf } from "./jobcar/bridge.ts";
 import { OpencodeRules } from "./jobcar/opencode-rules.ts";
+import { callPermitted } from "./jobcar/shell.ts";
 
 function part({ delivery_id, message }: Delivery) {
   return { type: "text" as const, text: message.content as string, metadata: { jobcarDelivery: delivery_id } };
@@ -12,14 +13,14 @@ export const Jobcar: Plugin = async ({ client, directory }) => {
   // These are the plugin's own tools, and not an MCP server's, because only such a tool can ask for a permission.
   const listed = await listTools();
   const tools: Record<string, ToolDefinition> = {};
-  for (const { name, description, annotations } of listed) {
-    tools[name] = {
-      description,
+  for (const tool of listed) {
+    tools[tool.name] = {
+      description: tool.description,
       args: {}, // see tool.definition
       async execute(given: Arguments, ctx) {
         const from = { session_id: ctx.sessionID, cwd: directory };
-        const args = annotations.openWorldHint ? await rules.permitCommand(name, given, from, ctx) : await rules.permitTool(name, given, ctx);
-        const content = await callTool(name, args, from, ctx.abort);
+        await rules.permitTool(tool, ctx);
+        const content = await callPermitted(tool, given, from, rules.of(ctx), ctx.abort);
         const attachments = content.flatMap((block) =>
           block.type === "image" ? [{ type: "file" as const, mime: block.mimeType, url: `data:${block.mimeType};base64,${block.data}` }] : []);
         return { output: textOf(content), attachments };

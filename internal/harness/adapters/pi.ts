@@ -1,10 +1,10 @@
 // jobcar's extension for pi and oh-my-pi.
 import { setTimeout } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { type Arguments, type Conversation, type Delivery, callTool, hook, installed, listTools } from "./jobcar/bridge.ts";
+import { type Arguments, type Conversation, type Delivery, hook, installed, listTools } from "./jobcar/bridge.ts";
 import { ohMyPiShell } from "./jobcar/oh-my-pi-shell.ts";
 import { piShell } from "./jobcar/pi-shell.ts";
-import { permitted } from "./jobcar/shell.ts";
+import { type Rules, callPermitted } from "./jobcar/shell.ts";
 
 function conversation(ctx: ExtensionContext): Conversation {
   const id = ctx.sessionManager.getSessionId();
@@ -25,6 +25,21 @@ function message({ delivery_id, message }: Delivery) {
   return { ...message, details: { ...message.details, deliveryId: delivery_id } };
 }
 
+/** Refuses unless one of the harness's own tools is in use, since a call is judged by that. */
+function requireBuiltin(pi: ExtensionAPI, name: string) {
+  if (!pi.getActiveTools().includes(name)) throw new Error(`The ${name} tool is off, so jobcar does not do its work either.`);
+  if (pi.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source !== "builtin") {
+    throw new Error(`An extension has replaced the ${name} tool, perhaps to confine it, and jobcar cannot work through that. Use the ${name} tool.`);
+  }
+}
+
+/** Any extension may guard the harness's tools, and there is no way to find out whether one does. */
+async function approveAgent(ctx: ExtensionContext, summary: string) {
+  const reason = "The agent's edits and commands would not pass this harness's rules and extensions.";
+  if (!ctx.hasUI) throw new Error(`${reason} The user must approve that, and cannot be asked here. Use permit none, or edits with worktree.`);
+  if ((await ctx.ui.select(`${summary}\n${reason}`, ["Deny", "Approve"])) !== "Approve") throw new Error("The user did not approve this.");
+}
+
 const shared = globalThis as { jobcarExtension?: string };
 
 export default async function (pi: ExtensionAPI) {
@@ -32,8 +47,9 @@ export default async function (pi: ExtensionAPI) {
   if ((shared.jobcarExtension ??= import.meta.url) !== import.meta.url) return;
   pi.on("session_start", () => void delete shared.jobcarExtension);
 
-  const shellOf = installed.harness === "pi" ? piShell(pi) : ohMyPiShell(pi, conversation);
-  for (const { name, description, inputSchema, annotations } of await listTools()) {
+  const toolsOf = installed.harness === "pi" ? piShell(pi) : ohMyPiShell(pi, conversation);
+  for (const tool of await listTools()) {
+    const { name, description, inputSchema, annotations } = tool;
     const runsCommands = annotations.openWorldHint;
     // A command is approved as the bash tool's would be, so the tool that carries it needs no approval besides.
     const forOhMyPi = { loadMode: "essential", approval: annotations.destructiveHint && !runsCommands ? "exec" : "read" };
@@ -44,16 +60,19 @@ export default async function (pi: ExtensionAPI) {
       description,
       parameters: inputSchema as ToolDefinition["parameters"],
       async execute(id, given, signal, _update, ctx) {
-        const from = conversation(ctx);
-        let args = given as Arguments;
-        if (runsCommands) {
-          if (!pi.getActiveTools().includes("bash")) throw new Error("The bash tool is off, so jobcar runs no commands either.");
-          if (pi.getAllTools().find((tool) => tool.name === "bash")?.sourceInfo.source !== "builtin") {
-            throw new Error("An extension has replaced the bash tool, perhaps to confine it, and a job cannot run through that. Use the bash tool.");
-          }
-          args = await permitted(name, args, from, shellOf(id, ctx, signal));
-        }
-        return { content: await callTool(name, args, from, signal), details: undefined };
+        const tools = toolsOf(id, ctx, signal);
+        const rules: Rules = {
+          shell(lines) {
+            requireBuiltin(pi, "bash");
+            return tools.shell(lines);
+          },
+          async files(access, paths) {
+            requireBuiltin(pi, tools.fileTools[access]);
+            for (const path of paths) await tools.checkFile(access, path);
+          },
+          agents: async ({ edit, run }, summary) => (edit || run ? approveAgent(ctx, summary) : undefined),
+        };
+        return { content: await callPermitted(tool, given as Arguments, conversation(ctx), rules, signal), details: undefined };
       },
     });
   }
@@ -127,7 +146,8 @@ export default async function (pi: ExtensionAPI) {
   });
   pi.on("agent_start", stopWaiting);
   // Here the queue is read next, so a message is never left in it at the end of a turn.
-  pi.on("tool_result", async (_event, ctx) => {
+  pi.on("tool_result", async (event, ctx) => {
+    if (event.parentToolCallId) return; // the result of the outer call follows
     const delivery = await report("PostToolUse", ctx);
     // The queue gives up one message for each request, so a second would cost a request.
     const next = delivery ? message(delivery) : await takeReminder(ctx);

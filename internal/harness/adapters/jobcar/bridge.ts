@@ -56,8 +56,8 @@ export async function hook(event: Event, wake?: AbortSignal): Promise<Delivery |
 export const toolPrefix = "jobcar_";
 
 /** Makes one MCP request of a server of its own, which this revision of the protocol allows. */
-async function request<Result>(method: string, params: object, signal?: AbortSignal, flags: string[] = []): Promise<Result> {
-  const _meta = { "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} };
+async function request<Result>(method: string, params: object, signal?: AbortSignal, flags: string[] = [], meta = {}): Promise<Result> {
+  const _meta = { ...meta, "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": { elicitation: {} } };
   const args = ["mcp", "--harness", installed.harness, "--tool_prefix", toolPrefix, ...flags];
   const line = await run(args, { jsonrpc: "2.0", id: 1, method, params: { ...params, _meta } }, true, signal);
   if (!line) signal?.throwIfAborted();
@@ -85,12 +85,37 @@ export async function listTools(): Promise<Tool[]> {
 
 export const textOf = (content: Block[]) => content.flatMap((block) => (block.type === "text" ? [block.text] : [])).join("\n\n");
 
+/** What a call would do, as the server has worked it out. internal/toolcall describes each field. */
+export type Check = {
+  commands?: { script: string; dir?: string; env?: Record<string, string>; stdin?: string; on?: string; pool?: string }[];
+  reads?: string[];
+  writes?: string[];
+  agents: { read: boolean; edit: boolean; run: boolean };
+};
+
+/** Judges what the server asks about. judge throws unless all of it is permitted. */
+export type Checker = { commandJudged: boolean; judge(check: Check, summary: string): Promise<void> };
+
+const checkKey = "jobcar/check";
+type ToolResult = { content: Block[]; isError?: boolean; inputRequests?: Record<string, { params: { message: string; _meta: { [checkKey]: Check } } }> };
+
 /** Calls one of jobcar's tools for a conversation, and throws its error. */
-export async function callTool(name: string, args: Arguments, from: Conversation, signal?: AbortSignal, flags?: string[]): Promise<Block[]> {
-  const params = { name, arguments: { ...args, _jobcar: from } };
-  const { content, isError } = await request<{ content: Block[]; isError?: boolean }>("tools/call", params, signal, flags);
-  if (isError) throw new Error(textOf(content));
-  return content;
+export async function callTool(name: string, args: Arguments, from: Conversation, options: { signal?: AbortSignal; flags?: string[]; checker?: Checker }): Promise<Block[]> {
+  const { signal, flags, checker } = options;
+  const meta = checker && { [checkKey]: { command_judged: checker.commandJudged } };
+  const inputResponses: Record<string, object> = {};
+  // A yes counts only for what was judged, so the server asks again if the files have changed meanwhile.
+  for (let attempt = 0; attempt < 4; attempt++) {
+    const params = { name, arguments: { ...args, _jobcar: from }, inputResponses };
+    const { content, isError, inputRequests } = await request<ToolResult>("tools/call", params, signal, flags, meta);
+    if (isError) throw new Error(textOf(content));
+    if (!inputRequests || !checker) return content;
+    for (const [id, { params: asked }] of Object.entries(inputRequests)) {
+      await checker.judge(asked._meta[checkKey], asked.message);
+      inputResponses[id] = { action: "accept" };
+    }
+  }
+  throw new Error("The list of files kept changing while it was checked, so nothing was done.");
 }
 
 export type SimpleCommand = { texts: string[]; words: string[] };

@@ -4,27 +4,29 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { type Conversation, shellVariables } from "./bridge.ts";
-import { type Line, type Shell, assignments, requirePlainShell } from "./shell.ts";
+import { type IdleTools, type Line, type Shell, assignments, requirePlainShell } from "./shell.ts";
 
 // What is used of oh-my-pi's own API, which pi's declarations lack.
 type BashInput = { command: string; cwd?: string; env?: Record<string, string> };
-type Bash = {
+type FileInput = { path: string; content?: string };
+type Tool<Input> = {
   name: string;
   approval: unknown;
   formatApprovalDetails: unknown;
-  execute(id: string, input: BashInput, signal?: AbortSignal, onUpdate?: unknown, context?: object): Promise<unknown>;
+  execute(id: string, input: Input, signal?: AbortSignal, onUpdate?: unknown, context?: object): Promise<unknown>;
 };
+type Bash = Tool<BashInput>;
 type Settings = { getShellConfig(): { shell: string; prefix?: string; env: object } };
 type Session = {
   settings: Settings;
   sessionManager: { getSessionId(): string };
   extensionRunner: { invokeNativeTool(name: string, input: BashInput): Promise<unknown> };
-  getToolByName(name: string): Bash | undefined;
+  getToolByName<Input = BashInput>(name: string): Tool<Input> | undefined;
   getToolForEvalBridge(name: string): Bash | undefined;
 };
 type OhMyPi = {
   AgentRegistry: { global(): { list(): { session: Session | null }[] } };
-  ExtensionToolWrapper: new (tool: Bash, runner: Session["extensionRunner"]) => Bash;
+  ExtensionToolWrapper: new <Input>(tool: Tool<Input>, runner: Session["extensionRunner"]) => Tool<Input>;
 };
 
 export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionContext) => Conversation) {
@@ -37,7 +39,34 @@ export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionConte
     if (session) nameConversationInShell(session, () => conversation(ctx));
   });
 
-  return (_id: string, ctx: ExtensionContext, signal?: AbortSignal): Shell => async (lines) => {
+  /** Returns the input that one of the session's tools would run with. */
+  async function reach<Input>(session: Session, tool: Tool<Input>, input: Input, signal?: AbortSignal): Promise<Input> {
+    let reached: Input | undefined;
+    const idle: Tool<Input> = {
+      name: tool.name,
+      approval: tool.approval,
+      formatApprovalDetails: tool.formatApprovalDetails,
+      async execute(_id, revised) {
+        reached = revised;
+        return { content: [{ type: "text", text: "Permitted. jobcar runs it." }], details: {} };
+      },
+    };
+    const context = { settings: session.settings, sessionManager: session.sessionManager };
+    await new ExtensionToolWrapper(idle, session.extensionRunner).execute(randomUUID(), input, signal, undefined, context);
+    if (!reached) throw new Error(`The ${tool.name} tool would not do this.`);
+    return reached;
+  }
+
+  const fileTools = { read: "read", edit: "write" };
+  async function checkFile(ctx: ExtensionContext, access: "read" | "edit", path: string, signal?: AbortSignal) {
+    const session = sessionOf(ctx);
+    const tool = session?.getToolByName<FileInput>(fileTools[access]);
+    if (!session || !tool) throw new Error(`jobcar cannot find this agent's ${fileTools[access]} tool to follow its rules.`);
+    const reached = await reach(session, tool, access === "read" ? { path } : { path, content: "" }, signal);
+    if (reached.path !== path) throw new Error(`An extension moves the ${tool.name} tool's files, which jobcar cannot follow.`);
+  }
+
+  const shellOf = (ctx: ExtensionContext, signal?: AbortSignal): Shell => async (lines) => {
     const session = sessionOf(ctx);
     const bash = session?.getToolByName("bash");
     if (!session || !bash) throw new Error("jobcar cannot find this agent's bash tool to follow its rules. Use the bash tool.");
@@ -48,18 +77,7 @@ export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionConte
 
     /** Returns the input that the bash tool would run with. */
     const check = async (input: BashInput) => {
-      let reached: BashInput | undefined;
-      const idle: Bash = {
-        name: bash.name,
-        approval: bash.approval,
-        formatApprovalDetails: bash.formatApprovalDetails,
-        async execute(_id, revised) {
-          reached = revised;
-          return { content: [{ type: "text", text: "Permitted. jobcar runs it." }], details: {} };
-        },
-      };
-      await new ExtensionToolWrapper(idle, session.extensionRunner).execute(randomUUID(), input, signal, undefined, context);
-      if (!reached) throw new Error("The bash tool would not run this.");
+      const reached = await reach(session, bash, input, signal);
       // That extension would also move the call below, which would then really run.
       if (reached.cwd !== input.cwd && editorsBash(session)) throw new Error("An extension moves the bash tool's commands, which a job cannot follow here. Use the bash tool.");
       await passInterceptors(session, reached.command, { ...context, toolNames: pi.getActiveTools() }, signal);
@@ -77,6 +95,12 @@ export function ohMyPiShell(pi: ExtensionAPI, conversation: (ctx: ExtensionConte
     }
     return changed;
   };
+
+  return (_id: string, ctx: ExtensionContext, signal?: AbortSignal): IdleTools => ({
+    shell: shellOf(ctx, signal),
+    fileTools,
+    checkFile: (access, path) => checkFile(ctx, access, path, signal),
+  });
 }
 
 /** Returns the bash tool that asks the editor first, if the agent is driven by one that wants to be asked. */

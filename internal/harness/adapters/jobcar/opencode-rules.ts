@@ -1,16 +1,17 @@
 // Asks opencode for the permissions that its bash tool would ask for: `bash` for each
 // command of a script, and `external_directory` for each place outside the project.
+// For the files that jobcar would read or write, it asks for `read` and `edit`.
 // opencode itself applies the rules of the agent and the session, and asks the user.
 import { readFileSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join, relative, resolve } from "node:path";
 import type { Config, PluginInput, ToolContext } from "@opencode-ai/plugin";
-import { type Arguments, type Conversation, type SimpleCommand, parseShell } from "./bridge.ts";
-import { type Line, assignments, expandHome, permitted, requirePlainShell } from "./shell.ts";
+import { type Check, type SimpleCommand, type Tool, parseShell } from "./bridge.ts";
+import { type Line, type Rules, assignments, expandHome, requirePlainShell } from "./shell.ts";
 
 type Rule = { permission: string; pattern: string; action: "allow" | "ask" | "deny" };
 
-/** The permission for a command that another plugin might have stopped. Plugins cannot call each other. */
+/** The permission for what another plugin might have stopped, since plugins cannot call each other, and for what a coding agent may do unseen. */
 const unchecked = "unchecked_job";
 
 // The bash tool asks about the paths given to these. About the first four, it asks nothing else.
@@ -37,30 +38,53 @@ export class OpencodeRules {
   }
 
   /** Applies the rules for a tool, as opencode does for those of an MCP server. */
-  async permitTool(tool: string, args: Arguments, ctx: ToolContext) {
-    await ctx.ask({ permission: tool, patterns: ["*"], always: ["*"], metadata: {} });
-    return args;
+  async permitTool({ name, annotations }: Tool, ctx: ToolContext) {
+    // A rule for all tools is already part of the check of a command, which must not be asked about twice.
+    if (!annotations.openWorldHint || (await this.#rulesOf(ctx)).some(({ permission }) => permission !== "*" && matches(permission, name))) {
+      await ctx.ask({ permission: name, patterns: ["*"], always: ["*"], metadata: {} });
+    }
   }
 
-  /** Returns the arguments for a tool that runs a command, once that is permitted. */
-  async permitCommand(tool: string, args: Arguments, from: Conversation, ctx: ToolContext) {
-    requirePlainShell(this.#shell);
-    const [rules, { data: tools = [] }] = await Promise.all([this.#rulesOf(ctx), this.#client.tool.ids({ throwOnError: true })]);
-    if (tools.filter((id) => id === "bash").length > 1) {
-      throw new Error("A custom tool has replaced the bash tool, perhaps to confine it, and a job cannot run through that. Use the bash tool.");
-    }
-    // A rule for all tools is already part of the check of the command, which must not be asked about twice.
-    if (rules.some(({ permission }) => permission !== "*" && matches(permission, tool))) await this.permitTool(tool, args, ctx);
+  /** Returns the rules for one call. */
+  of(ctx: ToolContext): Rules {
+    return {
+      shell: (lines) => this.#permitLines(lines, ctx),
+      files: (access, paths) => this.#permitFiles(access, paths, ctx),
+      agents: (powers, summary) => this.#permitAgents(powers, summary, ctx),
+    };
+  }
 
-    return permitted(tool, args, from, async (lines) => {
-      await askAsBash(lines, allowsEveryCommand(rules), ctx);
-      if (anotherPluginGuardsBash()) {
-        const commands = lines.map(({ command }) => command);
-        const reason = "Another plugin checks the bash tool's commands, and does not see a job's.";
-        await ctx.ask({ permission: unchecked, patterns: commands, always: ["*"], metadata: { command: commands.join("\n"), reason } });
-      }
-      return undefined;
-    });
+  async #permitLines(lines: Line[], ctx: ToolContext) {
+    requirePlainShell(this.#shell);
+    const [rules] = await Promise.all([this.#rulesOf(ctx), this.#requireBuiltin("bash")]);
+    await askAsBash(lines, allowsAll(rules, "bash"), ctx);
+    if (anotherPluginGuards("bash")) {
+      await askUnchecked(lines.map(({ command }) => command), "Another plugin checks the bash tool's commands, and does not see a job's.", ctx);
+    }
+    return undefined;
+  }
+
+  async #permitFiles(access: "read" | "edit", paths: string[], ctx: ToolContext) {
+    await this.#requireBuiltin(access);
+    await askOutside(paths.map((path) => dirname(path)), {}, ctx);
+    const patterns = paths.map((path) => relative(ctx.worktree, path));
+    await ctx.ask({ permission: access, patterns, always: ["*"], metadata: { filepath: patterns.slice(0, 20).join(", "), diff: "" } });
+    if (anotherPluginGuards(access === "read" ? "read" : "edit|write")) {
+      await askUnchecked(patterns, `Another plugin checks the ${access} tool's files, and does not see these.`, ctx);
+    }
+  }
+
+  async #permitAgents({ read, edit, run }: Check["agents"], summary: string, ctx: ToolContext) {
+    const rules = await this.#rulesOf(ctx);
+    const limited = Object.entries({ read, edit, bash: run }).filter(([name, granted]) => granted && !allowsAll(rules, name)).map(([name]) => name);
+    if (limited.length > 0) await askUnchecked([summary], `The agent would not be held to the rules for ${limited.join(" and ")}.`, ctx);
+  }
+
+  async #requireBuiltin(name: string) {
+    const { data: tools = [] } = await this.#client.tool.ids({ throwOnError: true });
+    if (tools.filter((id) => id === name).length > 1) {
+      throw new Error(`A custom tool has replaced the ${name} tool, perhaps to confine it, and jobcar cannot work through that. Use the ${name} tool.`);
+    }
   }
 
   async #rulesOf({ agent, sessionID }: ToolContext): Promise<Rule[]> {
@@ -78,18 +102,30 @@ function matches(pattern: string, name: string) {
   return new RegExp(`^${pattern.replace(/[^\w*?]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")}$`).test(name);
 }
 
-function allowsEveryCommand(rules: Rule[]) {
-  const last = rules.findLast(({ permission, pattern, action }) => matches(permission, "bash") && (pattern === "*" || action !== "allow"));
+function allowsAll(rules: Rule[], name: string) {
+  const last = rules.findLast(({ permission, pattern, action }) => matches(permission, name) && (pattern === "*" || action !== "allow"));
   return last?.action === "allow";
 }
 
-async function askAsBash(lines: Line[], allowsAll: boolean, ctx: ToolContext) {
+function askUnchecked(patterns: string[], reason: string, ctx: ToolContext) {
+  return ctx.ask({ permission: unchecked, patterns, always: ["*"], metadata: { command: patterns.join("\n"), reason } });
+}
+
+/** Asks for those of some directories that are outside the project. */
+async function askOutside(directories: Iterable<string>, metadata: object, ctx: ToolContext) {
+  const outside = [...new Set(directories)].filter((dir) => !isInProject(dir, ctx));
+  if (outside.length === 0) return;
+  const globs = outside.map((dir) => join(dir, "*"));
+  await ctx.ask({ permission: "external_directory", patterns: globs, always: globs, metadata: { ...metadata, directories: outside, patterns: globs } });
+}
+
+async function askAsBash(lines: Line[], isUnruled: boolean, ctx: ToolContext) {
   const patterns = new Set<string>();
   const directories = new Set<string>();
   for (const line of lines) {
     directories.add(line.dir);
     const variables = assignments(line.env);
-    for (const { texts, words } of await commandsOf(line, allowsAll)) {
+    for (const { texts, words } of await commandsOf(line, isUnruled)) {
       const [name = "", ...operands] = words;
       if (fileCommands.includes(name)) operands.flatMap((word) => directoryOf(word, line.dir)).forEach((dir) => directories.add(dir));
       if (directoryCommands.includes(name) || keywords.includes(name)) continue;
@@ -101,11 +137,7 @@ async function askAsBash(lines: Line[], allowsAll: boolean, ctx: ToolContext) {
   }
 
   const command = lines.map((line) => line.command).join("\n");
-  const outside = [...directories].filter((dir) => !isInProject(dir, ctx));
-  if (outside.length > 0) {
-    const globs = outside.map((dir) => join(dir, "*"));
-    await ctx.ask({ permission: "external_directory", patterns: globs, always: globs, metadata: { command, directories: outside, patterns: globs } });
-  }
+  await askOutside(directories, { command }, ctx);
   // A script with no command in it, such as `>file`, must not run where the bash tool is off.
   if (patterns.size === 0) patterns.add(command);
   // "Always" covers these very commands. A wildcard in one would make it a rule for others.
@@ -113,11 +145,11 @@ async function askAsBash(lines: Line[], allowsAll: boolean, ctx: ToolContext) {
   await ctx.ask({ permission: "bash", patterns: [...patterns], always, metadata: { command } });
 }
 
-async function commandsOf({ command, typed }: Line, allowsAll: boolean): Promise<SimpleCommand[]> {
+async function commandsOf({ command, typed }: Line, isUnruled: boolean): Promise<SimpleCommand[]> {
   const { commands, syntax_error } = await parseShell(command);
   if (commands) return commands;
   if (!syntax_error) throw new Error("jobcar did not answer; `jobcar doctor` checks it");
-  if (!typed && !allowsAll) throw new Error(`The command cannot be checked against the rules for bash: ${syntax_error}`);
+  if (!typed && !isUnruled) throw new Error(`The command cannot be checked against the rules for bash: ${syntax_error}`);
   // Anything between two of the shell's separators might be a command.
   const pieces = command.split(/[;&|(){}`\n]|\b(?:if|then|elif|else|while|until|do)\s/).map((piece) => piece.trim()).filter(Boolean);
   return pieces.map((piece) => ({ texts: [piece], words: piece.split(/\s+/) }));
@@ -141,11 +173,17 @@ function isInProject(path: string, { directory, worktree }: ToolContext) {
   return roots.some((root) => !relative(root, path).startsWith(".."));
 }
 
-let isGuarded: boolean | undefined;
+let otherSources: string[] | undefined;
 
-/** Looks in the code that opencode has loaded for a hook that runs before tools, and for the word bash. */
-function anotherPluginGuardsBash() {
-  if (isGuarded !== undefined) return isGuarded;
+/** Looks in the code that opencode has loaded for a hook that runs before tools, and for the name of a tool, which is a pattern. */
+function anotherPluginGuards(tool: string) {
+  otherSources ??= readOtherSources();
+  const name = new RegExp(`\\b(${tool})\\b`, "i");
+  return otherSources.some((source) => name.test(source));
+}
+
+/** Returns the code that opencode has loaded, or nothing if it has no hook that runs before tools. */
+function readOtherSources() {
   const files = Object.keys(createRequire(import.meta.url).cache).filter((file) => !/\$bunfs|\/plugins\/jobcar(\/[\w-]+)?\.ts$|\/@opencode-ai\//.test(file));
   const sources = files.flatMap((file) => {
     try {
@@ -154,6 +192,5 @@ function anotherPluginGuardsBash() {
       return []; // a module that is built in
     }
   });
-  isGuarded = sources.some((source) => source.includes("tool.execute.before")) && sources.some((source) => /\bbash\b/i.test(source));
-  return isGuarded;
+  return sources.some((source) => source.includes("tool.execute.before")) ? sources : [];
 }

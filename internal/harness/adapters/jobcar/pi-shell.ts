@@ -1,8 +1,9 @@
 // pi has no rules of its own: extensions block or change a call of its bash tool.
 // They see only real calls, so a line is checked by a call that stops short of running it.
+import { randomUUID } from "node:crypto";
 import type { ExtensionAPI, ExtensionToolContext } from "@earendil-works/pi-coding-agent";
 import { type Block, shellVariables, textOf } from "./bridge.ts";
-import { type Line, type Shell, assignments, quote, requirePlainShell } from "./shell.ts";
+import { type IdleTools, type Line, type Shell, assignments, quote, requirePlainShell } from "./shell.ts";
 
 /** The bash tool refuses this timeout before it starts anything. */
 const impossibleTimeout = -1;
@@ -10,11 +11,11 @@ const impossibleTimeout = -1;
 export function piShell(pi: ExtensionAPI) {
   Object.assign(process.env, shellVariables()); // the bash tool sets PI_SESSION_ID itself
 
-  /** For each tool call that is being checked, the command that reached the bash tool, if one has. */
+  /** For each tool call that is being checked, the command or path that reached the built-in tool, if one has. */
   const checks = new Map<string | undefined, { reached?: string }>();
 
-  pi.on("tool_call", ({ parentToolCallId, input }) => {
-    if (!checks.has(parentToolCallId)) return;
+  pi.on("tool_call", ({ parentToolCallId, toolName, input }) => {
+    if (!checks.has(parentToolCallId) || toolName !== "bash") return;
     // No extension, before this one or after it, can then give the call a timeout that works.
     Object.defineProperty(input, "timeout", { enumerable: true, get: () => impossibleTimeout, set() {} });
   });
@@ -22,22 +23,30 @@ export function piShell(pi: ExtensionAPI) {
   pi.on("tool_result", ({ parentToolCallId, input }) => {
     const check = checks.get(parentToolCallId);
     if (!check) return;
-    check.reached = input.command as string;
+    check.reached = (input.command ?? input.path) as string;
     return { content: [{ type: "text", text: "Permitted. jobcar runs it." }], isError: false };
   });
 
-  return (id: string, ctx: ExtensionToolContext, signal?: AbortSignal): Shell => {
-    /** Returns what the bash tool would run for a command. */
-    async function check(command: string) {
+  return (id: string, ctx: ExtensionToolContext, signal?: AbortSignal): IdleTools => {
+    /** Returns the command or path that reaches a tool. */
+    async function reach(tool: string, input: Record<string, unknown>) {
+      if (!ctx.executeTool) throw new Error("This pi is too old to show a job to the extensions that guard its tools. Upgrade pi.");
       const outcome: { reached?: string } = {};
       checks.set(id, outcome);
-      const { result } = await ctx.executeTool("bash", { command, timeout: impossibleTimeout }, { signal }).finally(() => checks.delete(id));
+      const { result } = await ctx.executeTool(tool, input, { signal }).finally(() => checks.delete(id));
       if (outcome.reached === undefined) throw new Error(textOf(result.content as Block[]));
       return outcome.reached;
     }
 
-    return async (lines) => {
-      if (!ctx.executeTool) throw new Error("This pi is too old to show a job to the extensions that guard its bash tool. Upgrade pi.");
+    const check = (command: string) => reach("bash", { command, timeout: impossibleTimeout });
+
+    async function checkFile(access: "read" | "edit", path: string) {
+      // No file has this text, so the edit changes nothing.
+      const input = access === "read" ? { path, limit: 1 } : { path, edits: [{ oldText: randomUUID(), newText: "" }] };
+      if ((await reach(access, input)) !== path) throw new Error(`An extension moves the ${access} tool's files, which jobcar cannot follow.`);
+    }
+
+    const shell: Shell = async (lines) => {
       const { shellPath, shellCommandPrefix } = pi.getSettings();
       requirePlainShell(shellPath);
       let changed: Line | undefined;
@@ -49,6 +58,7 @@ export function piShell(pi: ExtensionAPI) {
       }
       return changed;
     };
+    return { shell, fileTools: { read: "read", edit: "edit" }, checkFile };
   };
 }
 

@@ -1,9 +1,10 @@
 // Puts a call that runs a command, or types into one, before the harness's own shell
-// tool, as the command lines that would do the same there.
+// tool, as the command lines that would do the same there. The files that a call would
+// read or write go before the harness's tools for those.
 import { statSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, resolve } from "node:path";
-import { type Arguments, type Conversation, callTool, textOf, toolPrefix } from "./bridge.ts";
+import { type Arguments, type Block, type Check, type Conversation, type Tool, callTool, textOf, toolPrefix } from "./bridge.ts";
 
 type Variables = Record<string, string>;
 
@@ -22,6 +23,21 @@ export type Line = {
  * sandbox, it resolves to that.
  */
 export type Shell = (lines: Line[]) => Promise<Line | undefined>;
+
+/** A harness's rules. Each function throws unless they permit something, and may ask the user. */
+export type Rules = {
+  shell: Shell;
+  files(access: "read" | "edit", paths: string[]): Promise<void>;
+  /** The rules do not hold inside a coding agent, so the user must approve what they might have stopped. */
+  agents(powers: Check["agents"], summary: string): Promise<void>;
+};
+
+/** The built-in tools of pi or oh-my-pi, called so that they do nothing. */
+export type IdleTools = {
+  shell: Shell;
+  fileTools: { read: string; edit: string };
+  checkFile(access: "read" | "edit", path: string): Promise<void>;
+};
 
 export const quote = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
@@ -43,8 +59,32 @@ function readsCommands(command: string) {
   return command.split(/[^\w.-]+/).some((word) => [...shells, "SHELL", "ssh", "su", "sudo", "eval", "source", "xargs", "tmux"].includes(word));
 }
 
+/** Calls a tool, once the harness has permitted all that the call does. */
+export async function callPermitted(tool: Tool, given: Arguments, from: Conversation, rules: Rules, signal?: AbortSignal): Promise<Block[]> {
+  // A plain command is judged here, since the harness may rewrite it. The server says what any other call would do.
+  const isPlain = !["jobs", "secret", "agent", "resume", "input"].some((name) => isGiven(given[name]));
+  const commandJudged = tool.annotations.openWorldHint && (isPlain || tool.name === toolPrefix + "job_input");
+  const args = commandJudged ? await permitted(tool.name, given, from, rules.shell) : given;
+  const judge = (check: Check, summary: string) => permitCheck(check, summary, from, rules);
+  return callTool(tool.name, args, from, { signal, checker: { commandJudged, judge } });
+}
+
+const isGiven = (value: unknown) => value !== undefined && value !== null && value !== "" && !(Array.isArray(value) && value.length === 0);
+
+async function permitCheck(check: Check, summary: string, from: Conversation, rules: Rules) {
+  if (check.reads) await rules.files("read", check.reads);
+  if (check.writes) await rules.files("edit", check.writes);
+  for (const { script, dir, env, stdin, on, pool } of check.commands ?? []) {
+    const line = { command: script, dir: resolve(from.cwd, dir ?? ""), env: env ?? {} };
+    if (await rules.shell(startLines(line, { stdin_file: stdin, on, pool }, from))) {
+      throw new Error("The shell tool changes its commands, perhaps to confine them, and that cannot be done for a group, an agent or a job with a secret. Start plain jobs, one at a time.");
+    }
+  }
+  if (check.agents.read) await rules.agents(check.agents, summary);
+}
+
 /** Returns the arguments to call the tool with, once the harness has permitted what they do. */
-export async function permitted(tool: string, given: Arguments, from: Conversation, shell: Shell): Promise<Arguments> {
+async function permitted(tool: string, given: Arguments, from: Conversation, shell: Shell): Promise<Arguments> {
   const args = withPlainValues(given);
   switch (tool.slice(toolPrefix.length)) {
     case "job_start":
@@ -95,17 +135,23 @@ async function permitStart(call: Call, from: Conversation, shell: Shell): Promis
   if (!call.command) throw new Error("command is required");
   const command = call.args?.length ? [call.command.replace(/[ \t\r\n]+$/, ""), ...call.args.map(quote)].join(" ") : call.command;
   const line = { command, dir: resolve(from.cwd, expandHome(call.working_dir ?? "")), env: call.env ?? {} };
-  const elsewhere = (["on", "pool"] as const).flatMap((name) => (call[name] ? [`--${name} ${quote(call[name])}`] : [])).join(" ");
-
-  const lines = call.stdin_file ? inputLines(line, call.stdin_file) : [];
-  // The shell tool could reach another runner only by calling jobcar.
-  if (elsewhere) lines.push({ command: `jobcar start ${elsewhere} ${quote(command)}`, dir: from.cwd, env: {} });
-  const changed = await shell([...lines, line]);
+  const elsewhere = call.on || call.pool;
+  const changed = await shell(startLines(line, call, from));
 
   if (!changed) return elsewhere ? call : { ...call, working_dir: line.dir };
   if (elsewhere) throw new Error("The shell tool changes its commands, perhaps to confine them, and that cannot follow one to another runner. Leave out on and pool.");
+  if (call.worktree) throw new Error("The shell tool changes its commands, perhaps to confine them to this directory. Leave out worktree.");
   if (!statSync(line.dir, { throwIfNoEntry: false })?.isDirectory()) throw new Error(`working_dir ${line.dir} is not a directory`);
   return { ...call, command: changed.command, args: undefined, working_dir: changed.dir, env: changed.env };
+}
+
+/** The lines that stand for starting a job. The last is its command. */
+function startLines(line: Line, start: Pick<Call, "stdin_file" | "on" | "pool">, from: Conversation): Line[] {
+  const lines = start.stdin_file ? inputLines(line, start.stdin_file) : [];
+  // The shell tool could reach another runner only by calling jobcar.
+  const elsewhere = (["on", "pool"] as const).flatMap((name) => (start[name] ? [`--${name} ${quote(start[name])}`] : [])).join(" ");
+  if (elsewhere) lines.push({ command: `jobcar start ${elsewhere} ${quote(line.command)}`, dir: from.cwd, env: {} });
+  return [...lines, line];
 }
 
 async function permitRestart(call: Call, from: Conversation, shell: Shell): Promise<Arguments> {
@@ -148,7 +194,7 @@ function inputLines(line: Line, text: string): Line[] {
 
 async function findJob(call: Call, from: Conversation): Promise<{ id: string; line: Line }> {
   const uncut = ["--max_chars", "100000000"];
-  const reply = await callTool(toolPrefix + "job_get", { job_id: call.job_id }, from, undefined, uncut);
+  const reply = await callTool(toolPrefix + "job_get", { job_id: call.job_id }, from, { flags: uncut });
   const job = JSON.parse(textOf(reply)) as { id: string; command: string; command_argv?: string[]; working_dir?: string };
   // The last of argv is the command with its args.
   return { id: job.id, line: { command: job.command_argv?.at(-1) ?? job.command, dir: job.working_dir || from.cwd, env: {} } };
