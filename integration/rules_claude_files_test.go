@@ -26,7 +26,7 @@ func (c *ruledClaude) claudeRepo(names ...string) {
 
 func TestRulesClaudeFilesGroupsAndAgents(t *testing.T) {
 	c := newRuledClaude(t, forUser, object{"permissions": object{
-		"allow": []string{"Bash", "mcp__jobcar", "Edit(./made-*)"},
+		"allow": []string{"Bash", "mcp__jobcar", "Edit(./made-by-patch)"},
 		"ask":   []string{"Bash(touch *)", "Read(./data/asked)"},
 		"deny":  []string{"Bash(mkfifo *)", "Read(./**/*.key)", "Edit(./locked/**)"},
 	}})
@@ -94,4 +94,19 @@ func messageIn(t *testing.T, text string) string {
 		t.Fatalf("no message in %s", text)
 	}
 	return id
+}
+
+func TestRulesClaudeSandboxedFiles(t *testing.T) {
+	hidden := t.TempDir()
+	check(t, os.WriteFile(hidden+"/file", []byte("text"), 0o600))
+	c := sandboxedClaude(t, forUser, object{"filesystem": object{"denyRead": []string{hidden}}}).withSrt()
+	c.claudeRepo("src/main")
+	c.userSays("allow")
+	c.begin()
+	contains(t, c.result(jobTool("true", "file", hidden)), "which the sandbox hides")
+	contains(t, c.result(jobTool("cat $JOBCAR_INPUTS/main", "file", "src/main")), `"completed"`, "text")
+	patched := c.result(jobTool("echo new >src/main; git add -f .; echo >"+c.outside+"/escaped", "worktree", true))
+	contains(t, patched, `"patch":{"deletions":1,"files":1,"insertions":1}`, "Read-only file system")
+	c.result(jobcarTool("job_apply", "job_id", jobIn(t, patched)))
+	equal(t, readFile(t, c.path("src/main")), "new\n")
 }

@@ -43,6 +43,15 @@ func TestRulesCodexFilesGroupsAndAgents(t *testing.T) {
 		equal(t, []any{to, strings.Contains(fetched.lastQuestion(), "does not allow changes")}, []any{to, asks})
 	}
 
+	t.Log("a worktree")
+	patched := r.job("git log --oneline && echo new >file && other", object{"worktree": true})
+	contains(t, patched.output, `"patch":{"deletions":0,"files":1,`)
+	lacks(t, patched.output, "EFFECT-other-outside")
+	contains(t, call("job_apply", object{"job_id": patched.jobID(t)}).output, `"files":["file"]`)
+	equal(t, readFile(t, r.path("project/file")), "new\n")
+	r.inDir(r.path("project")).shellOutput("touch " + r.home + "/private; git config core.excludesFile " + r.home + "/private")
+	contains(t, r.job("true", object{"worktree": true}).output, "sandbox hides")
+
 	t.Log("an agent")
 	r.session().withScriptedAgent()
 	agent := call("job_start", object{"description": "an agent", "agent": "scripted", "prompt": "run denied\nsay done", "permit": "all"})

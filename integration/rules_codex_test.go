@@ -262,6 +262,7 @@ func TestRulesCodexHiddenFilesAndNetwork(t *testing.T) {
 	dial := "exec 3<>/dev/tcp/" + strings.Replace(strings.TrimPrefix(r.model.url, "http://"), ":", "/", 1) + " && printf 'EFFECT-%s-reached ' network"
 	r.compare([]codexCase{{shell: "cat ../outside/secret"}, {shell: "allowed"}, {shell: dial}})
 	equal(t, r.job(dial+"; cat ../outside/secret", nil).effects(), nil)
+	contains(t, r.job("cat $JOBCAR_INPUTS/*/*", object{"file": []string{"../outside"}}).output, "sandbox hides", "outside/secret")
 	r.begin(object{"sandbox": "danger-full-access"})
 	equal(t, len(r.job(dial+"; cat ../outside/secret", nil).effects()), 2)
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/blob"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/inputs"
@@ -74,6 +75,9 @@ func (s *Service) Prepare(ctx context.Context, launch *runner.Launch) (err error
 		return fmt.Errorf("cannot make its checkout: %w", err)
 	}
 	env := strings.Split(launch.Inherited.Env, "\x00")
+	if rec.Confined() {
+		env = append(env, artifact.CheckoutVariable+"="+checkout.Dir)
+	}
 	launch.Inherited.Env = strings.Join(worktree.WithoutLocation(env), "\x00")
 	return nil
 }

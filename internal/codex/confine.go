@@ -16,6 +16,7 @@ import (
 	"github.com/jobcar/jobcar/internal/artifact"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/proc"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // A sandboxed job is three programs, one inside the other:
@@ -61,7 +62,7 @@ func executable() (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-// state returns the sandbox with what a job needs: it may write its own result,
+// state returns the sandbox with what a job needs: it may write its own result and checkout,
 // and nothing else in jobcar's home, even if that lies in a writable root.
 func (c Confinement) state(self string) (sandbox, error) {
 	s := sandbox(c.State)
@@ -78,6 +79,12 @@ func (c Confinement) state(self string) (sandbox, error) {
 	}
 	s.set(home, "deny") // it has the bus's secret, with which a job could start another outside the sandbox
 	s.set(own, "write")
+	if checkout := os.Getenv(artifact.CheckoutVariable); checkout != "" {
+		if checkout = toolcall.RealPath(checkout); !strings.HasPrefix(checkout, home+"/") {
+			return nil, fmt.Errorf("$%s does not lie in %s", artifact.CheckoutVariable, home)
+		}
+		s.set(checkout, "write")
+	}
 	if c.Offline {
 		s.profile()["network"] = "restricted"
 	}

@@ -92,8 +92,8 @@ func (s *Starter) resumeHere(rec *job.Record) (session string, err error) {
 	if rec.Worktree && !earlier.Worktree {
 		return "", codec.InvalidArgument.Errorf("%s had no worktree, and resume continues in its directory; leave out worktree", earlier.ID)
 	}
-	if earlier.Worktree && rec.Confined() {
-		return "", codec.PermissionDenied.Errorf("%s ran in a worktree, which is not available in a sandbox", earlier.ID)
+	if earlier.Worktree && rec.Confined() && !earlier.Confined() {
+		return "", codec.PermissionDenied.Errorf("%s ran in a worktree outside the sandbox, which may have files that the sandbox hides", earlier.ID)
 	}
 	rec.Dir = earlier.Dir
 	rec.Worktree = earlier.Worktree

@@ -100,7 +100,7 @@ func (e *Environment) variables(rec *job.Record, env map[string]string, caller *
 	dropped := setUnattended(rec, base, set)
 	dropped = append(dropped, "JOBCAR_CONVERSATION", "PI_SESSION_ID") // a job is not its caller's conversation
 	dropped = append(dropped, artifact.InputsVariable)                // nor has it its caller's files
-	dropped = append(dropped, home.TokenVariable)
+	dropped = append(dropped, home.TokenVariable, artifact.CheckoutVariable)
 	if rec.Confined() {
 		given := maps.Clone(env)
 		maps.DeleteFunc(given, func(name, _ string) bool { return slices.Contains(reservedVariables, name) })

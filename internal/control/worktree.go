@@ -28,7 +28,7 @@ func (s *Starter) checkWorktree(req *Request) error {
 		return codec.InvalidArgument.Errorf("a function has no worktree")
 	case req.From.Session == nil || req.Source == FromPool:
 		return codec.InvalidArgument.Errorf("worktree: send the start to your own session's sidecar, with on or pool; that one reads the repository")
-	case len(req.Caller.Confinement()) > 0 || parent.Confined() || s.wrapperFor(req) != "":
+	case (len(req.Caller.Confinement()) > 0 && !req.Caller.TreeChecked) || parent.Confined() || s.wrapperFor(req) != "":
 		return codec.PermissionDenied.Errorf("worktree is not available to a caller in a sandbox or under --wrap, because the repository would be read outside it")
 	}
 	return nil

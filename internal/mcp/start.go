@@ -62,6 +62,7 @@ func (c *call) prepareStarts(ctx context.Context, jobs ...*codec.StartParams) (*
 	if err != nil {
 		return nil, err
 	}
+	caller.TreeChecked = len(caller.Sandbox) > 0 && slices.ContainsFunc(jobs, func(p *codec.StartParams) bool { return p.Worktree })
 	for _, p := range jobs {
 		if p.Secret, err = fillSecrets(p.Secret, caller); err != nil {
 			return nil, err

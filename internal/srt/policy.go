@@ -52,18 +52,18 @@ func (p Policy) CanRead(path string) bool {
 	return !contains(p.Home, path) && (nearest(p.DenyRead) == 0 || nearest(p.AllowRead) > nearest(p.DenyRead))
 }
 
-// settings returns the policy as srt reads it, for a job whose own files are in jobDir.
-func (p Policy) settings(jobDir string) map[string]any {
+// settings returns the policy as srt reads it, for a job whose own files are in the directories own.
+func (p Policy) settings(own []string) map[string]any {
 	hidden := filepath.Join(p.Home, "broker") // with its secret, a process can start jobs
 	if p.canWrite(p.Home) {
-		// Denying writes would cover jobDir too. Hiding does not.
+		// Denying writes would cover those too. Hiding does not.
 		hidden = p.Home
 	}
 	return map[string]any{
 		"network":                   p.Network,
 		"enableWeakerNestedSandbox": p.WeakerNested,
 		"filesystem": map[string]any{
-			"allowWrite": literals(p.AllowWrite, jobDir),
+			"allowWrite": literals(p.AllowWrite, own...),
 			"denyWrite":  literals(p.DenyWrite),
 			"denyRead":   literals(p.DenyRead, hidden),
 			"allowRead":  literals(p.AllowRead),

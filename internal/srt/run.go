@@ -46,10 +46,15 @@ func Run(args []string) (status int, err error) {
 	if len(args) < 2 || json.Unmarshal([]byte(args[0]), &policy) != nil {
 		return 0, errors.New("the arguments must be a policy and a command")
 	}
-	result := os.Getenv(artifact.ResultVariable)
-	jobDir := toolcall.RealPath(filepath.Dir(result))
-	if !filepath.IsAbs(result) || !contains(policy.Home, jobDir) {
-		return 0, fmt.Errorf("$%s must lie in %s", artifact.ResultVariable, policy.Home)
+	own := []string{filepath.Dir(os.Getenv(artifact.ResultVariable))}
+	if checkout := os.Getenv(artifact.CheckoutVariable); checkout != "" {
+		own = append(own, checkout)
+	}
+	for i, dir := range own {
+		own[i] = toolcall.RealPath(dir)
+		if !filepath.IsAbs(dir) || !contains(policy.Home, own[i]) {
+			return 0, fmt.Errorf("the job's own directory %q must lie in %s", dir, policy.Home)
+		}
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
@@ -59,7 +64,7 @@ func Run(args []string) (status int, err error) {
 		return 0, err
 	}
 	defer held.release()
-	settings, err := unnamedFile(policy.Home, marshal.JSON.Encode(policy.settings(jobDir)))
+	settings, err := unnamedFile(policy.Home, marshal.JSON.Encode(policy.settings(own)))
 	if err != nil {
 		return 0, err
 	}

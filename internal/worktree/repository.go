@@ -45,8 +45,9 @@ func findRepository(ctx context.Context, dir string, env []string) (*repository,
 	if err != nil {
 		return nil, codec.InvalidArgument.Errorf("cannot find a git repository: %v", err)
 	}
-	// Even a listing of files would run the file system monitor.
-	g := git{dir: dir, env: WithoutLocation(env)}.with("GIT_OPTIONAL_LOCKS=0", "GIT_CONFIG_PARAMETERS='core.fsmonitor='")
+	// Even a listing of files would run the file system monitor. And to fetch a missing
+	// object of a partial clone, git would run whatever the repository's settings name.
+	g := git{dir: dir, env: WithoutLocation(env)}.with("GIT_OPTIONAL_LOCKS=0", "GIT_ALLOW_PROTOCOL=none", "GIT_CONFIG_PARAMETERS='core.fsmonitor='")
 	out, err := g.run(ctx, "", "rev-parse", "--show-object-format", "--show-cdup", "--is-inside-work-tree",
 		"--path-format=absolute", "--git-common-dir", "--verify", "--quiet", "HEAD")
 	unborn := exitCode(err) == 1

@@ -3,7 +3,9 @@ package worktree
 import (
 	"context"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -30,6 +32,11 @@ func Files(ctx context.Context, dir string, env []string) ([]string, error) {
 			paths = append(paths, filepath.Join(repo.top, name))
 		}
 	}
+	others, err := repo.otherSources(ctx)
+	if err != nil {
+		return nil, err
+	}
+	paths = append(paths, others...)
 	if repo.head == "" {
 		return paths, nil
 	}
@@ -40,4 +47,39 @@ func Files(ctx context.Context, dir string, env []string) ([]string, error) {
 		}
 	}
 	return paths, err
+}
+
+// otherSources returns the files elsewhere that the repository's own settings, which anyone
+// who can write in the tree may have changed, would bring into a snapshot. A git directory's
+// HEAD stands for its objects.
+func (r *repository) otherSources(ctx context.Context) ([]string, error) {
+	paths := []string{filepath.Join(r.common, "HEAD"), filepath.Join(r.common, "info/exclude"), r.objects()}
+	alternates, _ := os.ReadFile(filepath.Join(r.objects(), "info/alternates")) // most have none
+	for line := range strings.Lines(string(alternates)) {
+		if dir := strings.TrimSpace(line); dir != "" {
+			paths = append(paths, absoluteFrom(r.objects(), dir))
+		}
+	}
+	settings, err := r.git.list(ctx, "config", "-z", "--show-scope", "--path", "--get-all", "core.excludesfile")
+	if err != nil && exitCode(err) != 1 { // 1 is a setting that is not there
+		return nil, err
+	}
+	for pair := range slices.Chunk(settings, 2) {
+		if scope := pair[0]; len(pair) == 2 && scope != "global" && scope != "system" {
+			paths = append(paths, absoluteFrom(r.top, pair[1]))
+		}
+	}
+	ownGitDir := filepath.Join(r.top, ".git") + "/"
+	return slices.DeleteFunc(paths, func(path string) bool {
+		target, err := filepath.EvalSymlinks(path)
+		return err != nil || strings.HasPrefix(target, ownGitDir)
+	}), nil
+}
+
+// absoluteFrom returns the absolute form of a path that may be relative to dir.
+func absoluteFrom(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
 }
