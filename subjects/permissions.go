@@ -56,17 +56,17 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 		p.Publish = append(p.Publish, WatchSubjects(session, pool)...)
 		p.Subscribe = append(p.Subscribe, RunnerStatus(pool, session), QueueCount(pool))
 		for _, queue := range []string{pool, WorkerQueue(pool)} {
-			p.Publish = append(p.Publish, workQueueSubjects(PoolStream, queue, Pool(queue, Any))...)
-			p.Publish = append(p.Publish, workQueueSubjects(QueuedStream, queue, Queued(queue, Any, Any))...)
+			p.Publish = append(p.Publish, workQueueSubjects(PoolStream, session, queue, Pool(queue, Any))...)
+			p.Publish = append(p.Publish, workQueueSubjects(QueuedStream, session, queue, Queued(queue, Any, Any))...)
 		}
 	}
 	return p
 }
 
 // workQueueSubjects returns what a runner publishes on to take a pool's jobs from a stream.
-func workQueueSubjects(stream Stream, queue, filter string) []string {
+func workQueueSubjects(stream Stream, runner, queue, filter string) []string {
 	return []string{
-		stream.Reader(queue, filter), stream.api("CONSUMER.MSG.NEXT", queue),
+		stream.Reader(queue, filter), stream.api("CONSUMER.MSG.NEXT", queue), stream.Reader(Peeker(runner), filter),
 		// An acknowledgement's subject may start with a domain and an account.
 		join("$JS.ACK", string(stream), queue, ">"), join("$JS.ACK", Any, Any, string(stream), queue, ">"),
 	}

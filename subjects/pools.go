@@ -37,14 +37,18 @@ func (s Stream) ConsumerInfo(name string) string { return s.api("CONSUMER.INFO",
 // Subjects is the API subject that can list the subjects in the stream.
 func (s Stream) Subjects() string { return s.api("STREAM.INFO") }
 
+// Counter is the name under which session reads a queue to count it. That differs from its
+// own, so that a long count does not hold up a runner that is choosing its next job.
+func Counter(session string) string { return session + pieceMark + "count" }
+
 // WatchSubjects returns what session publishes on to count a pool's jobs and ask its runners.
 // That lets it read the queued jobs, as the pool's runners can.
 func WatchSubjects(session, pool string) []string {
 	publish := []string{RunnerStatus(pool, Any), ClaimStream.Reader(Any, StartedEarly(pool, Any, Any, Any))}
 	for _, queue := range []string{pool, WorkerQueue(pool)} {
 		publish = append(publish,
-			PoolStream.Reader(Peeker(session), Pool(queue, Any)), PoolStream.ConsumerInfo(queue),
-			QueuedStream.Reader(Peeker(session), Queued(queue, Any, Any)), QueuedStream.ConsumerInfo(queue))
+			PoolStream.Reader(Peeker(Counter(session)), Pool(queue, Any)), PoolStream.ConsumerInfo(queue),
+			QueuedStream.Reader(Peeker(Counter(session)), Queued(queue, Any, Any)), QueuedStream.ConsumerInfo(queue))
 	}
 	return publish
 }

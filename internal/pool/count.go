@@ -42,7 +42,7 @@ type stored struct {
 // mayCount reports whether the credentials of session allow countQueued.
 func mayCount(b *bus.Bus, session, pool string) bool {
 	return b.Permissions.May(subjects.PoolStream.ConsumerInfo(pool)) &&
-		b.Permissions.May(subjects.PoolStream.Reader(subjects.Peeker(session), subjects.Pool(pool, subjects.Any)))
+		b.Permissions.May(subjects.PoolStream.Reader(subjects.Peeker(subjects.Counter(session)), subjects.Pool(pool, subjects.Any)))
 }
 
 // countQueued reads a pool's queues as session, and takes nothing from them.
@@ -98,7 +98,7 @@ func (s stored) addTo(count *Count) {
 
 func readStored(ctx context.Context, b *bus.Bus, session string, name Name, stream subjects.Stream) (stored, error) {
 	queue := stored{forWorkers: name.ForWorkers}
-	peek := bus.Peek{Stream: stream, Filter: name.filter(stream, subjects.Any), Session: session, HeadersOnly: true}
+	peek := bus.Peek{Stream: stream, Filter: name.filter(stream, subjects.Any), Session: subjects.Counter(session), HeadersOnly: true}
 	var noStream bool
 	err := b.Retry(ctx, "read the queue of pool "+name.Pool, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
