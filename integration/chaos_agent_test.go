@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -21,14 +22,17 @@ type agent struct {
 	client    *client.Client
 	sinks     [2]atomic.Pointer[os.Process]
 	snapshots atomic.Int64 // that carried a batch
+	// moves says that the session may move to a new home, so it runs and sends nothing itself.
+	moves bool
 
 	// conversationMu keeps starts and changes of conversation apart, so that the host
 	// knows each job's conversation without asking jobcar.
 	conversationMu sync.RWMutex
 	now            atomic.Pointer[conversation]
 
-	mu   sync.Mutex
-	jobs []acceptedJob
+	mu     sync.Mutex
+	jobs   []acceptedJob
+	groups []acceptedGroup
 }
 
 type conversation struct {
@@ -36,59 +40,41 @@ type conversation struct {
 	epoch uint64
 }
 
-func (c *chaos) submit(ctx context.Context, a *agent, n int, delay string) error {
-	job := acceptedJob{token: "t" + strconv.Itoa(n), exitCode: n % 3, owner: a.session, runner: a.session}
-	p := codec.StartParams{Description: job.token, RequestID: job.token, Background: true}
-	if n%7 == 0 {
-		p.On = sharedRunner
-		job.runner = sharedRunner
-	} else if c.pooled && n%2 == 0 {
-		p.Pool = "pool"
-		job.runner = sharedRunner
-	}
-	if n%5 == 0 {
-		job.watched = true
-		p.NotifyOn = `^t\d+$`
-		p.NotifyQuietMS = 50 // so that those which sleep have an event while they run
-	}
-	p.Command = fmt.Sprintf("echo %s >>'%s'; %s printf %[1]s; exit %[4]d", job.token, c.path("ran"), delay, job.exitCode)
-	a.conversationMu.RLock()
-	defer a.conversationMu.RUnlock()
-	defer c.accepted.Add(1)
-	return a.retryUntilAnswered(ctx, a, job, func(ctx context.Context) (string, error) {
-		started, err := a.client.Start(ctx, p)
-		return codec.OrZero(started).ID, err
-	})
-}
-
 func (a *agent) send(ctx context.Context, to *agent, n int) error {
-	message := acceptedJob{token: "m" + strconv.Itoa(n), owner: to.session, runner: a.session, from: a.session}
+	message := acceptedJob{token: "m" + strconv.Itoa(n), owner: to.session, from: a.session}
 	for _, party := range []*agent{a, to} {
 		party.conversationMu.RLock()
 		defer party.conversationMu.RUnlock()
 	}
-	return a.retryUntilAnswered(ctx, to, message, func(ctx context.Context) (string, error) {
+	return a.retryUntilAnswered(ctx, to, []acceptedJob{message}, func(ctx context.Context) ([]string, error) {
 		sent, err := a.client.Send(ctx, codec.HubSendParams{To: to.session, Message: message.token, RequestID: message.token})
-		return codec.OrZero(sent).ID, err
+		return []string{codec.OrZero(sent).ID}, err
 	})
 }
 
-// retryUntilAnswered asks until it is answered, as a host would, and notes what owner is owed.
-func (a *agent) retryUntilAnswered(ctx context.Context, owner *agent, job acceptedJob, ask func(context.Context) (string, error)) (err error) {
+// retryUntilAnswered asks until it is given the ids of jobs, as a host would, and notes what owner is owed.
+func (a *agent) retryUntilAnswered(ctx context.Context, owner *agent, jobs []acceptedJob, ask func(context.Context) ([]string, error)) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
+	askedAt := time.Now()
+	var jobIDs []string
 	if proc.Until(ctx, func() bool {
-		if job.id, err = ask(ctx); err != nil { // a host's commands bring back what has died
-			_, _ = a.chaos.machines[job.runner].try("get", "none")
-		}
-		return err == nil
-	}) != nil {
-		return fmt.Errorf("%s gave up on %s: %w", a.session, job.token, err)
+		jobIDs, err = ask(ctx)
+		return err == nil || codec.InvalidArgument.Is(err)
+	}) != nil || err != nil {
+		err = fmt.Errorf("%s gave up on %s: %w", a.session, jobs[0].token, err)
+		a.t.Error(err) // now, since the run may take long to end
+		return err
 	}
-	job.conversation = owner.now.Load().key
+	a.chaos.accepted.Add(int64(len(jobs)))
 	owner.mu.Lock()
 	defer owner.mu.Unlock()
-	owner.jobs = append(owner.jobs, job)
+	for i, job := range jobs {
+		job.id = jobIDs[i]
+		job.askedAt = askedAt
+		job.conversation = owner.now.Load().key
+		owner.jobs = append(owner.jobs, job)
+	}
 	return nil
 }
 
@@ -105,6 +91,7 @@ func (a *agent) takeSnapshots(ctx context.Context) {
 				batch.DeliveryID = o.DeliveryID
 				batch.Redelivered = o.Redelivered
 				batch.Results = o.Results
+				batch.More = o.More
 				return file.Deliver(ctx, &batch)
 			}
 			// A call that fails has consumed nothing.
@@ -138,13 +125,15 @@ func (a *agent) sink(ctx context.Context, i int) {
 	for ctx.Err() == nil {
 		a.conversationMu.RLock()
 		now := a.now.Load()
-		a.conversationMu.RUnlock()
 		cmd := a.command(ctx, binary(), "inbox", "--epoch", fmt.Sprint(now.epoch), "--transcript", a.transcript(now),
 			[]string{"--follow", "--wait_ms=2000"}[i])
-		if cmd.Start() == nil {
-			a.sinks[i].Store(cmd.Process)
+		err := cmd.Start()
+		a.sinks[i].Store(cmd.Process)
+		a.conversationMu.RUnlock()
+		if err == nil {
 			_ = cmd.Wait()
 		}
+		a.sinks[i].Store(nil)
 		think(ctx, time.Duration(i)*200*time.Millisecond)
 	}
 }
@@ -160,4 +149,17 @@ func (a *agent) turn(key string) {
 		}
 		return err == nil
 	})
+}
+
+// read asks again for as long as the sidecar, the server or a runner is away.
+func (a *agent) read(uri string) (data []byte, err error) {
+	ctx, cancel := context.WithTimeout(a.t.Context(), stepTimeout)
+	defer cancel()
+	_ = proc.Until(ctx, func() bool {
+		var got bytes.Buffer
+		err = a.client.Read(ctx, uri, &got)
+		data = got.Bytes()
+		return !codec.Unavailable.Is(err)
+	})
+	return data, err
 }

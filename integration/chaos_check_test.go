@@ -19,14 +19,6 @@ import (
 // The checker believes only the hosts' own notes, the transcripts, the file that
 // each job wrote to, and the list of dead letters.
 
-// acceptedJob is a host's note of a start, or a message, that was answered.
-type acceptedJob struct {
-	id, token, owner, runner, conversation string
-	from                                   string // set for a message
-	exitCode                               int
-	watched                                bool // its output matches its watch
-}
-
 // Kinds of fault.
 const (
 	missing      = "lost"
@@ -43,6 +35,8 @@ type verdict struct {
 	samples []sample
 }
 
+func newVerdict() verdict { return verdict{tally: map[string]int{}, faults: map[string][]string{}} }
+
 func (v verdict) note(kind, format string, args ...any) {
 	v.faults[kind] = append(v.faults[kind], fmt.Sprintf(format, args...))
 }
@@ -50,9 +44,7 @@ func (v verdict) note(kind, format string, args ...any) {
 func (v verdict) String() string {
 	var b strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(v.tally)) {
-		if !strings.HasPrefix(name, "keeper of") {
-			fmt.Fprintf(&b, "\n%7d %s", v.tally[name], name)
-		}
+		fmt.Fprintf(&b, "\n%7d %s", v.tally[name], name)
 	}
 	for _, kind := range []string{missing, repeated, misdelivered, wrong, ranTwice, grew} {
 		fmt.Fprintf(&b, "\n%7d %s %s", len(v.faults[kind]), kind, strings.Join(v.faults[kind][:min(3, len(v.faults[kind]))], "; "))
@@ -67,6 +59,7 @@ type sighting struct {
 	transcript string
 	result     codec.Result
 	position   int // among the items of that transcript
+	batch      *codec.Batch
 	// dropsEvents says that it was taken by a call that takes no events.
 	dropsEvents bool
 }
@@ -74,70 +67,88 @@ type sighting struct {
 // takenWithoutEvents stands as the owner of a batch that was taken by such a call.
 const takenWithoutEvents = "hub jobs"
 
-func (c *chaos) judge(samples []sample) verdict {
-	v := verdict{tally: c.tally, faults: map[string][]string{}, samples: samples}
-	runs := map[string]int{}
-	sightings := map[string][]sighting{}
-	events := map[string][]sighting{} // by job
+// readTranscripts returns the results and messages by id, and the events by job. It reads the
+// files whose names have the prefix.
+func (c *chaos) readTranscripts(prefix string) (results, events map[string][]sighting) {
+	results = map[string][]sighting{}
+	events = map[string][]sighting{}
 	position := 0
-	for _, token := range strings.Fields(readFile(c.t, c.path("ran"))) {
-		runs[token]++
-	}
 	for path, text := range filesUnder(c.t, c.path("transcripts")) {
+		if !strings.HasPrefix(filepath.Base(path), prefix) {
+			continue
+		}
 		for line := range strings.Lines(string(text)) {
 			var batch codec.Batch
 			if json.Unmarshal([]byte(line), &batch) != nil && strings.HasSuffix(line, "\n") { // a last line may be torn
-				v.note(wrong, "%s has the line %.80q", path, line)
+				c.note(wrong, "%s has the line %.80q", path, line)
 			}
 			for _, r := range batch.Items() {
 				position++
-				s := sighting{filepath.Base(path), r, position, batch.Owner == takenWithoutEvents}
+				s := sighting{filepath.Base(path), r, position, &batch, batch.Owner == takenWithoutEvents}
 				if r.Event != nil {
 					events[r.About()] = append(events[r.About()], s)
 				} else {
-					sightings[r.JobID] = append(sightings[r.JobID], s)
+					results[r.JobID] = append(results[r.JobID], s)
 				}
 			}
 		}
 	}
+	return results, events
+}
+
+func (c *chaos) judge(samples []sample) verdict {
+	c.samples = samples
+	sightings, events := c.readTranscripts("")
+	j := &jobJudge{chaos: c, steps: c.readSteps(), results: map[string]codec.Result{}, byID: map[string]codec.Result{}, decidedAt: map[string]int64{}}
 	for _, a := range c.agents {
-		v.tally["batches taken by hub snapshots"] += int(a.snapshots.Load())
+		c.tally["batches taken by hub snapshots"] += int(a.snapshots.Load())
 		letters := map[string]codec.DeadLetter{}
 		for _, d := range reply[codec.DeadList](a.world, "dead", "list", "--limit", "1000000").DeadLetters {
 			letters[d.JobID] = d
 			if d.Result.Event != nil {
-				v.note(wrong, "the event %s is a dead letter", d.JobID)
+				c.note(wrong, "the event %s is a dead letter", d.JobID)
 			}
 		}
 		for _, job := range a.jobs {
 			letter, dead := letters[job.id]
 			if dead && (letter.Reason != codec.StaleEpoch || job.conversation == a.now.Load().key) {
-				v.note(wrong, "%+v is dead as %s", job, letter.Reason)
+				c.note(wrong, "%+v is dead as %s", job, letter.Reason)
 			}
-			v.judgeJob(job, runs[job.token], sightings[job.id], dead, letter.Result)
-			v.judgeEvents(job, events[job.id], sightings[job.id])
+			if result, found := c.judgeDelivery(job, sightings[job.id], dead, letter.Result); found {
+				j.results[job.token] = result
+				j.byID[job.id] = result
+			}
+			c.judgeEvents(job, events[job.id], sightings[job.id])
+		}
+		for _, group := range a.groups {
+			j.judgeGroup(group, sightings)
+		}
+		for _, job := range a.jobs {
+			j.judgeOutcome(job)
 			delete(sightings, job.id)
 			delete(events, job.id)
 		}
 	}
 	for id, seen := range sightings {
-		v.note(repeated, "%s, which nobody was told of, has the result of %s", id, seen[0].result.Label)
+		c.note(repeated, "%s, which nobody was told of, has the result of %s", id, seen[0].result.Label)
 	}
 	for id := range events {
-		v.note(repeated, "%s, which nobody was told of, has events", id)
+		c.note(repeated, "%s, which nobody was told of, has events", id)
 	}
-	v.checkGrowth()
-	return v
+	c.checkGrowth()
+	return c.verdict
 }
 
-func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool, result codec.Result) {
+// judgeDelivery checks that a job's result came once, to its conversation, or else is a dead letter.
+func (v verdict) judgeDelivery(job acceptedJob, seen []sighting, dead bool, letter codec.Result) (result codec.Result, found bool) {
 	v.tally[map[bool]string{true: "jobs", false: "messages"}[job.from == ""]]++
 	switch {
 	case len(seen) == 0 && !dead:
 		v.note(missing, "%+v", job)
-		return
+		return result, false
 	case len(seen) == 0:
 		v.tally["dead letters"]++
+		return letter, true
 	case len(seen) > 1:
 		v.note(repeated, "%+v", job)
 	case dead: // written, and the conversation changed before it could be acknowledged
@@ -146,50 +157,48 @@ func (v verdict) judgeJob(job acceptedJob, runs int, seen []sighting, dead bool,
 		v.tally["in a transcript"]++
 	}
 	for _, s := range seen {
-		result = s.result
 		if s.transcript != job.owner+"."+job.conversation {
 			v.note(misdelivered, "%+v is in %s", job, s.transcript)
 		}
 	}
-	if runs > 1 {
-		v.note(ranTwice, "%+v", job)
-	}
-	if job.from != "" {
-		if result.Result != job.token || codec.OrZero(result.Sender).From != job.from {
-			v.note(wrong, "%+v came as %s", job, marshal.JSON.Encode(result))
-		}
-	} else if result.Cause == codec.Lost && v.tally["keeper of "+job.runner] > 0 {
-		v.tally["of them with cause lost, their keeper killed"]++
-	} else if result.Cause != codec.Exited || *result.ExitCode != job.exitCode || result.Result != job.token || runs == 0 {
-		v.note(wrong, "%+v ran %d times, and gave %s", job, runs, marshal.JSON.Encode(result))
-	}
+	return seen[0].result, true
 }
 
 // judgeEvents checks that a job's events came once, to its conversation, and before its result.
 func (v verdict) judgeEvents(job acceptedJob, events, results []sighting) {
-	// A result that was lost, or taken without its events, promises none.
-	promised := len(results) == 1 && !results[0].dropsEvents && results[0].result.Cause != codec.Lost
+	// A job that did not exit, or a result that was taken without its events, promises none.
+	promised := len(results) == 1 && !results[0].dropsEvents && results[0].result.Cause == codec.Exited
 	seen := map[string]bool{}
-	matches := 0
+	matches := map[string]int{} // by line, of which each attempt has its own
 	for _, s := range events {
 		e := s.result
 		v.tally["events: "+string(e.Event.Kind)]++
 		if e.Event.Kind == codec.Matched {
-			matches++
+			for line := range strings.FieldsSeq(e.Result) {
+				matches[line]++
+			}
 		}
 		switch {
-		case seen[e.JobID] || matches > 1:
+		case seen[e.JobID]:
 			v.note(repeated, "the event %s of %+v", e.JobID, job)
 		case s.transcript != job.owner+"."+job.conversation:
 			v.note(misdelivered, "an event of %+v is in %s", job, s.transcript)
-		case !job.watched || e.Event.Kind == codec.Matched && e.Result != job.token:
+		case !job.watched:
 			v.note(wrong, "%+v had the event %s", job, marshal.JSON.Encode(e))
 		case promised && s.position > results[0].position:
 			v.note(wrong, "an event of %+v came after its result", job)
 		}
 		seen[e.JobID] = true
 	}
-	if job.watched && promised && matches == 0 {
+	for line, count := range matches {
+		if count > 1 {
+			v.note(repeated, "the event %s of %+v", line, job)
+		}
+		if !strings.HasPrefix(line, job.token+".") {
+			v.note(wrong, "%+v had the event %q", job, line)
+		}
+	}
+	if job.watched && promised && matches[job.label(lastAttempt(results[0].result))] == 0 {
 		v.note(missing, "the event of %+v", job)
 	}
 }

@@ -29,6 +29,7 @@ type clusterChaos struct {
 	fleet    *testFleet
 	hosts    map[*world]host
 	admin    *nats.Conn
+	mover    *agent
 	probe    *client.Client
 	healed   chan func() // gives the end of the last fault, when that is due
 	probing  sync.WaitGroup
@@ -44,16 +45,15 @@ func TestNetnsClusterChaos(t *testing.T) {
 	}
 	c.fleet.startNodes()
 	c.admin = c.fleet.dial("operator")
-	c.pooled = true
 	c.operator = func() (*nats.Conn, error) {
 		return nats.Connect(c.fleet.URL, nats.UserCredentials(c.fleet.Operator), nats.NoReconnect())
 	}
 	machine := func(session string) *world {
-		return c.place(c.fleet.member(session, "--submit", "pool", "--serve", "pool").with("JOBCAR_SHELL=sh"), newHost(t))
+		return c.place(c.fleet.member(session, "--submit", chaosPool, "--serve", chaosPool).with("JOBCAR_SHELL=sh", "JOBCAR_LOST_AFTER=40s"), newHost(t))
 	}
-	c.populate(machine, "--pool", "pool", "--pool_jobs", "16")
-	c.machines["second-runner"] = machine("second-runner")
-	c.machines["second-runner"].ok("up", "--pool", "pool", "--pool_jobs", "16")
+	c.populate(machine)
+	c.mover = c.agents[len(c.agents)-1]
+	c.mover.moves = true
 	c.probe = machine("probe").client()
 
 	c.healed <- func() {}
@@ -86,8 +86,9 @@ func (c *clusterChaos) place(w *world, h host) *world {
 func (c *clusterChaos) injectClusterFault() {
 	(<-c.healed)()
 	c.feed(*chaosJobs / *chaosKills / 2)
-	stream := []subjects.Stream{subjects.ResultStream, subjects.LedgerStream, subjects.PoolStream, subjects.ClaimStream}[c.random.IntN(4)]
-	session := c.machines[[]string{"agent-1", "agent-2", "agent-3", sharedRunner, "second-runner"}[c.random.IntN(5)]]
+	c.replaceMachine()
+	stream := []subjects.Stream{subjects.ResultStream, subjects.LedgerStream, subjects.PoolStream, subjects.ClaimStream, subjects.BodyStream}[c.random.IntN(5)]
+	session := c.machines[[]string{"agent-1", "agent-2", "agent-3", sharedRunner, secondRunner, workerSession}[c.random.IntN(6)]]
 	lasting := time.Duration(1+c.random.IntN(14)) * time.Second
 	// A fault ends by itself, because the jobs that it holds up also hold up the next.
 	later := func(heal func()) {
@@ -134,6 +135,59 @@ func (c *clusterChaos) injectClusterFault() {
 	c.tally["faults"]++
 	c.tally[kind.name]++
 	kind.begin()
+}
+
+// replaceMachine gives a session a new home, or kills a worker. The cluster's next fault meets what follows.
+func (c *clusterChaos) replaceMachine() {
+	runner := []string{sharedRunner, secondRunner}[c.random.IntN(2)]
+	kinds := []struct {
+		name string
+		do   func()
+	}{
+		{"runners destroyed with their homes", func() {
+			c.rebuilding.Lock()
+			defer c.rebuilding.Unlock()
+			c.losses[runner] = append(c.losses[runner], time.Now())
+			c.machines[runner].destroyMachine()
+			c.startRunner(runner)
+		}},
+		{"moves of a session", c.moveSession},
+		{"runners drained, and their homes deleted", func() {
+			c.rebuilding.Lock()
+			defer c.rebuilding.Unlock()
+			c.machines[runner].destroyRunner()
+			c.startRunner(runner)
+		}},
+		{"kills of a worker", func() { _ = c.workers[0].Load().Kill() }},
+		{"moves of a session", c.moveSession},
+	}
+	kind := kinds[c.tally["faults"]%len(kinds)]
+	c.tally[kind.name]++
+	kind.do()
+}
+
+// moveSession leaves the mover's jobs under way, and its results pending.
+func (c *clusterChaos) moveSession() {
+	a := c.mover
+	a.conversationMu.Lock()
+	defer a.conversationMu.Unlock()
+	for i := range a.sinks {
+		if sink := a.sinks[i].Load(); sink != nil {
+			_ = sink.Kill() // it may have just left
+		}
+		eventually(c.t, "the sink is gone", func() bool { return a.sinks[i].Load() == nil })
+	}
+	c.readBackFiles(a) // the new home will not know the jobs that have been consumed
+	c.moves[a.session] = append(c.moves[a.session], time.Now())
+	a.destroyMachine()
+	a.withScriptedAgent()
+}
+
+// destroyMachine kills a session's services, and deletes its home.
+func (w *world) destroyMachine() {
+	w.t.Helper()
+	w.loseMachine()
+	eventually(w.t, "its home is gone", func() bool { return os.RemoveAll(w.home) == nil })
 }
 
 // timeRecovery starts a job just after a leader's death, and takes its result.

@@ -45,22 +45,38 @@ type chaos struct {
 	accepted atomic.Int64
 	numbers  chan int // of the jobs to start
 	pauses   sync.WaitGroup
-	tally    map[string]int
+	verdict
+	workers    [2]atomic.Pointer[os.Process]
+	repository string // of the jobs with a worktree
 
 	machines map[string]*world // by session
-	pooled   bool              // there is a pool with runners
-	operator func() (*nats.Conn, error)
+	// rebuilding is held while a runner's home is replaced, so that nothing starts its sidecar.
+	rebuilding sync.Mutex
+	losses     map[string][]time.Time // by session: when its keeper was killed, or its machine destroyed
+	moves      map[string][]time.Time // by session
+	readBack   map[string]bool        // the jobs whose files have been read
+	operator   func() (*nats.Conn, error)
 	// injectFault causes one fault, and adds it to tally["faults"] if it counts towards -chaos.kills.
 	injectFault   func()
 	awaitRecovery func() // waits until the last fault is over
 	fed           int
 }
 
-const sharedRunner = "runner"
+// The sessions that work for the agents. Both runners serve the pool.
+const (
+	sharedRunner  = "runner" // also takes the jobs with on
+	secondRunner  = "second-runner"
+	workerSession = "workers"
+)
 
 func newChaos(w *world) *chaos {
 	check(w.t, os.Mkdir(w.path("transcripts"), 0o700))
-	return &chaos{world: w, random: rand.New(rand.NewPCG(*chaosSeed, 0)), numbers: make(chan int), tally: map[string]int{}, machines: map[string]*world{}}
+	w.write("ran", nil)
+	return &chaos{
+		world: w, random: rand.New(rand.NewPCG(*chaosSeed, 0)), numbers: make(chan int), verdict: newVerdict(),
+		repository: w.inRepo("echo first >notes").dir, machines: map[string]*world{},
+		losses: map[string][]time.Time{}, moves: map[string][]time.Time{}, readBack: map[string]bool{},
+	}
 }
 
 // homeChaos has all its sessions in one home.
@@ -92,20 +108,44 @@ func homeChaos(t *testing.T, without fault.Guard) *chaos {
 	return c
 }
 
-// populate starts the agents, and a runner for them all.
-func (c *chaos) populate(machine func(session string) *world, runnerFlags ...string) {
-	up := append([]string{"up"}, runnerFlags...)
+// populate starts the agents, and the sessions that work for them.
+func (c *chaos) populate(machine func(session string) *world) {
 	for i := range 6 {
-		a := &agent{world: machine("agent-" + strconv.Itoa(i)), chaos: c}
+		a := &agent{world: machine("agent-" + strconv.Itoa(i)).withScriptedAgent(), chaos: c}
 		a.client = a.world.client()
 		a.turn("first")
 		c.agents = append(c.agents, a)
 		c.machines[a.session] = a.world
-		up = append(up, "--allow", a.session)
 	}
-	c.machines[sharedRunner] = machine(sharedRunner)
 	c.steady = c.agents[0]
-	c.machines[sharedRunner].ok(up...)
+	for _, name := range []string{sharedRunner, secondRunner, workerSession} {
+		c.machines[name] = machine(name)
+	}
+	c.startRunner(sharedRunner)
+	c.startRunner(secondRunner)
+	c.machines[workerSession].ok("up")
+}
+
+// startRunner gives it so few places that jobs wait in the pool, and are taken out of order.
+func (c *chaos) startRunner(name string) {
+	flags := []string{"--pool", chaosPool, "--pool_jobs", "3"}
+	for _, a := range c.agents {
+		flags = append(flags, "--allow", a.session)
+	}
+	c.machines[name].withScriptedAgent(flags...)
+}
+
+// keepRunnersUp does a service manager's work. An agent's own commands bring back its sidecar.
+func (c *chaos) keepRunnersUp(ctx context.Context) {
+	for ; ctx.Err() == nil; think(ctx, 100*time.Millisecond) {
+		for _, name := range []string{sharedRunner, secondRunner} {
+			c.rebuilding.Lock()
+			if sidecar, _ := c.machines[name].sessionDir().Sidecar().Holder(); !sidecar.Alive() {
+				_, _ = c.machines[name].try("get", "none")
+			}
+			c.rebuilding.Unlock()
+		}
+	}
 }
 
 func (c *chaos) run(jobs, faults int) verdict {
@@ -115,17 +155,21 @@ func (c *chaos) run(jobs, faults int) verdict {
 	var sinks sync.WaitGroup
 	defer sinks.Wait()
 	defer stopSinks()
-	workers, working := errgroup.WithContext(t.Context())
+	sinks.Go(func() { c.keepRunnersUp(sinking) })
+	for i := range c.workers {
+		sinks.Go(func() { c.keepWorking(sinking, &c.workers[i]) })
+	}
+	hosts, working := errgroup.WithContext(t.Context())
 	for _, a := range c.agents {
 		sinks.Go(func() { a.takeSnapshots(sinking) })
 		for i := range a.sinks {
 			sinks.Go(func() { a.sink(sinking, i) })
-			workers.Go(func() (err error) {
+			hosts.Go(func() (err error) {
 				for n := range c.numbers {
 					if err == nil {
-						err = c.submit(working, a, n, map[bool]string{true: "sleep 0.2;"}[n%10 == 0])
+						err = c.submit(working, a, n)
 					}
-					if to := c.agents[n%len(c.agents)]; err == nil && n%11 == 0 && to != a {
+					if to := c.agents[n%len(c.agents)]; err == nil && n%11 == 0 && to != a && !a.moves {
 						err = a.send(working, to, n)
 					}
 				}
@@ -134,7 +178,7 @@ func (c *chaos) run(jobs, faults int) verdict {
 		}
 	}
 	samples := c.injectFaults(jobs, faults)
-	check(t, workers.Wait())
+	check(t, hosts.Wait())
 
 	for _, a := range c.agents {
 		settling, cancel := context.WithTimeout(t.Context(), stepTimeout)
@@ -151,6 +195,9 @@ func (c *chaos) run(jobs, faults int) verdict {
 			}
 			t.Fatal("stuck: ", a.ok("session", "show"), a.ok("inbox", "--peek"))
 		}
+	}
+	for _, a := range c.agents {
+		c.readBackFiles(a)
 	}
 	stopSinks()
 	sinks.Wait()
@@ -176,11 +223,11 @@ func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 		a := c.agents[c.random.IntN(len(c.agents))]
 		c.tally["epoch changes"]++
 		// At least this one job ends after its conversation has.
-		late := 2*jobs + c.tally["epoch changes"]
-		over := c.path("turned-" + strconv.Itoa(late))
-		check(c.t, c.submit(c.t.Context(), a, late, "until [ -e '"+over+"' ]; do sleep 0.05; done;"))
+		late := plainJob(a, 2*jobs+c.tally["epoch changes"])
+		late.gate = c.path("turned-" + late.token)
+		check(c.t, c.submitJobs(c.t.Context(), a, late))
 		a.turn([]string{"first", "second", "only-" + strconv.Itoa(c.tally["epoch changes"])}[c.random.IntN(3)])
-		check(c.t, os.WriteFile(over, nil, 0o600))
+		check(c.t, os.WriteFile(late.gate, nil, 0o600))
 	}
 }
 
@@ -196,24 +243,25 @@ func (c *chaos) victim() (signal func(syscall.Signal), what string) {
 	for {
 		a := c.agents[c.random.IntN(len(c.agents))]
 		name := a.session
-		if a == c.steady {
-			name = sharedRunner
+		if a == c.steady || c.random.IntN(4) == 0 {
+			name = []string{sharedRunner, secondRunner, workerSession}[c.random.IntN(3)]
 		}
 		broker, _ := home.Home(c.home).Broker().Holder()
 		sidecar, _ := home.Home(c.home).Session(name).Sidecar().Holder()
 		keeper, _ := home.Home(c.home).Session(name).Keeper().Holder()
-		what = []string{"sidecar", "sidecar", "sidecar", "sidecar", "sink", "sink", "broker", "broker", "keeper", "everything"}[c.random.IntN(10)]
+		what = []string{"sidecar", "sidecar", "sidecar", "sidecar", "sink", "sink", "worker", "worker", "broker", "broker", "keeper", "everything"}[c.random.IntN(12)]
 		victims := map[string][]proc.ID{"sidecar": {sidecar}, "broker": {broker}, "keeper": {keeper}, "everything": {keeper, sidecar, broker}}[what]
-		if sink := a.sinks[c.random.IntN(2)].Load(); what == "sink" && sink != nil && sink.Signal(syscall.Signal(0)) == nil {
-			return func(s syscall.Signal) { _ = sink.Signal(s) }, what
+		i := c.random.IntN(2)
+		if child := map[string]*os.Process{"sink": a.sinks[i].Load(), "worker": c.workers[i].Load()}[what]; child != nil && child.Signal(syscall.Signal(0)) == nil {
+			return func(s syscall.Signal) { _ = child.Signal(s) }, what
 		}
 		if len(victims) == 0 || !victims[0].Alive() {
 			continue
 		}
-		if victims[0] == keeper {
-			c.tally["keeper of "+name] = 1
-		}
 		return func(s syscall.Signal) {
+			if s == syscall.SIGKILL && victims[0] == keeper {
+				c.losses[name] = append(c.losses[name], time.Now())
+			}
 			for _, p := range victims {
 				p.Signal(s)
 			}

@@ -78,8 +78,6 @@ func TestPowerCutRunNoticesAMissingSync(t *testing.T) {
 	}
 }
 
-func newVerdict() verdict { return verdict{tally: map[string]int{}, faults: map[string][]string{}} }
-
 func cutPowerRepeatedly(m *machine, v verdict) {
 	load := newPowerLoad(m, v)
 	for i := range cutsPerHome {
