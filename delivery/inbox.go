@@ -53,6 +53,8 @@ type Config struct {
 	// Superseded, which may be nil, is asked about what another runner has sent of a job with
 	// attempts. It reports whether that attempt does not count, and whether that is known yet.
 	Superseded func(codec.Result) (superseded, known bool)
+	// GivenUp, which may be nil, reports whether the session has called a job's attempt lost.
+	GivenUp func(jobID string, attempt int) bool
 	// KeepsBody, which may be nil, reports whether the session still keeps the large body of a
 	// job's result. It is called under the inbox lock.
 	KeepsBody func(jobID string) bool

@@ -56,6 +56,7 @@ type pending struct {
 
 	key         sortKey // set by index.add
 	status      codec.Status
+	attempt     int // of its job, if that has max_attempts
 	end         jobEnd
 	lost        bool               // its cause is codec.Lost
 	unsolicited bool               // see the verdict of that name

@@ -19,15 +19,18 @@ type Ping struct {
 	Jobs []string `json:"jobs,omitempty"`
 	// Count asks for Presence.Unread.
 	Count bool `json:"count,omitempty"`
+	// Attempts, by job id, asks for Presence.GivenUp.
+	Attempts map[string]int `json:"attempts,omitempty"`
 }
 
 // Presence is the answer to a Ping.
 type Presence struct {
 	Instance string   `json:"instance"` // identifies one run of a sidecar
 	Closed   bool     `json:"closed,omitempty"`
-	Missing  bool     `json:"missing,omitempty"` // one of Ping.Messages has not been received yet
-	Lacks    []string `json:"lacks,omitempty"`   // those of Ping.Jobs whose results have not arrived
-	Unread   int      `json:"unread,omitempty"`  // unconsumed messages from other sessions
+	Missing  bool     `json:"missing,omitempty"`  // one of Ping.Messages has not been received yet
+	Lacks    []string `json:"lacks,omitempty"`    // those of Ping.Jobs whose results have not arrived
+	Unread   int      `json:"unread,omitempty"`   // unconsumed messages from other sessions
+	GivenUp  []string `json:"given_up,omitempty"` // those of Ping.Attempts that the session has called lost
 }
 
 // PingSession returns the answer of the session's sidecar, or nil if it has none.
@@ -57,6 +60,11 @@ func (in *Inbox) answerPing(body []byte) []byte {
 	}
 	if in.ready.Load() { // until then, a result may only seem to be lacking
 		answer.Lacks = slices.DeleteFunc(ping.Jobs, in.HasArrived)
+	}
+	for jobID, attempt := range ping.Attempts {
+		if in.cfg.GivenUp != nil && in.cfg.GivenUp(jobID, attempt) {
+			answer.GivenUp = append(answer.GivenUp, jobID)
+		}
 	}
 	if ping.Count {
 		_, answer.Unread = in.Pending()

@@ -232,7 +232,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 		arrivals = append(arrivals, pending{
 			id: result.JobID, runner: result.Runner, epoch: epoch, subject: ref.Subject, seq: ref.Sequence,
 			finishedAt: result.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
-			status: result.Status, end: endOf(&result), lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
+			status: result.Status, attempt: result.Attempts, end: endOf(&result), lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
 			origin: result.Event, textChars: utf8.RuneCountInString(result.Result),
 			sender: result.Sender, cost: notice.CostOf(result), body: &result,
 		})
@@ -266,7 +266,7 @@ func (r *receiver) insert(p pending) {
 		return
 	}
 	if p.origin != nil {
-		r.index.noteAttempt(p.jobID(), p.body.Attempts)
+		r.index.noteAttempt(p.jobID(), p.attempt)
 		r.index.add(p)
 		if len(r.index.obsoleteEvents(p.jobID())) > 0 {
 			r.due.reconcile.Notify()

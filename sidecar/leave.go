@@ -1,7 +1,6 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -26,7 +25,7 @@ func (s *Sidecar) Detach() error {
 // Shutdown stops every job, and then the sidecar. Results are kept. If ctx ends
 // first, the sidecar detaches, and the keeper finishes the stopping.
 func (s *Sidecar) Shutdown(ctx context.Context) error {
-	if err := cmp.Or(s.runner.StopAll(ctx), s.deferred.StopWaiting(ctx)); err != nil {
+	if err := s.stopper.StopLocal(ctx); err != nil {
 		_ = s.Detach() // the first error is the one to report
 		return err
 	}

@@ -57,6 +57,14 @@ func (s *Stopper) stopTree(ctx context.Context, id string) error {
 	return s.Stop(ctx, s.Table.Active(id)...)
 }
 
+// StopLocal stops the jobs that run or wait here, and refuses new ones.
+func (s *Stopper) StopLocal(ctx context.Context) error {
+	if err := s.Runner.StopAll(ctx); err != nil {
+		return err
+	}
+	return s.Deferred.StopWaiting(ctx)
+}
+
 // StopAll stops the jobs that run here, and refuses new ones. It also stops the remote
 // ones, as far as their runners can be reached, including those of root's that were given up as lost.
 func (s *Stopper) StopAll(ctx context.Context, root string) error {

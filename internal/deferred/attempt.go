@@ -30,6 +30,9 @@ func (d *Driver) beginFirstAttempt(ctx context.Context, rec job.Record) error {
 
 // beginWhenDue begins a waiting job's next attempt, unless its record changes first.
 func (d *Driver) beginWhenDue(ctx context.Context, rec job.Record, changed <-chan struct{}) error {
+	if err := d.discardIfLost(ctx, rec); err != nil {
+		return err
+	}
 	// The limit is for a clock that has been set back.
 	pause := min(time.Until(time.UnixMilli(rec.RetryAt)), job.Backoff(rec.Attempt))
 	if pause > 0 {
@@ -65,6 +68,22 @@ func (d *Driver) beginWhenDue(ctx context.Context, rec job.Record, changed <-cha
 		return err
 	}
 	return d.endIfRefused(ctx, rec, d.handOver(ctx, rec))
+}
+
+// discardIfLost drops what the job's latest attempt has left in its owner's inbox, if that attempt was lost.
+func (d *Driver) discardIfLost(ctx context.Context, rec job.Record) error {
+	inbox := d.cfg.Sessions.Inbox(rec.Owner)
+	if inbox == nil || len(rec.Earlier) == 0 {
+		return nil
+	}
+	latest := rec.Earlier[len(rec.Earlier)-1]
+	if latest.Outcome.Cause != codec.Lost {
+		return nil
+	}
+	if err := d.table.Sync(); err != nil { // or a power cut could make it count after all
+		return err
+	}
+	return inbox.DiscardAttempt(ctx, rec.ID, latest.Number)
 }
 
 // handOver starts a waiting job's next attempt, or else completes the start of its present one.

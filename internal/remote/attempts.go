@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -107,7 +108,7 @@ func (r *Records) GiveUp(id string, outcome codec.Outcome) error { return r.conc
 func (r *Records) Superseded(result codec.Result) (superseded, known bool) {
 	restored := r.restored.Load()
 	rec, err := r.table.Get(jobOf(result))
-	if err != nil {
+	if err != nil || rec.StartMissing && !restored {
 		return false, restored
 	}
 	if rec.ID != result.JobID {
@@ -115,6 +116,15 @@ func (r *Records) Superseded(result codec.Result) (superseded, known bool) {
 	}
 	outcome := codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode}
 	return isDiscarded(&rec, result) || (!rec.Ended() && rec.WouldRetry(outcome)), true
+}
+
+// GivenUp reports whether this sidecar has called a job's attempt lost, without its runner's word.
+func (r *Records) GivenUp(id string, attempt int) bool {
+	rec, _ := r.table.Get(id)
+	if rec.EndedByOwner && rec.Attempt == attempt && codec.OrZero(rec.Outcome).Cause == codec.Lost {
+		return true
+	}
+	return slices.ContainsFunc(rec.Earlier, func(a job.EarlierAttempt) bool { return a.Number == attempt && a.GivenUp })
 }
 
 // isDiscarded reports whether a job's result is that of an attempt which does not count.

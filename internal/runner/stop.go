@@ -64,9 +64,26 @@ func (r *Runner) StopAll(ctx context.Context) error {
 		r.Stop(id)
 	}
 	for _, id := range jobIDs {
-		if err := r.await(ctx, r.table.Done(id)); err != nil {
+		if err := r.awaitAttemptEnd(ctx, id); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// awaitAttemptEnd does not wait for the job's end: an attempt that failed just before it was
+// to be stopped leaves its job waiting for another.
+func (r *Runner) awaitAttemptEnd(ctx context.Context, id string) error {
+	for {
+		rec, changed := r.table.Watch(id)
+		if !rec.Deferred {
+			return r.await(ctx, r.table.Done(id))
+		}
+		if rec.Ended() || rec.Waiting || rec.Remote {
+			return nil
+		}
+		if err := r.await(ctx, changed); err != nil {
+			return err
+		}
+	}
 }

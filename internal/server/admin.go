@@ -5,15 +5,15 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/background"
+	"github.com/jobcar/jobcar/internal/control"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/retention"
-	"github.com/jobcar/jobcar/internal/runner"
 )
 
 // adminAPI serves what only an operator may ask of the sidecar itself.
 type adminAPI struct {
-	runner    *runner.Runner
+	stopper   *control.Stopper
 	disk      *retention.Disk
 	lifecycle Lifecycle
 	tasks     *background.Group
@@ -26,7 +26,7 @@ func (a *adminAPI) drain(ctx context.Context, _ *request, _ *codec.None) (*codec
 func (a *adminAPI) shutdown(_ context.Context, _ *request, p *protocol.ShutdownParams) (*codec.None, error) {
 	mode := keeper.Detach
 	if p.StopJobs {
-		if err := a.runner.StopAll(a.tasks.Context()); err != nil {
+		if err := a.stopper.StopLocal(a.tasks.Context()); err != nil {
 			return nil, err
 		}
 		mode = keeper.Shutdown

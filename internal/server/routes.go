@@ -92,7 +92,7 @@ func (s *Server) addRoutes() {
 	pools := &poolsAPI{tracker: c.Tracker}
 	route(s, codec.OpPoolList, ownSessions, pools.list)
 
-	work := &workAPI{taker: c.Taker, leases: c.Runner.Leases(), outbox: c.Outbox}
+	work := &workAPI{taker: c.Taker, leases: c.Runner.Leases(), outbox: c.Outbox, table: c.Table}
 	route(s, codec.OpWorkTake, ownSessions, work.take)
 	route(s, codec.OpWorkBeat, ownSessions, work.beat)
 	route(s, codec.OpWorkFinish, ownSessions, work.finish)
@@ -105,7 +105,7 @@ func (s *Server) addRoutes() {
 	route(s, protocol.OpSealKey, anySession, sidecars.sealKey) // also for one that resumes an agent from a pool
 	route(s, protocol.OpServing, anySession, s.isServing)
 
-	admin := &adminAPI{runner: c.Runner, disk: c.Disk, lifecycle: c.Lifecycle, tasks: c.Tasks}
+	admin := &adminAPI{stopper: c.Stopper, disk: c.Disk, lifecycle: c.Lifecycle, tasks: c.Tasks}
 	route(s, codec.OpDrain, operatorsOnly, admin.drain)
 	route(s, protocol.OpMakeRoom, operatorsOnly, admin.makeRoom)
 	route(s, protocol.OpShutdown, operatorsOnly, admin.shutdown)

@@ -37,6 +37,8 @@ type Arrivals interface {
 	RecordResult(owner string, result codec.Result) (deliver bool)
 	// Superseded is delivery.Config.Superseded.
 	Superseded(result codec.Result) (superseded, known bool)
+	// GivenUp is delivery.Config.GivenUp.
+	GivenUp(jobID string, attempt int) bool
 }
 
 // Stopper stops jobs, wherever they run, and returns when they have ended.
@@ -149,6 +151,7 @@ func (m *Manager) open(ctx context.Context, name string) (*Session, error) {
 		EphemeralKeep: max(m.cfg.Settings.LostAfter, minEphemeralKeep),
 		Grace:         holderGrace,
 		Superseded:    m.cfg.Arrivals.Superseded,
+		GivenUp:       m.cfg.Arrivals.GivenUp,
 		KeepsBody:     homeState{&m.cfg, name}.keepsBody,
 		Hooks:         inboxHooks{m, s},
 		HomeState:     homeState{&m.cfg, name},
