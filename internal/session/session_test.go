@@ -2,6 +2,7 @@ package session
 
 import (
 	"log/slog"
+	"math"
 	"path/filepath"
 	"testing"
 	"time"
@@ -20,9 +21,15 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // presenceLog has the latest thing that was said of each holder.
 type presenceLog map[string]string
 
-func (p presenceLog) Hold(holder string)                   { p[holder] = "held" }
-func (p presenceLog) Lease(holder string, _ time.Duration) { p[holder] = "leased" }
-func (p presenceLog) Release(holder string)                { p[holder] = "released" }
+func (p presenceLog) Hold(holder string)    { p[holder] = "held" }
+func (p presenceLog) Release(holder string) { p[holder] = "released" }
+
+func (p presenceLog) Lease(holder string, d time.Duration) {
+	p[holder] = "leased"
+	if d == math.MaxInt64 {
+		p[holder] = "leased without end"
+	}
+}
 
 func isIdle(a *background.Activity) bool {
 	select {
@@ -72,7 +79,7 @@ func TestRepeatedCallReplacesTheFirst(t *testing.T) {
 		t.Error("the first call goes on")
 	}
 	first.End(false, false)
-	if inbox["h"] != "held" || secondCtx.Err() != nil {
+	if inbox["h"] != "leased without end" || secondCtx.Err() != nil {
 		t.Errorf("the first call's end left the holder %s", inbox["h"])
 	}
 	second.End(false, false)
