@@ -62,6 +62,14 @@ type keys struct {
 	Secrets map[string]signer `json:"secrets,omitempty"`
 }
 
+// format returns the version of a file with these keys.
+func (k *keys) format() int {
+	if len(k.Secrets) > 0 {
+		return versionWithSecrets
+	}
+	return version
+}
+
 // seed is a private key, as text.
 type seed struct{ nkeys.KeyPair }
 
@@ -113,7 +121,7 @@ func (f *Fleet) load() error {
 	}
 	k := &f.keys
 	err = json.Unmarshal(marshal.DecodeText(text), k)
-	if err := marshal.CheckVersion(f.path(keysFile), k.Version, versionWithSecrets); err != nil {
+	if err := marshal.CheckVersion(f.path(keysFile), k.Version, k.format()); err != nil {
 		return err
 	}
 	if err == nil && (k.Operator.KeyPair == nil || k.System.KeyPair == nil || k.Account.KeyPair == nil || k.Users == nil || k.Revoked == nil) {
@@ -125,7 +133,10 @@ func (f *Fleet) load() error {
 	return nil
 }
 
-func (f *Fleet) save() error { return home.WriteFile(f.path(keysFile), marshal.JSON.Encode(f.keys)) }
+func (f *Fleet) save() error {
+	f.keys.Version = f.keys.format()
+	return home.WriteFile(f.path(keysFile), marshal.JSON.Encode(f.keys))
+}
 
 // Close lets others open the fleet.
 func (f *Fleet) Close() { _ = f.lock.Close() }

@@ -53,7 +53,6 @@ func (f *Fleet) IssueSecret(g SecretGrant, url string) (string, error) {
 		f.keys.Secrets = map[string]signer{}
 	}
 	f.keys.Secrets[g.Name] = signer{Key: key, Serve: g.Serve, Submit: g.Submit}
-	f.keys.Version = versionWithSecrets
 	if err := f.writeAccounts(); err != nil {
 		return "", err
 	}
