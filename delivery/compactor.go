@@ -52,16 +52,31 @@ func (c *compactor) compact(ctx context.Context) error {
 	return c.cfg.Bus.Discard(ctx, subjects.ResultStream, subjects.Results(c.cfg.Session), floor, obsolete)
 }
 
+// isRoomScarce reports whether the result stream has a limit.
+func (c *compactor) isRoomScarce() bool { return c.cfg.Bus.Capacity(subjects.ResultStream) > 0 }
+
+// timer fires when the results that are consumed from now on are to be removed. It never
+// does on a home's own broker, where the home's limit decides that.
+func (c *compactor) timer() <-chan time.Time {
+	switch {
+	case c.isRoomScarce():
+		return time.After(250 * time.Millisecond)
+	case c.cfg.Bus.Permissions.Embedded:
+		return nil
+	}
+	return time.After(time.Minute)
+}
+
 // beforeLeaving compacts if the next sidecar would otherwise have many consumed
 // results to read. A closed session may have no next sidecar, so it compacts if it
-// has any.
+// has any, as does one whose stream has a limit.
 func (c *compactor) beforeLeaving(ctx context.Context) {
 	const many = 64
 	c.mu.Lock()
 	obsolete := len(c.index.messages) - len(c.index.pending) // a lower bound
 	closed := c.index.Generation.Closed
 	c.mu.Unlock()
-	if obsolete >= many || (closed && obsolete > 0) {
+	if obsolete >= many || ((closed || c.isRoomScarce()) && obsolete > 0) {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		_ = c.compact(ctx) // what is left is compacted later, or expires

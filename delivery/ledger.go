@@ -53,6 +53,7 @@ type ledger struct {
 	records           uint64 // the number of the last record
 	checkpointSubject string // empty until there is a checkpoint
 	hasGap            bool   // the last load found a record missing
+	acquired          bool   // this sidecar holds the session
 
 	checkpoint bus.Ref // the one that was last loaded or, by an ephemeral session, stored
 }
@@ -157,7 +158,7 @@ func (l *ledger) append(ctx context.Context, events []event) error {
 		return l.append(ctx, events[half:])
 	}
 	subject := subjects.Ledger(l.owner)
-	seq, err := l.bus.Store(ctx, bus.Write{Subject: subject, Body: body, Keep: l.retention, After: new(l.lastSeq)})
+	seq, err := l.storeRecord(ctx, bus.Write{Subject: subject, Body: body, Keep: l.retention, After: new(l.lastSeq)})
 	if errors.Is(err, bus.ErrConflict) {
 		// If a write is stored but its acknowledgement is lost, the retry conflicts with it.
 		if last, _ := l.bus.Last(ctx, subjects.LedgerStream, subject); last != nil && bytes.Equal(last.Data, body) {

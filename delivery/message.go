@@ -98,7 +98,7 @@ func (m *resultMessage) publish(ctx context.Context, b *bus.Bus, keep time.Durat
 		header.Set(subjects.TraceHeader, trace)
 	}
 	subject := subjects.Result(m.ownerAddress, m.Epoch, m.Runner, ids.RandomToken())
-	return b.Put(ctx, subjects.ResultStream, bus.Write{Subject: subject, Header: header, Body: marshal.Pack(m), Keep: keep})
+	return b.Put(ctx, subjects.ResultStream, bus.Write{Subject: subject, Header: header, Body: marshal.Pack(m), Keep: keep, FailIfFull: true})
 }
 
 // readResultMessage returns the message on subject, or an empty one if it has gone.

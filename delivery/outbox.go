@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -101,6 +102,9 @@ type ownerQueue struct {
 
 // refusalBackoff is the pause after an attempt that failed.
 const refusalBackoff = 2 * time.Second
+
+// fullBackoff is the pause after one that found no room, which an owner may be about to make.
+const fullBackoff = 250 * time.Millisecond
 
 // NewOutbox returns an Outbox, which must be closed.
 func NewOutbox(cfg OutboxConfig) *Outbox {
@@ -230,8 +234,12 @@ func (o *Outbox) drain(ctx context.Context, owner string, q *ownerQueue) {
 			o.cfg.Log.Error("cannot publish a result; it will be tried again", "job", items[0].JobID, "error", err)
 		}
 		if err != nil {
+			backoff := refusalBackoff
+			if errors.Is(err, bus.ErrFull) {
+				backoff = fullBackoff
+			}
 			select {
-			case <-time.After(refusalBackoff):
+			case <-time.After(backoff):
 			case <-ctx.Done():
 			}
 		}
@@ -245,10 +253,16 @@ func (o *Outbox) finishAttempt(q *ownerQueue, tried int, refusal error) (isFirst
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	front := q.items[:tried]
-	q.items = q.items[tried:]
-	if refusal == nil {
+	switch {
+	case refusal == nil:
+		q.items = q.items[tried:]
 		q.sent += tried
-	} else {
+	case errors.Is(refusal, bus.ErrFull): // the others would fare no better, so the order is kept
+		for i := range front {
+			front[i].New = false
+		}
+	default:
+		q.items = q.items[tried:]
 		for _, item := range front {
 			item.New = false // a copy may have been stored all the same
 			q.items = append(q.items, item)

@@ -32,6 +32,7 @@ type dueWork struct {
 	sync      notify.Notifier // scan the streams, then reconcile
 	recheck   notify.Notifier // after a pause, repeat the reads that found nothing
 	compact   notify.Notifier // remove consumed results
+	freeRoom  notify.Notifier // after a pause, compact
 }
 
 func newShared(cfg Config) *shared {
@@ -39,7 +40,7 @@ func newShared(cfg Config) *shared {
 	s := &shared{
 		cfg:     cfg,
 		self:    sidecarID{Instance: ids.RandomToken(), Host: host, PID: os.Getpid()},
-		due:     dueWork{reconcile: notify.New(), sync: notify.New(), recheck: notify.New(), compact: notify.New()},
+		due:     dueWork{reconcile: notify.New(), sync: notify.New(), recheck: notify.New(), compact: notify.New(), freeRoom: notify.New()},
 		index:   newIndex(newState()),
 		waiters: newWaiters(),
 	}

@@ -87,6 +87,7 @@ func (w *ledgerWriter) acquire(ctx context.Context) (isNew bool, err error) {
 	for {
 		isNew, err = w.tryAcquire(ctx)
 		if !errors.Is(err, bus.ErrConflict) {
+			w.ledger.acquired = err == nil
 			return isNew, err
 		}
 	}
@@ -299,6 +300,9 @@ func (w *ledgerWriter) finish(stored *write, snap *snapshot) {
 	consumed := map[string][]string{} // job ids, by runner
 	w.mu.Lock()
 	for _, e := range stored.events {
+		if e.Kind == eventAcked || e.Kind == eventForgotten || e.Kind == eventDeadLettered {
+			w.due.freeRoom.Notify()
+		}
 		if e.Kind != eventAcked && e.Kind != eventForgotten {
 			continue
 		}

@@ -85,14 +85,15 @@ func (s *Sidecar) open(ctx context.Context) error {
 	if err := s.lockSession(ctx); err != nil {
 		return err
 	}
-	conn, password := s.cfg.Conn, ""
-	var creds string
-	if conn == nil {
-		if conn, creds, err = bus.ConnectWithCreds(s.tasks.Context(), s.home, s.cfg.Settings, s.cfg.Session); err != nil {
+	conn := &bus.Connection{Conn: s.cfg.Conn, Session: s.cfg.Session, Settings: s.cfg.Settings}
+	var password, creds string
+	if conn.Conn == nil {
+		if conn, err = bus.Connect(s.tasks.Context(), s.home, s.cfg.Settings, s.cfg.Session); err != nil {
 			return err
 		}
 		s.onClose(conn.Close)
 		password = conn.Opts.Password
+		creds = conn.Settings.Creds
 	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()

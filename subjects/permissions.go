@@ -18,7 +18,7 @@ func PermissionsOf(session string, submit, serve []string) Permissions {
 	served := Address(Any, session) // matches the session itself, and the sessions of its jobs
 	p := Permissions{
 		Publish: []string{
-			Request(Any, session, Any), join(inbox, ">"), WhoAmI,
+			Request(Any, session, Any), join(inbox, ">"), WhoAmI, AccountInfo, ListStreams,
 			// As a runner, for any owner.
 			result(Any, Any, session, Any), DeadLetter(Any, Any, session, Any), Event(Any, Any, Any, session), JobUpdate(Any, session),
 			// As an owner, which removes a message by overwriting it.

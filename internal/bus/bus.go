@@ -8,15 +8,15 @@
 // Everything here also works on a fleet, where a session may use only its own
 // subjects and may neither purge nor delete. See Permissions.Isolated.
 //
-// The two locks, Bus.mu and connMonitor.mu, are never held together, nor over a
+// The two locks, room.mu and connMonitor.mu, are never held together, nor over a
 // request to the server.
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +25,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/settings"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // attemptTimeout bounds one exchange with the server.
@@ -35,37 +37,48 @@ type Bus struct {
 	Conn *nats.Conn
 	// Permissions are as they were when the bus was opened.
 	Permissions Permissions
-	// Clustered says that the server is part of a cluster, where a read can be
+	// Clustered says that the streams are on a cluster, where a read can be
 	// answered by a stream leader that has just been replaced.
 	Clustered bool
+	// Distant says that the streams are beyond a leaf node's link, a gateway or an import.
+	// That way can be cut while the connection stays up.
+	Distant bool
 
-	js      jetstream.JetStream
-	log     *slog.Logger
-	monitor connMonitor
+	session   string
+	settings  settings.Settings
+	apiPrefix string // "" for the server's own JetStream
+	hasQueued bool
+	js        jetstream.JetStream
+	log       *slog.Logger
+	monitor   connMonitor
+	room      room
 
 	poolsOpen  atomic.Bool // the streams of pools are known to exist
 	bodiesOpen atomic.Bool // and so is that of large bodies
 	sawPieces  atomic.Bool // a scan has passed a piece of a large message
-
-	mu sync.Mutex
-	// maxMsgSize is the smallest max_msg_size that an operator has given a stream, or 0.
-	maxMsgSize int
 }
 
-// Open returns a Bus on conn, and creates the streams that are missing. If accept is
+// Open returns a Bus on a connection, and creates the streams that are missing. If accept is
 // not nil, it can first refuse the connection by returning a *codec.Error.
-func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger, accept func(Permissions) error) (*Bus, error) {
+func Open(ctx context.Context, connection *Connection, log *slog.Logger, accept func(Permissions) error) (*Bus, error) {
+	conn := connection.Conn
 	if limit := conn.MaxPayload(); limit > 0 && limit < MinPayload {
 		return nil, codec.Unavailable.Errorf("the NATS server's max_payload is %d bytes, and jobcar needs at least %d", limit, MinPayload)
 	}
-	js, err := jetstream.New(conn)
+	prefix := connection.Settings.APIPrefix()
+	js, err := jetstream.NewWithAPIPrefix(conn, cmp.Or(prefix, subjects.APIPrefix))
 	if err != nil {
 		return nil, err
 	}
-	b := &Bus{Conn: conn, Clustered: conn.ConnectedClusterName() != "", js: js, log: log}
+	b := &Bus{Conn: conn, session: connection.Session, settings: connection.Settings, apiPrefix: prefix, js: js, log: log}
+	b.room.streams = map[subjects.Stream]streamRoom{}
 	b.monitor.start(conn)
 	err = b.Retry(ctx, "ask the server for its permissions", func(ctx context.Context) (err error) {
 		b.Permissions, err = readPermissions(ctx, conn)
+		// A server maps its own domain's prefix to the plain one before it checks permissions.
+		if !hasJetStream(conn) || prefix != subjects.DomainPrefix(conn.ConnectedDomain()) {
+			b.Permissions.apiPrefix = prefix
+		}
 		if err != nil || accept == nil {
 			return err
 		}

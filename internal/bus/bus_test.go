@@ -129,7 +129,7 @@ func TestWriteIsRetriedUntilTheServerReturns(t *testing.T) {
 
 func TestServerWithoutJetStreamIsRefused(t *testing.T) {
 	conn := bustest.Connect(t, bustest.StartServer(t, func(o *server.Options) { o.JetStream = false }))
-	_, err := bus.Open(t.Context(), conn, slog.New(slog.DiscardHandler), nil)
+	_, err := bus.Open(t.Context(), &bus.Connection{Conn: conn}, slog.New(slog.DiscardHandler), nil)
 	if err == nil || !strings.Contains(err.Error(), "-js") {
 		t.Fatalf("got %v", err)
 	}

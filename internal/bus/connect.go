@@ -75,17 +75,20 @@ func FindBroker(ctx context.Context, h home.Home, idleAfter time.Duration) (Addr
 	return address, err
 }
 
+// Connection is a session's connection to a server, on which a Bus can be opened.
+type Connection struct {
+	*nats.Conn
+	Session string
+	// Settings have the credentials file, domain and API prefix of their context filled in.
+	Settings settings.Settings
+}
+
 // Connect connects to the server that s names, or to the home's broker, on behalf of
 // session. The connection reconnects without limit. Once ctx has ended, it no longer
 // restarts the home's broker.
-func Connect(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (*nats.Conn, error) {
-	conn, _, err := ConnectWithCreds(ctx, h, s, session, more...)
-	return conn, err
-}
-
-// ConnectWithCreds is Connect that also returns the path of the credentials file that
-// the settings or their context name, or "".
-func ConnectWithCreds(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (conn *nats.Conn, creds string, err error) {
+func Connect(ctx context.Context, h home.Home, s settings.Settings, session string, more ...nats.Option) (*Connection, error) {
+	var conn *nats.Conn
+	var err error
 	options := []nats.Option{
 		nats.Name("jobcar " + session), nats.CustomInboxPrefix(subjects.ReplyPrefix(session)),
 		nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
@@ -96,16 +99,18 @@ func ConnectWithCreds(ctx context.Context, h home.Home, s settings.Settings, ses
 		nats.ReconnectBufSize(-1),
 	}
 	if s.Embedded() {
-		if s.Creds != "" || s.TLSCA != "" || s.TLSCert != "" {
-			return nil, "", codec.InvalidArgument.Errorf("creds and tls_ settings are for another server; name it with --server")
+		if s.Creds != "" || s.TLSCA != "" || s.TLSCert != "" || s.APIPrefix() != "" {
+			return nil, codec.InvalidArgument.Errorf("creds, tls_ and js_ settings are for another server; name it with --server")
 		}
-		conn, err = connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options)
-		return conn, "", err
+		if conn, err = connectEmbedded(ctx, brokerDialer{ctx, h, s.IdleAfter}, options); err != nil {
+			return nil, err
+		}
+		return &Connection{Conn: conn, Session: session, Settings: s}, nil
 	}
 	if s.Creds != "" {
 		user, err := credentials(s.Creds, session)
 		if err != nil {
-			return nil, "", err
+			return nil, err
 		}
 		options = append(options, user)
 	}
@@ -117,7 +122,7 @@ func ConnectWithCreds(ctx context.Context, h home.Home, s settings.Settings, ses
 	}
 	// A network partition does not close the connection. With the default ping interval
 	// it would take minutes to notice.
-	options = append(options, nats.PingInterval(10*time.Second))
+	options = append(options, nats.PingInterval(10*time.Second), nats.LameDuckModeHandler(leaveLameDuck))
 	options = append(options, more...)
 	var ofContext natscontext.Settings
 	if s.Context != "" {
@@ -126,13 +131,25 @@ func ConnectWithCreds(ctx context.Context, h home.Home, s settings.Settings, ses
 		conn, err = nats.Connect(s.Server, options...)
 	}
 	if err != nil {
-		return nil, "", connectError(s.Bus, err)
+		return nil, connectError(s.Bus, err)
 	}
-	creds = cmp.Or(s.Creds, ofContext.Creds)
-	if rest, inHome := strings.CutPrefix(creds, "~"); inHome { // as the nats CLI reads it
-		creds = os.Getenv("HOME") + rest
+	s.Creds = cmp.Or(s.Creds, ofContext.Creds)
+	if rest, inHome := strings.CutPrefix(s.Creds, "~"); inHome { // as the nats CLI reads it
+		s.Creds = os.Getenv("HOME") + rest
 	}
-	return conn, creds, nil
+	if s.APIPrefix() == "" {
+		s.JSDomain = ofContext.JSDomain
+		s.JSAPIPrefix = ofContext.JSAPIPrefix
+	}
+	return &Connection{Conn: conn, Session: session, Settings: s}, nil
+}
+
+// leaveLameDuck moves to another server, if there is one, as soon as this one says that it
+// is shutting down. It stops its JetStream at once, but may keep its clients for minutes.
+func leaveLameDuck(conn *nats.Conn) {
+	if len(conn.Servers()) > 1 {
+		_ = conn.ForceReconnect() // fails only if the connection is closed
+	}
 }
 
 // connectError gives a failure to connect its error code, and advice where there is some.
@@ -141,6 +158,9 @@ func connectError(server settings.Bus, err error) error {
 	if strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR) {
 		code = codec.PermissionDenied
 		err = fmt.Errorf("%w; its credentials are missing (--creds), revoked, or for another server", err)
+	}
+	if strings.Contains(strings.ToLower(err.Error()), "maximum control line") {
+		err = fmt.Errorf("%w; the credentials are longer than the server's max_control_line, which `jobcar fleet permissions --format nsc` says how to set", err)
 	}
 	if strings.HasPrefix(err.Error(), "unknown context") {
 		code = codec.InvalidArgument

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -57,15 +59,19 @@ func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consum
 	config.FlowControl = true
 	config.Heartbeat = time.Second
 	config.InactiveThreshold = cmp.Or(config.InactiveThreshold, 100*time.Millisecond)
+	if b.Distant && b.Clustered && config.InactiveThreshold != peekLinger {
+		// The request can overtake the subscription, and a server looks for
+		// subscribers beyond a gateway only once a second.
+		config.InactiveThreshold = max(config.InactiveThreshold, 1500*time.Millisecond)
+	}
 	sub, err := b.Conn.SubscribeSync(config.DeliverSubject)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = sub.Unsubscribe() }() // the server then removes the consumer
 
-	var info jetstream.ConsumerInfo
-	request := map[string]any{"stream_name": stream, "config": config, "action": "create"}
-	if err := b.callAPI(ctx, stream.Reader(cmp.Or(config.name, ids.RandomToken()), config.Filter), request, &info); err != nil {
+	info, err := b.startConsumer(ctx, stream, config)
+	if err != nil {
 		return err
 	}
 	// Read only as many as there were at the start, or a busy stream would never end.
@@ -94,6 +100,18 @@ func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consum
 		}
 	}
 	return nil
+}
+
+// startConsumer creates a consumer, and explains a refusal that a retry would not cure.
+func (b *Bus) startConsumer(ctx context.Context, stream subjects.Stream, config consumerConfig) (info jetstream.ConsumerInfo, err error) {
+	request := map[string]any{"stream_name": stream, "config": config, "action": "create"}
+	err = b.callAPI(ctx, stream.Reader(cmp.Or(config.name, ids.RandomToken()), config.Filter), request, &info)
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	if refused && refusal.Code == http.StatusBadRequest && !errors.Is(err, jetstream.ErrConsumerExists) && !errors.Is(err, jetstream.ErrConsumerNameAlreadyInUse) {
+		return info, codec.Unavailable.Errorf("the NATS server refuses the direct consumer with which jobcar reads %s: %s; "+
+			"jobcar is tested with nats-server 2.14 and 2.15, and this is %s", stream, refusal.Description, b.Conn.ConnectedServerVersion())
+	}
+	return info, err
 }
 
 // nextDelivery returns the consumer's next message, or nil if no more will follow

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -23,17 +24,39 @@ type Permissions struct {
 	// Isolated means that the server keeps sessions from publishing as one another,
 	// as a fleet's does. jobcar then assumes that other sessions may be hostile.
 	Isolated bool
-	publish  subjectRules
+
+	publish, subscribe subjectRules
+	// apiPrefix is that of JetStream's API as the server checks it, or "" for the plain one.
+	apiPrefix string
 }
 
 // subjectRules is a NATS permission. A nil Allow allows everything.
 type subjectRules struct{ Allow, Deny []string }
 
+func (r subjectRules) allows(subject string) bool {
+	allowed := r.Allow == nil || subjects.Covers(r.Allow, subject)
+	denied := r.Deny != nil && subjects.Covers(r.Deny, subject)
+	return allowed && !denied
+}
+
 // May reports whether the connection may publish on subject.
 func (p Permissions) May(subject string) bool {
-	allowed := p.publish.Allow == nil || subjects.Covers(p.publish.Allow, subject)
-	denied := p.publish.Deny != nil && subjects.Covers(p.publish.Deny, subject)
-	return allowed && !denied
+	return p.publish.allows(subjects.WithAPIPrefix(p.apiPrefix, subject))
+}
+
+// Lacks returns the permissions of wanted that the connection does not have, in words.
+func (p Permissions) Lacks(wanted subjects.Permissions) (missing []string) {
+	for _, subject := range wanted.Publish {
+		if !p.May(subject) {
+			missing = append(missing, "publish "+subjects.WithAPIPrefix(p.apiPrefix, subject))
+		}
+	}
+	for _, subject := range wanted.Subscribe {
+		if !p.subscribe.allows(subject) {
+			missing = append(missing, "subscribe "+subject)
+		}
+	}
+	return missing
 }
 
 // Allowed returns the patterns that the connection may publish on, or nil if there is no such list.
@@ -45,7 +68,8 @@ func (p Permissions) Check(subject string) error {
 	if p.May(subject) {
 		return nil
 	}
-	return codec.PermissionDenied.Errorf("these credentials do not allow %s; they are good for one session, and operator.creds for all", subject)
+	return codec.PermissionDenied.Errorf("these credentials do not allow %s; they are good for one session, and operator.creds for all",
+		subjects.WithAPIPrefix(p.apiPrefix, subject))
 }
 
 // Operator reports whether the connection may act for every session.
@@ -57,7 +81,18 @@ func (p Permissions) Operator() bool {
 // connection, or if that would be unsafe and the settings do not accept it.
 func (p Permissions) CheckServing(session string, bus settings.Bus) error {
 	if !p.May(subjects.Ledger(session)) {
-		return codec.PermissionDenied.Errorf("these credentials are not for session %s", session)
+		return codec.PermissionDenied.Errorf("these credentials are not for session %s: they do not allow %s", session, subjects.Ledger(session))
+	}
+	// Without one of these a sidecar would start, and then miss things in silence.
+	missing := p.Lacks(subjects.Permissions{
+		Publish: []string{subjects.Results(session), subjects.Checkpoint(session, subjects.Any), subjects.SessionInfo(session), subjects.Instance(subjects.Any, subjects.Any)},
+		Subscribe: []string{
+			subjects.Request(session, subjects.Any, subjects.Any), subjects.Instance(session, subjects.Any),
+			subjects.Feed(subjects.Results(session)), subjects.Feed(subjects.DeadLetters(session)),
+		},
+	})
+	if len(missing) > 0 {
+		return codec.PermissionDenied.Errorf("these credentials may not %s; `jobcar fleet permissions %s` prints what they need", strings.Join(missing, ", nor "), session)
 	}
 	return bus.CheckTrust(p.Isolated)
 }
@@ -74,27 +109,52 @@ func readPermissions(ctx context.Context, conn *nats.Conn) (Permissions, error) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	reply, err := conn.RequestWithContext(ctx, subjects.WhoAmI, nil)
+	user, err := whoAmI(ctx, conn)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return Permissions{}, nil
 	}
 	if err != nil {
-		if refusal := conn.LastError(); errors.Is(refusal, nats.ErrPermissionViolation) {
-			err = codec.PermissionDenied.Errorf("these credentials are not for this session, or `jobcar fleet creds` did not make them: %v", refusal)
-		}
 		return Permissions{}, err
 	}
-	var user struct {
-		Data struct {
-			Account     string `json:"account_name"`
-			Permissions struct{ Publish subjectRules }
-		}
-	}
-	if err := json.Unmarshal(reply.Data, &user); err != nil {
-		return Permissions{}, err
-	}
-	p := Permissions{publish: user.Data.Permissions.Publish}
+	p := Permissions{publish: user.Data.Permissions.Publish, subscribe: user.Data.Permissions.Subscribe}
 	mayImpersonate := p.May(subjects.Request("anyone", ids.RandomToken(), codec.OpStart.Name))
 	p.Isolated = user.Data.Account == FleetAccount || !mayImpersonate
 	return p, nil
+}
+
+type userInfo struct {
+	Server struct{ ID string }
+	Data   struct {
+		Account     string `json:"account_name"`
+		Permissions struct{ Publish, Subscribe subjectRules }
+	}
+}
+
+// whoAmI returns what the connection's own server says of its user. A leaf node's hub may
+// answer too, but speaks of the leaf's link.
+func whoAmI(ctx context.Context, conn *nats.Conn) (user userInfo, err error) {
+	sub, err := conn.SubscribeSync(NewInbox(conn))
+	if err != nil {
+		return user, err
+	}
+	defer func() { _ = sub.Unsubscribe() }()
+	before := conn.LastError()
+	if err := errors.Join(conn.PublishRequest(subjects.WhoAmI, sub.Subject, nil), conn.FlushWithContext(ctx)); err != nil {
+		return user, err
+	}
+	// The server has reported a refusal by the time that it answers the flush.
+	if refusal := conn.LastError(); errors.Is(refusal, nats.ErrPermissionViolation) && !errors.Is(refusal, before) {
+		return user, codec.PermissionDenied.Errorf("these credentials are not for this session, or lack what `jobcar fleet permissions` prints: %v", refusal)
+	}
+	for user.Server.ID == "" || user.Server.ID != conn.ConnectedServerId() {
+		reply, err := sub.NextMsgWithContext(ctx)
+		if err != nil {
+			return user, err
+		}
+		user = userInfo{}
+		if err := json.Unmarshal(reply.Data, &user); err != nil {
+			return user, err
+		}
+	}
+	return user, nil
 }

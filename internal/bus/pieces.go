@@ -46,10 +46,10 @@ func MaxBody(conn *nats.Conn) int { return max(int(conn.MaxPayload()), MinPayloa
 
 // MaxBody returns the largest body that one stored message can have.
 func (b *Bus) MaxBody() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.maxMsgSize > 0 {
-		return min(MaxBody(b.Conn), b.maxMsgSize-headerRoom)
+	b.room.mu.Lock()
+	defer b.room.mu.Unlock()
+	if b.room.maxBody > 0 {
+		return min(MaxBody(b.Conn), b.room.maxBody)
 	}
 	return MaxBody(b.Conn)
 }
@@ -58,11 +58,16 @@ func (b *Bus) MaxBody() int {
 // stream keeps a single message.
 func (b *Bus) Put(ctx context.Context, stream subjects.Stream, w Write) (ref Ref, err error) {
 	ref.Subject = w.Subject
+	defer func() {
+		if errors.Is(err, ErrFull) { // or each attempt would leave less room for the next
+			err = errors.Join(err, b.ErasePieces(ctx, stream, ref))
+		}
+	}()
 	if size := b.MaxBody(); len(w.Body) > size {
 		ref.pieces.key = codec.RandomToken()
 		for data := range slices.Chunk(w.Body, size) {
 			subject := subjects.Piece(w.Subject, ref.pieces.key, ref.pieces.count)
-			if _, err := b.Store(ctx, Write{Subject: subject, Body: marshal.Pack(piece{piecesVersion, data}), Keep: w.Keep}); err != nil {
+			if _, err := b.Store(ctx, Write{Subject: subject, Body: marshal.Pack(piece{piecesVersion, data}), Keep: w.Keep, FailIfFull: w.FailIfFull}); err != nil {
 				return ref, err
 			}
 			ref.pieces.count++

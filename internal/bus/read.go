@@ -125,7 +125,11 @@ func (b *Bus) callAPI(ctx context.Context, subject string, request, reply any) e
 	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	m, err := b.Conn.RequestWithContext(ctx, subject, marshal.JSON.Encode(request))
+	var body []byte
+	if request != nil {
+		body = marshal.JSON.Encode(request)
+	}
+	m, err := b.Conn.RequestWithContext(ctx, subjects.WithAPIPrefix(b.apiPrefix, subject), body)
 	if err != nil {
 		return err
 	}

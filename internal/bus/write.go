@@ -9,19 +9,20 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/subjects"
 )
 
 // ErrConflict means that a compare-and-set failed: another client wrote first.
 var ErrConflict = errors.New("another writer came first")
 
 // ErrFull is the error of a Write with FailIfFull, for which the server has no room.
-var ErrFull = codec.ResourceExhausted.Errorf("the NATS server has no room: its storage, the account's or the stream's is used up")
+// It is wrapped in one that names the limit.
+var ErrFull = codec.ResourceExhausted.Errorf("the NATS server has no room")
 
 // JetStream's error codes, for which the client library has no names.
 const (
 	codeAccountFull = 10002
 	codeServerFull  = 10023
-	codeNoPeers     = 10005 // too few servers for the stream's replicas
 	codeTooLarge    = 10054 // the message is over the stream's max_msg_size
 	codeStoreFailed = 10077 // among other causes, a stream's limits refuse the write
 )
@@ -61,21 +62,37 @@ func (b *Bus) Store(ctx context.Context, w Write) (seq uint64, err error) {
 	if err := b.Permissions.Check(w.Subject); err != nil {
 		return 0, err
 	}
-	err = b.Retry(ctx, "write to "+w.Subject, func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-		defer cancel()
-		ack, err := b.js.PublishMsg(ctx, &nats.Msg{Subject: w.Subject, Header: w.Header, Data: w.Body}, w.options()...)
-		if err != nil {
-			return classifyWriteError(err, w)
+	err = b.Retry(ctx, "write to "+w.Subject, func(ctx context.Context) (err error) {
+		if err = b.keepRoomForRemovals(ctx, w); err == nil {
+			seq, err = b.publish(ctx, w)
 		}
-		seq = ack.Sequence
-		return nil
+		if errors.Is(err, ErrFull) && !w.FailIfFull {
+			return errors.New(err.Error()) // without its code, so that it is retried
+		}
+		return err
 	})
+	if err == nil && len(w.Body) > 0 && !subjects.IsPiece(w.Subject) { // a removal or a piece may fit where the whole does not
+		b.room.noteStored(w.Subject)
+	}
 	return seq, err
 }
 
+// publish is one attempt at a write.
+func (b *Bus) publish(ctx context.Context, w Write) (seq uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	ack, err := b.js.PublishMsg(ctx, &nats.Msg{Subject: w.Subject, Header: w.Header, Data: w.Body}, w.options()...)
+	if refusal, refused := errors.AsType[*jetstream.APIError](err); refused && isFull(refusal) {
+		return 0, b.room.noteRefusal(subjects.StreamOf(w.Subject), refusal, b.log)
+	}
+	if err != nil {
+		return 0, classifyWriteError(err, w)
+	}
+	return ack.Sequence, nil
+}
+
 func isFull(refusal *jetstream.APIError) bool {
-	streamFull := refusal.ErrorCode == codeStoreFailed && refusal.Description == "maximum bytes exceeded"
+	streamFull := refusal.ErrorCode == codeStoreFailed && (refusal.Description == "maximum bytes exceeded" || refusal.Description == "maximum messages exceeded")
 	return streamFull || refusal.ErrorCode == codeAccountFull || refusal.ErrorCode == codeServerFull
 }
 
@@ -89,8 +106,6 @@ func classifyWriteError(err error, w Write) error {
 	case !refused:
 	case refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
 		return ErrConflict
-	case w.FailIfFull && isFull(refusal):
-		return ErrFull
 	case refusal.ErrorCode == codeTooLarge:
 		return codec.ResourceExhausted.Errorf("a message of %d bytes is over the max_msg_size of its stream", len(w.Body))
 	case refusal.ErrorCode == codeStoreFailed && refusal.Description == "maximum messages per subject exceeded":

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -46,17 +45,17 @@ type doctor struct{ deps }
 
 func (d doctor) checks() []check {
 	dir := d.target.Dir()
-	return append([]check{
+	return slices.Concat([]check{
 		{"home", d.checkHome, "name a directory of your own with --home or JOBCAR_HOME", true},
 		{"settings", d.checkSettings, "correct the setting with `jobcar up`, or its JOBCAR_ variable", true},
 		{"disk", d.checkDisk, "free some space, consume or `jobcar forget` jobs, or raise the cap with `jobcar up --max_disk`", false},
-		{"bus", d.checkBus, "correct --server, --creds and --session, or start that server with JetStream; without --server, see " + d.target.Home.Broker().Path("log"), true},
+	}, d.busChecks(), []check{
 		{"sidecar", d.checkSidecar, "run `jobcar up`, which keeps the jobs; if it hangs, kill the pid in `jobcar status`. It logs to " + dir.Sidecar().Path("log"), true},
 		{"store", d.checkStore, "see `jobcar list` for what was kept, then remove " + dir.File(store.DamagedFile), false},
 		{"streams", d.checkStreams, "check the server's disk, then remove the file that is named", false},
 		{"agents", d.checkAgents, "correct the setting with `jobcar up --agent`", false},
 		{"job", d.checkJob, "see `jobcar list --status running` for what fills max_jobs, and the logs in " + string(dir), false},
-	}, adapterChecks()...)
+	}, adapterChecks())
 }
 
 func (d doctor) run(ctx context.Context, _ *codec.None) error {
@@ -66,7 +65,7 @@ func (d doctor) run(ctx context.Context, _ *codec.None) error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		detail, err := c.run(ctx)
 		if ctx.Err() != nil {
-			err = fmt.Errorf("no answer within %s", timeout)
+			err = errors.Join(fmt.Errorf("no answer within %s", timeout), err)
 		}
 		cancel()
 		if err == nil {
@@ -122,14 +121,6 @@ func (d doctor) checkDisk(ctx context.Context) (string, error) {
 	return detail, err
 }
 
-func (d doctor) checkBus(ctx context.Context) (detail string, err error) {
-	err = d.conn.withBus(ctx, func(_ context.Context, b *bus.Bus) error {
-		detail = fmt.Sprintf("nats-server %s at %s has jobcar's streams", b.Conn.ConnectedServerVersion(), b.Conn.ConnectedAddr())
-		return nil
-	})
-	return detail, err
-}
-
 func (d doctor) checkSidecar(ctx context.Context) (string, error) {
 	target := *d.target
 	target.Managing = true
@@ -139,6 +130,11 @@ func (d doctor) checkSidecar(ctx context.Context) (string, error) {
 	}
 	defer conn.Close()
 	p := processesOf(target.Dir())
+	if serving := conn.Welcome.Settings; serving != nil {
+		if err := target.CheckBus(serving.Bus); err != nil {
+			return "", err
+		}
+	}
 	if conn.Welcome.Detached && conn.Welcome.Build != local.Build() {
 		return "", fmt.Errorf("pid %d was started from another build of jobcar", p.sidecar.PID)
 	}

@@ -26,6 +26,8 @@ func (fc fleetCommands) group() *cobra.Command {
 		command("secret", "Write a secret from which any number of a pool's runners can start",
 			"jobcar fleet secret ./fleet build\nJOBCAR_JOIN=build.secret jobcar serve", fc.issueSecret),
 		command("revoke", "End a session's credentials or a runner secret, and stop its queued jobs", "jobcar fleet revoke ./fleet build-1", fc.revokeCreds),
+		command("permissions", "Print what a session's user needs, in an account of your own",
+			"jobcar fleet permissions hub --submit build >hub.conf\njobcar fleet permissions build-1 --serve build --format nsc", fc.printPermissions),
 		command("key", "Write a key that seals env and secret, for a server that is not a fleet's",
 			"jobcar fleet key seal.key && jobcar --seal_key seal.key up", fc.makeSealKey))
 }
@@ -88,7 +90,7 @@ func (fc fleetCommands) revokeCreds(ctx context.Context, m *fleet.Member) error 
 }
 
 // connectAs connects to the fleet's servers as the given user.
-func (fc fleetCommands) connectAs(ctx context.Context, f *fleet.Fleet, user nats.Option) (*nats.Conn, error) {
+func (fc fleetCommands) connectAs(ctx context.Context, f *fleet.Fleet, user nats.Option) (*bus.Connection, error) {
 	s, err := fc.target.Given.Resolve()
 	if err != nil {
 		return nil, err
@@ -112,5 +114,5 @@ func (fc fleetCommands) pushAccount(ctx context.Context, f *fleet.Fleet) error {
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	return f.Push(ctx, conn)
+	return f.Push(ctx, conn.Conn)
 }

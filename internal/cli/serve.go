@@ -25,9 +25,9 @@ func (s serviceCommands) serve(ctx context.Context, f *serveFlags) error {
 	log := cfg.Logger(os.Stderr)
 	car, err := sidecar.Start(ctx, sidecar.Config{Session: s.target.Session, Home: string(s.target.Home), Settings: cfg, Succession: true, Logger: log})
 	if err != nil {
-		return err
+		return given.NoteAttempt(s.target.Dir(), err)
 	}
-	if err := cmp.Or(given.Save(s.target.Dir()), s.status(ctx, nil)); err != nil {
+	if err := cmp.Or(given.NoteAttempt(s.target.Dir(), nil), given.Save(s.target.Dir()), s.status(ctx, nil)); err != nil {
 		return cmp.Or(car.Detach(), err)
 	}
 	select {

@@ -52,13 +52,13 @@ func (s serviceCommands) up(ctx context.Context, _ *codec.None) error {
 	}
 	rollback, err := s.prepareRestart(ctx, wanted)
 	if err != nil {
-		return err
+		return given.NoteAttempt(dir, err)
 	}
 	// Saved first, since a waiting client may be the one that starts the new sidecar.
 	if err := given.Save(dir); err != nil {
 		return err
 	}
-	if err := s.serveWith(ctx, wanted); err != nil {
+	if err := given.NoteAttempt(dir, s.serveWith(ctx, wanted)); err != nil {
 		return errors.Join(err, before.Save(dir), relaunch(ctx, rollback))
 	}
 	return s.status(ctx, nil)

@@ -23,6 +23,9 @@ func (s *Starter) checkAdmission(req *Request) error {
 		return nil
 	}
 	if owner := req.From.Session; owner != nil {
+		if err := owner.Inbox.Full(); err != nil && req.Group == "" {
+			return err
+		}
 		// A group was checked as a whole. Its own held results must not keep the rest of it from starting.
 		if pending, _ := owner.Inbox.Backlog(); req.Group == "" && pending > int(s.cfg.Settings.MaxPending) {
 			return codec.ResourceExhausted.Errorf("this session has %s of unconsumed results and dead letters, over the limit of %s (max_pending); "+

@@ -98,17 +98,17 @@ func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
 		return nil, context.Cause(ctx)
 	}
 	if err == nil && !t.Managing && c.Welcome.Settings != nil {
-		if err = t.checkBus(c.Welcome.Settings.Bus); err != nil {
+		if err = t.CheckBus(c.Welcome.Settings.Bus); err != nil {
 			c.Close()
 		}
 	}
 	return c, confine.Explain(err)
 }
 
-// checkBus fails if the caller named a bus, and the running sidecar uses a different one.
-func (t Target) checkBus(serving settings.Bus) error {
+// CheckBus fails if the caller named a bus, and the running sidecar uses a different one.
+func (t Target) CheckBus(serving settings.Bus) error {
 	wanted, err := t.Settings()
-	if err == nil && (wanted.Server != serving.Server || wanted.Context != serving.Context) {
+	if err == nil && (wanted.Server != serving.Server || wanted.Context != serving.Context || wanted.APIPrefix() != serving.APIPrefix()) {
 		return codec.InvalidArgument.Errorf("session %s is being served on %s, not on %s; `jobcar up` with the same flags moves it, or use another --home",
 			t.Session, serving, wanted.Bus)
 	}

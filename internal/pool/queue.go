@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -108,6 +109,9 @@ func Join(ctx context.Context, b *bus.Bus, name Name, runner string) (*Queue, er
 		}
 		err := b.Retry(ctx, "join pool "+name.Pool, func(ctx context.Context) (err error) {
 			q.consumers[stream], err = b.JetStream().CreateOrUpdateConsumer(ctx, string(stream), config)
+			if errors.Is(err, jetstream.ErrMaximumConsumersLimit) {
+				return codec.ResourceExhausted.Errorf("cannot join pool %s: the account or stream %s allows no more consumers (max_consumers)", name.Pool, stream)
+			}
 			return err
 		})
 		if err != nil {

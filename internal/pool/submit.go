@@ -53,7 +53,7 @@ func Submit(ctx context.Context, b *bus.Bus, job Job, position string, header na
 	if err := b.OpenPools(ctx); err != nil {
 		return "", err
 	}
-	w := bus.Write{Subject: subjects.Pool(job.queue(), job.Caller), Header: header, Body: body, Keep: keep}
+	w := bus.Write{Subject: subjects.Pool(job.queue(), job.Caller), Header: header, Body: body, Keep: keep, FailIfFull: true}
 	if key, keyed := strings.CutPrefix(position, keyPrefix); keyed {
 		w.Subject = subjects.Queued(job.queue(), job.Caller, key)
 		_, err := b.Store(ctx, w)

@@ -83,7 +83,7 @@ func (s *Stored) Reserve(ctx context.Context, bytes int64) error {
 	if bytes > limit {
 		return codec.ResourceExhausted.Errorf("the job's inputs have %s, over the limit of %s (max_stored)", settings.Bytes(bytes), s.cfg.Settings.MaxStored)
 	}
-	used, err := s.makeRoom(ctx, limit-bytes, job.Now())
+	used, err := s.makeRoom(ctx, s.goal()-bytes, job.Now())
 	if err != nil {
 		return err
 	}
@@ -95,9 +95,20 @@ func (s *Stored) Reserve(ctx context.Context, bytes int64) error {
 	return nil
 }
 
+// goal returns the size above which the bodies of consumed jobs are removed. A stream with a
+// limit is shared with other sessions, so there they may take only a small part of it.
+func (s *Stored) goal() int64 {
+	const share = 8
+	goal := int64(s.cfg.Settings.MaxStored)
+	if capacity := s.cfg.Bus.Capacity(subjects.BodyStream); capacity > 0 {
+		return min(goal, capacity/share)
+	}
+	return goal
+}
+
 // Arrived counts the body of a result. It does not block, and may be called under any lock.
 func (s *Stored) Arrived(body codec.Body) {
-	if s.add(body.Size) > int64(s.cfg.Settings.MaxStored) {
+	if s.add(body.Size) > s.goal() {
 		s.wake.Notify()
 	}
 }

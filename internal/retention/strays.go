@@ -19,6 +19,10 @@ func (s *Stored) Run() {
 	look := time.After(fault.Long(time.Minute))
 	for {
 		var err error
+		var consumed <-chan time.Time // by when more jobs may have been
+		if s.add(0) > s.goal() {
+			consumed = time.After(minRetention / 4)
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -28,8 +32,10 @@ func (s *Stored) Run() {
 			s.released = nil
 			s.mu.Unlock()
 			err = s.Remove(ctx, released...)
-			_, roomErr := s.makeRoom(ctx, int64(s.cfg.Settings.MaxStored), job.Now()-minRetention.Milliseconds())
+			_, roomErr := s.makeRoom(ctx, s.goal(), job.Now()-minRetention.Milliseconds())
 			err = errors.Join(err, roomErr)
+		case <-consumed:
+			s.wake.Notify()
 		case <-look:
 			look = time.After(fault.Long(20 * time.Minute))
 			err = s.removeStrays(ctx)

@@ -22,7 +22,15 @@ type inboxAPI struct {
 
 func (a *inboxAPI) next(ctx context.Context, r *request, p *codec.InboxParams) (*codec.Batch, error) {
 	a.table.AwaitPublished(ctx, r.Owner)
-	return r.Session.Inbox.Next(ctx, *p)
+	var batch *codec.Batch
+	err := a.bus.UntilFull(ctx, func(ctx context.Context) (err error) {
+		batch, err = r.Session.Inbox.Next(ctx, *p)
+		return err
+	})
+	if err == nil && batch.Empty() {
+		err = a.bus.Full()
+	}
+	return batch, err
 }
 
 func (a *inboxAPI) ack(ctx context.Context, r *request, p *codec.AckParams) (*codec.AckReply, error) {

@@ -3,12 +3,14 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/control"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
@@ -93,7 +95,14 @@ func (a *jobsAPI) wait(ctx context.Context, r *request, p *codec.WaitParams) (*c
 		return reply, nil
 	}
 	if reservation != nil && rec.ConsumedAt == 0 {
-		if reply.Taken, err = takeResult(ctx, reservation, rec, deadline); err != nil || reply.Consumed {
+		err = r.Session.Inbox.UntilFull(ctx, func(ctx context.Context) (err error) {
+			reply.Taken, err = takeResult(ctx, reservation, rec, deadline)
+			return err
+		})
+		if errors.Is(err, bus.ErrFull) {
+			return nil, fmt.Errorf("%s has ended, and its result is kept until it can be delivered: %w", rec.ID, err)
+		}
+		if err != nil || reply.Consumed {
 			return reply, err
 		}
 	}

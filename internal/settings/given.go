@@ -70,8 +70,10 @@ func (g Given) Resolve() (Settings, error) {
 }
 
 // Load returns the settings last saved for a session.
-func Load(dir home.Session) (Given, error) {
-	text, err := os.ReadFile(dir.File(fileName))
+func Load(dir home.Session) (Given, error) { return load(dir.File(fileName)) }
+
+func load(path string) (Given, error) {
+	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Given{}, nil
 	} else if err != nil {
@@ -79,11 +81,11 @@ func Load(dir home.Session) (Given, error) {
 	}
 	var saved file
 	err = json.Unmarshal(text, &saved)
-	if err := marshal.CheckVersion(dir.File(fileName), saved.Version, fileVersion); err != nil {
+	if err := marshal.CheckVersion(path, saved.Version, fileVersion); err != nil {
 		return nil, err
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w); remove it, and give the settings to `jobcar up` again", dir.File(fileName), err)
+		return nil, fmt.Errorf("%s is damaged (%w); remove it, and give the settings to `jobcar up` again", path, err)
 	}
 	return saved.Settings, nil
 }

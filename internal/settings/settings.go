@@ -73,6 +73,9 @@ type Settings struct {
 	MaxPending     Bytes `json:"max_pending" default:"1GiB" help:"unconsumed results and dead letters past which a session starts no more jobs"`
 	MaxDisk        Bytes `json:"max_disk" default:"4GiB" help:"disk for the whole home"`
 
+	Replicas    int   `json:"replicas" help:"copies of each stream that jobcar creates (default: 3 on a cluster, else 1)"`
+	StreamBytes Bytes `json:"stream_bytes" help:"max_bytes of each stream that jobcar creates (default: a share of the account's quota, if it has one)"`
+
 	MaxStored        Bytes `json:"max_stored" default:"8GiB" help:"files and output of a session's remote jobs that the NATS server keeps"`
 	MaxShippedOutput Bytes `json:"max_shipped_output" default:"1MiB" help:"end of a job's output that is stored for an owner in another home"`
 
@@ -120,12 +123,17 @@ func (s *Settings) Complete() error {
 			}
 		}
 	}
+	if err := s.checkJetStream(); err != nil {
+		return err
+	}
 	if err := s.Agent.check(); err != nil {
 		return err
 	}
 	if err := checkWrap(s.Wrap); err != nil {
 		return err
 	}
+	const maxReplicas = 5            // as in JetStream
+	const minStreamBytes = 128 << 10 // room for the largest result
 	// These settings have upper limits, so that what they allow fits easily in one NATS message.
 	const outputLimit, descriptionLimit, messageLimit = 128 << 20, 16 << 10, 64 << 10
 	switch {
@@ -133,6 +141,10 @@ func (s *Settings) Complete() error {
 		return codec.InvalidArgument.Errorf("give server or context, not both")
 	case (s.TLSCert == "") != (s.TLSKey == ""):
 		return codec.InvalidArgument.Errorf("give tls_cert and tls_key together")
+	case s.Replicas > maxReplicas:
+		return codec.InvalidArgument.Errorf("replicas can be at most %d", maxReplicas)
+	case s.StreamBytes != 0 && s.StreamBytes < minStreamBytes:
+		return codec.InvalidArgument.Errorf("stream_bytes must be at least %s", Bytes(minStreamBytes))
 	case s.MaxOutput > outputLimit:
 		return codec.InvalidArgument.Errorf("max_output can be at most %s", Bytes(outputLimit))
 	case s.MaxDescription > descriptionLimit:

@@ -102,7 +102,7 @@ func (m *Metrics) serveHealth(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	_, err := delivery.ReadSessionInfo(ctx, m.Bus, m.Root.Name)
 	if err == nil {
-		err = m.Disk.Check(ctx)
+		err = cmp.Or(m.Bus.Full(), m.Disk.Check(ctx))
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)

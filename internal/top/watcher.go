@@ -76,7 +76,7 @@ func (w *watcher) connect(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	conn.Opts.AllowReconnect = false
-	c := &connection{target: w.target, state: w.state, nats: conn, lost: make(chan struct{}), queue: newRefreshQueue()}
+	c := &connection{target: w.target, state: w.state, nats: conn.Conn, lost: make(chan struct{}), queue: newRefreshQueue()}
 	conn.SetClosedHandler(func(*nats.Conn) { close(c.lost) })
 	if settings.Embedded() {
 		w.broker, _ = w.target.Home.Broker().Holder()

@@ -51,7 +51,7 @@ func Connect(t testing.TB, srv *server.Server, options ...nats.Option) *nats.Con
 // Open returns a bus on a new connection to srv. Both are closed when the test ends.
 func Open(t testing.TB, srv *server.Server, options ...nats.Option) *bus.Bus {
 	t.Helper()
-	b, err := bus.Open(t.Context(), Connect(t, srv, options...), slog.New(slog.DiscardHandler), nil)
+	b, err := bus.Open(t.Context(), &bus.Connection{Conn: Connect(t, srv, options...), Session: "test"}, slog.New(slog.DiscardHandler), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
