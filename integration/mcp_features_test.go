@@ -85,3 +85,27 @@ func TestMCPRefusesWhatAPluginCannotCheck(t *testing.T) {
 	p.fails(codec.PermissionDenied, "too old", "job_fetch", object{"_jobcar": from, "job_id": id, "to": "got"})
 	equal(t, w.hasFile("got"), false)
 }
+
+func TestMCPGroupComesToAHarnessOnce(t *testing.T) {
+	w := newWorld(t).as("")
+	chat := w.chat("one")
+	p := w.mcp("--harness", "claude")
+	from := object{"session_id": "one", "cwd": w.dir}
+	g := w.gate()
+	p.call("job_start", object{"_jobcar": from, "group": "pair", "background": true, "jobs": []string{"echo first-$((1+1))", g.wait() + "; echo last-$((1+1))"}})
+	counts := func(want string) func() bool {
+		return func() bool {
+			return strings.Contains(p.call("job_get", object{"_jobcar": from, "group": "pair"}), want)
+		}
+	}
+	eventually(t, "the first has ended", counts(`"completed":1`))
+	equal(t, chat.on("PostToolBatch"), "")
+	g.open()
+	eventually(t, "the group is done", counts(`"done":true`))
+	var notice string
+	eventually(t, "the notice comes", func() bool {
+		notice = chat.on("PostToolBatch")
+		return notice != ""
+	})
+	contains(t, notice, "pair", "first-2", "last-2")
+}

@@ -21,7 +21,9 @@ import (
 // Bundle is a list of files to pack. Their contents are read only by Pack.
 type Bundle struct {
 	// Size is the sum of the files' sizes.
-	Size    int64
+	Size int64
+	// Open, if set, takes the place of os.Open.
+	Open    func(path string) (*os.File, error)
 	entries []entry
 	sources map[string]string // what each name at the top was added from
 }
@@ -151,6 +153,10 @@ func (b *Bundle) Pack() io.ReadCloser {
 func (b *Bundle) write(to io.Writer) error {
 	archive := tar.NewWriter(to)
 	buffer := make([]byte, copyBuffer)
+	open := b.Open
+	if open == nil {
+		open = os.Open
+	}
 	for _, e := range b.entries {
 		if err := archive.WriteHeader(&e.header); err != nil {
 			return err
@@ -158,7 +164,7 @@ func (b *Bundle) write(to io.Writer) error {
 		if e.header.Size == 0 {
 			continue
 		}
-		if err := e.copyTo(archive, buffer); err != nil {
+		if err := e.copyTo(archive, open, buffer); err != nil {
 			return err
 		}
 	}
@@ -169,10 +175,10 @@ func (b *Bundle) write(to io.Writer) error {
 const copyBuffer = 256 << 10
 
 // copyTo writes as much as the file had when it was listed, so a growing log can be sent.
-func (e *entry) copyTo(archive io.Writer, buffer []byte) error {
+func (e *entry) copyTo(archive io.Writer, open func(string) (*os.File, error), buffer []byte) error {
 	var content io.Reader = bytes.NewReader(e.data)
 	if e.path != "" {
-		file, err := os.Open(e.path)
+		file, err := open(e.path)
 		if err != nil {
 			return unreadable(e.path, err)
 		}

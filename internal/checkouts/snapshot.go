@@ -14,11 +14,12 @@ import (
 	"github.com/jobcar/jobcar/internal/worktree"
 )
 
-// Snapshot records the working tree that dir is in, for an owner whose environment is env.
-func (s *Service) Snapshot(ctx context.Context, owner, dir string, env []string) (*worktree.Snapshot, error) {
+// Snapshot records a working tree, within max_inputs.
+func (s *Service) Snapshot(ctx context.Context, source worktree.Source) (*worktree.Snapshot, error) {
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	return s.Bases.Snapshot(ctx, worktree.Source{Owner: owner, Dir: dir, Env: env, MaxBytes: int64(s.Settings.MaxInputs)})
+	source.MaxBytes = int64(s.Settings.MaxInputs)
+	return s.Bases.Snapshot(ctx, source)
 }
 
 // StoreBase puts a base in JetStream, unless it is in that place already. It stays

@@ -8,6 +8,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/inputs"
 	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/worktree"
 )
 
 // needsSnapshot reports whether a start asks for a checkout, and has yet to be given the
@@ -28,7 +29,7 @@ func (s *Starter) checkWorktree(req *Request) error {
 		return codec.InvalidArgument.Errorf("a function has no worktree")
 	case req.From.Session == nil || req.Source == FromPool:
 		return codec.InvalidArgument.Errorf("worktree: send the start to your own session's sidecar, with on or pool; that one reads the repository")
-	case (len(req.Caller.Confinement()) > 0 && !req.Caller.TreeChecked) || parent.Confined() || s.wrapperFor(req) != "":
+	case (len(req.Caller.Confinement()) > 0 && len(req.Caller.CheckedTrees) == 0) || parent.Confined() || s.wrapperFor(req) != "":
 		return codec.PermissionDenied.Errorf("worktree is not available to a caller in a sandbox or under --wrap, because the repository would be read outside it")
 	}
 	return nil
@@ -44,11 +45,12 @@ func (s *Starter) attachSnapshot(ctx context.Context, req *Request, runsHere boo
 	if err != nil {
 		return err
 	}
-	env := os.Environ()
+	source := worktree.Source{Owner: req.From.Owner, Dir: dir, Env: os.Environ()}
 	if req.Caller != nil {
-		env = strings.Split(req.Caller.Env, "\x00")
+		source.Env = strings.Split(req.Caller.Env, "\x00")
+		source.Checked = req.Caller.CheckedTrees
 	}
-	snapshot, err := s.cfg.Checkouts.Snapshot(ctx, req.From.Owner, dir, env)
+	snapshot, err := s.cfg.Checkouts.Snapshot(ctx, source)
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ func (c *call) authorizeMessage(ctx context.Context, p *codec.HubSendParams) err
 		}
 		asked.AddConsent(c.target(&job), question)
 	}
-	_, err = c.authorize(ctx, asked)
+	_, err = c.authorize(ctx, &asked)
 	return err
 }
 

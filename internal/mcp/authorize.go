@@ -21,13 +21,13 @@ import (
 
 func startDaemon(ctx context.Context, c *call, params codec.DaemonStartParams) error {
 	process := params.Process()
-	caller, err := c.prepareStarts(ctx, &process)
+	ctx, err := c.prepareStarts(ctx, &process)
 	if err != nil {
 		return err
 	}
 	params.WorkingDir = process.WorkingDir
 	params.Secret = process.Secret
-	return ask(protocol.WithCaller(ctx, caller), c, codec.OpDaemonStart, params)
+	return ask(ctx, c, codec.OpDaemonStart, params)
 }
 
 func restartDaemon(ctx context.Context, c *call, params codec.DaemonRestartParams) error {
@@ -43,7 +43,7 @@ func restartDaemon(ctx context.Context, c *call, params codec.DaemonRestartParam
 	target := c.target(daemon)
 	asked := toolcall.Call{Targets: []toolcall.Target{target}}
 	asked.AddStart(&codec.StartParams{Command: script, WorkingDir: daemon.WorkingDir, Env: params.Env, Secret: params.Secret}, target.Remote)
-	caller, err := c.authorize(ctx, asked)
+	caller, err := c.authorize(ctx, &asked)
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func sendInput(ctx context.Context, c *call, params codec.InputParams) error {
 		return err
 	}
 	params.JobID = job.ID // an agent id could name another job by the time that the input is sent
-	if _, err := c.authorize(ctx, toolcall.Call{Input: &params, Targets: []toolcall.Target{c.target(job)}}); err != nil {
+	if _, err := c.authorize(ctx, &toolcall.Call{Input: &params, Targets: []toolcall.Target{c.target(job)}}); err != nil {
 		return err
 	}
 	return ask(ctx, c, codec.OpInput, params)
@@ -91,14 +91,14 @@ func (c *call) authority() *harness.Harness {
 // authorize asks the harness whether all of a call may be done, and the user if the harness
 // says so. It returns the Caller to start commands with, which holds their sandbox and
 // environment.
-func (c *call) authorize(ctx context.Context, asked toolcall.Call) (*protocol.Caller, error) {
+func (c *call) authorize(ctx context.Context, asked *toolcall.Call) (*protocol.Caller, error) {
 	authority := c.authority()
 	if authority == nil {
 		return procstate.OwnCaller(), nil
 	}
 	asked.Compact()
 	c.clock.stop() // the harness may be asking the user
-	grant, err := authority.Authorize(ctx, harness.ToolCall{Call: asked, Meta: c.request.Params.Meta, Home: c.Client.Home, From: c.from})
+	grant, err := authority.Authorize(ctx, harness.ToolCall{Call: *asked, Meta: c.request.Params.Meta, Home: c.Client.Home, From: c.from})
 	c.clock.resume()
 	if err != nil {
 		return nil, err

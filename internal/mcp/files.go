@@ -61,7 +61,7 @@ func (c *call) checkingWrites(ctx context.Context, refusal *error) context.Conte
 		}
 		var asked toolcall.Call
 		asked.AddWrites(paths...)
-		_, *refusal = c.authorize(ctx, asked)
+		_, *refusal = c.authorize(ctx, &asked)
 		return *refusal
 	})
 }

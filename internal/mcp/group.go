@@ -59,7 +59,7 @@ func startGroup(ctx context.Context, c *call, params groupStartParams) error {
 	if err != nil {
 		return err
 	}
-	caller, err := c.prepareStarts(ctx, jobs...)
+	ctx, err = c.prepareStarts(ctx, jobs...)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func startGroup(ctx context.Context, c *call, params groupStartParams) error {
 	for _, job := range jobs {
 		members = append(members, *job)
 	}
-	started, err := c.sidecar.StartGroup(protocol.WithCaller(ctx, caller), group, members...)
+	started, err := c.sidecar.StartGroup(ctx, group, members...)
 	if err != nil {
 		return err
 	}

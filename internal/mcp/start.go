@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bundle"
+	"github.com/jobcar/jobcar/internal/procstate"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/toolcall"
 	"github.com/jobcar/jobcar/internal/worktree"
@@ -16,7 +17,7 @@ import (
 )
 
 func startJob(ctx context.Context, c *call, params codec.StartParams) error {
-	caller, err := c.prepareStarts(ctx, &params)
+	ctx, err := c.prepareStarts(ctx, &params)
 	if err != nil {
 		return err
 	}
@@ -24,7 +25,7 @@ func startJob(ctx context.Context, c *call, params codec.StartParams) error {
 		params.BackgroundAfterMS = c.waitMS("background_after_ms", params.BackgroundAfterMS)
 	}
 	ctx = client.OnStarted(ctx, func(id string) { c.started.Store(&id) })
-	return consumeAs(protocol.WithCaller(ctx, caller), c, codec.OpStart, params, func(started *codec.StartReply) reply {
+	return consumeAs(ctx, c, codec.OpStart, params, func(started *codec.StartReply) reply {
 		r := reply{body: started}
 		if !params.Background && !started.Status.Ended() { // its wait has timed out
 			r.note = "It goes on in the background."
@@ -35,40 +36,52 @@ func startJob(ctx context.Context, c *call, params codec.StartParams) error {
 }
 
 // prepareStarts settles the paths of some jobs, asks the harness about all of them at once,
-// and then fills in their secrets. It returns the Caller to start them with.
-func (c *call) prepareStarts(ctx context.Context, jobs ...*codec.StartParams) (*protocol.Caller, error) {
+// and then fills in their secrets. It returns the context to start them with.
+func (c *call) prepareStarts(ctx context.Context, jobs ...*codec.StartParams) (context.Context, error) {
 	for _, p := range jobs {
 		if err := c.resolvePaths(p); err != nil {
 			return nil, err
 		}
 	}
-	var asked toolcall.Call
+	caller := procstate.OwnCaller()
 	if c.authority() != nil {
-		for _, p := range jobs {
-			if err := c.addStart(ctx, &asked, p); err != nil {
-				return nil, err
-			}
-		}
-		if _, isGroup := c.args[jobsParam]; isGroup {
-			for i := range asked.Commands {
-				asked.Commands[i].Plain = false
-			}
-		}
-		if err := addSentFiles(ctx, &asked, jobs); err != nil {
+		asked, trees, err := c.describeStarts(ctx, jobs)
+		if err != nil {
 			return nil, err
 		}
+		if caller, err = c.authorize(ctx, asked); err != nil {
+			return nil, err
+		}
+		if len(caller.Sandbox) > 0 { // a job that is not confined could read those files itself
+			caller.CheckedTrees = trees
+		}
+		ctx = protocol.WithOpener(ctx, asked.Open)
 	}
-	caller, err := c.authorize(ctx, asked)
-	if err != nil {
-		return nil, err
-	}
-	caller.TreeChecked = len(caller.Sandbox) > 0 && slices.ContainsFunc(jobs, func(p *codec.StartParams) bool { return p.Worktree })
 	for _, p := range jobs {
-		if p.Secret, err = fillSecrets(p.Secret, caller); err != nil {
+		secrets, err := fillSecrets(p.Secret, caller)
+		if err != nil {
 			return nil, err
 		}
+		p.Secret = secrets
 	}
-	return caller, nil
+	return protocol.WithCaller(ctx, caller), nil
+}
+
+// describeStarts returns all that some jobs would do, and the digests of their working trees.
+func (c *call) describeStarts(ctx context.Context, jobs []*codec.StartParams) (asked *toolcall.Call, trees []string, err error) {
+	asked = &toolcall.Call{}
+	for _, p := range jobs {
+		if err := c.addStart(ctx, asked, p); err != nil {
+			return nil, nil, err
+		}
+	}
+	if c.args.has(jobsParam) {
+		for i := range asked.Commands {
+			asked.Commands[i].Plain = false
+		}
+	}
+	trees, err = addSentFiles(ctx, asked, jobs)
+	return asked, trees, err
 }
 
 // addStart adds what one job would run.
@@ -85,8 +98,9 @@ func (c *call) addStart(ctx context.Context, asked *toolcall.Call, p *codec.Star
 	return nil
 }
 
-// addSentFiles adds each of the user's files that would go with the jobs.
-func addSentFiles(ctx context.Context, asked *toolcall.Call, jobs []*codec.StartParams) error {
+// addSentFiles adds each of the user's files that would go with the jobs. It returns the
+// digests of their working trees.
+func addSentFiles(ctx context.Context, asked *toolcall.Call, jobs []*codec.StartParams) (digests []string, err error) {
 	var named, trees []string
 	for _, p := range jobs {
 		named = append(named, p.File...)
@@ -97,18 +111,19 @@ func addSentFiles(ctx context.Context, asked *toolcall.Call, jobs []*codec.Start
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(named))) {
 		var files bundle.Bundle
 		if err := files.AddPath(path); err != nil {
-			return err
+			return nil, err
 		}
 		asked.AddReads(files.Paths()...)
 	}
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(trees))) {
-		files, err := worktree.Files(ctx, dir, os.Environ())
+		listing, err := worktree.List(ctx, dir, os.Environ())
 		if err != nil {
-			return err
+			return nil, err
 		}
-		asked.AddReads(files...)
+		asked.AddReads(listing.Paths...)
+		digests = append(digests, listing.Digest)
 	}
-	return nil
+	return digests, nil
 }
 
 // resolvePaths makes the paths of a start that are on this machine absolute.

@@ -53,8 +53,9 @@ type Caller struct {
 	// job's shell and the shell's arguments are appended to it, so that the job
 	// runs confined. The program must pass its environment on.
 	Sandbox []string `json:"sandbox,omitempty"`
-	// TreeChecked says that the sandbox can read all that a snapshot of the job's working tree has.
-	TreeChecked bool `json:"tree_checked,omitempty"`
+	// CheckedTrees are the digests of the working trees whose files the sandbox is known to
+	// show. A confined caller gets a snapshot of no other. See worktree.Listing.
+	CheckedTrees []string `json:"checked_trees,omitempty"`
 	// State is the caller's umask, limits and the like. Without it a job gets jobcar's own.
 	State *ProcessState `json:"state,omitempty"`
 	// SpawnerTried is set by a client that asks again after ErrNeedsSpawner.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,6 +30,8 @@ type Source struct {
 	Dir      string   // a directory in the tree, where the job will start
 	Env      []string // its user's environment
 	MaxBytes int64    // of its files in all
+	// Checked, if set, has the digests of the only Listings that may be recorded.
+	Checked []string
 }
 
 // Snapshot is a working tree as it was at one moment. It must be closed.
@@ -96,6 +99,12 @@ func (b *Bases) Snapshot(ctx context.Context, src Source) (*Snapshot, error) {
 	files, size, err := newWorkingTree(repo.top).existing(ctx, names, repo.list)
 	if err != nil {
 		return nil, err
+	}
+	if len(src.Checked) > 0 {
+		if !slices.Contains(src.Checked, repo.digest(files)) {
+			return nil, codec.PermissionDenied.Errorf("the files of %.300q changed while they were checked; try again", repo.top)
+		}
+		manifest.Excludes = "" // these come from files that the digest does not cover
 	}
 	if size > src.MaxBytes {
 		return nil, codec.ResourceExhausted.Errorf("the files of %.300q have %s; the limit is %s (max_inputs)",

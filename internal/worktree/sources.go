@@ -2,6 +2,8 @@ package worktree
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,10 +11,17 @@ import (
 	"strings"
 )
 
-// Files returns the absolute paths of the files whose content a snapshot from dir has. Those
-// include the files of the current commit that have since been deleted. Links are left out,
-// since only their targets' names are stored. env is the user's environment.
-func Files(ctx context.Context, dir string, env []string) ([]string, error) {
+// Listing is what a snapshot of a working tree would have.
+type Listing struct {
+	// Paths are those of the files whose content it has, including the files of the current commit
+	// that have since been deleted. Links are left out, since only their targets' names are stored.
+	Paths []string
+	// Digest changes with the commit and the names of the files, but not with their content.
+	Digest string
+}
+
+// List lists the working tree that dir is in. env is the user's environment.
+func List(ctx context.Context, dir string, env []string) (*Listing, error) {
 	repo, err := findRepository(ctx, dir, env)
 	if err != nil {
 		return nil, err
@@ -37,16 +46,22 @@ func Files(ctx context.Context, dir string, env []string) ([]string, error) {
 		return nil, err
 	}
 	paths = append(paths, others...)
-	if repo.head == "" {
-		return paths, nil
+	var committed []string
+	if repo.head != "" {
+		if committed, err = repo.git.list(ctx, "ls-tree", "-r", "-z", repo.head); err != nil {
+			return nil, err
+		}
 	}
-	committed, err := repo.git.list(ctx, "ls-tree", "-r", "-z", repo.head)
 	for _, line := range committed {
 		if mode, name, _ := strings.Cut(line, "\t"); strings.HasPrefix(mode, "100") { // a regular file
 			paths = append(paths, filepath.Join(repo.top, name))
 		}
 	}
-	return paths, err
+	return &Listing{Paths: paths, Digest: repo.digest(present)}, nil
+}
+
+func (r *repository) digest(files []string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(joinNUL(append([]string{r.top, r.common, r.head}, files...)))))
 }
 
 // otherSources returns the files elsewhere that the repository's own settings, which anyone

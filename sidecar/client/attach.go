@@ -50,7 +50,7 @@ func (c *Client) attachFiles(ctx context.Context, p *protocol.StartRequest) erro
 	if err := p.StartParams.Check(); err != nil { // the sidecar will not see the list
 		return err
 	}
-	var files bundle.Bundle
+	files := bundle.Bundle{Open: protocol.OpenerFrom(ctx)}
 	for _, path := range p.File {
 		if p.Caller != nil && !filepath.IsAbs(path) {
 			path = filepath.Join(p.Caller.Dir, path)

@@ -1,6 +1,24 @@
 package protocol
 
-import "context"
+import (
+	"context"
+	"os"
+)
+
+// With these, the MCP server holds a client's use of the user's files to a harness's rules.
+
+type openerKey struct{}
+
+// WithOpener returns a context with which a client opens the files of a start through open.
+func WithOpener(ctx context.Context, open func(path string) (*os.File, error)) context.Context {
+	return context.WithValue(ctx, openerKey{}, open)
+}
+
+// OpenerFrom returns the function that WithOpener set, or nil.
+func OpenerFrom(ctx context.Context) func(path string) (*os.File, error) {
+	open, _ := ctx.Value(openerKey{}).(func(string) (*os.File, error))
+	return open
+}
 
 type writeCheckKey struct{}
 
