@@ -37,7 +37,7 @@ var (
 	OpInbox        = Op[InboxParams, Batch]{"inbox", "Take the results that are ready, as one batch"}
 	OpAck          = Op[AckParams, AckReply]{"ack", "Consume a batch that was offered"}
 	OpAdopt        = Op[AdoptParams, AdoptReply]{"adopt", "Bring a running job or dead letter into this conversation"}
-	OpWhy          = Op[JobRef, History]{"why", "Show what has happened to a job's result"}
+	OpWhy          = Op[JobRef, History]{"why", "Show what has happened to a job and its result, and what they wait for"}
 	OpDeadList     = Op[DeadListParams, DeadList]{"dead_list", "List results that could not be delivered"}
 	OpSessionNew   = Op[SessionNewParams, EpochReply]{"session_new", "Begin the next conversation"}
 	OpSessionClose = Op[None, Session]{"session_close", "Stop this session's jobs and its sidecar"}

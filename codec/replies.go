@@ -167,6 +167,8 @@ type AdoptReply struct {
 type History struct {
 	JobID  string `json:"job_id"`
 	Events []Step `json:"events"`
+	// Waiting is absent once nothing is left to wait for.
+	Waiting *Waiting `json:"waiting,omitempty"`
 }
 
 // Step is one event of a History.

@@ -58,6 +58,7 @@ type pending struct {
 	status      codec.Status
 	attempt     int // of its job, if that has max_attempts
 	end         jobEnd
+	label       string             // see labelOf
 	lost        bool               // its cause is codec.Lost
 	unsolicited bool               // see the verdict of that name
 	sender      *codec.Sender      // set for a message from another session

@@ -229,13 +229,9 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 			continue
 		}
 		result = notice.InEpoch(result, epoch)
-		arrivals = append(arrivals, pending{
-			id: result.JobID, runner: result.Runner, epoch: epoch, subject: ref.Subject, seq: ref.Sequence,
-			finishedAt: result.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
-			status: result.Status, attempt: result.Attempts, end: endOf(&result), lost: result.Cause == codec.Lost, unsolicited: verdicts[i] == unsolicited,
-			origin: result.Event, textChars: utf8.RuneCountInString(result.Result),
-			sender: result.Sender, cost: notice.CostOf(result), body: &result,
-		})
+		p := newPending(&result, epoch, ref, published, expires)
+		p.unsolicited = verdicts[i] == unsolicited
+		arrivals = append(arrivals, p)
 	}
 
 	r.mu.Lock()
@@ -256,6 +252,17 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 		}
 	}
 	r.waiters.wakeBatchCalls()
+}
+
+// newPending returns the entry for a result in the stored message ref.
+func newPending(result *codec.Result, epoch uint64, ref bus.Ref, published, expires time.Time) pending {
+	return pending{
+		id: result.JobID, runner: result.Runner, epoch: epoch, subject: ref.Subject, seq: ref.Sequence,
+		finishedAt: result.FinishedAt, publishedAt: published.UnixMilli(), expiresAt: expires.UnixMilli(),
+		status: result.Status, attempt: result.Attempts, end: endOf(result), lost: result.Cause == codec.Lost, label: labelOf(result),
+		origin: result.Event, textChars: utf8.RuneCountInString(result.Result),
+		sender: result.Sender, cost: notice.CostOf(*result), body: result,
+	}
 }
 
 // insert adds one result to the index. It needs the inbox lock.

@@ -24,6 +24,8 @@ type Shipper interface {
 type shipment struct {
 	owner string
 	done  chan struct{} // closed once it is in the queue
+	// failure is why the last attempt failed, if one has. The outbox's lock guards it.
+	failure error
 }
 
 // result returns a job's result as it is published.
@@ -53,6 +55,9 @@ func (o *Outbox) ship(item Item) {
 			if err == nil {
 				break
 			}
+			o.mu.Lock()
+			s.failure = err
+			o.mu.Unlock()
 			o.cfg.Log.Error("cannot store a result's files; it will be tried again", "job", item.JobID, "error", err)
 			select {
 			case <-time.After(refusalBackoff):

@@ -11,6 +11,9 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/overview"
+	"github.com/jobcar/jobcar/internal/why"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -104,7 +107,12 @@ func (s sessionCommands) traceResult(ctx context.Context, b *bus.Bus, p *codec.J
 	if b.Permissions.Operator() {
 		owner = subjects.Any
 	}
-	return delivery.History(ctx, b, owner, p.JobID, nil)
+	var rec job.Record
+	// If this home's store cannot be read, the streams still tell most of it.
+	if entries, _, _ := overview.Read(ctx, s.target.Dir(), overview.Query{ID: p.JobID}); len(entries) > 0 {
+		rec = entries[0].Record
+	}
+	return why.Tracer{Bus: b, Session: s.target.Session}.Trace(ctx, owner, p.JobID, rec)
 }
 
 func (s sessionCommands) closeSession(ctx context.Context, _ *codec.None) error {

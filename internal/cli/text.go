@@ -269,5 +269,8 @@ func historyTable(h *codec.History) string {
 	for _, step := range h.Events {
 		rows = append(rows, []any{time.UnixMilli(step.At).Format("Jan 2 15:04:05.000"), step.Event, step.Detail})
 	}
+	if h.Waiting != nil {
+		rows = append(rows, []any{"now", "waiting", h.Waiting.Detail})
+	}
 	return table(rows)
 }

@@ -6,14 +6,13 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
-	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/session"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// inboxAPI hands a session its results, and tells what has become of them.
+// inboxAPI hands a session its results, and lists its dead letters.
 type inboxAPI struct {
 	bus      *bus.Bus
 	sessions *session.Registry
@@ -64,26 +63,4 @@ func (a *inboxAPI) deadList(ctx context.Context, r *request, p *codec.DeadListPa
 	}
 	list, err := delivery.DeadLetters(ctx, a.bus, owner, p.Paging)
 	return &list, err
-}
-
-func (a *inboxAPI) why(ctx context.Context, r *request, p *codec.JobRef) (*codec.History, error) {
-	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
-	defer cancel()
-	if err := reconcile(ctx, a.table, r.Session); err != nil {
-		return nil, err
-	}
-	rec, err := a.table.Get(p.JobID)
-	maySee := rec.Owner == r.Owner || r.Operator || codec.OrZero(rec.Sender).From == r.Owner
-	if err != nil || !maySee {
-		rec = job.Record{}
-	}
-	ledgerOf := r.Owner
-	switch {
-	case !a.bus.Permissions.Operator(): // these credentials show no other session's ledger
-	case r.Operator && rec.Owner != r.Owner:
-		ledgerOf = subjects.Any
-	case rec.Kind() == job.KindMessage:
-		ledgerOf = rec.Owner
-	}
-	return delivery.History(ctx, a.bus, a.sessions.Address(ledgerOf), p.JobID, rec.Steps())
 }

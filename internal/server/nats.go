@@ -37,33 +37,31 @@ func (s *Server) ServeNATS() (stop func(), err error) {
 			unsubscribe()
 		}
 	}()
-	for subject, handle := range map[string]nats.MsgHandler{
-		subjects.Consumed(name, subjects.Any):  s.handleConsumed,
-		subjects.JobUpdate(name, subjects.Any): s.handleJobUpdate,
-	} {
+	// One endpoint for all operations keeps a caller's requests in order.
+	endpoint := micro.EndpointInfo{
+		Name: "default", Subject: subjects.Request(name, subjects.Any, subjects.Any), QueueGroup: micro.DefaultQueueGroup,
+		Metadata: map[string]string{"operations": s.operations()},
+	}
+	identity := micro.ServiceIdentity{Name: subjects.Service, Version: version.Release, Metadata: map[string]string{"session": name}}
+	service := newDiscovery(identity, "jobcar sidecar of session "+name, endpoint, s.stats)
+	handlers, err := service.handlers()
+	if err != nil {
+		return nil, err
+	}
+	handlers[subjects.Consumed(name, subjects.Any)] = s.handleConsumed
+	handlers[subjects.JobUpdate(name, subjects.Any)] = s.handleJobUpdate
+	for subject, handle := range handlers {
 		sub, err := conn.Subscribe(subject, handle)
 		if err != nil {
 			return nil, err
 		}
 		undo = append(undo, sub.Unsubscribe)
 	}
-	// One endpoint for all operations keeps a caller's requests in order.
-	added, err := micro.AddService(conn, micro.Config{
-		Name:         subjects.Service,
-		Version:      version.Release,
-		Description:  "jobcar sidecar of session " + name,
-		Metadata:     map[string]string{"session": name},
-		StatsHandler: func(*micro.Endpoint) any { return s.stats() },
-		Endpoint: &micro.EndpointConfig{
-			Subject:  subjects.Request(name, subjects.Any, subjects.Any),
-			Handler:  micro.HandlerFunc(s.handleRequest),
-			Metadata: map[string]string{"operations": s.operations()},
-		},
-	})
+	requests, err := conn.QueueSubscribe(endpoint.Subject, endpoint.QueueGroup, func(m *nats.Msg) { s.handleRequest(m, service) })
 	if err != nil {
 		return nil, err
 	}
-	undo = append(undo, added.Stop)
+	undo = append(undo, requests.Drain)
 	s.cfg.Sessions.Root().Inbox.Announce()
 	if err := conn.FlushTimeout(flushTimeout); err != nil {
 		return nil, err
@@ -84,38 +82,41 @@ func (s *Server) stats() any {
 	}
 }
 
-func (s *Server) handleRequest(m micro.Request) {
-	replyTo := m.Reply()
+func (s *Server) handleRequest(m *nats.Msg, service *discovery) {
+	replyTo := m.Reply
 	// Anyone can have the server publish on this subject, but never with a reply subject.
 	if (replyTo != "" || s.cfg.Bus.Permissions.Isolated) && !subjects.IsReply(replyTo) {
-		s.cfg.Log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject(), "reply", replyTo)
+		s.cfg.Log.Warn("ignoring a request whose reply subject is not an inbox", "subject", m.Subject, "reply", replyTo)
 		return
 	}
 	// A request that is sent again while it is being served is dropped. Only the header
 	// tells that, since other callers may use one reply subject for many requests.
 	_, inProgress := s.replySubjects.LoadOrStore(replyTo, true)
-	if inProgress && replyTo != "" && m.Headers().Get(subjects.ResendHeader) != "" {
+	if inProgress && replyTo != "" && m.Header.Get(subjects.ResendHeader) != "" {
 		return
 	}
 	ctx := s.cfg.Tasks.Context()
 	maxBody := bus.MaxBody(s.cfg.Bus.Conn)
 	limit := bus.MaxReply
-	if m.Headers().Get(subjects.PiecesHeader) == "" { // the caller cannot take a reply in pieces
+	if m.Header.Get(subjects.PiecesHeader) == "" { // the caller cannot take a reply in pieces
 		ctx = delivery.LimitBatches(ctx, maxBody)
 		limit = maxBody
 	}
-	format := marshal.Detect(m.Data())
-	r := &request{body: m.Data(), maxReply: maxBody, trace: m.Headers().Get(subjects.TraceHeader)}
+	format := marshal.Detect(m.Data)
+	r := &request{body: m.Data, maxReply: maxBody, trace: m.Header.Get(subjects.TraceHeader)}
+	received := time.Now()
 	respond := func(reply any, err error) {
 		defer s.replySubjects.Delete(replyTo)
-		s.publishReply(replyTo, format, limit, reply, err, r.undelivered)
+		body, failure := encodeReply(format, limit, fitReply(format, limit, reply), err)
+		service.count(subjects.Last(m.Subject), time.Since(received), failure)
+		s.publishReply(replyTo, body, failure, r.undelivered)
 	}
-	caller, op, err := subjects.ParseRequest(m.Subject())
+	caller, op, err := subjects.ParseRequest(m.Subject)
 	if err != nil {
 		respond(nil, codec.InvalidArgument.Errorf("%v", err))
 		return
 	}
-	from, err := s.cfg.Sessions.BusRequester(caller, m.Headers().Get(subjects.ForHeader))
+	from, err := s.cfg.Sessions.BusRequester(caller, m.Header.Get(subjects.ForHeader))
 	if err != nil {
 		respond(nil, err)
 		return
@@ -128,12 +129,11 @@ func (s *Server) handleRequest(m micro.Request) {
 	s.dispatch(ctx, r, respond)
 }
 
-// publishReply stands in for micro.Request.Respond, which may not be called after the handler has returned.
-func (s *Server) publishReply(replyTo string, format marshal.Format, limit int, reply any, err error, undelivered func()) {
+// publishReply sends an answer. One that is a failure gets the headers of a micro service's error.
+func (s *Server) publishReply(replyTo string, body []byte, failure *codec.Error, undelivered func()) {
 	if replyTo == "" || s.cfg.Tasks.Context().Err() != nil {
 		return
 	}
-	body, failure := encodeReply(format, limit, fitReply(format, limit, reply), err)
 	msg := &nats.Msg{Subject: replyTo, Data: body}
 	if failure != nil {
 		const maxHeaderChars = 200

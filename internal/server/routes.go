@@ -57,8 +57,12 @@ func (s *Server) addRoutes() {
 	route(s, codec.OpInbox, ownSessions, inbox.next)
 	route(s, codec.OpAck, ownSessions, inbox.ack)
 	route(s, protocol.OpHold, anySession, inbox.hold)
-	route(s, codec.OpWhy, ownSessions, inbox.why)
 	route(s, codec.OpDeadList, ownSessions, inbox.deadList)
+
+	why := &whyAPI{bus: c.Bus, sessions: c.Sessions, table: c.Table, runner: c.Runner, outbox: c.Outbox}
+	route(s, codec.OpWhy, ownSessions, why.why)
+	route(s, protocol.OpWaiting, anySession, why.waiting)
+	route(s, protocol.OpPending, ownSessions, why.pending)
 
 	peers := &peersAPI{find: find, bus: c.Bus, sessions: c.Sessions, table: c.Table, tracker: c.Tracker}
 	route(s, codec.OpHubPeers, ownSessions, peers.list)

@@ -36,7 +36,7 @@ func TestStrangerCanOnlyAskAboutItsOwnJobs(t *testing.T) {
 	stranger := []string{
 		codec.OpGet.Name, codec.OpWait.Name, codec.OpResult.Name, codec.OpStop.Name, codec.OpForget.Name, codec.OpOutput.Name, codec.OpLogs.Name,
 		codec.OpRead.Name, codec.OpInput.Name, codec.OpWatch.Name, codec.OpDaemonStatus.Name, codec.OpDaemonWait.Name, codec.OpDaemonStop.Name,
-		protocol.OpHold.Name, protocol.OpAdopted.Name, protocol.OpRemoteStatus.Name, protocol.OpSiblings.Name, protocol.OpStdin.Name, protocol.OpServing.Name,
+		protocol.OpHold.Name, protocol.OpAdopted.Name, protocol.OpRemoteStatus.Name, protocol.OpWaiting.Name, protocol.OpSiblings.Name, protocol.OpStdin.Name, protocol.OpServing.Name,
 		protocol.OpSealKey.Name,
 		protocol.OpSubmit.Name, protocol.OpCheckJobs.Name, // their handlers refuse all but the resuming of its own agent
 	}

@@ -38,6 +38,7 @@ func (c *connection) serve(ctx context.Context) {
 	var refreshing sync.WaitGroup
 	c.queue.add(allSessions, needJobs)
 	refreshing.Go(func() { c.refreshLoop(ctx) })
+	refreshing.Go(func() { c.poolLoop(ctx) })
 	select {
 	case <-c.lost:
 	case <-ctx.Done():
@@ -120,4 +121,7 @@ func (c *connection) onJobEvent(m *nats.Msg) {
 	}
 	c.state.write(func() { c.state.setJob(owner, &j, time.Now()) })
 	c.queue.add(owner, needStatus)
+	if j.Pool != "" {
+		c.queue.poolsChanged.Notify()
+	}
 }

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/delivery"
+	record "github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/notify"
 	"github.com/jobcar/jobcar/internal/screen"
 	"github.com/jobcar/jobcar/internal/terminal"
+	"github.com/jobcar/jobcar/internal/why"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -46,6 +47,7 @@ type detail struct {
 
 	output                string
 	steps                 []codec.Step
+	waiting               *codec.Waiting
 	outputErr, historyErr error
 }
 
@@ -58,6 +60,7 @@ func (d *detail) replace(ctx context.Context, background *sync.WaitGroup, r rout
 	if d.id == r.id { // so that the pane does not flicker
 		next.output = d.output
 		next.steps = d.steps
+		next.waiting = d.waiting
 	}
 	if r.conn != nil {
 		ctx, next.stop = context.WithCancel(ctx)
@@ -126,11 +129,12 @@ func (d *detail) followHistory(ctx context.Context) {
 		steps := codec.OrZero(history).Events
 		d.conn.state.write(func() {
 			d.steps = steps
+			d.waiting = codec.OrZero(history).Waiting
 			d.historyErr = err
 		})
 		// A job's end changes its route, which starts this again.
 		consumed := slices.ContainsFunc(steps, func(s codec.Step) bool { return s.Event == "consumed" })
-		if err == nil && (!d.status.Ended() || consumed) {
+		if err == nil && (!d.status.Ended() && d.status != codec.Queued || consumed) {
 			return
 		}
 		throttle(ctx, time.Since(began))
@@ -150,7 +154,7 @@ func (r route) fetchHistory(ctx context.Context) (*codec.History, error) {
 	}
 	history, err := call(ctx, r.conn, r.sidecar, caller, codec.OpWhy, codec.JobRef{JobID: r.id})
 	if codec.Unavailable.Is(err) && r.conn.streams != nil {
-		return delivery.History(ctx, r.conn.streams, r.owner, r.id, nil)
+		return why.Tracer{Bus: r.conn.streams, Session: r.conn.target.Session}.Trace(ctx, r.owner, r.id, record.Record{})
 	}
 	return history, err
 }

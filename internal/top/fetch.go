@@ -9,7 +9,7 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/ids"
-	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -69,7 +69,7 @@ func (c *connection) addAllSessions(ctx context.Context, needs map[string]need) 
 func (c *connection) fetchSession(ctx context.Context, name string, withJobs bool) error {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	status, nextBatch, err := c.fetchStatus(ctx, name)
+	status, pending, err := c.fetchStatus(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (c *connection) fetchSession(ctx context.Context, name string, withJobs boo
 		s := c.state.session(name)
 		withJobs = withJobs || !s.Live // a sidecar that has just arrived has not been asked yet
 		s.Session = status
-		s.nextBatch = nextBatch
+		c.state.setPending(name, pending.Items)
 		s.problem = ""
 		s.fetches++
 		hasStaleJobs = status.Epoch > 1 && c.state.anyJob(func(j *job) bool { return j.owner == name && c.state.isStale(j) })
@@ -105,47 +105,42 @@ func (c *connection) fetchSession(ctx context.Context, name string, withJobs boo
 }
 
 // fetchStatus asks the session's sidecar, or without one reads the streams.
-func (c *connection) fetchStatus(ctx context.Context, name string) (status codec.Session, nextBatch map[string]bool, err error) {
+func (c *connection) fetchStatus(ctx context.Context, name string) (status codec.Session, pending protocol.PendingList, err error) {
 	if !ids.IsJob(name) {
 		shown, err := call(ctx, c, name, name, codec.OpSessionShow, codec.None{})
 		if err == nil {
-			return *shown, c.peek(ctx, shown), nil
+			return *shown, c.askForPending(ctx, shown), nil
 		}
 		if !codec.Unavailable.Is(err) {
-			return status, nil, err
+			return status, pending, err
 		}
 	}
 	if c.streams == nil {
-		return codec.Session{Session: name}, nil, nil
+		return codec.Session{Session: name}, pending, nil
 	}
 	address, err := delivery.Locate(ctx, c.streams, name)
 	if err != nil {
-		return status, nil, err
+		return status, pending, err
 	}
 	status, err = delivery.Describe(ctx, c.streams, address)
 	if err == nil && ids.IsJob(name) {
 		status.Live, err = bus.Answers(ctx, c.nats, subjects.Presence(address))
 	}
-	return status, nil, err
+	if err == nil && status.Pending > 0 {
+		pending, err = delivery.ReadPendingList(ctx, c.streams, address)
+	}
+	return status, pending, err
 }
 
-// peek returns the ids in a session's next batch. It does not use the client,
-// which would also fetch their images and data.
-func (c *connection) peek(ctx context.Context, s *codec.Session) map[string]bool {
+func (c *connection) askForPending(ctx context.Context, s *codec.Session) protocol.PendingList {
 	if s.Pending == 0 {
-		return nil
+		return protocol.PendingList{}
 	}
-	subject := subjects.Request(s.Session, s.Session, codec.OpInbox.Name)
-	reply, err := c.nats.RequestWithContext(ctx, subject, marshal.Pack(codec.InboxParams{Peek: true}))
-	var batch codec.Batch
-	if err != nil || marshal.Unpack(reply.Data, &batch) != nil {
-		return nil // the count is still shown
+	list, err := call(ctx, c, s.Session, s.Session, protocol.OpPending, codec.None{})
+	if err != nil {
+		return protocol.PendingList{} // the count is still shown
 	}
-	ids := map[string]bool{}
-	for _, r := range batch.Results {
-		ids[r.JobID] = true
-	}
-	return ids
+	return *list
 }
 
 // fetchAllJobs lists the jobs and daemons of a session that has a sidecar.

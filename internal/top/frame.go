@@ -12,7 +12,7 @@ import (
 // heights divides the rows between the header and the footer.
 func (m *model) heights() (listHeight, paneHeight int) {
 	const headerAndFooter = 3
-	body := max(0, m.height-headerAndFooter)
+	body := max(0, m.height-headerAndFooter-m.poolRows)
 	switch m.zoom {
 	case listOnly:
 		listHeight = body
@@ -31,10 +31,14 @@ func (m *model) pageSize() int {
 
 // draw returns the whole screen.
 func (m *model) draw(t *tree) string {
+	pools := poolLines(m.state.pools)
+	m.poolRows = len(pools)
 	listHeight, paneHeight := m.heights()
 	m.list.setHeight(listHeight)
 	lines := slices.Concat(
-		[]line{m.header(t), m.tabs(t)},
+		[]line{m.header(t)},
+		pools,
+		[]line{m.tabs(t)},
 		withHeight(t.lines(m.list.visible(), m.width), listHeight),
 		withHeight(m.pane.lines(m.selectedJob(), m.width, paneHeight), paneHeight),
 		[]line{m.footer()},

@@ -28,6 +28,7 @@ type job struct {
 	dead           codec.Reason // why its result is a dead letter, if it is
 	deadOutput     string
 	fromDeadLetter bool // it is known only from its dead letter
+	fromPending    bool // it is known only from its owner's list of pending items
 }
 
 func newJob(owner string, j *codec.Job, asOf time.Time) *job {

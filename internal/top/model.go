@@ -33,6 +33,8 @@ type (
 // model is what the viewer has chosen to see. Update holds the state's lock, so
 // every method that it calls may read the state.
 type model struct {
+	poolRows int // how many lines the pools took in the last frame
+
 	ctx        context.Context
 	background *sync.WaitGroup
 	state      *state

@@ -48,6 +48,9 @@ func (p *pane) historyLines(maxSteps int) (lines []line) {
 		at := time.UnixMilli(step.At).Format("15:04:05 ")
 		lines = append(lines, line{{faint, at}, {bold, fmt.Sprintf("%-10s", step.Event)}, {plain, step.Detail}})
 	}
+	if waiting := p.detail.waiting; waiting != nil {
+		lines = append(lines, line{{faint, "now      "}, {bold, "waiting   "}, {yellow, waiting.Detail}})
+	}
 	if err := p.detail.historyErr; err != nil {
 		lines = append(lines, line{{red, "why: " + err.Error()}})
 	}

@@ -32,10 +32,12 @@ type refreshQueue struct {
 	mu    sync.Mutex
 	needs map[string]need
 	added notify.Notifier
+	// poolsChanged wakes poolLoop.
+	poolsChanged notify.Notifier
 }
 
 func newRefreshQueue() *refreshQueue {
-	return &refreshQueue{needs: map[string]need{}, added: notify.New()}
+	return &refreshQueue{needs: map[string]need{}, added: notify.New(), poolsChanged: notify.New()}
 }
 
 func (q *refreshQueue) add(session string, n need) {
@@ -69,7 +71,8 @@ func (c *connection) refreshLoop(ctx context.Context) {
 		c.refresh(ctx, needs)
 		took := time.Since(began)
 		if anyNeeds(needs, needJobs) {
-			took = 0 // listing jobs is rare, and says nothing of what the next round will cost
+			c.queue.poolsChanged.Notify() // as when a sidecar has arrived, which may be a runner
+			took = 0                      // listing jobs is rare, and says nothing of what the next round will cost
 		}
 		throttle(ctx, took)
 	}

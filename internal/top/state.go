@@ -25,15 +25,16 @@ type state struct {
 	connProblem string      // why there is none
 	sessions    map[string]*session
 	jobs        map[string]*job
+	pools       []codec.Pool
 	deadLetters int // how many there are, including those beyond maxKept
 }
 
 // session is an owner of jobs: a session, or a job that has started some.
 type session struct {
 	codec.Session
-	nextBatch map[string]bool // the ids of its first pending results
-	problem   string          // why it could not be fetched
-	fetches   int             // how often it has been fetched
+	pending map[string]bool // the ids of its first pending results
+	problem string          // why it could not be fetched
+	fetches int             // how often it has been fetched
 }
 
 func (s *session) name() string  { return s.Session.Session }
@@ -77,7 +78,7 @@ func (s *state) sidecarOf(owner string) string {
 
 func (s *state) isLive(name string) bool { return codec.OrZero(s.sessions[name]).Live }
 
-func (s *state) isPending(j *job) bool { return s.session(j.owner).nextBatch[j.id] }
+func (s *state) isPending(j *job) bool { return s.session(j.owner).pending[j.id] }
 
 // isStale reports whether a job is still at work for an earlier conversation.
 func (s *state) isStale(j *job) bool {
@@ -113,7 +114,9 @@ func (s *state) setJob(owner string, j *codec.Job, asOf time.Time) {
 
 // removeUnlisted removes the jobs of owner that were not in a full listing, begun at the given time.
 func (s *state) removeUnlisted(owner string, began time.Time) {
-	maps.DeleteFunc(s.jobs, func(_ string, j *job) bool { return j.owner == owner && j.asOf.Before(began) && j.dead == "" })
+	maps.DeleteFunc(s.jobs, func(_ string, j *job) bool {
+		return j.owner == owner && j.asOf.Before(began) && j.dead == "" && !j.fromPending
+	})
 }
 
 // setDeadLetters replaces all dead letters.

@@ -20,12 +20,13 @@ func (c *connection) readStoredJobs(ctx context.Context, name string) error {
 		return err
 	}
 	c.state.write(func() {
-		waiting := map[string]bool{}
+		pending := c.state.session(name).pending
 		for _, e := range entries {
 			c.state.setJob(name, new(e.View()), asked)
-			waiting[e.ID] = e.Waiting()
+			if c.streams == nil { // or else those have told which are pending
+				pending[e.ID] = e.Waiting()
+			}
 		}
-		c.state.session(name).nextBatch = waiting
 	})
 	return nil
 }

@@ -68,7 +68,7 @@ export interface Operations {
   hold: { request: HoldParams; reply: None };
   /** Bring a running job or dead letter into this conversation. */
   adopt: { request: AdoptParams; reply: AdoptReply };
-  /** Show what has happened to a job's result. */
+  /** Show what has happened to a job and its result, and what they wait for. */
   why: { request: JobRef; reply: History };
   /** List results that could not be delivered. */
   dead_list: { request: DeadListParams; reply: DeadList };
@@ -803,6 +803,8 @@ export interface GroupWaitReply {
 export interface History {
   job_id: string;
   events: Step[];
+  /** Absent once nothing is left to wait for. */
+  waiting?: Waiting;
 }
 
 /** Says that a holder is still there, or no longer is. */
@@ -1806,6 +1808,29 @@ export interface WaitParams {
   holder?: string;
 }
 
+/**
+ * The kind of thing that is waited for.
+ *
+ * - `after`: The jobs that it is to run after.
+ * - `backoff`: The pause before its next attempt.
+ * - `runners`: Its pool has no runner of commands.
+ * - `workers`: Its pool has no worker.
+ * - `pool`: Its turn in its pool.
+ * - `slot`: Its runner is full.
+ * - `inputs`: Its files or its checkout are being prepared.
+ * - `runner`: Its runner does not answer.
+ * - `end`: It is running.
+ * - `shipping`: Its result's files are being stored.
+ * - `server`: The NATS server is full, or out of reach.
+ * - `sidecar`: No sidecar serves its session.
+ * - `group`: The rest of its group.
+ * - `batch`: The acknowledgement of a batch that is ahead of it.
+ * - `caller`: Somebody to ask for it.
+ * - `ack`: The acknowledgement of its own batch.
+ * - `adoption`: It is a dead letter.
+ */
+export type WaitReason = "after" | "backoff" | "runners" | "workers" | "pool" | "slot" | "inputs" | "runner" | "end" | "shipping" | "server" | "sidecar" | "group" | "batch" | "caller" | "ack" | "adoption";
+
 /** A job that has ended, has printed the pattern, or has done neither in time. */
 export interface WaitReply {
   job: Job;
@@ -1825,6 +1850,13 @@ export interface WaitReply {
   result?: Result;
   /** The id to acknowledge. */
   delivery_id?: string;
+}
+
+/** Says what a job, or its result, is waiting for. */
+export interface Waiting {
+  for: WaitReason;
+  /** A sentence for people. */
+  detail: string;
 }
 
 /** Replaces a job's watch. The new one covers output from now on. */
