@@ -40,7 +40,7 @@ func TestAgentIsResumedByOneOfManyAtOnce(t *testing.T) {
 
 func TestAgentsFromAPoolAreResumedAsAGroup(t *testing.T) {
 	f := newFleet(t)
-	f.member("runner", "--serve", "build").withScriptedAgent("--pool", "build")
+	runner := f.member("runner", "--serve", "build").withScriptedAgent("--pool", "build")
 	alice := f.member("alice", "--submit", "build")
 	check(t, os.WriteFile(alice.path("input"), nil, 0o600))
 	one := alice.runAgent("say one", "--pool", "build", "--file", "input") // so it has a directory of its own
@@ -55,4 +55,7 @@ func TestAgentsFromAPoolAreResumedAsAGroup(t *testing.T) {
 	alice.kill("sidecar")
 	results := alice.collect(2)
 	equal(t, []string{results[ids[0]].Result, results[ids[1]].Result}, []string{"say one\n", "say two\n"})
+
+	runner.ok("down")
+	alice.fails(codec.Unavailable, "nothing was started on runner", "group", "start", "late", "--jobs", "jobs", "--prompt", "recall")
 }
