@@ -29,8 +29,7 @@ func openAsynq(synced bool) func(context.Context, Spec) (opened, error) {
 			_, err := client.EnqueueContext(ctx, asynq.NewTask("shell", payload), asynq.Retention(24*time.Hour))
 			return err
 		}}
-		server := asynq.NewServer(redis, asynq.Config{Concurrency: workers, TaskCheckInterval: *poll, LogLevel: asynq.FatalLevel})
-		return q.opened(), server.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+		return q.opened(), newAsynqServer(redis).Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
 			var e queuedJob
 			if err := json.Unmarshal(task.Payload(), &e); err != nil {
 				return err
@@ -43,8 +42,16 @@ func openAsynq(synced bool) func(context.Context, Spec) (opened, error) {
 	}
 }
 
+func newAsynqServer(redis asynq.RedisClientOpt) *asynq.Server {
+	return asynq.NewServer(redis, asynq.Config{Concurrency: workers, TaskCheckInterval: *poll, LogLevel: asynq.FatalLevel})
+}
+
+func redisAt(socket string) asynq.RedisClientOpt {
+	return asynq.RedisClientOpt{Network: "unix", Addr: socket, PoolSize: workers + inFlight}
+}
+
 func startRedis(ctx context.Context, dir string, synced bool) (asynq.RedisClientOpt, error) {
-	address := asynq.RedisClientOpt{Network: "unix", Addr: filepath.Join(dir, "socket"), PoolSize: workers + inFlight}
+	address := redisAt(filepath.Join(dir, "socket"))
 	path, err := program("redis-server")
 	if err != nil {
 		return address, err

@@ -18,7 +18,7 @@ func TestVerdicts(t *testing.T) {
 	for i, want := range [][]string{
 		{"overhead at p50, ms, against quick", "1.00 / 2.00", "0.50", "≤ 0.5", "met"},
 		{"overhead at p99, ms, against quick", "too few", "", "≤ 0.5", "**not judged**"},
-		{"jobs/s against many", "300 / 250", "1.20", "≥ 1.5", "**missed**"},
+		{"jobs/s against many", "300 / 250", "1.20", "≥ 2", "**missed**"},
 	} {
 		if got := b.targets[i].row(); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)

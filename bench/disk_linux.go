@@ -86,7 +86,7 @@ func (d *disk) serve(listener int) {
 	}
 	release := func(id uint64) {
 		// Go's own timers can be a millisecond late.
-		for left := unix.NsecToTimespec(int64(d.delay)); d.delay > 0 && errors.Is(unix.Nanosleep(&left, &left), unix.EINTR); {
+		for left := unix.NsecToTimespec(d.delay.Load()); left.Nano() > 0 && errors.Is(unix.Nanosleep(&left, &left), unix.EINTR); {
 			continue
 		}
 		d.syncs.Add(1)
@@ -100,7 +100,7 @@ func (d *disk) serve(listener int) {
 		case events[0].Revents&unix.POLLHUP != 0:
 			return
 		case events[0].Revents&unix.POLLIN == 0 || !ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)): // interrupted
-		case d.delay == 0:
+		case d.delay.Load() == 0:
 			release(n.id)
 		default:
 			go release(n.id)

@@ -12,8 +12,6 @@ type Spec struct {
 	Name string
 	Kind string // a key of kinds
 	Way  string // a variant that the kind knows
-	// Burst, if set, makes a piece of work that many jobs, all submitted before any is waited for.
-	Burst int
 	// Flags are global flags for jobcar.
 	Flags []string
 	// Servers, if set, gives jobcar a fleet of that many in place of its embedded broker.
@@ -28,6 +26,8 @@ type opened struct {
 	one work
 	// many does so for n jobs. If nil, the system has no queue to fill, and gets inFlight at a time.
 	many func(ctx context.Context, n int) error
+	// polling, if set, is a worker that polls. Like the driver, it is suspended between turns.
+	polling *os.Process
 	// close, which may be nil, runs before the reaper ends whatever is left.
 	close func()
 }
@@ -35,7 +35,6 @@ type opened struct {
 // Driver serves the benchmark's calls from inside a system's process tree.
 type Driver struct {
 	ctx   context.Context
-	spec  Spec
 	ready opened
 }
 
@@ -49,15 +48,17 @@ func drive(ctx context.Context) {
 	}
 }
 
-// Open starts the system, and runs one job through it.
-func (d *Driver) Open(spec Spec, pid *int) (err error) {
-	d.spec = spec
-	*pid = os.Getpid()
+// Open starts the system, and runs one job through it. It returns the processes to suspend between turns, its own first.
+func (d *Driver) Open(spec Spec, pids *[]int) (err error) {
 	if d.ready, err = kinds[spec.Kind].open(d.ctx, spec); err == nil {
 		err = d.ready.one(d.ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", spec.Name, err)
+	}
+	*pids = []int{os.Getpid()}
+	if d.ready.polling != nil {
+		*pids = append(*pids, d.ready.polling.Pid)
 	}
 	return nil
 }
@@ -65,7 +66,7 @@ func (d *Driver) Open(spec Spec, pid *int) (err error) {
 // Take runs one turn.
 func (d *Driver) Take(l Load, turn *Turn) (err error) {
 	do := d.ready.one
-	switch n := d.spec.Burst; {
+	switch n := l.Burst; {
 	case n > 0 && d.ready.many != nil:
 		do = func(ctx context.Context) error { return d.ready.many(ctx, n) }
 	case n > 0:

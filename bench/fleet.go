@@ -51,6 +51,9 @@ func cluster(ctx context.Context, b *bench) error {
 
 // installServer puts the stock server that jobcar embeds beside the binary.
 func (b *bench) installServer() error {
+	if _, err := os.Stat(filepath.Join(b.dir, "nats-server")); err == nil {
+		return nil
+	}
 	const module = "github.com/nats-io/nats-server/v2"
 	cmd := exec.Command("sh", "-ec", `go install "$(go list -m -f '{{.Path}}@{{.Version}}' "$0")"`, module)
 	cmd.Dir = ".."
@@ -102,15 +105,27 @@ func (s *servers) close() {
 	}
 }
 
-// freeAddress has a port that is free together with that of a cluster's routes.
+// reserved keeps the sockets of freeAddress open until this process ends.
+var reserved []net.PacketConn
+
+// freeAddress has a port that is free together with that of a cluster's routes. Drivers start side
+// by side, and a server binds its port only later. So each also binds the UDP port of the same
+// number, which keeps every other call from choosing it.
 func freeAddress() string {
-	free := func(port int) bool {
-		listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+	reserve := func(address string) bool {
+		lock, err := net.ListenPacket("udp", address)
+		if err != nil {
+			return false
+		}
+		reserved = append(reserved, lock)
+		listener, err := net.Listen("tcp", address)
 		return err == nil && listener.Close() == nil
 	}
+	at := func(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 	for {
-		if port := 20_000 + rand.N(3)*4000 + rand.N(2000); free(port) && free(port+2000) {
-			return "127.0.0.1:" + strconv.Itoa(port)
+		// Below the ports that Linux gives to outgoing connections.
+		if port := 20_000 + rand.N(10_000); reserve(at(port)) && reserve(at(port+2000)) {
+			return at(port)
 		}
 	}
 }

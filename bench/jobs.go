@@ -138,13 +138,10 @@ func burst(ctx context.Context, b *bench) error {
 	// Only River's early way does other work: it stores results in batches.
 	specs = slices.DeleteFunc(specs, func(s Spec) bool { return s.Way == early && s.Kind != "River" })
 	specs = append(specs, Spec{Name: "jobcar on a cluster", Kind: "jobcar", Way: goClient, Servers: 3})
-	for i := range specs {
-		specs[i].Burst = jobs
-	}
 	if err := b.installServer(); err != nil {
 		return err
 	}
-	all, err := b.contest(ctx, specs, realDisk, fewRounds(), Load{})
+	all, err := b.contest(ctx, specs, realDisk, fewRounds(), Load{Burst: jobs})
 	if err != nil {
 		return err
 	}
@@ -155,9 +152,8 @@ func burst(ctx context.Context, b *bench) error {
 }
 
 // bestDurable returns the peer that syncs and has the lowest cost, if one ran.
-// The results are in the order of allSystems.
-func bestDurable(results []*result, cost func(*result) float64) (best *result) {
-	for _, r := range results[2:] {
+func bestDurable(peers []*result, cost func(*result) float64) (best *result) {
+	for _, r := range peers {
 		if r.durable && (best == nil || cost(r) < cost(best)) {
 			best = r
 		}
@@ -165,24 +161,39 @@ func bestDurable(results []*result, cost func(*result) float64) (best *result) {
 	return best
 }
 
+// judgeLatency takes results in the order of allSystems.
 func (b *bench) judgeLatency(where string, results []*result) {
-	bare := results[0]
-	jobcar := results[1]
-	judge := func(at string, time func(*result) float64, tooFew bool) {
-		if peer := bestDurable(results, time); peer != nil {
-			overhead := time(jobcar) - time(bare)
-			if tooFew {
-				overhead = math.NaN()
-			}
-			b.atMost(0.5, fmt.Sprintf("%soverhead at %s, ms, against %s", where, at, peer.name), overhead, time(peer)-time(bare))
-		}
-	}
-	judge("p50", (*result).p50, false)
-	judge("p99", (*result).p99, slices.ContainsFunc(results, (*result).tooFew))
+	b.judgeOverhead(where, results[0], results[1], results[2:])
 }
 
+// judgeOverhead compares what each adds to bare, which is nil for a job that does nothing.
+func (b *bench) judgeOverhead(where string, bare, jobcar *result, peers []*result) {
+	judge := func(at string, time func(*result) float64, needsMany bool) {
+		peer := bestDurable(peers, time)
+		if peer == nil {
+			return
+		}
+		var floor float64
+		if bare != nil {
+			floor = time(bare)
+		}
+		overhead := time(jobcar) - floor
+		if needsMany && (jobcar.tooFew() || peer.tooFew()) {
+			overhead = math.NaN()
+		}
+		b.atMost(0.5, fmt.Sprintf("%soverhead at %s, ms, against %s", where, at, peer.name), overhead, time(peer)-floor)
+	}
+	judge("p50", (*result).p50, false)
+	judge("p99", (*result).p99, true)
+}
+
+// judgeThroughput takes results in the order of allSystems.
 func (b *bench) judgeThroughput(where string, results []*result, jobs float64) {
-	if peer := bestDurable(results, func(r *result) float64 { return -r.rate() }); peer != nil {
-		b.atLeast(1.5, where+"jobs/s against "+peer.name, jobs*results[1].rate(), jobs*peer.rate())
+	b.judgeRate(where, results[1], results[2:], jobs)
+}
+
+func (b *bench) judgeRate(where string, jobcar *result, peers []*result, jobs float64) {
+	if peer := bestDurable(peers, func(r *result) float64 { return -r.rate() }); peer != nil {
+		b.atLeast(2, where+"jobs/s against "+peer.name, jobs*jobcar.rate(), jobs*peer.rate())
 	}
 }

@@ -12,12 +12,19 @@ import (
 
 // kind is a job system, set up in one way.
 type kind struct {
-	open    func(context.Context, Spec) (opened, error)
+	open func(context.Context, Spec) (opened, error)
+	// work runs in a process of its own, for a kind that calls startWorker. It may return once the worker has started.
+	work    func(ctx context.Context, address string) error
 	durable bool
 	// version asks the programs themselves.
 	version      func() string
 	setup, syncs string
 }
+
+const (
+	postgresSyncs = "every commit (`fsync` and `synchronous_commit` on)"
+	redisSyncs    = "every write (`appendfsync always`)"
+)
 
 var kinds = map[string]kind{
 	"bare spawn": {open: openBare, setup: "`exec.Command`, with the output thrown away", syncs: "nothing"},
@@ -28,10 +35,24 @@ var kinds = map[string]kind{
 	"asynq": {open: openAsynq(false), version: asynqVersion,
 		setup: asynqSetup, syncs: "nothing: no append-only file, no snapshots"},
 	"asynq, synced": {open: openAsynq(true), durable: true, version: asynqVersion,
-		setup: asynqSetup, syncs: "every write (`appendfsync always`)"},
+		setup: asynqSetup, syncs: redisSyncs},
 	probeKind: {open: openProbe},
 	"River": {open: openRiver, durable: true, version: riverVersion,
-		setup: riverSetup, syncs: "every commit (`fsync` and `synchronous_commit` on)"},
+		setup: riverSetup, syncs: postgresSyncs},
+
+	poolKind: {open: openPool, work: workPool, durable: true,
+		setup: "stock servers with a fleet's credentials; a sidecar each for the submitter and the runner or Go worker; a group is `StartGroup` and `WaitGroup`",
+		syncs: "every write to JetStream, and each sidecar's journal"},
+	"Restate": {open: openRestate, work: workRestate, durable: true, version: restateVersion,
+		setup: restateSetup, syncs: "its log, as by default"},
+	"Temporal": {open: openTemporal, work: workTemporal, durable: true, version: temporalVersion,
+		setup: temporalSetup, syncs: "every commit (`synchronous=FULL`)"},
+	"DBOS": {open: openDBOS, work: workDBOS, durable: true, version: dbosVersion,
+		setup: dbosSetup, syncs: postgresSyncs},
+	"River, separate worker": {open: openRiverPool, work: workRiver, durable: true, version: riverVersion,
+		setup: riverPoolSetup, syncs: postgresSyncs},
+	"asynq, separate worker": {open: openAsynqPool, work: workAsynq, durable: true, version: asynqVersion,
+		setup: asynqPoolSetup, syncs: redisSyncs},
 }
 
 // early is the way of a queue whose worker hands over a result before storing
@@ -58,8 +79,10 @@ func peers() []Spec {
 		{Name: "asynq, synced, early", Kind: "asynq, synced", Way: early},
 		{Name: "River", Kind: "River"},
 		{Name: "River, early", Kind: "River", Way: early},
-	}, func(s Spec) bool { return regexp.MustCompile(*without).MatchString(s.Name) })
+	}, func(s Spec) bool { return leftOut(s.Name) })
 }
+
+func leftOut(name string) bool { return regexp.MustCompile(*without).MatchString(name) }
 
 func printSystems() {
 	var rows [][]string
@@ -77,10 +100,10 @@ func printSystems() {
 	fmt.Println("\n## systems")
 	table([]string{"system", "version", "setup", "syncs"}, rows)
 	fmt.Printf(`
-Servers are reached by Unix sockets. The %d workers of asynq and River run in the submitter's process, look for work
-every %s, store the output, and then hand it over in memory; nothing records that it was received. An *early* one
-hands it over first, so that the submitter may hold a result which a crash would lose. Targets are judged against the
-best peer that syncs, early or not. CPU is that of the submitter, the servers and the jobs together.
+PostgreSQL and Redis are reached by Unix sockets. A queue has %d workers, which look for work every %s. Unless they are
+*separate*, those of asynq and River run in the submitter's process, store the output, and then hand it over in memory. An *early*
+one hands it over first, so that the submitter may hold a result which a crash would lose. No peer records that a result was
+received. Targets are judged against the best peer that syncs, early or not. CPU is that of the submitter, the servers and the jobs together.
 `, workers, *poll)
 }
 

@@ -29,7 +29,8 @@ type section struct {
 var sections = []section{
 	{"latency", latency}, {"throughput", throughput}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
 	{"burst", burst}, {"commands", commands}, {"capture", capture}, {"reading", reading}, {"idle", idle}, {"kept", kept},
-	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions}, {"context", modelContext},
+	{"pool-shell", poolShell}, {"pool-workers", poolWorkers}, {"pool-syncs", poolSyncs},
+	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions}, {"context", modelContext}, {"agents", agents},
 }
 
 var (
@@ -39,7 +40,8 @@ var (
 	without      = flag.String("without", "^$", "leave out the peers whose name matches this `regexp`")
 	chartFile    = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
 	extraFlags   = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
-	poll         = flag.Duration("poll", time.Millisecond, "how often asynq and River look for work")
+	poll         = flag.Duration("poll", time.Millisecond, "how often asynq, River and DBOS look for work, and their submitters for results")
+	groupSize    = flag.Int("group", 1000, "the jobs in a pool's larger group; the smaller has a tenth")
 	idleFor      = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
 	sessionCount = flag.Int("sessions", 0, "run the section sessions, with this many; its target is for 1000")
 	keptJobs     = flag.Int("kept", 0, "run the section kept, with this many jobs in the home; its targets are for 100000")
@@ -73,6 +75,10 @@ func main() {
 		err = reap(self(driverRole))
 	case driverRole:
 		drive(ctx)
+	case instantAgentRole:
+		err = serveInstantAgent()
+	case workerRole:
+		err = runWorker(ctx, flag.Arg(1), flag.Arg(2))
 	default:
 		err = fmt.Errorf("unexpected argument %q; -only selects sections", role)
 	}
@@ -131,6 +137,8 @@ func choose() ([]section, error) {
 	switch {
 	case *rounds < 1:
 		return nil, errors.New("-rounds must be at least 1")
+	case *groupSize < 20:
+		return nil, errors.New("-group must be at least 20")
 	case len(chosen) == 0:
 		return nil, fmt.Errorf("no section matches %q; -help lists them", *only)
 	case *chartFile != "" && (!pattern.MatchString("latency") || !pattern.MatchString("throughput")):

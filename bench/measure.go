@@ -19,6 +19,8 @@ type Load struct {
 	For      time.Duration
 	// Lead is done first and not timed, since the other contenders have left the caches cold.
 	Lead int
+	// Burst, if set, makes a piece of a system's work that many jobs, all submitted before any is waited for.
+	Burst int
 }
 
 // Turn is what one turn did.
@@ -57,14 +59,17 @@ func (l Load) apply(ctx context.Context, do work) (turn Turn, err error) {
 }
 
 // repeat does n pieces of work, inFlight at a time.
-func repeat(ctx context.Context, n int, do work) error {
+func repeat(ctx context.Context, n int, do work) error { return repeatAt(ctx, inFlight, n, do) }
+
+// repeatAt does n pieces of work, atOnce at a time.
+func repeatAt(ctx context.Context, atOnce, n int, do work) error {
 	turns := make(chan struct{}, n)
 	for range n {
 		turns <- struct{}{}
 	}
 	close(turns)
 	workers, ctx := errgroup.WithContext(ctx)
-	for range inFlight {
+	for range min(atOnce, n) {
 		workers.Go(func() error {
 			for range turns {
 				if err := do(ctx); err != nil {

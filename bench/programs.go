@@ -21,9 +21,7 @@ func program(name string) (string, error) {
 	if paths, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name); paths != nil {
 		return paths[len(paths)-1], nil
 	}
-	return "", fmt.Errorf(`%s is not installed. On Debian: apt-get install task-spooler redis-server postgresql
-For newer servers: micromamba create -p DIR -c conda-forge redis-server postgresql, and put DIR/bin first on PATH
-Or leave the peer out with -without`, name)
+	return "", fmt.Errorf("%s is not installed: see Method in docs/performance.md, or leave the peer out with -without", name)
 }
 
 func versionOf(name, flag string) string {

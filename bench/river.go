@@ -26,45 +26,57 @@ func riverVersion() string {
 func (queuedJob) Kind() string { return "shell" }
 
 func openRiver(ctx context.Context, spec Spec) (opened, error) {
-	pool, err := startPostgres(ctx, spec.Dir)
+	pool, err := startRiverDatabase(ctx, spec.Dir)
 	if err != nil {
-		return opened{}, err
-	}
-	driver := riverpgxv5.New(pool)
-	quiet := slog.New(slog.DiscardHandler)
-	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
-	if err != nil {
-		return opened{}, err
-	}
-	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
 		return opened{}, err
 	}
 	q := &queue{early: spec.Way == early}
-	registry := river.NewWorkers()
-	river.AddWorker(registry, river.WorkFunc(func(ctx context.Context, job *river.Job[queuedJob]) error {
-		return q.work(job.Args, func(output []byte) error {
-			if err := river.RecordOutput(ctx, string(output)); err != nil || q.early {
-				return err
-			}
-			// Left to itself, River would store it up to 250 ms later.
-			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-				_, err := river.JobCompleteTx[*riverpgxv5.Driver](ctx, tx, job)
-				return err
-			})
-		})
-	}))
-	client, err := river.NewClient(driver, &river.Config{
-		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}},
-		Workers: registry, Logger: quiet, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: max(*poll, river.FetchPollIntervalMin),
+	client, err := startRiverWorkers(ctx, pool, func(ctx context.Context, job *river.Job[queuedJob]) error {
+		return q.work(job.Args, func(output []byte) error { return storeInRiver(ctx, pool, job, string(output), q.early) })
 	})
-	if err != nil {
-		return opened{}, err
-	}
 	q.enqueue = func(ctx context.Context, e queuedJob) error {
 		_, err := client.Insert(ctx, e, nil)
 		return err
 	}
-	return q.opened(), client.Start(ctx)
+	return q.opened(), err
+}
+
+func startRiverDatabase(ctx context.Context, dir string) (*pgxpool.Pool, error) {
+	pool, err := startPostgres(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	migrator, err := rivermigrate.New(riverpgxv5.New(pool), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return nil, err
+	}
+	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	return pool, err
+}
+
+func startRiverWorkers[T river.JobArgs](ctx context.Context, pool *pgxpool.Pool, work func(context.Context, *river.Job[T]) error) (*river.Client[pgx.Tx], error) {
+	registry := river.NewWorkers()
+	river.AddWorker(registry, river.WorkFunc(work))
+	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}},
+		Workers: registry, Logger: slog.New(slog.DiscardHandler),
+		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: max(*poll, river.FetchPollIntervalMin),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return client, client.Start(ctx)
+}
+
+// storeInRiver completes a job with its output. If batched, it leaves that to River, which does it up to 250 ms later.
+func storeInRiver[T river.JobArgs](ctx context.Context, pool *pgxpool.Pool, job *river.Job[T], output string, batched bool) error {
+	if err := river.RecordOutput(ctx, output); err != nil || batched {
+		return err
+	}
+	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		_, err := river.JobCompleteTx[*riverpgxv5.Driver](ctx, tx, job)
+		return err
+	})
 }
 
 func startPostgres(ctx context.Context, dir string) (*pgxpool.Pool, error) {

@@ -15,13 +15,13 @@ import (
 )
 
 // The roles in which this program starts itself.
-const reaperRole, driverRole = "as-reaper", "as-driver"
+const reaperRole, driverRole, workerRole = "as-reaper", "as-driver", "as-worker"
 
-// self returns this program in a role, with the flags that it was given.
-func self(role string) *exec.Cmd {
+// self returns this program in a role, which may have arguments, with the flags that it was given.
+func self(role ...string) *exec.Cmd {
 	var args []string
 	flag.Visit(func(f *flag.Flag) { args = append(args, "-"+f.Name+"="+f.Value.String()) })
-	cmd := exec.Command("/proc/self/exe", append(args, role)...)
+	cmd := exec.Command("/proc/self/exe", append(args, role...)...)
 	cmd.Stderr = os.Stderr
 	return cmd
 }
@@ -34,7 +34,9 @@ type system struct {
 	reaper *exec.Cmd
 	calls  *rpc.Client
 	driver *os.Process
-	disk   *disk
+	// suspended are the processes that run only in the system's turns: the driver, and a worker that polls.
+	suspended []*os.Process
+	disk      *disk
 }
 
 // pipes makes a connection of two pipes.
@@ -65,14 +67,16 @@ func (b *bench) startSystem(ctx context.Context, spec Spec, d *disk) (_ *system,
 		return nil, err
 	}
 	s.calls = rpc.NewClient(pipes{from, to})
-	var pid int
-	if err = s.call(ctx, "Open", spec, &pid); err == nil {
-		s.driver, err = os.FindProcess(pid)
-	}
-	if err != nil {
+	var pids []int
+	if err = s.call(ctx, "Open", spec, &pids); err != nil {
 		s.close()
 		return nil, err
 	}
+	for _, pid := range pids {
+		process, _ := os.FindProcess(pid) // cannot fail on Unix
+		s.suspended = append(s.suspended, process)
+	}
+	s.driver = s.suspended[0]
 	return s, nil
 }
 
@@ -110,22 +114,27 @@ func (s *system) call(ctx context.Context, method string, args, reply any) error
 // take runs a turn. Between its turns the driver is suspended, or a peer that
 // polls would take time from the others.
 func (s *system) take(ctx context.Context, l Load) (Turn, error) {
-	if err := s.driver.Signal(syscall.SIGCONT); err != nil {
+	if err := s.signal(syscall.SIGCONT); err != nil {
 		return Turn{}, err
 	}
 	turn := new(Turn)
 	if err := s.call(ctx, "Take", l, turn); err != nil {
 		return Turn{}, err
 	}
-	return *turn, s.driver.Signal(syscall.SIGSTOP)
+	return *turn, s.signal(syscall.SIGSTOP)
+}
+
+func (s *system) signal(signal os.Signal) (err error) {
+	for _, process := range s.suspended {
+		err = errors.Join(err, process.Signal(signal))
+	}
+	return err
 }
 
 // close returns when every process of the system is gone.
 func (s *system) close() {
-	if s.driver != nil {
-		_ = s.driver.Signal(syscall.SIGTERM)
-		_ = s.driver.Signal(syscall.SIGCONT)
-	}
+	_ = s.signal(syscall.SIGTERM)
+	_ = s.signal(syscall.SIGCONT)
 	_ = s.calls.Close()
 	_ = s.reaper.Wait()
 	_ = os.RemoveAll(s.Dir)
@@ -195,7 +204,7 @@ func race(ctx context.Context, rounds int, l Load, systems []*system) ([]*result
 			return nil, err
 		}
 		r := results[i]
-		jobs := (len(r.times()) + rounds*l.Lead) * max(1, s.Burst)
+		jobs := (len(r.times()) + rounds*l.Lead) * max(1, l.Burst)
 		r.durable = kinds[s.Kind].durable
 		r.ownMemory = after.submitter.pss
 		r.itsMemory = after.rest.pss
