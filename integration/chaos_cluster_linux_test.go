@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -139,12 +140,13 @@ func (c *clusterChaos) injectClusterFault() {
 
 // replaceMachine gives a session a new home, or kills a worker. The cluster's next fault meets what follows.
 func (c *clusterChaos) replaceMachine() {
-	runner := []string{sharedRunner, secondRunner}[c.random.IntN(2)]
+	runner := []string{sharedRunner, sharedRunner, secondRunner}[c.tally["faults"]%3]
 	kinds := []struct {
 		name string
 		do   func()
 	}{
 		{"runners destroyed with their homes", func() {
+			defer c.holdJobs(c.agents[1])()
 			c.rebuilding.Lock()
 			defer c.rebuilding.Unlock()
 			c.losses[runner] = append(c.losses[runner], time.Now())
@@ -166,9 +168,41 @@ func (c *clusterChaos) replaceMachine() {
 	kind.do()
 }
 
+// holdJobs starts jobs that cannot end before release is called, since most are too short to be
+// under way at any given moment. It returns once those for the shared runner are running.
+func (c *clusterChaos) holdJobs(a *agent) (release func()) {
+	var jobs []acceptedJob
+	first := 10 * (*chaosJobs + c.tally["faults"])
+	gate := c.path("released-" + strconv.Itoa(first))
+	for i := range 8 {
+		job := plainJob(a, first+i)
+		job.on = sharedRunner
+		job.exitCode = 0
+		job.inputBytes = 70 << 10
+		job.maxAttempts = 1 + i%2*2
+		if i != 4 { // whose result its group holds meanwhile
+			job.gate = gate
+		}
+		if i == 3 || i == 6 {
+			job.on = ""
+			job.pool = chaosPool
+		}
+		jobs = append(jobs, job)
+	}
+	jobs[2].after = jobs[1].token
+	check(c.t, c.submitJobs(c.t.Context(), a, jobs[:4]...))
+	check(c.t, c.submitGroup(c.t.Context(), a, codec.UntilAll, jobs[4:]))
+	eventually(c.t, "the held jobs run", func() bool {
+		steps := c.readSteps()
+		return steps.has("begin:"+jobs[0].label(1)) && steps.has("begin:"+jobs[1].label(1))
+	})
+	return func() { check(c.t, os.WriteFile(gate, nil, 0o600)) }
+}
+
 // moveSession leaves the mover's jobs under way, and its results pending.
 func (c *clusterChaos) moveSession() {
 	a := c.mover
+	defer c.holdJobs(a)()
 	a.conversationMu.Lock()
 	defer a.conversationMu.Unlock()
 	for i := range a.sinks {

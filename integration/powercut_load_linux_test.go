@@ -30,6 +30,9 @@ const (
 	transcribed = "bob"
 )
 
+// powerAttempts is the max_attempts of the jobs that have one.
+const powerAttempts = 3
+
 // powerLoad is two hosts at work on a machine. What they have been told is kept
 // in this process, where no cut reaches it.
 type powerLoad struct {
@@ -53,7 +56,8 @@ type powerTask struct {
 	owner, id         string // the id is empty until the host is answered
 	askedIn           int    // the boot
 	erasing, isErased bool
-	isStopped         bool // the host was told that it had been cancelled
+	partnerID         string // of the other job of its group
+	isStopped         bool   // the host was told that it had been cancelled
 }
 
 type arrival struct {
@@ -66,6 +70,10 @@ func (k *powerTask) token() string   { return "t" + strconv.Itoa(k.number) }
 func (k *powerTask) isMessage() bool { return k.number%11 == 10 }
 func (k *powerTask) toStop() bool    { return k.number%7 == 3 && !k.isMessage() }
 func (k *powerTask) hasFiles() bool  { return k.number%3 == 0 && !k.isMessage() }
+func (k *powerTask) inGroup() bool   { return k.number%13 == 4 && !k.isMessage() }
+
+// hasRetries says that an attempt which a cut interrupts is followed by another.
+func (k *powerTask) hasRetries() bool { return k.number%6 == 2 && !k.isMessage() }
 func (k *powerTask) text() string {
 	if k.hasFiles() {
 		return strings.Repeat(k.token()+"\n", 4000)
@@ -197,10 +205,7 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 		id = codec.OrZero(sent).ID
 		err = failure
 	} else {
-		caller := &protocol.Caller{Dir: l.dir, Env: strings.Join(l.env, "\x00")}
-		started, failure := l.clients[task.owner].Start(protocol.WithCaller(ctx, caller), l.params(task))
-		id = codec.OrZero(started).ID
-		err = failure
+		id, err = l.start(protocol.WithCaller(ctx, &protocol.Caller{Dir: l.dir, Env: strings.Join(l.env, "\x00")}), task)
 	}
 	if !l.worked("start "+task.token(), err) {
 		return false
@@ -220,13 +225,35 @@ func (l *powerLoad) ask(ctx context.Context, task *powerTask) bool {
 	return l.worked("follow "+task.token(), err)
 }
 
+// start starts a job by itself, or in a group with a partner that runs after it.
+func (l *powerLoad) start(ctx context.Context, task *powerTask) (id string, err error) {
+	p := l.params(task)
+	if !task.inGroup() {
+		started, err := l.clients[task.owner].Start(ctx, p)
+		return codec.OrZero(started).ID, err
+	}
+	group := codec.GroupStartParams{GroupRef: codec.GroupRef{Name: task.token()}, StartParams: codec.StartParams{RequestID: p.RequestID}}
+	p.RequestID = ""
+	p.AgentID = task.token()
+	partner := codec.StartParams{Command: fmt.Sprintf("echo %s.partner >>'%s'", task.token(), l.path("ran")), After: []string{task.token()}}
+	started, err := l.clients[task.owner].StartGroup(ctx, group, p, partner)
+	if err != nil {
+		return "", err
+	}
+	task.partnerID = started.JobIDs[1]
+	return started.JobIDs[0], nil
+}
+
 func (l *powerLoad) params(task *powerTask) codec.StartParams {
 	p := codec.StartParams{Description: task.token(), RequestID: task.token(), Background: true}
 	work := "printf " + task.token()
 	if task.hasFiles() {
 		work = fmt.Sprintf(`yes %s | head -n 4000; echo '"%[1]s"' >"$JOBCAR_RESULT"; printf GIF89a%[1]s >"$JOBCAR_ARTIFACTS/a"`, task.token())
 	}
-	p.Command = fmt.Sprintf("echo %s >>'%s'; %s; exit %d", task.token(), l.path("ran"), work, task.number%2)
+	p.Command = fmt.Sprintf("echo %s.${JOBCAR_ATTEMPT:-1} >>'%s'; %s; exit %d", task.token(), l.path("ran"), work, task.number%2)
+	if task.hasRetries() {
+		p.MaxAttempts = powerAttempts
+	}
 	if task.number%8 == 1 { // so that journals fill, and archives are compacted
 		p.Command += " # " + strings.Repeat("x", 80_000)
 	}
@@ -323,7 +350,11 @@ func (l *powerLoad) finish() {
 		runs[token]++
 	}
 	for _, task := range l.tasks {
-		l.judge(ctx, task, runs[task.token()])
+		l.judge(ctx, task, runs)
+		if task.inGroup() {
+			l.judgePartner(task, runs[task.token()+".partner"])
+		}
+		delete(l.arrived, task.partnerID)
 		delete(l.arrived, task.id)
 	}
 	for id, a := range l.arrived {
@@ -383,11 +414,15 @@ func (l *powerLoad) showUnfinished() {
 	}
 }
 
-func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
+func (l *powerLoad) judge(ctx context.Context, task *powerTask, allRuns map[string]int) {
 	tally := l.verdict.tally
 	a := l.arrived[task.id]
-	if runs > 1 {
-		l.note(ranTwice, "%+v", *task)
+	last := lastAttempt(codec.OrZero(a).result)
+	runs := allRuns[fmt.Sprint(task.token(), ".", last)]
+	for attempt := 1; attempt <= powerAttempts+1; attempt++ {
+		if count := allRuns[fmt.Sprint(task.token(), ".", attempt)]; count > 1 || count > 0 && attempt > last && a != nil {
+			l.note(ranTwice, "attempt %d of %+v", attempt, *task)
+		}
 	}
 	if a == nil {
 		l.note(missing, "%+v", *task)
@@ -402,12 +437,15 @@ func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
 		return
 	}
 	tally["jobs"]++
+	if last > 1 {
+		tally["jobs that were run again"]++
+	}
 	switch {
 	case task.isStopped && result.Cause != codec.Stopped:
 		l.note(wrong, "%+v was stopped, and gave %s", *task, marshal.JSON.Encode(result))
 	case task.toStop() && result.Cause == codec.Stopped:
 		tally["jobs stopped"]++
-	case result.Cause == codec.Lost && a.boot > task.askedIn:
+	case result.Cause == codec.Lost && a.boot > task.askedIn && (!task.hasRetries() || last == powerAttempts):
 		tally["jobs with cause lost, having been cut short"]++
 	case result.Cause != codec.Exited || *result.ExitCode != task.number%2 || runs == 0 || !task.hasFiles() && result.Result != task.text():
 		l.note(wrong, "%+v ran %d times, and gave %s", *task, runs, marshal.JSON.Encode(result))
@@ -422,6 +460,24 @@ func (l *powerLoad) judge(ctx context.Context, task *powerTask, runs int) {
 		l.note(wrong, "%+v was delivered as %s, and is now %s (%v)", *task, result.Cause, codec.OrZero(codec.OrZero(job).Cause), err)
 	case result.Cause == codec.Exited:
 		l.judgeFiles(ctx, task)
+	}
+}
+
+// judgePartner checks that the other job of a group ran once if the first completed, and else never.
+func (l *powerLoad) judgePartner(task *powerTask, runs int) {
+	l.verdict.tally["groups"]++
+	partner := l.arrived[task.partnerID]
+	if partner == nil {
+		l.note(missing, "the partner of %+v", *task)
+		return
+	}
+	cause := partner.result.Cause
+	isTrue := cause == codec.Dependency && runs == 0
+	if codec.OrZero(l.arrived[task.id]).result.Status == codec.Completed {
+		isTrue = cause == codec.Exited && runs == 1 || cause == codec.Lost && runs <= 1 && partner.boot > task.askedIn
+	}
+	if !isTrue {
+		l.note(wrong, "the partner of %+v ran %d times, and gave %s", *task, runs, marshal.JSON.Encode(partner.result))
 	}
 }
 
