@@ -150,7 +150,7 @@ func (c *clusterChaos) replaceMachine() {
 			c.rebuilding.Lock()
 			defer c.rebuilding.Unlock()
 			c.losses[runner] = append(c.losses[runner], time.Now())
-			c.machines[runner].destroyMachine()
+			c.destroyMachine(c.machines[runner])
 			c.startRunner(runner)
 		}},
 		{"moves of a session", c.moveSession},
@@ -213,15 +213,17 @@ func (c *clusterChaos) moveSession() {
 	}
 	c.readBackFiles(a) // the new home will not know the jobs that have been consumed
 	c.moves[a.session] = append(c.moves[a.session], time.Now())
-	a.destroyMachine()
+	c.destroyMachine(c.machines[a.session])
 	a.withScriptedAgent()
 }
 
-// destroyMachine kills a session's services, and deletes its home.
-func (w *world) destroyMachine() {
-	w.t.Helper()
+// destroyMachine kills a session's services and jobs, which have its namespace to themselves, and deletes its home.
+func (c *clusterChaos) destroyMachine(w *world) {
 	w.loseMachine()
-	eventually(w.t, "its home is gone", func() bool { return os.RemoveAll(w.home) == nil })
+	for pid := range strings.FieldsSeq(tooling(c.t, ".", nil, "ip", "netns", "pids", c.hosts[w].name)) {
+		proc.Identify(decode[int](c.t, pid)).Signal(syscall.SIGKILL)
+	}
+	eventually(c.t, "its home is gone", func() bool { return os.RemoveAll(w.home) == nil })
 }
 
 // timeRecovery starts a job just after a leader's death, and takes its result.
