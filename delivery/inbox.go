@@ -16,6 +16,10 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
+// distantScanInterval is how often the streams are scanned if they are beyond a link that
+// can be cut unnoticed. The feed has then missed messages, and their runner may be gone.
+const distantScanInterval = 10 * time.Second
+
 var errLeaving = codec.Unavailable.Errorf("the session's sidecar is leaving")
 
 // Hooks tell the sidecar what happens to results. They must not call the Inbox.
@@ -185,6 +189,14 @@ func (in *Inbox) track(sub *nats.Subscription, err error) error {
 // when the connection to NATS drops or returns.
 func (in *Inbox) maintain(connection context.Context) {
 	var recheck <-chan time.Time // nil unless one is scheduled
+	var compact <-chan time.Time // likewise
+	var scans <-chan time.Time
+	if in.cfg.Bus.Distant {
+		scans = time.Tick(distantScanInterval)
+	}
+	if in.compactor.isRoomScarce() {
+		in.due.freeRoom.Notify() // for what the last sidecar left
+	}
 	for {
 		var err error
 		select {
@@ -199,6 +211,15 @@ func (in *Inbox) maintain(connection context.Context) {
 			err = in.Sync(in.ctx)
 		case <-in.due.compact:
 			err = in.compactor.compact(in.ctx)
+		case <-in.due.freeRoom:
+			if compact == nil {
+				compact = in.compactor.timer()
+			}
+		case <-compact:
+			compact = nil
+			err = in.compactor.compact(in.ctx)
+		case <-scans:
+			err = in.Sync(in.ctx)
 		case <-in.due.recheck:
 			if recheck == nil {
 				recheck = time.After(recheckInterval)
