@@ -94,7 +94,6 @@ type Inbox struct {
 // newInbox connects the parts of an Inbox, and starts nothing.
 func newInbox(cfg Config) *Inbox {
 	s := newShared(cfg)
-	s.index.keepsBody = cfg.KeepsBody
 	misses := &missTracker{clustered: cfg.Bus.Clustered, byKey: map[string]miss{}}
 	in := &Inbox{shared: s, writer: newLedgerWriter(s)}
 	in.authorizer = &authorizer{shared: s, writer: in.writer, misses: misses}
@@ -102,6 +101,10 @@ func newInbox(cfg Config) *Inbox {
 	in.receiver = &receiver{shared: s, writer: in.writer, authorizer: in.authorizer, misses: misses}
 	in.dispatcher = &dispatcher{shared: s, writer: in.writer, receiver: in.receiver, deliveryIDs: ids.NewSeries(ids.DeliveryPrefix)}
 	in.compactor = &compactor{shared: s, writer: in.writer, receiver: in.receiver}
+	// Where room is scarce, no consumed result may keep out one that is not.
+	s.index.keepsBody = func(jobID string) bool {
+		return cfg.KeepsBody != nil && !in.compactor.isRoomScarce() && cfg.KeepsBody(jobID)
+	}
 	in.reconciler = &reconciler{
 		shared: s, writer: in.writer, authorizer: in.authorizer, receiver: in.receiver, misses: misses,
 		keyPrefix: ids.RandomToken(), tasks: make(chan func()),

@@ -199,6 +199,7 @@ func (o *Outbox) Waiting(owner, jobID string) *codec.Waiting {
 	q := o.queues[owner]
 	isQueued := q != nil && slices.ContainsFunc(q.items, func(item Item) bool { return item.JobID == jobID })
 	const ended = "it has ended, and its result is on the disk of %s: %v"
+	full := o.cfg.Bus.Full()
 	switch {
 	case shipping == nil && !isQueued:
 		return nil
@@ -208,6 +209,8 @@ func (o *Outbox) Waiting(owner, jobID string) *codec.Waiting {
 		return codec.ForServer.Because(ended, o.cfg.Runner, shipping.failure)
 	case shipping != nil:
 		return codec.ForShipping.Because("it has ended, and %s is storing its files on the NATS server", o.cfg.Runner)
+	case full != nil:
+		return codec.ForServer.Because(ended, o.cfg.Runner, full)
 	case q.refusal != nil:
 		return codec.ForServer.Because(ended, o.cfg.Runner, q.refusal)
 	}

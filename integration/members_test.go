@@ -3,13 +3,16 @@ package integration
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -166,4 +169,28 @@ func TestConsumedJobsFilesAreFoundAfterAMove(t *testing.T) {
 	equal(t, strings.TrimSpace(moved.ok("read", "agent://"+large+"/k")), "1")
 	moved.ok("fetch", large, "--to", moved.path("out"))
 	contains(t, readFile(t, moved.path("out/numbers")), "\n49999\n50000\n")
+}
+
+func TestRequestIDCostsNoLedgerWrite(t *testing.T) {
+	f := newFleet(t)
+	alice := f.member("alice")
+	operator := f.dial("operator")
+	alice.ok("up")
+	const jobs = 4
+	before := streamInfo(t, operator, subjects.LedgerStream).State.LastSeq
+	began := time.Now()
+	c, err := client.OverNATS(f.dial("alice"), "alice", "alice")
+	check(t, err)
+	defer c.Close()
+	var last string
+	for i := range jobs {
+		started, err := client.Call(t.Context(), c, codec.OpStart, codec.StartParams{Command: "true", Description: "x", Background: true, RequestID: strconv.Itoa(i)})
+		check(t, err)
+		last = started.JobID
+	}
+	seconds := uint64(time.Since(began) / time.Second)
+	eventually(t, "the ledger has the last", func() bool { return storedMentions(t, operator, subjects.LedgerStream, last) > 0 })
+	if writes := streamInfo(t, operator, subjects.LedgerStream).State.LastSeq - before; writes > seconds+1 {
+		t.Errorf("%d jobs took %d writes", jobs, writes)
+	}
 }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -48,7 +49,7 @@ func TestWhySaysWhatALocalJobWaitsFor(t *testing.T) {
 	w.waitsFor(second, codec.ForCaller, "ahead of it: 1")
 
 	batch := w.inbox("--manual_ack", "--limit", "1")
-	w.waitsFor(first, codec.ForAck, "jobcar ack "+batch.DeliveryID)
+	w.waitsFor(first, codec.ForAck, batch.DeliveryID, "has gone")
 	w.waitsFor(second, codec.ForBatch, batch.DeliveryID)
 	w.ok("down")
 	w.waitsFor(second, codec.ForBatch, batch.DeliveryID, "No sidecar serves alice")
@@ -110,6 +111,7 @@ func TestWhySaysThatTheServerIsFull(t *testing.T) {
 
 	id := alice.start("true", "--on", "runner")
 	alice.waitsFor(id, codec.ForServer, "on the disk of runner")
+	eventually(t, "it names the limit", func() bool { return strings.Contains(alice.ok("why", id), "room") })
 	config.MaxBytes = -1
 	_, err = js.UpdateStream(t.Context(), config)
 	check(t, err)
