@@ -64,7 +64,11 @@ func (d doctor) checkRights(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return "the server allows all that this session needs", d.conn.withBus(ctx, func(_ context.Context, b *bus.Bus) error {
-		if missing := b.Permissions.Lacks(subjects.PermissionsOf(d.target.Session, nil, s.Pool)); len(missing) > 0 {
+		wanted := subjects.PermissionsOf(d.target.Session, nil, s.Pool)
+		wanted.Publish = slices.DeleteFunc(wanted.Publish, func(subject string) bool { // the streams are there by now
+			return slices.ContainsFunc(subjects.Streams(), func(s subjects.Stream) bool { return s.Create() == subject })
+		})
+		if missing := b.Permissions.Lacks(wanted); len(missing) > 0 {
 			return codec.PermissionDenied.Errorf("these credentials may not %s", strings.Join(missing, ", nor "))
 		}
 		return b.Permissions.CheckServing(d.target.Session, s.Bus)
