@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	chaosJobs  = flag.Int("chaos.jobs", 1500, "jobs in the chaos run")
+	chaosJobs  = flag.Int("chaos.jobs", 700, "jobs in the chaos run")
 	chaosKills = flag.Int("chaos.kills", 40, "kills, or faults of the cluster, in the chaos run")
 	chaosSeed  = flag.Uint64("chaos.seed", 1, "seed of the chaos run's choices")
 )

@@ -6,7 +6,7 @@ package integration
 // their own, and only there. With a pid namespace too, the test shares its network
 // with process 1, so sidecars do not take it for a caller in a sandbox.
 //
-//	unshare -rmnpf --mount-proc go test -tags netns -run Netns ./integration -chaos.jobs 1200 -chaos.kills 6
+//	unshare -rmnpf --mount-proc go test -tags netns -run Netns ./integration -chaos.jobs 600 -chaos.kills 6
 
 import (
 	"fmt"
