@@ -25,8 +25,14 @@ func TestAFullResultStreamSaysSoAndLosesNothing(t *testing.T) {
 	address := s.server(withJetStream + s.account("max_file: 1MB"))
 	hub := s.user("hub", address)
 	var started []string
-	for range 8 { // of 30 KB each, in a stream of 120 KB
-		started = append(started, hub.start(largeJob))
+	var gates []gate
+	for range 8 { // results of 30 KB each, for a stream of 120 KB
+		gates = append(gates, hub.gate())
+		started = append(started, hub.start(gates[len(gates)-1].wait()+"; "+largeJob))
+	}
+	for i, g := range gates {
+		g.open()
+		hub.awaitEnd(started[i])
 	}
 	last := started[len(started)-1]
 	hub.fails(codec.ResourceExhausted, "JOBCAR_RESULTS is at its max_bytes", "wait", last, "--timeout_ms", "60000")

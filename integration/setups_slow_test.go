@@ -36,10 +36,8 @@ var setups = map[string]func(*site) (hub, runner *world){
 		runner = s.trusting("runner", center, "JOBCAR_JS_DOMAIN=hub")
 		runner.ok("up")
 		s.trusting("lost", leaf).fails(codec.Unavailable, "in another JetStream", "up")
-		hub = anotherWorld(s.t, "JOBCAR_CONTEXT=edge", "JOBCAR_TRUSTED_BUS=true").as("hub")
-		check(s.t, os.MkdirAll(hub.path(".config/nats/context"), 0o700))
-		hub.write(".config/nats/context/edge.json", fmt.Appendf(nil, `{"url":%q,"jetstream_domain":"hub"}`, leaf))
-		return hub, runner
+		context := s.write("edge.json", fmt.Appendf(nil, `{"url":%q,"jetstream_domain":"hub"}`, leaf))
+		return anotherWorld(s.t, "JOBCAR_CONTEXT="+context, "JOBCAR_TRUSTED_BUS=true").as("hub"), runner
 	},
 	"users_on_a_leaf": func(s *site) (hub, runner *world) {
 		link := s.address()
@@ -56,7 +54,7 @@ var setups = map[string]func(*site) (hub, runner *world){
 		conf = withJetStream + "accounts {" + conf
 		const prefix = "JOBCAR_JS_API_PREFIX=JS.shared.API"
 		for subject, mention := range map[string]string{"jobcar.ledger.>": "does not reach its stream", "_INBOX.>": "cannot deliver"} {
-			lacking := s.server(strings.ReplaceAll(conf, subject, "other.>"))
+			lacking := s.server(strings.ReplaceAll(conf, subject, "jobcar.other.>"))
 			s.trusting("lost", "app:secret@"+lacking, prefix).fails(codec.Unavailable, mention, "up")
 		}
 		url := "app:secret@" + s.server(conf)
@@ -213,4 +211,44 @@ func foreignOperator(s *site) (hub, runner *world) {
 	runner = member("runner", "--serve")
 	runner.fails(codec.Unavailable, "max_control_line", "--server", s.server(conf), "up")
 	return member("hub", "--submit"), runner
+}
+
+// While the link is cut the feed misses a result, and its runner leaves before the link is back.
+func TestAResultCrossesALeafLinkThatWasCut(t *testing.T) {
+	s := newSite(t)
+	link := s.address()
+	center := s.server(fmt.Sprintf("jetstream { store_dir: STORE, domain: hub }\nleafnodes { listen: %q }", link))
+	remote := fmt.Sprintf(`url: "nats://%s"`, link)
+	leaf, server := s.launch(fmt.Sprintf("leafnodes { remotes: [{ %s }] }", remote))
+	s.awaitJetStream(leaf, "$JS.hub.API")
+	conf := server.cmd.Args[len(server.cmd.Args)-1]
+	reload := func(from, to string) {
+		check(t, os.WriteFile(conf, []byte(strings.Replace(readFile(t, conf), from, to, 1)), 0o600))
+		check(t, server.cmd.Process.Signal(syscall.SIGHUP))
+		server.until("Reloaded server configuration")
+	}
+	hub := s.trusting("hub", leaf, "JOBCAR_JS_DOMAIN=hub")
+	runner := s.trusting("runner", center)
+	runner.ok("up", "--allow", "hub")
+	g := runner.gate()
+	id := hub.start(g.wait(), "--on", "runner")
+	open := g.reached()
+	reload(remote, remote+", disabled: true")
+	open()
+	runner.ok("drain")
+	reload(", disabled: true", "")
+	hub.receives(id)
+}
+
+func TestPermissionsForNSCAreOneCommand(t *testing.T) {
+	s := newSite(t)
+	command := s.ok("fleet", "permissions", "hub", "--serve", "build", "--format", "nsc")
+	words := strings.Split(tooling(t, s.dir, nil, "sh", "-c", `nsc() { printf '%s\n' "$@"; }; `+command), "\n")
+	equal(t, words[:4], []string{"add", "user", "--name", "hub"})
+	allowed := subjects.PermissionsOf("hub", nil, []string{"build"})
+	for flag, wanted := range map[string][]string{"--allow-pub": allowed.Publish, "--allow-sub": allowed.Subscribe} {
+		for _, subject := range wanted {
+			contains(t, strings.Join(words, " "), " "+flag+" "+subject+" ")
+		}
+	}
 }
