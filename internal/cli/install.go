@@ -67,7 +67,7 @@ func (a agentCommands) installCommand() *cobra.Command {
 	var cmd *cobra.Command
 	cmd = command("install", "Give a coding agent jobs that report back by themselves",
 		"jobcar install claude\njobcar install codex --local\njobcar install pi --user --dry_run", func(ctx context.Context, f *installFlags) error {
-			self, err := a.ownCommand(cmd)
+			self, link, err := a.ownCommand(cmd)
 			if err != nil {
 				return err
 			}
@@ -75,7 +75,10 @@ func (a agentCommands) installCommand() *cobra.Command {
 			if !f.User && !f.Local {
 				self, warnings = sharedCommand(f.harness, self)
 			}
-			done, err := applyPlan(f, func(scope install.Scope) (install.Plan, error) { return f.harness.Adapter(scope).Install(self) })
+			done, err := applyPlan(f, func(scope install.Scope) (install.Plan, error) {
+				files, err := f.harness.Adapter(scope).Install(self)
+				return append(files, link...), err
+			})
 			if err != nil {
 				return err
 			}

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -16,16 +15,18 @@ import (
 )
 
 // ownCommand returns how an adapter is to run this program, with the global flags that
-// it was given. It uses the bare name if PATH leads here, since that survives an upgrade.
-func (a agentCommands) ownCommand(cmd *cobra.Command) (install.Command, error) {
+// it was given. It uses the bare name if that will lead here, since it survives an
+// upgrade. The plan has the link that this needs, if any.
+func (a agentCommands) ownCommand(cmd *cobra.Command) (install.Command, install.Plan, error) {
 	program, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if onPath, err := exec.LookPath(install.Program); err == nil && sameFile(onPath, program) {
+	link := install.Link(program)
+	if found, err := install.FindProgram(); link != nil || err == nil && sameFile(found, program) {
 		program = install.Program
 	} else if !strings.Contains(filepath.Base(program), install.Program) {
-		return nil, codec.InvalidArgument.Errorf("this program's name must hold \"jobcar\", by which uninstall knows its hooks")
+		return nil, nil, codec.InvalidArgument.Errorf("this program's name must hold \"jobcar\", by which uninstall knows its hooks")
 	}
 	c := install.Command{program}
 	if a.flags.home != "" {
@@ -39,7 +40,7 @@ func (a agentCommands) ownCommand(cmd *cobra.Command) (install.Command, error) {
 			c = append(c, "--"+p.Name+"="+strings.Join(a.target.Given[p.Name], ","))
 		}
 	}
-	return c, nil
+	return c, link, nil
 }
 
 func sameFile(a, b string) bool {
@@ -54,7 +55,7 @@ func sharedCommand(h *harness.Harness, own install.Command) (shared install.Comm
 	orLocal := ", or use `jobcar install " + h.Name + " --local` instead"
 	shared = install.Command{install.Program}
 	if own[0] != install.Program {
-		_, err := exec.LookPath(install.Program)
+		_, err := install.FindProgram()
 		warnings = append(warnings, harness.Warning{
 			Problem: "a project's adapter runs jobcar from PATH, which does not lead to this program",
 			Fix:     "put it on PATH as jobcar" + orLocal,

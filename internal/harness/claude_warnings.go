@@ -57,6 +57,14 @@ func claudeWarnings(scope, user, project install.Scope) (warnings []Warning) {
 		}
 	}
 
+	if path := setTo(true, func(s claudeSwitches) *bool { return s.EnabledPlugins["jobcar@jobcar"] }); path != "" {
+		// Claude Code loads the plugin's mod in place of this adapter's, so the checks below do not apply.
+		return append(warnings, Warning{
+			Problem: path + " turns on jobcar's plugin too, so the model is shown each tool twice",
+			Fix:     "keep one of them: run `claude plugin uninstall jobcar`, or `jobcar uninstall claude`",
+		})
+	}
+
 	const withoutMod = ", so jobs are refused wherever Bash has rules or a sandbox"
 	if path := setTo(false, func(s claudeSwitches) *bool { return s.EnabledPlugins["jobcar@skills-dir"] }); path != "" {
 		warnings = append(warnings, Warning{Problem: path + " turns jobcar's mod off" + withoutMod, Fix: "take jobcar@skills-dir out of enabledPlugins"})

@@ -12,11 +12,15 @@ var adapters embed.FS
 
 // pluginFile is the file at path that holds one of the sources under adapters/.
 func pluginFile(path, harness, source string) install.File {
-	text, err := adapters.ReadFile("adapters/" + source)
+	return install.Plugin(path, harness, adapterSource(source))
+}
+
+func adapterSource(name string) []byte {
+	text, err := adapters.ReadFile("adapters/" + name)
 	if err != nil {
 		panic(err) // the sources are compiled in
 	}
-	return install.Plugin(path, harness, text)
+	return text
 }
 
 // pluginFiles returns the files of a plugin in dir: its main source as jobcar.ts, and

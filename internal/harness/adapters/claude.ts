@@ -24,6 +24,7 @@ type On = {
 };
 type Child = { token: unknown };
 type Engine = {
+  plugin: { root: string };
   agent: { call(call: { tool: string; input: object; agentId?: string }, options: { signal: AbortSignal }): Promise<Result> };
   tool: { check(call: { tool: string; input: object }): Promise<Verdict> };
   session: { cwd(): Promise<string>; id(): Promise<string>; surfaces(): Promise<readonly string[]> };
@@ -63,10 +64,11 @@ type Rehearsal = {
 };
 
 const pluginName = "jobcar";
-const runningTools = /^mcp__jobcar__(job_start|job_input|daemon_start|daemon_restart)$/;
-const writingTools = /^mcp__jobcar__(job_apply|job_fetch)$/;
+// The tools of the plugin from the marketplace have longer names. Either copy of this mod may have to judge both kinds.
+const runningTools = /^mcp__(plugin_jobcar_)?jobcar__(job_start|job_input|daemon_start|daemon_restart)$/;
+const writingTools = /^mcp__(plugin_jobcar_)?jobcar__(job_apply|job_fetch)$/;
 // A message of hub's may be for a coding agent.
-const judgedTools = /^mcp__jobcar__(job_start|job_input|daemon_start|daemon_restart|job_apply|job_fetch|hub)$/;
+const judgedTools = /^mcp__(plugin_jobcar_)?jobcar__(job_start|job_input|daemon_start|daemon_restart|job_apply|job_fetch|hub)$/;
 const rehearsals = new Set<Rehearsal>();
 // The ids of the calls whose own prompt was left to the rehearsal.
 const leftToBash = new Set<string>();
@@ -104,7 +106,7 @@ export const register = (on: On) => {
       return next(e);
     }
     const unapproved = leftToBash.delete(e.tool_use_id);
-    const relay = await $.process.open({ argv: [...installed.command, "hook", "claude-mod", "relay", e.tool_use_id] });
+    const relay = await $.process.open({ argv: [...program($), "hook", "claude-mod", "relay", e.tool_use_id] });
     const token = relay.token;
     try {
       await readLine($, relay); // it is listening
@@ -153,6 +155,11 @@ export const register = (on: On) => {
   }).catch((_, e, next) => (next.origin.plugin === pluginName ? { deny: "jobcar's mod failed" } : next(e)));
 };
 
+// program returns the words that start jobcar. The plugin from the marketplace holds its own.
+function program($: Engine): string[] {
+  return installed.command.map((word) => word.replace("${CLAUDE_PLUGIN_ROOT}", () => $.plugin.root));
+}
+
 // showStatus sets this mod's own line under the prompt, which leaves the user's status line alone.
 // It never fails: without jobcar, or with nobody to see it, there is no line.
 async function showStatus($: Engine): Promise<void> {
@@ -160,7 +167,7 @@ async function showStatus($: Engine): Promise<void> {
     if ((await $.session.surfaces()).length === 0) {
       return;
     }
-    const ran = await $.process.run([...installed.command, "hook", "claude-status", await $.session.id()], {});
+    const ran = await $.process.run([...program($), "hook", "claude-status", await $.session.id()], {});
     const line = ran.exitCode === 0 ? ran.stdout.trim() : "";
     $.ui.status(line || undefined);
     statusTimer?.cancel();
@@ -181,7 +188,7 @@ function isLikeBash(input: Record<string, unknown>): boolean {
 }
 
 async function jobcar<Reply>($: Engine, step: string, input: unknown): Promise<Reply> {
-  const ran = await $.process.run([...installed.command, "hook", "claude-mod", step], { stdin: JSON.stringify(input) });
+  const ran = await $.process.run([...program($), "hook", "claude-mod", step], { stdin: JSON.stringify(input) });
   if (ran.exitCode !== 0) {
     throw new Error(ran.stderr);
   }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
@@ -118,7 +117,7 @@ func (h *Hook) allow(ctx context.Context) error {
 // asks the user as usual.
 func (h *Hook) stamp() error {
 	var args map[string]json.RawMessage
-	if !strings.HasPrefix(h.event.Tool, harness.ToolPrefix) {
+	if !harness.IsOwnTool(h.event.Tool) {
 		return nil
 	}
 	if err := json.Unmarshal(h.event.ToolInput, &args); err != nil || args == nil {

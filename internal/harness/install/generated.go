@@ -50,13 +50,18 @@ func (p plugin) add(text []byte, c Command) ([]byte, error) {
 	if len(text) > 0 && !isPlugin(text) {
 		return nil, errNotOurs
 	}
-	source := p.source
-	if before, rest, found := bytes.Cut(source, []byte(installedLine)); found {
-		value := marshal.JSON.Encode(installed{p.harness, c})
-		after := rest[bytes.Index(rest, []byte(";\n")):]
-		source = slices.Concat(before, []byte(installedLine), value, after)
+	return overwrite(text, slices.Concat([]byte(pluginHeader), FillIn(p.source, p.harness, c))), nil
+}
+
+// FillIn returns a plugin's source with its harness and command, if it has a line for them.
+func FillIn(source []byte, harness string, c Command) []byte {
+	before, rest, found := bytes.Cut(source, []byte(installedLine))
+	if !found {
+		return source
 	}
-	return overwrite(text, slices.Concat([]byte(pluginHeader), source)), nil
+	value := marshal.JSON.Encode(installed{harness, c.argv()})
+	after := rest[bytes.Index(rest, []byte(";\n")):]
+	return slices.Concat(before, []byte(installedLine), value, after)
 }
 
 func (plugin) remove(text []byte) ([]byte, error) {
@@ -66,7 +71,7 @@ func (plugin) remove(text []byte) ([]byte, error) {
 	return text, nil
 }
 
-func (plugin) command(text []byte) Command { return installedIn(text).Command }
+func (plugin) command(text []byte) Command { return withoutScript(installedIn(text).Command) }
 
 // installedIn returns the zero value for a file that names no command.
 func installedIn(text []byte) (found installed) {

@@ -20,6 +20,7 @@ type Change struct {
 	Path   string `json:"path"`
 	Action string `json:"action"` // create, update, delete or none
 	text   []byte
+	linkTo string // if it is set, the file is a symbolic link to this path
 }
 
 const unchanged = "none"
@@ -124,9 +125,11 @@ func (a Adapter) plan(edit func(editor, []byte) ([]byte, error)) (plan Plan, _ e
 func (p Plan) Apply(s Scope) error {
 	for _, change := range p {
 		var err error
-		switch change.Action {
-		case unchanged:
-		case "delete":
+		switch {
+		case !change.Changes():
+		case change.linkTo != "":
+			err = replaceLink(change.Path, change.linkTo)
+		case change.Action == "delete":
 			err = os.Remove(change.Path)
 			removeEmptyDirs(filepath.Dir(change.Path), s.Dir)
 		default:
@@ -204,6 +207,9 @@ func (a Adapter) Check() (program string, err error) {
 		if change.Changes() {
 			return "", fmt.Errorf("%s is missing, incomplete, or from another version of jobcar", change.Path)
 		}
+	}
+	if c[0] == Program {
+		return FindProgram()
 	}
 	return exec.LookPath(c[0])
 }
