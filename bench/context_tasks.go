@@ -147,15 +147,17 @@ func watcherTask() task {
 
 // In fiveJobsTask the model needs to know how each job ended, and why the third failed.
 func fiveJobsTask() task {
-	var commands, jobs []agenttest.ToolCall
+	var commands []agenttest.ToolCall
+	var jobs []string
 	facts := []string{`lib/third\.c:9: error: missing return`}
 	for n := 1; n <= 5; n++ {
 		command := fmt.Sprint("./run ", n)
 		description := fmt.Sprint("check part ", n)
 		commands = append(commands, background(command, description))
-		jobs = append(jobs, job(command, description))
+		jobs = append(jobs, command)
 		facts = append(facts, fmt.Sprintf(`check part %d" (completed|failed)|part %[1]d (passed|failed)`, n))
 	}
+	group := agenttest.ToolCall{Name: jobcarTools + "job_start", Args: arguments{"jobs": jobs, "description": "check all parts", "background": true}}
 	packed := background("for n in 1 2 3 4 5; do ./run $n & done; wait", "check all parts")
 	return task{
 		name: "five jobs at once",
@@ -165,7 +167,7 @@ func fiveJobsTask() task {
 		steps: map[style][]step{
 			builtIn:    {first(commands...), search("cat %s", 2)},
 			frugal:     {first(packed), {after: `exit code 0`, calls: onFile("Bash", "cat %s", 0, nil)}},
-			withJobcar: {first(jobs...)},
+			withJobcar: {first(group)},
 		},
 	}
 }

@@ -66,6 +66,7 @@ func (b *bench) installServer() error {
 type servers struct {
 	*fleet.Fleet
 	processes []*os.Process
+	operator  string // a credentials file
 }
 
 func startServers(ctx context.Context, binary, dir string, count int) (*servers, error) {
@@ -81,7 +82,7 @@ func startServers(ctx context.Context, binary, dir string, count int) (*servers,
 	if err != nil {
 		return nil, err
 	}
-	s := &servers{}
+	s := &servers{operator: made.Operator}
 	for i, conf := range made.Servers {
 		server := exec.Command(filepath.Join(filepath.Dir(binary), "nats-server"), "-c", conf)
 		err = serve(ctx, server, dir, func() error {
@@ -133,9 +134,11 @@ func freeAddress() string {
 const benchPool = "bench"
 
 // join gives a rig credentials for the servers.
-func (s *servers) join(r *rig) error {
+func (s *servers) join(r *rig) error { return s.joinAt(r, s.URL()) }
+
+func (s *servers) joinAt(r *rig, url string) error {
 	creds, err := s.Issue(fleet.Grant{Member: fleet.Member{Session: r.session}, Submit: []string{benchPool}, Serve: []string{benchPool}})
-	r.flags = []string{"--server", s.URL(), "--creds", creds}
+	r.flags = []string{"--server", url, "--creds", creds}
 	return err
 }
 

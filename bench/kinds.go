@@ -16,6 +16,8 @@ type kind struct {
 	// work runs in a process of its own, for a kind that calls startWorker. It may return once the worker has started.
 	work    func(ctx context.Context, address string) error
 	durable bool
+	// ownNetwork is for a server that would call out. Restate asks GitHub for its latest release, even with telemetry off.
+	ownNetwork bool
 	// version asks the programs themselves.
 	version      func() string
 	setup, syncs string
@@ -43,7 +45,7 @@ var kinds = map[string]kind{
 	poolKind: {open: openPool, work: workPool, durable: true,
 		setup: "stock servers with a fleet's credentials; a sidecar each for the submitter and the runner or Go worker; a group is `StartGroup` and `WaitGroup`",
 		syncs: "every write to JetStream, and each sidecar's journal"},
-	"Restate": {open: openRestate, work: workRestate, durable: true, version: restateVersion,
+	"Restate": {open: openRestate, work: workRestate, durable: true, ownNetwork: true, version: restateVersion,
 		setup: restateSetup, syncs: "its log, as by default"},
 	"Temporal": {open: openTemporal, work: workTemporal, durable: true, version: temporalVersion,
 		setup: temporalSetup, syncs: "every commit (`synchronous=FULL`)"},

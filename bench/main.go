@@ -30,18 +30,28 @@ var sections = []section{
 	{"latency", latency}, {"throughput", throughput}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
 	{"burst", burst}, {"commands", commands}, {"capture", capture}, {"reading", reading}, {"idle", idle}, {"kept", kept},
 	{"pool-shell", poolShell}, {"pool-workers", poolWorkers}, {"pool-syncs", poolSyncs},
+	{"files", files}, {"worktrees", worktrees}, {"masking", masking},
 	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions}, {"context", modelContext}, {"agents", agents},
 }
 
+// quickSections are those that run without -full or -only.
+const quickSections = "^(latency|throughput|interfaces|commands|reading|pool-shell|pool-workers|worktrees|masking)$"
+
+// fullSizes are the flags that -full sets, unless they are given.
+var fullSizes = map[string]string{"only": "", "rounds": "8", "group": "10000", "tree": "20000", "kept": "100000", "sessions": "1000"}
+
 var (
+	full         = flag.Bool("full", false, "run every section, at the size that its targets are for; needs 12 GiB of memory")
 	shell        = flag.String("shell", "/bin/sh", "the shell for every contender")
-	rounds       = flag.Int("rounds", 8, "rounds of each measurement; the longest ones take a quarter as many")
-	only         = flag.String("only", "", "run the sections whose name matches this `regexp`")
+	rounds       = flag.Int("rounds", 3, "rounds of each measurement; the longest ones take a quarter as many")
+	only         = flag.String("only", quickSections, "run the sections whose name matches this `regexp`")
 	without      = flag.String("without", "^$", "leave out the peers whose name matches this `regexp`")
 	chartFile    = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
 	extraFlags   = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
 	poll         = flag.Duration("poll", time.Millisecond, "how often asynq, River and DBOS look for work, and their submitters for results")
 	groupSize    = flag.Int("group", 1000, "the jobs in a pool's larger group; the smaller has a tenth")
+	fileSize     = flag.Int64("megabytes", 256, "the size of the file in the section files, and of the output in masking")
+	treeSize     = flag.Int("tree", 5000, "the files in the larger repository of the section worktrees; the smaller has a fiftieth")
 	idleFor      = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
 	sessionCount = flag.Int("sessions", 0, "run the section sessions, with this many; its target is for 1000")
 	keptJobs     = flag.Int("kept", 0, "run the section kept, with this many jobs in the home; its targets are for 100000")
@@ -127,6 +137,9 @@ func run(ctx context.Context) error {
 
 // choose checks the flags, and returns the sections that they select.
 func choose() ([]section, error) {
+	if *full {
+		useFullSizes()
+	}
 	pattern, badOnly := regexp.Compile(*only)
 	_, badWithout := regexp.Compile(*without)
 	_, badShell := exec.LookPath(*shell)
@@ -139,6 +152,8 @@ func choose() ([]section, error) {
 		return nil, errors.New("-rounds must be at least 1")
 	case *groupSize < 20:
 		return nil, errors.New("-group must be at least 20")
+	case *fileSize < 1 || *treeSize < 50:
+		return nil, errors.New("-megabytes must be at least 1, and -tree at least 50")
 	case len(chosen) == 0:
 		return nil, fmt.Errorf("no section matches %q; -help lists them", *only)
 	case *chartFile != "" && (!pattern.MatchString("latency") || !pattern.MatchString("throughput")):
@@ -151,6 +166,16 @@ func choose() ([]section, error) {
 		}
 	}
 	return chosen, os.Setenv("JOBCAR_SHELL", *shell)
+}
+
+func useFullSizes() {
+	given := map[string]bool{}
+	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	for name, value := range fullSizes {
+		if !given[name] {
+			_ = flag.Set(name, value)
+		}
+	}
 }
 
 func fewRounds() int { return max(1, *rounds/4) }

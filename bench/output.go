@@ -28,20 +28,12 @@ func capture(ctx context.Context, b *bench) error {
 			return fmt.Errorf("%d bytes of %d were captured", out.Size, bytes)
 		}
 	}
-	peak := func() (float64, error) {
-		pids, err := r.services()
-		var total usage
-		for _, pid := range pids {
-			total = total.plus(usageOf(pid))
-		}
-		return mebibytes(total.peakRSS), err
-	}
 	// As many jobs as follow, so that only their size differs.
 	rounds := 1 + fewRounds()
 	if _, err := (Load{Lead: rounds - 1}).apply(ctx, captured(gigabyte/50)); err != nil {
 		return err
 	}
-	small, err := peak()
+	small, err := peakRSS(r)
 	if err != nil {
 		return err
 	}
@@ -52,7 +44,7 @@ func capture(ctx context.Context, b *bench) error {
 	}
 	printTimes("1 GB of output", results)
 	b.atLeast(0.5, "capturing 1 GB, MB/s, against a pipe to `cat`", 1e6/results[1].p50(), 1e6/results[0].p50())
-	large, err := peak()
+	large, err := peakRSS(r)
 	b.atMost(1.1, "flat memory: the services' peak RSS, MiB, with 1 GB against 20 MB", large, small)
 	return err
 }

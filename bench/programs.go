@@ -42,7 +42,7 @@ func serve(ctx context.Context, server *exec.Cmd, dir string, ready func() error
 	if err := server.Start(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	go func() { _ = server.Wait(); cancel() }()
 	if err := backoff.Retry(ready, backoff.WithContext(backoff.NewConstantBackOff(20*time.Millisecond), ctx)); err != nil {

@@ -29,6 +29,9 @@ func openRestate(ctx context.Context, spec Spec) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
+	if err := raiseLoopback(); err != nil {
+		return opened{}, err
+	}
 	admin := freeAddress()
 	front := freeAddress()
 	worker := freeAddress()
@@ -45,7 +48,7 @@ func openRestate(ctx context.Context, spec Spec) (opened, error) {
 		return opened{}, err
 	}
 	const groupInFlight = 256
-	web := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: groupInFlight}, Timeout: time.Minute}
+	web := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: groupInFlight}, Timeout: 5 * time.Minute}
 	jobs := ingress.Service[string, string](ingress.NewClient("http://"+front, ingress.WithHttpClient(web)), "jobs", "run")
 	one := func(ctx context.Context) error {
 		// Restate keeps the result of a call that has a key.

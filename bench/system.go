@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"net/rpc"
 	"os"
@@ -53,6 +54,9 @@ func (b *bench) startSystem(ctx context.Context, spec Spec, d *disk) (_ *system,
 	spec.Binary = b.binary
 	s := &system{Spec: spec, reaper: self(reaperRole), disk: d}
 	s.reaper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for this process, which ends the rest in order
+	if kinds[spec.Kind].ownNetwork {
+		withOwnNetwork(s.reaper.SysProcAttr)
+	}
 	to, errIn := s.reaper.StdinPipe()
 	from, errOut := s.reaper.StdoutPipe()
 	if err := errors.Join(errIn, errOut); err != nil {
@@ -64,7 +68,7 @@ func (b *bench) startSystem(ctx context.Context, spec Spec, d *disk) (_ *system,
 		err = s.reaper.Start()
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
 	}
 	s.calls = rpc.NewClient(pipes{from, to})
 	var pids []int

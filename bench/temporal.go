@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 	temporal "go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
@@ -49,9 +51,10 @@ func openTemporal(ctx context.Context, spec Spec) (opened, error) {
 	}
 	cmd.Env = append(os.Environ(), "TEMPORAL_VERSION_CHECK_DISABLED=1")
 	var c temporal.Client
-	start := func(ctx context.Context) (temporal.ActivityHandle, error) {
+	start := func(ctx context.Context, id string) (temporal.ActivityHandle, error) {
 		return c.ExecuteActivity(ctx, temporal.StartActivityOptions{
-			ID: rand.Text(), TaskQueue: benchPool, ScheduleToCloseTimeout: 2 * time.Minute,
+			ID: id, TaskQueue: benchPool, ScheduleToCloseTimeout: 5 * time.Minute,
+			ActivityIDConflictPolicy: enums.ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING,
 		}, "run", commandFor(spec))
 	}
 	err = serve(ctx, cmd, spec.Dir, func() (err error) {
@@ -60,19 +63,23 @@ func openTemporal(ctx context.Context, spec Spec) (opened, error) {
 				return err
 			}
 		}
-		_, err = start(ctx) // fails until the namespace is there
+		_, err = start(ctx, rand.Text()) // fails until the namespace is there
 		return err
 	})
 	if err != nil {
 		return opened{}, err
 	}
 	one := func(ctx context.Context) error {
-		handle, err := start(ctx)
-		if err != nil {
-			return err
-		}
+		id := rand.Text()
 		var output string
-		err = handle.Get(ctx, &output)
+		// An overloaded server lets calls run into the SDK's deadline of 10 s.
+		err := backoff.Retry(func() error {
+			handle, err := start(ctx, id)
+			if err != nil {
+				return err
+			}
+			return handle.Get(ctx, &output)
+		}, backoff.WithContext(backoff.WithMaxRetries(&backoff.ZeroBackOff{}, 10), ctx))
 		return checkOutput(output, err)
 	}
 	_, err = startWorker(spec, address)
