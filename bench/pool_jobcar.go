@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -29,12 +30,19 @@ func openPool(ctx context.Context, spec Spec) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
-	o := opened{close: func() { hub.close(); runner.close() }}
+	var worker *os.Process
+	o := opened{close: func() {
+		if worker != nil { // first, or it would complain that its sidecar has gone
+			_ = worker.Kill()
+		}
+		hub.close()
+		runner.close()
+	}}
 	job := nothing
 	if spec.Way == workerTasks {
 		job = codec.StartParams{Input: `""`, Background: true}
 		if _, err = runner.jobcar("up"); err == nil {
-			_, err = startWorker(spec, runner.home)
+			worker, err = startWorker(spec, runner.home)
 		}
 	} else {
 		_, err = runner.jobcar("up", "--pool", benchPool, "--pool_jobs", strconv.Itoa(workers))

@@ -54,6 +54,7 @@ func openTemporal(ctx context.Context, spec Spec) (opened, error) {
 	start := func(ctx context.Context, id string) (temporal.ActivityHandle, error) {
 		return c.ExecuteActivity(ctx, temporal.StartActivityOptions{
 			ID: id, TaskQueue: benchPool, ScheduleToCloseTimeout: 5 * time.Minute,
+			StartToCloseTimeout:      10 * time.Second, // after which a task that never reached the worker is sent again
 			ActivityIDConflictPolicy: enums.ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING,
 		}, "run", commandFor(spec))
 	}
