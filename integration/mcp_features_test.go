@@ -50,6 +50,16 @@ func TestMCPFilesAndSecrets(t *testing.T) {
 	contains(t, retried.text, `"attempts":2`, `"status":"completed"`)
 }
 
+func TestMCPStartsAWorkersTask(t *testing.T) {
+	w := newWorld(t)
+	p := w.mcp()
+	id := p.start(object{"input": object{"n": 7}, "pool": "sums", "background": true}).JobID
+	worker := w.as("worker")
+	contains(t, worker.ok("work", "take", "--pool", "sums", "--wait_ms", "60000"), id, `"n":7`)
+	worker.ok("work", "finish", id, "--data", `{"sum":28}`)
+	contains(t, p.call("job_wait", object{"job_id": id}), `"data":{"sum":28}`)
+}
+
 func TestMCPGroups(t *testing.T) {
 	w := newWorld(t)
 	p := w.mcp()

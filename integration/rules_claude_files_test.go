@@ -42,6 +42,7 @@ func TestRulesClaudeFilesGroupsAndAgents(t *testing.T) {
 	c.expect(leaveRefused, groupTool("touch FILE", "mkfifo other"), "denied")
 
 	t.Log("files that are sent")
+	c.shellOutput("cd keys/deep; seq 5000 | xargs touch") // so many that only some are judged
 	c.expect(leaveRan, jobTool("mkdir FILE", "file", "src"))
 	c.expect(leaveAsked, jobTool("mkdir FILE", "file", "data"))
 	c.expect(leaveRefused, jobTool("mkdir FILE", "file", "keys"), "a.key is denied")
@@ -69,7 +70,7 @@ func TestRulesClaudeFilesGroupsAndAgents(t *testing.T) {
 	c.expect(leaveAsked, jobcarTool("job_fetch", "job_id", made, "to", "src/FILE"))
 
 	t.Log("a tree with a denied file, even one that is only in its last commit")
-	c.shellOutput("git add -f keys; git -c user.name=T -c user.email=t@example.com commit -qm key; git rm -qr keys")
+	c.shellOutput("git add -f keys/deep/a.key; git -c user.name=T -c user.email=t@example.com commit -qm key; git rm -qr keys")
 	c.expect(leaveRefused, jobTool("true", "worktree", true), "a.key is denied")
 
 	t.Log("agents")
@@ -85,6 +86,18 @@ func TestRulesClaudeFilesGroupsAndAgents(t *testing.T) {
 	_, prompts = c.use(jobcarTool("hub", "op", "send", "to", asking, "message", "allow", "reply_to", question))
 	equal(t, prompts, 1)
 	eventually(t, "the agent has acted", func() bool { return c.hasFile("by-agent") })
+}
+
+// With no rules, the user approves a start, and has allowed only hub for good.
+func TestRulesClaudeModelCannotGrantCommands(t *testing.T) {
+	c := newRuledClaude(t, forUser, object{})
+	c.claudeRepo("src/main")
+	c.userSays("allow")
+	c.begin("--allowedTools", "mcp__jobcar__hub")
+	asking := jobIn(t, c.result(agentTool("run touch by-agent", "ask", "background", true)))
+	question := messageIn(t, c.result(jobcarTool("hub", "op", "wait", "ids", []string{asking}))+c.pending.body)
+	c.userSays("deny")
+	c.expect(leaveAsked, jobcarTool("hub", "op", "send", "to", asking, "message", "allow", "reply_to", question), "permission_denied")
 }
 
 func messageIn(t *testing.T, text string) string {

@@ -106,8 +106,8 @@ func withoutMod(call Call) error {
 		fileTools = []string{"Read", "Edit", "Write"}
 	}
 	limit := findLimit(call.Dir, fileTools...)
-	if limit == "" && len(call.Writes) > 0 && !call.Starts() {
-		limit = "a permission mode for edits"
+	if limit == "" && !call.Starts() && (len(call.Writes) > 0 || call.Agents.Run) { // approving this tool is not approving any command
+		limit = "a permission mode"
 	}
 	if limit == "" {
 		return nil

@@ -3,7 +3,8 @@
 // Claude Code does the judging. jobcar's mod, a plugin that runs inside it, makes
 // a real call of the Bash tool with the job's command, and stops that call just
 // before it would run. So the rules, the mode, the user's hooks and the
-// permission dialog all apply, and none of them is imitated here.
+// permission dialog all apply, and none of them is imitated here. The files
+// that a call reads or writes are put to the checks of the Read and Edit tools.
 //
 // What always holds:
 //

@@ -47,14 +47,16 @@ func (a Access) Try() (refused Refused) {
 	}
 	slices.Sort(refused.Reads)
 	for _, path := range a.Writes {
-		// The file is replaced, so its folder must be writable. Its own mode does not matter.
-		err := unix.Access(path, unix.W_OK)
-		isProtected := errors.Is(err, unix.EROFS) || errors.Is(err, unix.EPERM) || (err != nil && unix.Access(path, unix.R_OK) != nil && inodeOf(path) != 0)
-		if isProtected || unix.Access(nearestExisting(filepath.Dir(path)), unix.W_OK) != nil {
+		if !canReplace(path) {
 			refused.Writes = append(refused.Writes, path)
 		}
 	}
 	return refused
+}
+
+// canReplace reports whether this process could write a file, and put another in its place.
+func canReplace(path string) bool {
+	return unix.Access(nearestExisting(path), unix.W_OK) == nil && unix.Access(nearestExisting(filepath.Dir(path)), unix.W_OK) == nil
 }
 
 func inodeOf(path string) uint64 {

@@ -43,7 +43,7 @@ func (s *server) tools() []tool {
 			s.howResultsArrive() + " `completed` means exit code 0, not verified work.",
 		advertised: []advert{
 			command, description, {name: "background"}, workingDir, env, {"secret", "variables to pass, masked"}, {name: "max_duration_ms"},
-			{name: "stdin"}, pty, notifyOn, {"schema", "of JSON it writes to $JOBCAR_RESULT"},
+			{name: "stdin"}, pty, notifyOn, {name: "notify_quiet_ms"}, {"schema", "of JSON it writes to $JOBCAR_RESULT"},
 			{"file", "copied to $JOBCAR_INPUTS"}, {"worktree", "run in a copy of the repo; gives a patch"}, {"after", "job ids"}, {name: "max_attempts"},
 			{jobsParam, "start a group, reported once; each overrides these parameters"}, {name: "until"},
 			{"agent", "run instead of a command"}, {name: "prompt"}, {name: "permit"}, {"resume", "an agent's job id"},
@@ -52,7 +52,7 @@ func (s *server) tools() []tool {
 	}, {
 		name: "daemon_start", hints: runs, actions: []action{newAction(codec.OpDaemonStart, startDaemon)},
 		description: "Start a server or watcher. You are told its URL, and if it exits. The job tools take its id.",
-		advertised:  []advert{command, description, workingDir, env, {"ready_log", "regexp, if it has no port"}, notifyOn},
+		advertised:  []advert{command, description, workingDir, env, {"ready_log", "regexp, if it has no port"}, notifyOn, on},
 	}, {
 		name: "daemon_restart", hints: runs, actions: []action{newAction(codec.OpDaemonRestart, restartDaemon)},
 		description: "Restart a daemon.",
@@ -68,7 +68,7 @@ func (s *server) tools() []tool {
 	}, {
 		name: "job_list", hints: readOnly, actions: []action{newAction(opList, list)},
 		description: "List jobs and daemons. Not for polling.",
-		advertised:  []advert{{name: "offset"}},
+		advertised:  []advert{{name: "status"}, group, {name: "offset"}},
 	}, {
 		name: "job_get", hints: readOnly, actions: []action{plain(codec.OpGet)},
 		groupParam: group.name, forGroup: new(onGroup(codec.OpGroupShow)),

@@ -51,7 +51,7 @@ type Question = BashCall & {
   probe: string[];
   unchecked: string;
 };
-type Limits = { read: string; edit: string; run: string; read_hook: string; edit_hook: string };
+type Limits = { read: string; edit: string; run: string; read_hook: string; edit_hook: string; read_words: string[][] };
 
 // A call of the Bash tool that this mod has made, and will not let run.
 type Rehearsal = {
@@ -268,7 +268,9 @@ async function refusal($: Engine, question: Question, call: Call, unapproved: bo
 
   // Whatever is denied is found first, so that the user is not asked about a call that cannot go ahead.
   const reasons = unapproved && question.remote ? ["This job runs on another runner"] : [];
-  for (const [tool, paths] of [["Read", reads], ["Edit", writes]] as const) {
+  const needsLimits = reads.length > 0 || writes.length > 0 || question.agents.read;
+  const limits = needsLimits ? await jobcar<Limits>($, "limits", await settingsOf($)) : undefined;
+  for (const [tool, paths] of [["Read", worthJudging(reads, limits?.read_words ?? [])], ["Edit", writes]] as const) {
     const verdict = await judgeFiles($, tool, paths);
     if (verdict?.decision === "deny") {
       return verdict.reason;
@@ -283,19 +285,22 @@ async function refusal($: Engine, question: Question, call: Call, unapproved: bo
   if (against?.decision === "deny") {
     return against.reason ?? "a rule denies one of its commands";
   }
-  reasons.push(...(await limitsAtStake($, question, isAuto)));
+  reasons.push(...(limits ? limitsAtStake(limits, question, isAuto) : []));
 
   if (question.command === "" && writes.length > 0) {
     // Only a call of a tool can bring up the permission dialog.
     const command = `: jobcar changes ${writes.slice(0, 20).map(quote).join(" ")}${writes.length > 20 ? ` and ${writes.length - 20} more` : ""}`;
     return reasons.length > 0 ? rehearse($, { command, scripts: [], approved: true, mustAsk: reasons.join(". ") }, call, signal) : undefined;
   }
+  // Leave to send messages is no leave to run commands, so a message that lets an agent run them needs more.
+  const isGrant = call.op !== undefined && question.agents.run;
+  const approved = !ruled && (!isGrant || (await $.tool.check({ tool: "mcp__jobcar__job_start", input: {} })).decision === "allow");
   const cwd = await $.session.cwd();
   for (const each of commands) {
     const command = (each.dir === "" || each.dir === cwd ? "" : `cd ${quote(each.dir)} && `) + (each.command || ":");
     // The user sees each agent's command before it is approved. Other reasons are for the call as a whole.
     const mustAsk = each === question || question.remote || question.agents.read ? reasons.join(". ") : "";
-    const reason = await rehearse($, { command, scripts: each.scripts ?? [], approved: !ruled, mustAsk }, call, signal);
+    const reason = await rehearse($, { command, scripts: each.scripts ?? [], approved, mustAsk }, call, signal);
     if (reason !== undefined) {
       return reason;
     }
@@ -305,6 +310,25 @@ async function refusal($: Engine, question: Question, call: Call, unapproved: bo
 
 function quote(word: string): string {
   return `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
+// worthJudging thins out a long list of files to read, since each check takes milliseconds. It
+// keeps those that a rule might match, and one of each folder, which stands for the others there.
+function worthJudging(paths: string[], ruleWords: string[][]): string[] {
+  if (paths.length <= 200) {
+    return paths;
+  }
+  const folders = new Set<string>();
+  return paths.filter((path) => {
+    const lowerCase = path.toLowerCase();
+    if (ruleWords.some((words) => words.every((word) => lowerCase.includes(word)))) {
+      return true;
+    }
+    const folder = path.slice(0, path.lastIndexOf("/"));
+    const isFirst = !folders.has(folder);
+    folders.add(folder);
+    return isFirst;
+  });
 }
 
 // judgeFiles returns the strictest verdict of the Read or Edit tool on some files, or nothing if it allows them all.
@@ -328,11 +352,7 @@ async function judgeFiles($: Engine, tool: "Read" | "Edit", paths: string[]): Pr
 }
 
 // limitsAtStake describes the user's limits that could not be applied to the call, so that only the user can waive them.
-async function limitsAtStake($: Engine, { reads, writes, agents }: Question, isAuto: boolean): Promise<string[]> {
-  if (!reads && !writes && !agents.read) {
-    return [];
-  }
-  const limits = await jobcar<Limits>($, "limits", await settingsOf($));
+function limitsAtStake(limits: Limits, { reads, writes, agents }: Question, isAuto: boolean): string[] {
   const inAgent = (agents.read && limits.read) || (agents.edit && limits.edit) || (agents.run && (limits.run || (isAuto && "auto mode")));
   const hook = (reads && limits.read_hook) || (writes && limits.edit_hook);
   return [inAgent ? `The agent would not be held to ${inAgent}` : "", hook ? `These files are not shown to ${hook}` : ""].filter(Boolean);
