@@ -57,7 +57,7 @@ func LimitsOf(merged Settings) Limits {
 	return limits
 }
 
-var plainWord = lazyRegexp(`[a-z0-9_-]+`)
+var plainWord = lazyRegexp(`\.?[a-z0-9_-][a-z0-9_.-]*`)
 
 // literalWords returns words, in lower case, that are in every path which a rule such as
 // Read(./keys/*.pem) matches. It returns none for a pattern that has more than plain wildcards.
