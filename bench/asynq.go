@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"os"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"time"
@@ -61,7 +61,10 @@ func startRedis(ctx context.Context, dir string, synced bool) (asynq.RedisClient
 		server.Args = append(server.Args, "--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
 	}
 	return address, serve(ctx, server, dir, func() error {
-		_, err := os.Stat(address.Addr)
-		return err
+		conn, err := net.Dial(address.Network, address.Addr) // the socket's file is there before Redis listens
+		if err != nil {
+			return err
+		}
+		return conn.Close()
 	})
 }
