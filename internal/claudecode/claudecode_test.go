@@ -16,6 +16,7 @@ import (
 var handed = map[string][]string{
 	`jobcar get "$ID"`:                          {},
 	`echo start 'rm x'`:                         {},
+	`npx jobcar@latest run 'rm x'`:              {"rm x"},
 	`jobcar start 'rm x'`:                       {"rm x"},
 	`./bin/job"car" --home h run rm\ x`:         {"rm x"},
 	`jobcar start --command="rm $X" --pty`:      {"rm $X"},

@@ -58,7 +58,9 @@ func callsIn(script string) (calls [][]string) {
 
 // commandsAmong returns the possible commands in the words of one call of jobcar.
 func commandsAmong(words []string) (commands []string) {
-	program := slices.IndexFunc(words, func(word string) bool { return path.Base(word) == "jobcar" })
+	program := slices.IndexFunc(words, func(word string) bool {
+		return path.Base(word) == "jobcar" || strings.HasPrefix(word, "jobcar@") // as in npx jobcar@latest
+	})
 	if program < 0 {
 		return nil
 	}

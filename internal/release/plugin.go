@@ -29,8 +29,9 @@ func (r Release) marketplace() archive {
 		plugin + ".claude-plugin/plugin.json": jsonFile(object{
 			"name": name, "version": r.Version, "description": description, "author": authors, "repository": repository, "license": license,
 		}),
-		plugin + "LICENSE": {content: r.License},
-		plugin + program:   {pluginLauncher, true},
+		plugin + "README.md": {content: r.Readme},
+		plugin + "LICENSE":   {content: r.License},
+		plugin + program:     {pluginLauncher, true},
 	}
 	for name, content := range harness.ClaudePluginFiles(program) {
 		files[plugin+name] = file{content: content}
