@@ -29,11 +29,11 @@ func Apply(ctx context.Context, dir string, patch, originals io.Reader) (*Applie
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := lockDir(repo.top)
+	lock, err := lockDir(repo.top)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer func() { _ = lock.Close() }()
 	pack := bufio.NewReader(originals)
 	line, _ := pack.ReadSlice('\n') // the check below reports a failure
 	before := strings.TrimSuffix(string(line), "\n")
@@ -68,7 +68,7 @@ func Apply(ctx context.Context, dir string, patch, originals io.Reader) (*Applie
 	if err := protocol.CheckWrites(ctx, paths); err != nil {
 		return nil, err
 	}
-	return applied, m.write(ctx)
+	return applied, m.write(ctx, lock)
 }
 
 // formatOf returns the object format that has such ids.
@@ -81,14 +81,15 @@ func formatOf(id string) string {
 }
 
 // lockDir keeps two applies to one tree from merging with the same version of a file.
-func lockDir(dir string) (unlock func(), err error) {
+// Closing the file that it returns releases the lock.
+func lockDir(dir string) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {
 		return nil, err
 	}
 	// Where the file system has no locks, write still refuses a file that has changed meanwhile.
 	_ = syscall.Flock(int(file.Fd()), syscall.LOCK_EX)
-	return func() { _ = file.Close() }, nil
+	return file, nil
 }
 
 // readPatch applies a patch to the tree before, in an index only, and returns the changes. So

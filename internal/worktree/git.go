@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
 )
@@ -20,11 +21,14 @@ import (
 type git struct {
 	dir string
 	env []string
+	// lock, if set, is held by each command, which then goes on when this process or its group is killed.
+	lock *os.File
 }
 
 // with returns a git that also has the given NAME=value variables.
 func (g git) with(variables ...string) git {
-	return git{dir: g.dir, env: slices.Concat(g.env, variables)}
+	g.env = slices.Concat(g.env, variables)
+	return g
 }
 
 // stream runs a command. in and out may be nil. An error has what git printed.
@@ -36,6 +40,10 @@ func (g git) stream(ctx context.Context, in io.Reader, out io.Writer, args ...st
 	cmd.Stdin = in
 	cmd.Stdout = out
 	cmd.Stderr = &stderr
+	if g.lock != nil {
+		cmd.ExtraFiles = []*os.File{g.lock}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	}
 	err := cmd.Run()
 	switch {
 	case err == nil:

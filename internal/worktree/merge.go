@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -158,7 +159,7 @@ func (m *merge) changed() []string {
 }
 
 // write makes the changes. Git first checks that no file has changed since it was read.
-func (m *merge) write(ctx context.Context) error {
+func (m *merge) write(ctx context.Context, lock *os.File) error {
 	for _, name := range m.changed() {
 		if err := m.checkWritable(name); err != nil {
 			return err
@@ -170,7 +171,9 @@ func (m *merge) write(ctx context.Context) error {
 		return err
 	}
 	// Once begun it is not interrupted, which would leave half of the changes.
-	_, err = m.git.run(context.WithoutCancel(ctx), "", "read-tree", "-m", "-u", m.oursTree, merged)
+	writer := m.git.git
+	writer.lock = lock
+	_, err = writer.run(context.WithoutCancel(ctx), "", "read-tree", "-m", "-u", m.oursTree, merged)
 	return err
 }
 
