@@ -44,11 +44,11 @@ func (d *drain) storeMasked(p []byte) {
 	if m.pause != nil {
 		m.pause.Stop()
 	}
-	if m.stream.Holding() {
+	if m.takesInput && m.stream.Holding() {
 		m.pause = time.AfterFunc(maskPause, func() {
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			d.store(m.stream.Pause(m.takesInput))
+			d.store(m.stream.Pause())
 		})
 	}
 }

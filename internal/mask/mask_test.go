@@ -40,17 +40,16 @@ func TestText(t *testing.T) {
 func TestPause(t *testing.T) {
 	s := NewStream([]string{secret})
 	expect(t, s.Next([]byte("Which path")), "Which pat")
-	expect(t, s.Pause(false), "h")
+	expect(t, s.Pause(), "h")
 	expect(t, s.Next([]byte(secret[1:]+"\n")), "***\n")
 
 	expect(t, s.Next([]byte("Ask hunter")), "Ask ")
-	expect(t, s.Pause(false), "")
-	expect(t, s.Pause(true), Marker)
-	expect(t, s.Pause(true), "")
+	expect(t, s.Pause(), Marker)
+	expect(t, s.Pause(), "")
 	expect(t, s.Next([]byte("2-s3cr3t\n")), "\n")
 
 	expect(t, s.Next([]byte("hunter")), "")
-	expect(t, s.Pause(true), Marker)
+	expect(t, s.Pause(), Marker)
 	expect(t, s.Next([]byte("s\n")), "hunters\n")
 }
 
@@ -131,7 +130,7 @@ func TestAnySplitOfAnyText(t *testing.T) {
 		if r.IntN(2) == 0 {
 			return nil
 		}
-		return s.Pause(r.IntN(2) == 0)
+		return s.Pause()
 	}
 	for range 5000 {
 		secrets := []string{randomText(r, letters, 12), randomText(r, letters, 6)}[:1+r.IntN(2)]

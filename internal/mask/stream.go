@@ -46,13 +46,13 @@ func (s *Stream) Next(p []byte) []byte {
 func (s *Stream) Holding() bool { return len(s.held) > 0 }
 
 // Pause is for input that has stopped for a while, and may end in a prompt. It returns
-// what is held back, if that is too little to give a secret away. Otherwise, with
-// standIn, it returns a Marker, which the held text follows if it proves to be no secret.
-func (s *Stream) Pause(standIn bool) []byte {
+// what is held back, if that is too little to give a secret away. Otherwise
+// it returns a Marker, which the held text follows if it proves to be no secret.
+func (s *Stream) Pause() []byte {
 	switch {
 	case s.finder.undecidedIsHarmless():
 		return s.Flush()
-	case standIn && !s.standIn && s.Holding():
+	case !s.standIn && s.Holding():
 		s.standIn = true
 		return []byte(Marker)
 	}
