@@ -30,6 +30,8 @@ type Task struct {
 	StopGrace     time.Duration `json:"stop_grace"`
 	MaxOutput     int64         `json:"max_output"`
 	MaxTranscript int64         `json:"max_transcript"`
+	MaxRequests   int64         `json:"max_requests"`
+	MaxRefusals   int           `json:"max_refusals"`
 	MaxMessage    int           `json:"max_message"`
 	MaxDepth      int           `json:"max_depth"`
 }

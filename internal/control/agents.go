@@ -146,6 +146,7 @@ func (s *Starter) agentTask(req *Request, rec *job.Record, env, session string) 
 		Prompt: req.Prompt, Schema: string(req.Schema), Permit: rec.Agent.Permit,
 		StartTimeout: limits.AgentStartTimeout, AskTimeout: limits.AskTimeout, StopGrace: limits.StopGrace,
 		MaxOutput: int64(limits.MaxAgentOutput), MaxTranscript: int64(limits.MaxTranscript),
+		MaxRequests: int64(limits.MaxAgentRequests), MaxRefusals: limits.MaxRefusals,
 		MaxMessage: int(limits.MaxMessage), MaxDepth: limits.MaxDepth,
 	}.Pack(), nil
 }

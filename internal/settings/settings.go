@@ -85,6 +85,8 @@ type Settings struct {
 	AskTimeout        time.Duration `json:"ask_timeout" default:"10m" help:"deny a coding agent's request if its owner has not answered for this long"`
 	MaxTranscript     Bytes         `json:"max_transcript" default:"64MiB" help:"size of a job's transcript"`
 	MaxAgentOutput    Bytes         `json:"max_agent_output" default:"256MiB" help:"what a coding agent may write to its stdout, and to its stderr"`
+	MaxAgentRequests  int           `json:"max_agent_requests" default:"1000" help:"requests that a coding agent may have open at once"`
+	MaxRefusals       int           `json:"max_refusals" default:"20" help:"refusals after which a coding agent that gives up its turn is not prompted again"`
 
 	Metrics   string `json:"metrics" help:"HOST:PORT at which to serve /metrics and /healthz (default: nowhere)"`
 	LogFormat string `json:"log_format" default:"text" oneof:"text json" help:"how to write the log: text or json"`

@@ -22,6 +22,7 @@ func TestDefaults(t *testing.T) {
 		MaxSearch: 5 * time.Second, MaxGitTime: 10 * time.Minute, MaxStored: 8 << 30, MaxShippedOutput: 1 << 20,
 		MaxGroups: 1000, MaxGroupJobs: 10_000, MaxGroupSize: 64 << 20, MaxLeased: 10_000,
 		MaxPermit: "all", AgentStartTimeout: 45 * time.Second, AskTimeout: 10 * time.Minute, MaxTranscript: 64 << 20, MaxAgentOutput: 256 << 20,
+		MaxAgentRequests: 1000, MaxRefusals: 20,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, %v", got, err)

@@ -31,7 +31,7 @@ func (c *conversation) connect(p *process, permissions *permissions) *acp.Connec
 		return acp.RequestPermissionResponse{Outcome: permissions.answer(ctx, request)}, nil
 	}
 	fromAgent, toSDK := io.Pipe()
-	stdio := &stream{stdin: p.stdin, stdout: p.stdout, maxOutput: c.task.MaxOutput}
+	stdio := &stream{stdin: p.stdin, stdout: p.stdout, maxOutput: c.task.MaxOutput, maxUnanswered: c.task.MaxRequests}
 	conn := acp.NewConnection(handle, stdio, fromAgent)
 	conn.SetLogger(slog.New(slog.DiscardHandler))
 	go func() { // ends with the agent, or else with this process

@@ -80,7 +80,7 @@ func (c *conversation) talk(ctx context.Context) error {
 		refusedBefore := c.reporter.refusals()
 		answer, err := c.turn(ctx, prompt)
 		refused := c.reporter.refusals()
-		if errors.Is(err, errGaveUp) && refused > refusedBefore && refused < maxRefused && c.stopped.Err() == nil {
+		if errors.Is(err, errGaveUp) && refused > refusedBefore && refused < c.task.MaxRefusals && c.stopped.Err() == nil {
 			next, _ := c.mailbox.nextTurn(c.stopped) // the owner may have said why
 			prompt = c.withSchema(cmp.Or(next, afterRefusal))
 			continue

@@ -81,11 +81,11 @@ func (r *reporter) refused(refusal codec.Refusal) {
 	})
 }
 
-// refusals returns how many requests have been refused, up to maxRefused.
+// refusals returns how many requests have been refused.
 func (r *reporter) refusals() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.report.Refused)
+	return len(r.report.Refused) + r.report.MoreRefused
 }
 
 // finish saves the report with the conversation's failure, if any. It returns that

@@ -14,12 +14,8 @@ import (
 	"github.com/jobcar/jobcar/internal/settings"
 )
 
-const (
-	// maxLine is the size of the largest message that the SDK can read.
-	maxLine = 10 << 20
-	// maxUnanswered bounds the agent's open requests, each of which has a goroutine in the SDK.
-	maxUnanswered = 1000
-)
+// maxLine is the size of the largest message that the SDK can read.
+const maxLine = 10 << 20
 
 // errEnded says that the agent's stdout has ended.
 var errEnded = errors.New("its output has ended")
@@ -32,6 +28,8 @@ type stream struct {
 	stdin     io.Writer
 	stdout    io.Reader
 	maxOutput int64
+	// maxUnanswered bounds the agent's open requests, each of which has a goroutine in the SDK.
+	maxUnanswered int64
 	// unanswered is the agent's requests less the messages that it has been sent.
 	unanswered atomic.Int64
 }
@@ -84,8 +82,8 @@ func (s *stream) dispatch(line []byte, onUpdate func(acp.SessionNotification), s
 		if json.Unmarshal(message.Params, &notification) == nil { // a newer agent may have more kinds of update
 			onUpdate(notification)
 		}
-	case message.ID != nil && message.Method != "" && s.unanswered.Add(1) > maxUnanswered:
-		return fmt.Errorf("flooded its output: over %d of its requests are open at once", maxUnanswered)
+	case message.ID != nil && message.Method != "" && s.unanswered.Add(1) > s.maxUnanswered:
+		return fmt.Errorf("flooded its output: over %d of its requests are open at once (max_agent_requests)", s.maxUnanswered)
 	case message.ID != nil || message.Method == "$/cancel_request": // other notifications are of no use here
 		_, err = fmt.Fprintf(sdk, "%s\n", line)
 	}

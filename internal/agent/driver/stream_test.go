@@ -20,7 +20,7 @@ func readAll(stdout string) (answer, forSDK string, err error) {
 	c := &conversation{recorder: newRecorder(io.Discard, io.Discard, 1<<20, func(error) {}), reporter: &reporter{}}
 	c.prompted.Store(true)
 	var sdk strings.Builder
-	err = (&stream{stdout: strings.NewReader(stdout), maxOutput: 1 << 20}).read(c.onUpdate, &sdk)
+	err = (&stream{stdout: strings.NewReader(stdout), maxOutput: 1 << 20, maxUnanswered: 5}).read(c.onUpdate, &sdk)
 	answer, _ = c.recorder.endTurn(string(acp.StopReasonEndTurn))
 	return answer, sdk.String(), err
 }
@@ -36,7 +36,7 @@ func TestStreamNamesWhatIsWrong(t *testing.T) {
 	for want, stdout := range map[string]string{
 		"not the Agent Client Protocol": `{"level":"info"}`,
 		"max_agent_output":              strings.Repeat("\n", 2<<20),
-		"open at once":                  strings.Repeat(requestLine+"\n", maxUnanswered+1),
+		"open at once":                  strings.Repeat(requestLine+"\n", 6),
 	} {
 		if _, _, err := readAll(stdout); !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
