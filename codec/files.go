@@ -2,6 +2,7 @@ package codec
 
 import (
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -41,6 +42,9 @@ func IsFileName(name string) bool {
 }
 
 func (p *StartParams) checkFiles() error {
+	if slices.Contains(p.File, "") {
+		return InvalidArgument.Errorf("file must not be an empty path; write . for the current directory")
+	}
 	seen := map[string]bool{}
 	for _, f := range p.Files {
 		inline := len(f.Content) + len(f.Data)
@@ -53,6 +57,18 @@ func (p *StartParams) checkFiles() error {
 			return InvalidArgument.Errorf("files: give only one of content, data and upload for %.100q", f.Name)
 		}
 		seen[f.Name] = true
+	}
+	return checkFolders(seen)
+}
+
+// checkFolders refuses the names of files of which one is inside another, such as a and a/b.
+func checkFolders(names map[string]bool) error {
+	for name := range names {
+		for i := range len(name) {
+			if name[i] == '/' && names[name[:i]] {
+				return InvalidArgument.Errorf("files: %.100q would be both a file and a folder", name[:i])
+			}
+		}
 	}
 	return nil
 }

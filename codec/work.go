@@ -89,12 +89,13 @@ type WorkBeatReply struct {
 	Stop []string `json:"stop"` // the ids of those tasks
 }
 
-// Finish is the end of one task. With no Error the task has succeeded.
+// Finish is the end of one task. With no Error the task has succeeded. An Error that is empty
+// counts too, unless there is Data.
 type Finish struct {
 	JobID   string         `json:"job_id,omitempty" help:"the task to end"`
 	Attempt int            `json:"attempt,omitempty" help:"refuse the finish unless this attempt is the present one"`
 	Data    RawJSON        `json:"data,omitempty" help:"its structured output, as JSON"`
-	Error   string         `json:"error,omitempty" help:"why it failed"`
+	Error   *string        `json:"error,omitempty" help:"why it failed"`
 	Output  string         `json:"output,omitempty" help:"text to add to its output, as it is"`
 	Files   []ReturnedFile `json:"files,omitempty"` // small files that come back with its result
 }
@@ -107,22 +108,32 @@ type ReturnedFile struct {
 	Executable bool   `json:"executable,omitempty"`
 }
 
+// Failure returns why the task failed, or "" if it succeeded.
+func (f *Finish) Failure() string {
+	if f.Error != nil && f.Data == "" {
+		return cmp.Or(*f.Error, "the worker gave no reason") // many exceptions have no message
+	}
+	return OrZero(f.Error)
+}
+
 // Check refuses a finish that is malformed.
 func (f *Finish) Check() error {
 	switch {
 	case f.JobID == "":
 		return InvalidArgument.Errorf("job_id is required")
-	case f.Data != "" && f.Error != "":
+	case f.Data != "" && f.Failure() != "":
 		return InvalidArgument.Errorf("give data or error, not both")
 	case f.Data != "" && !json.Valid([]byte(f.Data)):
 		return InvalidArgument.Errorf("data must be JSON, not %.64q", f.Data)
 	}
+	names := map[string]bool{}
 	for _, file := range f.Files {
 		if err := checkTaskFileName(file.Name); err != nil {
 			return err
 		}
+		names[file.Name] = true
 	}
-	return nil
+	return checkFolders(names)
 }
 
 // WorkFinishParams ends one task, or all of Tasks.
@@ -137,7 +148,7 @@ func (p *WorkFinishParams) Check() error {
 	if len(p.Tasks) == 0 {
 		return p.Finish.Check()
 	}
-	if cmp.Or(p.JobID, string(p.Data), p.Error, p.Output) != "" || len(p.Files) > 0 {
+	if cmp.Or(p.JobID, string(p.Data), OrZero(p.Error), p.Output) != "" || len(p.Files) > 0 {
 		return InvalidArgument.Errorf("with tasks, each of them has its own job_id, data, error, output and files")
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -37,16 +38,32 @@ func (w workCommands) group() *cobra.Command {
 type finishFlags struct {
 	IDs      []string      `json:"ids" rest:"true" help:"a task to end (repeatable)"`
 	Data     codec.RawJSON `json:"data" help:"its structured output, as JSON"`
-	DataFile string        `json:"data_file" file:"true" help:"the same, from a file"`
-	Error    string        `json:"error" help:"why it failed"`
+	DataFile codec.RawJSON `json:"data_file" file:"true" help:"the same, from a file"`
+	Error    *string       `json:"error" help:"why it failed"`
 	Output   string        `json:"output" help:"text to add to its output, as it is"`
 	File     []string      `json:"file" help:"a file or folder to return with its result (repeatable)"`
 	Attempt  int           `json:"attempt" help:"refuse the finish unless this attempt is the present one"`
 	Tasks    string        `json:"tasks" file:"true" help:"more tasks to end: a JSON line for each, with job_id and data or error"`
 }
 
+// check refuses flags that would otherwise be ignored.
+func (f *finishFlags) check() error {
+	switch {
+	case f.Data != "" && f.DataFile != "":
+		return codec.InvalidArgument.Errorf("give data or data_file, not both")
+	case slices.Contains(f.File, ""):
+		return codec.InvalidArgument.Errorf("file must not be an empty path; write . for the current directory")
+	case len(f.IDs) == 0 && (f.Data != "" || f.DataFile != "" || f.Error != nil || f.Output != "" || f.Attempt != 0 || len(f.File) > 0):
+		return codec.InvalidArgument.Errorf("data, error, output, attempt and file need a task's id; each line of tasks has its own")
+	}
+	return nil
+}
+
 // finishes returns those that the flags and the lines of Tasks describe.
 func (f *finishFlags) finishes() (all []codec.Finish, err error) {
+	if err := f.check(); err != nil {
+		return nil, err
+	}
 	data := cmp.Or(f.Data, codec.RawJSON(marshal.DecodeText([]byte(f.DataFile))))
 	for _, id := range f.IDs {
 		finish := codec.Finish{JobID: id, Attempt: f.Attempt, Data: data, Error: f.Error, Output: f.Output}
@@ -106,8 +123,12 @@ func returnFiles(ctx context.Context, c *client.Client, p codec.WorkWriteParams,
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(root); err != nil {
+	stat, err := os.Stat(root)
+	if err != nil {
 		return codec.InvalidArgument.Errorf("file: %v", err)
+	}
+	if !stat.IsDir() && !stat.Mode().IsRegular() {
+		return codec.InvalidArgument.Errorf("file %q is neither a regular file nor a folder", root)
 	}
 	parent := os.DirFS(filepath.Dir(root))
 	return fs.WalkDir(parent, path.Base(root), func(name string, entry fs.DirEntry, err error) error {

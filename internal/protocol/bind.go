@@ -132,14 +132,11 @@ func describe(t reflect.Type) string {
 	case reflect.String:
 		return "a string"
 	case reflect.Slice:
-		if t.Elem().Kind() == reflect.Struct {
-			return "an array of objects"
-		}
 		switch t.Elem().Kind() {
 		case reflect.Uint8:
 			return "bytes, in base64 for JSON"
 		case reflect.Struct:
-			return "an array of objects"
+			return "an array of objects, as `jobcar schema` describes them, with any bytes in base64 for JSON"
 		default:
 			return "an array of strings"
 		}

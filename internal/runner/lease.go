@@ -167,7 +167,7 @@ func (r *Runner) endLeased(a *run, outcome codec.Outcome) {
 	r.finish(a, keeper.Report{ID: a.id, Outcome: &outcome}, func() {
 		if f := l.finish; f != nil {
 			l.progress.add(f.Output)
-			l.progress.addLine(f.Error)
+			l.progress.addLine(f.Failure())
 		}
 		l.progress.close()
 	})
@@ -179,7 +179,7 @@ func (a *run) answer() *artifact.Answer {
 	switch {
 	case l == nil:
 		return nil
-	case l.finish == nil || l.finish.Error != "" || l.stop != nil:
+	case l.finish == nil || l.finish.Failure() != "" || l.stop != nil:
 		return &artifact.Answer{Schema: l.task.Schema, Void: true}
 	default:
 		return &artifact.Answer{Schema: l.task.Schema, Data: l.finish.Data}

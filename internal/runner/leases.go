@@ -234,8 +234,8 @@ func outcomeOf(f *codec.Finish, stop *codec.Outcome) codec.Outcome {
 	switch {
 	case stop != nil:
 		return *stop
-	case f.Error != "":
-		return codec.Outcome{Cause: codec.Exited, ExitCode: new(1), Detail: screen.Head(screen.Line(f.Error), maxDetailChars)}
+	case f.Failure() != "":
+		return codec.Outcome{Cause: codec.Exited, ExitCode: new(1), Detail: screen.Head(screen.Line(f.Failure()), maxDetailChars)}
 	default:
 		return codec.Outcome{Cause: codec.Exited, ExitCode: new(0)}
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/home"
@@ -102,6 +103,9 @@ func (l Leases) Write(ctx context.Context, p *codec.WorkWriteParams) error {
 	open := a.lease.progress.whileOpen(func() { err = writePiece(path, p) })
 	if !open {
 		return l.notHeld(p.JobID, p.Attempt)
+	}
+	if errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EISDIR) || errors.Is(err, syscall.ENAMETOOLONG) {
+		return codec.InvalidArgument.Errorf("the name %.100q is too long, or with an earlier one makes a path both a file and a folder", p.Name)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 // Finish ends tasks that this session has taken, in as few requests as they fit. Large data
@@ -19,7 +20,7 @@ func (c *Client) Finish(ctx context.Context, finishes ...codec.Finish) (*codec.W
 			return nil, err
 		}
 		p.Tasks = append(p.Tasks, finish)
-		size += perFinish + len(finish.Data) + len(finish.Error) + len(finish.Output)
+		size += perFinish + len(finish.Data) + len(finish.Failure()) + len(finish.Output)
 		for _, file := range finish.Files {
 			size += len(file.Name) + len(file.Data)
 		}
@@ -41,10 +42,12 @@ func (c *Client) Finish(ctx context.Context, finishes ...codec.Finish) (*codec.W
 // sendAhead makes a finish small. Data that the sidecar refuses turns it into a failure.
 func (c *Client) sendAhead(ctx context.Context, f *codec.Finish) error {
 	small := c.pieceSize() / 6
-	if len(f.Error) > small { // it becomes output in any case
-		f.Output += f.Error + "\n"
-		f.Error = strings.ToValidUTF8(f.Error[:small], "")
+	failure := f.Failure()
+	if len(failure) > small { // it becomes output in any case
+		f.Output += failure + "\n"
+		failure = strings.ToValidUTF8(failure[:small], "")
 	}
+	f.Error = protocol.OrNil(failure) // an empty one would count once Data has been sent ahead
 	if len(f.Output) > small {
 		if err := c.addOutput(ctx, f.JobID, f.Attempt, f.Output); err != nil {
 			return err
@@ -58,7 +61,7 @@ func (c *Client) sendAhead(ctx context.Context, f *codec.Finish) error {
 	f.Data = ""
 	switch {
 	case codec.ResourceExhausted.Is(err):
-		f.Error = "its data was refused: " + err.Error()
+		f.Error = new("its data was refused: " + err.Error())
 	case !codec.NotFound.Is(err): // if it is too late, the finish is told so
 		return err
 	}

@@ -170,7 +170,7 @@ func (w *worker) start(handling context.Context, taken codec.Task) {
 		}
 		finish := codec.Finish{JobID: task.JobID, Attempt: task.Attempt, Data: codec.RawJSON(data), Output: task.takeOutput()}
 		if err != nil {
-			finish.Error = cmp.Or(err.Error(), "the handler failed")
+			finish.Error = new(cmp.Or(err.Error(), "the handler failed"))
 		}
 		// Done here, so that one task's large data does not hold up the finishes of others.
 		if err := w.client.sendAhead(w.lasting, &finish); err != nil {

@@ -544,7 +544,7 @@ export interface FileIndex {
   left_out?: LeftOut[];
 }
 
-/** The end of one task. With no `error` the task has succeeded. */
+/** The end of one task. With no `error` the task has succeeded. An `error` that is empty counts too, unless there is `data`. */
 export interface Finish {
   /** The task to end. */
   job_id?: string;
