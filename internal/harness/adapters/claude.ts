@@ -13,7 +13,7 @@ export const installed: Installed = { harness: "claude", command: ["jobcar"] };
 // The parts of Claude Code's plugin API that are used here.
 type Verdict = { decision: "allow" | "ask" | "deny"; reason?: string; rule?: string; hook?: string; setting?: string; plugin?: string; ceiling?: string };
 type Check = { input: Record<string, unknown>; tool_use_id?: string };
-type Call = { tool_use_id: string; agentId?: string; op?: unknown; command?: string; description?: string; _jobcar?: { permission_mode?: string } };
+type Call = { tool: string; tool_use_id: string; agentId?: string; op?: unknown; command?: string; description?: string; _jobcar?: { permission_mode?: string } };
 type Result = { deny?: string; text?: string; result?: unknown; isError?: true };
 type Next<Input, Output> = ((input: Input) => Promise<Output>) & { origin: { plugin: string }; signal: AbortSignal; called?: boolean };
 type Hook<Input, Output> = ($: Engine, input: Input, next: Next<Input, Output>) => Output | Promise<Output>;
@@ -294,7 +294,7 @@ async function refusal($: Engine, question: Question, call: Call, unapproved: bo
   }
   // Leave to send messages is no leave to run commands, so a message that lets an agent run them needs more.
   const isGrant = call.op !== undefined && question.agents.run;
-  const approved = !ruled && (!isGrant || (await $.tool.check({ tool: "mcp__jobcar__job_start", input: {} })).decision === "allow");
+  const approved = !ruled && (!isGrant || (await $.tool.check({ tool: call.tool.replace(/hub$/, "job_start"), input: {} })).decision === "allow");
   const cwd = await $.session.cwd();
   for (const each of commands) {
     const command = (each.dir === "" || each.dir === cwd ? "" : `cd ${quote(each.dir)} && `) + (each.command || ":");
