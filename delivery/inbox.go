@@ -59,8 +59,8 @@ type Config struct {
 	Superseded func(codec.Result) (superseded, known bool)
 	// GivenUp, which may be nil, reports whether the session has called a job's attempt lost.
 	GivenUp func(jobID string, attempt int) bool
-	// KeepsBody, which may be nil, reports whether the session still keeps the large body of a
-	// job's result. It is called under the inbox lock.
+	// KeepsBody, which may be nil, reports whether the session still keeps the files of a remote
+	// job. It is called under the inbox lock.
 	KeepsBody func(jobID string) bool
 	Hooks     Hooks
 	HomeState HomeState

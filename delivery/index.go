@@ -76,8 +76,8 @@ type messageEntry struct {
 	keepUntil int64
 	// undecided means that its sender could not be checked yet. See missTracker.
 	undecided bool
-	// withBodies are its jobs that have a large body on the server. The message lists the body's
-	// parts, so it stays for as long as that does: a new home could not read them otherwise.
+	// withBodies are its jobs that have left more than their results' text. The message holds those
+	// parts or lists them, so it stays for as long as the job does: a new home could not read them otherwise.
 	withBodies []string
 }
 

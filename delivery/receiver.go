@@ -213,7 +213,7 @@ func (r *receiver) accept(m *resultMessage, ref bus.Ref, published, expires time
 	arrivals := make([]pending, 0, len(m.Results))
 	entry := messageEntry{ref: ref}
 	for i, result := range m.Results {
-		if verdicts[i] == authorized && codec.OrZero(result.Stored).Body != nil {
+		if stored := codec.OrZero(result.Stored); verdicts[i] == authorized && (stored.Body != nil || len(stored.Inline) > 0) {
 			entry.withBodies = append(entry.withBodies, result.JobID)
 		}
 		epoch := m.Epoch

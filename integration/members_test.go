@@ -156,6 +156,8 @@ func TestConsumedJobsFilesAreFoundAfterAMove(t *testing.T) {
 	runner.ok("up", "--allow", "alice")
 	large := old.start(`seq 100000; seq 50000 >"$JOBCAR_ARTIFACTS/numbers"; echo '{"k":1}' >$JOBCAR_RESULT`, "--on", "runner", "--type", "task", "--agent_id", "critic")
 	old.receives(large)
+	small := old.start(`echo noted; echo 7 >"$JOBCAR_ARTIFACTS/n"`, "--on", "runner")
+	old.receives(small)
 	// A closed session removes all that it can from the stream, as any other does in time.
 	old.receives(old.start("echo small", "--on", "runner"))
 	old.ok("session", "close")
@@ -169,6 +171,8 @@ func TestConsumedJobsFilesAreFoundAfterAMove(t *testing.T) {
 	equal(t, strings.TrimSpace(moved.ok("read", "agent://"+large+"/k")), "1")
 	moved.ok("fetch", large, "--to", moved.path("out"))
 	contains(t, readFile(t, moved.path("out/numbers")), "\n49999\n50000\n")
+	equal(t, moved.ok("read", "artifact://"+small+"/n"), "7\n")
+	equal(t, moved.ok("logs", small), "noted\n")
 }
 
 func TestRequestIDCostsNoLedgerWrite(t *testing.T) {

@@ -45,7 +45,7 @@ func (h homeState) WasConsumed(jobID string) bool {
 
 func (h homeState) keepsBody(jobID string) bool {
 	rec, _ := h.cfg.Table.Get(jobID)
-	return rec.Remote && rec.Shipped != nil
+	return rec.Remote
 }
 
 // countFile has a ledger's origin and its number of records. It is never synced: one

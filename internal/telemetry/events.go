@@ -71,18 +71,25 @@ func (e *Events) Flush() {
 		e.timer.Stop()
 	}
 	e.mu.Unlock()
+	latest := make(map[string]int, len(pending))
 	for i := range pending {
-		e.send(&pending[i])
+		latest[pending[i].ID] = i
+	}
+	for i := range pending {
+		rec := &pending[i]
+		// A task's result has all that an update would tell. A command's lacks its pid and shell.
+		outdated := rec.ForWorker && latest[rec.ID] != i
+		e.send(rec, outdated)
 	}
 }
 
 // send ignores errors: an owner that misses an update asks for it.
-func (e *Events) send(rec *job.Record) {
+func (e *Events) send(rec *job.Record, outdated bool) {
 	body := marshal.Pack(rec.View())
 	_ = e.conn.Publish(subjects.Event(rec.Owner, rec.ID, string(rec.Status), e.sidecar), body)
 	// An owner elsewhere is told too, except of a job's end, which comes with its result.
 	host := subjects.Host(rec.Owner)
-	if host != e.sidecar && !ids.IsJob(host) && (!rec.Ended() || rec.IsDaemon()) {
+	if host != e.sidecar && !outdated && !ids.IsJob(host) && (!rec.Ended() || rec.IsDaemon()) {
 		_ = e.conn.Publish(subjects.JobUpdate(host, e.sidecar), body)
 	}
 	if e.counts != nil && rec.Outcome != nil && !rec.IsDaemon() {
