@@ -54,6 +54,7 @@ func decodeDeadLetter(stored *bus.Stored) (codec.DeadLetter, error) {
 		isMalformed(m.Result):
 		return codec.DeadLetter{}, codec.Internal.Errorf("the dead letter in %s does not match its subject, or is malformed", stored.Subject)
 	}
+	upgradeResult(&m.Result)
 	return m.DeadLetter, nil
 }
 

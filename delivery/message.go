@@ -127,7 +127,17 @@ func decodeResultMessage(stored *bus.Stored) (*resultMessage, error) {
 		slices.ContainsFunc(m.Results, isMalformed):
 		return nil, codec.Internal.Errorf("a batch in %s does not match its subject, or is malformed", stored.Subject)
 	}
+	for i := range m.Results {
+		upgradeResult(&m.Results[i])
+	}
 	return m, nil
+}
+
+// upgradeResult gives a result that release 1 has stored an empty list of files, which it lacks.
+func upgradeResult(r *codec.Result) {
+	if r.Files == nil {
+		r.Files = []codec.File{}
+	}
 }
 
 // isMalformed reports whether r holds something that no sidecar would have put there.
