@@ -276,6 +276,9 @@ func (in *Inbox) Sync(ctx context.Context) error {
 	return err
 }
 
+// Recheck reads again the results that were set aside until Config.Superseded could judge them.
+func (in *Inbox) Recheck(ctx context.Context) error { return in.receiver.recheckUndecided(ctx) }
+
 // Reconcile makes dead letters of the results that are not for the current
 // conversation, requeues the dead letters that are, and removes those that are no
 // longer needed. It returns when all of that is done.

@@ -158,6 +158,10 @@ func TestConsumedJobsFilesAreFoundAfterAMove(t *testing.T) {
 	old.receives(large)
 	small := old.start(`echo noted; echo 7 >"$JOBCAR_ARTIFACTS/n"`, "--on", "runner")
 	old.receives(small)
+	retried := old.start(`echo $JOBCAR_ATTEMPT >"$JOBCAR_ARTIFACTS/n"; test $JOBCAR_ATTEMPT = 2`, "--on", "runner", "--max_attempts", "3", "--retry_on", "failed")
+	old.receives(retried)
+	plain := old.start("echo plain", "--on", "runner")
+	old.receives(plain)
 	// A closed session removes all that it can from the stream, as any other does in time.
 	old.receives(old.start("echo small", "--on", "runner"))
 	old.ok("session", "close")
@@ -173,6 +177,8 @@ func TestConsumedJobsFilesAreFoundAfterAMove(t *testing.T) {
 	contains(t, readFile(t, moved.path("out/numbers")), "\n49999\n50000\n")
 	equal(t, moved.ok("read", "artifact://"+small+"/n"), "7\n")
 	equal(t, moved.ok("logs", small), "noted\n")
+	equal(t, moved.ok("read", "artifact://"+retried+"/n"), "2\n")
+	contains(t, reply[codec.Result](moved, "result", plain).Omitted, "no longer on the server")
 }
 
 func TestRequestIDCostsNoLedgerWrite(t *testing.T) {

@@ -21,6 +21,7 @@ import (
 const (
 	leftBehindDetail = "it was started in a home that the session has left; its result is delivered when a sidecar serves the session there again"
 	consumedDetail   = "its result was consumed before the session moved to this home"
+	stubOmitted      = "its text and files are no longer on the server, and its runner has not answered for them"
 )
 
 // NoteLocalJob enters a job that runs here in the ledger, if it has a request_id and its session
@@ -87,6 +88,9 @@ func (t *Tracker) pastRecord(entry delivery.PastJob) (job.Record, job.Text) {
 		// A job that its owner called lost may have another outcome on its runner.
 		rec.Stub = entry.Outcome == nil || outcome.Cause != codec.Lost
 		outcome.Detail = consumedDetail
+		if rec.Stub {
+			text.Omitted = stubOmitted
+		}
 		rec.End(outcome, entry.ConsumedAt)
 	default:
 		rec.Stub = true

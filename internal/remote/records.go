@@ -188,6 +188,8 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 		case rec.EndedByOwner && (result.Cause != rec.Outcome.Cause || result.FinishedAt != rec.FinishedAt):
 			late = true
 			return false
+		case rec.Stub: // it was restored after a move, before its result had been read
+			return result.Attempts >= rec.Attempt
 		default:
 			return rec.Outcome == nil || rec.Owner != owner // else it has been recorded before
 		}
@@ -196,6 +198,7 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 	text := new(textOf(result))
 	_, err := r.upsert(owner, result.JobID, result.Runner, text, accept, func(rec *job.Record) {
 		rec.CopyFromResult(result)
+		rec.Stub = false
 		rec.ExpiresAt = r.expiry.ForUnconsumed()
 		recorded = true
 		deliver = !rec.WaitForRetry()

@@ -89,6 +89,7 @@ func (t *Tracker) recoverFromLedger() {
 			return err
 		})
 		t.Records.restored.Store(true)
+		_ = t.cfg.Sessions.Root().Inbox.Recheck(t.cfg.Tasks.Context()) // if this fails, the inbox tries again by itself
 		close(t.restored)
 		// The last sidecar may have withdrawn a job from its pool, and died before recording that.
 		t.refreshAll(append(t.table.RemoteByRunner()[""], jobIDs...))
