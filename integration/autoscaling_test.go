@@ -3,7 +3,6 @@ package integration
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -50,8 +49,8 @@ func TestAutoscalingPage(t *testing.T) {
 	f := newFleet(t)
 	operator := f.dial("operator")
 	var blocks []string
-	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "../docs/autoscaling.md"), -1) {
-		blocks = append(blocks, "set -e; cd '"+f.dir+"'\n"+match[1])
+	for _, block := range shellBlocks(t, "autoscaling.md") {
+		blocks = append(blocks, "set -e; cd '"+f.dir+"'\n"+block)
 	}
 	equal(t, len(blocks), 6)
 	setUp, readBacklog, serveMetrics, startRunner, renewSecret, showRunners := blocks[0], blocks[1], blocks[2], blocks[3], blocks[4], blocks[5]

@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -13,7 +12,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -49,8 +47,6 @@ func TestNATSCLI(t *testing.T) {
 	w.inboxIsEmpty()
 }
 
-// Each block of the page is run in order, in one shell's environment, and what it
-// prints must have each line that starts with "# →".
 func TestRecipes(t *testing.T) {
 	f := newCluster(t)
 	hub := f.member("hub", "--submit", "build")
@@ -59,21 +55,9 @@ func TestRecipes(t *testing.T) {
 	hub.finished("echo from an earlier conversation")
 	hub.ok("session", "new")
 	admin := f.with("PATH="+binDir+":"+filepath.Dir(natsCLI(t))+":"+os.Getenv("PATH"), "NATS_URL="+f.URL, "NATS_CREDS="+f.Operator)
-	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "../docs/recipes.md"), -1)
+	blocks := shellBlocks(t, "recipes.md")
 	equal(t, len(blocks) > 8, true)
-	for _, block := range blocks {
-		ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
-		out, err := admin.command(ctx, "bash", "-eo", "pipefail", "-c", block[1]).CombinedOutput()
-		cancel()
-		if err != nil {
-			t.Fatalf("%s\n%v\n%s", block[1], err, out)
-		}
-		wanted := regexp.MustCompile(`# → (.*)`).FindAllStringSubmatch(block[1], -1)
-		equal(t, len(wanted) > 0, true)
-		for _, want := range wanted {
-			contains(t, string(out), strings.Split(want[1], "…")...)
-		}
-	}
+	admin.runBlocks(blocks...)
 }
 
 // writeCertificate writes a self-signed certificate for loopback. Cluster routes use it as client and as server.
