@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/jobcar/jobcar/internal/local"
@@ -14,8 +13,8 @@ func init() { service.Define(service.Sidecar, serveDetached) }
 // serveDetached is the sidecar that the first command of a session starts. It leaves
 // when ctx ends, or when it has been idle for idle_after.
 func serveDetached(ctx context.Context, p service.Process) error {
-	var spec local.Spec
-	if err := json.Unmarshal(p.Spec, &spec); err != nil {
+	spec, err := local.ReadSpec(p.Spec)
+	if err != nil {
 		return err
 	}
 	s, err := Start(ctx, Config{

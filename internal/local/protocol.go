@@ -47,13 +47,6 @@ type Welcome struct {
 	Confined string `json:"confined,omitempty"`
 }
 
-// Spec is what a detached sidecar is launched with.
-type Spec struct {
-	Home     string            `json:"home"`
-	Session  string            `json:"session"`
-	Settings settings.Settings `json:"settings"`
-}
-
 // Build identifies this program's file, so that `up` can tell when that has been replaced.
 func Build() string {
 	path, _ := proc.Executable()

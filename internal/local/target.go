@@ -187,7 +187,7 @@ func Launch(h home.Home, session string, s settings.Settings) (service.Launch, e
 	if err != nil {
 		return service.Launch{}, err
 	}
-	launch := service.Launch{Slot: dir.Sidecar(), Spec: marshal.JSON.Encode(Spec{string(h), session, s}), Env: service.Inherit(s.PassEnv)}
+	launch := service.Launch{Slot: dir.Sidecar(), Spec: marshal.JSON.Encode(Spec{specVersion, string(h), session, s}), Env: service.Inherit(s.PassEnv)}
 	if service.Defined(service.Sidecar) {
 		return launch.FromThisProgram()
 	}
