@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -14,16 +13,6 @@ type lane struct {
 	stream subjects.Stream
 	caller string
 	rank   int // 0 is the highest priority
-}
-
-func rankOf(priority string) int {
-	switch priority {
-	case codec.PriorityHigh:
-		return 0
-	case codec.PriorityLow:
-		return 2
-	}
-	return 1
 }
 
 // waitingJob is what a backlog knows of one message.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/marshal"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -107,7 +108,7 @@ func entryOf(m Message) *waitingJob {
 		}
 	}
 	return &waitingJob{
-		lane:      lane{stream: m.stream, caller: m.Job.Caller, rank: rankOf(priority)},
+		lane:      lane{stream: m.stream, caller: m.Job.Caller, rank: protocol.Rank(priority)},
 		messageID: m.Job.ID, subject: m.Subject, sequence: m.sequence, queuedAt: m.QueuedAt,
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/jobcar/jobcar/internal/jobtable"
 	"github.com/jobcar/jobcar/internal/keeper"
 	"github.com/jobcar/jobcar/internal/notify"
+	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/settings"
 )
@@ -82,7 +83,7 @@ type run struct {
 	daemon, pooled     bool
 	nested             bool // a job started it
 	inGroup            bool
-	rank               int   // see rankOf
+	rank               int   // see protocol.Rank
 	fromEarlierSidecar bool  // an earlier sidecar started it
 	ending             bool  // its end is being recorded
 	answered           int64 // see job.Daemon.StartsAnswered
@@ -167,7 +168,7 @@ func (r *Runner) add(rec *job.Record, p phase) *run {
 		pooled:  rec.Pool != "" && p != leased,
 		nested:  rec.Depth > 0,
 		inGroup: rec.Group != "",
-		rank:    rankOf(rec.Priority),
+		rank:    protocol.Rank(rec.Priority),
 		started: make(chan struct{}),
 	}
 	r.runs[a.id] = a

@@ -80,17 +80,6 @@ func (s *slots) release(a *run) {
 	}
 }
 
-// rankOf returns a priority's place in the queue, the first being 0.
-func rankOf(priority string) int {
-	switch priority {
-	case codec.PriorityHigh:
-		return 0
-	case codec.PriorityLow:
-		return 2
-	}
-	return 1
-}
-
 // firstOf returns where the jobs of a rank begin in the queue.
 func (s *slots) firstOf(rank int) int {
 	at, _ := slices.BinarySearchFunc(s.queue, rank, func(a *run, rank int) int { return a.rank - rank })
