@@ -142,7 +142,7 @@ func TestJoinedRunnerSurvivesKillsAndThenExpires(t *testing.T) {
 	id := hub.start(g.wait(), "--pool", "build")
 	finish := g.reached()
 	runner.kill("sidecar")
-	hub.awaitPool("build", "0 queued, 1 running, 1 runners")
+	hub.awaitBuildPool("0 queued, 1 running, 1 runners")
 
 	// Its state is stored again after it has gone, as it does in a long outage.
 	js, err := jetstream.New(operator)

@@ -49,7 +49,7 @@ func TestHubGuide(t *testing.T) {
 	hub := anotherWorld(t, server).as("hub")
 	hub.copyFrom(admin.path("fleet/hub.creds"))
 	hub.dir = t.TempDir() // the repository, apart from the home
-	check(t, hub.command(t.Context(), "sh", "-ec", `git init -q; echo teh | tee README.md >NOTES.md
+	check(t, hub.command(t.Context(), "sh", "-ec", `git init -q; echo draft | tee README.md >NOTES.md
 git add .; git -c user.name=test -c user.email=test@example.com commit -qm start`).Run())
 	hub.runBlocks(onHub...)
 	equal(t, readFile(t, hub.path("README.md")), "edited\n")

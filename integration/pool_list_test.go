@@ -25,9 +25,9 @@ func poolFigures(p codec.Pool) string {
 	return fmt.Sprintf("%d queued, %d running, %d runners", p.Queued, p.Running, p.Runners)
 }
 
-func (w *world) awaitPool(name, figures string) {
+func (w *world) awaitBuildPool(figures string) {
 	w.t.Helper()
-	eventually(w.t, name+" has "+figures, func() bool { return poolFigures(w.poolNamed(name)) == figures })
+	eventually(w.t, "the pool has "+figures, func() bool { return poolFigures(w.poolNamed("build")) == figures })
 }
 
 // poolListFollowsJobs takes a pool from before its first runner to after its last.
@@ -48,29 +48,29 @@ func poolListFollowsJobs(t *testing.T, hub, runner, watcher *world) {
 	runner.ok("up", "--pool", "build", "--pool_jobs", "1", "--agent", "mine=true")
 	finish := urgent.reached()
 	for _, w := range []*world{watcher, runner, hub} {
-		w.awaitPool("build", "2 queued, 1 running, 1 runners")
+		w.awaitBuildPool("2 queued, 1 running, 1 runners")
 		p := w.poolNamed("build", "--detail")
 		equal(t, []any{p.Slots, p.Partial, p.Members[0].Session}, []any{1, false, runner.session})
 		contains(t, strings.Join(p.Agents, " "), "mine")
 	}
 
 	task := reply[codec.WorkTakeReply](runner, "work", "take", "--pool", "build", "--wait", "1m").Tasks[0]
-	watcher.awaitPool("build", "1 queued, 2 running, 1 runners")
+	watcher.awaitBuildPool("1 queued, 2 running, 1 runners")
 	equal(t, watcher.poolNamed("build").Workers, 1)
 	runner.ok("work", "finish", task.JobID, "--data", "1")
 
 	drain := runner.spawn("drain")
-	watcher.awaitPool("build", "1 queued, 1 running, 0 runners")
+	watcher.awaitBuildPool("1 queued, 1 running, 0 runners")
 	equal(t, watcher.poolNamed("build").Draining, 1)
 	finish()
 	equal(t, drain.exitStatus(), 0)
-	watcher.awaitPool("build", "1 queued, 0 running, 0 runners")
+	watcher.awaitBuildPool("1 queued, 0 running, 0 runners")
 	runner.ok("up")
 	hub.collect(4)
-	watcher.awaitPool("build", "0 queued, 0 running, 1 runners")
+	watcher.awaitBuildPool("0 queued, 0 running, 1 runners")
 	equal(t, watcher.poolNamed("build").OldestMS, 0)
 	runner.kill("keeper", "sidecar")
-	watcher.awaitPool("build", "0 queued, 0 running, 0 runners")
+	watcher.awaitBuildPool("0 queued, 0 running, 0 runners")
 }
 
 func TestPoolListOnTheBroker(t *testing.T) {

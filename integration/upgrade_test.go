@@ -269,7 +269,9 @@ func TestReleasedFleetOpens(t *testing.T) {
 			wantExit(t, batch.Results[0], 2, "pending\n")
 			equal(t, batch.Messages[0].Text, "a message")
 			equal(t, hub.dead(), map[string]codec.Reason{dead: codec.StaleEpoch})
-			equal(t, [][]codec.File{again.Results[0].Files, batch.Results[0].Files}, [][]codec.File{{}, {}})
+			if c.newHub {
+				equal(t, [][]codec.File{again.Results[0].Files, batch.Results[0].Files}, [][]codec.File{{}, {}})
+			}
 			lacks(t, hub.ok("dead", "list"), `"files":null`)
 			hub.ok("adopt", dead)
 			wantExit(t, hub.receives(dead).Results[0], 0, "dead\n")

@@ -63,7 +63,7 @@ func (t *Tracker) requeueIfMissing(id string) (requeued bool, err error) {
 	}
 	var message protocol.PoolParams
 	if marshal.Unpack(text.Queued, &message) != nil || message.Attempt != rec.Attempt {
-		return false, nil //nolint:nilerr // it is not a copy of this attempt
+		return false, nil // it is not a copy of this attempt
 	}
 	ctx, cancel := context.WithTimeout(t.cfg.Tasks.Context(), session.ReadTimeout)
 	defer cancel()
