@@ -53,6 +53,8 @@ type Bus struct {
 	monitor   connMonitor
 	room      room
 
+	spareInbox atomic.Pointer[nats.Subscription] // see takeSpareInbox
+
 	poolsOpen  atomic.Bool // the streams of pools are known to exist
 	bodiesOpen atomic.Bool // and so is that of large bodies
 	sawPieces  atomic.Bool // a scan has passed a piece of a large message
@@ -95,7 +97,12 @@ func Open(ctx context.Context, connection *Connection, log *slog.Logger, accept 
 }
 
 // Close stops watching the connection, which it leaves open.
-func (b *Bus) Close() { b.monitor.stop() }
+func (b *Bus) Close() {
+	b.monitor.stop()
+	if spare := b.spareInbox.Swap(nil); spare != nil {
+		_ = spare.Unsubscribe() // it fails only if the connection is closed
+	}
+}
 
 // JetStream returns the client library's JetStream API for the connection.
 func (b *Bus) JetStream() jetstream.JetStream { return b.js }

@@ -41,6 +41,8 @@ type consumerConfig struct {
 	name string
 	// unacknowledged makes the consumer wait for acknowledgements, which never come.
 	unacknowledged bool
+	// peek says that this is the consumer of a Peek.
+	peek bool
 }
 
 // errInterrupted makes Retry start another consumer.
@@ -49,7 +51,6 @@ var errInterrupted = errors.New("the read was interrupted")
 // consume passes messages to take, until there are no more or take returns false.
 // The caller sets the Filter, Policy and Start of config.
 func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consumerConfig, take func(*Stored) bool) error {
-	config.DeliverSubject = NewInbox(b.Conn)
 	config.Ack = jetstream.AckNonePolicy
 	if config.unacknowledged {
 		config.Ack = jetstream.AckExplicitPolicy
@@ -59,15 +60,20 @@ func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consum
 	config.FlowControl = true
 	config.Heartbeat = time.Second
 	config.InactiveThreshold = cmp.Or(config.InactiveThreshold, 100*time.Millisecond)
-	if b.Distant && b.Clustered && config.InactiveThreshold != peekLinger {
+	if b.Distant && b.Clustered && !config.peek {
 		// The request can overtake the subscription, and a server looks for
 		// subscribers beyond a gateway only once a second.
 		config.InactiveThreshold = max(config.InactiveThreshold, 1500*time.Millisecond)
 	}
-	sub, err := b.Conn.SubscribeSync(config.DeliverSubject)
+	subscribe, timeout := b.subscribeToInbox, attemptTimeout
+	if config.peek {
+		subscribe, timeout = b.takeSpareInbox, peekTimeout
+	}
+	sub, err := subscribe()
 	if err != nil {
 		return err
 	}
+	config.DeliverSubject = sub.Subject
 	defer func() { _ = sub.Unsubscribe() }() // the server then removes the consumer
 
 	info, err := b.startConsumer(ctx, stream, config)
@@ -78,7 +84,7 @@ func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consum
 	remaining := info.NumPending + info.Delivered.Consumer
 	var received uint64
 	for remaining > 0 {
-		m, err := b.nextDelivery(ctx, sub, received)
+		m, err := b.nextDelivery(ctx, sub, received, timeout)
 		if err != nil {
 			return err
 		}
@@ -102,6 +108,10 @@ func (b *Bus) consume(ctx context.Context, stream subjects.Stream, config consum
 	return nil
 }
 
+func (b *Bus) subscribeToInbox() (*nats.Subscription, error) {
+	return b.Conn.SubscribeSync(NewInbox(b.Conn))
+}
+
 // startConsumer creates a consumer, and explains a refusal that a retry would not cure.
 func (b *Bus) startConsumer(ctx context.Context, stream subjects.Stream, config consumerConfig) (info jetstream.ConsumerInfo, err error) {
 	request := map[string]any{"stream_name": stream, "config": config, "action": "create"}
@@ -121,8 +131,8 @@ func (b *Bus) startConsumer(ctx context.Context, stream subjects.Stream, config 
 // removed, was lost on the way, or is damaged. Starting again would never get past a
 // damaged one, which each new consumer counts. So heartbeats are taken as the end,
 // unless they show a loss, or come from a cluster's leader, which may be stale.
-func (b *Bus) nextDelivery(ctx context.Context, sub *nats.Subscription, received uint64) (*nats.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+func (b *Bus) nextDelivery(ctx context.Context, sub *nats.Subscription, received uint64, timeout time.Duration) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	const endAfterHeartbeats = 2 // the first may have crossed our answer to flow control
 	for heartbeats := 0; heartbeats < endAfterHeartbeats; {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/jobcar/jobcar/internal/ids"
@@ -14,6 +15,10 @@ import (
 // peekLinger is how long the consumer of a Peek outlives it. That is short, because the
 // server does not remove an acknowledged job that some consumer has yet to read.
 const peekLinger = 2 * time.Millisecond
+
+// peekTimeout is how long a Peek waits for a message before it reads on with a new consumer.
+// In a busy queue, the message that it expects may well have been removed.
+const peekTimeout = 500 * time.Millisecond
 
 // Peek describes a read of a work queue that takes nothing from it.
 type Peek struct {
@@ -39,7 +44,7 @@ type Peek struct {
 func (b *Bus) Peek(ctx context.Context, peek Peek, visit func(*Stored) bool) error {
 	config := consumerConfig{
 		Filter: peek.Filter, Policy: jetstream.DeliverByStartSequencePolicy, InactiveThreshold: peekLinger,
-		unacknowledged: b.Clustered || !peek.Served, HeadersOnly: peek.HeadersOnly,
+		unacknowledged: b.Clustered || !peek.Served, HeadersOnly: peek.HeadersOnly, peek: true,
 	}
 	if !b.Permissions.May(peek.Stream.Reader(ids.RandomToken(), peek.Filter)) {
 		config.name = subjects.Peeker(peek.Session)
@@ -57,6 +62,20 @@ func (b *Bus) Peek(ctx context.Context, peek Peek, visit func(*Stored) bool) err
 			time.Sleep(peekLinger) // the session's last read still has the name
 		}
 	})
+}
+
+// takeSpareInbox returns a subscription that was made ahead, if there is one, and makes the next.
+// In a cluster, the request for a consumer can overtake a new subscription by more than
+// peekLinger, and the server would then remove the consumer unread.
+func (b *Bus) takeSpareInbox() (*nats.Subscription, error) {
+	next, err := b.subscribeToInbox()
+	if err != nil {
+		return nil, err
+	}
+	if spare := b.spareInbox.Swap(next); spare != nil {
+		return spare, nil
+	}
+	return b.subscribeToInbox()
 }
 
 // ScanSince visits, in order, each genuine message that matches filter and was stored at or after since.

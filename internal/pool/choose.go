@@ -14,7 +14,8 @@ import (
 const (
 	// peeksPerSecond bounds how often a busy runner looks for new jobs behind those that it
 	// was delivered. Between two looks, it goes by what it knows.
-	peeksPerSecond = 50
+	peeksPerSecond = 10
+	peekBurst      = 100
 	// chooseTimeout is how long choosing may take. It is well within ackWait.
 	chooseTimeout = 5 * time.Second
 	// maxMissing is how many jobs may turn out to have left the queue, in one call of

@@ -101,7 +101,7 @@ func Join(ctx context.Context, b *bus.Bus, name Name, runner string) (*Queue, er
 	q := &Queue{
 		bus: b, name: name, runner: runner, consumers: map[subjects.Stream]jetstream.Consumer{},
 		wanted: make(chan int), delivered: make(chan Message), failed: make(chan error),
-		taking: make(chan struct{}, 1), backlog: newBacklog(), peeks: rate.NewLimiter(peeksPerSecond, peeksPerSecond),
+		taking: make(chan struct{}, 1), backlog: newBacklog(), peeks: rate.NewLimiter(peeksPerSecond, peekBurst),
 	}
 	for _, stream := range streams(b) {
 		config := jetstream.ConsumerConfig{
