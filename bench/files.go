@@ -43,7 +43,8 @@ func files(ctx context.Context, b *bench) error {
 	objects := &carrier{name: "`nats object put` and `get`, twice"}
 	jobcar := &carrier{name: "`start --on --file`, `wait` and `fetch`"}
 	for i, c := range []*carrier{objects, jobcar} {
-		if c.servers, err = startServers(ctx, b.binary, filepath.Join(dir, fmt.Sprint(i)), 1); err != nil {
+		// `nats object put` sends faster than a server syncs, and overflows the usual buffer.
+		if c.servers, err = startServers(ctx, b.binary, filepath.Join(dir, fmt.Sprint(i)), 1, "max_buffered_size: 1GB"); err != nil {
 			return err
 		}
 		defer c.close()

@@ -69,7 +69,7 @@ type servers struct {
 	operator  string // a credentials file
 }
 
-func startServers(ctx context.Context, binary, dir string, count int) (*servers, error) {
+func startServers(ctx context.Context, binary, dir string, count int, jetStreamOptions ...string) (*servers, error) {
 	layout := fleet.Layout{Dir: dir}
 	for range count {
 		layout.Node = append(layout.Node, freeAddress())
@@ -84,6 +84,9 @@ func startServers(ctx context.Context, binary, dir string, count int) (*servers,
 	}
 	s := &servers{operator: made.Operator}
 	for i, conf := range made.Servers {
+		if err := addJetStreamOptions(conf, jetStreamOptions); err != nil {
+			return nil, err
+		}
 		server := exec.Command(filepath.Join(filepath.Dir(binary), "nats-server"), "-c", conf)
 		err = serve(ctx, server, dir, func() error {
 			conn, err := nats.Connect(strings.Split(made.URL, ",")[i], nats.UserCredentials(made.Operator))
@@ -164,4 +167,13 @@ func joinCluster(ctx context.Context, spec Spec, r *rig) (job codec.StartParams,
 		_, err = runner.jobcar("up", "--allow", r.session, "--pool", benchPool, "--pool_jobs", strconv.Itoa(inFlight))
 	}
 	return job, err
+}
+
+func addJetStreamOptions(conf string, options []string) error {
+	text, err := os.ReadFile(conf)
+	if err != nil || len(options) == 0 {
+		return err
+	}
+	const block = "jetstream { "
+	return os.WriteFile(conf, []byte(strings.Replace(string(text), block, block+strings.Join(options, ", ")+", ", 1)), 0o600)
 }
