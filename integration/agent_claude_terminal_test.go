@@ -21,7 +21,8 @@ func TestAgentClaudeTerminal(t *testing.T) {
 		"hasCompletedOnboarding": true, "customApiKeyResponses": object{"approved": []string{"made-up"}},
 		"projects": object{s.dir: object{"hasTrustDialogAccepted": true}},
 	})
-	s.write(".claude/settings.local.json", object{"enabledMcpjsonServers": []string{"jobcar"}, "permissions": object{"allow": []string{"mcp__jobcar"}}})
+	// In the user's settings, since on a busy machine Claude Code has asked despite an approval in the project's.
+	s.write("user/.claude/settings.json", object{"enabledMcpjsonServers": []string{"jobcar"}, "permissions": object{"allow": []string{"mcp__jobcar"}}})
 	open := func(args ...string) (quit func()) {
 		cmd := s.with("TERM=xterm-256color").command(t.Context(), program, append(args, "--permission-mode", "default")...)
 		terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})

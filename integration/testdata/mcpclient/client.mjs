@@ -82,6 +82,12 @@ assert.equal((await call("job_stop", { job_id })).status, "cancelled");
 assert.equal((await call("job_list", { daemons: true })).daemons[0].status, "cancelled");
 await call("inbox", {}); // on a busy machine, its readiness comes as a notice
 
+const maker = await call("job_start", { command: "echo made >$JOBCAR_ARTIFACTS/made", description: "make a file" });
+assert.match((await blocks("job_fetch", { job_id: maker.job_id, to: project + "/fetched" })).join(), /made/);
+uncalled.delete("job_apply");
+const unapplied = await client.callTool({ name: "job_apply", arguments: { job_id: maker.job_id } });
+assert.ok(unapplied.isError && /patch/.test(unapplied.content[0].text), JSON.stringify(unapplied));
+
 assert.deepEqual([...uncalled], []);
 await client.close();
 console.log(`called ${tools.length} tools`);
