@@ -207,6 +207,7 @@ func (c *chaos) run(jobs, faults int) verdict {
 // injectFaults spreads faults and changes of conversation over the run.
 func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 	defer close(c.numbers)
+	newConversations := 0
 	for {
 		c.feed(jobs*(c.tally["faults"]+1)/(faults+1) - c.fed)
 		if c.tally["faults"] == faults {
@@ -216,7 +217,9 @@ func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 		if len(samples) < min(20, max(5, faults/5))*c.tally["faults"]/faults {
 			samples = append(samples, c.sample())
 		}
-		if c.random.IntN(5) > 0 {
+		// Chance alone can leave a short run without any new conversation.
+		overdue := newConversations < min(3, c.tally["faults"]/4)
+		if c.random.IntN(5) > 0 && !overdue {
 			c.injectFault()
 			continue
 		}
@@ -226,7 +229,12 @@ func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 		late := plainJob(a, 2*jobs+c.tally["epoch changes"])
 		late.gate = c.path("turned-" + late.token)
 		check(c.t, c.submitJobs(c.t.Context(), a, late))
-		a.turn([]string{"first", "second", "only-" + strconv.Itoa(c.tally["epoch changes"])}[c.random.IntN(3)])
+		key := []string{"first", "second", ""}[c.random.IntN(3)]
+		if key == "" || overdue {
+			newConversations++
+			key = "only-" + strconv.Itoa(newConversations)
+		}
+		a.turn(key)
 		check(c.t, os.WriteFile(late.gate, nil, 0o600))
 	}
 }
