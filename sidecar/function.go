@@ -88,7 +88,7 @@ func (t *Task) SetResult(v any) error {
 // Client returns a client of the job's own session, which the caller closes.
 // What it starts reports to this job.
 func (t *Task) Client(ctx context.Context) (*client.Client, error) {
-	return client.Connect(ctx, client.Options{Session: t.ID, Runner: t.sidecar.cfg.Session, Home: string(t.sidecar.home), NoStart: true})
+	return t.sidecar.clientOf(ctx, t.ID)
 }
 
 // Go is Sidecar.Go in the job's own session.

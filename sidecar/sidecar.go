@@ -25,6 +25,7 @@ import (
 	"github.com/jobcar/jobcar/internal/background"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/keeper"
+	"github.com/jobcar/jobcar/internal/local"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
@@ -126,7 +127,13 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	return s, nil
 }
 
-// Client returns a client of this sidecar, which the caller closes.
+// Client returns a client of this sidecar, which the caller closes. It calls the sidecar
+// directly. Once that has left, it reaches the session's next one by its socket.
 func (s *Sidecar) Client(ctx context.Context) (*client.Client, error) {
-	return client.Connect(ctx, client.Options{Session: s.cfg.Session, Home: string(s.home), NoStart: true})
+	return s.clientOf(ctx, s.cfg.Session)
+}
+
+// clientOf returns a client of the sidecar's own session, or of a job's.
+func (s *Sidecar) clientOf(ctx context.Context, session string) (*client.Client, error) {
+	return client.Connect(local.WithHost(ctx, s.socket), client.Options{Session: session, Runner: s.cfg.Session, Home: string(s.home), NoStart: true})
 }

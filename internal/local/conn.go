@@ -23,8 +23,9 @@ var (
 // Conn is one connection to a sidecar, for any number of concurrent calls.
 type Conn struct {
 	Welcome Welcome
-	wire    *wire.Conn
+	sidecar wire.Peer
 	done    chan struct{}
+	endOnce sync.Once
 	err     error // set before done is closed
 
 	mu     sync.Mutex       // never held with another lock
@@ -37,12 +38,16 @@ type call struct {
 	started func(jobID string)
 }
 
+func newConn() *Conn { return &Conn{done: make(chan struct{}), calls: map[uint64]*call{}} }
+
 // handshake exchanges Hello and Welcome. If it fails, it closes conn.
 func handshake(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
-	c := &Conn{wire: wire.New(conn), done: make(chan struct{}), calls: map[uint64]*call{}}
-	stop := context.AfterFunc(ctx, func() { _ = c.wire.Close() })
-	_ = c.wire.Send(wire.Frame{Kind: KindHello, Body: marshal.Pack(hello)}) // Receive reports a failure
-	frame, err := c.wire.Receive()
+	socket := wire.New(conn)
+	c := newConn()
+	c.sidecar = socket
+	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	_ = socket.Send(wire.Frame{Kind: KindHello, Body: marshal.Pack(hello)}) // Receive reports a failure
+	frame, err := socket.Receive()
 	switch {
 	case !stop():
 		err = ctx.Err()
@@ -54,38 +59,50 @@ func handshake(ctx context.Context, conn net.Conn, hello Hello) (*Conn, error) {
 		err = marshal.UnpackVersioned("the running sidecar", Version, frame.Body, &c.Welcome)
 	}
 	if err != nil {
-		_ = c.wire.Close()
+		_ = socket.Close()
 		return nil, err
 	}
-	go c.receive()
+	go c.receive(socket)
 	return c, nil
 }
 
-// receive passes each frame to the call that waits for it, until the connection ends.
-func (c *Conn) receive() {
-	defer close(c.done)
-	defer func() { _ = c.wire.Close() }()
-	for {
-		frame, err := c.wire.Receive()
+// receive delivers the socket's frames until the connection ends.
+func (c *Conn) receive(socket *wire.Conn) {
+	defer func() { _ = socket.Close() }()
+	for c.Err() == nil {
+		frame, err := socket.Receive()
 		if err != nil {
-			c.err = ErrLost
+			c.end(ErrLost)
 			return
 		}
-		if frame.Kind == KindDown {
-			c.err = ErrDown
-			return
-		}
-		c.mu.Lock()
-		waiting := c.calls[frame.Call]
-		c.mu.Unlock()
-		switch {
-		case waiting == nil: // its caller has given up, or used Tell
-		case frame.Kind != KindStarted:
-			waiting.reply <- frame
-		case waiting.started != nil:
-			waiting.started(string(frame.Body))
-		}
+		c.deliver(frame)
 	}
+}
+
+// deliver passes a frame from the sidecar to the call that waits for it.
+func (c *Conn) deliver(frame wire.Frame) {
+	if frame.Kind == KindDown {
+		c.end(ErrDown)
+		return
+	}
+	c.mu.Lock()
+	waiting := c.calls[frame.Call]
+	c.mu.Unlock()
+	switch {
+	case waiting == nil: // its caller has given up, or used Tell
+	case frame.Kind != KindStarted:
+		waiting.reply <- frame
+	case waiting.started != nil:
+		waiting.started(string(frame.Body))
+	}
+}
+
+// end records why the connection has ended. The first reason counts.
+func (c *Conn) end(reason error) {
+	c.endOnce.Do(func() {
+		c.err = reason
+		close(c.done)
+	})
 }
 
 // Call sends a request and returns the body of its reply. If started is not nil, it
@@ -132,14 +149,14 @@ func (c *Conn) send(ctx context.Context, frame wire.Frame) {
 		select {
 		case <-sent:
 		case <-time.After(grace):
-			_ = c.wire.Close()
+			_ = c.sidecar.Close()
 		}
 	})()
-	_ = c.wire.Send(frame) // receive notices a broken connection
+	_ = c.sidecar.Send(frame) // receive notices a broken connection
 }
 
 // Tell sends a request, and ignores its reply.
-func (c *Conn) Tell(op string, body []byte) { _ = c.wire.Send(wire.Frame{Kind: op, Body: body}) }
+func (c *Conn) Tell(op string, body []byte) { _ = c.sidecar.Send(wire.Frame{Kind: op, Body: body}) }
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.done }
@@ -156,6 +173,6 @@ func (c *Conn) Err() error {
 
 // Close ends the connection.
 func (c *Conn) Close() {
-	_ = c.wire.Close()
+	_ = c.sidecar.Close()
 	<-c.done
 }

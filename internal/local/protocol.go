@@ -1,4 +1,5 @@
-// Package local connects to a sidecar on the same machine, through its socket in the home.
+// Package local connects to a sidecar on the same machine, through its socket in the home,
+// or directly if it is in this process.
 //
 // The socket carries the same operations and bodies as the NATS request subjects.
 // It exists as well because it keeps a caller's environment off the bus, works while

@@ -39,6 +39,8 @@ type Target struct {
 	Passive bool
 	// Managing asks for the sidecar's settings, and does not check them against Given.
 	Managing bool
+	// Host, if set, is called in place of the socket until it leaves.
+	Host Host
 }
 
 // Locate returns the target for a home and a session. Either may be empty, for
@@ -86,6 +88,11 @@ func (t Target) Settings() (settings.Settings, error) {
 
 // Connect reaches the sidecar, and starts it if need be.
 func (t Target) Connect(ctx context.Context) (c *Conn, err error) {
+	if t.Host != nil {
+		if c, err = attach(t.Host, t.Session); !errors.Is(err, net.ErrClosed) {
+			return c, err
+		}
+	}
 	err = service.RetryConnect(ctx, func() error {
 		conn, err := t.dial(ctx)
 		if err == nil {

@@ -17,7 +17,8 @@ import (
 	"github.com/jobcar/jobcar/internal/wire"
 )
 
-// Socket is the transport for clients on this machine.
+// Socket is the transport for clients on this machine. Those in this process skip the
+// socket itself: see Attach.
 type Socket struct {
 	server   *Server
 	listener net.Listener
@@ -27,14 +28,15 @@ type Socket struct {
 	accepting, serving sync.WaitGroup
 
 	mu      sync.Mutex // no other lock is taken under it
-	clients map[*wire.Conn]bool
+	clients map[wire.Peer]bool
+	hungUp  bool
 }
 
 // ServeSocket accepts clients from listener until Close.
 func (s *Server) ServeSocket(listener net.Listener) *Socket { return s.serveSocket(listener, false) }
 
 func (s *Server) serveSocket(listener net.Listener, wrapped bool) *Socket {
-	socket := &Socket{server: s, wrapped: wrapped, listener: listener, build: local.Build(), clients: map[*wire.Conn]bool{}}
+	socket := &Socket{server: s, wrapped: wrapped, listener: listener, build: local.Build(), clients: map[wire.Peer]bool{}}
 	socket.accepting.Go(socket.accept)
 	return socket
 }
@@ -55,11 +57,14 @@ func (s *Socket) Wait() { s.serving.Wait() }
 func (s *Socket) HangUp(forGood bool) {
 	const writeTimeout = 500 * time.Millisecond
 	s.mu.Lock()
+	s.hungUp = true
 	conns := slices.Collect(maps.Keys(s.clients))
 	s.mu.Unlock()
 	deadline := time.Now().Add(writeTimeout)
 	for _, conn := range conns {
-		_ = conn.SetWriteDeadline(deadline)
+		if socket, ok := conn.(*wire.Conn); ok {
+			_ = socket.SetWriteDeadline(deadline)
+		}
 		if forGood {
 			_ = conn.Send(wire.Frame{Kind: local.KindDown})
 		}
@@ -81,11 +86,15 @@ func (s *Socket) accept() {
 		s.serving.Go(func() {
 			s.serve(conn, confined)
 			_ = conn.Close()
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			delete(s.clients, conn)
+			s.forget(conn)
 		})
 	}
+}
+
+func (s *Socket) forget(client wire.Peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.clients, client)
 }
 
 // serve reads one client's requests until it goes. confined says how the client is more
@@ -106,28 +115,41 @@ func (s *Socket) serve(conn *wire.Conn, confined string) {
 	if err != nil {
 		return
 	}
-	holders := session.NewConnection()
-	defer from.Session.Holders.Disconnect(holders)
-	ctx, cancel := context.WithCancel(cfg.Tasks.Context())
-	defer cancel()
+	handle, release := s.handlerFor(conn, from, confined)
+	defer release()
 	for {
 		frame, err := conn.Receive()
 		if err != nil {
 			return
 		}
+		handle(frame)
+	}
+}
+
+// handlerFor returns the function that takes a client's requests, one at a time. Once
+// the client has gone, release cancels those in progress, and lets its holders go.
+func (s *Socket) handlerFor(client wire.Peer, from session.Requester, confined string) (handle func(wire.Frame), release func()) {
+	tasks := s.server.cfg.Tasks
+	holders := session.NewConnection()
+	ctx, cancel := context.WithCancel(tasks.Context())
+	handle = func(frame wire.Frame) {
 		if err := s.checkOp(frame.Kind, confined); err != nil {
-			sendReply(conn, frame.Call, nil, err)
-			continue
+			sendReply(client, frame.Call, nil, err)
+			return
 		}
 		r := &request{Requester: from, op: frame.Kind, body: frame.Body, conn: holders, maxReply: wire.MaxBody}
 		r.started = func(jobID string) {
-			_ = conn.Send(wire.Frame{Call: frame.Call, Kind: local.KindStarted, Body: []byte(jobID)})
+			_ = client.Send(wire.Frame{Call: frame.Call, Kind: local.KindStarted, Body: []byte(jobID)})
 		}
 		s.server.dispatch(ctx, r, func(reply any, err error) {
-			if !sendReply(conn, frame.Call, reply, err) && r.undelivered != nil && cfg.Tasks.Context().Err() == nil {
+			if !sendReply(client, frame.Call, reply, err) && r.undelivered != nil && tasks.Context().Err() == nil {
 				r.undelivered()
 			}
 		})
+	}
+	return handle, func() {
+		cancel()
+		from.Session.Holders.Disconnect(holders)
 	}
 }
 
@@ -152,12 +174,9 @@ func (s *Socket) greet(conn *wire.Conn, frame wire.Frame, confined string) (from
 			return from, err
 		}
 	}
-	opened, err := cfg.Manager.Open(hello.Session)
-	if err != nil {
+	if from, err = s.requester(hello.Session, confined); err != nil {
 		return from, err
 	}
-	from = opened.Requester()
-	from.Operator = opened == cfg.Sessions.Root() && confined == ""
 	if hello.WantSettings && from.Operator {
 		welcome.Settings = cfg.Settings
 		welcome.Build = s.build
@@ -166,7 +185,19 @@ func (s *Socket) greet(conn *wire.Conn, frame wire.Frame, confined string) (from
 	return from, nil
 }
 
-func sendReply(conn *wire.Conn, call uint64, reply any, err error) (sent bool) {
+// requester opens the session that a client acts as.
+func (s *Socket) requester(name, confined string) (session.Requester, error) {
+	cfg := &s.server.cfg
+	opened, err := cfg.Manager.Open(name)
+	if err != nil {
+		return session.Requester{}, err
+	}
+	from := opened.Requester()
+	from.Operator = opened == cfg.Sessions.Root() && confined == ""
+	return from, nil
+}
+
+func sendReply(conn wire.Peer, call uint64, reply any, err error) (sent bool) {
 	body, failure := encodeReply(marshal.MessagePack, wire.MaxBody, reply, err)
 	frame := wire.Frame{Call: call, Kind: local.KindReply, Body: body}
 	if failure != nil {

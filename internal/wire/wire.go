@@ -27,6 +27,12 @@ type Frame struct {
 	Body []byte
 }
 
+// Peer is the other side of a connection, as far as a sender needs it.
+type Peer interface {
+	Send(Frame) error
+	Close() error
+}
+
 // Conn is a framed connection. One goroutine may receive, and any number may send.
 type Conn struct {
 	conn   net.Conn

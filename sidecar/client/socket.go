@@ -49,6 +49,7 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 	}
 	target.Given = o.Settings
 	target.Passive = o.NoStart
+	target.Host = local.HostFrom(ctx)
 	target.Runner = cmp.Or(o.Runner, target.Runner)
 	s := &socket{target: target, dialing: make(chan struct{}, 1), holders: map[string]context.CancelCauseFunc{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -59,8 +60,8 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 	return &Client{s}, nil
 }
 
-// socket is the transport to a local sidecar. The connection itself is the
-// presence of its holders.
+// socket is the transport to a local sidecar, also to one in this process. The connection
+// itself is the presence of its holders.
 type socket struct {
 	target   local.Target
 	ctx      context.Context
