@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"html"
 	"slices"
+	"strings"
 )
 
 // chart draws latency and throughput side by side, with a bar for each system.
@@ -18,7 +19,7 @@ func chart(latency, throughput []*result) []byte {
 	}
 	bar := func(x, y, length float64, r *result, opacity float64) {
 		colour := "#afb8c1"
-		if r.name == "jobcar" {
+		if strings.HasPrefix(r.name, "jobcar") {
 			colour = "#0969da"
 		} else if r.durable {
 			colour = "#57606a"

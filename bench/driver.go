@@ -26,6 +26,8 @@ type opened struct {
 	one work
 	// many does so for n jobs. If nil, the system has no queue to fill, and gets inFlight at a time.
 	many func(ctx context.Context, n int) error
+	// group, if set, is many for jobs that are all known beforehand, and can be submitted in one call.
+	group func(ctx context.Context, n int) error
 	// polling, if set, is a worker that polls. Like the driver, it is suspended between turns.
 	polling *os.Process
 	// close, which may be nil, runs before the reaper ends whatever is left.
@@ -67,6 +69,8 @@ func (d *Driver) Open(spec Spec, pids *[]int) (err error) {
 func (d *Driver) Take(l Load, turn *Turn) (err error) {
 	do := d.ready.one
 	switch n := l.Burst; {
+	case l.Grouped && d.ready.group != nil:
+		do = func(ctx context.Context) error { return d.ready.group(ctx, n) }
 	case n > 0 && d.ready.many != nil:
 		do = func(ctx context.Context) error { return d.ready.many(ctx, n) }
 	case n > 0:

@@ -38,7 +38,7 @@ func cluster(ctx context.Context, b *bench) error {
 		return err
 	}
 	printResults("one at a time", all[0], p50Column, p99Column, countColumn, cpuColumn)
-	printResults(togetherIs, all[1], rateColumn(1), p99Column, cpuColumn)
+	printResults(togetherIs, all[1], rateColumn, p99Column, cpuColumn)
 	fmt.Println("\nEach row has three servers of its own on this machine, which sync every write, and a session's own credentials.")
 
 	s, err := startServers(ctx, b.binary, filepath.Join(b.dir, "cluster"), 3)

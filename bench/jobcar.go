@@ -45,8 +45,7 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 	}
 	switch spec.Way {
 	case goClient, onRunner, inPool:
-		o.one = clientJob(c, job)
-		o.many = func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
+		o.useClient(c, job)
 	case cli:
 		o.one = r.cliJob
 	case overMCP:
@@ -64,6 +63,13 @@ func openJobcar(ctx context.Context, spec Spec) (opened, error) {
 		return o, err
 	}
 	return o, err
+}
+
+// useClient has a system's jobs go through the Go client.
+func (o *opened) useClient(c *client.Client, job codec.StartParams) {
+	o.one = clientJob(c, job)
+	o.many = func(ctx context.Context, n int) error { return manyJobs(ctx, c, n) }
+	o.group = func(ctx context.Context, n int) error { return runGroup(ctx, c, job, n) }
 }
 
 func delivered(reply *codec.WaitReply, err error) error {

@@ -52,8 +52,8 @@ func throughput(ctx context.Context, b *bench) error {
 		return err
 	}
 	b.throughput = all[0]
-	printResults(togetherIs, b.throughput, rateColumn(1), p99Column, cpuColumn, memoryColumn)
-	b.judgeThroughput("", b.throughput, 1)
+	printResults(togetherIs, b.throughput, rateColumn, p99Column, cpuColumn, memoryColumn)
+	b.judgeThroughput("", b.throughput)
 	return nil
 }
 
@@ -67,7 +67,7 @@ func interfaces(ctx context.Context, b *bench) error {
 		return err
 	}
 	printResults("one at a time", all[0], p50Column, p99Column, countColumn, cpuColumn)
-	printResults(togetherIs, all[1], rateColumn(1), p99Column, cpuColumn)
+	printResults(togetherIs, all[1], rateColumn, p99Column, cpuColumn)
 	return nil
 }
 
@@ -95,9 +95,9 @@ func slowDisk(ctx context.Context, b *bench) error {
 		return err
 	}
 	printResults("one at a time", all[0], p50Column, p99Column, countColumn, syncsColumn)
-	printResults(togetherIs, all[1], rateColumn(1), p99Column, syncsColumn)
+	printResults(togetherIs, all[1], rateColumn, p99Column, syncsColumn)
 	b.judgeLatency(where, all[0])
-	b.judgeThroughput(where, all[1], 1)
+	b.judgeThroughput(where, all[1])
 	return nil
 }
 
@@ -132,12 +132,26 @@ func openProbe(_ context.Context, spec Spec) (opened, error) {
 	}}, err
 }
 
+// burstSystems is allSystems with one early way. Only River's does other work in a burst: it stores results in batches.
+func burstSystems() []Spec {
+	return slices.DeleteFunc(allSystems(), func(s Spec) bool { return s.Way == early && s.Kind != "River" })
+}
+
+func group(ctx context.Context, b *bench) error {
+	all, err := b.contest(ctx, burstSystems(), realDisk, fewRounds(), Load{Burst: *groupSize, Grouped: true})
+	if err != nil {
+		return err
+	}
+	title := fmt.Sprintf("a group of %d", *groupSize)
+	printResults(title, all[0], rateColumn, cpuColumn, memoryColumn)
+	fmt.Printf("\njobcar uses `StartGroup`, and River `InsertMany`. The others have no such call, and submit %d at a time.\n", inFlight)
+	b.judgeThroughput(title+": ", all[0])
+	return nil
+}
+
 func burst(ctx context.Context, b *bench) error {
 	const jobs = 10_000
-	specs := allSystems()
-	// Only River's early way does other work: it stores results in batches.
-	specs = slices.DeleteFunc(specs, func(s Spec) bool { return s.Way == early && s.Kind != "River" })
-	specs = append(specs, Spec{Name: "jobcar on a cluster", Kind: "jobcar", Way: goClient, Servers: 3})
+	specs := append(burstSystems(), Spec{Name: "jobcar on a cluster", Kind: "jobcar", Way: goClient, Servers: 3})
 	if err := b.installServer(); err != nil {
 		return err
 	}
@@ -145,9 +159,9 @@ func burst(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	printResults("10,000 at once", all[0], rateColumn(jobs), cpuColumn, memoryColumn)
+	printResults("10,000 at once", all[0], rateColumn, cpuColumn, memoryColumn)
 	fmt.Printf("\n%d submitters wait for no result. Bare spawn and task-spooler, which need a process for each waiting job, get %[1]d at a time.\n", inFlight)
-	b.judgeThroughput("burst: ", all[0][:len(specs)-1], jobs)
+	b.judgeThroughput("burst: ", all[0][:len(specs)-1])
 	return nil
 }
 
@@ -161,9 +175,13 @@ func bestDurable(peers []*result, cost func(*result) float64) (best *result) {
 	return best
 }
 
+// detached marks the ratios of a detached sidecar. The targets are for one in the submitter's process.
+const detached = "detached: "
+
 // judgeLatency takes results in the order of allSystems.
 func (b *bench) judgeLatency(where string, results []*result) {
-	b.judgeOverhead(where, results[0], results[1], results[2:])
+	b.judgeOverhead(where, results[0], results[1], results[3:])
+	b.beside(func() { b.judgeOverhead(where+detached, results[0], results[2], results[3:]) })
 }
 
 // judgeOverhead compares what each adds to bare, which is nil for a job that does nothing.
@@ -188,12 +206,13 @@ func (b *bench) judgeOverhead(where string, bare, jobcar *result, peers []*resul
 }
 
 // judgeThroughput takes results in the order of allSystems.
-func (b *bench) judgeThroughput(where string, results []*result, jobs float64) {
-	b.judgeRate(where, results[1], results[2:], jobs)
+func (b *bench) judgeThroughput(where string, results []*result) {
+	b.judgeRate(where, results[1], results[3:])
+	b.beside(func() { b.judgeRate(where+detached, results[2], results[3:]) })
 }
 
-func (b *bench) judgeRate(where string, jobcar *result, peers []*result, jobs float64) {
+func (b *bench) judgeRate(where string, jobcar *result, peers []*result) {
 	if peer := bestDurable(peers, func(r *result) float64 { return -r.rate() }); peer != nil {
-		b.atLeast(2, where+"jobs/s against "+peer.name, jobs*jobcar.rate(), jobs*peer.rate())
+		b.atLeast(2, where+"jobs/s against "+peer.name, jobcar.rate(), peer.rate())
 	}
 }

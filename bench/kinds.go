@@ -18,12 +18,15 @@ type kind struct {
 	durable bool
 	// ownNetwork is for a server that would call out. Restate asks GitHub for its latest release, even with telemetry off.
 	ownNetwork bool
+	// maxBurst, if set, is the most jobs that a slow system gets in a burst or a group, so that it holds up no run.
+	maxBurst int
 	// version asks the programs themselves.
 	version      func() string
 	setup, syncs string
 }
 
 const (
+	jobcarSyncs   = "the start, the end, the result with its offer, and the acknowledgement"
 	postgresSyncs = "every commit (`fsync` and `synchronous_commit` on)"
 	redisSyncs    = "every write (`appendfsync always`)"
 )
@@ -31,7 +34,8 @@ const (
 var kinds = map[string]kind{
 	"bare spawn": {open: openBare, setup: "`exec.Command`, with the output thrown away", syncs: "nothing"},
 	"jobcar": {open: openJobcar, durable: true, setup: "default settings; a background start, then a wait that consumes",
-		syncs: "the start, the end, the result with its offer, and the acknowledgement"},
+		syncs: jobcarSyncs},
+	embeddedKind: {open: openEmbedded, durable: true, setup: "as jobcar, with `sidecar.Start` in the submitter's process", syncs: jobcarSyncs},
 	"task-spooler": {open: openSpooler, version: func() string { return versionOf("tsp", "-V") },
 		setup: "`tsp -f -n`: one call that queues, runs and waits, and stores no output", syncs: "nothing: memory only"},
 	"asynq": {open: openAsynq(false), version: asynqVersion,
@@ -47,7 +51,7 @@ var kinds = map[string]kind{
 		syncs: "every write to JetStream, and each sidecar's journal"},
 	"Restate": {open: openRestate, work: workRestate, durable: true, ownNetwork: true, version: restateVersion,
 		setup: restateSetup, syncs: "its log, as by default"},
-	"Temporal": {open: openTemporal, work: workTemporal, durable: true, version: temporalVersion,
+	"Temporal": {open: openTemporal, work: workTemporal, durable: true, maxBurst: 200, version: temporalVersion,
 		setup: temporalSetup, syncs: "every commit (`synchronous=FULL`)"},
 	"DBOS": {open: openDBOS, work: workDBOS, durable: true, version: dbosVersion,
 		setup: dbosSetup, syncs: postgresSyncs},
@@ -70,8 +74,11 @@ func jobcarSpec(name, way string) Spec {
 
 var bareSpec = Spec{Name: "bare spawn", Kind: "bare spawn"}
 
-// allSystems returns bare spawn, jobcar and then the peers.
-func allSystems() []Spec { return append([]Spec{bareSpec, jobcarSpec("jobcar", goClient)}, peers()...) }
+// allSystems returns bare spawn, jobcar with its sidecar in the submitter's process and detached, and then the peers.
+func allSystems() []Spec {
+	embedded := Spec{Name: embeddedKind, Kind: embeddedKind, Flags: strings.Fields(*extraFlags)}
+	return append([]Spec{bareSpec, embedded, jobcarSpec("jobcar, detached", goClient)}, peers()...)
+}
 
 func peers() []Spec {
 	return slices.DeleteFunc([]Spec{

@@ -19,6 +19,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/jobcar/jobcar/internal/confine"
 )
 
 type section struct {
@@ -27,7 +29,7 @@ type section struct {
 }
 
 var sections = []section{
-	{"latency", latency}, {"throughput", throughput}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
+	{"latency", latency}, {"throughput", throughput}, {"group", group}, {"interfaces", interfaces}, {"syncs", syncs}, {"slow-disk", slowDisk},
 	{"burst", burst}, {"commands", commands}, {"capture", capture}, {"reading", reading}, {"idle", idle}, {"kept", kept},
 	{"pool-shell", poolShell}, {"pool-workers", poolWorkers}, {"pool-syncs", poolSyncs},
 	{"files", files}, {"worktrees", worktrees}, {"masking", masking},
@@ -35,7 +37,7 @@ var sections = []section{
 }
 
 // quickSections are those that run without -full or -only.
-const quickSections = "^(latency|throughput|interfaces|commands|reading|pool-shell|pool-workers|worktrees|masking)$"
+const quickSections = "^(latency|throughput|group|interfaces|commands|reading|pool-shell|pool-workers|worktrees|masking)$"
 
 // fullSizes are the flags that -full sets, unless they are given.
 var fullSizes = map[string]string{"only": "", "rounds": "8", "group": "10000", "tree": "20000", "kept": "100000", "sessions": "1000"}
@@ -49,7 +51,7 @@ var (
 	chartFile    = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
 	extraFlags   = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
 	poll         = flag.Duration("poll", time.Millisecond, "how often asynq, River and DBOS look for work, and their submitters for results")
-	groupSize    = flag.Int("group", 1000, "the jobs in a pool's larger group; the smaller has a tenth")
+	groupSize    = flag.Int("group", 1000, "the jobs in a group; pools also get a tenth as many")
 	fileSize     = flag.Int64("megabytes", 256, "the size of the file in the section files, and of the output in masking")
 	treeSize     = flag.Int("tree", 5000, "the files in the larger repository of the section worktrees; the smaller has a fiftieth")
 	idleFor      = flag.Duration("idle", 30*time.Second, "how long to watch an idle jobcar")
@@ -165,7 +167,8 @@ func choose() ([]section, error) {
 			_ = os.Unsetenv(name)
 		}
 	}
-	return chosen, os.Setenv("JOBCAR_SHELL", *shell)
+	// The seccomp filter that counts and delays syncs would pass for a harness's sandbox.
+	return chosen, errors.Join(os.Setenv("JOBCAR_SHELL", *shell), os.Setenv(confine.ServeVariable, "1"))
 }
 
 func useFullSizes() {

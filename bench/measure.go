@@ -21,12 +21,16 @@ type Load struct {
 	Lead int
 	// Burst, if set, makes a piece of a system's work that many jobs, all submitted before any is waited for.
 	Burst int
+	// Grouped lets a system submit a burst in one call.
+	Grouped bool
 }
 
 // Turn is what one turn did.
 type Turn struct {
 	Millis  []float64
 	Elapsed time.Duration
+	// Burst is the jobs in each piece of work, if it was a burst.
+	Burst int
 }
 
 func (l Load) apply(ctx context.Context, do work) (turn Turn, err error) {
@@ -55,6 +59,7 @@ func (l Load) apply(ctx context.Context, do work) (turn Turn, err error) {
 	}
 	err = workers.Wait()
 	turn.Elapsed = time.Since(began)
+	turn.Burst = l.Burst
 	return turn, err
 }
 
@@ -157,15 +162,15 @@ func (r *result) medians() (all []float64) {
 	return all
 }
 
-// rates returns each round's jobs a second, if a piece of work is that many jobs.
-func (r *result) rates(jobs int) (all []float64) {
+// rates returns each round's jobs a second.
+func (r *result) rates() (all []float64) {
 	for _, turn := range r.turns {
-		all = append(all, float64(jobs*len(turn.Millis))/turn.Elapsed.Seconds())
+		all = append(all, float64(max(1, turn.Burst)*len(turn.Millis))/turn.Elapsed.Seconds())
 	}
 	return all
 }
 
-func (r *result) rate() float64 { return quantile(r.rates(1), 0.5) }
+func (r *result) rate() float64 { return quantile(r.rates(), 0.5) }
 
 // quantile interpolates between the two nearest values.
 func quantile(values []float64, q float64) float64 {

@@ -65,8 +65,8 @@ func (b *bench) comparePools(ctx context.Context, way string) error {
 		return err
 	}
 	title := fmt.Sprintf("%d in flight", poolInFlight)
-	printResults(title, many, rateColumn(1), p99Column, cpuColumn, memoryColumn)
-	b.judgePoolRate(where+", "+title+": ", many, 1)
+	printResults(title, many, rateColumn, p99Column, cpuColumn, memoryColumn)
+	b.judgePoolRate(where+", "+title+": ", many)
 
 	var times []float64
 	for _, size := range []int{*groupSize / 10, *groupSize} {
@@ -75,8 +75,8 @@ func (b *bench) comparePools(ctx context.Context, way string) error {
 			return err
 		}
 		title := fmt.Sprintf("a group of %d", size)
-		printResults(title, group, rateColumn(size), cpuColumn, memoryColumn)
-		b.judgePoolRate(where+", "+title+": ", group, float64(size))
+		printResults(title, group, rateColumn, burstColumn, cpuColumn, memoryColumn)
+		b.judgePoolRate(where+", "+title+": ", group)
 		times = append(times, group[0].p50())
 	}
 	b.atMost(10, fmt.Sprintf("%s: a group of %d, ms, against a tenth of it", where, *groupSize), times[1], times[0])
@@ -97,10 +97,10 @@ func poolPeers(results []*result) []*result {
 	return slices.DeleteFunc(slices.Clone(results[1:]), func(r *result) bool { return r.name == onThreeServers })
 }
 
-func (b *bench) judgePoolRate(where string, results []*result, jobs float64) {
-	b.judgeRate(where, results[0], poolPeers(results), jobs)
+func (b *bench) judgePoolRate(where string, results []*result) {
+	b.judgeRate(where, results[0], poolPeers(results))
 	if three := named(results, onThreeServers); three != nil {
-		b.atLeast(0.5, where+"jobs/s on three servers against one", jobs*three.rate(), jobs*results[0].rate())
+		b.atLeast(0.5, where+"jobs/s on three servers against one", three.rate(), results[0].rate())
 	}
 }
 

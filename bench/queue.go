@@ -22,8 +22,10 @@ type queuedJob struct {
 type queue struct {
 	early   bool
 	enqueue func(context.Context, queuedJob) error
-	tickets atomic.Int64
-	waiting sync.Map // ticket → chan error
+	// enqueueAll is set if the queue takes many jobs in one call.
+	enqueueAll func(context.Context, []queuedJob) error
+	tickets    atomic.Int64
+	waiting    sync.Map // ticket → chan error
 }
 
 // work runs a job, and has store keep its output.
@@ -45,10 +47,27 @@ func (q *queue) handOver(e queuedJob, err error) {
 	}
 }
 
-func (q *queue) submit(ctx context.Context, done chan error) error {
+// newJob returns a job whose outcome will be sent to done.
+func (q *queue) newJob(done chan error) queuedJob {
 	e := queuedJob{q.tickets.Add(1), command}
 	q.waiting.Store(e.Ticket, done)
-	return q.enqueue(ctx, e)
+	return e
+}
+
+func (q *queue) submit(ctx context.Context, done chan error) error {
+	return q.enqueue(ctx, q.newJob(done))
+}
+
+func (q *queue) group(ctx context.Context, n int) error {
+	done := make(chan error, n)
+	jobs := make([]queuedJob, n)
+	for i := range jobs {
+		jobs[i] = q.newJob(done)
+	}
+	if err := q.enqueueAll(ctx, jobs); err != nil {
+		return err
+	}
+	return collect(ctx, done, n)
 }
 
 func (q *queue) opened() opened {
@@ -66,7 +85,11 @@ func (q *queue) opened() opened {
 		}
 		return collect(ctx, done, n)
 	}
-	return opened{one: one, many: many}
+	o := opened{one: one, many: many}
+	if q.enqueueAll != nil {
+		o.group = q.group
+	}
+	return o
 }
 
 func collect(ctx context.Context, done <-chan error, n int) (err error) {

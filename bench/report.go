@@ -46,6 +46,8 @@ type column struct {
 
 var (
 	p50Column   = column{"p50 ms", func(r *result) string { return withSpread(r.p50(), r.medians()) }}
+	rateColumn  = column{"jobs/s", func(r *result) string { return withSpread(r.rate(), r.rates()) }}
+	burstColumn = column{"jobs", func(r *result) string { return fmt.Sprint(r.turns[0].Burst) }}
 	countColumn = column{"timed", func(r *result) string { return fmt.Sprint(len(r.times())) }}
 	cpuColumn   = column{"CPU ms a job", func(r *result) string { return figure(millis(r.cpuPerJob)) }}
 	syncsColumn = column{"syncs a job", func(r *result) string { return figure(r.syncsPerJob) }}
@@ -59,10 +61,6 @@ var (
 		return fmt.Sprintf("%.1f + %.1f", mebibytes(r.ownMemory), mebibytes(r.itsMemory))
 	}}
 )
-
-func rateColumn(jobs int) column {
-	return column{"jobs/s", func(r *result) string { return withSpread(quantile(r.rates(jobs), 0.5), r.rates(jobs)) }}
-}
 
 func printResults(title string, results []*result, columns ...column) {
 	columns = slices.DeleteFunc(columns, func(c column) bool {
@@ -94,14 +92,24 @@ type target struct {
 	value, against float64
 	limit          float64
 	floor          bool // the limit is the least, not the most
+	beside         bool // it is only shown beside a target
 }
 
 func (b *bench) atMost(limit float64, name string, value, against float64) {
-	b.targets = append(b.targets, target{name, value, against, limit, false})
+	b.targets = append(b.targets, target{name: name, value: value, against: against, limit: limit})
 }
 
 func (b *bench) atLeast(limit float64, name string, value, against float64) {
-	b.targets = append(b.targets, target{name, value, against, limit, true})
+	b.targets = append(b.targets, target{name: name, value: value, against: against, limit: limit, floor: true})
+}
+
+// beside has the ratios that judge adds shown with no verdict.
+func (b *bench) beside(judge func()) {
+	first := len(b.targets)
+	judge()
+	for i := first; i < len(b.targets); i++ {
+		b.targets[i].beside = true
+	}
 }
 
 func (t target) row() []string {
@@ -116,6 +124,9 @@ func (t target) row() []string {
 		return []string{t.name, tooFew, "", limit, "**not judged**"}
 	case t.value < 0 || t.against <= 0: // an overhead, in a noisy run
 		verdict = "**lost in noise**"
+	case t.beside:
+		limit = ""
+		verdict = "for comparison"
 	case met:
 		verdict = "met"
 	}

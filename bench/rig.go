@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/jobcar/jobcar/codec"
-	"github.com/jobcar/jobcar/internal/confine"
 	"github.com/jobcar/jobcar/sidecar/client"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -46,10 +45,7 @@ func (r *rig) args(args ...string) []string {
 }
 
 func (r *rig) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(r.binary, r.args(args...)...)
-	// The seccomp filter that counts and delays syncs would pass for a harness's sandbox.
-	cmd.Env = append(os.Environ(), confine.ServeVariable+"=1")
-	return cmd
+	return exec.Command(r.binary, r.args(args...)...)
 }
 
 func (r *rig) spawn(args ...string) work { return spawn(r.binary, r.args(args...)...) }

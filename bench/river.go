@@ -38,6 +38,14 @@ func openRiver(ctx context.Context, spec Spec) (opened, error) {
 		_, err := client.Insert(ctx, e, nil)
 		return err
 	}
+	q.enqueueAll = func(ctx context.Context, jobs []queuedJob) error {
+		rows := make([]river.InsertManyParams, len(jobs))
+		for i, e := range jobs {
+			rows[i].Args = e
+		}
+		_, err := client.InsertMany(ctx, rows)
+		return err
+	}
 	return q.opened(), err
 }
 

@@ -121,6 +121,9 @@ func (s *system) take(ctx context.Context, l Load) (Turn, error) {
 	if err := s.signal(syscall.SIGCONT); err != nil {
 		return Turn{}, err
 	}
+	if most := kinds[s.Kind].maxBurst; most > 0 {
+		l.Burst = min(l.Burst, most)
+	}
 	turn := new(Turn)
 	if err := s.call(ctx, "Take", l, turn); err != nil {
 		return Turn{}, err
@@ -208,7 +211,7 @@ func race(ctx context.Context, rounds int, l Load, systems []*system) ([]*result
 			return nil, err
 		}
 		r := results[i]
-		jobs := (len(r.times()) + rounds*l.Lead) * max(1, l.Burst)
+		jobs := (len(r.times()) + rounds*l.Lead) * max(1, r.turns[0].Burst)
 		r.durable = kinds[s.Kind].durable
 		r.ownMemory = after.submitter.pss
 		r.itsMemory = after.rest.pss

@@ -19,7 +19,7 @@ import (
 	"go.temporal.io/sdk/worker"
 )
 
-const temporalSetup = "the development server, on SQLite; a standalone activity, with no workflow; one task queue partition; a group is 64 at a time"
+const temporalSetup = "the development server, on SQLite; a standalone activity, with no workflow; one task queue partition; a group has at most 200 jobs, 64 at a time"
 
 func temporalVersion() string {
 	path, _ := program("temporal")
