@@ -61,7 +61,8 @@ func TestSecretInATerminalHoldsBackNoPrompt(t *testing.T) {
 	w := newWorld(t)
 	id := w.start(`echo "$KEY"; printf 'Say what'; read -r typed; printf 'Type tok-4f'; read -r; echo "got $typed"`,
 		"--pty", "--secret", secretFlag, "--secret", "KEY=one\ntwo")
-	contains(t, w.ok("inbox", "--wait_ms", "60000"), "input_wanted", "Say what")
+	contains(t, w.ok("inbox", "--wait_ms", "60000"), "input_wanted", "Say wha")
+	lacks(t, w.ok("logs", id), "Say what") // the secret begins with a t
 	w.ok("input", id, "--text", " "+secretValue+"\n")
 	w.ok("wait", id, "--pattern", `Type \*\*\*`)
 	contains(t, w.ok("output", id, "--screen"), `***\nSay what ***\nType ***`)

@@ -4,6 +4,8 @@
 //
 //   - No secret comes out whole, however the input is split into writes, and also if
 //     colour codes or carriage returns stand inside it.
+//   - No part of a secret comes out either, however long the input pauses inside it.
+//     Only Stream.Flush, at the end of the input, returns what may be the beginning of one.
 //   - Text that has no secret comes out unchanged. Only Stream.Pause may add to it.
 //   - Time grows with the size of the input times the number of secrets.
 //

@@ -69,13 +69,10 @@ func (f *finder) undecidedFrom() int64 {
 	return from
 }
 
-// maxHarmless is the most bytes of a secret's beginning that count as giving nothing away.
-const maxHarmless = 3
-
-// undecidedIsHarmless reports whether the stream ends with only a few bytes of any
-// secret, and at most a quarter of it.
-func (f *finder) undecidedIsHarmless() bool {
-	return !slices.ContainsFunc(slices.Concat(f.exact, f.seen), func(m *matcher) bool {
-		return m.matched > min(maxHarmless, len(m.text)/4)
-	})
+// undecidedLength returns the most bytes of any secret's beginning that the stream ends with.
+func (f *finder) undecidedLength() (length int) {
+	for _, m := range slices.Concat(f.exact, f.seen) {
+		length = max(length, m.matched)
+	}
+	return length
 }

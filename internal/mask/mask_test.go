@@ -40,8 +40,17 @@ func TestText(t *testing.T) {
 func TestPause(t *testing.T) {
 	s := NewStream([]string{secret})
 	expect(t, s.Next([]byte("Which path")), "Which pat")
-	expect(t, s.Pause(), "h")
+	expect(t, s.Pause(), "")
 	expect(t, s.Next([]byte(secret[1:]+"\n")), "***\n")
+
+	expect(t, s.Next([]byte("Which path")), "Which pat")
+	expect(t, s.Pause(), "")
+	expect(t, s.Next([]byte("?\n")), "h?\n")
+
+	// Without a Marker, nothing would show that this line waits for an answer.
+	expect(t, s.Next([]byte("\x1b[1m hun")), "\x1b[1m ")
+	expect(t, s.Pause(), Marker)
+	expect(t, s.Next([]byte(secret[3:]+"\n")), "\n")
 
 	expect(t, s.Next([]byte("Ask hunter")), "Ask ")
 	expect(t, s.Pause(), Marker)
@@ -150,7 +159,7 @@ func TestAnySplitOfAnyText(t *testing.T) {
 				t.Fatalf("secret %q in %q shows in %q", s, coloured, paused)
 			}
 		}
-		if Text(secrets, coloured) == coloured && strings.ReplaceAll(paused, Marker, "") != coloured {
+		if strings.ReplaceAll(paused, Marker, "") != strings.ReplaceAll(Text(secrets, coloured), Marker, "") {
 			t.Fatalf("with secrets %q, pauses turned %q into %q", secrets, coloured, paused)
 		}
 	}

@@ -11,6 +11,8 @@ const (
 	// maxHeld bounds what is held back. Only a flood of escape sequences after the
 	// beginning of a secret reaches it, since no variable is that long.
 	maxHeld = 1 << 20
+	// maxUnmarked is the most bytes at the end of a line that Pause holds back without a Marker.
+	maxUnmarked = 3
 )
 
 // Stream masks output that comes in pieces. It holds back the last bytes for as long as
@@ -26,6 +28,8 @@ type Stream struct {
 	masking bool
 	// standIn says that Pause has returned a Marker in place of held.
 	standIn bool
+	// line is the last line that Next has returned.
+	line lastLine
 }
 
 // NewStream returns a Stream that masks the given values.
@@ -39,27 +43,32 @@ func (s *Stream) Next(p []byte) []byte {
 		s.found = s.finder.find(step, s.found)
 		out = s.release(out, max(s.finder.undecidedFrom(), s.finder.size-maxHeld))
 	}
+	s.line.write(out)
 	return out
 }
 
 // Holding reports whether any input is held back.
 func (s *Stream) Holding() bool { return len(s.held) > 0 }
 
-// Pause is for input that has stopped for a while, and may end in a prompt. It returns
-// what is held back, if that is too little to give a secret away. Otherwise
-// it returns a Marker, which the held text follows if it proves to be no secret.
+// Pause is for input that has stopped for a while, and may end in a prompt. It never returns
+// what is held back, since a job can pause inside a secret too. It returns a Marker in its place,
+// which the held text follows if it proves to be no secret.
+//
+// It returns nothing if only the last few bytes of a line are held. The prompt can be read
+// without them, and words end in a secret's first letter so often that Markers would litter the output.
 func (s *Stream) Pause() []byte {
-	switch {
-	case s.finder.undecidedIsHarmless():
-		return s.Flush()
-	case !s.standIn && s.Holding():
-		s.standIn = true
-		return []byte(Marker)
+	if !s.Holding() || s.standIn {
+		return nil
 	}
-	return nil
+	if s.line.hasText && s.finder.undecidedLength() <= maxUnmarked {
+		return nil
+	}
+	s.standIn = true
+	return []byte(Marker)
 }
 
-// Flush returns all that is held back. If later input completes a secret, that part of it is masked.
+// Flush returns all that is held back, at the end of the input. If more comes after all
+// and completes a secret, that part of it is masked.
 func (s *Stream) Flush() []byte { return s.release(nil, s.finder.size) }
 
 // release appends to out the input before limit, and masks each secret that starts by then.

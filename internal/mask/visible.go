@@ -1,5 +1,7 @@
 package mask
 
+import "bytes"
+
 // escapeFilter tells the bytes that a person sees from carriage returns and from a
 // terminal's escape sequences. Those can stand inside a secret, as when grep colours a
 // part of it, and are gone from the text of a result.
@@ -47,4 +49,20 @@ func visiblePart(text string) (seen []byte) {
 		}
 	}
 	return seen
+}
+
+// lastLine follows a stream, to know whether a person sees anything on its last line.
+type lastLine struct {
+	filter  escapeFilter
+	hasText bool
+}
+
+func (l *lastLine) write(p []byte) {
+	if end := bytes.LastIndexByte(p, '\n'); end >= 0 {
+		*l = lastLine{}
+		p = p[end+1:]
+	}
+	for i := 0; i < len(p) && !l.hasText; i++ {
+		l.hasText = l.filter.visible(p[i]) && p[i] > ' '
+	}
 }
