@@ -22,6 +22,32 @@ func TestEmptyPathDoesNotSendTheCurrentDirectory(t *testing.T) {
 	w.fails(codec.InvalidArgument, "empty path", "work", "finish", id, "--file", "")
 }
 
+func TestEmptyValueDoesNotChangeWhereOrHowAJobRuns(t *testing.T) {
+	w := newWorld(t)
+	refuses := func(flag string, args ...string) {
+		t.Helper()
+		w.fails(codec.InvalidArgument, "--"+flag+" must not be empty", append(args, "--"+flag, "")...)
+	}
+	for _, flag := range []string{
+		"pool", "on", "working_dir", "command", "agent", "resume", "permit", "after", "type", "schema_mode", "priority", "retry_on",
+		"server", "context", "js_domain", "js_api_prefix", "seal_key",
+	} {
+		refuses(flag, "start", "true")
+	}
+	refuses("on", "run", "true")
+	refuses("on", "daemon", "start", "true")
+	refuses("restart", "daemon", "start", "true")
+	refuses("pool", "group", "start", "g", "--jobs", w.write("jobs", []byte(`{"command":"true"}`)))
+	refuses("max_permit", "up")
+	// The next argument must not take the command's place.
+	w.fails(codec.InvalidArgument, "command must not be empty", "start", "", "echo the description")
+	w.fails(codec.InvalidArgument, "command must not be empty", "start", "", "--", "echo", "the args")
+
+	w.ok("up", "--server", "", "--pool", "", "--wrap", "")
+	equal(t, reply[codec.JobList](w, "list").Total, 0)
+	w.ok("start", "true", "", "--args", "")
+}
+
 func TestEmptyErrorFailsATask(t *testing.T) {
 	w := newWorld(t)
 	take := func() string {

@@ -134,11 +134,8 @@ func (a *app) root() *cobra.Command {
 func (a *app) prepare(cmd *cobra.Command, args []string) (err error) {
 	a.parsed = true
 	a.out.reserved = cmd.Name() == "env"
-	for _, name := range []string{"session", "home", "join"} {
-		// An unset shell variable must not quietly mean somebody else's session.
-		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
-			return codec.InvalidArgument.Errorf("--%s must not be empty", name)
-		}
+	if err := refuseEmptyFlags(cmd); err != nil {
+		return err
 	}
 	session := a.flags.session
 	if !a.flags.namesSession() && actsAsConversation(cmd) {

@@ -71,6 +71,9 @@ func bindArguments(cmd *cobra.Command, args []string, positional []protocol.Para
 			continue
 		}
 		for len(args) > 0 && (p.In(params).IsZero() || p.Type.Kind() == reflect.Slice) {
+			if args[0] == "" && p.Required && !hasDerivedDefault(p) { // the next argument would take its place
+				return codec.InvalidArgument.Errorf("%s must not be empty", p.Name)
+			}
 			_ = paramValue{p.In(params)}.Set(args[0]) // these are all strings, so it cannot fail
 			args = args[1:]
 		}
