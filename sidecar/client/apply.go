@@ -9,6 +9,7 @@ import (
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
+	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/worktree"
 )
 
@@ -37,6 +38,13 @@ func (e *ConflictError) Unwrap() error {
 // that dir is in, on this machine. It stages and commits nothing, and consumes nothing.
 // On a conflict it changes nothing, and returns a *ConflictError.
 func (c *Client) Apply(ctx context.Context, jobID, dir string) (*codec.ApplyReply, error) {
+	if !ids.IsJob(jobID) { // it is an agent id
+		job, err := c.Get(ctx, jobID)
+		if err != nil {
+			return nil, err
+		}
+		jobID = job.ID
+	}
 	patch, err := c.download(ctx, notice.PatchScheme+jobID)
 	if err != nil {
 		return nil, err
