@@ -276,3 +276,16 @@ func TestPatchFromBeforeARestartIsNotCalledWhole(t *testing.T) {
 	equal(t, result.Patch.Files, 1)
 	contains(t, result.Omitted, "restarted")
 }
+
+func TestResultNamesTheFilesThatGitRefuses(t *testing.T) {
+	w := newWorld(t).inRepo("mkdir sub; echo one >sub/a")
+	result := w.receives(w.start("echo x >sub/.GIT", "--worktree")).Results[0]
+	equal(t, result.Patch, (*codec.Patch)(nil))
+	contains(t, result.Omitted, `"sub/.GIT"`)
+}
+
+func TestApplyByAgentIDReturnsTheJobsID(t *testing.T) {
+	w := newWorld(t).inRepo("echo one >a")
+	id := w.finished("echo two >a", "--worktree", "--agent_id", "fixer")
+	equal(t, reply[codec.ApplyReply](w, "apply", "fixer"), codec.ApplyReply{JobID: id, Files: []string{"a"}})
+}

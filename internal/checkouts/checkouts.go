@@ -48,10 +48,11 @@ func checkoutOf(rec *job.Record, files home.Job) worktree.Checkout {
 	if earlier != "" {
 		files = files.Session.Job(earlier)
 	}
+	confined := rec.Confined() || rec.Wrapped()
 	if rec.KeepDir || earlier != "" {
-		return worktree.Checkout{Dir: files.Scratch(home.KeptWorkDir), State: files.Scratch(home.KeptCheckoutState)}
+		return worktree.Checkout{Dir: files.Scratch(home.KeptWorkDir), State: files.Scratch(home.KeptCheckoutState), Confined: confined}
 	}
-	return worktree.Checkout{Dir: files.Scratch(home.WorkDir), State: files.Scratch(home.CheckoutState)}
+	return worktree.Checkout{Dir: files.Scratch(home.WorkDir), State: files.Scratch(home.CheckoutState), Confined: confined}
 }
 
 // Needs implements runner.Preparer.

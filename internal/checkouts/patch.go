@@ -53,6 +53,11 @@ func (s *Service) keepPatch(ctx context.Context, ended *runner.Ended) (*codec.Pa
 		return nil, err
 	}
 	defer changes.Close()
+	refused, err := changes.Refused(ctx)
+	if err != nil {
+		return nil, err
+	}
+	noteRefused(ended.Kept, refused)
 	summary, err := changes.Summary(ctx)
 	if summary == nil {
 		return nil, err
@@ -61,6 +66,17 @@ func (s *Service) keepPatch(ctx context.Context, ended *runner.Ended) (*codec.Pa
 		return nil, err
 	}
 	return summary, s.keep(ctx, ended.Kept, ended.Files.PatchOriginals(), changes.WriteOriginals)
+}
+
+// noteRefused tells the owner of the files that are not in the patch.
+func noteRefused(kept *artifact.Artifacts, names []string) {
+	const maxNamed = 5
+	switch {
+	case len(names) > maxNamed:
+		kept.Note("its patch lacks %d files whose names git refuses, such as %.200q", len(names), names[:maxNamed])
+	case len(names) > 0:
+		kept.Note("its patch lacks the files whose names git refuses: %.200q", names)
+	}
 }
 
 // keep stores what write writes, within what is left of max_artifacts.

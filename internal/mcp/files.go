@@ -24,6 +24,9 @@ func apply(ctx context.Context, c *call, params applyParams) error {
 	if err != nil {
 		return err
 	}
+	if c.authority() != nil {
+		ctx = protocol.WithPrivateDir(ctx, c.Client.Home)
+	}
 	var refusal error
 	applied, err := c.sidecar.Apply(c.checkingWrites(ctx, &refusal), params.JobID, dir)
 	if err != nil {

@@ -35,3 +35,17 @@ func CheckWrites(ctx context.Context, paths []string) error {
 	}
 	return nil
 }
+
+type privateDirKey struct{}
+
+// WithPrivateDir returns a context which says that jobs in a sandbox may be changing the tree that
+// a client's Apply writes to. dir is a place for temporary files that those cannot reach.
+func WithPrivateDir(ctx context.Context, dir string) context.Context {
+	return context.WithValue(ctx, privateDirKey{}, dir)
+}
+
+// PrivateDirFrom returns the directory that WithPrivateDir set, or "".
+func PrivateDirFrom(ctx context.Context) string {
+	dir, _ := ctx.Value(privateDirKey{}).(string)
+	return dir
+}

@@ -40,11 +40,14 @@ func Apply(ctx context.Context, dir string, patch, originals io.Reader) (*Applie
 	if !objectID.MatchString(before) {
 		return nil, codec.InvalidArgument.Errorf("the patch's original files are damaged")
 	}
-	own, err := newGitDir("", formatOf(before), repo.top)
+	// A sandbox may be able to write to the system's temporary directory, and so to git's settings there.
+	private := protocol.PrivateDirFrom(ctx)
+	own, err := newGitDir(private, formatOf(before), repo.top)
 	if err != nil {
 		return nil, err
 	}
 	defer own.remove()
+	own.confined = private != ""
 	changes, err := own.readPatch(ctx, before, pack, patch)
 	if err != nil {
 		return nil, codec.InvalidArgument.Errorf("the patch cannot be used: %v", err)

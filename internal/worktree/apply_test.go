@@ -1,11 +1,15 @@
 package worktree
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/protocol"
 )
 
 func TestApplyMergesWithLaterEdits(t *testing.T) {
@@ -58,5 +62,40 @@ func TestDiffDoesNotFollowAReplacedCheckout(t *testing.T) {
 	check(t, os.Symlink(t.TempDir(), job.Dir))
 	if _, err := job.Diff(t.Context()); err == nil {
 		t.Error("the link was followed")
+	}
+}
+
+// applyConfined applies a patch as a harness's tool does, and runs script beside the tree during the check.
+func (p *testPatch) applyConfined(t *testing.T, repo, script string) error {
+	ctx := protocol.WithWriteCheck(protocol.WithPrivateDir(t.Context(), t.TempDir()), func([]string) error {
+		sh(t, filepath.Dir(repo), script)
+		return nil
+	})
+	_, err := Apply(ctx, repo, bytes.NewReader(p.text.Bytes()), bytes.NewReader(p.originals.Bytes()))
+	return err
+}
+
+func TestConfinedApplyMakesEveryKindOfChange(t *testing.T) {
+	t.Parallel()
+	repo := newRepo(t, "mkdir -p gone/deep folder/empty; echo 1 | tee edited run file link gone/deep/a >folder/a; seq 30 >old")
+	job := newRig(t).start(repo)
+	job.run("echo 2 >>edited; chmod +x run; mv old new; rm -r gone folder file link; echo 3 >folder; mkdir -p file/sub; echo 4 >file/sub/a; ln -s /nowhere link")
+	check(t, job.patch().applyConfined(t, repo, "true"))
+	wantSame(t, "after apply", contents(t, repo, false), contents(t, job.Dir, false))
+	sh(t, repo, "test ! -e gone")
+}
+
+func TestConfinedApplyWritesNothingInATreeThatChangedDuringTheCheck(t *testing.T) {
+	t.Parallel()
+	for _, script := range []string{"mv repo moved; ln -s outside repo", "ln -s ../outside repo/sub", "mkdir repo/sub; echo mine >repo/sub/new"} {
+		repo := newRepo(t, "mkdir ../outside")
+		job := newRig(t).start(repo)
+		job.run("mkdir sub; echo job >sub/new")
+		if err := job.patch().applyConfined(t, repo, script); !codec.PermissionDenied.Is(err) {
+			t.Errorf("after %q: %v", script, err)
+		}
+		if written := sh(t, filepath.Dir(repo), "ls outside"); written != "" {
+			t.Errorf("after %q, %s was written outside the tree", script, written)
+		}
 	}
 }

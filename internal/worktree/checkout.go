@@ -24,6 +24,8 @@ type Checkout struct {
 	// State is jobcar's own directory. It has the baseline, which is what Diff compares
 	// the tree with, that baseline's index, and the objects that the base lacks.
 	State string
+	// Confined says that the job has fewer rights than this process, as in a sandbox.
+	Confined bool
 }
 
 // baseline is the state of a checkout when its job began.

@@ -18,7 +18,8 @@ import (
 type Changes struct {
 	git      *gitDir
 	baseline baseline
-	tree     string // the files as they are now
+	files    []string // the names that git was given to store
+	tree     string   // the files as they are now
 }
 
 // Diff compares the checkout's files with its baseline. What the job has committed makes
@@ -27,6 +28,11 @@ func (c Checkout) Diff(ctx context.Context) (*Changes, error) {
 	if info, err := os.Lstat(c.Dir); err != nil || !info.IsDir() {
 		return nil, errors.New("its checkout was removed or replaced")
 	}
+	parent, err := resolve(filepath.Dir(c.Dir))
+	if err != nil {
+		return nil, err
+	}
+	c.Dir = filepath.Join(parent, filepath.Base(c.Dir)) // from here on, any link in it is the job's doing
 	now := &Changes{}
 	body, err := os.ReadFile(c.stateFile("baseline"))
 	if err != nil {
@@ -39,9 +45,10 @@ func (c Checkout) Diff(ctx context.Context) (*Changes, error) {
 		return nil, err
 	}
 	now.git.trustedBefore = now.baseline.IndexedAt
+	now.git.confined = c.Confined
 	now.git.git = now.git.with("GIT_OBJECT_DIRECTORY="+c.stateFile("objects"),
 		"GIT_ALTERNATE_OBJECT_DIRECTORIES="+quote(c.stateFile(now.baseline.Base)))
-	if now.tree, err = c.writeTree(ctx, now.git, now.baseline.Excludes); err != nil {
+	if err := now.writeTree(ctx, c); err != nil {
 		now.Close()
 		return nil, err
 	}
@@ -50,33 +57,35 @@ func (c Checkout) Diff(ctx context.Context) (*Changes, error) {
 
 // writeTree stores the files of the baseline, the new ones that are not ignored, and
 // the ignored ones that the job has added to its own index.
-func (c Checkout) writeTree(ctx context.Context, own *gitDir, excludes string) (string, error) {
-	if err := os.WriteFile(own.file("info/exclude"), []byte(excludes), 0o600); err != nil {
-		return "", err
+func (c *Changes) writeTree(ctx context.Context, checkout Checkout) error {
+	own := c.git
+	if err := os.WriteFile(own.file("info/exclude"), []byte(c.baseline.Excludes), 0o600); err != nil {
+		return err
 	}
-	indexed, err := own.useIndex(ctx, c.stateFile("index"))
+	indexed, err := own.useIndex(ctx, checkout.stateFile("index"))
 	if err != nil {
-		return "", err
+		return err
 	}
 	untracked, err := own.list(ctx, "ls-files", "-z", "--others", "--exclude-standard")
 	if err != nil {
-		return "", err
+		return err
 	}
-	tree := newWorkingTree(c.Dir)
+	tree := newWorkingTree(checkout.Dir)
 	var added []string
 	if index, _ := tree.stat(".git/index"); index != nil && index.Mode().IsRegular() {
 		// Only names are taken from it, and the job is free to have ruined it.
-		added, _ = own.with("GIT_INDEX_FILE="+filepath.Join(c.Dir, ".git/index")).list(ctx, "ls-files", "-z")
+		added, _ = own.with("GIT_INDEX_FILE="+filepath.Join(checkout.Dir, ".git/index")).list(ctx, "ls-files", "-z")
 	}
 	listNested := func(ctx context.Context, dir string) ([]string, error) {
 		nested := git{dir: dir, env: own.env}.with("GIT_WORK_TREE="+dir, "GIT_INDEX_FILE="+own.file("no-index"))
 		return nested.list(ctx, "ls-files", "-z", "--others", "--exclude-standard")
 	}
-	files, _, err := tree.existing(ctx, slices.Concat(indexed, untracked, added), listNested)
+	c.files, _, err = tree.existing(ctx, slices.Concat(indexed, untracked, added), listNested)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return own.writeTree(ctx, files, indexed)
+	c.tree, err = own.writeTree(ctx, c.files, indexed)
+	return err
 }
 
 // Close removes the temporary files.

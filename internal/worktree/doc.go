@@ -13,4 +13,6 @@
 //   - Every git command that reads a file's content runs in a new git directory with
 //     jobcar's own settings (see gitDir). So no config, hook, filter or file system monitor
 //     of the caller's or the job's is ever run.
+//   - No link is followed to read or write a file of a tree that a sandbox can write to, whenever
+//     the link appears (see confined.go).
 package worktree

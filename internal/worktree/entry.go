@@ -10,6 +10,7 @@ const (
 	modeAbsent     = "000000"
 	modeFile       = "100644"
 	modeExecutable = "100755"
+	modeLink       = "120000"
 	modeSubmodule  = "160000"
 )
 

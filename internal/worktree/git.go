@@ -122,6 +122,8 @@ type gitDir struct {
 	path string
 	// trustedBefore, if set, is when the index was made, in Unix ns. See index.go.
 	trustedBefore int64
+	// confined says that a process in a sandbox may be changing the working tree. See confined.go.
+	confined bool
 }
 
 // newGitDir makes a gitDir under parent, or under the system's temporary directory if that

@@ -51,6 +51,9 @@ func changeTime(path string) (int64, error) {
 // writeTree stores the given files, and returns the id of a tree that has only those.
 // indexed names the files that the index has now. Those that are unchanged are not read.
 func (d *gitDir) writeTree(ctx context.Context, files, indexed []string) (string, error) {
+	if d.confined {
+		return d.importTree(ctx, files)
+	}
 	wanted := make(map[string]bool, len(files))
 	for _, name := range files {
 		wanted[name] = true

@@ -20,8 +20,9 @@ import (
 // merge is a three-way merge of a job's changes into a working tree. Nothing in the tree
 // changes before write. Git's own merges need an index that matches the files, and leave conflicts in them.
 type merge struct {
-	git  *gitDir
-	tree *workingTree
+	git     *gitDir
+	tree    *workingTree
+	changes []change // the job's
 	// ours has the tree's present files, of those that the job changed, and oursTree is their id.
 	ours     map[string]entry
 	oursTree string
@@ -31,7 +32,7 @@ type merge struct {
 }
 
 func newMerge(ctx context.Context, own *gitDir, changes []change) (*merge, error) {
-	m := &merge{git: own, tree: newWorkingTree(own.dir), conflicts: map[string]bool{}}
+	m := &merge{git: own, tree: newWorkingTree(own.dir), changes: changes, conflicts: map[string]bool{}}
 	var names []string
 	for _, c := range changes {
 		names = append(names, c.before.name, c.after.name)
@@ -169,6 +170,9 @@ func (m *merge) write(ctx context.Context, lock *os.File) error {
 	merged, err := separate.editTree(ctx, slices.Collect(maps.Values(m.merged)))
 	if err != nil {
 		return err
+	}
+	if m.git.confined {
+		return m.writeConfined(ctx, separate)
 	}
 	// Once begun it is not interrupted, which would leave half of the changes.
 	writer := m.git.git

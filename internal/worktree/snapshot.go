@@ -30,7 +30,7 @@ type Source struct {
 	Dir      string   // a directory in the tree, where the job will start
 	Env      []string // its user's environment
 	MaxBytes int64    // of its files in all
-	// Checked, if set, has the digests of the only Listings that may be recorded.
+	// Checked, if set, has the digests of the only Listings that may be recorded. It is set for a caller in a sandbox.
 	Checked []string
 }
 
@@ -39,8 +39,9 @@ type Snapshot struct {
 	Manifest Manifest
 	Base     *Base
 
-	temp *gitDir
-	pack *os.File // of the objects that the base lacks; nil if there are none
+	temp     *gitDir
+	pack     *os.File // of the objects that the base lacks; nil if there are none
+	confined bool     // as in gitDir
 }
 
 // Difference returns what, with the base, makes a checkout, and its size.
@@ -100,7 +101,8 @@ func (b *Bases) Snapshot(ctx context.Context, src Source) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(src.Checked) > 0 {
+	confined := len(src.Checked) > 0
+	if confined {
 		if !slices.Contains(src.Checked, repo.digest(files)) {
 			return nil, codec.PermissionDenied.Errorf("the files of %.300q changed while they were checked; try again", repo.top)
 		}
@@ -117,14 +119,17 @@ func (b *Bases) Snapshot(ctx context.Context, src Source) (*Snapshot, error) {
 	}
 	defer end()
 	if base, from := b.latest(src.Owner, repo); base != nil {
-		s := &Snapshot{Manifest: manifest, Base: base}
+		s := &Snapshot{Manifest: manifest, Base: base, confined: confined}
 		err := s.takeDifference(ctx, repo, files, from)
 		if err == nil && !s.outgrowsBase() {
 			return s, nil
 		}
 		s.Close() // a base that cannot be used is replaced too
+		if codec.PermissionDenied.Is(err) {
+			return nil, err // the fault is the tree's, not the base's
+		}
 	}
-	s := &Snapshot{Manifest: manifest, Base: b.hold(src.Owner, rand.Text())}
+	s := &Snapshot{Manifest: manifest, Base: b.hold(src.Owner, rand.Text()), confined: confined}
 	if err := s.takeBase(ctx, repo, files); err != nil {
 		s.Close()
 		return nil, err
@@ -168,6 +173,7 @@ func (s *Snapshot) takeBase(ctx context.Context, repo *repository, files []strin
 	if s.temp, err = newGitDir(bases.dir, repo.format, repo.top, repo.objects()); err != nil {
 		return err
 	}
+	s.temp.confined = s.confined
 	began := time.Now()
 	made := origin{Version: manifestVersion, Top: repo.top, Format: repo.format, Head: repo.head, MadeAt: began.UnixNano()}
 	if made.Tree, err = s.temp.writeTree(ctx, files, nil); err != nil {
@@ -200,6 +206,7 @@ func (s *Snapshot) takeDifference(ctx context.Context, repo *repository, files [
 	if s.temp, err = newGitDir(s.Base.bases.dir, repo.format, repo.top, s.Base.objects(), repo.objects()); err != nil {
 		return err
 	}
+	s.temp.confined = s.confined
 	indexed, err := s.temp.useIndex(ctx, s.Base.File("index"))
 	if err != nil {
 		return err

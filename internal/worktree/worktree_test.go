@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -120,6 +121,24 @@ func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
 	}
 	if want := (codec.Patch{Files: 2, Insertions: 2}); *patch.summary != want {
 		t.Errorf("summary %+v, want %+v", patch.summary, want)
+	}
+}
+
+func TestFilesThatGitRefusesAreNamed(t *testing.T) {
+	t.Parallel()
+	job := newRig(t).start(newRepo(t, "echo ignored >.gitignore"+commitAll))
+	job.run(`mkdir -p a b/.Git c/deep/.git d ignored/.git; git init -q clone; ln -s a .gitmodules
+		touch a/.GIT a/GIT~1 'a/.git. ' a/.github b/.Git/config c/deep/.git/HEAD d/.git ignored/.git/HEAD clone/kept`)
+	want := []string{".gitmodules", "a/.GIT", "a/.git. ", "a/GIT~1", "b/.Git/config", "c/deep/.git", "clone/.git", "d/.git"}
+	for _, job.Confined = range []bool{false, true} {
+		changes, err := job.Diff(t.Context())
+		check(t, err)
+		got, err := changes.Refused(t.Context())
+		changes.Close()
+		check(t, err)
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
 

@@ -13,13 +13,16 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery/notice"
 	"github.com/jobcar/jobcar/internal/bundle"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/nofollow"
 	"github.com/jobcar/jobcar/internal/protocol"
+	"github.com/jobcar/jobcar/internal/toolcall"
 )
 
 // Fetch writes an ended job's files into the folder p.To, which it makes if need be, and
@@ -37,25 +40,28 @@ func (c *Client) Fetch(ctx context.Context, p codec.FetchParams) (*codec.Fetched
 	if err != nil {
 		return nil, err
 	}
+	// Links are followed once, before the check, so that one which comes later leads no file elsewhere.
+	folders := map[string]string{".": toolcall.RealPath(dir)}
 	var paths []string
 	for _, file := range result.Files {
-		paths = append(paths, filepath.Join(dir, file.Name))
+		folder := path.Dir(file.Name)
+		if folders[folder] == "" {
+			folders[folder] = toolcall.RealPath(filepath.Join(dir, folder))
+		}
+		paths = append(paths, filepath.Join(dir, file.Name), filepath.Join(folders[folder], path.Base(file.Name)))
 	}
 	if len(paths) == 0 { // the folder is made all the same
-		paths = []string{dir}
+		paths = []string{dir, folders["."]}
 	}
-	if err := protocol.CheckWrites(ctx, paths); err != nil {
+	if err := protocol.CheckWrites(ctx, slices.Compact(paths)); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, codec.InvalidArgument.Errorf("to: %v", err)
-	}
-	root, err := os.OpenRoot(dir)
+	root, err := nofollow.MakeFolder(folders["."])
 	if err != nil {
 		return nil, codec.InvalidArgument.Errorf("to: %v", err)
 	}
 	defer func() { _ = root.Close() }()
-	to := &fetchTarget{root: root, force: p.Force}
+	to := &fetchTarget{root: root, realFolders: folders, force: p.Force}
 	defer to.leaveFolder()
 	if err := to.check(result.Files); err != nil {
 		return nil, err
@@ -113,6 +119,8 @@ func (c *Client) fetchContents(ctx context.Context, r *codec.Result, to *fetchTa
 type fetchTarget struct {
 	root  *os.Root
 	force bool
+	// realFolders has the absolute path, without links, of each folder that gets a file.
+	realFolders map[string]string
 
 	// folder is that of the last file, which the next one usually shares. It may be nil.
 	folder     *os.Root
@@ -182,11 +190,8 @@ func (t *fetchTarget) enterFolder(name string) (err error) {
 		return nil
 	}
 	t.leaveFolder()
-	if err := t.root.MkdirAll(name, 0o777); err != nil {
-		return err
-	}
 	t.folderName = name
-	t.folder, err = t.root.OpenRoot(name)
+	t.folder, err = nofollow.MakeFolder(t.realFolders[name])
 	return err
 }
 

@@ -1,4 +1,4 @@
-package toolcall
+package nofollow
 
 import "golang.org/x/sys/unix"
 
