@@ -69,8 +69,10 @@ func (p *StartParams) IsForAgent() bool { return p.Agent != "" || p.Resume != ""
 
 func (p *StartParams) checkForAgent() error {
 	switch {
-	case !p.IsForAgent() && (p.Prompt != "" || p.Permit != ""):
-		return InvalidArgument.Errorf("prompt and permit need agent or resume")
+	case !p.IsForAgent() && p.Prompt != "":
+		return InvalidArgument.Errorf("--prompt needs --agent or --resume")
+	case !p.IsForAgent() && p.Permit != "":
+		return InvalidArgument.Errorf("--permit needs --agent or --resume")
 	case !p.IsForAgent():
 		return nil
 	case strings.TrimSpace(p.Prompt) == "":
