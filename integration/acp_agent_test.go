@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/jobcar/jobcar/codec"
 )
@@ -201,8 +200,10 @@ func (a *scriptedACP) use(call acpFields, act func() error) (stop string) {
 	return ""
 }
 
-// wait blocks at a gate, until that opens or the turn is cancelled.
-func (a *scriptedACP) wait(path string) (stop string) {
+// wait blocks at a gate, until that opens or the turn is cancelled. A second gate may follow
+// a tab, which a cancelled turn passes before it ends.
+func (a *scriptedACP) wait(gates string) (stop string) {
+	path, afterCancel, hasSecond := strings.Cut(gates, "\t")
 	opened := make(chan struct{})
 	go func() {
 		_, _ = os.ReadFile(path)
@@ -212,7 +213,9 @@ func (a *scriptedACP) wait(path string) (stop string) {
 	case <-opened:
 		return ""
 	case <-a.cancelled:
-		time.Sleep(300 * time.Millisecond) // a signal that did not wait for the cancel would end it here
+		if hasSecond {
+			_, _ = os.ReadFile(afterCancel)
+		}
 		a.say(" and wound down")
 		return "cancelled"
 	}

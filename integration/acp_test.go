@@ -113,12 +113,16 @@ func TestAgentsTurnIsCancelledBeforeItsTreeIsEnded(t *testing.T) {
 		check(t, err)
 		return proc.Identify(pid)
 	}
-	g := w.gate()
-	id := w.startAgent(leave+"say began\nwait "+g.path, "--permit", "all")
+	g, windingDown := w.gate(), w.gate()
+	id := w.startAgent(leave+"say began\nwait "+g.path+"\t"+windingDown.path, "--permit", "all")
 	g.reached()
 	child := leftover()
 	equal(t, child.Alive(), true)
-	w.ok("stop", id)
+	stop := w.spawn("stop", id)
+	finish := windingDown.reached()
+	equal(t, []any{w.get(id).Status, child.Alive()}, []any{codec.Stopping, true})
+	finish()
+	equal(t, stop.exitStatus(), 0)
 	r := reply[codec.Result](w, "result", id)
 	equal(t, []any{r.Status, r.StopReason, r.Result, child.Alive()}, []any{codec.Cancelled, "cancelled", "began and wound down", false})
 
@@ -190,7 +194,7 @@ func TestAgentThatFailsGivesOneClearResult(t *testing.T) {
 	w.fails(codec.InvalidArgument, "up --agent", "start", "--agent", "nobody", "--prompt", "hello")
 	w.fails(codec.InvalidArgument, "prompt is required", "start", "--agent", "scripted")
 	w.fails(codec.InvalidArgument, "no command", "start", "--agent", "scripted", "--prompt", "hello", "--command", "true")
-	w.fails(codec.InvalidArgument, "need agent", "start", "true", "--permit", "all")
+	w.fails(codec.InvalidArgument, "needs --agent", "start", "true", "--permit", "all")
 	w.fails(codec.InvalidArgument, "NAME=COMMAND", "up", "--agent", "nameless")
 	w.inboxIsEmpty()
 }

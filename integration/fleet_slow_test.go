@@ -12,12 +12,18 @@ import (
 	"github.com/jobcar/jobcar/subjects"
 )
 
+// ownerAndRunner starts alice, who calls a silent runner's jobs lost after the given time, and a runner that allows her.
+func (f *testFleet) ownerAndRunner(lostAfter string) (alice, runner *world) {
+	alice = f.member("alice")
+	runner = f.member("runner")
+	alice.ok("up", "--lost_after", lostAfter)
+	runner.ok("up", "--allow", "alice")
+	return alice, runner
+}
+
 func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
 	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	alice.ok("up", "--lost_after", "4s")
-	runner.ok("up", "--allow", "alice")
+	alice, _ := f.ownerAndRunner("4s")
 	g := alice.gate()
 	id := alice.start(g.wait(), "--on", "runner")
 	open := g.reached()
@@ -31,17 +37,11 @@ func TestOwnOutageDoesNotMakeARunnerLost(t *testing.T) {
 }
 
 func TestLateResultNeverReplacesTheLostOne(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	alice.ok("up", "--lost_after", "2s")
-	runner.ok("up", "--allow", "alice")
+	alice, runner := newFleet(t).ownerAndRunner("2s")
 	g := alice.gate()
 	id := alice.start(g.wait(), "--on", "runner")
 	g.reached()
-	sidecar := runner.service("sidecar")
-	sidecar.Signal(syscall.SIGSTOP)
-	defer sidecar.Signal(syscall.SIGCONT)
+	sidecar := runner.suspendSidecar()
 	alice.inbox("--peek", "--wait_ms", "60000")
 	sidecar.Signal(syscall.SIGCONT)
 	contains(t, reply[codec.StopReply](alice, "stop", id).Detail, "has stopped it")
@@ -65,9 +65,7 @@ func TestMovedSessionLosesTheJobsOfARunnerThatHasGone(t *testing.T) {
 	pooled := old.start(g.wait(), "--pool", "gpu")
 	defer g.reached()()
 	old.loseMachine()
-	sidecar := runner.service("sidecar")
-	sidecar.Signal(syscall.SIGSTOP)
-	defer sidecar.Signal(syscall.SIGCONT)
+	runner.suspendSidecar()
 
 	moved := f.member("alice", "--submit", "gpu")
 	moved.ok("up", "--lost_after", "2s")

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log"
@@ -15,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/jobcar/jobcar/internal/proc"
 )
 
 // helpers are small programs for the tests' jobs to run, where a shell is not enough.
@@ -124,7 +127,10 @@ func keepZombie(args []string) error {
 	if _, err := syscall.Setsid(); err != nil {
 		return err
 	}
-	time.Sleep(time.Second) // a wait for the child would reap it
+	zombie := proc.Identify(child.Process.Pid) // a wait for the child would reap it
+	if err := proc.Until(context.Background(), func() bool { return !zombie.Alive() }); err != nil {
+		return err
+	}
 	if err := os.WriteFile(args[0], []byte(strconv.Itoa(os.Getpid())), 0o600); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/proc"
 	"github.com/jobcar/jobcar/sidecar/client"
 )
 
@@ -44,38 +45,69 @@ func TestPendingEventsAndMessagesGoWithTheirLostAttempt(t *testing.T) {
 	}
 }
 
-func TestDeadLetterOfALostAttemptDoesNotCountAfterAMove(t *testing.T) {
-	f := newFleet(t)
-	old := f.member("alice", "--submit", "gpu")
-	first := f.member("first", "--serve", "gpu")
-	old.ok("up", "--lost_after", "3s")
-	first.ok("up", "--pool", "gpu", "--absent_after", "1s")
-	late, second := old.gate(), old.gate()
-	id := old.start(fmt.Sprintf("if test $JOBCAR_ATTEMPT = 1; then %s; else %s; fi", late.wait(), second.wait()), "--pool", "gpu", "--max_attempts", "2")
-	openLate := late.reached()
-	eventually(t, "its owner knows its runner", func() bool { return old.get(id).Status == codec.Running })
-	silent := first.service("sidecar")
-	silent.Signal(syscall.SIGSTOP)
-	defer silent.Signal(syscall.SIGCONT)
-	f.member("second", "--serve", "gpu").ok("up", "--pool", "gpu")
-	openSecond := second.reached()
-	old.start("true", "--pool", "gpu", "--after", id) // once this is in the ledger, so is the second attempt
-	old.loseMachine()
+// lostAttempt is a pool job of alice's. The runner "first" has gone silent during its first
+// attempt, and its second runs on "second". Each waits at a gate, and then prints "late" or "good".
+type lostAttempt struct {
+	fleet                *testFleet
+	owner                *world
+	id                   string
+	silent               proc.ID // the first runner's sidecar
+	openLate, openSecond func()
+}
 
-	operator := f.dial("operator")
+func newLostAttempt(t *testing.T, flags ...string) *lostAttempt {
+	t.Helper()
+	f := newFleet(t)
+	alice := f.member("alice", "--submit", "gpu")
+	first := f.member("first", "--serve", "gpu")
+	alice.ok("up", "--lost_after", "3s")
+	first.ok("up", "--pool", "gpu", "--absent_after", "1s")
+	late, second := alice.gate(), alice.gate()
+	script := fmt.Sprintf("if test $JOBCAR_ATTEMPT = 1; then %s; echo late; else %s; echo good; fi", late.wait(), second.wait())
+	l := &lostAttempt{fleet: f, owner: alice}
+	l.id = alice.start(script, append(flags, "--pool", "gpu", "--max_attempts", "2")...)
+	l.openLate = late.reached()
+	eventually(t, "its owner knows its runner", func() bool { return alice.get(l.id).Status == codec.Running })
+	l.silent = first.suspendSidecar()
+	f.member("second", "--serve", "gpu").ok("up", "--pool", "gpu")
+	l.openSecond = second.reached()
+	return l
+}
+
+// endAsDeadLetter lets the first runner come back and end its attempt, and waits for the dead
+// letter that it writes. The owner must be away.
+func (l *lostAttempt) endAsDeadLetter(t *testing.T) {
+	t.Helper()
+	operator := l.fleet.dial("operator")
 	letters, err := operator.SubscribeSync("jobcar.dead.>")
 	check(t, err)
 	check(t, operator.Flush())
-	openLate()
-	silent.Signal(syscall.SIGCONT)
+	l.openLate()
+	l.silent.Signal(syscall.SIGCONT)
 	_, err = letters.NextMsg(stepTimeout)
 	check(t, err)
+}
 
-	moved := f.member("alice", "--submit", "gpu")
+// suspendSidecar stops the session's sidecar with SIGSTOP, until the test ends at the latest.
+func (w *world) suspendSidecar() proc.ID {
+	w.t.Helper()
+	sidecar := w.service("sidecar")
+	sidecar.Signal(syscall.SIGSTOP)
+	w.t.Cleanup(func() { sidecar.Signal(syscall.SIGCONT) })
+	return sidecar
+}
+
+func TestDeadLetterOfALostAttemptDoesNotCountAfterAMove(t *testing.T) {
+	l := newLostAttempt(t)
+	l.owner.start("true", "--pool", "gpu", "--after", l.id) // once this is in the ledger, so is the second attempt
+	l.owner.loseMachine()
+	l.endAsDeadLetter(t)
+
+	moved := l.fleet.member("alice", "--submit", "gpu")
 	moved.ok("up")
 	eventually(t, "the dead letter is gone", func() bool { return len(moved.dead()) == 0 })
-	openSecond()
-	result := reply[codec.WaitReply](moved, "wait", id).Result
+	l.openSecond()
+	result := reply[codec.WaitReply](moved, "wait", l.id).Result
 	equal(t, []any{result.Runner, result.Attempts}, []any{"second", 2})
 }
 

@@ -68,19 +68,13 @@ func TestRetriesSurviveDeathAtEveryStep(t *testing.T) {
 }
 
 func TestRunnerThatComesBackStopsTheLostAttemptFirst(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice")
-	runner := f.member("runner")
-	alice.ok("up", "--lost_after", "4s")
-	runner.ok("up", "--allow", "alice")
+	alice, runner := newFleet(t).ownerAndRunner("4s")
 	g := alice.gate()
 	pid := alice.path("pid")
 	id := alice.start(fmt.Sprintf("if test $JOBCAR_ATTEMPT = 1; then echo $$ >%s; %s; else ! kill -0 $(cat %[1]s); fi", pid, g.wait()),
 		"--on", "runner", "--max_attempts", "9")
 	g.reached()
-	silent := runner.service("sidecar")
-	silent.Signal(syscall.SIGSTOP)
-	defer silent.Signal(syscall.SIGCONT)
+	silent := runner.suspendSidecar()
 	eventually(t, "the attempt is called lost", func() bool { return alice.history(id)[0] == "discarded" })
 	silent.Signal(syscall.SIGCONT)
 	result := alice.receivesOnly(id)

@@ -128,41 +128,17 @@ func TestNextAttemptMeetsNothingOfTheLast(t *testing.T) {
 }
 
 func TestNothingOfALostAttemptIsDelivered(t *testing.T) {
-	f := newFleet(t)
-	alice := f.member("alice", "--submit", "gpu")
-	first := f.member("first", "--serve", "gpu")
-	alice.ok("up", "--lost_after", "3s")
-	first.ok("up", "--pool", "gpu", "--absent_after", "1s")
-	late, second := alice.gate(), alice.gate()
-	id := alice.start(fmt.Sprintf("if test $JOBCAR_ATTEMPT = 1; then %s; echo late; else %s; echo good; fi", late.wait(), second.wait()),
-		"--pool", "gpu", "--max_attempts", "2", "--notify_on", "late")
-	openLate := late.reached()
-	eventually(t, "its owner knows its runner", func() bool { return alice.get(id).Status == codec.Running })
-	silent := first.service("sidecar")
-	silent.Signal(syscall.SIGSTOP)
-	defer silent.Signal(syscall.SIGCONT)
-	f.member("second", "--serve", "gpu").ok("up", "--pool", "gpu")
-	openSecond := second.reached()
-
-	// The first runner comes back while the owner is away, and so also writes a dead letter.
-	owner := alice.service("sidecar")
-	owner.Signal(syscall.SIGSTOP)
-	defer owner.Signal(syscall.SIGCONT)
-	operator := f.dial("operator")
-	letters, err := operator.SubscribeSync("jobcar.dead.>")
-	check(t, err)
-	check(t, operator.Flush())
-	openLate()
-	silent.Signal(syscall.SIGCONT)
-	_, err = letters.NextMsg(stepTimeout)
-	check(t, err)
+	l := newLostAttempt(t, "--notify_on", "late")
+	alice := l.owner
+	owner := alice.suspendSidecar()
+	l.endAsDeadLetter(t)
 	owner.Signal(syscall.SIGCONT)
 
 	equal(t, len(alice.dead()), 0)
 	alice.inboxIsEmpty()
 	alice.kill("sidecar")
-	openSecond()
-	batch := alice.receives(id)
+	l.openSecond()
+	batch := alice.receives(l.id)
 	result := batch.Results[0]
 	equal(t, []any{result.Result, result.Runner, result.Attempts, len(batch.Events)}, []any{"good\n", "second", 2, 0})
 	alice.inboxIsEmpty()
