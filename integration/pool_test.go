@@ -199,6 +199,15 @@ func TestUpTakesUpWiderCredentials(t *testing.T) {
 	alice.start("true", "--pool", "gpu")
 }
 
+func TestDrainOfTheWrongSessionFails(t *testing.T) {
+	w := newWorld(t)
+	w.ok("drain") // nothing runs, so nothing is left undrained
+	runner := w.as("runner")
+	runner.ok("up", "--pool", "build")
+	w.fails(codec.NotFound, "but serves runner", "drain")
+	runner.ok("drain")
+}
+
 func TestDrainIsForOneHomeAndOutlastsACrash(t *testing.T) {
 	f := newFleet(t)
 	alice := f.member("alice")

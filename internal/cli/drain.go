@@ -20,6 +20,9 @@ func (s serviceCommands) drain(ctx context.Context, _ *codec.None) error {
 		if err := s.checkNotElsewhere(ctx); err != nil {
 			return err
 		}
+		if err := s.checkNotAnotherSession(); err != nil {
+			return err
+		}
 		// An open session needs a sidecar even so: its store may hold results that were
 		// never published, as after an outage.
 		open, err := s.isOpenHere(ctx)
@@ -75,4 +78,20 @@ func (s serviceCommands) checkNotElsewhere(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+// checkNotAnotherSession fails if this home has never served the session, but is serving
+// another. The caller has then probably left out --session or --join, and would take
+// success to mean that the machine can be deleted.
+func (s serviceCommands) checkNotAnotherSession() error {
+	if s.conn.wasServedHere() {
+		return nil
+	}
+	for _, dir := range s.target.Home.Sessions() {
+		if running := processesOf(dir); running.sidecar.PID != 0 || running.keeper.PID != 0 {
+			return codec.NotFound.Errorf("nothing was drained: this home has never served session %s, but serves %s; name that with --session or --join",
+				s.target.Session, dir.Name())
+		}
+	}
+	return nil
 }
