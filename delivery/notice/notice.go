@@ -98,7 +98,7 @@ func section(r codec.Result) []piece {
 		return eventSection(r)
 	}
 	pieces := append(heading(r), piece{text: causeLine(r)}, piece{text: body(r), cuttable: true, result: &r})
-	if note := remainingDetail(r); note != "" {
+	if note := RemainingDetail(r); note != "" {
 		pieces = append(pieces, piece{text: "\nNote: "}, piece{text: inline(note), cuttable: true, oneLine: true})
 	}
 	pieces = append(pieces, refusedLine(r)...)
@@ -110,8 +110,8 @@ func section(r codec.Result) []piece {
 	return append(pieces, structuredLine(r)...)
 }
 
-// remainingDetail returns the part of a job's detail that no other line of its notice has.
-func remainingDetail(r codec.Result) string {
+// RemainingDetail returns the part of a job's detail that no other line of its notice has.
+func RemainingDetail(r codec.Result) string {
 	if r.DaemonID != "" {
 		return ""
 	}

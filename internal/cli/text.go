@@ -190,7 +190,7 @@ func resultText(r *codec.Result) string {
 
 // extrasText lists what a job has left besides its text.
 func extrasText(r *codec.Result) string {
-	pairs := []any{"permission refused", notice.Refusals(r.AgentReport), "not kept", r.Omitted}
+	pairs := []any{"note", notice.RemainingDetail(*r), "permission refused", notice.Refusals(r.AgentReport), "not kept", r.Omitted}
 	if s := r.Structured; s != nil {
 		verdict := string(s.Status) + " " + optional(s.Error)
 		if s.Kept {
