@@ -85,7 +85,8 @@ func (fc fleetCommands) issueSecret(ctx context.Context, grant *fleet.SecretGran
 	return show(fc.out, made, func(made *runnerSecret) string {
 		text := "on each runner: jobcar --join " + made.Secret + " serve"
 		if made.Untold != "" {
-			text += "\nNo server was told: " + made.Untold + "\nThey take it from accounts.conf when they start. If they are running, repeat this with --server and --tls_ca as needed."
+			text += "\nNo server was told of the secret (" + made.Untold + ").\nThat is fine if they have not been started yet, since they read it from accounts.conf. " +
+				"If they are running, repeat this with --server and --tls_ca as needed."
 		}
 		return text
 	})
