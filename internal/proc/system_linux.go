@@ -37,16 +37,6 @@ func stat(pid int) (info, bool) {
 	}, true
 }
 
-// environment returns nothing for a process that has gone, or that is another user's.
-func environment(pid int) []string {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return nil
-	}
-	env, _ := process.Environ()
-	return env
-}
-
 func allPIDs() (pids []int) {
 	processes, _ := procfs.AllProcs() // without /proc there are none
 	for _, process := range processes {
