@@ -81,3 +81,9 @@ func TestFinishDropsNothingThatItIsGiven(t *testing.T) {
 	w.ok("work", "finish", id, "--file", w.write("b", nil))
 	equal(t, len(w.receives(id).Results[0].Files), 1)
 }
+
+func TestPromptAloneAsksForAnAgent(t *testing.T) {
+	w := newWorld(t)
+	w.fails(codec.InvalidArgument, "prompt needs --agent", "start", "--prompt", "hello")
+	w.fails(codec.InvalidArgument, "permit needs --agent", "start", "--permit", "all")
+}

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -152,6 +153,9 @@ func describe(t reflect.Type) string {
 // Complete fills in the defaults of params and checks it against its tags, and
 // against its own Check method if it has one.
 func Complete(params any) error {
+	// A parameter that others can waive may not be the one that is missing. A prompt with no
+	// command lacks an agent, so Check speaks first.
+	var missing error
 	for _, p := range ParamsOf(params) {
 		field := p.In(params)
 		if field.IsZero() && p.Default != "" {
@@ -159,7 +163,10 @@ func Complete(params any) error {
 		}
 		switch value := reflect.Indirect(field); {
 		case p.Required && !p.Waived(params) && (field.IsZero() || value.Kind() == reflect.Slice && value.Len() == 0 || value.Kind() == reflect.String && strings.TrimSpace(value.String()) == ""):
-			return codec.InvalidArgument.Errorf("%s is required", p.Name)
+			missing = cmp.Or[error](missing, codec.InvalidArgument.Errorf("%s is required", p.Name))
+			if len(p.Unless) == 0 {
+				return missing
+			}
 		case value.CanInt() && value.Int() < 0:
 			return codec.InvalidArgument.Errorf("%s must not be negative", p.Name)
 		case len(p.OneOf) > 0 && !field.IsZero() && !slices.Contains(p.OneOf, value.String()):
@@ -170,9 +177,9 @@ func Complete(params any) error {
 		return codec.InvalidArgument.Errorf("holder may have at most %d bytes", maxHolderBytes)
 	}
 	if checked, ok := params.(interface{ Check() error }); ok {
-		return checked.Check()
+		return cmp.Or(checked.Check(), missing)
 	}
-	return nil
+	return missing
 }
 
 func setDefault(field reflect.Value, text string) {
