@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
@@ -87,11 +88,15 @@ func (s serviceCommands) checkNotAnotherSession() error {
 	if s.conn.wasServedHere() {
 		return nil
 	}
+	var served []string
 	for _, dir := range s.target.Home.Sessions() {
 		if running := processesOf(dir); running.sidecar.PID != 0 || running.keeper.PID != 0 {
-			return codec.NotFound.Errorf("nothing was drained: this home has never served session %s, but serves %s; name that with --session or --join",
-				s.target.Session, dir.Name())
+			served = append(served, dir.Name())
 		}
 	}
-	return nil
+	if len(served) == 0 {
+		return nil
+	}
+	return codec.NotFound.Errorf("nothing was drained: this home has never served session %s, but serves %s; name the session with --session or --join",
+		s.target.Session, strings.Join(served, ", "))
 }
