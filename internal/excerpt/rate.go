@@ -78,18 +78,7 @@ type sentence struct {
 	words []word
 }
 
-func (s sentence) meaning(i int) meaning {
-	w := s.words[i]
-	if i > 0 {
-		if m := phrases[[2]string{s.words[i-1].lower, w.lower}]; m != neutral {
-			return m
-		}
-	}
-	if m := meanings[w.lower]; m != neutral || !w.namesErrorType() {
-		return m
-	}
-	return errs
-}
+func (s sentence) meaning(i int) meaning { return s.words[i].meaning }
 
 // strongest returns the line's score, and the index of the word that counts most.
 // If none speaks of failure, that is the first that does not vary.
@@ -108,7 +97,7 @@ func (s sentence) strongest() (score float64, key int) {
 }
 
 func (s sentence) firstFixed() int {
-	return max(0, slices.IndexFunc(s.words, func(w word) bool { return !w.varies() }))
+	return max(0, slices.IndexFunc(s.words, func(w word) bool { return !w.varies }))
 }
 
 // weight says how strongly one word speaks of failure. Tools stress their verdicts, and
@@ -189,7 +178,7 @@ func (s sentence) isFirst(i int) bool {
 	}
 	for at, w := range s.words[:i] {
 		isProgram := w.start == 0 && s.meaning(at) == neutral && s.text[w.end()] == ':'
-		if !isProgram && !w.varies() && !strings.Contains(w.text, ".") {
+		if !isProgram && !w.varies && !strings.Contains(w.text, ".") {
 			return false
 		}
 	}
@@ -200,7 +189,7 @@ func (s sentence) isFirst(i int) bool {
 // The word at key speaks most of failure, and gave the line its score.
 func (s sentence) passes(key int, score float64) bool {
 	last := len(s.words) - 1
-	for last > 0 && s.words[last].varies() { // a duration or a percentage
+	for last > 0 && s.words[last].varies { // a duration or a percentage
 		last--
 	}
 	followsDots := strings.HasSuffix(strings.TrimRight(s.text[:s.words[last].start], " "), "..")
@@ -269,7 +258,7 @@ func (s sentence) hash(from, to int) uint64 {
 	const maxIndent = 2 // deeper indentation often only aligns numbers
 	sum := mix(0, s.text[:min(s.words[0].start, maxIndent)])
 	for _, w := range s.words[from:to] {
-		if !w.varies() {
+		if !w.varies {
 			sum = mix(sum, w.text)
 		}
 	}

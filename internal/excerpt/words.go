@@ -52,14 +52,32 @@ type word struct {
 	text  string
 	lower string
 	start int
+	// varies says that the word is likely to differ between two lines of the same kind.
+	varies bool
+	// meaning is that of the phrase that it ends, or else its own.
+	meaning meaning
+}
+
+// newWord returns the word at text[start:end], which follows the earlier ones.
+func newWord(earlier []word, text string, start, end int) word {
+	w := word{text: text[start:end], start: start}
+	w.lower = strings.ToLower(w.text)
+	w.varies = strings.ContainsFunc(w.text, func(r rune) bool { return r == '/' || '0' <= r && r <= '9' })
+	if len(earlier) > 0 {
+		w.meaning = phrases[[2]string{earlier[len(earlier)-1].lower, w.lower}]
+	}
+	if w.meaning == neutral {
+		w.meaning = meanings[w.lower]
+	}
+	if w.meaning == neutral && w.namesErrorType() {
+		w.meaning = errs
+	}
+	return w
 }
 
 func (w word) end() int { return w.start + len(w.text) }
 
 func (w word) isUpper() bool { return w.text != w.lower && w.text == strings.ToUpper(w.text) }
-
-// varies reports whether the word is likely to differ between two lines of the same kind.
-func (w word) varies() bool { return strings.ContainsAny(w.text, "0123456789/") }
 
 func (w word) isNumber() bool { return strings.Trim(w.text, "0123456789") == "" }
 
@@ -81,7 +99,7 @@ func appendWords(words []word, text string) []word {
 			at = end
 			continue
 		}
-		words = append(words, word{text[at:end], strings.ToLower(text[at:end]), at})
+		words = append(words, newWord(words, text, at, end))
 		at = end
 	}
 	return words
