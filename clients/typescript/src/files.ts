@@ -56,6 +56,23 @@ async function* onDisk(path: string, name: string): AsyncGenerator<NamedSource> 
   }
 }
 
+/** The sidecar syncs each upload, so one at a time would wait for the disk once for each file. */
+const uploadsAtOnce = 32;
+
+/** Returns what each of the sends returns, in their order. After a failure it begins no other. */
+async function sideBySide<T>(sends: (() => Promise<T>)[]): Promise<T[]> {
+  const sent: T[] = [];
+  // A loop that throws closes a generator, and so ends the other loops.
+  const queue = (function* () {
+    yield* sends.entries();
+  })();
+  const sendRest = async () => {
+    for (const [index, send] of queue) sent[index] = await send();
+  };
+  await Promise.all(Array.from({ length: Math.min(uploadsAtOnce, sends.length) }, sendRest));
+  return sent;
+}
+
 /** Sends what does not fit in a start ahead of it. One serves a single start, or a whole group. */
 export class Uploader {
   readonly #connection: Connection;
@@ -71,7 +88,6 @@ export class Uploader {
   /** Returns a job's parameters with its files as a request has them. */
   async attachFiles<P extends JobOptions>({ file, files, ...rest }: P) {
     if (!file && !files) return rest;
-    const attached: InputFile[] = [];
     let room = this.#connection.pieceSize / 8;
     const attach = async ({ name, executable, ...source }: NamedSource): Promise<InputFile> => {
       if (source.size > room) return { name, executable, upload: await this.upload(source) };
@@ -80,16 +96,19 @@ export class Uploader {
       for await (const piece of source.pieces(this.#connection.pieceSize)) pieces.push(piece);
       return { name, executable, data: Buffer.concat(pieces).toString("base64") };
     };
-    for (const { content, ...named } of files ?? []) attached.push(await attach({ ...named, ...inMemory(content) }));
+    const sends: (() => Promise<InputFile>)[] = [];
+    for (const { content, ...named } of files ?? []) sends.push(() => attach({ ...named, ...inMemory(content) }));
     for (const path of file?.map((given) => resolve(given)) ?? []) {
       for await (const source of onDisk(path, basename(path))) {
         const key = `${path}\0${source.name}`;
-        const sent = this.#uploaded.get(key) ?? (await attach(source));
-        if (sent.upload) this.#uploaded.set(key, sent);
-        attached.push(sent);
+        sends.push(async () => {
+          const sent = this.#uploaded.get(key) ?? (await attach(source));
+          if (sent.upload) this.#uploaded.set(key, sent);
+          return sent;
+        });
       }
     }
-    return { ...rest, files: attached };
+    return { ...rest, files: await sideBySide(sends) };
   }
 
   /** Is like `attachFiles`, and also sends a large stdin ahead. */

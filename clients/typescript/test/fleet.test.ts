@@ -43,6 +43,15 @@ test("whatever a handler returns or throws concerns only its own job", async () 
   assert.equal(throws?.status, "failed");
 });
 
+test("each of many uploads keeps its name", async () => {
+  const files = Array.from({ length: 40 }, (_, n) => ({ name: `${n + 10}`, content: "x".repeat(2000 + n) }));
+  const result = await hub.run({ pool: "p", input: "copy", files });
+  assert.deepEqual(
+    result.files.map(({ name, size }) => `${name} ${size}`),
+    files.map(({ name, content }) => `${name} ${content.length}`),
+  );
+});
+
 test("files go to a worker and come back", async () => {
   const content = randomBytes(100_000);
   await mkdir("in/deep", { recursive: true });
