@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"math"
 	"slices"
 	"testing"
@@ -41,6 +42,20 @@ func TestQuantile(t *testing.T) {
 	for q, want := range map[float64]float64{0: 1, 0.5: 2.5, 0.99: 3.97, 1: 4} {
 		if got := quantile([]float64{4, 1, 3, 2}, q); math.Abs(got-want) > 1e-9 {
 			t.Errorf("quantile %v is %v, want %v", q, got, want)
+		}
+	}
+}
+
+func TestTrialFailsUnlessTheResultCameBack(t *testing.T) {
+	for said, wantFailure := range map[string]bool{"the token": false, "something else": true} {
+		answer := func(context.Context, string, arguments) (string, error) { return said, nil }
+		tried := &trial{ctx: t.Context(), front: &front{call: answer}}
+		tried.timed(func() []string {
+			tried.call("wait", nil)
+			return []string{"token"}
+		})
+		if failed := tried.err != nil; failed != wantFailure || len(tried.millis) != 1 {
+			t.Errorf("after %q, the error is %v, and the times are %v", said, tried.err, tried.millis)
 		}
 	}
 }

@@ -28,6 +28,8 @@ type opened struct {
 	many func(ctx context.Context, n int) error
 	// group, if set, is many for jobs that are all known beforehand, and can be submitted in one call.
 	group func(ctx context.Context, n int) error
+	// table is set for a system that times itself.
+	table func(context.Context) ([][]string, error)
 	// polling, if set, is a worker that polls. Like the driver, it is suspended between turns.
 	polling *os.Process
 	// close, which may be nil, runs before the reaper ends whatever is left.
@@ -77,5 +79,11 @@ func (d *Driver) Take(l Load, turn *Turn) (err error) {
 		do = func(ctx context.Context) error { return repeat(ctx, n, d.ready.one) }
 	}
 	*turn, err = l.apply(d.ctx, do)
+	return err
+}
+
+// Table returns the figures of a system that times itself.
+func (d *Driver) Table(_ struct{}, rows *[][]string) (err error) {
+	*rows, err = d.ready.table(d.ctx)
 	return err
 }

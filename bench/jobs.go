@@ -82,14 +82,17 @@ func syncs(ctx context.Context, b *bench) error {
 	return nil
 }
 
+// slowSync is what a sync takes on the slow disk.
+const slowSync = 5 * time.Millisecond
+
 func slowDisk(ctx context.Context, b *bench) error {
-	const delay, where = 5 * time.Millisecond, "slow disk: "
-	if err := probeDisk(ctx, b, delay); err != nil {
+	const where = "slow disk: "
+	if err := probeDisk(ctx, b, slowSync); err != nil {
 		return err
 	}
 	// Those that sync nothing do not notice the disk.
 	specs := slices.DeleteFunc(allSystems(), func(s Spec) bool { return s.Kind != bareSpec.Kind && !kinds[s.Kind].durable })
-	all, err := b.contest(ctx, specs, delayedDisk(delay), *rounds,
+	all, err := b.contest(ctx, specs, delayedDisk(slowSync), *rounds,
 		Load{For: 500 * time.Millisecond, Lead: 1}, Load{For: 300 * time.Millisecond, InFlight: inFlight})
 	if err != nil {
 		return err

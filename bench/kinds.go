@@ -42,7 +42,8 @@ var kinds = map[string]kind{
 		setup: asynqSetup, syncs: "nothing: no append-only file, no snapshots"},
 	"asynq, synced": {open: openAsynq(true), durable: true, version: asynqVersion,
 		setup: asynqSetup, syncs: redisSyncs},
-	probeKind: {open: openProbe},
+	featuresKind: {open: openFeatures},
+	probeKind:    {open: openProbe},
 	"River": {open: openRiver, durable: true, version: riverVersion,
 		setup: riverSetup, syncs: postgresSyncs},
 

@@ -34,6 +34,7 @@ var sections = []section{
 	{"pool-shell", poolShell}, {"pool-workers", poolWorkers}, {"pool-syncs", poolSyncs},
 	{"files", files}, {"worktrees", worktrees}, {"masking", masking},
 	{"subagents", subagents}, {"cluster", cluster}, {"sessions", sessions}, {"context", modelContext}, {"agents", agents},
+	{"features", features}, {"features-slow-disk", featuresOnSlowDisk},
 }
 
 // quickSections are those that run without -full or -only.
@@ -48,6 +49,8 @@ var (
 	rounds       = flag.Int("rounds", 3, "rounds of each measurement; the longest ones take a quarter as many")
 	only         = flag.String("only", quickSections, "run the sections whose name matches this `regexp`")
 	without      = flag.String("without", "^$", "leave out the peers whose name matches this `regexp`")
+	onlyFeatures = flag.String("features", "", "in the sections features, time those whose name matches this `regexp`")
+	seed         = flag.Uint64("seed", 1, "the seed of the inputs in the sections features")
 	chartFile    = flag.String("svg", "", "write a chart of the sections latency and throughput to this `file`")
 	extraFlags   = flag.String("flags", "", "global flags for every jobcar, such as '--server URL --creds FILE'")
 	poll         = flag.Duration("poll", time.Millisecond, "how often asynq, River and DBOS look for work, and their submitters for results")
@@ -144,8 +147,9 @@ func choose() ([]section, error) {
 	}
 	pattern, badOnly := regexp.Compile(*only)
 	_, badWithout := regexp.Compile(*without)
+	_, badFeatures := regexp.Compile(*onlyFeatures)
 	_, badShell := exec.LookPath(*shell)
-	if err := errors.Join(badOnly, badWithout, badShell); err != nil {
+	if err := errors.Join(badOnly, badWithout, badFeatures, badShell); err != nil {
 		return nil, err
 	}
 	chosen := slices.DeleteFunc(slices.Clone(sections), func(s section) bool { return !pattern.MatchString(s.name) })

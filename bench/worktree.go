@@ -115,6 +115,11 @@ func (r repository) create(count int) error {
 			return err
 		}
 	}
+	return r.commitAll()
+}
+
+// commitAll makes a repository of the files that are there.
+func (r repository) commitAll() error {
 	return errors.Join(r.git("init"), r.git("add", "."),
 		r.git("-c", "user.name=bench", "-c", "user.email=bench@example.com", "commit", "-m", "Add the files"), r.git("repack", "-ad"))
 }
