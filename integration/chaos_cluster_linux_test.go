@@ -190,6 +190,7 @@ func (c *clusterChaos) holdJobs(a *agent) (release func()) {
 		jobs = append(jobs, job)
 	}
 	jobs[2].after = jobs[1].token
+	jobs[7].failures = 1
 	check(c.t, c.submitJobs(c.t.Context(), a, jobs[:4]...))
 	check(c.t, c.submitGroup(c.t.Context(), a, codec.UntilAll, jobs[4:]))
 	eventually(c.t, "the held jobs run", func() bool {
@@ -212,6 +213,10 @@ func (c *clusterChaos) moveSession() {
 		eventually(c.t, "the sink is gone", func() bool { return a.sinks[i].Load() == nil })
 	}
 	c.readBackFiles(a) // the new home will not know the jobs that have been consumed
+	delivered, _ := c.readTranscripts(a.session + ".")
+	for _, job := range a.jobs {
+		c.openInMove[job.id] = len(delivered[job.id]) == 0 || c.openInMove[job.id]
+	}
 	c.moves[a.session] = append(c.moves[a.session], time.Now())
 	c.destroyMachine(c.machines[a.session])
 	a.withScriptedAgent()

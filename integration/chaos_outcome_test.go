@@ -119,7 +119,9 @@ func (j *jobJudge) checkAttempts(accepted acceptedJob, r codec.Result) string {
 		return "too many attempts"
 	}
 	wantsAnother := r.Cause == codec.Lost || accepted.failures > 0 && r.Status == codec.Failed
-	if wantsAnother && last < accepted.maxAttempts && !j.leftBehind(accepted, r) && !j.isCancelled(accepted, r) {
+	// The attempt that a move finds is the last. If it exits, its result is its runner's, and does not mention the move.
+	wasLast := j.leftBehind(accepted, r) || r.Cause == codec.Exited && j.openInMove[accepted.id]
+	if wantsAnother && last < accepted.maxAttempts && !wasLast && !j.isCancelled(accepted, r) {
 		return "too few attempts"
 	}
 	return ""

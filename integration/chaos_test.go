@@ -54,6 +54,7 @@ type chaos struct {
 	rebuilding sync.Mutex
 	losses     map[string][]time.Time // by session: when its keeper was killed, or its machine destroyed
 	moves      map[string][]time.Time // by session
+	openInMove map[string]bool        // the jobs whose results had not been delivered when their session moved
 	readBack   map[string]bool        // the jobs whose files have been read
 	operator   func() (*nats.Conn, error)
 	// injectFault causes one fault, and adds it to tally["faults"] if it counts towards -chaos.kills.
@@ -75,7 +76,7 @@ func newChaos(w *world) *chaos {
 	return &chaos{
 		world: w, random: rand.New(rand.NewPCG(*chaosSeed, 0)), numbers: make(chan int), verdict: newVerdict(),
 		repository: w.inRepo("echo first >notes").dir, machines: map[string]*world{},
-		losses: map[string][]time.Time{}, moves: map[string][]time.Time{}, readBack: map[string]bool{},
+		losses: map[string][]time.Time{}, moves: map[string][]time.Time{}, openInMove: map[string]bool{}, readBack: map[string]bool{},
 	}
 }
 
