@@ -37,6 +37,8 @@ type Result struct {
 	Omitted string `json:"omitted,omitempty"`
 	// Stored says where its files are. It is only in what sidecars send each other.
 	Stored *Stored `json:"-" msgpack:"stored,omitempty"`
+	// Launch says how a pool's runner ran it. It too is only in what sidecars send each other.
+	Launch *Launch `json:"-" msgpack:"launch,omitempty"`
 	// Moved says that the result was adopted into another epoch. Its agent id may mean
 	// another job there, so its pointers use JobID.
 	Moved bool `json:"moved,omitempty"`
@@ -46,6 +48,23 @@ type Result struct {
 	Event *EventOrigin `json:"event,omitempty"`
 	DaemonNotice
 	AgentReport
+}
+
+// Launch is what a job shows of its process, and its result does not. It spares the owner of a
+// pool's job from asking the runner.
+type Launch struct {
+	Seq        uint64 `json:"seq"`
+	PID        int    `json:"pid,omitempty"`
+	Shell      string `json:"shell"`
+	WorkingDir string `json:"dir"`
+	User       string `json:"user"`
+}
+
+// ForCaller returns the result without what only sidecars send each other.
+func (r Result) ForCaller() Result {
+	r.Stored = nil
+	r.Launch = nil
+	return r
 }
 
 // About returns the id of the job or daemon that the result is about.

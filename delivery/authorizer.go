@@ -198,7 +198,7 @@ func (a *authorizer) checkJob(ctx context.Context, sender, jobID string, attempt
 	}
 	runner := to.Runner
 	if to.Pool != "" {
-		claim, err := pool.ClaimOn(ctx, a.cfg.Bus, pool.Job{Pool: to.Pool, Caller: a.cfg.host(), ID: jobID, Attempt: attempt})
+		claim, err := a.claimOn(ctx, pool.Job{Pool: to.Pool, Caller: a.cfg.host(), ID: jobID, Attempt: attempt})
 		if err != nil {
 			return undecided, err
 		}
@@ -220,4 +220,12 @@ func (a *authorizer) checkJob(ctx context.Context, sender, jobID string, attempt
 		return authorized, nil
 	}
 	return unsolicited, nil
+}
+
+func (a *authorizer) claimOn(ctx context.Context, job pool.Job) (pool.Claim, error) {
+	if a.cfg.ClaimOn != nil {
+		return a.cfg.ClaimOn(ctx, job)
+	}
+	job.Sharing = pool.SharingAt(a.cfg.Bus, "")
+	return pool.NewClaims(a.cfg.Bus).On(ctx, job)
 }

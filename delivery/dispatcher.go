@@ -133,8 +133,7 @@ func (d *dispatcher) handOver(ctx context.Context, plan batchPlan, peek bool) (*
 	}
 	results = notice.MergeEvents(results)
 	for i := range results {
-		results[i] = notice.InEpoch(results[i], plan.epoch)
-		results[i].Stored = nil
+		results[i] = notice.InEpoch(results[i], plan.epoch).ForCaller()
 	}
 	batch := &codec.Batch{
 		DeliveryID: plan.deliveryID, Owner: subjects.Name(d.cfg.Session), Epoch: plan.epoch,

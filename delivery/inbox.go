@@ -13,6 +13,7 @@ import (
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/internal/ids"
+	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/subjects"
 )
 
@@ -57,6 +58,8 @@ type Config struct {
 	// Superseded, which may be nil, is asked about what another runner has sent of a job with
 	// attempts. It reports whether that attempt does not count, and whether that is known yet.
 	Superseded func(codec.Result) (superseded, known bool)
+	// ClaimOn, which may be nil, returns the first claim on a job that the session has put in a pool.
+	ClaimOn func(context.Context, pool.Job) (pool.Claim, error)
 	// GivenUp, which may be nil, reports whether the session has called a job's attempt lost.
 	GivenUp func(jobID string, attempt int) bool
 	// KeepsBody, which may be nil, reports whether the session still keeps the files of a remote

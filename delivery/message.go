@@ -58,6 +58,8 @@ func (m *resultMessage) add(r codec.Result, maxBody int) bool {
 		const perPart = 192 // with the longest name
 		size += len(r.Stored.Inline) + len(r.Stored.Lacks) + (1+len(r.Stored.Parts))*perPart
 	}
+	launch := codec.OrZero(r.Launch)
+	size += len(launch.Shell) + len(launch.WorkingDir) + len(launch.User)
 	for _, file := range r.Files {
 		size += file.EncodedSize()
 	}

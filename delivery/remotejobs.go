@@ -25,7 +25,7 @@ type RemoteJob struct {
 	ForWorker      bool     `json:"for_worker,omitempty"`
 	AcceptedAt     int64    `json:"accepted"`
 	QueueTimeoutMS int64    `json:"queue_ms,omitempty"`
-	QueuePosition  string   `json:"place,omitempty"` // see pool.Submit
+	QueuePosition  string   `json:"place,omitempty"` // see package pool
 	Attempt        int      `json:"attempt,omitempty"`
 	MaxAttempts    int      `json:"max_attempts,omitempty"`
 	// Waiting says that no other runner has the job, so only its owner's home can go on with it.

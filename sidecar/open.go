@@ -205,7 +205,7 @@ func (s *Sidecar) build(environment *control.Environment) error {
 	s.stopper = &control.Stopper{Deferred: s.deferred, Settings: set, Table: s.table, Runner: s.runner, Tracker: s.tracker, Log: s.log}
 	s.manager = session.NewManager(session.Config{
 		Registry: s.sessions, Dir: s.dir, Settings: set, Bus: s.bus, Table: s.table, Expiry: s.expiry,
-		Arrivals: s.tracker.Records, Stopper: s.stopper, Tasks: s.tasks, Busy: s.busy, Log: s.log,
+		Arrivals: s.tracker.Records, ClaimOn: s.tracker.ClaimOn, Stopper: s.stopper, Tasks: s.tasks, Busy: s.busy, Log: s.log,
 	})
 	s.onClose(s.leaveSessions)
 

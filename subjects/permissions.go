@@ -74,14 +74,21 @@ func workQueueSubjects(stream Stream, runner, queue, filter string) []string {
 
 // Covers reports whether one of the patterns matches subject, as a permission would.
 func Covers(patterns []string, subject string) bool {
-	tokens := strings.Split(subject, ".")
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		wanted := strings.Split(pattern, ".")
-		for i, want := range wanted {
-			if i == len(tokens) || want != ">" && want != Any && want != tokens[i] {
-				return false
-			}
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, subject) })
+}
+
+func matches(pattern, subject string) bool {
+	for {
+		want, restOfPattern, patternGoesOn := strings.Cut(pattern, ".")
+		token, restOfSubject, subjectGoesOn := strings.Cut(subject, ".")
+		switch {
+		case want == ">" && !patternGoesOn:
+			return true
+		case want != Any && want != token:
+			return false
+		case !patternGoesOn || !subjectGoesOn:
+			return patternGoesOn == subjectGoesOn
 		}
-		return len(wanted) == len(tokens) || wanted[len(wanted)-1] == ">"
-	})
+		pattern, subject = restOfPattern, restOfSubject
+	}
 }

@@ -30,6 +30,8 @@ const (
 	// PiecesHeader marks a body that is in several messages. It is also on the
 	// pieces of a reply, and on a request whose caller can join them.
 	PiecesHeader = "Jobcar-Pieces"
+	// JobsHeader lists the jobs that share a message in a pool's queue, with spaces between their ids.
+	JobsHeader = "Jobcar-Jobs"
 )
 
 // Headers on requests.

@@ -29,7 +29,8 @@ import (
 func (a *Artifacts) CollectFiles(ctx context.Context) {
 	// Most jobs leave their folder empty, and rmdir succeeds only on an empty one.
 	dir := a.job.Scratch(home.ArtifactsDir)
-	if syscall.Rmdir(dir) == nil {
+	// A worker's task has a folder only if it has returned a file.
+	if err := syscall.Rmdir(dir); err == nil || a.Answer != nil && errors.Is(err, fs.ErrNotExist) {
 		return
 	}
 	a.HasScratch = true

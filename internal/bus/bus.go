@@ -110,6 +110,9 @@ func (b *Bus) JetStream() jetstream.JetStream { return b.js }
 // AuthContext returns a context that ends when the server stops accepting the credentials.
 func (b *Bus) AuthContext() context.Context { return b.monitor.authCtx }
 
+// Log returns the logger that the bus was opened with.
+func (b *Bus) Log() *slog.Logger { return b.log }
+
 // ConnContext returns a context that ends when the connection next drops or returns.
 func (b *Bus) ConnContext() context.Context { return b.monitor.connContext() }
 

@@ -188,8 +188,8 @@ func (r *Record) InPool() bool {
 	return r.Remote && (r.Runner == "" || r.Sending || (r.Pool != "" && r.Status == codec.Queued))
 }
 
-// Partial reports whether the record of a remote job was completed from its result
-// alone, as when a pool's runner was quick. It then has no pid or command line.
+// Partial reports whether the record of a remote job was completed from a result
+// without a Launch, and from nothing else. It then has no pid or command line.
 func (r *Record) Partial() bool {
 	return r.Remote && r.Seq == 0 && r.Ended() && !r.EndedByOwner && r.IsJob() && !r.ForWorker
 }

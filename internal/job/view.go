@@ -16,7 +16,11 @@ func (r *Record) Argv() []string {
 	if r.Remote || r.Kind() == KindFunction || r.ForWorker {
 		return append([]string{}, r.RemoteArgv...)
 	}
-	return []string{r.Shell, "-c", Script(r.Command, r.Args)}
+	return argv(r.Shell, r.Command, r.Args)
+}
+
+func argv(shell, command string, args []string) []string {
+	return []string{shell, "-c", Script(command, args)}
 }
 
 // View returns the job as callers see it.
@@ -126,8 +130,17 @@ func (r *Record) Result(text Text) codec.Result {
 		FileCount:    text.FileCount,
 		Omitted:      text.Omitted,
 		Stored:       text.Stored,
+		Launch:       r.launch(),
 		AgentReport:  codec.OrZero(text.Agent),
 	}
+}
+
+// launch returns nil unless the record is a runner's, of a command from a pool.
+func (r *Record) launch() *codec.Launch {
+	if r.Pool == "" || r.Remote || r.ForWorker || r.Kind() != KindProcess {
+		return nil
+	}
+	return &codec.Launch{Seq: r.Seq, PID: r.Process.PID, Shell: r.Shell, WorkingDir: r.Dir, User: r.User}
 }
 
 // CopyFromResult is the reverse of Result, for one that has come from another sidecar.
@@ -147,6 +160,13 @@ func (r *Record) CopyFromResult(result codec.Result) {
 	r.Shipped = codec.OrZero(result.Stored).Body
 	r.Attempt = result.Attempts
 	r.Sending = false
+	if l := result.Launch; l != nil && r.Command != "" { // after a move it has none, and the runner is asked
+		r.Seq = l.Seq
+		r.Process.PID = l.PID
+		r.RemoteArgv = argv(l.Shell, r.Command, r.Args)
+		r.Dir = l.WorkingDir
+		r.User = l.User
+	}
 	r.StartedAt = result.FinishedAt - result.DurationMS
 	r.End(codec.Outcome{Cause: result.Cause, ExitCode: result.ExitCode, Signal: codec.OrZero(result.Signal), Detail: codec.OrZero(result.Detail)}, result.FinishedAt)
 }

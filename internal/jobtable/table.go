@@ -107,8 +107,7 @@ func (t *Table) CheckAgentID(owner string, epoch uint64, agentID string) error {
 // Result returns an ended job's result as callers get it, once that is on disk.
 func (t *Table) Result(id string) (codec.Result, error) {
 	result, err := t.store.Result(id)
-	result.Stored = nil
-	return result, err
+	return result.ForCaller(), err
 }
 
 // Sync returns once every change so far is on disk.

@@ -15,23 +15,25 @@ type lane struct {
 	rank   int // 0 is the highest priority
 }
 
-// waitingJob is what a backlog knows of one message.
-type waitingJob struct {
+// waitingMessage is what a backlog knows of one message.
+type waitingMessage struct {
 	lane
-	messageID string
-	subject   string
-	sequence  uint64
-	queuedAt  time.Time
-	// taken is set once it is no longer waiting, and startedEarly if a note says so.
-	taken, startedEarly bool
+	id       string
+	subject  string
+	sequence uint64
+	queuedAt time.Time
+	// left is how many of its jobs are waiting.
+	left int
+	// startedEarly is set if a note says that a runner is done with it.
+	startedEarly bool
 }
 
 // backlog is what a runner knows of the jobs that wait in a queue, and says whose turn it
 // is. It may be out of date, which affects only the order: the claim decides who runs a job.
 type backlog struct {
-	byID     map[string]*waitingJob
-	byStream map[subjects.Stream][]*waitingJob // by sequence
-	lanes    map[lane][]*waitingJob            // by sequence
+	byID     map[string]*waitingMessage
+	byStream map[subjects.Stream][]*waitingMessage // by sequence
+	lanes    map[lane][]*waitingMessage            // by sequence
 	// lastTurn has the number of each caller's latest turn, for each priority.
 	lastTurn map[lane]uint64
 	turns    uint64
@@ -44,90 +46,90 @@ type backlog struct {
 
 func newBacklog() *backlog {
 	return &backlog{
-		byID: map[string]*waitingJob{}, byStream: map[subjects.Stream][]*waitingJob{}, lanes: map[lane][]*waitingJob{},
+		byID: map[string]*waitingMessage{}, byStream: map[subjects.Stream][]*waitingMessage{}, lanes: map[lane][]*waitingMessage{},
 		lastTurn: map[lane]uint64{}, read: map[subjects.Stream]uint64{},
 	}
 }
 
-// add enters a job, unless it is known, and returns its entry.
-func (b *backlog) add(job *waitingJob) *waitingJob {
-	if known := b.byID[job.messageID]; known != nil {
+// add enters a message, unless it is known, and returns its entry.
+func (b *backlog) add(m *waitingMessage) *waitingMessage {
+	if known := b.byID[m.id]; known != nil {
 		return known
 	}
-	b.byID[job.messageID] = job
-	b.byStream[job.stream] = insertInOrder(b.byStream[job.stream], job)
-	b.lanes[job.lane] = insertInOrder(b.lanes[job.lane], job)
-	return job
+	b.byID[m.id] = m
+	b.byStream[m.stream] = insertInOrder(b.byStream[m.stream], m)
+	b.lanes[m.lane] = insertInOrder(b.lanes[m.lane], m)
+	return m
 }
 
-// addDelivered is like add, for a job that the queue has delivered. Even if it was taken
-// before, it is waiting again, since it must have been put back.
-func (b *backlog) addDelivered(job *waitingJob) *waitingJob {
-	job = b.add(job)
-	if job.taken && !job.startedEarly {
-		job.taken = false
-		b.lanes[job.lane] = insertInOrder(b.lanes[job.lane], job)
+// addInHand is like add, for a message of which the runner knows how many jobs are left. Even if
+// they were taken before, they are waiting again, since they must have been put back.
+func (b *backlog) addInHand(m *waitingMessage) *waitingMessage {
+	entry := b.add(m)
+	if !entry.startedEarly {
+		entry.left = m.left
+		b.lanes[entry.lane] = insertInOrder(b.lanes[entry.lane], entry)
 	}
-	return job
+	return entry
 }
 
-func insertInOrder(jobs []*waitingJob, job *waitingJob) []*waitingJob {
-	i, found := slices.BinarySearchFunc(jobs, job, func(a, b *waitingJob) int { return cmp.Compare(a.sequence, b.sequence) })
+func insertInOrder(messages []*waitingMessage, m *waitingMessage) []*waitingMessage {
+	i, found := slices.BinarySearchFunc(messages, m, func(a, b *waitingMessage) int { return cmp.Compare(a.sequence, b.sequence) })
 	if found {
-		jobs[i] = job
-		return jobs
+		messages[i] = m
+		return messages
 	}
-	return slices.Insert(jobs, i, job)
+	return slices.Insert(messages, i, m)
 }
 
-// dropBefore forgets the jobs of a stream that have a lower sequence.
+// dropBefore forgets the messages of a stream that have a lower sequence.
 func (b *backlog) dropBefore(stream subjects.Stream, sequence uint64) {
-	jobs := b.byStream[stream]
-	for len(jobs) > 0 && jobs[0].sequence < sequence {
-		jobs[0].taken = true
-		delete(b.byID, jobs[0].messageID)
-		jobs = jobs[1:]
+	messages := b.byStream[stream]
+	for len(messages) > 0 && messages[0].sequence < sequence {
+		messages[0].left = 0
+		delete(b.byID, messages[0].id)
+		messages = messages[1:]
 	}
-	b.byStream[stream] = jobs
+	b.byStream[stream] = messages
 	b.read[stream] = max(b.read[stream], sequence-1)
 }
 
-// skipTo notes that the jobs before this one in its lane have gone to runners.
-func (b *backlog) skipTo(job *waitingJob) {
-	jobs := b.lanes[job.lane]
-	for len(jobs) > 0 && jobs[0].sequence < job.sequence {
-		jobs[0].taken = true
-		jobs = jobs[1:]
+// skipTo notes that the messages before this one in its lane have gone to runners.
+func (b *backlog) skipTo(m *waitingMessage) {
+	messages := b.lanes[m.lane]
+	for len(messages) > 0 && messages[0].sequence < m.sequence {
+		messages[0].left = 0
+		messages = messages[1:]
 	}
-	b.lanes[job.lane] = jobs
+	b.lanes[m.lane] = messages
 }
 
-// firsts returns the first waiting job of each lane.
-func (b *backlog) firsts() []*waitingJob {
-	var firsts []*waitingJob
-	for lane, jobs := range b.lanes {
-		for len(jobs) > 0 && jobs[0].taken {
-			jobs = jobs[1:]
+// firsts returns the first message of each lane that has a job waiting.
+func (b *backlog) firsts() []*waitingMessage {
+	var firsts []*waitingMessage
+	for lane, messages := range b.lanes {
+		for len(messages) > 0 && messages[0].left == 0 {
+			messages = messages[1:]
 		}
-		if len(jobs) == 0 {
+		if len(messages) == 0 {
 			delete(b.lanes, lane)
 			continue
 		}
-		b.lanes[lane] = jobs
-		firsts = append(firsts, jobs[0])
+		b.lanes[lane] = messages
+		firsts = append(firsts, messages[0])
 	}
 	return firsts
 }
 
-// takeNext returns the job whose turn it is, or nil: of the highest priority, that of the
-// caller whose last turn was longest ago, and then the oldest.
-func (b *backlog) takeNext() *waitingJob {
+// takeNext returns the message of the job whose turn it is, or nil: of the highest priority,
+// that of the caller whose last turn was longest ago, and then the oldest.
+func (b *backlog) takeNext() *waitingMessage {
 	firsts := b.firsts()
 	if len(firsts) == 0 {
 		return nil
 	}
-	turnOf := func(job *waitingJob) lane { return lane{caller: job.caller, rank: job.rank} }
-	next := slices.MinFunc(firsts, func(x, y *waitingJob) int {
+	turnOf := func(m *waitingMessage) lane { return lane{caller: m.caller, rank: m.rank} }
+	next := slices.MinFunc(firsts, func(x, y *waitingMessage) int {
 		return cmp.Or(cmp.Compare(x.rank, y.rank), cmp.Compare(b.lastTurn[turnOf(x)], b.lastTurn[turnOf(y)]), x.queuedAt.Compare(y.queuedAt))
 	})
 	if len(firsts) == 1 { // nobody else is waiting, so earlier turns no longer matter
@@ -135,6 +137,6 @@ func (b *backlog) takeNext() *waitingJob {
 	}
 	b.turns++
 	b.lastTurn[turnOf(next)] = b.turns
-	next.taken = true
+	next.left--
 	return next
 }

@@ -2,45 +2,16 @@ package pool
 
 import (
 	"context"
-	"errors"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/bus"
-	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/subjects"
 )
 
-// claimVersion is the version of a stored Claim.
-const claimVersion = 1
-
-// Job identifies a job that the session Caller has queued for a pool.
-type Job struct {
-	Pool, Caller, ID string
-	// Attempt is as in job.Spec. Each attempt is queued and claimed by itself.
-	Attempt int
-	// ForWorkers says that it has an input for a worker, in place of a command.
-	ForWorkers bool
-}
-
-// queue returns the token that names the job's queue in subjects.
-func (j Job) queue() string { return Name{j.Pool, j.ForWorkers}.token() }
-
-// key names one attempt of the job, as one token of a subject.
-func (j Job) key() string {
-	if j.Attempt <= 1 {
-		return j.ID
-	}
-	return j.ID + "-" + strconv.Itoa(j.Attempt)
-}
-
-// claimFilter matches every session's claim on the job.
-func (j Job) claimFilter() string { return subjects.Claim(j.Pool, j.Caller, j.key(), subjects.Any) }
-
 // Claim says who has a job. The zero Claim means that nobody has it yet.
 type Claim struct {
-	Version int `json:"v"`
 	// Home identifies the runner's home, so that the same runner in a new home does
 	// not start the job again.
 	Home string `json:"home,omitempty"`
@@ -52,14 +23,14 @@ type Claim struct {
 	// MessageID is the id of that job's message. See GiveID.
 	Named     string `json:"named,omitempty"`
 	MessageID string `json:"proposal,omitempty"`
-	// Early says that the runner took the job before the queue delivered it. See Message.Early.
+	// Early says that the job's message may stay in the queue long after it. See Message.Early.
 	Early bool `json:"early,omitempty"`
 
 	// By is the session that made the claim. It is stored in the subject, where the
 	// server's permissions can check it.
 	By string    `json:"-"`
 	At time.Time `json:"-"`
-	// Found says that the claim was read from the server, and not just made.
+	// Found says that the claim was there already, and has not just been made.
 	Found bool `json:"-"`
 }
 
@@ -71,59 +42,64 @@ func (c Claim) Runner() string {
 	return c.By
 }
 
-// ClaimOn returns the first claim on a job, or the zero Claim.
-func ClaimOn(ctx context.Context, b *bus.Bus, job Job) (Claim, error) {
-	claim, _, err := firstClaim(ctx, b, job)
-	return claim, err
+// These bound how many claim logs are kept in memory, and for how long.
+const (
+	maxLogs   = 256
+	maxLogAge = time.Minute
+)
+
+// Claims reads and makes claims. A job's first claim never changes, so it remembers those
+// that it has lately seen. It is safe for concurrent use.
+type Claims struct {
+	bus *bus.Bus
+
+	mu        sync.Mutex           // no other lock is taken under it
+	logs      map[string]*claimLog // by filter
+	clearedAt time.Time
 }
 
-// firstClaim also returns the sequence of the last message before it that is no claim.
-func firstClaim(ctx context.Context, b *bus.Bus, job Job) (claim Claim, skipped uint64, err error) {
-	m, skipped, err := firstGenuine(ctx, b, job.claimFilter())
-	if m == nil {
-		return Claim{}, skipped, err
+// NewClaims returns a Claims that remembers nothing yet.
+func NewClaims(b *bus.Bus) *Claims { return &Claims{bus: b, logs: map[string]*claimLog{}} }
+
+// logOf returns the log that has the claims on a job.
+func (c *Claims) logOf(job Job) *claimLog {
+	filter := subjects.Claim(job.Pool, job.Caller, job.claimKey(), subjects.Any)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.logs) >= maxLogs || time.Since(c.clearedAt) > maxLogAge {
+		clear(c.logs)
+		c.clearedAt = time.Now()
 	}
-	claim = Claim{By: subjects.Last(m.Subject), At: m.Time, Found: true}
-	err = marshal.UnpackVersioned(m.Subject, claimVersion, m.Data, &claim)
-	return claim, skipped, err
+	if c.logs[filter] == nil {
+		c.logs[filter] = newClaimLog(c.bus, job, filter)
+	}
+	return c.logs[filter]
 }
 
-// firstGenuine returns the first message among the claims that matches filter and is genuine
-// (see bus.Stored.Genuine), or nil. It also returns the sequence of the last one that it skipped.
-func firstGenuine(ctx context.Context, b *bus.Bus, filter string) (m *bus.Stored, skipped uint64, err error) {
-	if err := b.OpenPools(ctx); err != nil {
-		return nil, 0, err
-	}
-	for {
-		m, err := b.Next(ctx, subjects.ClaimStream, filter, skipped)
-		if m == nil || m.Genuine() {
-			return m, skipped, err
+// On returns the first claim on a job, or the zero Claim.
+func (c *Claims) On(ctx context.Context, job Job) (first Claim, err error) {
+	for _, candidate := range job.candidates() {
+		claim, err := c.logOf(candidate).find(ctx, job.key())
+		if err != nil {
+			return Claim{}, err
 		}
-		skipped = m.Sequence
+		if first.Runner() == "" && claim.By != "" || claim.Runner() != "" && claim.At.Before(first.At) {
+			first = claim
+		}
 	}
+	return first, nil
 }
 
-// TryClaim stores a claim for the duration keep, unless the job already has one. It
+// Try stores a claim for the duration keep, unless the job already has one. It
 // returns the first claim, so the caller has won if that is its own.
-func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration) (Claim, error) {
-	claim.Version = claimVersion
-	claim.At = time.Now()
-	w := bus.Write{
-		Subject: subjects.Claim(job.Pool, job.Caller, job.key(), claim.By), Body: marshal.Pack(claim), Keep: keep,
-		After: new(uint64(0)), Among: job.claimFilter(),
-	}
-	for {
-		if _, err := b.Store(ctx, w); !errors.Is(err, bus.ErrConflict) {
-			return claim, err
+func (c *Claims) Try(ctx context.Context, job Job, claim Claim, keep time.Duration) (first Claim, err error) {
+	for _, candidate := range job.candidates() {
+		first, err = c.logOf(candidate).claim(ctx, job.key(), claim, keep)
+		if err != nil || first.Runner() != "" {
+			break
 		}
-		first, skipped, err := firstClaim(ctx, b, job)
-		if err != nil || first.By != "" {
-			return first, err
-		}
-		// What is there is not a claim, or a stale leader answered the read.
-		w.After = &skipped
-		time.Sleep(10 * time.Millisecond)
 	}
+	return first, err
 }
 
 // GiveID gives an id to a job that was queued without one. It returns the first claim
@@ -132,11 +108,11 @@ func TryClaim(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.D
 //
 // An id derived from the message would be simpler, but would be in no series. The
 // owner would then have to remember each consumed id, and not a few ranges.
-func GiveID(ctx context.Context, b *bus.Bus, job Job, claim Claim, keep time.Duration, newID func() string) (Claim, error) {
+func (c *Claims) GiveID(ctx context.Context, job Job, claim Claim, keep time.Duration, newID func() string) (Claim, error) {
 	// Read first, because an id that is drawn and not used leaves a gap in its series.
-	if first, err := ClaimOn(ctx, b, job); err != nil || first.By != "" {
+	if first, err := c.On(ctx, job); err != nil || first.By != "" {
 		return first, err
 	}
 	claim.Named = newID()
-	return TryClaim(ctx, b, job, claim, keep)
+	return c.Try(ctx, job, claim, keep)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/internal/bus"
 	"github.com/jobcar/jobcar/subjects"
@@ -36,7 +37,16 @@ type stored struct {
 	// answer to this many. Both are 0 if the queue has never had a runner.
 	delivered      uint64
 	unacknowledged int
-	jobs           []waitingJob
+	messages       []storedMessage
+}
+
+// storedMessage is a message with the number of its jobs that are waiting.
+type storedMessage struct {
+	id       string
+	sequence uint64
+	queuedAt time.Time
+	shared   []Job // nil for a job that was queued alone
+	waiting  int
 }
 
 // mayCount reports whether the credentials of session allow countQueued.
@@ -48,7 +58,8 @@ func mayCount(b *bus.Bus, session, pool string) bool {
 // countQueued reads a pool's queues as session, and takes nothing from them.
 //
 // The server's own figures would not do. They include the empty messages that replace stopped
-// jobs and the jobs that were started early, and there are none before the first runner.
+// jobs and the jobs that were started early, they count a shared message as one, and there are
+// none before the first runner.
 func countQueued(ctx context.Context, b *bus.Bus, session, pool string) (Count, error) {
 	var queues []stored
 	var since time.Time
@@ -58,10 +69,10 @@ func countQueued(ctx context.Context, b *bus.Bus, session, pool string) (Count, 
 			if err != nil {
 				return Count{}, err
 			}
-			if len(queue.jobs) == 0 {
+			if len(queue.messages) == 0 {
 				continue
 			}
-			if first := queue.jobs[0].queuedAt; since.IsZero() || first.Before(since) {
+			if first := queue.messages[0].queuedAt; since.IsZero() || first.Before(since) {
 				since = first
 			}
 			queues = append(queues, queue)
@@ -77,22 +88,44 @@ func countQueued(ctx context.Context, b *bus.Bus, session, pool string) (Count, 
 	})
 	var count Count
 	for _, queue := range queues {
-		queue.jobs = slices.DeleteFunc(queue.jobs, func(job waitingJob) bool { return startedEarly[job.messageID] })
+		queue.messages = slices.DeleteFunc(queue.messages, func(m storedMessage) bool { return startedEarly[m.id] })
+		err = errors.Join(err, queue.leaveOutClaimed(ctx, b))
 		queue.addTo(&count)
 	}
 	return count, err
 }
 
+// leaveOutClaimed takes the claimed jobs of shared messages out of the count.
+func (s stored) leaveOutClaimed(ctx context.Context, b *bus.Bus) error {
+	const maxConcurrent = 16
+	claims := NewClaims(b)
+	var reads errgroup.Group
+	reads.SetLimit(maxConcurrent)
+	for i := range s.messages {
+		if m := &s.messages[i]; m.shared != nil {
+			reads.Go(func() error {
+				log := claims.logOf(m.shared[0])
+				err := log.refresh(ctx)
+				m.waiting = len(slices.DeleteFunc(m.shared, func(job Job) bool { return log.isClaimed(job.ID) }))
+				return err
+			})
+		}
+	}
+	return reads.Wait()
+}
+
 func (s stored) addTo(count *Count) {
 	unacknowledged := s.unacknowledged
-	for _, job := range s.jobs {
-		if job.sequence <= s.delivered {
+	for _, m := range s.messages {
+		if m.sequence <= s.delivered && m.shared == nil {
 			if unacknowledged == 0 { // the server has yet to remove it; see bus.Peek
 				continue
 			}
 			unacknowledged--
 		}
-		count.Add(s.forWorkers, job.queuedAt)
+		for range m.waiting {
+			count.Add(s.forWorkers, m.queuedAt)
+		}
 	}
 }
 
@@ -123,7 +156,7 @@ func readStored(ctx context.Context, b *bus.Bus, session string, name Name, stre
 	}
 	err = b.Peek(ctx, peek, func(m *bus.Stored) bool {
 		if m.Header.Get(bodySizeHeader) != "0" { // an empty message has replaced a job that was stopped
-			queue.jobs = append(queue.jobs, waitingJob{messageID: messageID(m), sequence: m.Sequence, queuedAt: m.Time})
+			queue.messages = append(queue.messages, storedMessage{id: messageID(m), sequence: m.Sequence, queuedAt: m.Time, shared: sharedJobs(m), waiting: 1})
 		}
 		return true
 	})

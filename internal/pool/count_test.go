@@ -23,8 +23,8 @@ func TestCountLeavesOutAcknowledgedJobsThatAreStillStored(t *testing.T) {
 	// While such a read is open, the server keeps the messages that are acknowledged.
 	peek := bus.Peek{Stream: subjects.PoolStream, Filter: subjects.Pool(testPool, subjects.Any), Session: "carol"}
 	check(t, b.Peek(ctx, peek, func(*bus.Stored) bool {
-		check(t, first.delivery.DoubleAck(ctx))
-		check(t, third.delivery.DoubleAck(ctx))
+		check(t, first.envelope.unanswered.DoubleAck(ctx))
+		check(t, third.envelope.unanswered.DoubleAck(ctx))
 		stream, err := b.JetStream().Stream(ctx, string(subjects.PoolStream))
 		check(t, err)
 		if stored := stream.CachedInfo().State.Msgs; stored != 4 {

@@ -53,21 +53,22 @@ func (q *Queue) fetch(ctx context.Context, stream subjects.Stream, limit int) (r
 		return 0, err
 	}
 	wait := handOverTimeout
-	for delivery := range batch.Messages() {
-		meta, err := delivery.Metadata()
+	for msg := range batch.Messages() {
+		meta, err := msg.Metadata()
 		if err != nil {
 			continue // it is not from JetStream
 		}
 		received++
-		ref := bus.Ref{Subject: delivery.Subject(), Sequence: meta.Sequence.Stream}
-		m := q.newMessage(stream, &bus.Stored{Ref: ref, Header: delivery.Headers(), Data: delivery.Data(), Time: meta.Timestamp})
-		m.delivery, m.behind, m.redelivered = delivery, meta.NumPending, meta.NumDelivered > 1
-		m.waited = m.QueuedAt.Before(asked)
-		if q.handOver(m, wait) {
+		ref := bus.Ref{Subject: msg.Subject(), Sequence: meta.Sequence.Stream}
+		d := delivery{
+			Msg: msg, stream: stream, stored: &bus.Stored{Ref: ref, Header: msg.Headers(), Data: msg.Data(), Time: meta.Timestamp},
+			behind: meta.NumPending, redelivered: meta.NumDelivered > 1, waited: meta.Timestamp.Before(asked),
+		}
+		if q.handOver(d, wait) {
 			wait = handOverTimeout
 		} else {
-			m.PutBack(0)
-			wait = 0 // the rest of the batch does not wait as well
+			_ = msg.Nak() // if this is lost, it is delivered again after ackWait
+			wait = 0      // the rest of the batch does not wait as well
 		}
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -76,15 +77,15 @@ func (q *Queue) fetch(ctx context.Context, stream subjects.Stream, limit int) (r
 	return received, batch.Error()
 }
 
-// handOver reports whether a call of Take has received m within the wait.
-func (q *Queue) handOver(m Message, wait time.Duration) bool {
+// handOver reports whether a call of Take has received d within the wait.
+func (q *Queue) handOver(d delivery, wait time.Duration) bool {
 	select {
-	case q.delivered <- m:
+	case q.delivered <- d:
 		return true
 	default:
 	}
 	select {
-	case q.delivered <- m:
+	case q.delivered <- d:
 		return true
 	case <-time.After(wait):
 	case <-q.closed.Done():

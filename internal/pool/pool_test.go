@@ -37,11 +37,14 @@ func check(t *testing.T, err error) {
 	}
 }
 
+func newEntry(job Job, params protocol.PoolParams) Entry {
+	params.JobID = job.ID
+	return Entry{Job: job, Header: nats.Header{}, Body: marshal.Pack(params), Priority: params.Priority, Keep: time.Hour, MayShare: true}
+}
+
 func submit(t *testing.T, b *bus.Bus, job Job) (position string) {
 	t.Helper()
-	var params protocol.PoolParams
-	params.JobID = job.ID
-	position, err := Submit(t.Context(), b, job, NewPosition(b), nats.Header{}, marshal.Pack(params), time.Hour)
+	position, err := SubmitAt(t.Context(), b, newEntry(job, protocol.PoolParams{}), newPosition(b))
 	check(t, err)
 	return position
 }
@@ -66,8 +69,8 @@ func take(t *testing.T, b *bus.Bus, stream subjects.Stream, want Job) Message {
 	m := taken[0]
 	var params protocol.PoolParams
 	check(t, marshal.Unpack(m.Data, &params))
-	if got := (Job{Pool: m.Job.Pool, Caller: m.Job.Caller, ID: params.JobID}); got != want || m.stream != stream {
-		t.Fatalf("took %v from %s, want %v", got, m.stream, want)
+	if got := (Job{Pool: m.Job.Pool, Caller: m.Job.Caller, ID: params.JobID}); got != want || m.envelope.stream != stream {
+		t.Fatalf("took %v from %s, want %v", got, m.envelope.stream, want)
 	}
 	return m
 }
@@ -88,7 +91,7 @@ func TestRedeliveredJobKeepsItsID(t *testing.T) {
 	job := newJob()
 	submit(t, b, job)
 	first := take(t, b, subjects.PoolStream, job)
-	first.PutBack(0)
+	first.PutBack(t.Context(), 0)
 	if again := take(t, b, subjects.PoolStream, job); again.Job != first.Job {
 		t.Fatalf("it was %v, and is now %v", first.Job, again.Job)
 	}
@@ -117,12 +120,12 @@ func TestClaimRaceHasOneWinner(t *testing.T) {
 		var racing errgroup.Group
 		for i, claim := range claims {
 			racing.Go(func() (err error) {
-				told[i], err = TryClaim(t.Context(), buses[i], job, claim, time.Hour)
+				told[i], err = NewClaims(buses[i]).Try(t.Context(), job, claim, time.Hour)
 				return err
 			})
 		}
 		check(t, racing.Wait())
-		stored, err := ClaimOn(t.Context(), buses[0], job)
+		stored, err := NewClaims(buses[0]).On(t.Context(), job)
 		check(t, err)
 		for i := range told {
 			if told[i].By != stored.By || told[i].Withdrawn != stored.Withdrawn {
@@ -135,9 +138,9 @@ func TestClaimRaceHasOneWinner(t *testing.T) {
 func TestWithdrawnJobHasNoRunner(t *testing.T) {
 	b := bustest.Open(t, bustest.StartServer(t))
 	job := newJob()
-	_, err := TryClaim(t.Context(), b, job, Claim{By: owner, Withdrawn: codec.Stopped}, time.Hour)
+	_, err := NewClaims(b).Try(t.Context(), job, Claim{By: owner, Withdrawn: codec.Stopped}, time.Hour)
 	check(t, err)
-	claim, err := TryClaim(t.Context(), b, job, Claim{By: "bob"}, time.Hour)
+	claim, err := NewClaims(b).Try(t.Context(), job, Claim{By: "bob"}, time.Hour)
 	check(t, err)
 	if claim.Runner() != "" || claim.Withdrawn != codec.Stopped {
 		t.Fatalf("the runner was told %+v", claim)
@@ -149,7 +152,7 @@ func TestServersReplyIsNoClaim(t *testing.T) {
 	job := newJob()
 	_, err := b.Store(t.Context(), bus.Write{Subject: subjects.Claim(job.Pool, job.Caller, job.ID, "carol"), Body: []byte(`{"v":1}`)})
 	check(t, err)
-	claim, err := TryClaim(t.Context(), b, job, Claim{By: "bob"}, time.Hour)
+	claim, err := NewClaims(b).Try(t.Context(), job, Claim{By: "bob"}, time.Hour)
 	check(t, err)
 	if claim.Runner() != "bob" {
 		t.Fatalf("the claim is %+v", claim)
@@ -159,9 +162,9 @@ func TestServersReplyIsNoClaim(t *testing.T) {
 func TestJobIsNamedOnce(t *testing.T) {
 	b := bustest.Open(t, bustest.StartServer(t))
 	job := newJob()
-	first, err := GiveID(t.Context(), b, job, Claim{By: "bob"}, time.Hour, jobIDs.Next)
+	first, err := NewClaims(b).GiveID(t.Context(), job, Claim{By: "bob"}, time.Hour, jobIDs.Next)
 	check(t, err)
-	second, err := GiveID(t.Context(), b, job, Claim{By: "carol"}, time.Hour, func() string {
+	second, err := NewClaims(b).GiveID(t.Context(), job, Claim{By: "carol"}, time.Hour, func() string {
 		t.Error("a second id was drawn")
 		return ""
 	})
@@ -179,8 +182,8 @@ func TestRemoveTakesOnlyThatJob(t *testing.T) {
 	submit(t, b, bySearch)
 	submit(t, b, last)
 	for range 2 { // the second time, another job is the next at that position
-		check(t, Remove(t.Context(), b, byPosition, position))
-		check(t, Remove(t.Context(), b, bySearch, ""))
+		check(t, Remove(t.Context(), NewClaims(b), byPosition, position, time.Hour))
+		check(t, Remove(t.Context(), NewClaims(b), bySearch, "", time.Hour))
 	}
 	take(t, b, subjects.PoolStream, kept)
 	take(t, b, subjects.PoolStream, last)
@@ -196,10 +199,10 @@ func TestOnAFleet(t *testing.T) {
 	removed, kept := newJob(), newJob()
 	position := submit(t, caller, removed)
 	submit(t, caller, kept)
-	check(t, Remove(t.Context(), caller, removed, position))
+	check(t, Remove(t.Context(), NewClaims(caller), removed, position, time.Hour))
 	take(t, bustest.OpenAs(t, srv, "bob"), subjects.QueuedStream, kept)
 
-	if err := Remove(t.Context(), caller, kept, "1"); !errors.Is(err, ErrNotRemovable) {
+	if err := Remove(t.Context(), NewClaims(caller), kept, "1", time.Hour); !errors.Is(err, ErrNotRemovable) {
 		t.Errorf("deleting by sequence: %v", err)
 	}
 	if _, err := Join(t.Context(), caller, Name{Pool: testPool}, owner); !codec.PermissionDenied.Is(err) {

@@ -72,11 +72,12 @@ type Queue struct {
 	bus    *bus.Bus
 	name   Name
 	runner string
+	claims *Claims
 
 	// Each stream has a goroutine that receives from wanted, and sends to delivered or failed.
 	consumers map[subjects.Stream]jetstream.Consumer
 	wanted    chan int
-	delivered chan Message
+	delivered chan delivery
 	failed    chan error
 	starting  sync.Once
 	fetchers  sync.WaitGroup
@@ -87,6 +88,10 @@ type Queue struct {
 	taking  chan struct{}
 	backlog *backlog
 	peeks   *rate.Limiter
+	// begun has, by id, the shared messages of which this runner has taken some jobs.
+	begun map[string]*envelope
+	// jobsPerMessage is how many jobs the latest message had. It tells how many messages to ask for.
+	jobsPerMessage int
 }
 
 // Join opens a queue for the session runner. All of its runners share one durable consumer
@@ -99,9 +104,10 @@ func Join(ctx context.Context, b *bus.Bus, name Name, runner string) (*Queue, er
 		return nil, err
 	}
 	q := &Queue{
-		bus: b, name: name, runner: runner, consumers: map[subjects.Stream]jetstream.Consumer{},
-		wanted: make(chan int), delivered: make(chan Message), failed: make(chan error),
+		bus: b, name: name, runner: runner, claims: NewClaims(b), consumers: map[subjects.Stream]jetstream.Consumer{},
+		wanted: make(chan int), delivered: make(chan delivery), failed: make(chan error),
 		taking: make(chan struct{}, 1), backlog: newBacklog(), peeks: rate.NewLimiter(peeksPerSecond, peekBurst),
+		begun: map[string]*envelope{}, jobsPerMessage: 1,
 	}
 	for _, stream := range streams(b) {
 		config := jetstream.ConsumerConfig{
@@ -144,28 +150,33 @@ func (q *Queue) Take(ctx context.Context, limit int) ([]Message, error) {
 		}
 	})
 	for {
-		delivered, err := q.receive(ctx, limit)
-		if err != nil {
-			return nil, err
+		var delivered []delivery
+		if !q.hasBegun() || ctx.Err() != nil || q.closed.Err() != nil {
+			var err error
+			if delivered, err = q.receive(ctx, limit); err != nil {
+				return nil, err
+			}
 		}
-		if chosen := q.choose(delivered); len(chosen) > 0 {
+		if chosen := q.choose(delivered, limit); len(chosen) > 0 {
 			return chosen, nil
 		}
 	}
 }
 
 // receive waits for the queue to deliver a message, and returns it with those that follow
-// at once, up to limit.
-func (q *Queue) receive(ctx context.Context, limit int) ([]Message, error) {
-	var delivered []Message
+// at once, until they have limit jobs.
+func (q *Queue) receive(ctx context.Context, limit int) ([]delivery, error) {
+	var delivered []delivery
 	var gathered <-chan time.Time
 	for {
 		var err error
 		select {
-		case q.wanted <- limit - len(delivered):
+		case q.wanted <- (limit + q.jobsPerMessage - 1) / q.jobsPerMessage:
 			continue
-		case m := <-q.delivered:
-			if delivered = append(delivered, m); len(delivered) == limit || m.behind == 0 && !m.redelivered {
+		case d := <-q.delivered:
+			delivered = append(delivered, d)
+			q.jobsPerMessage = countJobs(d.stored)
+			if limit -= q.jobsPerMessage; limit <= 0 || d.behind == 0 && !d.redelivered {
 				return delivered, nil
 			}
 			gathered = time.After(gatherTimeout)

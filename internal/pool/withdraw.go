@@ -25,6 +25,7 @@ import (
 func WithdrawAll(ctx context.Context, b *bus.Bus, matches func(caller string) bool, keep time.Duration) (int, error) {
 	const maxConcurrent = 64
 	everyQueue := Name{Pool: subjects.Any}
+	claims := NewClaims(b)
 	var withdrawn atomic.Int64
 	for _, stream := range streams(b) {
 		var jobs []Job
@@ -32,22 +33,22 @@ func WithdrawAll(ctx context.Context, b *bus.Bus, matches func(caller string) bo
 		err := b.Peek(ctx, bus.Peek{Stream: stream, Filter: everyQueue.filter(stream, subjects.Any)}, func(m *bus.Stored) bool {
 			if caller := subjects.CallerOf(m.Subject); len(m.Data) > 0 && matches(caller) {
 				callers[caller] = true
-				jobs = append(jobs, jobIn(m))
+				jobs = append(jobs, jobsIn(m)...)
 			}
 			return true
 		})
-		var claims errgroup.Group
-		claims.SetLimit(maxConcurrent)
+		var claiming errgroup.Group
+		claiming.SetLimit(maxConcurrent)
 		for _, job := range jobs {
-			claims.Go(func() error {
-				first, err := TryClaim(ctx, b, job, Claim{By: job.Caller, Withdrawn: codec.Stopped}, keep)
+			claiming.Go(func() error {
+				first, err := claims.Try(ctx, job, Claim{By: job.Caller, Withdrawn: codec.Stopped}, keep)
 				if err == nil && first.Withdrawn != "" {
 					withdrawn.Add(1)
 				}
 				return err
 			})
 		}
-		if err := errors.Join(err, claims.Wait()); err != nil {
+		if err := errors.Join(err, claiming.Wait()); err != nil {
 			return 0, err
 		}
 		for caller := range callers {
@@ -59,13 +60,16 @@ func WithdrawAll(ctx context.Context, b *bus.Bus, matches func(caller string) bo
 	return int(withdrawn.Load()), nil
 }
 
-// jobIn returns the job in a queue's message.
-func jobIn(m *bus.Stored) Job {
-	job := Job{Pool: subjects.PoolOfQueue(subjects.QueueOf(m.Subject)), Caller: subjects.CallerOf(m.Subject), ID: messageID(m)}
+// jobsIn returns the jobs in a queue's message.
+func jobsIn(m *bus.Stored) []Job {
+	if jobs := sharedJobs(m); jobs != nil {
+		return jobs
+	}
+	job := jobOf(m)
 	var queued protocol.PoolParams
 	if marshal.Unpack(m.Data, &queued) == nil && ids.IsJob(queued.JobID) {
 		job.ID = queued.JobID
 		job.Attempt = queued.Attempt
 	}
-	return job
+	return []Job{job}
 }

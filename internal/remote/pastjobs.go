@@ -9,7 +9,6 @@ import (
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
-	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/subjects"
 )
@@ -126,7 +125,7 @@ func (t *Tracker) CompleteStub(rec job.Record) job.Record {
 	defer cancel()
 	runner := rec.Runner
 	if runner == "" {
-		claim, _ := pool.ClaimOn(ctx, t.cfg.Bus, t.poolJob(rec)) // without one, it is asked for again next time
+		claim, _ := t.claims.On(ctx, t.poolJob(rec)) // without one, it is asked for again next time
 		runner = claim.Runner()
 	}
 	if runner == "" {

@@ -8,6 +8,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/delivery"
 	"github.com/jobcar/jobcar/internal/bus"
@@ -35,51 +37,59 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 	if err := pool.Permitted(t.cfg.Bus, p.Pool, "submit", subjects.Pool(p.Pool, t.name)); err != nil {
 		return rec, err
 	}
-	sealed, err := t.sealForPool(owner.Name, rec.ID, &p.StartParams)
-	if err != nil {
-		return rec, err
-	}
-	if !rec.Remote { // a first attempt; a repeat passes the remote record that is already stored
-		if rec, err = t.recordForPool(ctx, owner, &p.StartParams, rec); err != nil {
+	isRecorded := rec.Remote
+	if !isRecorded {
+		if err := t.prepareForPool(ctx, owner, &p.StartParams, &rec); err != nil {
 			return rec, err
 		}
 	}
-
-	// The parameters go whole, except for the request id, which only this sidecar looks up.
-	message := protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth, Attempt: rec.Attempt}
-	message.StartParams = p.StartParams
-	message.Attached = p.Attached
-	message.RequestID = ""
-	message.Sealed = sealed
-	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
-	defer cancel()
-	keep := protocol.Millis(rec.QueueTimeoutMS) + time.Second
-	rec.QueuePosition, err = pool.Submit(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition, t.poolHeader(owner.Name), marshal.Pack(message), keep)
-	if codec.ResourceExhausted.Is(err) && !rec.Deferred { // the record of that kind outlasts this attempt
-		return rec, cmp.Or(t.Records.Drop(rec.ID), err)
-	}
+	message, err := t.poolMessage(owner.Name, p, rec)
 	if err != nil {
 		return rec, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
+	defer cancel()
+	entry := t.poolEntry(rec, message, protocol.Millis(rec.QueueTimeoutMS))
+	var position string
+	if isRecorded {
+		position, err = pool.SubmitAt(ctx, t.cfg.Bus, entry, rec.QueuePosition)
+	} else {
+		position, err = t.submitter.Submit(ctx, entry, func(position string) (err error) {
+			rec.QueuePosition = position
+			rec, err = t.recordForPool(rec)
+			isRecorded = err == nil
+			return err
+		})
+	}
+	switch {
+	case errors.Is(err, errRepeat) && rec.Remote && rec.NeedsHandover() && !rec.Deferred:
+		return t.Enqueue(ctx, owner, p, rec)
+	case errors.Is(err, errRepeat):
+		return rec, t.table.Sync()
+	case codec.ResourceExhausted.Is(err) && isRecorded && !rec.Deferred: // the record of that kind outlasts this attempt
+		return rec, cmp.Or(t.Records.Drop(rec.ID), err)
+	case err != nil:
+		return rec, err
+	}
+	rec.QueuePosition = position
 	t.addToLedger(ctx, owner, ledgerEntry(rec))
-	submitted, err := t.Records.recordSubmitted(rec.ID, rec.QueuePosition, t.copyToKeep(rec, message))
+	submitted, err := t.Records.recordSubmitted(rec.ID, position, t.copyToKeep(rec, message))
 	if submitted.EndedByOwner || codec.NotFound.Is(err) { // it was stopped before it reached the queue
 		err = cmp.Or(err, t.removeFromQueue(ctx, rec))
 	}
 	return submitted, err
 }
 
-// recordForPool stores a job that is about to be queued. If another job has one of its
-// keys, it returns that one.
-func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *codec.StartParams, rec job.Record) (job.Record, error) {
+// prepareForPool checks the limits, and makes rec the owner's record of a job in a pool.
+func (t *Tracker) prepareForPool(ctx context.Context, owner *session.Session, p *codec.StartParams, rec *job.Record) error {
 	if err := t.checkPoolLimit(p); err != nil {
-		return rec, err
+		return err
 	}
 	if err := assign(ctx, owner, rec.ID, delivery.Assignee{Pool: p.Pool}); err != nil {
-		return rec, err
+		return err
 	}
 	if err := t.cfg.Disk.Reserve(ctx, int64(len(p.StdinFile))); err != nil {
-		return rec, err
+		return err
 	}
 	rec.Shell = "" // these are for its runner to say
 	rec.User = ""
@@ -87,20 +97,51 @@ func (t *Tracker) recordForPool(ctx context.Context, owner *session.Session, p *
 	rec.Placement = job.Placement{
 		Remote:         true,
 		Pool:           p.Pool,
-		QueuePosition:  pool.NewPosition(t.cfg.Bus),
 		QueueTimeoutMS: min(cmp.Or(p.QueueTimeoutMS, math.MaxInt64), t.cfg.Settings.DeadRetention.Milliseconds()),
 	}
+	return nil
+}
+
+// poolMessage returns what the job's runner gets. The parameters go whole, except for the
+// request id, which only this sidecar looks up.
+func (t *Tracker) poolMessage(owner string, p protocol.StartRequest, rec job.Record) (message protocol.PoolParams, err error) {
+	message = protocol.PoolParams{JobID: rec.ID, Epoch: rec.Epoch, Depth: rec.Depth, Attempt: rec.Attempt}
+	message.StartParams = p.StartParams
+	message.Attached = p.Attached
+	message.RequestID = ""
+	message.Sealed, err = t.sealForPool(owner, rec.ID, &message.StartParams)
+	return message, err
+}
+
+// poolEntry returns the job as its pool is to have it, for the given time.
+func (t *Tracker) poolEntry(rec job.Record, message protocol.PoolParams, timeout time.Duration) pool.Entry {
+	header := nats.Header{}
+	if rec.Owner != t.name {
+		header.Set(subjects.ForHeader, rec.Owner)
+	}
+	// What may be secret leaves the server with its job. Not every runner can take a coding agent's
+	// job. And until a queue has had a runner, requeueMissing has to find each job by itself.
+	mayBeSecret := message.Sealed != nil || len(message.Env)+len(message.Attached)+len(message.Files) > 0 || message.StdinFile != ""
+	return pool.Entry{
+		Job: t.poolJob(rec), Header: header, Body: marshal.Pack(message), Priority: message.Priority, Keep: timeout + time.Second,
+		MayShare: !mayBeSecret && !message.IsForAgent() && t.Records.isServed(rec),
+	}
+}
+
+// errRepeat is the error of recordForPool for a job that has been started already.
+var errRepeat = errors.New("another job has one of its keys")
+
+// recordForPool stores a job that is about to be queued. With errRepeat it returns the other job.
+func (t *Tracker) recordForPool(rec job.Record) (job.Record, error) {
 	rec, repeat, err := t.table.Insert(rec)
-	if err == nil && !repeat {
-		t.table.Announce(rec)
-		t.watch(rec)
-	}
-	if err == nil {
-		err = t.table.Sync()
-	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return rec, fmt.Errorf("cannot queue the job: %w", err)
+	case repeat:
+		return rec, errRepeat
 	}
+	t.table.Announce(rec)
+	t.watch(rec)
 	return rec, nil
 }
 
@@ -130,12 +171,25 @@ func (t *Tracker) countWaiting(poolName string) (waiting int) {
 }
 
 func (t *Tracker) poolJob(rec job.Record) pool.Job {
-	return pool.Job{Pool: rec.Pool, Caller: t.name, ID: rec.ID, Attempt: rec.Attempt, ForWorkers: rec.ForWorker}
+	return pool.Job{
+		Pool: rec.Pool, Caller: t.name, ID: rec.ID, Attempt: rec.Attempt, ForWorkers: rec.ForWorker,
+		Sharing: pool.SharingAt(t.cfg.Bus, rec.QueuePosition),
+	}
+}
+
+// ClaimOn is delivery.Config.ClaimOn.
+func (t *Tracker) ClaimOn(ctx context.Context, queued pool.Job) (pool.Claim, error) {
+	rec, _ := t.table.Get(queued.ID) // without one, its position is not known
+	if rec.Attempt != queued.Attempt {
+		rec.QueuePosition = ""
+	}
+	queued.Sharing = pool.SharingAt(t.cfg.Bus, rec.QueuePosition)
+	return t.claims.On(ctx, queued)
 }
 
 // removeFromQueue removes a job that will never run, with its command and env, from the server.
 func (t *Tracker) removeFromQueue(ctx context.Context, rec job.Record) error {
-	err := pool.Remove(ctx, t.cfg.Bus, t.poolJob(rec), rec.QueuePosition)
+	err := pool.Remove(ctx, t.claims, t.poolJob(rec), rec.QueuePosition, ClaimRetention(t.cfg.Settings))
 	if errors.Is(err, pool.ErrNotRemovable) {
 		t.cfg.Log.Warn("cannot remove a job from the server", "job", rec.ID, "error", err)
 		return nil
@@ -174,7 +228,7 @@ func (t *Tracker) enforceQueueTimeout(id string) {
 func (t *Tracker) withdraw(ctx context.Context, rec job.Record, cause codec.Cause) (job.Record, error) {
 	ctx, cancel := context.WithTimeout(ctx, session.ReadTimeout)
 	defer cancel()
-	claim, err := pool.TryClaim(ctx, t.cfg.Bus, t.poolJob(rec), pool.Claim{By: t.name, Withdrawn: cause}, ClaimRetention(t.cfg.Settings))
+	claim, err := t.claims.Try(ctx, t.poolJob(rec), pool.Claim{By: t.name, Withdrawn: cause}, ClaimRetention(t.cfg.Settings))
 	if err != nil {
 		return rec, err
 	}
@@ -189,7 +243,7 @@ func (t *Tracker) FindRunner(ctx context.Context, rec job.Record) job.Record {
 	}
 	ctx, cancel := context.WithTimeout(ctx, jobtable.ArrivalTimeout)
 	defer cancel()
-	claim, err := pool.ClaimOn(ctx, t.cfg.Bus, t.poolJob(rec))
+	claim, err := t.claims.On(ctx, t.poolJob(rec))
 	if err != nil || claim.By == "" {
 		return rec
 	}

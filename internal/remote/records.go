@@ -91,6 +91,12 @@ func (r *Records) noteServed(rec job.Record) {
 	}
 }
 
+// isServed reports whether the queue of a pool's job is known to have had a runner.
+func (r *Records) isServed(rec job.Record) bool {
+	_, served := r.served.Load(queueOf(rec))
+	return served
+}
+
 // clearScratchLater removes the stdin that was held for a pool job, once its end is on disk.
 func (r *Records) clearScratchLater(id string) {
 	r.tasks.Go(func() {
@@ -205,8 +211,7 @@ func (r *Records) RecordResult(owner string, result codec.Result) (deliver bool)
 	})
 	if late {
 		_, _ = r.table.Update(result.JobID, func(rec *job.Record) bool { // it is only for show
-			result.Stored = nil
-			rec.LateResult = &result
+			rec.LateResult = new(result.ForCaller())
 			return true
 		})
 		return false
@@ -249,7 +254,7 @@ func (r *Records) recordSubmitted(id, position string, text *job.Text) (job.Reco
 		rec.QueuePosition = position
 		return true
 	})
-	if err != nil {
+	if err != nil || rec.Runner != "" { // then its claim shows that it did
 		return rec, err
 	}
 	return rec, r.table.Sync()

@@ -9,7 +9,6 @@ import (
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
-	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/session"
 )
 
@@ -170,7 +169,7 @@ func (t *Tracker) dropIfInOldHome(id string) {
 	if err != nil {
 		return
 	}
-	if claim, err := pool.ClaimOn(t.cfg.Tasks.Context(), t.cfg.Bus, t.poolJob(rec)); err == nil && claim.Home != homeID {
+	if claim, err := t.claims.On(t.cfg.Tasks.Context(), t.poolJob(rec)); err == nil && claim.Home != homeID {
 		_ = t.Records.Drop(id) // or else it only stays in the list
 		if rec.HasRequestID() {
 			_ = t.restorePastJob(delivery.PastJob{RemoteJob: ledgerEntry(rec)}) // this fails only if the store does

@@ -5,14 +5,11 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/session"
-	"github.com/jobcar/jobcar/subjects"
 )
 
 // This file queues a job again when another member of a fleet has removed it from its pool.
@@ -23,9 +20,8 @@ const maxQueueChecks = 256
 
 // copyToKeep returns what an owner stores with a job's record in order to queue it again, or nil.
 func (t *Tracker) copyToKeep(rec job.Record, message protocol.PoolParams) *job.Text {
-	_, served := t.Records.served.Load(queueOf(rec))
 	inClear := len(message.Env)+len(message.Secret) > 0 // the store never holds those
-	if served || inClear || !pool.CanCheck(rec.QueuePosition) {
+	if t.Records.isServed(rec) || inClear || !pool.CanCheck(rec.QueuePosition) {
 		return nil
 	}
 	return &job.Text{Queued: marshal.Pack(message)}
@@ -68,25 +64,16 @@ func (t *Tracker) requeueIfMissing(id string) (requeued bool, err error) {
 	ctx, cancel := context.WithTimeout(t.cfg.Tasks.Context(), session.ReadTimeout)
 	defer cancel()
 	queued := t.poolJob(rec)
-	if missing, err := pool.IsMissing(ctx, t.cfg.Bus, queued, rec.QueuePosition); !missing {
+	if missing, err := pool.IsMissing(ctx, t.claims, queued, rec.QueuePosition); !missing {
 		return false, err
 	}
-	if _, err := pool.Submit(ctx, t.cfg.Bus, queued, rec.QueuePosition, t.poolHeader(rec.Owner), text.Queued, left+time.Second); err != nil {
+	if _, err := pool.SubmitAt(ctx, t.cfg.Bus, t.poolEntry(rec, message, left), rec.QueuePosition); err != nil {
 		return false, err
 	}
 	// A stop may have removed it just before that write.
-	claim, err := pool.ClaimOn(ctx, t.cfg.Bus, queued)
+	claim, err := t.claims.On(ctx, queued)
 	if claim.Withdrawn != "" {
 		return false, t.removeFromQueue(ctx, rec)
 	}
 	return true, err
-}
-
-// poolHeader returns the header with which a job of owner is queued.
-func (t *Tracker) poolHeader(owner string) nats.Header {
-	header := nats.Header{}
-	if owner != t.name {
-		header.Set(subjects.ForHeader, owner)
-	}
-	return header
 }

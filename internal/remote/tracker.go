@@ -28,6 +28,7 @@ import (
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/seal"
@@ -58,16 +59,21 @@ type Config struct {
 type Tracker struct {
 	Records *Records
 
-	cfg   Config
-	name  string // the sidecar's session
-	table *jobtable.Table
+	cfg       Config
+	name      string // the sidecar's session
+	table     *jobtable.Table
+	claims    *pool.Claims
+	submitter *pool.Submitter
 	// restored is closed once the jobs that another home sent out have their records here.
 	restored chan struct{}
 }
 
 // NewTracker returns a tracker. It does nothing by itself before Resume.
 func NewTracker(cfg Config) *Tracker {
-	return &Tracker{Records: newRecords(cfg), cfg: cfg, name: cfg.Sessions.Name(), table: cfg.Table, restored: make(chan struct{})}
+	return &Tracker{
+		Records: newRecords(cfg), cfg: cfg, name: cfg.Sessions.Name(), table: cfg.Table, restored: make(chan struct{}),
+		claims: pool.NewClaims(cfg.Bus), submitter: pool.NewSubmitter(cfg.Bus, cfg.Tasks, cfg.Table.Sync),
+	}
 }
 
 // Resume takes on the remote jobs that the last sidecar left, and begins to watch their

@@ -16,6 +16,7 @@ import (
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
 	"github.com/jobcar/jobcar/internal/jobtable"
+	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/retention"
 	"github.com/jobcar/jobcar/internal/settings"
 	"github.com/jobcar/jobcar/subjects"
@@ -55,10 +56,12 @@ type Config struct {
 	Table    *jobtable.Table
 	Expiry   *retention.Expiry
 	Arrivals Arrivals
-	Stopper  Stopper
-	Tasks    *background.Group
-	Busy     *background.Activity
-	Log      *slog.Logger
+	// ClaimOn is delivery.Config.ClaimOn.
+	ClaimOn func(context.Context, pool.Job) (pool.Claim, error)
+	Stopper Stopper
+	Tasks   *background.Group
+	Busy    *background.Activity
+	Log     *slog.Logger
 }
 
 // Manager opens and closes sessions.
@@ -151,6 +154,7 @@ func (m *Manager) open(ctx context.Context, name string) (*Session, error) {
 		EphemeralKeep: max(m.cfg.Settings.LostAfter, minEphemeralKeep),
 		Grace:         holderGrace,
 		Superseded:    m.cfg.Arrivals.Superseded,
+		ClaimOn:       m.cfg.ClaimOn,
 		GivenUp:       m.cfg.Arrivals.GivenUp,
 		KeepsBody:     homeState{&m.cfg, name}.keepsBody,
 		Hooks:         inboxHooks{m, s},

@@ -77,8 +77,8 @@ func (e *Events) Flush() {
 	}
 	for i := range pending {
 		rec := &pending[i]
-		// A task's result has all that an update would tell. A command's lacks its pid and shell.
-		outdated := rec.ForWorker && latest[rec.ID] != i
+		// The result of a pool's job has all that an update would tell.
+		outdated := rec.Pool != "" && latest[rec.ID] != i
 		e.send(rec, outdated)
 	}
 }

@@ -43,7 +43,8 @@ func (t Tracer) ofJob(ctx context.Context, address string, rec job.Record) *code
 	case rec.Runner != "":
 		return t.onRunner(ctx, address, rec.Runner, rec)
 	}
-	claim, err := pool.ClaimOn(ctx, t.Bus, pool.Job{Pool: rec.Pool, Caller: subjects.Host(address), ID: rec.ID, Attempt: rec.Attempt})
+	queued := pool.Job{Pool: rec.Pool, Caller: subjects.Host(address), ID: rec.ID, Attempt: rec.Attempt, Sharing: pool.SharingAt(t.Bus, rec.QueuePosition)}
+	claim, err := pool.NewClaims(t.Bus).On(ctx, queued)
 	switch {
 	case err != nil:
 		return codec.ForServer.Because("%v", err)

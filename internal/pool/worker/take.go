@@ -14,6 +14,7 @@ import (
 	"github.com/jobcar/jobcar/internal/fault"
 	"github.com/jobcar/jobcar/internal/ids"
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/pool"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/remote"
@@ -69,7 +70,7 @@ func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Leas
 	}
 
 	wanted := pool.Claim{By: w.name, Home: homeID, Early: message.Early, LeaseMS: codec.OrZero(lease).LengthMS}
-	claim, err := pool.TryClaim(ctx, w.cfg.Bus, queued, wanted, remote.ClaimRetention(w.cfg.Settings))
+	claim, err := message.Claims.Try(ctx, queued, wanted, remote.ClaimRetention(w.cfg.Settings))
 	switch {
 	case err != nil:
 		return err
@@ -137,6 +138,9 @@ func newRequest(from session.Requester, p *protocol.PoolParams, queued pool.Job)
 // isFromCaller tells a job, however malformed, from the empty message that erases one,
 // and from a reply of the server's that somebody has aimed at the queue.
 func isFromCaller(body []byte) bool {
+	if marshal.Detect(body) == marshal.MessagePack {
+		return true
+	}
 	var reply struct {
 		Type                           string
 		Stream, Error, Server, Command json.RawMessage
@@ -162,6 +166,9 @@ func (w *Worker) epochWhenQueued(ctx context.Context, owner string, queuedAt tim
 // the queue can let go of the message.
 func (w *Worker) identify(ctx context.Context, owner string, message pool.Message, p *protocol.PoolParams, homeID string) (pool.Job, error) {
 	queued := message.Job
+	if queued.Sharing == pool.Shared { // its message lists its id
+		return queued, nil
+	}
 	if ids.IsJob(p.JobID) && !ids.IsDaemon(p.JobID) {
 		queued.ID = p.JobID
 		return queued, nil
@@ -171,7 +178,7 @@ func (w *Worker) identify(ctx context.Context, owner string, message pool.Messag
 	}
 	newID := func() string { return w.cfg.Sessions.NewID(ids.JobPrefix, owner, delivery.Assignee{Pool: queued.Pool}) }
 	wanted := pool.Claim{By: w.name, Home: homeID, MessageID: message.Job.ID}
-	claim, err := pool.GiveID(ctx, w.cfg.Bus, queued, wanted, remote.ClaimRetention(w.cfg.Settings), newID)
+	claim, err := message.Claims.GiveID(ctx, queued, wanted, remote.ClaimRetention(w.cfg.Settings), newID)
 	switch {
 	case err != nil:
 		return queued, err

@@ -177,7 +177,7 @@ func (t *Taker) acquire(ctx context.Context, queue *pool.Queue, p *codec.WorkTak
 
 	if len(messages) > 0 && t.hasLeft(p.Presence) {
 		for _, message := range messages {
-			message.PutBack(0)
+			message.PutBack(cfg.Tasks.Context(), 0)
 		}
 		return codec.Unavailable.Errorf("nobody is subscribed to %s, the presence of this take", p.Presence)
 	}
@@ -188,7 +188,7 @@ func (t *Taker) acquire(ctx context.Context, queue *pool.Queue, p *codec.WorkTak
 	var claims sync.WaitGroup
 	for _, message := range messages {
 		if !reply.add(len(message.Data)) {
-			message.PutBack(0)
+			message.PutBack(cfg.Tasks.Context(), 0)
 			continue
 		}
 		claims.Go(func() {

@@ -147,7 +147,7 @@ func (w *Worker) fetch(ctx context.Context, queue *pool.Queue, limit int) error 
 	messages, err := queue.Take(ctx, limit)
 	for _, message := range messages {
 		if !w.reserve() { // the sidecar filled up during the wait
-			message.PutBack(0)
+			message.PutBack(w.cfg.Tasks.Context(), 0)
 			continue
 		}
 		w.cfg.Tasks.Go(func() {
@@ -166,7 +166,7 @@ func (w *Worker) settle(ctx context.Context, message pool.Message, err error) {
 		_ = message.Done(ctx) // if that fails, the queue only hands the job out again
 		return
 	}
-	message.PutBack(retryDelay)
+	message.PutBack(ctx, retryDelay)
 	if !errors.Is(err, errClaimedElsewhere) && !errors.Is(err, errLeftToAnother) && ctx.Err() == nil {
 		w.cfg.Log.Warn("cannot take a job from a pool", "error", err)
 	}
