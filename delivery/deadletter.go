@@ -100,7 +100,7 @@ func DeadLetters(ctx context.Context, b *bus.Bus, owner string, p codec.Paging) 
 			return nil
 		}
 		seen[k] = true
-		dead.Result = dead.ForCaller()
+		dead.Result = dead.Result.ForCaller()
 		newest = append(newest, dead)
 		if len(newest)-p.Offset > p.Limit {
 			newest[0] = codec.DeadLetter{} // so that its text can be collected

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -209,7 +208,6 @@ func (w *worker) forget(keys ...taskKey) {
 // finishAll sends finishes until there are no more. Those that come during one request share the next.
 func (w *worker) finishAll(ctx context.Context) {
 	for first := range w.toFinish {
-		runtime.Gosched() // lets quick handlers of the same take catch up
 		finishes := []codec.Finish{first}
 		for len(w.toFinish) > 0 {
 			finishes = append(finishes, <-w.toFinish)
