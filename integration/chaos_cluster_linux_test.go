@@ -158,6 +158,7 @@ func (c *clusterChaos) replaceMachine() {
 			c.rebuilding.Lock()
 			defer c.rebuilding.Unlock()
 			c.machines[runner].destroyRunner()
+			c.drains[runner] = append(c.drains[runner], time.Now())
 			c.startRunner(runner)
 		}},
 		{"kills of a worker", func() { _ = c.workers[0].Load().Kill() }},

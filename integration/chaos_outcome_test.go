@@ -149,6 +149,8 @@ func (j *jobJudge) checkCause(accepted acceptedJob, r codec.Result) string {
 	case r.Cause == codec.Dependency, r.Cause == codec.Stopped && j.isCancelled(accepted, r):
 	case r.Cause == codec.Lost && (j.mayBeLost(accepted, r) || j.leftBehind(accepted, r)):
 	case r.Cause == codec.Lost && j.isCancelled(accepted, r) && strings.Contains(codec.OrZero(r.Detail), "did not answer"):
+	// Its group gave up sending it, and the runner's new home cannot say whether the old one had it.
+	case r.Cause == codec.Lost && j.isCancelled(accepted, r) && happenedDuring(j.drains[accepted.on], accepted, r) && !j.steps.has("begin:"+accepted.label(lastAttempt(r))):
 	default:
 		return "nothing explains its cause"
 	}

@@ -53,6 +53,7 @@ type chaos struct {
 	// rebuilding is held while a runner's home is replaced, so that nothing starts its sidecar.
 	rebuilding sync.Mutex
 	losses     map[string][]time.Time // by session: when its keeper was killed, or its machine destroyed
+	drains     map[string][]time.Time // by runner: when it was drained, and its home deleted
 	moves      map[string][]time.Time // by session
 	openInMove map[string]bool        // the jobs whose results had not been delivered when their session moved
 	readBack   map[string]bool        // the jobs whose files have been read
@@ -76,7 +77,8 @@ func newChaos(w *world) *chaos {
 	return &chaos{
 		world: w, random: rand.New(rand.NewPCG(*chaosSeed, 0)), numbers: make(chan int), verdict: newVerdict(),
 		repository: w.inRepo("echo first >notes").dir, machines: map[string]*world{},
-		losses: map[string][]time.Time{}, moves: map[string][]time.Time{}, openInMove: map[string]bool{}, readBack: map[string]bool{},
+		losses: map[string][]time.Time{}, drains: map[string][]time.Time{}, moves: map[string][]time.Time{},
+		openInMove: map[string]bool{}, readBack: map[string]bool{},
 	}
 }
 
