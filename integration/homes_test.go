@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/internal/mask"
 )
 
 var keepHome = flag.String("keep-home", "", "also save the home that this version writes, as testdata/homes/`VERSION`.tar.gz")
@@ -28,13 +29,14 @@ func TestStoredHomesOpen(t *testing.T) {
 	}
 }
 
+const halfACentury = "438000h"
+
 // writeHome leaves something in every stored format, crashes, and returns an archive of the home.
 // If keepAs names a version, the archive is saved in testdata.
 func writeHome(w *world, keepAs string) (archive string) {
 	t := w.t
 	t.Helper()
 	w = w.with("PATH=/usr/bin:/bin", "HOME=/")
-	const halfACentury = "438000h"
 	w.ok("up", "--retention", halfACentury, "--dead_retention", halfACentury, "--max_jobs", "1", "--shell", "/bin/sh")
 	start := func(name, command string, flags ...string) string {
 		return reply[codec.StartReply](w, append([]string{"start", command, name, "--background=true", "--working_dir", "/", "--request_id", name}, flags...)...).ID
@@ -52,6 +54,7 @@ func writeHome(w *world, keepAs string) (archive string) {
 	running := start("running", "exec sleep 600")
 	start("queued", `echo "$KEPT $(cat)"`, "--env", "KEPT=env", "--stdin_file", w.write("stdin", []byte("stdin")))
 	w.ok("yield")
+	writeHubsJobs(w.as("hub"))
 	w.get(running)
 	w.kill("keeper", "sidecar", "broker")
 
@@ -92,6 +95,48 @@ func checkHome(t *testing.T, archive string) {
 	equal(t, w.dead(), map[string]codec.Reason{ids["dead"]: codec.StaleEpoch})
 	w.ok("session", "new", "--conversation", "earlier")
 	w.receives(ids["dead"])
+	if filepath.Base(archive) != "0.1.0.tar.gz" {
+		checkHubsJobs(w.as("hub"))
+	}
 	w.start("sleep 600")
 	equal(t, w.get(w.start("true")).Status, codec.Queued)
+}
+
+// writeHubsJobs leaves the formats that 0.1.0 lacks: a group that is half done, an event, files, a
+// job that waits for another, and in a pool a task, sealed variables and a worktree.
+func writeHubsJobs(w *world) {
+	w.t.Helper()
+	w.ok("up", "--retention", halfACentury, "--dead_retention", halfACentury, "--shell", "/bin/sh")
+	input := w.write("input", []byte(strings.Repeat("0123456789", 7<<10))) // too large to travel with its job
+	w.receives(w.start(`echo kept >"$JOBCAR_ARTIFACTS/out"`, "--agent_id", "files", "--working_dir", "/"))
+	w.finished("echo seen", "--agent_id", "watched", "--notify_on", "seen", "--working_dir", "/")
+	members := w.startGroup("half", w.jobsFile(
+		object{"command": "echo held", "working_dir": "/"},
+		object{"command": `echo "$PLAIN $HIDDEN"`, "pool": "build", "agent_id": "sealed", "env": object{"PLAIN": "plain"}, "secret": object{"HIDDEN": "not a real key"}},
+	))
+	w.awaitEnd(members[0])
+	w.start(`wc -c <"$JOBCAR_INPUTS/input"`, "--agent_id", "later", "--after", "sealed", "--max_attempts", "2", "--pool", "build", "--file", input)
+	w.inRepo("echo first >notes").start("echo second >>notes", "--agent_id", "tree", "--worktree", "--pool", "build")
+	w.ok("start", "--background", "--agent_id", "task", "--pool", "build", "--input", `{"n":1}`)
+	w.kill("keeper", "sidecar")
+}
+
+// checkHubsJobs has a runner and a worker finish what writeHubsJobs left.
+func checkHubsJobs(w *world) {
+	t := w.t
+	t.Helper()
+	resultOf := func(name string) codec.Result { return *reply[codec.WaitReply](w, "wait", name).Result }
+	equal(t, w.ok("read", "artifact://"+w.get("files").ID+"/out"), "kept\n")
+	equal(t, resultOf("watched").Result, "seen\n")
+	equal(t, reply[codec.GroupStatus](w, "group", "show", "half").Completed, 1)
+
+	runner := w.as("runner")
+	runner.ok("up", "--pool", "build")
+	task := reply[codec.WorkTakeReply](runner, "work", "take", "--pool", "build", "--wait", "1m").Tasks[0]
+	runner.ok("work", "finish", task.JobID, "--data", string(task.Input))
+	equal(t, string(resultOf("task").Structured.Data), `{"n":1}`)
+	_, results := w.waitGroup("half")
+	equal(t, []string{results[0].Result, results[1].Result}, []string{"held\n", "plain " + mask.Marker + "\n"})
+	equal(t, strings.TrimSpace(resultOf("later").Result), "71680")
+	equal(t, *resultOf("tree").Patch, codec.Patch{Files: 1, Insertions: 1})
 }

@@ -2,4 +2,4 @@
 package version
 
 // Release is the semantic version of this source.
-const Release = "0.1.0"
+const Release = "0.2.0"
