@@ -1,12 +1,15 @@
 package checkouts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/artifact"
@@ -53,41 +56,75 @@ func (s *Service) keepPatch(ctx context.Context, ended *runner.Ended) (*codec.Pa
 		return nil, err
 	}
 	defer changes.Close()
-	refused, err := changes.Refused(ctx)
-	if err != nil {
+	if changes.IsEmpty() {
+		return nil, noteRefused(ctx, ended.Kept, changes)
+	}
+	// Git works on all of these at once. They are stored in turn, since they share a limit.
+	patch := startOutput(ctx, changes.WritePatch)
+	defer patch.stop()
+	originals := startOutput(ctx, changes.WriteOriginals)
+	defer originals.stop()
+	var summary *codec.Patch
+	var counting errgroup.Group
+	counting.Go(func() (err error) {
+		summary, err = changes.Summary(ctx)
+		return err
+	})
+	err = noteRefused(ctx, ended.Kept, changes)
+	if err := cmp.Or(err, counting.Wait()); err != nil {
 		return nil, err
 	}
-	noteRefused(ended.Kept, refused)
-	summary, err := changes.Summary(ctx)
-	if summary == nil {
+	if err := s.keep(ended.Kept, ended.Files.Patch(), patch); err != nil {
 		return nil, err
 	}
-	if err := s.keep(ctx, ended.Kept, ended.Files.Patch(), changes.WritePatch); err != nil {
-		return nil, err
-	}
-	return summary, s.keep(ctx, ended.Kept, ended.Files.PatchOriginals(), changes.WriteOriginals)
+	return summary, s.keep(ended.Kept, ended.Files.PatchOriginals(), originals)
 }
 
 // noteRefused tells the owner of the files that are not in the patch.
-func noteRefused(kept *artifact.Artifacts, names []string) {
+func noteRefused(ctx context.Context, kept *artifact.Artifacts, changes *worktree.Changes) error {
 	const maxNamed = 5
+	names, err := changes.Refused(ctx)
 	switch {
 	case len(names) > maxNamed:
 		kept.Note("its patch lacks %d files whose names git refuses, such as %.200q", len(names), names[:maxNamed])
 	case len(names) > 0:
 		kept.Note("its patch lacks the files whose names git refuses: %.200q", names)
 	}
+	return err
 }
 
-// keep stores what write writes, within what is left of max_artifacts.
-func (s *Service) keep(ctx context.Context, kept *artifact.Artifacts, path string, write func(context.Context, io.Writer) error) error {
+// output is what a function writes in the background. The function waits until that is read.
+type output struct {
+	*io.PipeReader
+	cancel  context.CancelFunc
+	writing errgroup.Group
+}
+
+func startOutput(ctx context.Context, write func(context.Context, io.Writer) error) *output {
+	ctx, cancel := context.WithCancel(ctx)
 	from, to := io.Pipe()
-	written := make(chan error, 1)
-	go func() { written <- errors.Join(write(ctx, to), to.Close()) }()
+	o := &output{PipeReader: from, cancel: cancel}
+	o.writing.Go(func() error { return errors.Join(write(ctx, to), to.Close()) })
+	return o
+}
+
+// finish stops reading, which ends git if it has more to write, and returns the function's error.
+func (o *output) finish() error {
+	_ = o.Close()
+	return o.writing.Wait()
+}
+
+// stop ends the function, if it still runs, and waits for it.
+func (o *output) stop() {
+	o.cancel()
+	_ = o.finish() // either it was reported, or the output is not wanted
+}
+
+// keep stores an output, within what is left of max_artifacts.
+func (s *Service) keep(kept *artifact.Artifacts, path string, from *output) error {
 	limit := s.Settings.MaxArtifacts
 	stored := kept.KeepFrom(path, io.LimitReader(from, int64(limit)-kept.Bytes+1))
-	_ = from.Close() // ends git, if it has more to write
-	err := <-written
+	err := from.finish()
 	switch {
 	case !stored:
 		return errors.New("it could not be stored")

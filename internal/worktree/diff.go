@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/jobcar/jobcar/codec"
 	"github.com/jobcar/jobcar/internal/marshal"
 )
 
-// Changes is what a job has changed in its checkout. It must be closed.
+// Changes is what a job has changed in its checkout. Different methods may run at the same
+// time. It must be closed.
 type Changes struct {
 	git      *gitDir
 	baseline baseline
@@ -62,19 +64,19 @@ func (c *Changes) writeTree(ctx context.Context, checkout Checkout) error {
 	if err := os.WriteFile(own.file("info/exclude"), []byte(c.baseline.Excludes), 0o600); err != nil {
 		return err
 	}
-	indexed, err := own.useIndex(ctx, checkout.stateFile("index"))
-	if err != nil {
-		return err
-	}
-	untracked, err := own.list(ctx, "ls-files", "-z", "--others", "--exclude-standard")
-	if err != nil {
-		return err
-	}
 	tree := newWorkingTree(checkout.Dir)
 	var added []string
+	var listing sync.WaitGroup
 	if index, _ := tree.stat(".git/index"); index != nil && index.Mode().IsRegular() {
-		// Only names are taken from it, and the job is free to have ruined it.
-		added, _ = own.with("GIT_INDEX_FILE="+filepath.Join(checkout.Dir, ".git/index")).list(ctx, "ls-files", "-z")
+		listing.Go(func() {
+			// Only names are taken from it, and the job is free to have ruined it.
+			added, _ = own.with("GIT_INDEX_FILE="+filepath.Join(checkout.Dir, ".git/index")).list(ctx, "ls-files", "-z")
+		})
+	}
+	indexed, untracked, err := own.useIndex(ctx, checkout.stateFile("index"), "--others", "--exclude-standard")
+	listing.Wait()
+	if err != nil {
+		return err
 	}
 	listNested := func(ctx context.Context, dir string) ([]string, error) {
 		nested := git{dir: dir, env: own.env}.with("GIT_WORK_TREE="+dir, "GIT_INDEX_FILE="+own.file("no-index"))
@@ -91,9 +93,12 @@ func (c *Changes) writeTree(ctx context.Context, checkout Checkout) error {
 // Close removes the temporary files.
 func (c *Changes) Close() { c.git.remove() }
 
+// IsEmpty reports whether the files are those of the baseline.
+func (c *Changes) IsEmpty() bool { return c.tree == c.baseline.Tree }
+
 // Summary counts the changes. It returns nil if there are none.
 func (c *Changes) Summary(ctx context.Context) (*codec.Patch, error) {
-	if c.tree == c.baseline.Tree {
+	if c.IsEmpty() {
 		return nil, nil
 	}
 	out, err := c.git.run(ctx, "", "diff-tree", "-r", "-M", "--numstat", c.baseline.Tree, c.tree)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,13 +16,22 @@ import (
 // at each command. In a new checkout those are all the files. So for a checkout, git is made to
 // trust the index, and the files to read again are found here, by their times in nanoseconds.
 
-// useIndex begins with the index in the given file, and returns the names in it. The file's
-// content is not changed, since git replaces an index. A link keeps its time.
-func (d *gitDir) useIndex(ctx context.Context, index string) ([]string, error) {
+// useIndex begins with the index in the given file, and returns the names in it, and those of
+// the other files that flags ask `git ls-files` for. The file's content is not changed, since
+// git replaces an index. A link keeps its time.
+func (d *gitDir) useIndex(ctx context.Context, index string, flags ...string) (indexed, others []string, err error) {
 	if err := os.Link(index, d.file("index")); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return d.list(ctx, "ls-files", "-z")
+	items, err := d.list(ctx, append([]string{"ls-files", "-z", "-t", "--cached"}, flags...)...)
+	for _, item := range items {
+		if tag, name, _ := strings.Cut(item, " "); tag == "?" {
+			others = append(others, name)
+		} else {
+			indexed = append(indexed, name)
+		}
+	}
+	return indexed, others, err
 }
 
 // trustIndex dates the index after all its files, if trustedBefore is set.

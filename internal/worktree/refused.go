@@ -1,24 +1,29 @@
 package worktree
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // Refused names what the patch lacks because git stores nothing under such a name: `.git` in any
 // letter case, the names that Windows or macOS would take for it, and a link named `.gitmodules`.
 // What is ignored is not named, nor is the checkout's own .git.
 func (c *Changes) Refused(ctx context.Context) ([]string, error) {
-	refused, err := c.nestedGitDirs(ctx)
-	if err != nil {
-		return nil, err
-	}
+	var refused []string
+	var searching errgroup.Group
+	searching.Go(func() (err error) {
+		refused, err = c.nestedGitDirs(ctx)
+		return err
+	})
 	// Git skips such a file and succeeds, so its index is what tells.
 	stored, err := c.git.list(ctx, "ls-files", "-z")
-	if err != nil {
+	if err := cmp.Or(searching.Wait(), err); err != nil {
 		return nil, err
 	}
 	slices.Sort(stored)

@@ -207,7 +207,7 @@ func (s *Snapshot) takeDifference(ctx context.Context, repo *repository, files [
 		return err
 	}
 	s.temp.confined = s.confined
-	indexed, err := s.temp.useIndex(ctx, s.Base.File("index"))
+	indexed, _, err := s.temp.useIndex(ctx, s.Base.File("index"))
 	if err != nil {
 		return err
 	}
