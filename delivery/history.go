@@ -19,7 +19,11 @@ import (
 func History(ctx context.Context, b *bus.Bus, owner, jobID string, before []codec.Step) (*codec.History, error) {
 	steps, err := readSteps(ctx, b, owner, jobID)
 	if err == nil && len(before)+len(steps) == 0 {
-		err = codec.NotFound.Errorf("nothing is known of a job %.64q", jobID)
+		hint := ""
+		if !ids.IsItem(jobID) {
+			hint = "; an agent id names a job only in its own conversation, so try the job's id, which begins with " + ids.JobPrefix
+		}
+		err = codec.NotFound.Errorf("nothing is known of a job %.64q%s", jobID, hint)
 	}
 	return &codec.History{JobID: jobID, Events: append(before, steps...)}, err
 }

@@ -63,7 +63,8 @@ func TestEveryCommandWorksOnARemoteJob(t *testing.T) {
 	daemon := reply[codec.DaemonReply](alice, "daemon", "start", "echo up; sleep 600", "a daemon", "--ready_log", "up", "--on", "runner").ID
 	id := alice.finished("seq 9000", "--on", "runner")
 	runner.ok("drain")
-	alice.fails(codec.Unavailable, "no sidecar serves runner", "start", "--on", "runner", "true", "nobody there")
+	alice.fails(codec.Unavailable, "no sidecar serves runner; start one there with `jobcar --session runner up --allow alice`",
+		"start", "--on", "runner", "true", "nobody there")
 	equal(t, strings.HasPrefix(alice.ok("read", "agent://"+id), "1\n2\n3\n"), true)
 	alice.fails(codec.Unavailable, "gone with its runner", "logs", daemon)
 	results := alice.collect(2)

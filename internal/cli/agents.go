@@ -63,10 +63,18 @@ func (r *harnessRef) Check() (err error) {
 	return err
 }
 
-// ofHarness lists the harnesses in the help and the completions of a command that takes a harnessRef.
+// ofHarness lists the harnesses in the help and the completions of a command that takes a
+// harnessRef, and in its error when it is given none.
 func ofHarness(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().Lookup("harness").Usage += ": " + strings.Join(harness.Names(), ", ")
 	cmd.ValidArgsFunction = cobra.FixedCompletions(harness.Names(), cobra.ShellCompDirectiveNoFileComp)
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 && !cmd.Flags().Changed("harness") {
+			return codec.InvalidArgument.Errorf("harness is required; give one of %s", strings.Join(harness.Names(), ", "))
+		}
+		return run(cmd, args)
+	}
 	return cmd
 }
 

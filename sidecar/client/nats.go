@@ -179,7 +179,11 @@ func (r *natsTransport) serving(ctx context.Context, replySubject string) (*prot
 }
 
 func (r *natsTransport) absent() error {
-	return codec.Unavailable.Errorf("no sidecar serves %s; start one there with `jobcar --session %s up`", r.runner, r.runner)
+	up := "up"
+	if host := subjects.Host(r.caller); host != r.runner && r.caller != subjects.Operator {
+		up += " --allow " + host
+	}
+	return codec.Unavailable.Errorf("no sidecar serves %s; start one there with `jobcar --session %s %s`", r.runner, r.runner, up)
 }
 
 func (r *natsTransport) unreachable(err error) error {
