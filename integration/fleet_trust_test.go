@@ -322,3 +322,23 @@ func TestFleetFilesAreGuarded(t *testing.T) {
 	w.write("fleet/keys.json", []byte(strings.Replace(readFile(t, w.path("fleet/keys.json")), `"v":1`, `"v":2`, 1)))
 	w.fails(codec.Internal, "upgrade jobcar", "fleet", "creds", "fleet", "bob")
 }
+
+func TestPoolsRunnerCannotAnswerUnderAnotherAttempt(t *testing.T) {
+	f := newFleet(t)
+	alice := f.member("alice", "--submit", "gpu")
+	f.member("runner", "--serve", "gpu").ok("up", "--pool", "gpu")
+	f.creds("mallory", "--serve", "gpu")
+	g := alice.gate()
+	id := alice.start(g.wait()+"; echo real", "--pool", "gpu")
+	open := g.reached()
+
+	conn := f.dial("mallory")
+	forged := codec.Result{JobID: id, Epoch: 1, Runner: "mallory", Pool: "gpu", Attempts: 2, Status: codec.Completed, Cause: codec.Exited, Result: "forged"}
+	_, err := conn.Request(subjects.Claim("gpu", "alice", id+"-2", "mallory"), marshal.Pack(object{"v": 1}), stepTimeout)
+	check(t, err)
+	body := marshal.Pack(object{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{forged}})
+	_, err = conn.Request(subjects.Result("alice", 1, "mallory", codec.RandomToken()), body, stepTimeout)
+	check(t, err)
+	open()
+	equal(t, alice.receives(id).Results[0].Result, "real\n")
+}

@@ -22,8 +22,9 @@ type waitingMessage struct {
 	subject  string
 	sequence uint64
 	queuedAt time.Time
-	// left is how many of its jobs are waiting.
-	left int
+	shared   bool
+	// waiting is how many of its jobs no runner has taken.
+	waiting int
 	// startedEarly is set if a note says that a runner is done with it.
 	startedEarly bool
 }
@@ -42,12 +43,14 @@ type backlog struct {
 	// notesRead is the time of the latest note of an early start.
 	read      map[subjects.Stream]uint64
 	notesRead time.Time
+	// delivered is the latest sequence that each stream is known to have delivered.
+	delivered map[subjects.Stream]uint64
 }
 
 func newBacklog() *backlog {
 	return &backlog{
 		byID: map[string]*waitingMessage{}, byStream: map[subjects.Stream][]*waitingMessage{}, lanes: map[lane][]*waitingMessage{},
-		lastTurn: map[lane]uint64{}, read: map[subjects.Stream]uint64{},
+		lastTurn: map[lane]uint64{}, read: map[subjects.Stream]uint64{}, delivered: map[subjects.Stream]uint64{},
 	}
 }
 
@@ -62,12 +65,12 @@ func (b *backlog) add(m *waitingMessage) *waitingMessage {
 	return m
 }
 
-// addInHand is like add, for a message of which the runner knows how many jobs are left. Even if
+// addOpen is like add, for a message of which the runner knows how many jobs are waiting. Even if
 // they were taken before, they are waiting again, since they must have been put back.
-func (b *backlog) addInHand(m *waitingMessage) *waitingMessage {
+func (b *backlog) addOpen(m *waitingMessage) *waitingMessage {
 	entry := b.add(m)
 	if !entry.startedEarly {
-		entry.left = m.left
+		entry.waiting = m.waiting
 		b.lanes[entry.lane] = insertInOrder(b.lanes[entry.lane], entry)
 	}
 	return entry
@@ -82,23 +85,35 @@ func insertInOrder(messages []*waitingMessage, m *waitingMessage) []*waitingMess
 	return slices.Insert(messages, i, m)
 }
 
-// dropBefore forgets the messages of a stream that have a lower sequence.
-func (b *backlog) dropBefore(stream subjects.Stream, sequence uint64) {
+// noteDelivered takes the news that a stream has delivered a message for the first time. It does
+// that only when it has delivered all earlier ones, which are therefore forgotten.
+func (b *backlog) noteDelivered(stream subjects.Stream, sequence uint64) {
+	b.delivered[stream] = max(b.delivered[stream], sequence)
 	messages := b.byStream[stream]
+	var kept []*waitingMessage
 	for len(messages) > 0 && messages[0].sequence < sequence {
-		messages[0].left = 0
-		delete(b.byID, messages[0].id)
+		if m := messages[0]; b.mayBeWaiting(m) {
+			kept = append(kept, m)
+		} else {
+			m.waiting = 0
+			delete(b.byID, m.id)
+		}
 		messages = messages[1:]
 	}
-	b.byStream[stream] = messages
-	b.read[stream] = max(b.read[stream], sequence-1)
+	b.byStream[stream] = slices.Insert(messages, 0, kept...)
+}
+
+// mayBeWaiting reports whether a message can have a job that no runner has taken. One that has
+// been delivered can if it is shared, since its runner may have had no room for all of it.
+func (b *backlog) mayBeWaiting(m *waitingMessage) bool {
+	return m.waiting > 0 && (m.shared || m.sequence >= b.delivered[m.stream])
 }
 
 // skipTo notes that the messages before this one in its lane have gone to runners.
 func (b *backlog) skipTo(m *waitingMessage) {
 	messages := b.lanes[m.lane]
 	for len(messages) > 0 && messages[0].sequence < m.sequence {
-		messages[0].left = 0
+		messages[0].waiting = 0
 		messages = messages[1:]
 	}
 	b.lanes[m.lane] = messages
@@ -108,7 +123,7 @@ func (b *backlog) skipTo(m *waitingMessage) {
 func (b *backlog) firsts() []*waitingMessage {
 	var firsts []*waitingMessage
 	for lane, messages := range b.lanes {
-		for len(messages) > 0 && messages[0].left == 0 {
+		for len(messages) > 0 && messages[0].waiting == 0 {
 			messages = messages[1:]
 		}
 		if len(messages) == 0 {
@@ -137,6 +152,6 @@ func (b *backlog) takeNext() *waitingMessage {
 	}
 	b.turns++
 	b.lastTurn[turnOf(next)] = b.turns
-	next.left--
+	next.waiting--
 	return next
 }

@@ -26,16 +26,16 @@ const (
 	shortQueue = 64
 )
 
-// choose returns up to limit jobs, and no more than are in hand: those whose turn it is, from
-// among them and the jobs that wait behind them. It puts back the rest.
+// choose returns the jobs whose turn it is, from among the delivered messages and those that wait
+// behind them. It returns up to limit, and no more than were delivered. It puts back the rest.
 //
-// In hand are the messages that were delivered or, if none was, the shared ones that this runner has begun.
+// If nothing was delivered, the shared messages that this runner has partly taken stand in for that.
 func (q *Queue) choose(delivered []delivery, limit int) []Message {
 	ctx, cancel := context.WithTimeout(q.closed, chooseTimeout)
 	defer cancel()
-	hand := q.holdDelivered(ctx, delivered)
+	opened := q.openDelivered(ctx, delivered)
 	if len(delivered) == 0 {
-		hand = q.holdBegun(ctx)
+		opened = q.openPartlyTaken(ctx)
 	}
 	moreWait := len(delivered) == 0 || slices.ContainsFunc(delivered, func(d delivery) bool { return d.behind > 0 || d.redelivered || d.waited })
 	// Credentials from an older jobcar do not allow an early start.
@@ -43,24 +43,24 @@ func (q *Queue) choose(delivered []delivery, limit int) []Message {
 	if moreWait && mayStartEarly && q.peeks.Allow() {
 		q.readBacklog(ctx)
 	}
-	jobsInHand := 0
-	for entry, e := range hand {
+	available := 0
+	for entry, e := range opened {
 		if entry.startedEarly {
 			e.markAllDone()
 		} else {
-			jobsInHand += entry.left
+			available += entry.waiting
 		}
 	}
 	overwrite := q.bus.Permissions.Embedded && len(delivered) > 0 && delivered[len(delivered)-1].behind < shortQueue
-	chosen := q.takeTurns(ctx, hand, min(limit, jobsInHand), overwrite)
-	for _, e := range hand {
-		e.letGo(ctx)
+	chosen := q.takeTurns(ctx, opened, min(limit, available), overwrite)
+	for _, e := range opened {
+		e.endChoice()
 	}
 	return chosen
 }
 
-// takeTurns hands out up to limit jobs in the backlog's order. It adds those that it reads early to hand.
-func (q *Queue) takeTurns(ctx context.Context, hand inHand, limit int, overwrite bool) (chosen []Message) {
+// takeTurns hands out up to limit jobs in the backlog's order. It adds those that it reads early to opened.
+func (q *Queue) takeTurns(ctx context.Context, opened openMessages, limit int, overwrite bool) (chosen []Message) {
 	for missing := 0; len(chosen) < limit; {
 		var next []*waitingMessage
 		turns := map[*waitingMessage]int{}
@@ -70,22 +70,23 @@ func (q *Queue) takeTurns(ctx context.Context, hand inHand, limit int, overwrite
 				turns[entry]++
 			}
 		}
-		q.readEarly(ctx, turns, hand)
+		q.openEarly(ctx, turns, opened)
 		jobs := map[*waitingMessage][]Message{}
 		for entry, count := range turns {
-			if e := hand[entry]; e != nil {
+			if e := opened[entry]; e != nil {
 				jobs[entry] = e.handOut(count, overwrite)
+			} else {
+				missing++
 			}
 			if len(jobs[entry]) < count {
-				entry.left = 0
-				missing++
+				entry.waiting = 0
 			}
 		}
 		for _, entry := range next {
-			if left := jobs[entry]; len(left) > 0 {
-				chosen = append(chosen, left[0])
-				jobs[entry] = left[1:]
-				q.noteBegun(hand[entry])
+			if rest := jobs[entry]; len(rest) > 0 {
+				chosen = append(chosen, rest[0])
+				jobs[entry] = rest[1:]
+				q.remember(opened[entry])
 			}
 		}
 		if missing > maxMissing || ctx.Err() != nil {
@@ -107,7 +108,7 @@ func entryOf(stream subjects.Stream, m *bus.Stored) *waitingMessage {
 	}
 	return &waitingMessage{
 		lane: lane{stream: stream, caller: subjects.CallerOf(m.Subject), rank: protocol.Rank(priority)},
-		id:   messageID(m), subject: m.Subject, sequence: m.Sequence, queuedAt: m.Time, left: countJobs(m),
+		id:   messageID(m), subject: m.Subject, sequence: m.Sequence, queuedAt: m.Time, shared: sharedJobs(m) != nil, waiting: countJobs(m),
 	}
 }
 
@@ -118,8 +119,8 @@ func (q *Queue) readBacklog(ctx context.Context) {
 	for stream := range q.consumers {
 		_ = q.peek(ctx, stream, q.name.filter(stream, subjects.Any), b.read[stream], func(m *bus.Stored) bool {
 			b.read[stream] = m.Sequence
-			if len(m.Data) > 0 {
-				b.add(entryOf(stream, m))
+			if entry := entryOf(stream, m); len(m.Data) > 0 && b.mayBeWaiting(entry) {
+				b.add(entry)
 			}
 			return true
 		})
@@ -136,7 +137,7 @@ func (q *Queue) readBacklog(ctx context.Context) {
 	_ = q.bus.ScanSince(ctx, subjects.ClaimStream, notes, b.notesRead, func(note *bus.Stored) {
 		b.notesRead = note.Time
 		if entry := b.byID[subjects.ClaimedID(note.Subject)]; entry != nil {
-			entry.left = 0
+			entry.waiting = 0
 			entry.startedEarly = true
 		}
 	})

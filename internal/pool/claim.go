@@ -76,7 +76,8 @@ func (c *Claims) logOf(job Job) *claimLog {
 	return c.logs[filter]
 }
 
-// On returns the first claim on a job, or the zero Claim.
+// On returns the first claim on a job, or the zero Claim. For a job that is MaybeShared, it returns
+// the earlier of the runners' claims in the two places, and a withdrawal only if there is no such claim.
 func (c *Claims) On(ctx context.Context, job Job) (first Claim, err error) {
 	for _, candidate := range job.candidates() {
 		claim, err := c.logOf(candidate).find(ctx, job.key())

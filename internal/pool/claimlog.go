@@ -71,8 +71,13 @@ func (l *claimLog) isClaimed(key string) bool {
 	return first.By != ""
 }
 
-// inTurn calls do when no other read or write is under way.
-func (l *claimLog) inTurn(ctx context.Context, do func() error) error {
+func (l *claimLog) isDone(key string) bool {
+	_, done := l.known(key)
+	return done
+}
+
+// exclusively calls do when no other read or write is under way.
+func (l *claimLog) exclusively(ctx context.Context, do func() error) error {
 	select {
 	case l.busy <- struct{}{}:
 		defer func() { <-l.busy }()
@@ -86,7 +91,7 @@ func (l *claimLog) inTurn(ctx context.Context, do func() error) error {
 func (l *claimLog) find(ctx context.Context, key string) (Claim, error) {
 	var err error
 	if !l.isClaimed(key) {
-		err = l.inTurn(ctx, func() error { return l.readUntil(ctx, func() bool { return l.isClaimed(key) }) })
+		err = l.exclusively(ctx, func() error { return l.readUntil(ctx, func() bool { return l.isClaimed(key) }) })
 	}
 	first, _ := l.known(key)
 	return first, err
@@ -94,7 +99,7 @@ func (l *claimLog) find(ctx context.Context, key string) (Claim, error) {
 
 // refresh reads the log to its end.
 func (l *claimLog) refresh(ctx context.Context) error {
-	return l.inTurn(ctx, func() error { return l.readToEnd(ctx) })
+	return l.exclusively(ctx, func() error { return l.readToEnd(ctx) })
 }
 
 func (l *claimLog) readToEnd(ctx context.Context) error {
@@ -147,7 +152,7 @@ func (l *claimLog) claim(ctx context.Context, key string, claim Claim, keep time
 	l.mu.Lock()
 	l.wanted[wanted] = true
 	l.mu.Unlock()
-	err := l.inTurn(ctx, func() error {
+	err := l.exclusively(ctx, func() error {
 		for !l.isClaimed(key) {
 			if err := l.append(ctx, claim, keep); err != nil {
 				return err

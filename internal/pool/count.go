@@ -89,14 +89,14 @@ func countQueued(ctx context.Context, b *bus.Bus, session, pool string) (Count, 
 	var count Count
 	for _, queue := range queues {
 		queue.messages = slices.DeleteFunc(queue.messages, func(m storedMessage) bool { return startedEarly[m.id] })
-		err = errors.Join(err, queue.leaveOutClaimed(ctx, b))
+		err = errors.Join(err, queue.leaveOutDone(ctx, b))
 		queue.addTo(&count)
 	}
 	return count, err
 }
 
-// leaveOutClaimed takes the claimed jobs of shared messages out of the count.
-func (s stored) leaveOutClaimed(ctx context.Context, b *bus.Bus) error {
+// leaveOutDone takes out of the count those jobs of shared messages that need the queue no longer.
+func (s stored) leaveOutDone(ctx context.Context, b *bus.Bus) error {
 	const maxConcurrent = 16
 	claims := NewClaims(b)
 	var reads errgroup.Group
@@ -106,7 +106,7 @@ func (s stored) leaveOutClaimed(ctx context.Context, b *bus.Bus) error {
 			reads.Go(func() error {
 				log := claims.logOf(m.shared[0])
 				err := log.refresh(ctx)
-				m.waiting = len(slices.DeleteFunc(m.shared, func(job Job) bool { return log.isClaimed(job.ID) }))
+				m.waiting = len(slices.DeleteFunc(m.shared, func(job Job) bool { return log.isDone(job.ID) }))
 				return err
 			})
 		}
@@ -117,8 +117,8 @@ func (s stored) leaveOutClaimed(ctx context.Context, b *bus.Bus) error {
 func (s stored) addTo(count *Count) {
 	unacknowledged := s.unacknowledged
 	for _, m := range s.messages {
-		if m.sequence <= s.delivered && m.shared == nil {
-			if unacknowledged == 0 { // the server has yet to remove it; see bus.Peek
+		if m.sequence <= s.delivered && m.waiting > 0 {
+			if unacknowledged <= 0 && m.shared == nil { // the server has yet to remove it; see bus.Peek
 				continue
 			}
 			unacknowledged--

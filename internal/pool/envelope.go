@@ -19,9 +19,8 @@ type jobState int
 const (
 	available jobState = iota
 	handedOut
-	putBack // it is available again when the queue next delivers the message
+	postponed // it is available again at the first delivery after envelope.retryAt
 	done
-	noted // done, and the other runners can know that
 )
 
 // delivery is a queue's handing of a message to this runner.
@@ -49,14 +48,14 @@ type envelope struct {
 
 	mu     sync.Mutex // it is taken before the locks of Claims and its logs
 	states []jobState
-	// holds counts the jobs that are handed out, and a call of Take that is choosing.
-	holds int
+	// users counts the jobs that are handed out, and a call of Take that is choosing.
+	users int
 	// unanswered is nil if the queue has not delivered the message here, or has had its answer.
 	unanswered jetstream.Msg
-	// choosing is set from a delivery until the call of Take that received it has chosen.
-	choosing  bool
-	delay     time.Duration // the longest that a PutBack has asked for
-	overwrite bool          // see remove
+	// wasDelivered is set at the first delivery, and justDelivered at each until Take has chosen.
+	wasDelivered, justDelivered bool
+	retryAt                     time.Time
+	overwrite                   bool // see remove
 }
 
 func (q *Queue) newEnvelope(stream subjects.Stream, m *bus.Stored) (e *envelope, err error) {
@@ -73,23 +72,29 @@ func (e *envelope) isShared() bool { return e.jobs[0].Sharing == Shared }
 
 func (e *envelope) log() *claimLog { return e.queue.claims.logOf(e.jobs[0]) }
 
-// hold keeps the queue from being answered before letGo. delivered is nil, or the delivery to answer.
-func (e *envelope) hold(delivered jetstream.Msg) {
+// beginChoice keeps the queue from being answered before endChoice. delivered is nil, or the delivery to answer.
+func (e *envelope) beginChoice(delivered jetstream.Msg) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.holds++
-	if delivered != nil {
-		e.unanswered = delivered
-		e.choosing = true
-		e.changeAll(putBack, available)
+	e.users++
+	if delivered == nil {
+		return
+	}
+	e.unanswered = delivered
+	e.wasDelivered = true
+	e.justDelivered = true
+	if time.Now().After(e.retryAt) {
+		e.changeAll(postponed, available)
 	}
 }
 
-// letGo ends a hold.
-func (e *envelope) letGo(ctx context.Context) {
+func (e *envelope) endChoice() {
 	e.mu.Lock()
-	e.choosing = false
+	e.justDelivered = false
 	e.mu.Unlock()
+	// A note may be due, also when the queue has just been closed.
+	ctx, cancel := context.WithTimeout(context.Background(), chooseTimeout)
+	defer cancel()
 	_ = e.release(ctx) // if the answer is lost, the message is only delivered again
 }
 
@@ -97,7 +102,7 @@ func (e *envelope) letGo(ctx context.Context) {
 func (e *envelope) markAllDone() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.changeAll(available, noted)
+	e.changeAll(available, done)
 }
 
 // refresh finds out which jobs of a shared message other runners have. If it cannot, or
@@ -108,8 +113,8 @@ func (e *envelope) refresh(ctx context.Context) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.changeAll(available, putBack)
-	e.delay = time.Second
+	e.changeAll(available, postponed)
+	e.retryAt = time.Now().Add(time.Second)
 }
 
 // changeAll needs the lock.
@@ -121,25 +126,39 @@ func (e *envelope) changeAll(from, to jobState) {
 	}
 }
 
-// isDelivered reports whether the queue is waiting for this runner's answer.
-func (e *envelope) isDelivered() bool {
+// isUnanswered reports whether the queue is waiting for this runner's answer.
+func (e *envelope) isUnanswered() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.unanswered != nil
 }
 
-// status returns how many jobs can be handed out, and whether some are not settled yet.
-func (e *envelope) status() (left int, held bool) {
+func (e *envelope) countAvailable() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return len(e.left()), e.holds > 0
+	return len(e.available())
 }
 
-// left returns the indexes of the jobs that can be handed out. It needs the lock.
+// hasMore reports whether the runner may go on with the message without a new delivery. It may
+// not with one that it has only read early, or it might never turn to the queue's deliveries again.
+func (e *envelope) hasMore() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.wasDelivered && len(e.available()) > 0
+}
+
+// isIdle reports whether none of its jobs is handed out or postponed.
+func (e *envelope) isIdle() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.users == 0 && time.Now().After(e.retryAt)
+}
+
+// available returns the indexes of the jobs that can be handed out. It needs the lock.
 //
 // A job that another runner has claimed, and is not known to have started, keeps the message in
 // the queue. Such jobs are handed out last, and only on a delivery, to see whether to give them up.
-func (e *envelope) left() (indexes []int) {
+func (e *envelope) available() (indexes []int) {
 	var elsewhere []int
 	for i, state := range e.states {
 		claim, isDone := e.known(i)
@@ -147,7 +166,7 @@ func (e *envelope) left() (indexes []int) {
 		case state != available || isDone:
 		case claim.By == "" || claim.By == e.queue.runner:
 			indexes = append(indexes, i)
-		case e.choosing:
+		case e.justDelivered:
 			elsewhere = append(elsewhere, i)
 		}
 	}
@@ -170,10 +189,10 @@ func (e *envelope) handOut(count int, overwrite bool) (messages []Message) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.overwrite = overwrite
-	left := e.left()
-	for _, i := range left[:min(count, len(left))] {
+	indexes := e.available()
+	for _, i := range indexes[:min(count, len(indexes))] {
 		e.states[i] = handedOut
-		e.holds++
+		e.users++
 		messages = append(messages, Message{
 			Job: e.jobs[i], QueuedAt: e.stored.Time, Subject: e.stored.Subject, Header: e.stored.Header, Data: e.bodies[i],
 			Early: e.unanswered == nil || e.isShared(), Claims: e.queue.claims, envelope: e, index: i,
@@ -182,49 +201,50 @@ func (e *envelope) handOut(count int, overwrite bool) (messages []Message) {
 	return messages
 }
 
-// settle takes back a job that was handed out.
+// settle takes back a job that was handed out. The delay is for one that is postponed.
 func (e *envelope) settle(ctx context.Context, index int, state jobState, delay time.Duration) error {
 	e.mu.Lock()
 	e.states[index] = state
-	e.delay = max(e.delay, delay)
+	if state == postponed {
+		e.retryAt = time.Now().Add(delay)
+	}
 	e.mu.Unlock()
 	return e.release(ctx)
 }
 
-// release ends one hold. After the last, it tells the queue and the other runners what has become of the jobs.
-func (e *envelope) release(ctx context.Context) error {
+// release ends one use. After the last, it tells the other runners and the queue what has become of the jobs.
+func (e *envelope) release(ctx context.Context) (err error) {
 	e.mu.Lock()
-	if e.holds--; e.holds > 0 {
+	if e.users--; e.users > 0 {
 		e.mu.Unlock()
 		return nil
 	}
-	delivered, delay, overwrite := e.unanswered, e.delay, e.overwrite
+	delivered, overwrite := e.unanswered, e.overwrite
 	e.unanswered = nil
-	e.delay = 0
-	if len(e.left()) > 0 { // those must not wait for the ones that were put back
-		delay = 0
+	var delay time.Duration
+	if len(e.available()) == 0 { // or else those would wait for the postponed ones
+		delay = max(0, time.Until(e.retryAt))
 	}
-	var newlyDone []string
+	var toNote []string
 	allDone := true
 	for i, state := range e.states {
-		_, isDone := e.known(i)
-		allDone = allDone && (isDone || state == done || state == noted)
-		if state == done {
-			newlyDone = append(newlyDone, e.jobs[i].ID)
+		_, isNoted := e.known(i)
+		allDone = allDone && (isNoted || state == done)
+		if state == done && !isNoted && e.isShared() {
+			toNote = append(toNote, e.jobs[i].ID)
 		}
 	}
-	e.changeAll(done, noted)
 	e.mu.Unlock()
 
-	if allDone && (delivered != nil || !e.isShared()) {
-		return e.remove(ctx, delivered, overwrite)
+	// This is needed even if the message now leaves the queue: a repeated start may have queued a second copy of a job.
+	if len(toNote) > 0 {
+		err = e.log().noteDone(ctx, e.queue.runner, toNote, e.keep())
 	}
-	var err error
-	if len(newlyDone) > 0 {
-		err = e.log().noteDone(ctx, e.queue.runner, newlyDone, e.keep())
-	}
-	if delivered != nil {
-		err = errors.Join(err, delivered.NakWithDelay(delay))
+	switch {
+	case allDone && (delivered != nil || !e.isShared()):
+		return errors.Join(err, e.remove(ctx, delivered, overwrite))
+	case delivered != nil:
+		return errors.Join(err, delivered.NakWithDelay(delay))
 	}
 	return err
 }

@@ -49,17 +49,20 @@ func (m Message) Done(ctx context.Context) error { return m.envelope.settle(ctx,
 // PutBack leaves the job in the queue, which hands it out again after the delay. If this
 // answer is lost, it does so after ackWait.
 func (m Message) PutBack(ctx context.Context, delay time.Duration) {
-	_ = m.envelope.settle(ctx, m.index, putBack, delay)
+	state := available
+	if delay > 0 {
+		state = postponed
+	}
+	_ = m.envelope.settle(ctx, m.index, state, delay)
 }
 
-// StartedEarly reports whether some runner has already taken this job early, and is
-// done with it. It waits for the server's answer, and is false if ctx ends first.
-func (m Message) StartedEarly(ctx context.Context) bool {
+// IsDone reports whether a note says that the job needs the queue no longer, as when another
+// runner has started it early. It waits for the server's answer, and is false if ctx ends first.
+func (m Message) IsDone(ctx context.Context) bool {
 	if m.Job.Sharing == Shared {
 		log := m.Claims.logOf(m.Job)
 		_ = log.refresh(ctx)
-		_, isDone := log.known(m.Job.ID)
-		return isDone
+		return log.isDone(m.Job.ID)
 	}
 	notes := subjects.StartedEarly(m.Job.Pool, m.Job.Caller, m.envelope.id, subjects.Any)
 	for after := uint64(0); ; {

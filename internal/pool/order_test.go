@@ -150,7 +150,7 @@ func (r *orderRig) take(runner string, count, limit int) string {
 		for _, m := range taken {
 			if name, won := r.claim(runner, m); won {
 				names = append(names, name)
-			} else if !m.StartedEarly(ctx) {
+			} else if !m.IsDone(ctx) {
 				r.t.Fatalf("%s was handed %s, which is not known to have been started", runner, name)
 			}
 			check(r.t, m.Done(ctx))

@@ -88,8 +88,8 @@ type Queue struct {
 	taking  chan struct{}
 	backlog *backlog
 	peeks   *rate.Limiter
-	// begun has, by id, the shared messages of which this runner has taken some jobs.
-	begun map[string]*envelope
+	// partlyTaken has, by id, the shared messages of which this runner has taken some jobs.
+	partlyTaken map[string]*envelope
 	// jobsPerMessage is how many jobs the latest message had. It tells how many messages to ask for.
 	jobsPerMessage int
 }
@@ -107,7 +107,7 @@ func Join(ctx context.Context, b *bus.Bus, name Name, runner string) (*Queue, er
 		bus: b, name: name, runner: runner, claims: NewClaims(b), consumers: map[subjects.Stream]jetstream.Consumer{},
 		wanted: make(chan int), delivered: make(chan delivery), failed: make(chan error),
 		taking: make(chan struct{}, 1), backlog: newBacklog(), peeks: rate.NewLimiter(peeksPerSecond, peekBurst),
-		begun: map[string]*envelope{}, jobsPerMessage: 1,
+		partlyTaken: map[string]*envelope{}, jobsPerMessage: 1,
 	}
 	for _, stream := range streams(b) {
 		config := jetstream.ConsumerConfig{
@@ -151,7 +151,7 @@ func (q *Queue) Take(ctx context.Context, limit int) ([]Message, error) {
 	})
 	for {
 		var delivered []delivery
-		if !q.hasBegun() || ctx.Err() != nil || q.closed.Err() != nil {
+		if !q.hasPartlyTaken() || ctx.Err() != nil || q.closed.Err() != nil {
 			var err error
 			if delivered, err = q.receive(ctx, limit); err != nil {
 				return nil, err

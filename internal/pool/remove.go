@@ -65,10 +65,7 @@ func Remove(ctx context.Context, claims *Claims, job Job, position string, keep 
 func removeShared(ctx context.Context, claims *Claims, job Job, position string, keep time.Duration) error {
 	job.Sharing = Shared
 	log := claims.logOf(job)
-	isNeeded := func(id string) bool {
-		_, isDone := log.known(id)
-		return !isDone
-	}
+	isNeeded := func(id string) bool { return !log.isDone(id) }
 	key, jobIDs := parseShared(position, job.ID)
 	if isNeeded(job.ID) { // its runner has claimed it, and has been given up
 		if err := log.noteDone(ctx, job.Caller, []string{job.ID}, keep); err != nil {

@@ -123,7 +123,7 @@ func TestJobsThatAreQueuedTogetherShareMessagesAndClaims(t *testing.T) {
 	check(t, err)
 	log := taken[0].envelope.log()
 	var claiming sync.WaitGroup
-	check(t, log.inTurn(t.Context(), func() error { // as during an earlier write
+	check(t, log.exclusively(t.Context(), func() error { // as during an earlier write
 		for _, m := range taken {
 			claiming.Go(func() { r.claim("x", m) })
 		}
@@ -203,6 +203,31 @@ func TestRunnersSplitASharedMessage(t *testing.T) {
 	r.awaitEmpty("x")
 }
 
+func TestPriorityHoldsForTheRestOfAnotherRunnersMessage(t *testing.T) {
+	r := newOrderRig(t, "shared")
+	r.queue("a1:high a2:high a3:high a4:low a5:low")
+	first := r.takeOne("x")
+	r.claim("x", first) // its message is unanswered, so y is delivered the other
+	r.expect(r.take("y", 4, 1), "a2 a3 a4 a5")
+}
+
+func TestJobThatIsPutBackKeepsItsTurn(t *testing.T) {
+	r := newOrderRig(t, "shared")
+	r.queue("a1 a2 a3")
+	r.takeOne("x").PutBack(t.Context(), 0)
+	r.expect(r.take("x", 3, 1), "a1 a2 a3")
+}
+
+func TestPostponedJobsWaitOutTheirDelay(t *testing.T) {
+	r := newOrderRig(t, "shared")
+	r.queue("a1 a2")
+	for range 2 {
+		r.takeOne("x").PutBack(t.Context(), time.Hour)
+	}
+	r.queue("a3:low")
+	r.expect(r.take("x", 1, 1), "a3")
+}
+
 func TestSharedMessageWaitsForARunnerThatDiedAfterItsClaim(t *testing.T) {
 	r := newOrderRig(t, "shared")
 	r.queue("a1 a2")
@@ -210,10 +235,11 @@ func TestSharedMessageWaitsForARunnerThatDiedAfterItsClaim(t *testing.T) {
 	r.claim("x", unfinished)
 	check(t, unfinished.envelope.unanswered.Nak()) // as after ackWait
 	r.join("x")
+	r.expectQueued(2)
 
 	r.expect(r.take("y", 1, 1), "a2")
 	doubtful := r.takeOne("y")
-	if name, won := r.claim("y", doubtful); name != "a1" || won || doubtful.StartedEarly(t.Context()) {
+	if name, won := r.claim("y", doubtful); name != "a1" || won || doubtful.IsDone(t.Context()) {
 		t.Fatalf("y was handed %s, and won it: %v", name, won)
 	}
 	doubtful.PutBack(t.Context(), 0)
@@ -256,7 +282,9 @@ func TestSharedJobThatIsQueuedAgainRunsOnce(t *testing.T) {
 	_, err := SubmitAt(t.Context(), r.buses["a"], e, sharedPosition("unconfirmed", nil))
 	check(t, err)
 	r.queue("b1:low")
-	r.expect(r.take("x", 3, 1), "a1 a2 b1")
+	r.expect(r.take("x", 2, 2), "a1 a2")
+	r.join("x") // with no memory of them
+	r.expect(r.take("x", 1, 1), "b1")
 }
 
 func TestOwnerWithoutARecordFindsTheClaim(t *testing.T) {
@@ -332,7 +360,7 @@ func TestEachSharedJobHasOneWinner(t *testing.T) {
 						if won {
 							win(name)
 						}
-						if won || m.StartedEarly(t.Context()) {
+						if won || m.IsDone(t.Context()) {
 							check(t, m.Done(t.Context()))
 						} else {
 							m.PutBack(t.Context(), 0)

@@ -19,9 +19,9 @@ const (
 	draftTimeout = 20 * time.Second
 )
 
-// Submitter queues a sidecar's jobs. A job that finds no like one being queued goes at once, in a
-// message of its own. Those that come meanwhile share the next messages, and so the server's
-// syncs. It is safe for concurrent use.
+// Submitter queues a sidecar's jobs. A job goes at once, in a message of its own, unless another of
+// its kind is being written. Those that have to wait for that share the next messages, and so the
+// server's syncs. It is safe for concurrent use.
 type Submitter struct {
 	bus   *bus.Bus
 	tasks *background.Group
@@ -59,7 +59,7 @@ func NewSubmitter(b *bus.Bus, tasks *background.Group, sync func() error) *Submi
 // Submit queues a job, and returns its final position. It first calls record with the position
 // as far as that is known, and queues nothing unless that succeeds and is on disk.
 func (s *Submitter) Submit(ctx context.Context, e Entry, record func(position string) error) (string, error) {
-	// A runner of an earlier release cannot read a shared message. It does not read subjects.QueuedStream either.
+	// Only subjects.QueuedStream has shared messages, since a runner of 0.1.0 cannot read them, and does not use that stream.
 	if !e.MayShare || e.Job.Attempt > 1 || !hasKeys(s.bus) || len(e.Body) > s.maxBytes()/2 {
 		return s.submitAlone(ctx, e, record)
 	}

@@ -42,7 +42,7 @@ func WithdrawAll(ctx context.Context, b *bus.Bus, matches func(caller string) bo
 		for _, job := range jobs {
 			claiming.Go(func() error {
 				first, err := claims.Try(ctx, job, Claim{By: job.Caller, Withdrawn: codec.Stopped}, keep)
-				if err == nil && first.Withdrawn != "" {
+				if err == nil && !first.Found {
 					withdrawn.Add(1)
 				}
 				return err

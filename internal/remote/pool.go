@@ -66,7 +66,7 @@ func (t *Tracker) Enqueue(ctx context.Context, owner *session.Session, p protoco
 		return t.Enqueue(ctx, owner, p, rec)
 	case errors.Is(err, errRepeat):
 		return rec, t.table.Sync()
-	case codec.ResourceExhausted.Is(err) && isRecorded && !rec.Deferred: // the record of that kind outlasts this attempt
+	case codec.ResourceExhausted.Is(err) && isRecorded && !rec.Deferred: // a deferred job's record outlasts this attempt
 		return rec, cmp.Or(t.Records.Drop(rec.ID), err)
 	case err != nil:
 		return rec, err
@@ -119,8 +119,10 @@ func (t *Tracker) poolEntry(rec job.Record, message protocol.PoolParams, timeout
 	if rec.Owner != t.name {
 		header.Set(subjects.ForHeader, rec.Owner)
 	}
-	// What may be secret leaves the server with its job. Not every runner can take a coding agent's
-	// job. And until a queue has had a runner, requeueMissing has to find each job by itself.
+	// A job keeps its message to itself in three cases:
+	//   - It may hold a secret, which must leave the server as soon as the job does.
+	//   - It is for a coding agent, which not every runner has.
+	//   - Its queue has had no runner, so requeueMissing may have to look for it.
 	mayBeSecret := message.Sealed != nil || len(message.Env)+len(message.Attached)+len(message.Files) > 0 || message.StdinFile != ""
 	return pool.Entry{
 		Job: t.poolJob(rec), Header: header, Body: marshal.Pack(message), Priority: message.Priority, Keep: timeout + time.Second,
@@ -180,7 +182,10 @@ func (t *Tracker) poolJob(rec job.Record) pool.Job {
 // ClaimOn is delivery.Config.ClaimOn.
 func (t *Tracker) ClaimOn(ctx context.Context, queued pool.Job) (pool.Claim, error) {
 	rec, _ := t.table.Get(queued.ID) // without one, its position is not known
-	if rec.Attempt != queued.Attempt {
+	switch {
+	case rec.QueuePosition != "" && !rec.Deferred: // it has one attempt, whatever its result says
+		queued.Attempt = rec.Attempt
+	case max(1, rec.Attempt) != max(1, queued.Attempt):
 		rec.QueuePosition = ""
 	}
 	queued.Sharing = pool.SharingAt(t.cfg.Bus, rec.QueuePosition)

@@ -254,7 +254,7 @@ func (r *Records) recordSubmitted(id, position string, text *job.Text) (job.Reco
 		rec.QueuePosition = position
 		return true
 	})
-	if err != nil || rec.Runner != "" { // then its claim shows that it did
+	if err != nil || rec.Runner != "" { // a claim is proof enough that it reached the pool
 		return rec, err
 	}
 	return rec, r.table.Sync()

@@ -64,7 +64,7 @@ func removeWithEmptyFolders(top, name string) error {
 			break // it has other files
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // a folder that is not empty stays
 }
 
 // replaceFile puts a copy of a file or link at target. The copy appears whole.

@@ -56,7 +56,7 @@ func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Leas
 		return err
 	}
 	queued, err := w.identify(ctx, from.Owner, message, &p, homeID)
-	if errors.Is(err, errClaimedElsewhere) && message.StartedEarly(ctx) {
+	if errors.Is(err, errClaimedElsewhere) && message.IsDone(ctx) {
 		return nil
 	}
 	if err != nil || queued.ID == "" {
@@ -76,7 +76,7 @@ func (w *Worker) take(ctx context.Context, message pool.Message, lease *job.Leas
 		return err
 	case claim.Withdrawn != "" || time.Since(claim.At) > w.cfg.Settings.LostAfter: // its owner has given it up
 		return nil
-	case claim.Found && message.StartedEarly(ctx):
+	case claim.Found && message.IsDone(ctx):
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
