@@ -336,9 +336,11 @@ func TestPoolsRunnerCannotAnswerUnderAnotherAttempt(t *testing.T) {
 	forged := codec.Result{JobID: id, Epoch: 1, Runner: "mallory", Pool: "gpu", Attempts: 2, Status: codec.Completed, Cause: codec.Exited, Result: "forged"}
 	_, err := conn.Request(subjects.Claim("gpu", "alice", id+"-2", "mallory"), marshal.Pack(object{"v": 1}), stepTimeout)
 	check(t, err)
-	body := marshal.Pack(object{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{forged}})
+	behind := codec.Result{JobID: ids.NewSeries(ids.MessagePrefix).Next(), Runner: "mallory", Sender: &codec.Sender{From: "mallory"}}
+	body := marshal.Pack(object{"v": 1, "owner": "alice", "epoch": 1, "runner": "mallory", "results": []codec.Result{forged, behind}})
 	_, err = conn.Request(subjects.Result("alice", 1, "mallory", codec.RandomToken()), body, stepTimeout)
 	check(t, err)
+	equal(t, len(alice.receives().Messages), 1)
 	open()
 	equal(t, alice.receives(id).Results[0].Result, "real\n")
 }
