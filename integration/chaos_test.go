@@ -61,7 +61,8 @@ type chaos struct {
 	// injectFault causes one fault, and adds it to tally["faults"] if it counts towards -chaos.kills.
 	injectFault   func()
 	awaitRecovery func() // waits until the last fault is over
-	fed           int
+	// fed is how many jobs have been given out to start, and backlogCheckedAt what it was at the last awaitShortBacklog.
+	fed, backlogCheckedAt int
 }
 
 // The sessions that work for the agents. Both runners serve the pool.
@@ -82,10 +83,10 @@ func newChaos(w *world) *chaos {
 	}
 }
 
-// homeChaos has all its sessions in one home.
+// homeChaos has all its sessions in one home. That must have room for every file until the checker has read it.
 func homeChaos(t *testing.T, without fault.Guard) *chaos {
 	t.Helper()
-	c := newChaos(newWorld(t, "JOBCAR_SHELL=sh"))
+	c := newChaos(newWorld(t, "JOBCAR_SHELL=sh", "JOBCAR_MAX_DISK=64GiB"))
 	if without != "" {
 		c.arm(fault.Point(without))
 	}
@@ -217,6 +218,7 @@ func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 			c.awaitRecovery()
 			return samples
 		}
+		c.awaitShortBacklog()
 		if len(samples) < min(20, max(5, faults/5))*c.tally["faults"]/faults {
 			samples = append(samples, c.sample())
 		}
@@ -240,6 +242,19 @@ func (c *chaos) injectFaults(jobs, faults int) (samples []sample) {
 		a.turn(key)
 		check(c.t, os.WriteFile(late.gate, nil, 0o600))
 	}
+}
+
+// awaitShortBacklog keeps a long run from starting jobs faster than its small pool ends them.
+func (c *chaos) awaitShortBacklog() {
+	const everyJobs, maxRunning = 2000, 200
+	if c.fed < c.backlogCheckedAt+everyJobs {
+		return
+	}
+	c.backlogCheckedAt = c.fed
+	eventually(c.t, "the backlog is short", func() bool {
+		shown, err := client.Call(c.t.Context(), c.steady.client, codec.OpSessionShow, codec.None{})
+		return err == nil && shown.Running < maxRunning
+	})
 }
 
 func (c *chaos) feed(jobs int) {
