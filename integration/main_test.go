@@ -5,12 +5,14 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -45,6 +47,12 @@ func TestMain(m *testing.M) {
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "JOBCAR_") || strings.HasPrefix(name, "NATS_") || slices.Contains(harness.ShellVariables(), name) {
 			_ = os.Unsetenv(name)
+		}
+	}
+	// Under nohup or a script's &, these are ignored, and every job would inherit that. Catching them undoes it.
+	for _, number := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(number) {
+			signal.Notify(make(chan os.Signal, 1), number)
 		}
 	}
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
