@@ -31,6 +31,9 @@ func TestStoredHomesOpen(t *testing.T) {
 
 const halfACentury = "438000h"
 
+// firstRelease is the version whose homes lack what writeHubsJobs leaves.
+const firstRelease = "0.1.0"
+
 // writeHome leaves something in every stored format, crashes, and returns an archive of the home.
 // If keepAs names a version, the archive is saved in testdata.
 func writeHome(w *world, keepAs string) (archive string) {
@@ -54,11 +57,15 @@ func writeHome(w *world, keepAs string) (archive string) {
 	running := start("running", "exec sleep 600")
 	start("queued", `echo "$KEPT $(cat)"`, "--env", "KEPT=env", "--stdin_file", w.write("stdin", []byte("stdin")))
 	w.ok("yield")
-	writeHubsJobs(w.as("hub"))
+	name := firstRelease
+	if w.program == binary() {
+		name = "now"
+		writeHubsJobs(w.as("hub"))
+	}
 	w.get(running)
 	w.kill("keeper", "sidecar", "broker")
 
-	archive = filepath.Join(t.TempDir(), "now.tar.gz")
+	archive = filepath.Join(t.TempDir(), name+".tar.gz")
 	if keepAs != "" {
 		archive = "testdata/homes/" + keepAs + ".tar.gz"
 	}
@@ -95,7 +102,7 @@ func checkHome(t *testing.T, archive string) {
 	equal(t, w.dead(), map[string]codec.Reason{ids["dead"]: codec.StaleEpoch})
 	w.ok("session", "new", "--conversation", "earlier")
 	w.receives(ids["dead"])
-	if filepath.Base(archive) != "0.1.0.tar.gz" {
+	if filepath.Base(archive) != firstRelease+".tar.gz" {
 		checkHubsJobs(w.as("hub"))
 	}
 	w.start("sleep 600")
