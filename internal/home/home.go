@@ -2,6 +2,7 @@
 // and how to write files there durably.
 //
 //	format                        the layout's version
+//	size.cache                    the latest measurement of the home's size
 //	broker/                       the embedded broker: port, password hashes, JetStream store
 //	sessions/NAME-HASH/           one sidecar and its keeper: settings, job store
 //	sessions/NAME-HASH/jobs/      output and artifacts, by job id
@@ -116,39 +117,6 @@ func (h Home) initialize(formatFile string) error {
 		orphan.Recheck()
 	}
 	return WriteFile(formatFile, fmt.Appendln(nil, layoutVersion))
-}
-
-// Size returns the bytes of jobcar's state. It visits every file, until ctx ends.
-func (h Home) Size(ctx context.Context) (total int64) {
-	add := func(_ string, entry fs.DirEntry, _ error) error {
-		switch {
-		case ctx.Err() != nil:
-			return fs.SkipAll
-		case entry == nil: // it was removed during the walk
-		case entry.IsDir() && entry.Name() == WorkspaceDir:
-			return fs.SkipDir // these are the jobs' own files
-		default:
-			if stat, err := entry.Info(); err == nil {
-				total += stat.Size()
-			}
-		}
-		return nil
-	}
-	for _, name := range ownDirs {
-		_ = filepath.WalkDir(filepath.Join(string(h), name)+"/", add) // add returns no error
-	}
-	return total
-}
-
-// MinFreeBytes is the free disk space below which no job is started, because its
-// result might not fit.
-const MinFreeBytes = 1 << 20
-
-// Free returns the bytes left on the home's disk.
-func (h Home) Free() (int64, error) {
-	var volume syscall.Statfs_t
-	err := syscall.Statfs(string(h), &volume)
-	return int64(volume.Bavail * uint64(volume.Bsize)), err
 }
 
 // Broker returns the slot of the embedded broker.

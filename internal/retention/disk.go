@@ -84,7 +84,7 @@ func (d *Disk) Check(ctx context.Context) error {
 	if d.estimate() > limit || d.grown.Load() > limit/8 {
 		d.makeRoom(ctx, false)
 	} else if job.Now() > due && d.remeasureAt.CompareAndSwap(due, job.Now()+time.Minute.Milliseconds()) {
-		d.cfg.Tasks.Go(func() { d.makeRoom(d.cfg.Tasks.Context(), true) })
+		d.cfg.Tasks.Go(d.remeasure)
 	}
 	if used := d.estimate(); used > limit {
 		return codec.ResourceExhausted.Errorf("the home holds %s, over its limit of %s (max_disk); consume results or `jobcar forget` jobs. "+
@@ -111,6 +111,29 @@ func (d *Disk) measure() int64 {
 	d.measured.Store(total)
 	d.grown.Add(-grown)
 	return total - int64(d.cfg.Settings.MaxDisk)
+}
+
+// remeasure finds out what the home's other sidecars have added.
+func (d *Disk) remeasure() {
+	if !d.useCachedSize() {
+		d.makeRoom(d.cfg.Tasks.Context(), true)
+	}
+}
+
+// useCachedSize takes over the latest measurement by any sidecar, and reports whether it did. That
+// may already include some of d.grown, so the estimate can be too high. It is therefore not used
+// where it would lead to a refusal, or soon make a start wait for a measurement.
+func (d *Disk) useCachedSize() bool {
+	d.evicting.Lock()
+	defer d.evicting.Unlock()
+	limit := int64(d.cfg.Settings.MaxDisk)
+	grown := d.grown.Load()
+	total, ok := d.cfg.Home.CachedSize()
+	if !ok || total+grown > limit || grown > limit/16 {
+		return false
+	}
+	d.measured.Store(total)
+	return true
 }
 
 // makeRoom measures the home and, if it is over the limit, evicts what it may.

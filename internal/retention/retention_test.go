@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/jobcar/jobcar/internal/background"
 	"github.com/jobcar/jobcar/internal/home"
 	"github.com/jobcar/jobcar/internal/job"
+	"github.com/jobcar/jobcar/internal/marshal"
 	"github.com/jobcar/jobcar/internal/protocol"
 	"github.com/jobcar/jobcar/internal/service"
 	"github.com/jobcar/jobcar/internal/settings"
@@ -205,5 +207,44 @@ func TestEvictionOrder(t *testing.T) {
 	}
 	if _, err := f.Store.Result("dead"); err != nil {
 		t.Errorf("the dead letter's result went with its output: %v", err)
+	}
+}
+
+// measuredSlowly has a sidecar measure the home as if that had many files, which keeps the figure valid for the rest of the test.
+func measuredSlowly(t *testing.T, h home.Home) int64 {
+	t.Helper()
+	total := h.Size(t.Context())
+	body := marshal.Pack(map[string]any{"v": 1, "bytes": total, "valid_until": time.Now().Add(5 * time.Minute).UnixMilli()})
+	check(t, os.WriteFile(filepath.Join(string(h), "size.cache"), body, 0o600))
+	return total
+}
+
+func TestSidecarsShareAMeasurement(t *testing.T) {
+	h := home.Home(t.TempDir())
+	f := stocked(t, h, "a", kept("pending", job.Delivery{}))
+	defer f.close(t)
+	before := measuredSlowly(t, h)
+	check(t, os.WriteFile(f.Dir.Job("later").Ring(), make([]byte, megabyte), 0o600))
+	f.disk.remeasure()
+	if got := f.disk.estimate(); got != before {
+		t.Fatalf("the estimate is %d, and the shared measurement %d", got, before)
+	}
+
+	f.disk.AddJob(int64(f.Settings.MaxDisk) / 10)
+	f.disk.remeasure()
+	if got := f.disk.estimate(); got != before+megabyte {
+		t.Fatalf("after much growth the estimate is %d, want %d", got, before+megabyte)
+	}
+}
+
+func TestOutdatedMeasurementRefusesNothing(t *testing.T) {
+	h := home.Home(t.TempDir())
+	f := stocked(t, h, "a", kept("pending", job.Delivery{}))
+	defer f.close(t)
+	f.Settings.MaxDisk = settings.Bytes(measuredSlowly(t, h) - 1)
+	check(t, os.Remove(f.Dir.Job("pending").Ring()))
+	f.disk.remeasure()
+	if got := f.disk.estimate(); got > int64(f.Settings.MaxDisk) {
+		t.Fatalf("the estimate is %d, over the limit of %d", got, f.Settings.MaxDisk)
 	}
 }
