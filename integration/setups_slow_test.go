@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,8 +11,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
@@ -147,6 +150,21 @@ func TestSetups(t *testing.T) {
 			hub.ok("doctor")
 		})
 	}
+}
+
+func TestAnAccountWithLeafNodesAndNoJetStreamIsNamed(t *testing.T) {
+	s := newSite(t)
+	link := s.address()
+	center := s.server(withJetStream + fmt.Sprintf(`leafnodes { listen: %q }
+		accounts { WORK { jetstream: enabled }, PLAIN { users: [{ user: plain, password: x }] } }`, link))
+	s.server(fmt.Sprintf(`leafnodes { remotes: [{ url: "nats://plain:x@%s" }] }`, link))
+	url := "plain:x@" + center
+	conn := s.connect(url)
+	eventually(t, "the server stops answering the account", func() bool {
+		_, err := conn.Request(subjects.AccountInfo, nil, time.Second)
+		return errors.Is(err, nats.ErrTimeout)
+	})
+	s.trusting("lost", url).fails(codec.Unavailable, "has no JetStream for this account", "up")
 }
 
 // operatorsStream is a stream as docs/nats.md describes it.

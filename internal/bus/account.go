@@ -26,6 +26,15 @@ func (b *Bus) MaySurvey() bool {
 // JetStream can be reached, the error says which setting is likely to be wrong.
 func (b *Bus) Account(ctx context.Context) (account jetstream.AccountInfo, err error) {
 	began := time.Now()
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	ignored := b.errNoJetStream()
+	slow := time.AfterFunc(setupGrace/4, func() {
+		if b.ignoresAccount(ctx) {
+			giveUp(ignored)
+		}
+	})
+	defer slow.Stop()
 	err = b.Retry(ctx, "reach JetStream", func(ctx context.Context) error {
 		// A cluster is silent during an election, and a busy server may be slow. But a leaf
 		// is silent for good if it has JetStream, and only for other accounts.
@@ -46,6 +55,9 @@ func (b *Bus) Account(ctx context.Context) (account jetstream.AccountInfo, err e
 		}
 		return err
 	})
+	if err != nil && errors.Is(context.Cause(ctx), ignored) {
+		return account, ignored
+	}
 	return account, err
 }
 
