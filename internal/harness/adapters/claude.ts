@@ -76,6 +76,8 @@ const leftToBash = new Set<string>();
 // How often the status line is brought up to date, while it shows anything.
 const statusMs = 5000;
 let statusTimer: { cancel(): void } | undefined;
+// Counts the updates of that line, which can overlap and end in any order.
+let statusUpdates = 0;
 
 export const register = (on: On) => {
   on("session.start", ($, e, next) => {
@@ -163,11 +165,15 @@ function program($: Engine): string[] {
 // showStatus sets this mod's own line under the prompt, which leaves the user's status line alone.
 // It never fails: without jobcar, or with nobody to see it, there is no line.
 async function showStatus($: Engine): Promise<void> {
+  const update = ++statusUpdates;
   try {
     if ((await $.session.surfaces()).length === 0) {
       return;
     }
     const ran = await $.process.run([...program($), "hook", "claude-status", await $.session.id()], {});
+    if (update !== statusUpdates) {
+      return;
+    }
     const line = ran.exitCode === 0 ? ran.stdout.trim() : "";
     $.ui.status(line || undefined);
     statusTimer?.cancel();
