@@ -27,6 +27,8 @@ type waitingMessage struct {
 	waiting int
 	// startedEarly is set if a note says that a runner is done with it.
 	startedEarly bool
+	// putBackAt is when this runner last put it back, if it has.
+	putBackAt time.Time
 }
 
 // backlog is what a runner knows of the jobs that wait in a queue, and says whose turn it
@@ -104,19 +106,28 @@ func (b *backlog) noteDelivered(stream subjects.Stream, sequence uint64) {
 }
 
 // mayBeWaiting reports whether a message can have a job that no runner has taken. One that has
-// been delivered can if it is shared, since its runner may have had no room for all of it.
+// been delivered can if this runner put it back, or if it is shared, since its runner may have
+// had no room for all of it.
 func (b *backlog) mayBeWaiting(m *waitingMessage) bool {
-	return m.waiting > 0 && (m.shared || m.sequence >= b.delivered[m.stream])
+	return m.waiting > 0 && (m.shared || !m.putBackAt.IsZero() || m.sequence >= b.delivered[m.stream])
 }
 
-// skipTo notes that the messages before this one in its lane have gone to runners.
-func (b *backlog) skipTo(m *waitingMessage) {
-	messages := b.lanes[m.lane]
-	for len(messages) > 0 && messages[0].sequence < m.sequence {
-		messages[0].waiting = 0
-		messages = messages[1:]
+// skipTo notes that the messages before a delivered one in its lane have gone to runners.
+//
+// That need not be so for one that this runner has put back. It may have gone back only after the
+// pull request was made. And if the delivered one was put back too, they come in any order.
+func (b *backlog) skipTo(m *waitingMessage, askedAt time.Time) {
+	known := b.byID[m.id]
+	wasPutBack := known != nil && !known.putBackAt.IsZero()
+	for _, earlier := range b.lanes[m.lane] {
+		if earlier.sequence >= m.sequence {
+			break
+		}
+		mayComeAgain := earlier.putBackAt.After(askedAt) || wasPutBack && !earlier.putBackAt.IsZero()
+		if !mayComeAgain {
+			earlier.waiting = 0
+		}
 	}
-	b.lanes[m.lane] = messages
 }
 
 // firsts returns the first message of each lane that has a job waiting.

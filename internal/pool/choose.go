@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jobcar/jobcar/internal/bus"
@@ -33,14 +34,13 @@ const (
 func (q *Queue) choose(delivered []delivery, limit int) []Message {
 	ctx, cancel := context.WithTimeout(q.closed, chooseTimeout)
 	defer cancel()
+	q.noteReturned()
 	opened := q.openDelivered(ctx, delivered)
 	if len(delivered) == 0 {
 		opened = q.openPartlyTaken(ctx)
 	}
-	moreWait := len(delivered) == 0 || slices.ContainsFunc(delivered, func(d delivery) bool { return d.behind > 0 || d.redelivered || d.waited })
-	// Credentials from an older jobcar do not allow an early start.
-	mayStartEarly := q.bus.Permissions.May(subjects.StartedEarly(q.name.Pool, subjects.Any, subjects.Any, q.runner))
-	if moreWait && mayStartEarly && q.peeks.Allow() {
+	moreWait := len(delivered) == 0 || slices.ContainsFunc(delivered, delivery.othersMayWait)
+	if moreWait && q.mayStartEarly() && q.peeks.Allow() {
 		q.readBacklog(ctx)
 	}
 	available := 0
@@ -53,10 +53,17 @@ func (q *Queue) choose(delivered []delivery, limit int) []Message {
 	}
 	overwrite := q.bus.Permissions.Embedded && len(delivered) > 0 && delivered[len(delivered)-1].behind < shortQueue
 	chosen := q.takeTurns(ctx, opened, min(limit, available), overwrite)
+	var ending sync.WaitGroup // each may wait for the server
 	for _, e := range opened {
-		e.endChoice()
+		ending.Go(e.endChoice)
 	}
+	ending.Wait()
 	return chosen
+}
+
+// mayStartEarly is false for credentials from an older jobcar.
+func (q *Queue) mayStartEarly() bool {
+	return q.bus.Permissions.May(subjects.StartedEarly(q.name.Pool, subjects.Any, subjects.Any, q.runner))
 }
 
 // takeTurns hands out up to limit jobs in the backlog's order. It adds those that it reads early to opened.

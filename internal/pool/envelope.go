@@ -31,9 +31,14 @@ type delivery struct {
 	// behind is how many messages the queue has yet to deliver.
 	behind      uint64
 	redelivered bool
-	// waited says that it was queued before a runner asked for it. Others may then be
-	// waiting too, whatever behind says: the server updates that count in the background.
-	waited bool
+	// askedAt is when the runner made the pull request.
+	askedAt time.Time
+}
+
+// othersMayWait reports whether there can be messages behind this one. They can if it was queued
+// before a runner asked for it, whatever behind says: the server updates that count in the background.
+func (d delivery) othersMayWait() bool {
+	return d.behind > 0 || d.redelivered || d.stored.Time.Before(d.askedAt)
 }
 
 // envelope is one message of a queue, as a runner has it: one job, or several that share it.
@@ -243,8 +248,10 @@ func (e *envelope) release(ctx context.Context) (err error) {
 	switch {
 	case allDone && (delivered != nil || !e.isShared()):
 		return errors.Join(err, e.remove(ctx, delivered, overwrite))
-	case delivered != nil:
+	case delivered != nil && delay > 0:
 		return errors.Join(err, delivered.NakWithDelay(delay))
+	case delivered != nil:
+		e.queue.putBack(delivered, e.stream, e.stored)
 	}
 	return err
 }

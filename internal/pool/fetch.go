@@ -62,13 +62,13 @@ func (q *Queue) fetch(ctx context.Context, stream subjects.Stream, limit int) (r
 		ref := bus.Ref{Subject: msg.Subject(), Sequence: meta.Sequence.Stream}
 		d := delivery{
 			Msg: msg, stream: stream, stored: &bus.Stored{Ref: ref, Header: msg.Headers(), Data: msg.Data(), Time: meta.Timestamp},
-			behind: meta.NumPending, redelivered: meta.NumDelivered > 1, waited: meta.Timestamp.Before(asked),
+			behind: meta.NumPending, redelivered: meta.NumDelivered > 1, askedAt: asked,
 		}
 		if q.handOver(d, wait) {
 			wait = handOverTimeout
 		} else {
-			_ = msg.Nak() // if this is lost, it is delivered again after ackWait
-			wait = 0      // the rest of the batch does not wait as well
+			q.putBack(msg, stream, d.stored)
+			wait = 0 // the rest of the batch does not wait as well
 		}
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {

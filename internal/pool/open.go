@@ -22,7 +22,7 @@ func (q *Queue) openDelivered(ctx context.Context, delivered []delivery) openMes
 	entries := make([]*waitingMessage, len(delivered))
 	for i, d := range delivered {
 		entries[i] = entryOf(d.stream, d.stored)
-		q.backlog.skipTo(entries[i])
+		q.backlog.skipTo(entries[i], d.askedAt)
 		if !d.redelivered {
 			q.backlog.noteDelivered(d.stream, d.stored.Sequence)
 		}

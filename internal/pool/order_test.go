@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -172,6 +173,26 @@ func TestPrioritiesThenTurns(t *testing.T) {
 			onEachBus(t, func(r *orderRig) {
 				r.queue("c0:low a1 a2 a3 a4 a5 b1 b2 c1 a6:high b3:high a7:high")
 				r.expect(r.take("x", 12, limit), "a6 b3 a7 a1 b1 c1 a2 b2 a3 a4 a5 c0")
+			})
+		})
+	}
+}
+
+// The queue delivers what was put back in any order, and a request that is still open gets later jobs first.
+func TestOrderHoldsWhateverARunnerHasRoomFor(t *testing.T) {
+	const want = "a7 b3 a8 b4 a9 a1 b1 c1 a2 b2 a3 a4 a5 a6 c0"
+	for seed := range uint64(5) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			onEachBus(t, func(r *orderRig) {
+				random := rand.New(rand.NewPCG(seed, 0))
+				r.queue("c0:low a1 a2 a3 a4 a5 a6 b1 b2 c1 a7:high b3:high a8:high b4:high a9:high")
+				var got []string
+				for left := len(strings.Fields(want)); left > 0; {
+					room := 1 + random.IntN(min(left, 4))
+					got = append(got, r.take("x", room, room))
+					left -= room
+				}
+				r.expect(strings.Join(got, " "), want)
 			})
 		})
 	}

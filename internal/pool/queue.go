@@ -83,6 +83,7 @@ type Queue struct {
 	fetchers  sync.WaitGroup
 	closed    context.Context
 	cancel    context.CancelFunc
+	returned  returnedList
 
 	// taking is full during a call of Take, and guards the rest.
 	taking  chan struct{}
