@@ -16,6 +16,7 @@ import (
 //
 //	unshare --map-root-user --mount go test -tags fulldisk -run FullDisk ./integration
 func TestFullDisk(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	disk := filepath.Join(dir, "disk")
 	check(t, errors.Join(os.Mkdir(disk, 0o700), syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=8m")))
