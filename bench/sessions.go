@@ -65,7 +65,7 @@ func (b *bench) compareCrowds(ctx context.Context, title string, open member, si
 		}
 		works := make([]work, size)
 		ends := make([]func(), size)
-		defer each(size, func(i int) error { //nolint:errcheck // none fails
+		defer each(size, func(i int) error { //nolint:errcheck,unparam // none fails
 			if ends[i] != nil {
 				ends[i]()
 			}

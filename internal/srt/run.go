@@ -107,7 +107,7 @@ func supervise(cmd *exec.Cmd, signals <-chan os.Signal) (status int, err error) 
 	select {
 	case received := <-signals:
 		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
-		<-ended                                 //nolint:errcheck // the signal decides the status
+		<-ended                                 // the signal decides the status
 		return signalled + int(received.(syscall.Signal)), nil
 	case err = <-ended:
 	}
