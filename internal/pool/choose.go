@@ -34,7 +34,7 @@ const (
 func (q *Queue) choose(delivered []delivery, limit int) []Message {
 	ctx, cancel := context.WithTimeout(q.closed, chooseTimeout)
 	defer cancel()
-	q.noteReturned()
+	q.putBacks.moveTo(q.backlog)
 	opened := q.openDelivered(ctx, delivered)
 	if len(delivered) == 0 {
 		opened = q.openPartlyTaken(ctx)

@@ -13,32 +13,27 @@ import (
 // putBackTimeout is how long a runner waits for the server to confirm that it has a message back.
 const putBackTimeout = time.Second
 
-// returnedMessage is a message that this runner has put back.
-type returnedMessage struct {
-	stream subjects.Stream
-	stored *bus.Stored
-	at     time.Time
-}
-
-// returnedList holds the messages that have been put back, until the backlog learns of them.
+// putBackList holds the messages that this runner has put back, until the backlog learns of them.
 // It is safe for concurrent use.
-type returnedList struct {
+type putBackList struct {
 	mu       sync.Mutex
-	messages []returnedMessage
+	messages []*waitingMessage
 }
 
-func (l *returnedList) add(m returnedMessage) {
+func (l *putBackList) add(m *waitingMessage) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.messages = append(l.messages, m)
 }
 
-func (l *returnedList) drain() []returnedMessage {
+// moveTo empties the list into a backlog, where the messages keep their places.
+func (l *putBackList) moveTo(b *backlog) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	messages := l.messages
+	for _, m := range l.messages {
+		b.add(m).putBackAt = m.putBackAt
+	}
 	l.messages = nil
-	return messages
 }
 
 // putBack has the queue deliver a message again. If that is lost, it does so after ackWait.
@@ -51,15 +46,10 @@ func (q *Queue) putBack(delivered jetstream.Msg, stream subjects.Stream, stored 
 		return
 	}
 	_, _ = q.bus.Conn.Request(delivered.Reply(), []byte("-NAK"), putBackTimeout)
-	q.returned.add(returnedMessage{stream: stream, stored: stored, at: time.Now()})
-}
-
-// noteReturned keeps the place in the backlog of each message that has been put back since the last call.
-func (q *Queue) noteReturned() {
-	for _, m := range q.returned.drain() {
-		// A runner that may not start a job early has to wait for it to be delivered again.
-		if entry := entryOf(m.stream, m.stored); len(m.stored.Data) > 0 && q.mayStartEarly() {
-			q.backlog.add(entry).putBackAt = m.at
-		}
+	// A runner that may not start a job early has to wait for it to be delivered again.
+	if len(stored.Data) > 0 && q.mayStartEarly() {
+		entry := entryOf(stream, stored)
+		entry.putBackAt = time.Now()
+		q.putBacks.add(entry)
 	}
 }

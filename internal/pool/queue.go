@@ -83,7 +83,7 @@ type Queue struct {
 	fetchers  sync.WaitGroup
 	closed    context.Context
 	cancel    context.CancelFunc
-	returned  returnedList
+	putBacks  putBackList
 
 	// taking is full during a call of Take, and guards the rest.
 	taking  chan struct{}
