@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobcar/jobcar/codec"
+	"github.com/jobcar/jobcar/sidecar/client"
 )
 
 func TestResultNamesTheWorkThatASubagentLeft(t *testing.T) {
@@ -64,6 +68,32 @@ func TestForgetErasesWhatAJobStarted(t *testing.T) {
 		if at := bytes.Index(content, []byte("SECRET-")); at >= 0 {
 			t.Errorf("%s still has %.20q", path, content[at:])
 		}
+	}
+}
+
+func TestJobCanBeForgottenWhileItsSessionCloses(t *testing.T) {
+	w := newWorld(t)
+	c := w.client()
+	for range 10 {
+		g := w.gate()
+		id := w.start("jobcar start true >/dev/null; " + g.wait())
+		g.reached()()
+		// Many calls at short intervals, so that some meet each step of the closing.
+		var calls errgroup.Group
+		for n := range 40 {
+			calls.Go(func() error {
+				_, err := client.Call(t.Context(), c, codec.OpWait, codec.WaitParams{JobRef: codec.JobRef{JobID: id}, Peek: true})
+				if err == nil {
+					think(t.Context(), time.Duration(n)*250*time.Microsecond)
+					_, err = client.Call(t.Context(), c, codec.OpForget, codec.JobRef{JobID: id})
+				}
+				if codec.NotFound.Is(err) { // another call was first
+					return nil
+				}
+				return err
+			})
+		}
+		check(t, calls.Wait())
 	}
 }
 

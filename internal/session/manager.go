@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -69,8 +70,11 @@ type Config struct {
 // Each job has a session, named by its id, so that what it starts reports to it. That
 // session is opened only when the job first calls, or is sent a message.
 type Manager struct {
-	cfg      Config
-	opening  singleflight.Group
+	cfg     Config
+	opening singleflight.Group
+	// leaving has a channel for each job's session that is out of the registry but still
+	// held, by job id. The channel is closed when the session can be opened again.
+	leaving  sync.Map
 	consumed atomic.Int64
 }
 
@@ -182,6 +186,9 @@ func (m *Manager) openForJob(jobID string) (*Session, error) {
 		if s := m.cfg.Registry.Get(jobID); s != nil {
 			return s, nil
 		}
+		if left, isLeaving := m.leaving.Load(jobID); isLeaving {
+			<-left.(chan struct{})
+		}
 		if err := m.cfg.Table.SetHosted(jobID, true); err != nil {
 			return nil, err
 		}
@@ -226,6 +233,10 @@ func (m *Manager) closeWithJob(s *Session) {
 	if err != nil {
 		return
 	}
+	left := make(chan struct{})
+	m.leaving.Store(s.Name, left)
+	defer close(left)
+	defer m.leaving.Delete(s.Name)
 	m.cfg.Registry.remove(s.Name)
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
