@@ -101,7 +101,7 @@ func newInbox(cfg Config) *Inbox {
 	in := &Inbox{shared: s, writer: newLedgerWriter(s)}
 	in.authorizer = &authorizer{shared: s, writer: in.writer, misses: misses}
 	in.remoteJobs = &remoteJobs{shared: s, writer: in.writer}
-	in.receiver = &receiver{shared: s, writer: in.writer, authorizer: in.authorizer, misses: misses}
+	in.receiver = &receiver{shared: s, writer: in.writer, authorizer: in.authorizer, misses: misses, undecidedLetters: map[string]bool{}}
 	in.dispatcher = &dispatcher{shared: s, writer: in.writer, receiver: in.receiver, deliveryIDs: ids.NewSeries(ids.DeliveryPrefix)}
 	in.compactor = &compactor{shared: s, writer: in.writer, receiver: in.receiver}
 	// Where room is scarce, no consumed result may keep out one that is not.
@@ -279,7 +279,7 @@ func (in *Inbox) Sync(ctx context.Context) error {
 	return err
 }
 
-// Recheck reads again the results that were set aside until Config.Superseded could judge them.
+// Recheck reads again the results and dead letters that were set aside until Config.Superseded could judge them.
 func (in *Inbox) Recheck(ctx context.Context) error { return in.receiver.recheckUndecided(ctx) }
 
 // Reconcile makes dead letters of the results that are not for the current

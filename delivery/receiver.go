@@ -2,6 +2,8 @@ package delivery
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -29,6 +31,9 @@ type receiver struct {
 	// have come from a feed. The inbox lock guards them.
 	scannedResults     uint64
 	scannedDeadLetters uint64
+	// undecidedLetters has the subjects of the dead letters that Config.Superseded could not
+	// judge yet. They are not in the index. The inbox lock guards it.
+	undecidedLetters map[string]bool
 }
 
 // receiveFunc takes one stored message, from a feed or from a scan.
@@ -169,24 +174,33 @@ func (r *receiver) setAside(stored *bus.Stored, undecided bool) {
 	r.index.messages[stored.Subject] = messageEntry{ref: stored.Ref, keepUntil: stored.Expiry().UnixMilli(), undecided: undecided}
 }
 
-// recheckUndecided reads the messages whose sender could not be checked, and tries again.
+// recheckUndecided reads the results and dead letters that could not be checked, and tries again.
 func (r *receiver) recheckUndecided(ctx context.Context) error {
-	var waiting []string
+	var results []string
 	r.mu.Lock()
 	for subject, entry := range r.index.messages {
 		if entry.undecided {
-			waiting = append(waiting, subject)
+			results = append(results, subject)
 		}
 	}
+	letters := slices.Collect(maps.Keys(r.undecidedLetters))
 	r.mu.Unlock()
+	return errors.Join(
+		r.receiveAgain(ctx, subjects.DeadStream, letters, r.receiveDeadLetter),
+		r.receiveAgain(ctx, subjects.ResultStream, results, r.receiveResults))
+}
+
+// receiveAgain passes the messages on the given subjects to receive, and forgets those that have gone.
+func (r *receiver) receiveAgain(ctx context.Context, stream subjects.Stream, waiting []string, receive receiveFunc) error {
 	for _, subject := range waiting {
-		stored, err := r.cfg.Bus.Last(ctx, subjects.ResultStream, subject)
+		stored, err := r.cfg.Bus.Last(ctx, stream, subject)
 		switch {
 		case stored.Genuine():
-			err = r.receiveResults(ctx, stored)
+			err = receive(ctx, stored)
 		case err == nil && r.misses.confirm(subject):
 			r.mu.Lock()
 			delete(r.index.messages, subject)
+			delete(r.undecidedLetters, subject)
 			r.mu.Unlock()
 		default:
 			r.due.recheck.Notify()
@@ -310,7 +324,8 @@ func (r *receiver) receiveDeadLetter(ctx context.Context, stored *bus.Stored) er
 	if err != nil {
 		return err
 	}
-	if superseded, _ := r.authorizer.superseded(subjects.OriginOf(stored.Subject).Writer, &dead.Result); superseded {
+	superseded, known := r.authorizer.superseded(subjects.OriginOf(stored.Subject).Writer, &dead.Result)
+	if superseded {
 		v = forged // it is erased in the same way
 	}
 	if v != authorized { // it is never requeued automatically, but can be adopted
@@ -318,6 +333,12 @@ func (r *receiver) receiveDeadLetter(ctx context.Context, stored *bus.Stored) er
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if !known { // in the index, a lost attempt's dead letter would pass for the job's result
+		r.undecidedLetters[stored.Subject] = true
+		r.due.recheck.Notify()
+		return nil
+	}
+	delete(r.undecidedLetters, stored.Subject)
 	if v == forged {
 		r.index.forged = append(r.index.forged, stored.Ref)
 	} else {

@@ -235,14 +235,11 @@ func (r *reconciler) markDead(p *pending, l deadLetter) {
 // returns the dead letters that can now be removed.
 func (r *reconciler) requeue(ctx context.Context, letters []deadLetter, epoch uint64) (removable []deadLetter, err error) {
 	found := map[string]bool{}
-	undecided := map[string]bool{}
 	var results []codec.Result
 	err = r.read(ctx, letters, func(l deadLetter, dead codec.DeadLetter) error {
 		writer := subjects.OriginOf(l.copies[0].Subject).Writer
-		superseded, known := r.authorizer.superseded(writer, &dead.Result)
-		undecided[l.id] = !known // as just after a move
 		found[l.id] = true
-		if superseded || !known {
+		if superseded, _ := r.authorizer.superseded(writer, &dead.Result); superseded {
 			return nil
 		}
 		// Check it again. Its writer may have replaced it since it was received, and
@@ -265,7 +262,7 @@ func (r *reconciler) requeue(ctx context.Context, letters []deadLetter, epoch ui
 		return nil, err
 	}
 	for _, l := range letters {
-		if !undecided[l.id] && (found[l.id] || r.misses.confirm(l.copies[0].Subject)) {
+		if found[l.id] || r.misses.confirm(l.copies[0].Subject) {
 			removable = append(removable, l)
 		} else {
 			r.due.recheck.Notify()

@@ -106,6 +106,7 @@ func TestDeadLetterOfALostAttemptDoesNotCountAfterAMove(t *testing.T) {
 	moved := l.fleet.member("alice", "--submit", "gpu")
 	moved.ok("up")
 	eventually(t, "the dead letter is gone", func() bool { return len(moved.dead()) == 0 })
+	equal(t, moved.get(l.id).Status.Ended(), false)
 	l.openSecond()
 	result := reply[codec.WaitReply](moved, "wait", l.id).Result
 	equal(t, []any{result.Runner, result.Attempts}, []any{"second", 2})
