@@ -72,8 +72,8 @@ func (c *compactor) timer() <-chan time.Time {
 // has any, as does one whose stream has a limit.
 func (c *compactor) beforeLeaving(ctx context.Context) {
 	const many = 64
+	obsolete := c.countObsolete()
 	c.mu.Lock()
-	obsolete := len(c.index.messages) - len(c.index.pending) // a lower bound
 	closed := c.index.Generation.Closed
 	c.mu.Unlock()
 	if obsolete >= many || ((closed || c.isRoomScarce()) && obsolete > 0) {
@@ -81,4 +81,11 @@ func (c *compactor) beforeLeaving(ctx context.Context) {
 		defer cancel()
 		_ = c.compact(ctx) // what is left is compacted later, or expires
 	}
+}
+
+// countObsolete estimates how many result messages hold nothing pending.
+func (c *compactor) countObsolete() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.index.messages) - len(c.index.pending)
 }

@@ -203,6 +203,9 @@ func (in *Inbox) maintain(connection context.Context) {
 	if in.compactor.isRoomScarce() {
 		in.due.freeRoom.Notify() // for what the last sidecar left
 	}
+	if in.compactor.countObsolete() >= compactEvery { // earlier sidecars died before their turn to compact
+		in.due.compact.Notify()
+	}
 	for {
 		var err error
 		select {

@@ -232,3 +232,22 @@ func TestDrainIsForOneHomeAndOutlastsACrash(t *testing.T) {
 	equal(t, reply[codec.WaitReply](alice, "wait", id).Job.Status, codec.Completed)
 	runner.ok("drain")
 }
+
+func TestNewSidecarReadsNoClaimOfAResultThatWasChecked(t *testing.T) {
+	w := newWorld(t)
+	w.as("runner").ok("up", "--pool", "gpu", "--allow", w.session)
+	w.receives(w.start("true", "--pool", "gpu"))
+	pending := w.start("true", "--pool", "gpu")
+	w.inbox("--peek", "--wait_ms", "60000")
+
+	operator := w.bus()
+	reads, err := operator.SubscribeSync(subjects.ClaimStream.Get())
+	check(t, err)
+	check(t, operator.Flush())
+	w.kill("sidecar")
+	w.receives(pending)
+	check(t, operator.Flush())
+	count, _, err := reads.Pending()
+	check(t, err)
+	equal(t, count, 0)
+}

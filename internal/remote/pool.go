@@ -188,6 +188,10 @@ func (t *Tracker) ClaimOn(ctx context.Context, queued pool.Job) (pool.Claim, err
 	case max(1, rec.Attempt) != max(1, queued.Attempt):
 		rec.QueuePosition = ""
 	}
+	// Its result has been checked before. Each new sidecar meets it again while it is in the stream.
+	if rec.Ended() && !rec.EndedByOwner && !rec.Stub && rec.Runner != "" && rec.Pool == queued.Pool && rec.Attempt == queued.Attempt {
+		return pool.Claim{By: rec.Runner}, nil
+	}
 	queued.Sharing = pool.SharingAt(t.cfg.Bus, rec.QueuePosition)
 	return t.claims.On(ctx, queued)
 }
