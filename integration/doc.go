@@ -9,5 +9,5 @@
 //   - harnesses: the real coding agents, and clients in Node;
 //   - fulldisk, powercut, netns: tests that must run in Linux namespaces.
 //
-// .ci/run installs what they need, and runs them all.
+// .ci/run installs what they need and runs them, and `.ci/run long` runs the longest.
 package integration
