@@ -101,7 +101,7 @@ func newInbox(cfg Config) *Inbox {
 	in := &Inbox{shared: s, writer: newLedgerWriter(s)}
 	in.authorizer = &authorizer{shared: s, writer: in.writer, misses: misses}
 	in.remoteJobs = &remoteJobs{shared: s, writer: in.writer}
-	in.receiver = &receiver{shared: s, writer: in.writer, authorizer: in.authorizer, misses: misses, undecidedLetters: map[string]bool{}}
+	in.receiver = &receiver{shared: s, writer: in.writer, authorizer: in.authorizer, misses: misses, undecidedLetters: map[string]string{}}
 	in.dispatcher = &dispatcher{shared: s, writer: in.writer, receiver: in.receiver, deliveryIDs: ids.NewSeries(ids.DeliveryPrefix)}
 	in.compactor = &compactor{shared: s, writer: in.writer, receiver: in.receiver}
 	// Where room is scarce, no consumed result may keep out one that is not.

@@ -74,8 +74,8 @@ type messageEntry struct {
 	// keepUntil keeps it from being removed, although nothing in it is pending. It
 	// is set for a message that is unreadable or undecided.
 	keepUntil int64
-	// undecided means that its sender could not be checked yet. See missTracker.
-	undecided bool
+	// undecided has the ids of its results, if they could not be checked yet. See missTracker and Config.Superseded.
+	undecided []string
 	// withBodies are its jobs that have left more than their results' text. The message holds those
 	// parts or lists them, so it stays for as long as the job does: a new home could not read them otherwise.
 	withBodies []string

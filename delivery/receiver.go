@@ -31,9 +31,9 @@ type receiver struct {
 	// have come from a feed. The inbox lock guards them.
 	scannedResults     uint64
 	scannedDeadLetters uint64
-	// undecidedLetters has the subjects of the dead letters that Config.Superseded could not
-	// judge yet. They are not in the index. The inbox lock guards it.
-	undecidedLetters map[string]bool
+	// undecidedLetters has the job id of each dead letter that Config.Superseded could not
+	// judge yet, by subject. They are not in the index. The inbox lock guards it.
+	undecidedLetters map[string]string
 }
 
 // receiveFunc takes one stored message, from a feed or from a scan.
@@ -115,7 +115,7 @@ func (r *receiver) has(ref bus.Ref) bool {
 
 func (r *receiver) hasLocked(ref bus.Ref) bool {
 	entry, known := r.index.messages[ref.Subject]
-	return !entry.undecided && (known || ref.Sequence <= r.scannedResults)
+	return entry.undecided == nil && (known || ref.Sequence <= r.scannedResults)
 }
 
 // receiveResults takes a message of the result stream, and checks who sent it.
@@ -135,7 +135,7 @@ func (r *receiver) checkAndAccept(ctx context.Context, stored *bus.Stored, fromF
 	m, err := decodeResultMessage(stored)
 	if err != nil { // a newer jobcar may be able to read it
 		r.cfg.Log.Error("leaving a message in the stream", "seq", stored.Sequence, "error", err)
-		r.setAside(stored, false)
+		r.setAside(stored, nil)
 		return nil
 	}
 	if fromFeed && m.AfterEvents { // only a scan is sure to bring those events first
@@ -149,14 +149,14 @@ func (r *receiver) checkAndAccept(ctx context.Context, stored *bus.Stored, fromF
 	for i := range m.Results {
 		result := &m.Results[i]
 		if _, known := r.authorizer.superseded(m.Runner, result); !known { // Hooks.Arrived could not tell yet
-			r.setAside(stored, true)
+			r.setAside(stored, m.Results)
 			r.due.recheck.Notify()
 			return nil
 		}
 		switch verdicts[i] {
 		case undecided:
 			r.cfg.Log.Warn("a pool job's claim has not been found yet", "job", result.JobID, "runner", m.Runner)
-			r.setAside(stored, true)
+			r.setAside(stored, m.Results)
 			r.due.recheck.Notify()
 			return nil
 		case forged:
@@ -167,11 +167,30 @@ func (r *receiver) checkAndAccept(ctx context.Context, stored *bus.Stored, fromF
 	return nil
 }
 
-// setAside keeps a message in the stream without delivering it.
-func (r *receiver) setAside(stored *bus.Stored, undecided bool) {
+// setAside keeps a message in the stream without delivering it. If its results are given,
+// it is checked again later.
+func (r *receiver) setAside(stored *bus.Stored, results []codec.Result) {
+	entry := messageEntry{ref: stored.Ref, keepUntil: stored.Expiry().UnixMilli()}
+	for _, result := range results {
+		entry.undecided = append(entry.undecided, result.JobID)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.index.messages[stored.Subject] = messageEntry{ref: stored.Ref, keepUntil: stored.Expiry().UnixMilli(), undecided: undecided}
+	r.index.messages[stored.Subject] = entry
+}
+
+// undecidedJobs returns the jobs whose results or dead letters are still to be checked. It needs the inbox lock.
+func (r *receiver) undecidedJobs() map[string]bool {
+	jobs := map[string]bool{}
+	for _, entry := range r.index.messages {
+		for _, id := range entry.undecided {
+			jobs[id] = true
+		}
+	}
+	for _, id := range r.undecidedLetters {
+		jobs[id] = true
+	}
+	return jobs
 }
 
 // recheckUndecided reads the results and dead letters that could not be checked, and tries again.
@@ -179,7 +198,7 @@ func (r *receiver) recheckUndecided(ctx context.Context) error {
 	var results []string
 	r.mu.Lock()
 	for subject, entry := range r.index.messages {
-		if entry.undecided {
+		if entry.undecided != nil {
 			results = append(results, subject)
 		}
 	}
@@ -334,7 +353,7 @@ func (r *receiver) receiveDeadLetter(ctx context.Context, stored *bus.Stored) er
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !known { // in the index, a lost attempt's dead letter would pass for the job's result
-		r.undecidedLetters[stored.Subject] = true
+		r.undecidedLetters[stored.Subject] = dead.JobID
 		r.due.recheck.Notify()
 		return nil
 	}

@@ -72,7 +72,10 @@ func (r *repairer) findDamage(ctx context.Context) (missing []Item, err error) {
 	var lostAcks []string
 	err = r.writer.commit(ctx, func() ([]event, error) {
 		lostAcks = r.lostAcks()
-		missing = slices.DeleteFunc(slices.Clone(owed), func(item Item) bool { return r.index.accountsFor(item.JobID, lostSubjects) })
+		setAside := r.receiver.undecidedJobs()
+		missing = slices.DeleteFunc(slices.Clone(owed), func(item Item) bool {
+			return setAside[item.JobID] || r.index.accountsFor(item.JobID, lostSubjects)
+		})
 		if len(missing) == 0 && len(lostAcks) == 0 {
 			return nil, nil
 		}

@@ -108,8 +108,12 @@ func TestDeadLetterOfALostAttemptDoesNotCountAfterAMove(t *testing.T) {
 	eventually(t, "the dead letter is gone", func() bool { return len(moved.dead()) == 0 })
 	equal(t, moved.get(l.id).Status.Ended(), false)
 	l.openSecond()
+	moved.ok("wait", l.id, "--peek")
+	moved.kill("sidecar") // the next one must not take the pending result for a missing one
 	result := reply[codec.WaitReply](moved, "wait", l.id).Result
 	equal(t, []any{result.Runner, result.Attempts}, []any{"second", 2})
+	report, _ := moved.try("doctor")
+	lacks(t, report, "found damaged")
 }
 
 // cable carries connections to a server, and can be pulled out.
