@@ -82,8 +82,10 @@ func (l *lostAttempt) endAsDeadLetter(t *testing.T) {
 	letters, err := operator.SubscribeSync("jobcar.dead.>")
 	check(t, err)
 	check(t, operator.Flush())
+	// Its keeper replaces it. If it only woke, it might read its owner's word that the attempt
+	// is over after the attempt's end, and would then write no dead letter.
+	l.silent.Signal(syscall.SIGKILL)
 	l.openLate()
-	l.silent.Signal(syscall.SIGCONT)
 	_, err = letters.NextMsg(stepTimeout)
 	check(t, err)
 }
