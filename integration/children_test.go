@@ -77,7 +77,7 @@ func TestJobCanBeForgottenWhileItsSessionCloses(t *testing.T) {
 	for range 10 {
 		g := w.gate()
 		id := w.start("jobcar start true >/dev/null; " + g.wait())
-		g.reached()()
+		g.open()
 		// Many calls at short intervals, so that some meet each step of the closing.
 		var calls errgroup.Group
 		for n := range 40 {
